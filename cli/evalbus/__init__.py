@@ -1,0 +1,1 @@
+"""The evalbus SDK."""

@@ -1,0 +1,1 @@
+"""The HTTP API, sign-in and the web console. Keeps no state."""

@@ -1,0 +1,1 @@
+"""What users define, and which step of a run comes next."""

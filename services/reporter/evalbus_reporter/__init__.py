@@ -1,0 +1,1 @@
+"""Statistics, reports, leaderboards, result events and webhooks."""

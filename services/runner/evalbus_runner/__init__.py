@@ -1,0 +1,1 @@
+"""Gets answers from models, or from offline files."""

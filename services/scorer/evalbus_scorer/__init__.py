@@ -1,0 +1,1 @@
+"""Reads datasets, prepares samples and applies rule metrics."""

@@ -1,0 +1,16 @@
+"""What the launcher hands to each service."""
+
+from dataclasses import dataclass
+
+from evalbus_shared.ports.blobs import Blobs
+from evalbus_shared.ports.bus import Bus
+from evalbus_shared.ports.documents import Documents
+from evalbus_shared.settings import Settings
+
+
+@dataclass(frozen=True)
+class Backends:
+    settings: Settings
+    bus: Bus
+    documents: Documents
+    blobs: Blobs

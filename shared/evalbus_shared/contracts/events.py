@@ -1,0 +1,57 @@
+"""Result events, as CloudEvents 1.0."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import Field
+
+from evalbus_shared.contracts.base import Message, Request, now
+from evalbus_shared.contracts.runs import Run
+
+EventType = Literal[
+    "run.queued",
+    "run.started",
+    "run.progress",
+    "run.paused",
+    "run.awaiting_review",
+    "run.completed",
+    "run.revised",
+    "run.failed",
+    "run.cancelled",
+    "benchmark.published",
+    "leaderboard.changed",
+]
+
+
+class BenchmarkNews(Message):
+    """The data of `benchmark.published`, and of `leaderboard.changed` with the run behind it."""
+
+    benchmark: str
+    run: str | None = None
+
+
+class Event(Message):
+    """Delivered at least once. A repeat has the same `id`."""
+
+    specversion: Literal["1.0"] = "1.0"
+    id: str
+    source: str = Field(description="/evalbus/workspaces/{workspace}")
+    type: EventType
+    subject: str = Field(description="The run's id or the benchmark's name.")
+    time: datetime = Field(default_factory=now)
+    datacontenttype: Literal["application/json"] = "application/json"
+    data: Run | BenchmarkNews
+
+    @property
+    def workspace(self) -> str:
+        return self.source.rpartition("/")[2]
+
+
+def event_source(workspace: str) -> str:
+    return f"/evalbus/workspaces/{workspace}"
+
+
+class RecordEvents(Request[None]):
+    """Hands events to the reporter. Once it replies they are in its log, and will be published."""
+
+    events: list[Event]

@@ -1,0 +1,118 @@
+"""What the answer, score, judge and review steps write.
+
+Each record is about one `position` and `repeat`. Work that was never tried, because the budget ran
+out or the model was stopped, has no record.
+"""
+
+from typing import Literal
+
+from pydantic import Field, JsonValue
+
+from evalbus_shared.contracts.base import Message, Stored
+
+
+class Failure(Message):
+    """`cause` is a few words that many samples share, such as "HTTP 500" or "timeout"."""
+
+    cause: str
+    detail: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.cause}: {self.detail}" if self.detail else self.cause
+
+
+class Usage(Message):
+    """What one record cost, retries included. A token count is None when it is not known."""
+
+    calls: int = 0
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    latency: float | None = Field(None, description="Seconds, of the last call.")
+    first_token: float | None = Field(None, description="Seconds, when streaming.")
+    reused: bool = False
+
+
+class Answer(Message):
+    position: int
+    repeat: int = 0
+    text: str = Field("", description="The reply without its reasoning.")
+    value: JsonValue = Field(None, description="The reply as it came, when that was not text.")
+    reasoning: str | None = None
+    truncated: bool = False
+    error: Failure | None = None
+    usage: Usage | None = None
+
+
+class AnswerChunk(Stored):
+    answers: list[Answer]
+
+
+class Score(Message):
+    """The rule metrics of one answer, by metric label. A failed call has no score."""
+
+    position: int
+    repeat: int = 0
+    figures: dict[str, dict[str, float]] = {}
+    bleu: dict[str, list[int]] = Field(
+        {}, description="Answer length, reference length, four matches, four totals."
+    )
+    errors: dict[str, Failure] = {}
+
+
+class ScoreChunk(Stored):
+    scores: list[Score]
+    signatures: dict[str, str] = Field({}, description="sacrebleu's, by metric label.")
+
+
+Winner = Literal["a", "b", "tie"]
+
+
+class Verdict(Message):
+    """The judge on one answer (`scores`, by criterion) or on a pair (`winners`).
+
+    `winners` has the verdict with model a shown first, then with model b shown first. Both name
+    the model that won, not the place where it was shown.
+    """
+
+    position: int
+    repeat: int = 0
+    scores: dict[str, float] = {}
+    winners: list[Winner] = []
+    reasons: list[str] = []
+    error: Failure | None = None
+    usage: Usage | None = None
+
+
+class VerdictChunk(Stored):
+    verdicts: list[Verdict]
+
+
+class Highlight(Message):
+    """A passage of an answer, by code points."""
+
+    start: int
+    end: int
+    comment: str = ""
+
+
+class Rating(Message):
+    """One reviewer on the first repeat of one model's answer."""
+
+    model: str
+    reviewer: str
+    scores: dict[str, float]
+    note: str = ""
+    highlights: list[Highlight] = []
+
+
+class RatedCase(Message):
+    task: str
+    position: int
+    ratings: list[Rating]
+    overruled: list[Rating] = Field([], description="The second review's scores, which win.")
+    doubtful: bool = False
+    void: bool = False
+
+
+class Ratings(Stored):
+    cases: list[RatedCase]

@@ -1,0 +1,163 @@
+"""A run's frozen configuration, with every name resolved and no secret in it."""
+
+from itertools import combinations
+from typing import Literal
+
+from pydantic import Field, JsonValue
+
+from evalbus_shared.contracts.base import Message, Request, Stored
+from evalbus_shared.contracts.datasets import DatasetFile
+from evalbus_shared.specs.evals import Budget, Gate, StopRule
+from evalbus_shared.specs.judging import ReviewSpec, RubricSpec
+from evalbus_shared.specs.models import Limits, ModelKind, Price
+from evalbus_shared.specs.tasks import Fields
+
+
+class Credential(Message):
+    """The parts of a model that may be secret. A URL can carry a key in its query."""
+
+    url: str = Field(repr=False)
+    api_key: str | None = Field(None, repr=False)
+    headers: dict[str, str] = Field({}, repr=False)
+
+
+class GetCredential(Request[str]):
+    """Asks the registry for the present `Credential` behind a reference, still encrypted."""
+
+    reference: str
+
+
+class Endpoint(Message):
+    """How to call a model. `url` is for display; the one to call is in the credential."""
+
+    protocol: Literal["openai", "tgi", "custom"]
+    url: str
+    model: str
+    credential: str
+    pool: str
+    params: dict[str, JsonValue] = {}
+    stream: bool = False
+    limits: Limits = Field(default_factory=Limits)
+    price: Price | None = None
+    body: JsonValue = None
+    answer_path: str | None = None
+
+
+class Prompt(Message):
+    system: str | None = None
+    user: str | None = None
+
+
+class Adapter(Message):
+    name: str
+    source: str
+
+
+class AnswersInRun(Message):
+    run: str
+    model: str
+    report: str
+
+
+class OfflineSource(Message):
+    """Files of answers, or an earlier run. With neither, the task's own rows."""
+
+    dataset: str | None = None
+    files: list[DatasetFile] = []
+    run: AnswersInRun | None = None
+
+
+class PlannedModel(Message):
+    name: str
+    kind: ModelKind = "llm"
+    endpoint: Endpoint | None = None
+    offline: dict[str, OfflineSource] = Field({}, description="By task, when there is no endpoint.")
+    field: str | None = None
+    prompt: Prompt = Field(default_factory=Prompt)
+    adapter: Adapter | None = None
+
+
+class FigureInfo(Message):
+    """What the statistics must know about a figure.
+
+    A `share` is 0 or 1 for each sample, a `count` is summed, and `bleu` is taken over the corpus.
+    """
+
+    name: str
+    kind: Literal["share", "mean", "count", "bleu"] = "mean"
+    worst: float | None = None
+    best: float | None = None
+
+
+class PlannedMetric(Message):
+    """`figures` is empty when only running the metric tells them, as for an adapter."""
+
+    label: str
+    name: str
+    options: dict[str, JsonValue] = {}
+    extract: str | None = None
+    adapter: Adapter | None = None
+    figures: list[FigureInfo] = []
+
+
+class PlannedJudge(Message):
+    """`rubrics` has the wording for each language that the task's data may turn out to be in."""
+
+    name: str
+    endpoint: Endpoint
+    mode: Literal["score", "compare"]
+    rubrics: dict[Literal["en", "zh"], RubricSpec]
+    baseline: str | None = None
+
+
+class PlannedTask(Message):
+    name: str
+    dataset: str = Field(description="NAME@VERSION")
+    files: list[DatasetFile]
+    fields: Fields = Field(default_factory=Fields)
+    prompt: Prompt = Field(default_factory=Prompt)
+    adapter: Adapter | None = None
+    metrics: list[PlannedMetric] = []
+    judge: PlannedJudge | None = None
+    review: ReviewSpec | None = None
+
+
+class Plan(Stored):
+    workspace: str
+    run: str
+    name: str
+    description: str = ""
+    labels: dict[str, str] = {}
+    models: list[PlannedModel]
+    tasks: list[PlannedTask]
+    prompt: Prompt = Field(default_factory=Prompt)
+    benchmark: str | None = None
+    published: bool = Field(False, description="If so, prompts cannot see the references.")
+    limit: int | None = None
+    output: str | None = None
+    repeats: int = 1
+    reuse: bool = False
+    seed: int = 0
+    stop: StopRule | None = None
+    budget: Budget | None = None
+    gates: list[Gate] = []
+    baselines: dict[str, str] = Field({}, description="The report of each run that a gate names.")
+
+    def prompt_for(self, model: PlannedModel, task: PlannedTask) -> Prompt:
+        """Each message comes from the model if it has one, else the task, else the run."""
+        prompts = (model.prompt, task.prompt, self.prompt)
+        systems = (prompt.system for prompt in prompts if prompt.system is not None)
+        users = (prompt.user for prompt in prompts if prompt.user is not None)
+        return Prompt(system=next(systems, None), user=next(users, None))
+
+    def judged(self, task: PlannedTask) -> list[tuple[int, ...]]:
+        """The models, or the pairs, that the task's judge sees. A baseline comes second."""
+        numbers = range(len(self.models))
+        if task.judge is None:
+            return []
+        if task.judge.mode == "score":
+            return [(number,) for number in numbers]
+        if task.judge.baseline is None:
+            return list(combinations(numbers, 2))
+        baseline = [model.name for model in self.models].index(task.judge.baseline)
+        return [(number, baseline) for number in numbers if number != baseline]

@@ -1,0 +1,188 @@
+"""A run as users see it, and what the registry can be asked about runs."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import ClassVar, Literal
+
+from pydantic import Field
+
+from evalbus_shared.contracts.base import Message, Page, Request
+from evalbus_shared.specs.evals import Budget, EvalSpec, RescoreSpec
+
+
+class RunStatus(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    PAUSED = "paused"
+    AWAITING_REVIEW = "awaiting_review"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+    @property
+    def is_active(self) -> bool:
+        """Whether the run goes on by itself."""
+        return self in (RunStatus.QUEUED, RunStatus.RUNNING)
+
+    @property
+    def is_final(self) -> bool:
+        return self in (RunStatus.COMPLETED, RunStatus.FAILED, RunStatus.CANCELLED)
+
+
+class Headline(Message):
+    """A model's first figure on a task."""
+
+    model: str
+    task: str
+    figure: str
+    value: float | None
+    low: float | None = None
+    high: float | None = None
+    n: int = 0
+    errors: int = 0
+
+
+class Summary(Message):
+    verdict: str = ""
+    headlines: list[Headline] = []
+    gates_passed: bool | None = Field(None, description="Null when the run has no gates.")
+
+
+class StageProgress(Message):
+    """Counted in samples, once for each model or pair and each repeat."""
+
+    stage: Literal["answer", "score", "judge"]
+    done: int
+    total: int
+    errors: int = 0
+
+
+class RunFailure(Message):
+    """With kind `input`, the data was refused and no model was called."""
+
+    kind: Literal["input", "endpoint", "internal"]
+    reason: str
+
+
+class Run(Message):
+    id: str
+    workspace: str
+    name: str
+    description: str = ""
+    labels: dict[str, str] = {}
+    status: RunStatus
+    models: list[str]
+    tasks: list[str]
+    benchmark: str | None = None
+    on_leaderboard: bool = False
+    reviewers: list[str] = []
+    budget: Budget | None = None
+    progress: list[StageProgress] = []
+    failure: RunFailure | None = None
+    summary: Summary | None = None
+    revision: int = Field(0, description="Of the report; 0 while there is none.")
+    created_by: str = ""
+    created_at: datetime
+    finished_at: datetime | None = None
+
+
+class LogLine(Message):
+    time: datetime
+    level: Literal["info", "warning", "error"] = "info"
+    message: str
+
+
+class Blindfold(Message):
+    """What would tie an answer to its model, for someone with a blind review still to finish."""
+
+    runs: list[str] = []
+    datasets: list[str] = []
+
+
+class SubmitRun(Request[Run]):
+    timeout: ClassVar[float] = 60
+
+    workspace: str
+    actor: str
+    spec: EvalSpec
+    trace: dict[str, str] = {}
+
+
+class ListRuns(Request[Page[Run]]):
+    """Newest first."""
+
+    workspace: str
+    status: RunStatus | None = None
+    benchmark: str | None = None
+    labels: dict[str, str] = {}
+    cursor: str | None = None
+    limit: int = 50
+
+
+class GetRun(Request[Run]):
+    workspace: str
+    run: str
+
+
+class GetRunLog(Request[Page[LogLine]]):
+    workspace: str
+    run: str
+
+
+class GetReportKey(Request[str]):
+    """The blob of the run's latest report. A conflict while it has none."""
+
+    workspace: str
+    run: str
+
+
+class GetBlindfold(Request[Blindfold]):
+    workspace: str
+    member: str
+
+
+class SwapReviewer(Request[None]):
+    """Keeps the run's list of reviewers, and so the blindfold, in step with the review service."""
+
+    workspace: str
+    run: str
+    old: str
+    new: str
+
+
+class CancelRun(Request[Run]):
+    workspace: str
+    run: str
+    actor: str
+
+
+class ResumeRun(Request[Run]):
+    """Goes on with a paused or cancelled run. An active one only gets the new budget."""
+
+    workspace: str
+    run: str
+    actor: str
+    budget: Budget | None = None
+
+
+class RetryRun(Request[Run]):
+    workspace: str
+    run: str
+    actor: str
+
+
+class RescoreRun(Request[Run]):
+    timeout: ClassVar[float] = 60
+
+    workspace: str
+    run: str
+    actor: str
+    spec: RescoreSpec
+
+
+class DeleteRun(Request[None]):
+    timeout: ClassVar[float] = 120
+
+    workspace: str
+    run: str
+    actor: str

@@ -1,0 +1,66 @@
+"""What the prepare step makes: samples in chunks, and the layout of those chunks."""
+
+from typing import Literal
+
+from pydantic import Field, JsonValue
+
+from evalbus_shared.contracts.base import Message, Stored
+
+
+class ChatMessage(Message):
+    role: str
+    content: JsonValue
+
+
+class Sample(Message):
+    position: int = Field(description="From 0, in the task's dataset order. Unique, unlike `id`.")
+    id: str
+    input: str | list[ChatMessage] | None = None
+    reference: JsonValue = None
+    system: str | None = None
+    category: str | None = None
+    check_type: str | None = None
+    check: str | None = None
+    rule_checked: bool = Field(False, description="`hybrid` scores it, so the judge leaves it.")
+    row: dict[str, JsonValue] = {}
+    withheld: list[str] = Field([], description="Columns hidden from prompts and model adapters.")
+    offline: dict[str, JsonValue] = Field({}, description="By model. Absent when it has none.")
+
+
+class SampleChunk(Stored):
+    samples: list[Sample]
+
+
+class TaskLayout(Message):
+    """A task's chunks are numbered on from `first_chunk`, across the whole run."""
+
+    first_chunk: int
+    chunk_sizes: list[int]
+    language: Literal["en", "zh"] = "en"
+    columns: dict[str, str] = Field({}, description="The column that each field was read from.")
+    notes: list[str] = Field([], description="What the user should know, such as unknown types.")
+
+    @property
+    def chunks(self) -> range:
+        return range(self.first_chunk, self.first_chunk + len(self.chunk_sizes))
+
+    @property
+    def samples(self) -> int:
+        return sum(self.chunk_sizes)
+
+
+class Layout(Stored):
+    """`tasks` is in the plan's order. Each try at preparing writes under its own `prefix`."""
+
+    prefix: str
+    tasks: list[TaskLayout]
+
+    def chunk_key(self, chunk: int) -> str:
+        return f"{self.prefix}{chunk:07}.json"
+
+    def task_of(self, chunk: int) -> int:
+        return next(number for number, task in enumerate(self.tasks) if chunk in task.chunks)
+
+    def size_of(self, chunk: int) -> int:
+        task = self.tasks[self.task_of(chunk)]
+        return task.chunk_sizes[chunk - task.first_chunk]

@@ -1,0 +1,166 @@
+"""Steps, the unit of work, and what a worker and the registry say about them."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import ClassVar, Literal
+
+from pydantic import Field
+
+from evalbus_shared.contracts.base import Message, Request, Stored
+from evalbus_shared.contracts.runs import RunStatus, Summary
+
+
+class Stage(StrEnum):
+    PREPARE = "prepare"
+    ANSWER = "answer"
+    SCORE = "score"
+    JUDGE = "judge"
+    LOOK = "look"  # at the finished chunks, to see whether the `stop` rule is met
+    REVIEW = "review"
+    REPORT = "report"
+
+
+# Each work queue is named after the service that takes from it.
+QUEUES = {
+    Stage.PREPARE: "scorer",
+    Stage.ANSWER: "runner",
+    Stage.SCORE: "scorer",
+    Stage.JUDGE: "judge",
+    Stage.LOOK: "reporter",
+    Stage.REVIEW: "review",
+    Stage.REPORT: "reporter",
+}
+
+
+class StepId(Message, frozen=True):
+    """`models` are places in the plan's list: one, a compared pair, or none."""
+
+    stage: Stage
+    chunk: int = 0
+    models: tuple[int, ...] = ()
+
+    def __str__(self) -> str:
+        return "/".join([self.stage, f"{self.chunk:07}", *map(str, self.models)])
+
+
+class Ticket(Message, frozen=True):
+    """One step of one generation of one run. Retry, resume and rescore start a generation."""
+
+    workspace: str
+    run: str
+    generation: int
+    step: StepId
+
+
+class QueuedStep(Message):
+    ticket: Ticket
+    issued_at: datetime
+    trace: dict[str, str] = Field({}, description="W3C trace context of the run.")
+
+
+class Output(Message):
+    """The blob that a finished step wrote."""
+
+    step: StepId
+    key: str
+
+
+class Halt(Message):
+    """Why a step left calls unmade: the budget is spent, or its endpoint will not heal."""
+
+    kind: Literal["budget", "endpoint"]
+    reason: str
+    step: StepId
+
+
+class Manifest(Stored):
+    """Everything that a run has produced, for the review and report steps.
+
+    A step that was never reached has no output, and `halts` or `stopped_at` says why.
+    """
+
+    status: RunStatus = Field(description="What the run becomes once this report is accepted.")
+    revision: int
+    outputs: list[Output]
+    halts: list[Halt] = []
+    stopped_at: dict[int, int] = Field({}, description="By task: the first chunk that is left out.")
+    ratings: str | None = None
+    created_at: datetime
+
+
+class Assignment(Message):
+    """Blob keys for a claimed step.
+
+    `inputs` are the outputs of earlier stages for this chunk; a look also gets the task's last
+    look. `previous` is this step's own output from an earlier generation, whose good records stay.
+    """
+
+    plan: str
+    layout: str | None = None
+    inputs: list[Output] = []
+    previous: str | None = None
+    manifest: str | None = None
+    scoring: int = Field(0, description="The generation of the last rescore.")
+
+
+class StepResult(Message):
+    output: str
+    errors: int = 0
+    first_error: str | None = None
+    halt: Halt | None = None
+    records: int | None = Field(None, description="How many were made, if the step halted.")
+    stop: bool = Field(False, description="From a look: the rule is met.")
+    summary: Summary | None = Field(None, description="From a report.")
+
+
+class ClaimStep(Request[Assignment | None]):
+    """None means that the step is no longer wanted, or that a live worker has it."""
+
+    timeout: ClassVar[float] = 60
+
+    ticket: Ticket
+    worker: str
+
+
+class HeldStep(Message):
+    ticket: Ticket
+    done: int = 0
+    all_started: bool = False
+
+
+class RenewSteps(Request[list[Ticket]]):
+    """A worker's heartbeat. The reply lists the steps that it should drop."""
+
+    timeout: ClassVar[float] = 5
+
+    worker: str
+    steps: list[HeldStep]
+
+
+class FinishStep(Request[bool]):
+    """The reply says whether a result of this step is now kept, be it this one or an earlier."""
+
+    ticket: Ticket
+    result: StepResult
+
+
+class ReturnStep(Request[None]):
+    """Gives a step back unfinished.
+
+    Bad `input` ends the run, an `error` counts against the step, and an `interruption`, such as a
+    shutdown or a back end that is away, does not.
+    """
+
+    ticket: Ticket
+    worker: str
+    kind: Literal["input", "error", "interruption"]
+    reason: str = ""
+
+
+class FinishReview(Request[None]):
+    """The reviewers, or a second review, have submitted. `number` rises with each submission."""
+
+    workspace: str
+    run: str
+    ratings: str
+    number: int

@@ -1,0 +1,44 @@
+"""The bus: request and reply, work queues, and result events.
+
+Every operation raises `UnavailableError` while the bus, or the service asked, is away.
+"""
+
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
+from typing import Protocol
+
+MAX_MESSAGE_BYTES = 1_000_000
+
+Responder = Callable[[bytes], Awaitable[bytes]]
+
+
+class Delivery(Protocol):
+    """A queued message. It is delivered again unless it is acked or kept within the lease."""
+
+    @property
+    def body(self) -> bytes: ...
+
+    async def keep(self) -> None: ...
+
+    async def ack(self) -> None: ...
+
+
+class Bus(Protocol):
+    async def request(self, subject: str, body: bytes, timeout: float) -> bytes:
+        """Ask one of the subject's responders."""
+
+    def responding(self, subject: str, responder: Responder) -> AbstractAsyncContextManager[None]:
+        """Answer requests side by side. Leaving waits for those in hand."""
+
+    async def enqueue(self, queue: str, body: bytes) -> None: ...
+
+    async def take(self, queue: str, timeout: float) -> Delivery | None:
+        """The oldest waiting message, or None if there is none within the timeout."""
+
+    async def peek(self, queue: str) -> bytes | None:
+        """The oldest message that nobody has taken yet. It stays in the queue."""
+
+    async def publish_event(self, subject: str, event_id: str, body: bytes) -> None:
+        """Keep an event for other services to read and replay."""
+
+    async def ping(self) -> None: ...

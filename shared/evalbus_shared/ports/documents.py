@@ -1,0 +1,46 @@
+"""Documents: an ordered map of JSON texts with compare-and-set. Services use `Collection`.
+
+A body is stored as text, so users' keys such as `$and` are never read as operators. Every operation
+raises `UnavailableError` while the store is away.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    key: str
+    body: str
+    tags: tuple[str, ...] = ()
+    revision: int = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Selection:
+    """The keys that start with `prefix`, have `tag`, and come `after` a key in the order asked."""
+
+    prefix: str = ""
+    tag: str | None = None
+    after: str | None = None
+    descending: bool = False
+
+
+class Documents(Protocol):
+    async def get(self, collection: str, keys: Sequence[str]) -> list[Record]:
+        """Those that exist, in any order."""
+
+    async def scan(self, collection: str, selection: Selection, limit: int) -> list[Record]: ...
+
+    async def insert(self, collection: str, records: Sequence[Record]) -> int:
+        """Add the records whose keys are free, and say how many those were."""
+
+    async def replace(self, collection: str, record: Record) -> bool:
+        """Store the record if the stored one has the revision just before it."""
+
+    async def delete(self, collection: str, keys: Sequence[str]) -> None: ...
+
+    async def delete_prefix(self, collection: str, prefix: str) -> None: ...
+
+    async def ping(self) -> None: ...

@@ -1,0 +1,73 @@
+"""Typed request and reply over the bus. An error raised by a handler is raised at the asker."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import cache, partial
+from typing import Any, get_args, get_type_hints
+
+import structlog
+from pydantic import TypeAdapter
+
+from evalbus_shared.contracts.base import Message, ReplyT, Request
+from evalbus_shared.errors import EvalbusError, TooLargeError, error_for_status
+from evalbus_shared.ports.bus import MAX_MESSAGE_BYTES, Bus
+
+Handler = Callable[[Any], Awaitable[Any]]
+
+_REPLY, _REFUSAL = b"+", b"-"
+
+log = structlog.get_logger()
+
+
+class _Refusal(Message):
+    status: int
+    detail: str
+    field: str | None = None
+
+
+async def ask(bus: Bus, request: Request[ReplyT]) -> ReplyT:
+    body = _within_limit(request.model_dump_json().encode(), "request")
+    reply = await bus.request(_subject(type(request)), body, request.timeout)
+    if reply.startswith(_REFUSAL):
+        refusal = _Refusal.model_validate_json(reply[1:])
+        raise error_for_status(refusal.status, refusal.detail, refusal.field)
+    result: ReplyT = _reply_adapter(type(request)).validate_json(reply[1:])
+    return result
+
+
+@asynccontextmanager
+async def answering(bus: Bus, *handlers: Handler) -> AsyncIterator[None]:
+    """Serve each handler the requests of the type that its `request` parameter has."""
+    async with AsyncExitStack() as stack:
+        for handler in handlers:
+            shape = get_type_hints(handler)["request"]
+            responder = partial(_respond, shape, handler)
+            await stack.enter_async_context(bus.responding(_subject(shape), responder))
+        yield
+
+
+async def _respond(shape: type[Request[Any]], handler: Handler, body: bytes) -> bytes:
+    try:
+        reply = await handler(shape.model_validate_json(body))
+        return _REPLY + _within_limit(_reply_adapter(shape).dump_json(reply), "reply")
+    except EvalbusError as error:
+        refusal = _Refusal(status=error.status, detail=error.detail[:10_000], field=error.field)
+    except Exception:
+        log.exception("request failed", request=shape.__name__)
+        refusal = _Refusal(status=500, detail="evalbus failed; its log has the cause")
+    return _REFUSAL + refusal.model_dump_json().encode()
+
+
+def _subject(shape: type[Request[Any]]) -> str:
+    return f"evalbus.ask.{shape.__name__}"
+
+
+@cache
+def _reply_adapter(shape: type[Request[Any]]) -> TypeAdapter[Any]:
+    return TypeAdapter(get_args(shape.model_fields["expects"].annotation)[0])
+
+
+def _within_limit(body: bytes, what: str) -> bytes:
+    if len(body) >= MAX_MESSAGE_BYTES:
+        raise TooLargeError(f"the {what} is larger than 1 MB; send or ask for less at once")
+    return body

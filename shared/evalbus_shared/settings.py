@@ -1,0 +1,37 @@
+"""A service's settings. Each is read from `EVALBUS_` and its name in capitals."""
+
+from pathlib import Path
+
+from pydantic import Field, SecretStr
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="EVALBUS_", env_ignore_empty=True)
+
+    data: Path = Field(Path(".evalbus"), description="The embedded store's folder.")
+    host: str = Field("127.0.0.1", description="The address to listen on.")
+    port: int = Field(8400, ge=0, le=65535, description="The port to listen on.")
+
+    nats_url: str | None = Field(None, description="NATS servers, separated by commas.")
+    mongo_url: str | None = Field(None, description="MongoDB; its path names the database.")
+    s3_url: str | None = Field(None, description="MinIO or any other S3.")
+    s3_access_key: str | None = Field(None, description="The S3 access key.")
+    s3_secret_key: SecretStr | None = Field(None, description="The S3 secret key.")
+    s3_bucket: str = Field("evalbus", description="The bucket. It is made if it is missing.")
+
+    secret_key: SecretStr | None = Field(None, description="Encrypts stored credentials.")
+    admin_token: SecretStr | None = Field(None, description="The first administrator's token.")
+
+    max_calls: int = Field(512, ge=1, description="Most calls to models at once, per process.")
+    max_unfinished_runs: int = Field(100, ge=1, description="Most unfinished runs per workspace.")
+    lease_seconds: float = Field(
+        15, gt=0, description="How long a silent worker keeps its steps and its share of a limit."
+    )
+    drain_seconds: float = Field(
+        60, ge=0, description="How long a stopping service waits for the calls in flight."
+    )
+
+    @property
+    def embedded(self) -> bool:
+        return not (self.nats_url or self.mongo_url or self.s3_url)

@@ -1,0 +1,1 @@
+"""What users write: the eval file, and the bodies of the HTTP API."""

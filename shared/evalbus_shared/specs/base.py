@@ -1,0 +1,107 @@
+"""What every user-written shape has in common, and how its mistakes are worded."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from typing import Annotated, Any, TypeVar
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Discriminator,
+    StringConstraints,
+    Tag,
+    ValidationError,
+    model_validator,
+)
+from pydantic_core import ErrorDetails, PydanticCustomError
+
+from evalbus_shared.errors import InvalidInputError
+
+_NAME_PATTERN = r"^[^\x00-\x20\x7f.]([^\x00-\x1f\x7f]*[^\x00-\x20\x7f])?$"
+_WORKSPACE_PATTERN = r"^[a-z0-9][a-z0-9_-]*$"
+_PATTERN_IN_WORDS = {
+    _NAME_PATTERN: "a name is one line that starts with no dot and has no space at either end",
+    _WORKSPACE_PATTERN: "use lower-case letters, digits, '-' and '_'",
+}
+
+Name = Annotated[str, StringConstraints(min_length=1, max_length=200, pattern=_NAME_PATTERN)]
+WorkspaceName = Annotated[str, StringConstraints(max_length=63, pattern=_WORKSPACE_PATTERN)]
+Description = Annotated[str, StringConstraints(max_length=4000)]
+
+# For keys with a short form and a full one. Choosing by shape gives one error, not one per form.
+AS_TEXT, AS_MAPPING = Tag("<text>"), Tag("<mapping>")
+BY_SHAPE = Discriminator(lambda value: AS_TEXT.tag if isinstance(value, str) else AS_MAPPING.tag)
+
+ModelT = TypeVar("ModelT", bound=BaseModel)
+
+
+class Spec(BaseModel):
+    """Something a user wrote. An unknown key is an error that suggests the nearest one."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        defer_build=True,
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        hide_input_in_errors=True,
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, data: Any) -> Any:
+        if isinstance(data, dict) and cls.model_config.get("extra") == "forbid":
+            for key in data:
+                if key not in cls.model_fields:
+                    raise mistake(str(key), f"unknown key; {suggest(str(key), cls.model_fields)}")
+        return data
+
+
+def mistake(key: str, message: str) -> PydanticCustomError:
+    """A validator's complaint about one key of the model that it checks."""
+    return PydanticCustomError("mistake", "{message}", {"key": key, "message": message})
+
+
+def suggest(given: str, known: Iterable[str]) -> str:
+    """The second half of an "unknown ..." message: the nearest name, or the choices."""
+    choices = list(known)
+    if nearest := get_close_matches(given[:200], choices, n=1):
+        return f"did you mean '{nearest[0]}'?"
+    return f"use one of: {', '.join(choices[:30])}" if choices else "there are none"
+
+
+def refuse_repeats(key: str, names: Iterable[str]) -> None:
+    seen: set[str] = set()
+    for name in names:
+        if name in seen:
+            raise mistake(key, f"'{name}' appears twice; give each its own name")
+        seen.add(name)
+
+
+def parse(shape: type[ModelT], data: object, place: str = "") -> ModelT:
+    """Validate users' input, and name the place of the first mistake."""
+    try:
+        return shape.model_validate(data)
+    except ValidationError as error:
+        first = error.errors(include_input=False)[0]
+        raise InvalidInputError(_cause(first), _place(place, first) or None) from None
+
+
+def _cause(error: ErrorDetails) -> str:
+    if error["type"] == "missing":
+        return "this key is required"
+    if error["type"] == "model_type":
+        return "expected keys and values here"
+    pattern = error.get("ctx", {}).get("pattern", "")
+    return _PATTERN_IN_WORDS.get(pattern, error["msg"].removeprefix("Value error, "))
+
+
+def _place(place: str, error: ErrorDetails) -> str:
+    parts = list(error["loc"])
+    if error["type"] == "mistake":
+        parts.append(error["ctx"]["key"])
+    for part in parts:
+        if isinstance(part, int):
+            place += f"[{part}]"
+        elif not part.startswith("<"):
+            place += f".{part}"
+    return place.removeprefix(".")

@@ -1,0 +1,118 @@
+"""The eval file: which models answer which tasks, and what ends or fails the run."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from evalbus_shared.specs.base import (
+    AS_MAPPING,
+    AS_TEXT,
+    BY_SHAPE,
+    Description,
+    Name,
+    Spec,
+    mistake,
+    refuse_repeats,
+)
+from evalbus_shared.specs.judging import JudgeSpec
+from evalbus_shared.specs.models import ModelChoice
+from evalbus_shared.specs.prompts import PromptChoice
+from evalbus_shared.specs.tasks import MetricChoice, TaskSpec
+
+FigureName = Annotated[str, Field(max_length=400, description="METRIC.FIGURE")]
+
+
+class Budget(Spec):
+    """Caps for a whole run, with retries and judge calls counted."""
+
+    calls: int | None = Field(None, ge=1, le=10**15)
+    tokens: int | None = Field(None, ge=1, le=10**15)
+    cost: float | None = Field(None, gt=0)
+
+
+class StopRule(Spec):
+    figure: FigureName
+    when: Literal["decided"] | None = Field(None, description="Once two models are told apart.")
+    width: float | None = Field(None, gt=0, description="Once every interval is this narrow.")
+
+    @model_validator(mode="after")
+    def _has_one_condition(self) -> Self:
+        if (self.when is None) == (self.width is None):
+            raise mistake("when", "give either `when: decided` or a `width`")
+        return self
+
+
+class EarlierRun(Spec):
+    run: str
+    model: Name | None = Field(None, description="By default, the gated model's name.")
+
+
+Baseline = Annotated[Annotated[Name, AS_TEXT] | Annotated[EarlierRun, AS_MAPPING], BY_SHAPE]
+
+
+class Gate(Spec):
+    figure: FigureName
+    task: Name | None = Field(None, description="By default, every task that has the figure.")
+    model: Name | None = Field(None, description="By default, every model.")
+    min: float | None = None
+    max: float | None = None
+    not_worse_than: Baseline | None = None
+    margin: float = Field(0, ge=0)
+
+    @model_validator(mode="after")
+    def _has_a_condition(self) -> Self:
+        has_bound = self.min is not None or self.max is not None
+        if has_bound == (self.not_worse_than is not None):
+            raise mistake("min", "give `min` or `max`, or else `not_worse_than`")
+        return self
+
+
+class EvalSpec(Spec):
+    name: Name = "eval"
+    description: Description = ""
+    labels: dict[Name, Annotated[str, Field(max_length=200)]] = Field({}, max_length=50)
+    models: list[ModelChoice] = Field(min_length=1, max_length=50)
+    prompt: PromptChoice | None = None
+    tasks: list[TaskSpec] = Field([], max_length=200)
+    benchmark: Name | None = None
+    limit: int | None = Field(None, ge=1, le=10**12, description="Only each task's first rows.")
+    output: str | None = Field(None, max_length=400, description="A prefix for the results too.")
+    repeats: int = Field(1, ge=1, le=100)
+    reuse: bool = False
+    seed: int = Field(0, ge=0, lt=2**32, description="For shuffling and sampling.")
+    stop: StopRule | None = None
+    budget: Budget | None = None
+    gates: list[Gate] = Field([], max_length=200)
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if bool(self.tasks) == bool(self.benchmark):
+            raise mistake("tasks", "give either `tasks` or a `benchmark`")
+        names = (model if isinstance(model, str) else model.name for model in self.models)
+        refuse_repeats("models", names)
+        refuse_repeats("tasks", (task.name for task in self.tasks))
+        if self.output is not None and not _is_plain_prefix(self.output):
+            raise mistake("output", "give a relative prefix without dots, such as nightly/")
+        return self
+
+
+def _is_plain_prefix(prefix: str) -> bool:
+    parts = prefix.removesuffix("/").split("/")
+    is_plain = prefix.isprintable() and "\\" not in prefix
+    return is_plain and all(part.strip(". ") and len(part.encode()) <= 200 for part in parts)
+
+
+class TaskRescore(Spec):
+    """New scoring for one task. What is left out stays as it was."""
+
+    name: Name
+    metrics: list[MetricChoice] | None = Field(None, max_length=50)
+    judge: JudgeSpec | None = None
+
+
+class RescoreSpec(Spec):
+    tasks: list[TaskRescore] = Field([], max_length=200)
+
+
+class ResumeSpec(Spec):
+    budget: Budget | None = Field(None, description="By default, the caps stay as they were.")

@@ -1,0 +1,114 @@
+"""A model: where its answers come from, and the limits of its endpoint."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Discriminator, Field, JsonValue, Tag, model_validator
+
+from evalbus_shared.specs.base import (
+    AS_MAPPING,
+    AS_TEXT,
+    BY_SHAPE,
+    Description,
+    Name,
+    Spec,
+    mistake,
+)
+from evalbus_shared.specs.prompts import AdapterSpec, PromptChoice
+
+Protocol = Literal["openai", "tgi", "custom", "offline"]
+ModelKind = Literal["llm", "small_model", "application", "external"]
+
+
+class Limits(Spec):
+    concurrency: int = Field(16, ge=1, le=100_000, description="Calls at once.")
+    rpm: int | None = Field(None, ge=1, le=10**9, description="Requests per minute.")
+    tpm: int | None = Field(None, ge=1, le=10**12, description="Tokens per minute.")
+    timeout: float = Field(120, gt=0, le=86_400, description="Seconds for one whole call.")
+    retries: int = Field(4, ge=0, le=100, description="Further tries of a call that may heal.")
+    pool: Name | None = Field(None, description="Models that name one pool share its limits.")
+
+
+class Price(Spec):
+    """Per million tokens."""
+
+    input: float = Field(0, ge=0)
+    output: float = Field(0, ge=0)
+
+
+class RegisteredAnswers(Spec):
+    """Offline answers that the server has: a dataset, or a model's answers in an earlier run."""
+
+    dataset: str | None = Field(None, description="NAME or NAME@VERSION.")
+    run: str | None = None
+    model: Name | None = None
+
+    @model_validator(mode="after")
+    def _names_one_source(self) -> Self:
+        if (self.dataset is None) == (self.run is None):
+            raise mistake("dataset", "give either `dataset`, or `run` and `model`")
+        if self.run is not None and self.model is None:
+            raise mistake("model", "name the model of that run whose answers to use")
+        return self
+
+
+def _shape_of_answers(value: Any) -> str:
+    if isinstance(value, str):
+        return AS_TEXT.tag
+    if not isinstance(value, dict):
+        return AS_MAPPING.tag
+    names_a_source = any(isinstance(value.get(key), str) for key in ("dataset", "run"))
+    return AS_MAPPING.tag if names_a_source else "<by task>"
+
+
+AnswerSource = Annotated[
+    Annotated[str, AS_TEXT] | Annotated[RegisteredAnswers, AS_MAPPING], BY_SHAPE
+]
+Answers = Annotated[
+    Annotated[str, AS_TEXT]
+    | Annotated[RegisteredAnswers, AS_MAPPING]
+    | Annotated[dict[str, AnswerSource], Tag("<by task>")],
+    Discriminator(_shape_of_answers),
+]
+
+
+class ModelSpec(Spec):
+    name: Name
+    description: Description = ""
+    kind: ModelKind = "llm"
+    protocol: Protocol = "openai"
+    url: str | None = Field(None, max_length=4000, repr=False)
+    model: str | None = Field(None, description="The endpoint's name for it; by default `name`.")
+    api_key: str | None = Field(None, max_length=16_000, repr=False)
+    headers: dict[str, str] = Field({}, repr=False)
+    params: dict[str, JsonValue] = Field({}, description="Passed on in the request.")
+    stream: bool = False
+    limits: Limits = Field(default_factory=Limits)
+    price: Price | None = None
+    body: JsonValue = Field(None, description="The request of a custom model, with templates.")
+    answer_path: str | None = Field(None, description="JSONPath of a custom model's answer.")
+    answers: Answers | None = Field(None, description="By default, the dataset's own rows.")
+    field: str | None = Field(None, description="Column or JSONPath of an offline answer.")
+    prompt: PromptChoice | None = None
+    adapter: AdapterSpec | None = None
+
+    @model_validator(mode="after")
+    def _fits_its_protocol(self) -> Self:
+        needed = {"custom": ("url", "body", "answer_path"), "offline": ()}
+        for key in needed.get(self.protocol, ("url",)):
+            if getattr(self, key) is None:
+                raise mistake(key, f"this key is required for protocol {self.protocol}")
+        only_for = {
+            "body": "custom",
+            "answer_path": "custom",
+            "answers": "offline",
+            "field": "offline",
+        }
+        for key, protocol in only_for.items():
+            if getattr(self, key) is not None and self.protocol != protocol:
+                raise mistake(key, f"this key needs `protocol: {protocol}`")
+        if self.protocol == "offline" and self.url is not None:
+            raise mistake("url", "an offline model is never called; remove this key")
+        return self
+
+
+ModelChoice = Annotated[Annotated[Name, AS_TEXT] | Annotated[ModelSpec, AS_MAPPING], BY_SHAPE]

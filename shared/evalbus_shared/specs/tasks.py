@@ -1,0 +1,96 @@
+"""A task: some data, and how answers to it are scored."""
+
+from typing import Annotated, Self
+
+from pydantic import ConfigDict, Field, model_validator
+
+from evalbus_shared.specs.base import (
+    AS_MAPPING,
+    AS_TEXT,
+    BY_SHAPE,
+    Description,
+    Name,
+    Spec,
+    mistake,
+    refuse_repeats,
+)
+from evalbus_shared.specs.judging import JudgeSpec, ReviewSpec
+from evalbus_shared.specs.prompts import AdapterSpec, PromptChoice
+
+
+class Fields(Spec):
+    """Where each part of a sample is in a row: a column or a JSONPath."""
+
+    input: str | None = None
+    reference: str | None = None
+    id: str | None = None
+    system: str | None = None
+    category: str | None = None
+    check_type: str | None = None
+    check: str | None = None
+
+
+class MetricSpec(Spec):
+    """A metric by name, or an `adapter` that defines `score`. Other keys are its options."""
+
+    model_config = ConfigDict(extra="allow")
+
+    name: Name | None = None
+    label: Name | None = Field(None, description="Its name in the report; by default `name`.")
+    extract: str | None = Field(None, description="A regular expression or a JSONPath.")
+    adapter: AdapterSpec | None = None
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if self.name is None and self.adapter is None:
+            raise mistake("name", "give the `name` of a metric, or an `adapter`")
+        return self
+
+
+MetricChoice = Annotated[Annotated[Name, AS_TEXT] | Annotated[MetricSpec, AS_MAPPING], BY_SHAPE]
+
+
+class PresetSpec(Spec):
+    name: Name
+    subsets: list[str] = Field([], description="By default, all of them.")
+    source: str | None = Field(None, description="A folder or a mirror to read it from.")
+
+
+PresetChoice = Annotated[Annotated[Name, AS_TEXT] | Annotated[PresetSpec, AS_MAPPING], BY_SHAPE]
+
+
+class TaskSpec(Spec):
+    name: Name
+    files: list[str] = Field([], description="Local files, or a choice among the dataset's.")
+    dataset: str | None = Field(None, description="NAME, or NAME@VERSION.")
+    preset: PresetChoice | None = None
+    fields: Fields = Field(default_factory=Fields)
+    prompt: PromptChoice | None = None
+    adapter: AdapterSpec | None = None
+    metrics: list[MetricChoice] = Field([], max_length=50)
+    judge: JudgeSpec | None = None
+    review: ReviewSpec | None = None
+
+    @model_validator(mode="after")
+    def _has_data_and_scoring(self) -> Self:
+        if not (self.files or self.dataset or self.preset):
+            raise mistake("files", "give `files`, a `dataset` or a `preset`")
+        if self.preset and (self.files or self.dataset):
+            raise mistake("preset", "a preset brings its own data; remove `files` and `dataset`")
+        if not (self.metrics or self.judge or self.review or self.preset):
+            raise mistake("metrics", "give `metrics`, a `judge` or a `review`")
+        return self
+
+
+class BenchmarkSpec(Spec):
+    name: Name
+    description: Description = ""
+    tasks: list[TaskSpec] = Field(min_length=1, max_length=200)
+    primary: str | None = Field(
+        None, description="METRIC.FIGURE to rank by; by default each task's first figure."
+    )
+
+    @model_validator(mode="after")
+    def _names_differ(self) -> Self:
+        refuse_repeats("tasks", (task.name for task in self.tasks))
+        return self

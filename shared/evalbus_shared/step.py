@@ -1,0 +1,76 @@
+"""A claimed step, as its handler sees it."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from evalbus_shared import storage
+from evalbus_shared.background import patiently
+from evalbus_shared.contracts.base import Stored
+from evalbus_shared.contracts.plan import Plan, PlannedModel, PlannedTask
+from evalbus_shared.contracts.samples import Layout, Sample, SampleChunk, TaskLayout
+from evalbus_shared.contracts.steps import Assignment, Manifest, Stage, StepId, Ticket
+from evalbus_shared.ports.blobs import Blobs
+
+StoredT = TypeVar("StoredT", bound=Stored)
+
+
+@dataclass
+class Step:
+    """Its reads and writes wait for a blob store that is away.
+
+    A handler that calls endpoints counts finished records in `done`, sets `all_started` once its
+    last call is under way, and starts no call once `draining` is set.
+    """
+
+    ticket: Ticket
+    assignment: Assignment
+    plan: Plan
+    layout: Layout
+    blobs: Blobs
+    done: int = 0
+    all_started: asyncio.Event = field(default_factory=asyncio.Event)
+    draining: asyncio.Event = field(default_factory=asyncio.Event)
+    after_acceptance: list[Callable[[], Awaitable[None]]] = field(default_factory=list)
+
+    @property
+    def id(self) -> StepId:
+        return self.ticket.step
+
+    @property
+    def prefix(self) -> str:
+        return storage.run_prefix(self.ticket.workspace, self.ticket.run)
+
+    @property
+    def task(self) -> PlannedTask:
+        return self.plan.tasks[self.layout.task_of(self.id.chunk)]
+
+    @property
+    def task_layout(self) -> TaskLayout:
+        return self.layout.tasks[self.layout.task_of(self.id.chunk)]
+
+    @property
+    def models(self) -> list[PlannedModel]:
+        return [self.plan.models[number] for number in self.id.models]
+
+    async def samples(self) -> list[Sample]:
+        return (await self.read(self.layout.chunk_key(self.id.chunk), SampleChunk)).samples
+
+    async def manifest(self) -> Manifest:
+        assert self.assignment.manifest, "only review and report steps have a manifest"
+        return await self.read(self.assignment.manifest, Manifest)
+
+    def input_key(self, stage: Stage, *models: int) -> str | None:
+        """The output of an earlier stage for these models, if the step was given one."""
+        for output in self.assignment.inputs:
+            if (output.step.stage, output.step.models) == (stage, models):
+                return output.key
+        return None
+
+    async def read(self, key: str, shape: type[StoredT]) -> StoredT:
+        return await patiently(lambda: storage.read(self.blobs, key, shape))
+
+    async def write(self, content: Stored) -> str:
+        prefix = f"{self.prefix}{self.id.stage}/"
+        return await patiently(lambda: storage.write(self.blobs, prefix, content))
