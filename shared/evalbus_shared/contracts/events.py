@@ -55,3 +55,19 @@ class RecordEvents(Request[None]):
     """Hands events to the reporter. Once it replies they are in its log, and will be published."""
 
     events: list[Event]
+
+
+class EventBatch(Message):
+    events: list[Event]
+    cursor: str = Field(description="What to ask `after` next.")
+
+
+class ListEvents(Request[EventBatch]):
+    """The events that follow the one whose id is `after`, oldest first. It never waits.
+
+    Without `after` there are no events, only a cursor for the present. An id that the log does not
+    have, such as "0" or an expired one, starts from the oldest event.
+    """
+
+    workspace: str
+    after: str | None = None

@@ -1,0 +1,1 @@
+"""Result events: their log, and their way to JetStream and to webhooks."""

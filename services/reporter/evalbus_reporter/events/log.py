@@ -1,0 +1,109 @@
+"""Each workspace's events, in one order and without repeats.
+
+Entries are numbered without gaps, and a number is taken by inserting its key. So an entry never
+appears before the one ahead of it, and a reader who goes on from the last one seen misses nothing,
+however many reporters write.
+"""
+
+from collections.abc import AsyncIterator
+from datetime import datetime
+
+from pydantic import Field
+
+from evalbus_shared.collection import Collection, Document
+from evalbus_shared.contracts.base import now
+from evalbus_shared.contracts.events import Event, EventBatch
+from evalbus_shared.ports.bus import MAX_MESSAGE_BYTES
+from evalbus_shared.ports.documents import Documents, Selection
+
+_START = "0"
+_UNSENT = "unsent"
+_BATCH = 100
+
+
+class Entry(Document):
+    number: int
+    event: Event
+    recorded_at: datetime = Field(default_factory=now)
+    sent: bool = False
+
+    def key(self) -> str:
+        return f"{self.event.workspace}/{self.number:016}"
+
+    def tags(self) -> tuple[str, ...]:
+        by_id = _id_tag(self.event.workspace, self.event.id)
+        return (by_id,) if self.sent else (by_id, _UNSENT)
+
+
+class EventLog:
+    def __init__(self, documents: Documents) -> None:
+        self._entries = Collection(documents, "events", Entry)
+
+    async def append(self, event: Event) -> None:
+        while True:
+            # In this order, a repeat that the second read misses holds the number we try to take.
+            last = await self._last(event.workspace)
+            if await self._find(event.workspace, event.id):
+                return
+            if await self._entries.add(Entry(number=last.number + 1 if last else 1, event=event)):
+                return
+
+    async def read(self, workspace: str, after: str | None) -> EventBatch:
+        if after is None:
+            last = await self._last(workspace)
+            return EventBatch(events=[], cursor=last.event.id if last else _START)
+        seen = await self._find(workspace, after)
+        following = Selection(prefix=f"{workspace}/", after=seen.key() if seen else None)
+        page = await self._entries.page(following, _BATCH)
+        events = _fitting_one_message([entry.event for entry in page.items])
+        return EventBatch(events=events, cursor=events[-1].id if events else after)
+
+    async def get(self, key: str) -> Entry | None:
+        return await self._entries.get(key)
+
+    def unsent(self) -> AsyncIterator[Entry]:
+        return self._entries.scan(Selection(tag=_UNSENT))
+
+    async def mark_sent(self, entry: Entry) -> None:
+        def mark(stored: Entry) -> None:
+            stored.sent = True
+
+        await self._entries.update(entry.key(), mark)
+
+    async def expire(self, before: datetime) -> None:
+        """Drop old entries. A workspace keeps its last one, which holds the count."""
+        selection = Selection()
+        while oldest := await self._first(selection):
+            await self._expire_workspace(oldest.event.workspace, before)
+            selection = Selection(after=f"{oldest.event.workspace}/~")
+
+    async def _expire_workspace(self, workspace: str, before: datetime) -> None:
+        last = await self._last(workspace)
+        async for entry in self._entries.scan(Selection(prefix=f"{workspace}/")):
+            is_last = last is None or entry.number >= last.number
+            if is_last or not entry.sent or entry.recorded_at >= before:
+                return
+            await self._entries.delete(entry.key())
+
+    async def _last(self, workspace: str) -> Entry | None:
+        return await self._first(Selection(prefix=f"{workspace}/", descending=True))
+
+    async def _find(self, workspace: str, event_id: str) -> Entry | None:
+        return await self._first(Selection(tag=_id_tag(workspace, event_id)))
+
+    async def _first(self, selection: Selection) -> Entry | None:
+        page = await self._entries.page(selection, 1)
+        return page.items[0] if page.items else None
+
+
+def _id_tag(workspace: str, event_id: str) -> str:
+    return f"{workspace}/{event_id}"
+
+
+def _fitting_one_message(events: list[Event]) -> list[Event]:
+    size = 0
+    for count, event in enumerate(events):
+        size += len(event.model_dump_json().encode())
+        if count and size > MAX_MESSAGE_BYTES // 2:
+            return events[:count]
+    return events

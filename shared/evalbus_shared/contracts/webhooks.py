@@ -1,0 +1,39 @@
+"""Webhooks as users see them, and what the reporter can be asked about them."""
+
+from datetime import datetime
+
+from pydantic import Field
+
+from evalbus_shared.contracts.base import Message, Request
+from evalbus_shared.contracts.catalogue import GetEntry, ListEntries, SaveEntry
+from evalbus_shared.contracts.events import EventType
+from evalbus_shared.specs.webhooks import WebhookSpec
+
+
+class WebhookAttempt(Message):
+    time: datetime
+    event: str = Field(description="The event's id.")
+    error: str | None = Field(None, description="Null when the receiver took the event.")
+
+
+class Webhook(Message):
+    name: str
+    description: str = ""
+    url: str = Field(description="A password or a query in it reads as `***`.")
+    types: list[EventType] = []
+    secret: str | None = Field(None, repr=False, description="Shown once, on creation.")
+    last_attempt: WebhookAttempt | None = None
+
+
+class SaveWebhook(SaveEntry[WebhookSpec, Webhook]): ...
+
+
+class GetWebhook(GetEntry[Webhook]): ...
+
+
+class ListWebhooks(ListEntries[Webhook]): ...
+
+
+class DeleteWebhook(Request[None]):
+    workspace: str
+    name: str
