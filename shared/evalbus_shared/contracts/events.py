@@ -22,6 +22,20 @@ EventType = Literal[
     "leaderboard.changed",
 ]
 
+MEANINGS: dict[EventType, str] = {
+    "run.queued": "A run was accepted.",
+    "run.started": "Its work began.",
+    "run.progress": "More of its samples are done.",
+    "run.paused": "Its budget is spent.",
+    "run.awaiting_review": "Its answers are in, and wait for the reviewers.",
+    "run.completed": "Its report is ready. The summary has the headline figures.",
+    "run.revised": "A retry, a rescore or a second review made a new report.",
+    "run.failed": "It ended early, for the reason in its failure.",
+    "run.cancelled": "Someone cancelled it.",
+    "benchmark.published": "A benchmark was frozen.",
+    "leaderboard.changed": "A run entered a benchmark's leaderboard, or changed there.",
+}
+
 
 class BenchmarkNews(Message):
     """The data of `benchmark.published`, and of `leaderboard.changed` with the run behind it."""
@@ -49,6 +63,11 @@ class Event(Message):
 
 def event_source(workspace: str) -> str:
     return f"/evalbus/workspaces/{workspace}"
+
+
+def event_subject(workspace: str, kind: EventType) -> str:
+    """Where the event is published on NATS."""
+    return f"evalbus.events.{workspace}.{kind}"
 
 
 class RecordEvents(Request[None]):
