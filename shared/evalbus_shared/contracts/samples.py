@@ -5,11 +5,14 @@ from typing import Literal
 from pydantic import Field, JsonValue
 
 from evalbus_shared.contracts.base import Message, Stored
+from evalbus_shared.contracts.outputs import Failure
 
 
-class ChatMessage(Message):
+class ChatMessage(Message, extra="allow"):
+    """Other keys of a dataset's message, such as `tool_calls`, are passed on."""
+
     role: str
-    content: JsonValue
+    content: JsonValue = None
 
 
 class Sample(Message):
@@ -25,6 +28,7 @@ class Sample(Message):
     row: dict[str, JsonValue] = {}
     withheld: list[str] = Field([], description="Columns hidden from prompts and model adapters.")
     offline: dict[str, JsonValue] = Field({}, description="By model. Absent when it has none.")
+    error: Failure | None = Field(None, description="`adapt_row` failed, so no model is asked.")
 
 
 class SampleChunk(Stored):

@@ -1,0 +1,82 @@
+"""What a run would send, worked out by the scorer without storing or calling anything."""
+
+from typing import ClassVar
+
+from pydantic import Field, JsonValue
+
+from evalbus_shared.contracts.base import Message, Request
+from evalbus_shared.contracts.datasets import DatasetFile
+from evalbus_shared.contracts.plan import Plan, Prompt
+from evalbus_shared.contracts.samples import ChatMessage, Sample
+from evalbus_shared.specs.tasks import Fields
+
+
+class PreviewSample(Request[Sample]):
+    """One row of these files as a sample. `row` counts from 0."""
+
+    files: list[DatasetFile]
+    row: int = 0
+    fields: Fields = Field(default_factory=Fields)
+
+
+class PromptPreview(Message):
+    messages: list[ChatMessage]
+    variables: list[str] = Field(description="The names that a template can use on this row.")
+    rows: int = Field(description="How many rows the files have.")
+
+
+class PreviewPrompt(Request[PromptPreview]):
+    """The messages that a prompt makes of one row of these files. `row` counts from 0."""
+
+    prompt: Prompt
+    files: list[DatasetFile]
+    row: int = 0
+    fields: Fields = Field(default_factory=Fields)
+
+
+class RequestPreview(Message):
+    """A call as it would be made. Headers and the URL's query are left out: they may be secret."""
+
+    task: str
+    model: str
+    sample: str
+    url: str
+    body: JsonValue
+
+
+class TaskPreview(Message):
+    name: str
+    samples: int
+    columns: dict[str, str] = Field(description="The column that each field is read from.")
+    notes: list[str] = []
+
+
+class Estimate(Message):
+    """Without retries, reuse or an early stop. Tokens are guessed from the length of the text."""
+
+    calls: int
+    input_tokens: int
+    output_tokens: int
+    cost: float | None = Field(description="Null when a model that is called has no `price`.")
+
+
+class ModelEstimate(Estimate):
+    task: str
+    model: str
+    judge: bool = False
+
+
+class DryRun(Message):
+    tasks: list[TaskPreview]
+    requests: list[RequestPreview] = Field(description="The first of each task and live model.")
+    estimates: list[ModelEstimate]
+    total: Estimate
+    notes: list[str] = Field([], description="What the estimate assumes.")
+
+
+class PreviewRun(Request[DryRun]):
+    """Makes every check that a run makes before its first call."""
+
+    timeout: ClassVar[float] = 1800
+
+    plan: Plan

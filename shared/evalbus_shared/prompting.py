@@ -1,0 +1,128 @@
+"""From a sample to what a model is sent. Data is only ever a value, never part of a template.
+
+Whatever cannot be filled raises `InvalidInputError`.
+"""
+
+from collections.abc import Mapping
+from typing import cast
+
+from pydantic import JsonValue
+
+from evalbus_shared.contracts.plan import Prompt
+from evalbus_shared.contracts.samples import ChatMessage, Sample
+from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.templates import as_text, compile_template
+
+Variables = Mapping[str, JsonValue]
+
+
+def check_template(text: str, field: str) -> None:
+    compile_template(text, field)
+
+
+def check_body(body: JsonValue, field: str) -> None:
+    if isinstance(body, str):
+        check_template(body, field)
+    elif isinstance(body, list):
+        for number, item in enumerate(body):
+            check_body(item, f"{field}[{number}]")
+    elif isinstance(body, dict):
+        for key, item in body.items():
+            check_body(item, f"{field}.{key}")
+
+
+def visible_row(sample: Sample) -> dict[str, JsonValue]:
+    """The row as prompts and a model's adapter may see it."""
+    if not sample.withheld:
+        return sample.row
+    return {column: cell for column, cell in sample.row.items() if column not in sample.withheld}
+
+
+def variables(sample: Sample) -> dict[str, JsonValue]:
+    """The row's columns, under the sample's own fields. `row` reaches a column of any name."""
+    row = visible_row(sample)
+    question = _last_question(sample.input) if isinstance(sample.input, list) else sample.input
+    fields = {
+        "id": sample.id,
+        "input": question,
+        "reference": None if sample.withheld else sample.reference,
+        "system": sample.system,
+        "category": sample.category,
+    }
+    present = {name: value for name, value in fields.items() if value is not None}
+    return {"row": row, **row, **present}
+
+
+def render_messages(prompt: Prompt, sample: Sample) -> list[ChatMessage]:
+    """Without templates, the sample's own input and system message are sent as they are."""
+    values = variables(sample) if prompt.user is not None or prompt.system is not None else {}
+    turns = sample.input if isinstance(sample.input, list) else []
+    if prompt.user is not None:
+        turns = _with_question(turns, _render(prompt.user, values, "prompt"))
+    elif isinstance(sample.input, str):
+        turns = [ChatMessage(role="user", content=sample.input)]
+    elif not turns:
+        detail = "the row has no input; name its column in `fields.input`, or write a `prompt`"
+        raise InvalidInputError(detail)
+
+    system = sample.system
+    if prompt.system is not None:
+        system = _render(prompt.system, values, "prompt.system")
+    if not system:
+        return list(turns)
+    later_turns = turns[1:] if turns[0].role == "system" else turns
+    return [ChatMessage(role="system", content=system), *later_turns]
+
+
+def body_variables(messages: list[ChatMessage], values: Variables) -> dict[str, JsonValue]:
+    """Adds `prompt`, `system` and `messages`, the three views of a call that a body can use."""
+    systems = (_text_of(message) for message in messages if message.role == "system")
+    return {
+        **values,
+        "prompt": _last_question(messages) or "",
+        "system": next(systems, ""),
+        "messages": [message.model_dump() for message in messages],
+    }
+
+
+def render_body(body: JsonValue, values: Variables) -> JsonValue:
+    """Fills each text by itself, so that the result is valid JSON whatever the data holds."""
+    if isinstance(body, str):
+        return cast(JsonValue, compile_template(body, "body").evaluate(values, "body"))
+    if isinstance(body, list):
+        return [render_body(item, values) for item in body]
+    if isinstance(body, dict):
+        return {key: render_body(item, values) for key, item in body.items()}
+    return body
+
+
+def _render(template: str, values: Variables, field: str) -> str:
+    return compile_template(template, field).render(values, field)
+
+
+def _last_question(turns: list[ChatMessage]) -> str | None:
+    return next((_text_of(turn) for turn in reversed(turns) if turn.role == "user"), None)
+
+
+def _with_question(turns: list[ChatMessage], question: str) -> list[ChatMessage]:
+    """Rewords the last user turn, and keeps the rest of the conversation."""
+    asked = [number for number, turn in enumerate(turns) if turn.role == "user"]
+    if not asked:
+        return [*turns, ChatMessage(role="user", content=question)]
+    last = asked[-1]
+    content: JsonValue = question
+    if isinstance(parts := turns[last].content, list):
+        attachments = [part for part in parts if _text_in(part) is None]
+        content = [{"type": "text", "text": question}, *attachments]
+    return [*turns[:last], turns[last].model_copy(update={"content": content}), *turns[last + 1 :]]
+
+
+def _text_of(message: ChatMessage) -> str:
+    if isinstance(message.content, list):
+        return "\n".join(filter(None, map(_text_in, message.content)))
+    return as_text(message.content)
+
+
+def _text_in(part: JsonValue) -> str | None:
+    text = part.get("text") if isinstance(part, dict) else part
+    return text if isinstance(text, str) else None
