@@ -1,0 +1,80 @@
+"""Turns a run's answers into a casebook, one chunk at a time."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import AsyncIterator
+
+from evalbus_review.casebook import Casebook, CasePage, PageInfo, StoredCase
+from evalbus_review.cases import choose, make_case
+from evalbus_shared.contracts.outputs import AnswerChunk
+from evalbus_shared.contracts.samples import SampleChunk
+from evalbus_shared.contracts.steps import Manifest, Stage, StepId
+from evalbus_shared.step import Step
+
+_PAGE_CASES = 100
+_PAGE_CHARACTERS = 500_000
+
+
+async def build_casebook(step: Step) -> Casebook:
+    manifest = await step.manifest()
+    reviews = {task.name: task.review for task in step.plan.tasks if task.review}
+    pages = [
+        await _write_page(step, cases)
+        for number, task in enumerate(step.plan.tasks)
+        if task.review
+        async for cases in _in_pages(_cases_of(step, manifest, number, task.review.sample))
+    ]
+    return Casebook(models=[model.name for model in step.plan.models], reviews=reviews, pages=pages)
+
+
+async def _cases_of(
+    step: Step, manifest: Manifest, task: int, wanted: int | None
+) -> AsyncIterator[StoredCase]:
+    name, layout = step.plan.tasks[task].name, step.layout.tasks[task]
+    chunks = range(layout.first_chunk, manifest.stopped_at.get(task, layout.chunks.stop))
+    sizes = layout.chunk_sizes[: len(chunks)]
+    chosen = choose(sum(sizes), wanted, step.plan.seed, name)
+    outputs = {output.step: output.key for output in manifest.outputs}
+    first_id = 1 + sum(earlier.samples for earlier in step.layout.tasks[:task])
+    start = 0
+    for chunk, size in zip(chunks, sizes, strict=True):
+        if places := chosen[bisect_left(chosen, start) : bisect_left(chosen, start + size)]:
+            samples = (await step.read(step.layout.chunk_key(chunk), SampleChunk)).samples
+            answers = await _answers_in(step, outputs, chunk)
+            for place in places:
+                sample = samples[place - start]
+                if texts := answers.get(sample.position):
+                    yield make_case(first_id + place, name, sample, texts, len(step.plan.models))
+        start += size
+
+
+async def _answers_in(
+    step: Step, outputs: dict[StepId, str], chunk: int
+) -> dict[int, dict[str, str]]:
+    """By position, then model: the first repeat of each call that did not fail."""
+    texts: dict[int, dict[str, str]] = defaultdict(dict)
+    for number, model in enumerate(step.plan.models):
+        if key := outputs.get(StepId(stage=Stage.ANSWER, chunk=chunk, models=(number,))):
+            for answer in (await step.read(key, AnswerChunk)).answers:
+                if answer.repeat == 0 and answer.error is None:
+                    texts[answer.position][model.name] = answer.text
+    return texts
+
+
+async def _in_pages(cases: AsyncIterator[StoredCase]) -> AsyncIterator[list[StoredCase]]:
+    page: list[StoredCase] = []
+    characters = 0
+    async for case in cases:
+        page.append(case)
+        characters += sum(map(len, [case.input, case.reference, *case.answers.values()]))
+        if len(page) == _PAGE_CASES or characters >= _PAGE_CHARACTERS:
+            yield page
+            page, characters = [], 0
+    if page:
+        yield page
+
+
+async def _write_page(step: Step, cases: list[StoredCase]) -> PageInfo:
+    key = await step.write(CasePage(cases=cases))
+    first, last = cases[0], cases[-1]
+    return PageInfo(key=key, task=first.task, first=first.id, last=last.id, size=len(cases))

@@ -1,0 +1,54 @@
+"""The review step: build the cases, and open the review or bring it up to date."""
+
+from functools import partial
+
+from evalbus_review.building import build_casebook
+from evalbus_review.casebook import Casebook
+from evalbus_review.outcome import announce
+from evalbus_review.rules import is_done
+from evalbus_review.state import ReviewState, Sheet
+from evalbus_review.store import Store
+from evalbus_shared.contracts.steps import StepResult
+from evalbus_shared.ports.documents import Selection
+from evalbus_shared.step import Step
+
+
+async def open_review(store: Store, step: Step) -> StepResult:
+    book = await build_casebook(step)
+    book_key = await step.write(book)
+    new = ReviewState.of(step.plan)
+    state = await store.states.get(new.key()) or new
+    generation = step.ticket.generation
+    if state.generation < generation:
+        await _recheck_sheets(store, state, book)
+        done = {seat.number: len(await store.done_cases(state, seat)) for seat in state.seats}
+        take_up = partial(_take_up, book=book, book_key=book_key, generation=generation, done=done)
+        await store.states.update(state.key(), take_up, missing=lambda: ReviewState.of(step.plan))
+    await announce(store, state.key())
+    return StepResult(output=book_key)
+
+
+async def _recheck_sheets(store: Store, state: ReviewState, book: Casebook) -> None:
+    """A retry can bring an answer that had failed. Its case keeps its marks, and is open again."""
+    cases = store.cases(book)
+    async for sheet in store.sheets.scan(Selection(prefix=state.key())):
+        found = await cases.find(sheet.case)
+        criteria = book.reviews[sheet.task].criteria
+        if sheet.done and not (found and is_done(sheet.marks, found[0].answers, criteria)):
+            await store.sheets.update(sheet.key(), _reopen)
+
+
+def _reopen(sheet: Sheet) -> None:
+    sheet.done = False
+
+
+def _take_up(
+    state: ReviewState, book: Casebook, book_key: str, generation: int, done: dict[int, int]
+) -> None:
+    if state.generation >= generation:
+        return
+    state.generation, state.casebook = generation, book_key
+    for seat in state.seats:
+        cases = book.count(seat.tasks)
+        seat.submitted = cases == 0 or (seat.submitted and done.get(seat.number) == cases)
+    state.count_outcome()

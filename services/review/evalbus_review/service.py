@@ -1,0 +1,46 @@
+"""The review service: the review step, the reviewers' requests, and the sweep."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
+
+from evalbus_review.first import FirstReview
+from evalbus_review.opening import open_review
+from evalbus_review.outcome import announce_all
+from evalbus_review.second import SecondReview
+from evalbus_review.store import Store
+from evalbus_shared.backends import Backends
+from evalbus_shared.background import every, in_background
+from evalbus_shared.contracts.steps import QUEUES, Stage
+from evalbus_shared.rpc import answering
+from evalbus_shared.worker import Worker
+
+
+@asynccontextmanager
+async def running(backends: Backends) -> AsyncIterator[None]:
+    store = Store(backends)
+    first, second = FirstReview(store), SecondReview(store)
+    worker = Worker(backends, QUEUES[Stage.REVIEW], {Stage.REVIEW: partial(open_review, store)})
+
+    async def sweep() -> None:
+        await announce_all(store)
+
+    async with (
+        answering(
+            backends.bus,
+            first.get_review,
+            first.list_cases,
+            first.get_case,
+            first.mark_case,
+            first.submit,
+            first.replace_reviewer,
+            second.list_cases,
+            second.get_case,
+            second.overrule,
+            second.submit,
+            store.forget,
+        ),
+        worker.working(),
+        in_background(every(backends.settings.lease_seconds / 3, sweep)),
+    ):
+        yield
