@@ -1,8 +1,9 @@
 """A service's settings. Each is read from `EVALBUS_` and its name in capitals."""
 
 from pathlib import Path
+from typing import Literal
 
-from pydantic import Field, SecretStr
+from pydantic import Field, FilePath, SecretStr
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 
@@ -14,23 +15,44 @@ class Settings(BaseSettings):
     port: int = Field(8400, ge=0, le=65535, description="The port to listen on.")
 
     nats_url: str | None = Field(None, description="NATS servers, separated by commas.")
-    mongo_url: str | None = Field(None, description="MongoDB; its path names the database.")
+    nats_user: str | None = Field(None, description="The NATS user.")
+    nats_password: SecretStr | None = Field(None, description="The NATS user's password.")
+    nats_ca_file: FilePath | None = Field(None, description="Signs the NATS servers' certificates.")
+    nats_cert_file: FilePath | None = Field(
+        None, description="A client certificate for NATS, with its key in the same PEM file."
+    )
+    nats_replicas: int = Field(1, ge=1, le=5, description="Copies of each JetStream stream.")
+    nats_event_days: int = Field(30, ge=1, description="How long NATS keeps result events.")
+    mongo_url: SecretStr | None = Field(None, description="MongoDB; its path names the database.")
     s3_url: str | None = Field(None, description="MinIO or any other S3.")
     s3_access_key: str | None = Field(None, description="The S3 access key.")
     s3_secret_key: SecretStr | None = Field(None, description="The S3 secret key.")
     s3_bucket: str = Field("evalbus", description="The bucket. It is made if it is missing.")
+    s3_region: str | None = Field(None, description="The bucket's region. Unset, S3 is asked.")
+    s3_ca_file: FilePath | None = Field(None, description="Signs the S3 server's certificate.")
 
     secret_key: SecretStr | None = Field(None, description="Encrypts stored credentials.")
+    old_secret_keys: SecretStr | None = Field(
+        None, description="Keys that still decrypt during a rotation, separated by commas."
+    )
     admin_token: SecretStr | None = Field(None, description="The first administrator's token.")
 
     max_calls: int = Field(512, ge=1, description="Most calls to models at once, per process.")
     max_unfinished_runs: int = Field(100, ge=1, description="Most unfinished runs per workspace.")
+    adopt_runs: bool = Field(
+        True, description="Embedded: go on with the runs that an earlier process left unfinished."
+    )
     lease_seconds: float = Field(
         15, gt=0, description="How long a silent worker keeps its steps and its share of a limit."
     )
     drain_seconds: float = Field(
         60, ge=0, description="How long a stopping service waits for the calls in flight."
     )
+
+    log_level: Literal["debug", "info", "warning", "error"] = Field(
+        "info", description="The least important log lines that are written."
+    )
+    otlp_url: str | None = Field(None, description="An OTLP/HTTP collector that gets the traces.")
 
     @property
     def embedded(self) -> bool:

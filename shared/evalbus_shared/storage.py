@@ -52,3 +52,6 @@ class BlobCache(Generic[StoredT]):
         if len(self._recent) > self._size:
             del self._recent[next(iter(self._recent))]
         return content
+
+    def peek(self, key: str) -> StoredT | None:
+        return self._recent.get(key)
