@@ -1,0 +1,359 @@
+"""A run's report, its samples, and the blobs that hold them."""
+
+from typing import ClassVar, Literal
+
+from pydantic import Field, JsonValue
+
+from evalbus_shared.contracts.base import Message, Request, Stored
+from evalbus_shared.contracts.outputs import Failure, Rating, Usage, Winner
+from evalbus_shared.contracts.plan import FigureInfo
+from evalbus_shared.contracts.runs import RunStatus
+
+
+class Figure(Message):
+    """A value with its 95% interval, over `n` samples. Over none, the value is null."""
+
+    value: float | None = None
+    low: float | None = None
+    high: float | None = None
+    n: int = 0
+
+
+Metrics = dict[str, dict[str, Figure]]
+
+
+class ErrorCause(Message):
+    """`source` is `model` for a failed call, and otherwise `judge` or a metric's label."""
+
+    source: str
+    cause: str
+    count: int
+    example: str = ""
+
+
+class Percentiles(Message):
+    """In seconds."""
+
+    p50: float
+    p90: float
+    p95: float
+    p99: float
+
+
+class Spending(Message):
+    """Tokens and cost are null when no reply told them, and too low when `unknown` is not 0."""
+
+    calls: int = 0
+    reused: int = Field(0, description="Replies taken from earlier runs, at no cost.")
+    unknown: int = Field(0, description="Replies that came without their token counts.")
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost: float | None = None
+    latency: Percentiles | None = None
+    first_token: Percentiles | None = None
+
+
+class Result(Message):
+    """One model on one task. With repeats, `errors` and `truncated` count answers."""
+
+    model: str
+    task: str
+    samples: int
+    errors: int
+    truncated: int
+    left_out: int = Field(0, description="Samples not asked, because of `budget` or `stop`.")
+    metrics: Metrics
+    categories: dict[str, Metrics] = {}
+    check_types: dict[str, Metrics] = {}
+    error_causes: list[ErrorCause] = []
+    usage: Spending | None = Field(None, description="Null for an offline model.")
+
+    def figure(self, name: str) -> Figure:
+        """By its full name, such as `rouge.rouge_l`."""
+        return find_figure(self.metrics, name)
+
+
+def find_figure(metrics: Metrics, name: str) -> Figure:
+    for metric, figures in metrics.items():
+        for short_name, figure in figures.items():
+            if f"{metric}.{short_name}" == name:
+                return figure
+    return Figure()
+
+
+class Comparison(Message):
+    """`difference` is a minus b, over the `n` samples that both have."""
+
+    task: str
+    figure: str
+    a: str
+    b: str
+    difference: float | None
+    low: float | None
+    high: float | None
+    p: float | None = Field(description="With Holm's correction across this figure's pairs.")
+    p_uncorrected: float | None
+    n: int
+    test: Literal["mcnemar", "paired_t", "paired_bootstrap", "sequential"]
+    better: str | None = Field(None, description="The better model, if p is below 0.05.")
+
+
+class Match(Message):
+    """Two models before the judge, counted for a. `inconsistent` ties are among the `ties`."""
+
+    task: str
+    a: str
+    b: str
+    wins: int
+    ties: int
+    losses: int
+    inconsistent: int
+    errors: int = Field(description="Pairs without a verdict: a call or the judge failed.")
+    win_rate: Figure
+
+
+class Strength(Figure):
+    """A Bradley-Terry rating. The mean is 1000, and 400 more means odds of ten to one."""
+
+    model: str
+
+
+class Calibration(Message):
+    """The judge against the reviewers, for one model. All scores are on the reviewers' scale."""
+
+    model: str
+    criterion: str = Field(description="A name that both use, or `score` for their means.")
+    scale: list[float]
+    judge: Figure
+    reviewers: Figure
+    corrected: Figure = Field(description="What the reviewers would give on all samples.")
+    bias: Figure = Field(description="The judge minus the reviewers.")
+    correlation: float | None
+    agreement: Figure = Field(description="The share within an eighth of the scale.")
+
+
+class JudgeReport(Message):
+    name: str
+    mode: Literal["score", "compare"]
+    rubric: str
+    usage: Spending
+    first_place_rate: Figure | None = Field(None, description="Of the verdicts with a winner.")
+    longer_answer_rate: Figure | None = Field(None, description="Of the verdicts with a winner.")
+    ratings: list[Strength] = Field([], description="Best first, for three or more models.")
+    calibrations: list[Calibration] = []
+
+
+class Alpha(Message):
+    """Krippendorff's alpha at each level of measurement. Null where it is not defined."""
+
+    nominal: float | None = None
+    ordinal: float | None = None
+    interval: float | None = None
+    ratio: float | None = None
+
+
+class ReviewerScores(Message):
+    """First scores, by criterion. A second review does not change them."""
+
+    reviewer: str
+    model: str
+    scores: dict[str, Figure]
+
+
+class ReviewReport(Message):
+    cases: int
+    void: int
+    doubtful: int
+    overruled: int
+    alpha: dict[str, Alpha] = Field(description="By criterion.")
+    reviewers: list[ReviewerScores]
+
+
+class StopReport(Message):
+    """What the `stop` rule did. Its intervals stay valid however often the data was looked at."""
+
+    figure: str
+    stopped: bool = Field(description="Whether the task ended early.")
+    samples: int = Field(description="How many were used.")
+    calls_saved: int
+    better: str | None = None
+    difference: Figure | None = Field(None, description="The first model minus the second.")
+
+
+class TaskReport(Message):
+    name: str
+    dataset: str
+    samples: int
+    figure: str | None = Field(description="The figure that the verdict rests on.")
+    figures: dict[str, FigureInfo] = Field(description="By full name.")
+    columns: dict[str, str] = Field({}, description="The column that each field was read from.")
+    signatures: dict[str, str] = Field({}, description="sacrebleu's, by metric.")
+    notes: list[str] = []
+    judge: JudgeReport | None = None
+    review: ReviewReport | None = None
+    stop: StopReport | None = None
+
+
+class GateResult(Message):
+    """One gate on one model and task, with each error counted as the worst score."""
+
+    task: str
+    model: str
+    figure: str
+    outcome: Literal["passed", "failed", "undecided"]
+    reason: str
+    measured: Figure = Field(description="The figure, or its difference from the baseline's.")
+    min: float | None = None
+    max: float | None = None
+    not_worse_than: str | None = None
+    margin: float = 0
+    samples_needed: int | None = Field(None, description="About how many in all would tell.")
+
+
+class Report(Stored):
+    id: str
+    name: str
+    description: str = ""
+    labels: dict[str, str] = {}
+    status: RunStatus
+    revision: int = 1
+    language: Literal["en", "zh"] = Field("en", description="Of the data, and of report.html.")
+    repeats: int = 1
+    verdict: str = ""
+    verdict_zh: str = ""
+    models: list[str]
+    tasks: list[TaskReport]
+    results: list[Result]
+    comparisons: list[Comparison] = []
+    matches: list[Match] = []
+    gates: list[GateResult] = []
+    notes: list[str] = []
+
+    @property
+    def gates_passed(self) -> bool | None:
+        return all(gate.outcome == "passed" for gate in self.gates) if self.gates else None
+
+    def results_of(self, task: str) -> list[Result]:
+        return [result for result in self.results if result.task == task]
+
+
+class SampleMatch(Message):
+    """The judge, or a rule, on two answers. `reasons` has one for each order."""
+
+    a: str
+    b: str
+    repeat: int = 0
+    winner: Winner | None = None
+    inconsistent: bool = False
+    reasons: list[str] = []
+    error: str | None = None
+
+
+class ScoredAnswer(Message):
+    model: str
+    repeat: int = 0
+    answer: str | None = Field(None, description="Null when the call failed.")
+    error: str | None = None
+    scores: dict[str, dict[str, float]] = {}
+    score_errors: dict[str, Failure] = Field({}, description="By metric, or `judge`.")
+    wrong: bool = Field(False, description="The task's figure is in the worse half of its scale.")
+    truncated: bool = False
+    reasoning: str | None = None
+    judge_reasons: list[str] = []
+    ratings: list[Rating] = Field([], description="The reviewers' first scores.")
+    usage: Usage | None = None
+
+    @property
+    def failed(self) -> bool:
+        return self.error is not None or bool(self.score_errors)
+
+
+class Question(Message):
+    task: str
+    id: str
+    position: int
+    category: str | None = None
+    input: JsonValue = None
+    reference: JsonValue = None
+
+
+class SampleResult(Question):
+    """One sample with every model's answers, side by side."""
+
+    answers: list[ScoredAnswer]
+    matches: list[SampleMatch] = []
+    disagreeing: bool = False
+
+
+class SampleLine(ScoredAnswer, Question):
+    """One answer, as a line of samples.jsonl."""
+
+    matches: list[SampleMatch] = []
+
+
+class SampleFilter(Message):
+    model: str | None = None
+    task: str | None = None
+    category: str | None = None
+    only: Literal["wrong", "failed", "disagreeing"] | None = None
+
+
+class Plot(Message):
+    """An SVG element with no style, script or words of its own. Text takes `currentColor`."""
+
+    task: str
+    kind: Literal["intervals", "matches", "ratings"]
+    figure: str | None = None
+    svg: str
+
+
+class Plots(Stored):
+    plots: list[Plot]
+
+
+class SampleIndex(Stored):
+    """Samples are numbered through the run, in dataset order, and sets of them are packed bits.
+
+    A page is a blob of `SampleResult` lines, and `starts` has the number of each page's first.
+    """
+
+    pages: list[str]
+    starts: list[int]
+    tasks: dict[str, str]
+    categories: dict[str, str]
+    disagreeing: str
+    answered: dict[str, str] = Field(description="By model, as are `wrong` and `failed`.")
+    wrong: dict[str, str]
+    failed: dict[str, str]
+
+
+class ReportFiles(Stored):
+    """The blob that a report step gives, and `GetReportKey` names: the keys of all the others."""
+
+    report: str
+    html: str
+    markdown: str
+    junit: str
+    plots: str
+    samples: str
+    series: dict[str, str] = Field(description="By task: each sample's figures, to compare with.")
+
+
+class RunComparison(Message):
+    """In each comparison, a is a model of run `a` and b one of run `b`. `better` names a run."""
+
+    a: str
+    b: str
+    comparisons: list[Comparison]
+    notes: list[str] = []
+
+
+class CompareRuns(Request[RunComparison]):
+    """`a` and `b` are report keys. By default models pair by name, or else each with each."""
+
+    timeout: ClassVar[float] = 120
+
+    a: str
+    b: str
+    a_model: str | None = None
+    b_model: str | None = None

@@ -1,0 +1,172 @@
+"""Reads what a report step wrote: the report in its forms, and its samples."""
+
+import re
+import zlib
+from base64 import b64decode, b64encode
+from bisect import bisect_right
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass
+from functools import reduce
+from operator import or_
+from typing import Self
+
+from evalbus_shared import storage
+from evalbus_shared.contracts.base import Page
+from evalbus_shared.contracts.report import (
+    Plot,
+    Plots,
+    Question,
+    Report,
+    ReportFiles,
+    SampleFilter,
+    SampleIndex,
+    SampleLine,
+    SampleResult,
+    ScoredAnswer,
+)
+from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.ports.blobs import Blobs
+from evalbus_shared.specs.base import suggest
+
+# A page of long answers ends early, so that no reply grows without bound.
+_MOST_PAGE_BYTES = 8 * 2**20
+_CURSOR = re.compile(r"([0-9]{1,12})(?:-([0-9]{1,6}))?")
+
+
+class SamplePage(Page[SampleResult]):
+    total: int
+
+
+@dataclass(frozen=True)
+class Results:
+    blobs: Blobs
+    files: ReportFiles
+
+    @classmethod
+    async def open(cls, blobs: Blobs, report_key: str) -> Self:
+        return cls(blobs, await storage.read(blobs, report_key, ReportFiles))
+
+    async def report(self) -> Report:
+        return await storage.read(self.blobs, self.files.report, Report)
+
+    async def html(self) -> bytes:
+        return await self.blobs.get(self.files.html)
+
+    async def markdown(self) -> bytes:
+        return await self.blobs.get(self.files.markdown)
+
+    async def junit(self) -> bytes:
+        return await self.blobs.get(self.files.junit)
+
+    async def plots(self) -> list[Plot]:
+        return (await storage.read(self.blobs, self.files.plots, Plots)).plots
+
+    async def samples(self, wanted: SampleFilter, cursor: str | None, limit: int) -> SamplePage:
+        """Samples with every model's answers. `wanted.model` says whose must be wrong or failed."""
+        index, chosen = await self._choose(wanted)
+        page = SamplePage(items=[], total=chosen.bit_count())
+        size = 0
+        async for number, text in self._read(index, chosen, _read_cursor(cursor)[0]):
+            if len(page.items) >= limit or size > _MOST_PAGE_BYTES:
+                page.next = str(number)
+                break
+            page.items.append(SampleResult.model_validate_json(text))
+            size += len(text)
+        return page
+
+    async def lines(self, wanted: SampleFilter, cursor: str | None, limit: int) -> Page[SampleLine]:
+        """One item for each answer that fits the filter."""
+        index, chosen = await self._choose(wanted)
+        first, lines_seen = _read_cursor(cursor)
+        items: list[SampleLine] = []
+        size = 0
+        async for number, text in self._read(index, chosen, first):
+            for place, line in enumerate(_lines_of(text, wanted)):
+                if number == first and place < lines_seen:
+                    continue
+                if len(items) >= limit or size > _MOST_PAGE_BYTES:
+                    return Page[SampleLine](items=items, next=f"{number}-{place}")
+                items.append(line)
+                size += len(text)
+        return Page[SampleLine](items=items)
+
+    async def all_lines(self, wanted: SampleFilter) -> AsyncIterator[SampleLine]:
+        """Every line that fits, in dataset order, with one stored page in memory at a time."""
+        index, chosen = await self._choose(wanted)
+        async for _, text in self._read(index, chosen, 0):
+            for line in _lines_of(text, wanted):
+                yield line
+
+    async def _choose(self, wanted: SampleFilter) -> tuple[SampleIndex, int]:
+        index = await storage.read(self.blobs, self.files.samples, SampleIndex)
+        by_model = {"wrong": index.wrong, "failed": index.failed}
+        chosen = _set_of(by_model.get(wanted.only or "", index.answered), wanted.model, "model")
+        if wanted.only == "disagreeing":
+            chosen &= _unpack(index.disagreeing)
+        if wanted.task is not None:
+            chosen &= _set_of(index.tasks, wanted.task, "task")
+        if wanted.category is not None:
+            chosen &= _set_of(index.categories, wanted.category, "category")
+        return index, chosen
+
+    async def _read(
+        self, index: SampleIndex, chosen: int, first: int
+    ) -> AsyncIterator[tuple[int, bytes]]:
+        held, texts = -1, list[bytes]()
+        for number in _members(chosen, first):
+            page = bisect_right(index.starts, number) - 1
+            if page != held:
+                held, texts = page, (await self.blobs.get(index.pages[page])).split(b"\n")
+            yield number, texts[number - index.starts[page]]
+
+
+def pack(bits: bytes) -> str:
+    """A set of samples for the index. Sample 0 is the lowest bit of the first byte."""
+    return b64encode(zlib.compress(bits)).decode()
+
+
+def _unpack(packed: str) -> int:
+    return int.from_bytes(zlib.decompress(b64decode(packed)), "little")
+
+
+def _set_of(sets: dict[str, str], name: str | None, field: str) -> int:
+    """The set with this name, or with no name the union of all."""
+    if name is None:
+        return reduce(or_, map(_unpack, sets.values()), 0)
+    if name not in sets:
+        raise InvalidInputError(f"the report has no such {field}; {suggest(name, sets)}", field)
+    return _unpack(sets[name])
+
+
+def _members(chosen: int, first: int) -> Iterator[int]:
+    lowest_first = f"{chosen >> first:b}"[::-1]
+    return (first + found.start() for found in re.finditer("1", lowest_first))
+
+
+def _read_cursor(cursor: str | None) -> tuple[int, int]:
+    """A sample's number, and how many of its lines the last page had."""
+    found = _CURSOR.fullmatch(cursor or "0")
+    if found is None:
+        raise InvalidInputError("use the `next` of the page before", "cursor")
+    return int(found[1]), int(found[2] or 0)
+
+
+def _lines_of(text: bytes, wanted: SampleFilter) -> Iterator[SampleLine]:
+    sample = SampleResult.model_validate_json(text)
+    question = {name: getattr(sample, name) for name in Question.model_fields}
+    for answer in sample.answers:
+        if _fits(answer, wanted):
+            matches = [
+                match
+                for match in sample.matches
+                if match.repeat == answer.repeat and answer.model in (match.a, match.b)
+            ]
+            yield SampleLine(**question, **vars(answer), matches=matches)
+
+
+def _fits(answer: ScoredAnswer, wanted: SampleFilter) -> bool:
+    if wanted.model not in (None, answer.model):
+        return False
+    if wanted.only == "wrong":
+        return answer.wrong
+    return answer.failed or wanted.only != "failed"
