@@ -6,6 +6,8 @@ from typing import Literal
 from pydantic import Field, FilePath, SecretStr
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from evalbus_shared.address_rules import AddressList
+
 
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="EVALBUS_", env_ignore_empty=True)
@@ -36,6 +38,14 @@ class Settings(BaseSettings):
         None, description="Keys that still decrypt during a rotation, separated by commas."
     )
     admin_token: SecretStr | None = Field(None, description="The first administrator's token.")
+
+    allow_addresses: AddressList = Field(
+        "", description="If set, the only addresses that models and webhooks may have."
+    )
+    deny_addresses: AddressList = Field(
+        "", description="Addresses that models and webhooks may not have."
+    )
+    reuse_days: int = Field(30, ge=1, description="How long answers are kept for `reuse`.")
 
     max_calls: int = Field(512, ge=1, description="Most calls to models at once, per process.")
     max_unfinished_runs: int = Field(100, ge=1, description="Most unfinished runs per workspace.")

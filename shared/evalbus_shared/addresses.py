@@ -1,0 +1,125 @@
+"""Holds model and webhook URLs to the operator's address rules, when saved and when connecting."""
+
+import asyncio
+import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+import aiohttp
+from aiohttp import AddrInfoType
+from yarl import URL
+
+from evalbus_shared.address_rules import Entry, Rule, Rules, parse_entries, rules_for_host
+from evalbus_shared.background import in_background
+from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.settings import Settings
+
+_RESOLVE_SECONDS = 3
+_REFRESH_SECONDS = 10
+_DEFAULT_PORTS = {"mongodb": 27017, "http": 80, "ws": 80, "https": 443, "wss": 443}
+_NATS_PORT = 4222
+
+
+class DeniedAddressError(OSError):
+    """aiohttp raises it as the `os_error` of a `ClientConnectorError`."""
+
+
+async def check_url(url: str, settings: Settings, field: str) -> None:
+    """A name that does not resolve yet is let through: every connection is checked again."""
+    host, port = _host_and_port(url, field)
+    guard = _Guard(settings)
+    addresses, _ = await asyncio.gather(_resolve(host), guard.refresh())
+    refusals = [guard.rules.refusal(address, port) for address in addresses]
+    if refusals and all(refusals):
+        raise InvalidInputError(f"{host}:{port} may not be called: {refusals[0]}", field)
+
+
+@asynccontextmanager
+async def guarded_session(settings: Settings) -> AsyncIterator[aiohttp.ClientSession]:
+    """A session that checks each address it connects to, and keeps no cookies.
+
+    It sets no deadline, and each request should say `allow_redirects=False`.
+    """
+    guard = _Guard(settings)
+    await guard.refresh()
+    session = aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, socket_factory=guard.open_socket),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        timeout=aiohttp.ClientTimeout(total=None),
+    )
+    async with session, in_background(guard.keep_fresh()):
+        yield session
+
+
+def _host_and_port(text: str, field: str) -> tuple[str, int]:
+    # The message leaves the URL out, as it may hold a key.
+    with suppress(ValueError):
+        url = URL(text)
+        is_plain = text.isprintable() and " " not in url.raw_authority
+        if is_plain and url.scheme in ("http", "https") and url.raw_host and url.port:
+            return url.raw_host, url.port
+    raise InvalidInputError("write a whole http or https URL, such as http://host:8000/v1", field)
+
+
+class _Guard:
+    """The rules, with the host names in them resolved."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._addresses: dict[str, list[str]] = {}
+        self.rules = Rules()
+
+    def open_socket(self, address_info: AddrInfoType) -> socket.socket:
+        family, kind, protocol, _, address = address_info
+        if refusal := self.rules.refusal(address[0], address[1]):
+            raise DeniedAddressError(refusal)
+        return socket.socket(family, kind, protocol)
+
+    async def keep_fresh(self) -> None:
+        while True:
+            await asyncio.sleep(_REFRESH_SECONDS)
+            await self.refresh()
+
+    async def refresh(self) -> None:
+        allowed = parse_entries(self._settings.allow_addresses)
+        self.rules = Rules(
+            backends=await self._rules(_backends(self._settings)),
+            denied=await self._rules(parse_entries(self._settings.deny_addresses)),
+            allowed=await self._rules(allowed) if allowed else None,
+        )
+
+    async def _rules(self, entries: list[Entry]) -> list[Rule]:
+        by_entry = await asyncio.gather(*map(self._rules_of, entries))
+        return [rule for rules in by_entry for rule in rules]
+
+    async def _rules_of(self, entry: Entry) -> list[Rule]:
+        if not isinstance(entry.host, str):
+            return [Rule(entry.host, entry.port)]
+        # A name that stops resolving keeps its last addresses, so that it stays denied.
+        if addresses := await _resolve(entry.host):
+            self._addresses[entry.host] = addresses
+        known = self._addresses.get(entry.host, [])
+        return [rule for address in known for rule in rules_for_host(address, entry.port)]
+
+
+def _backends(settings: Settings) -> list[Entry]:
+    mongo_url = settings.mongo_url.get_secret_value() if settings.mongo_url else ""
+    urls = [*(settings.nats_url or "").split(","), mongo_url, settings.s3_url or ""]
+    return [entry for url in urls if url for entry in _servers(url.strip())]
+
+
+def _servers(url: str) -> list[Entry]:
+    """MongoDB's URLs list several hosts, which no URL parser takes."""
+    scheme, _, rest = url.rpartition("://")
+    hosts = rest.partition("/")[0].partition("?")[0].rpartition("@")[2]
+    default_port = _DEFAULT_PORTS.get(scheme.removesuffix("+srv"), _NATS_PORT)
+    servers = [URL(f"//{host}") for host in hosts.split(",")]
+    return [Entry(each.raw_host or "", each.explicit_port or default_port) for each in servers]
+
+
+async def _resolve(host: str) -> list[str]:
+    lookup = asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    try:
+        return [str(info[4][0]) for info in await asyncio.wait_for(lookup, _RESOLVE_SECONDS)]
+    except (OSError, UnicodeError):
+        return []
