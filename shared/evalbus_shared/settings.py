@@ -29,7 +29,11 @@ class Settings(BaseSettings):
     s3_url: str | None = Field(None, description="MinIO or any other S3.")
     s3_access_key: str | None = Field(None, description="The S3 access key.")
     s3_secret_key: SecretStr | None = Field(None, description="The S3 secret key.")
-    s3_bucket: str = Field("evalbus", description="The bucket. It is made if it is missing.")
+    s3_bucket: str = Field(
+        "evalbus",
+        pattern=r"^[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]$",
+        description="The bucket. It is made if it is missing.",
+    )
     s3_region: str | None = Field(None, description="The bucket's region. Unset, S3 is asked.")
     s3_ca_file: FilePath | None = Field(None, description="Signs the S3 server's certificate.")
 
@@ -48,6 +52,7 @@ class Settings(BaseSettings):
     reuse_days: int = Field(30, ge=1, description="How long answers are kept for `reuse`.")
 
     max_calls: int = Field(512, ge=1, description="Most calls to models at once, per process.")
+    max_upload_bytes: int = Field(2 * 2**30, ge=1, description="The largest dataset file.")
     max_unfinished_runs: int = Field(100, ge=1, description="Most unfinished runs per workspace.")
     adopt_runs: bool = Field(
         True, description="Embedded: go on with the runs that an earlier process left unfinished."
