@@ -1,14 +1,20 @@
 """Blobs: datasets and results. A blob appears whole or not at all.
 
 Reading a missing key raises `NotFoundError`. Every operation raises `UnavailableError` while the
-store is away. A prefix ends with a slash.
+store is away. A prefix ends with a slash. A scan is in the order of the keys.
 """
 
+import re
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import Protocol
+
+from evalbus_shared.errors import InvalidInputError, NotFoundError
+
+_MAX_KEY_BYTES = 1024
+_MAX_PART_BYTES = 255
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,3 +40,23 @@ class Blobs(Protocol):
     async def delete_prefix(self, prefix: str) -> None: ...
 
     async def ping(self) -> None: ...
+
+
+def checked(key: str) -> str:
+    """Refuse a key or a prefix that either back end could not store, or would read as a path."""
+    parts = [part.strip() for part in re.split(r"[/\\]", key.removesuffix("/"))]
+    if re.search(r"[\x00-\x1f\ud800-\udfff\ufffe\uffff]", key):
+        problem = "has a character that is not text"
+    elif {"", ".", ".."}.intersection(parts):
+        problem = "has a part that is empty, '.' or '..'"
+    elif len(key.encode()) > _MAX_KEY_BYTES:
+        problem = f"is longer than {_MAX_KEY_BYTES} bytes"
+    elif any(len(part.encode()) > _MAX_PART_BYTES for part in key.split("/")):
+        problem = f"has a part longer than {_MAX_PART_BYTES} bytes"
+    else:
+        return key
+    raise InvalidInputError(f"the stored name {key[:200]!r} {problem}")
+
+
+def no_such_blob(key: str) -> NotFoundError:
+    return NotFoundError(f"nothing is stored as {key!r}")

@@ -7,6 +7,8 @@ from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 
+from evalbus_shared.errors import UnavailableError
+
 MAX_MESSAGE_BYTES = 1_000_000
 
 Responder = Callable[[bytes], Awaitable[bytes]]
@@ -42,3 +44,11 @@ class Bus(Protocol):
         """Keep an event for other services to read and replay."""
 
     async def ping(self) -> None: ...
+
+
+def no_responder(subject: str) -> UnavailableError:
+    return UnavailableError(f"the service that answers {subject} is not running")
+
+
+def no_timely_reply(subject: str) -> UnavailableError:
+    return UnavailableError(f"the service that answers {subject} did not reply in time")

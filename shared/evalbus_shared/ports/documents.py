@@ -1,12 +1,15 @@
 """Documents: an ordered map of JSON texts with compare-and-set. Services use `Collection`.
 
 A body is stored as text, so users' keys such as `$and` are never read as operators. Every operation
-raises `UnavailableError` while the store is away.
+raises `UnavailableError` while the store is away. Keys are in the order of their code points.
 """
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
+
+from evalbus_shared.errors import InvalidInputError
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,3 +47,27 @@ class Documents(Protocol):
     async def delete_prefix(self, collection: str, prefix: str) -> None: ...
 
     async def ping(self) -> None: ...
+
+
+def not_unicode() -> InvalidInputError:
+    return InvalidInputError("a name or a text is not valid Unicode")
+
+
+def key_range(selection: Selection) -> tuple[str, str | None]:
+    """The selected keys are those with `low <= key < high`. No `high` means no end."""
+    low, high = selection.prefix, _after_prefix(selection.prefix)
+    if selection.after is None:
+        return low, high
+    if selection.descending:
+        return low, selection.after if high is None else min(high, selection.after)
+    return max(low, selection.after + "\0"), high
+
+
+def _after_prefix(prefix: str) -> str | None:
+    """The first text that sorts after all with this prefix, or None if there is none."""
+    stem = prefix.rstrip(chr(sys.maxunicode))
+    if not stem:
+        return None
+    # The code points between these two are surrogates, which no stored text holds.
+    following = "\ue000" if stem[-1] == "\ud7ff" else chr(ord(stem[-1]) + 1)
+    return stem[:-1] + following

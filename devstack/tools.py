@@ -1,0 +1,76 @@
+"""Finds a program on PATH, or installs it into the ignored `.tools` folder."""
+
+import asyncio
+import fcntl
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+TOOLS = Path(__file__).resolve().parents[1] / ".tools"
+
+_CONDA_PACKAGES = {
+    "docker-compose": "docker-compose",
+    "etcd": "etcd",
+    "kube-apiserver": "kubernetes-server",
+    "kubectl": "kubernetes-client",
+    "kustomize": "kustomize",
+    "mc": "minio-client",
+    "minio": "minio-server",
+    "mongod": "mongodb 8.0.*",
+    "mongodump": "mongo-tools",
+    "mongorestore": "mongo-tools",
+    "nats-server": "nats-server",
+    "promtool": "prometheus",
+    "weed": "seaweedfs",
+}
+
+
+def tool(name: str) -> str:
+    """The path of a program, which is installed first if it is missing."""
+    if on_path := shutil.which(name):
+        return on_path
+    package = _CONDA_PACKAGES[name]
+    prefix = TOOLS / package.split()[0]
+    with _installing():
+        if not (prefix / "installed").exists():
+            print(f"Installing {package} into {prefix}", file=sys.stderr)
+            if name == "nats-server" and shutil.which("apt-get"):
+                _unpack_from_debian(name, prefix)
+            else:
+                asyncio.run(_install_from_conda_forge(package, prefix))
+            (prefix / "installed").touch()
+    [program] = prefix.glob(f"**/*bin/{name}")
+    return str(program)
+
+
+@contextmanager
+def _installing() -> Iterator[None]:
+    """Test processes that run side by side install one at a time."""
+    TOOLS.mkdir(exist_ok=True)
+    with (TOOLS / "lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+async def _install_from_conda_forge(package: str, prefix: Path) -> None:
+    import rattler
+
+    records = await rattler.solve(
+        ["conda-forge"], [package], virtual_packages=rattler.VirtualPackage.detect()
+    )
+    await rattler.install(records, prefix, show_progress=False)
+
+
+def _unpack_from_debian(package: str, prefix: Path) -> None:
+    """With package lists of its own, so that it needs no root and changes nothing outside."""
+    lists = prefix / "lists"
+    (lists / "partial").mkdir(parents=True, exist_ok=True)
+    apt = ["apt-get", "-qq", "-o", f"Dir::State::Lists={lists}", "-o", f"Dir::Cache={lists}"]
+    apt += ["-o", "APT::Sandbox::User=root"]
+    subprocess.run([*apt, "update"], check=True)
+    subprocess.run([*apt, "download", package], check=True, cwd=lists)
+    subprocess.run(["dpkg", "-x", *lists.glob("*.deb"), prefix], check=True)
+    shutil.rmtree(lists)

@@ -1,0 +1,60 @@
+"""Opens the back ends that the settings choose."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+
+import structlog
+
+from evalbus_shared.backends import Backends
+from evalbus_shared.errors import InvalidInputError, UnavailableError
+from evalbus_shared.ports import data_folder, sqlite_documents
+from evalbus_shared.ports.folder_blobs import FolderBlobs
+from evalbus_shared.ports.memory_bus import MemoryBus
+from evalbus_shared.settings import Settings
+
+_CLUSTER_SETTINGS = ("nats_url", "mongo_url", "s3_url", "s3_access_key", "s3_secret_key")
+_RETRY_SECONDS = 1
+
+log = structlog.get_logger()
+
+
+def connected(settings: Settings) -> AbstractAsyncContextManager[Backends]:
+    """Entering waits for as long as a back end is away."""
+    return _embedded(settings) if settings.embedded else _cluster(settings)
+
+
+def require(settings: Settings, *names: str) -> None:
+    missing = [f"EVALBUS_{name.upper()}" for name in names if not getattr(settings, name)]
+    if missing:
+        raise InvalidInputError(f"the cluster back end also needs {', '.join(missing)}")
+
+
+@asynccontextmanager
+async def _embedded(settings: Settings) -> AsyncIterator[Backends]:
+    folder = settings.data
+    with data_folder.locked(folder), sqlite_documents.opened(folder / "documents.db") as documents:
+        blobs = FolderBlobs(folder / "blobs", scratch=folder / "scratch")
+        bus = MemoryBus(settings.lease_seconds)
+        yield Backends(data_folder.with_secrets(settings), bus, documents, blobs)
+
+
+@asynccontextmanager
+async def _cluster(settings: Settings) -> AsyncIterator[Backends]:
+    from evalbus_shared.ports import mongo_documents, nats_bus, s3_blobs
+
+    require(settings, *_CLUSTER_SETTINGS)
+    with mongo_documents.opened(settings) as documents, s3_blobs.opened(settings) as blobs:
+        async with nats_bus.opened(settings) as bus:
+            for reach in (bus.make_events_stream, documents.ping, blobs.make_bucket):
+                await _wait_for(reach)
+            yield Backends(settings, bus, documents, blobs)
+
+
+async def _wait_for(reach: Callable[[], Awaitable[None]]) -> None:
+    while True:
+        try:
+            return await reach()
+        except UnavailableError as error:
+            log.warning("waiting for a back end", cause=str(error))
+            await asyncio.sleep(_RETRY_SECONDS)

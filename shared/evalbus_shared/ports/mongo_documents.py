@@ -1,0 +1,138 @@
+"""The cluster's documents, in MongoDB.
+
+The only module that imports motor. It uses only calls that PyMongo's async client also has.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from typing import Any
+
+from motor.motor_asyncio import AsyncIOMotorClient, AsyncIOMotorDatabase
+from pymongo import errors
+
+from evalbus_shared.errors import InvalidInputError, TooLargeError, UnavailableError
+from evalbus_shared.ports.documents import Record, Selection, key_range, not_unicode
+from evalbus_shared.settings import Settings
+
+_Stored = dict[str, Any]
+
+_DUPLICATE_KEY = 11000
+
+
+@contextmanager
+def opened(settings: Settings) -> Iterator["MongoDocuments"]:
+    assert settings.mongo_url
+    try:
+        client: AsyncIOMotorClient[_Stored] = AsyncIOMotorClient(
+            settings.mongo_url.get_secret_value(),
+            appname="evalbus",
+            # A step is acked once its result is stored, so a stored result must outlive a crash.
+            w="majority",
+            journal=True,
+            readPreference="primary",
+            serverSelectionTimeoutMS=2_000,
+            connectTimeoutMS=2_000,
+            socketTimeoutMS=20_000,
+        )
+    except (errors.PyMongoError, ValueError, OSError) as error:
+        # The driver's own words can quote the address, and so its password.
+        raise InvalidInputError(
+            f"expected an address such as mongodb://user:password@host:27017/evalbus, with its "
+            f"password percent-encoded and its TLS files readable ({type(error).__name__})",
+            "EVALBUS_MONGO_URL",
+        ) from None
+    with closing(client):
+        yield MongoDocuments(client.get_default_database("evalbus"))
+
+
+class MongoDocuments:
+    def __init__(self, database: AsyncIOMotorDatabase[_Stored]) -> None:
+        self._db = database
+        self._indexed: set[str] = set()
+
+    async def get(self, collection: str, keys: Sequence[str]) -> list[Record]:
+        with _reaching():
+            cursor = self._db[collection].find({"_id": {"$in": list(keys)}})
+            return [_record(stored) for stored in await cursor.to_list(None)]
+
+    async def scan(self, collection: str, selection: Selection, limit: int) -> list[Record]:
+        if limit == 0:  # which MongoDB reads as no limit
+            return []
+        with _reaching():
+            if selection.tag is not None:
+                await self._index_tags(collection)
+            order = [("_id", -1 if selection.descending else 1)]
+            cursor = self._db[collection].find(_filter(selection), sort=order, limit=limit)
+            return [_record(stored) for stored in await cursor.to_list(None)]
+
+    async def insert(self, collection: str, records: Sequence[Record]) -> int:
+        if not records:
+            return 0
+        with _reaching():
+            try:
+                await self._db[collection].insert_many(map(_stored, records), ordered=False)
+            except errors.BulkWriteError as error:
+                codes = {failure["code"] for failure in error.details["writeErrors"]}
+                if codes != {_DUPLICATE_KEY} or error.details["writeConcernErrors"]:
+                    raise
+                return int(error.details["nInserted"])
+        return len(records)
+
+    async def replace(self, collection: str, record: Record) -> bool:
+        previous = {"_id": record.key, "revision": record.revision - 1}
+        with _reaching():
+            result = await self._db[collection].replace_one(previous, _stored(record))
+        return result.matched_count == 1
+
+    async def delete(self, collection: str, keys: Sequence[str]) -> None:
+        with _reaching():
+            await self._db[collection].delete_many({"_id": {"$in": list(keys)}})
+
+    async def delete_prefix(self, collection: str, prefix: str) -> None:
+        with _reaching():
+            await self._db[collection].delete_many(_filter(Selection(prefix)))
+
+    async def ping(self) -> None:
+        with _reaching():
+            # Unlike MongoDB's own ping, a read also fails without the right to read.
+            await self._db["ping"].find_one()
+
+    async def _index_tags(self, collection: str) -> None:
+        if collection not in self._indexed:
+            await self._db[collection].create_index([("tags", 1), ("_id", 1)])
+            self._indexed.add(collection)
+
+
+@contextmanager
+def _reaching() -> Iterator[None]:
+    try:
+        yield
+    except UnicodeEncodeError:
+        raise not_unicode() from None
+    except errors.DocumentTooLarge:
+        raise TooLargeError("a stored document cannot be larger than 16 MB") from None
+    except errors.OperationFailure as error:
+        # Its details can quote whole documents.
+        cause = (error.details or {}).get("codeName", type(error).__name__)
+        raise UnavailableError(f"MongoDB refused: {cause}") from None
+    except errors.PyMongoError as error:
+        raise UnavailableError(f"MongoDB is away: {str(error).partition(' (conf')[0]}") from error
+
+
+def _filter(selection: Selection) -> _Stored:
+    low, high = key_range(selection)
+    keys = {"$gte": low} if high is None else {"$gte": low, "$lt": high}
+    return {"_id": keys} if selection.tag is None else {"_id": keys, "tags": selection.tag}
+
+
+def _stored(record: Record) -> _Stored:
+    return {
+        "_id": record.key,
+        "body": record.body,
+        "tags": record.tags,
+        "revision": record.revision,
+    }
+
+
+def _record(stored: _Stored) -> Record:
+    return Record(stored["_id"], stored["body"], tuple(stored["tags"]), stored["revision"])

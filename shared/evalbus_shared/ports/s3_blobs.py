@@ -1,0 +1,166 @@
+"""The cluster's blobs, in MinIO or any other S3. The SDK blocks, so it is called in threads."""
+
+import asyncio
+import io
+import shutil
+from collections.abc import AsyncIterator, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import BinaryIO, TypeVar
+from urllib.parse import urlsplit
+
+import urllib3
+from minio import Minio
+from minio.deleteobjects import DeleteObject
+from minio.error import MinioException, S3Error
+
+from evalbus_shared.errors import InvalidInputError, UnavailableError
+from evalbus_shared.ports.blobs import BlobInfo, checked, no_such_blob
+from evalbus_shared.settings import Settings
+
+ResultT = TypeVar("ResultT")
+
+_THREADS = 16
+_PAGE = 1000
+_PART_BYTES = 16 * 2**20
+
+
+@contextmanager
+def opened(settings: Settings) -> Iterator["S3Blobs"]:
+    connections = urllib3.PoolManager(
+        maxsize=_THREADS,
+        timeout=urllib3.Timeout(connect=2, read=20),
+        # One retry covers a kept-alive connection that the server has closed.
+        retries=urllib3.Retry(total=1, allowed_methods=None),
+        ca_certs=settings.s3_ca_file,
+    )
+    with connections, ThreadPoolExecutor(_THREADS, "s3") as threads:
+        yield S3Blobs(_client(settings, connections), settings.s3_bucket, threads)
+
+
+def _client(settings: Settings, connections: urllib3.PoolManager) -> Minio:
+    assert settings.s3_url and settings.s3_secret_key
+    try:
+        url = urlsplit(settings.s3_url)
+        if url.scheme not in ("http", "https") or url.path.strip("/") or not url.hostname:
+            raise ValueError
+        return Minio(
+            endpoint=url.netloc,
+            secure=url.scheme == "https",
+            access_key=settings.s3_access_key,
+            secret_key=settings.s3_secret_key.get_secret_value(),
+            region=settings.s3_region,
+            http_client=connections,
+        )
+    except ValueError:
+        raise InvalidInputError(
+            "expected an address such as https://host:9000, with no path", "EVALBUS_S3_URL"
+        ) from None
+
+
+class S3Blobs:
+    def __init__(self, client: Minio, bucket: str, threads: ThreadPoolExecutor) -> None:
+        self._client = client
+        self._bucket = bucket
+        self._threads = threads
+
+    async def put(self, key: str, data: bytes) -> None:
+        await self._call(lambda: self._write(key, io.BytesIO(data), len(data)))
+
+    async def get(self, key: str) -> bytes:
+        def read() -> bytes:
+            with self._open(key) as response:
+                return response.read()
+
+        return await self._call(read)
+
+    async def upload(self, key: str, source: Path) -> None:
+        def copy_in() -> None:
+            with source.open("rb") as file:
+                self._write(key, file, source.stat().st_size)
+
+        await self._call(copy_in)
+
+    async def download(self, key: str, target: Path) -> None:
+        def copy_out() -> None:
+            with self._open(key) as response, target.open("wb") as file:
+                shutil.copyfileobj(response, file)
+
+        await self._call(copy_out)
+
+    async def scan(self, prefix: str) -> AsyncIterator[BlobInfo]:
+        listing = self._list(prefix)
+        while page := await self._call(lambda: list(islice(listing, _PAGE))):
+            for blob in page:
+                yield blob
+
+    async def delete(self, key: str) -> None:
+        await self._call(
+            lambda: self._client.remove_object(bucket_name=self._bucket, object_name=checked(key))
+        )
+
+    async def delete_prefix(self, prefix: str) -> None:
+        def remove() -> None:
+            doomed = (DeleteObject(blob.key) for blob in self._list(prefix))
+            for failure in self._client.remove_objects(
+                bucket_name=self._bucket, delete_object_list=doomed
+            ):
+                raise UnavailableError(f"S3 refused to delete: {failure.code}")
+
+        await self._call(remove)
+
+    async def ping(self) -> None:
+        if not await self._has_bucket():
+            raise UnavailableError(f"S3 has no bucket '{self._bucket}'")
+
+    async def make_bucket(self) -> None:
+        if not await self._has_bucket():
+            await self._call(lambda: self._client.make_bucket(bucket_name=self._bucket))
+
+    async def _has_bucket(self) -> bool:
+        return await self._call(lambda: self._client.bucket_exists(bucket_name=self._bucket))
+
+    def _write(self, key: str, content: BinaryIO, size: int) -> None:
+        self._client.put_object(
+            bucket_name=self._bucket,
+            object_name=checked(key),
+            data=content,
+            length=size,
+            part_size=_PART_BYTES,
+            num_parallel_uploads=1,
+        )
+
+    @contextmanager
+    def _open(self, key: str) -> Iterator[urllib3.BaseHTTPResponse]:
+        try:
+            response = self._client.get_object(bucket_name=self._bucket, object_name=checked(key))
+        except S3Error as error:
+            if error.code == "NoSuchKey":
+                raise no_such_blob(key) from None
+            raise
+        try:
+            yield response
+        finally:
+            response.close()
+            response.release_conn()
+
+    def _list(self, prefix: str) -> Iterator[BlobInfo]:
+        for found in self._client.list_objects(
+            bucket_name=self._bucket, prefix=checked(prefix), recursive=True
+        ):
+            if found.object_name and found.last_modified and not found.is_dir:
+                yield BlobInfo(found.object_name, found.size or 0, found.last_modified)
+
+    async def _call(self, work: Callable[[], ResultT]) -> ResultT:
+        def translated() -> ResultT:
+            try:
+                return work()
+            except S3Error as error:
+                raise UnavailableError(f"S3 refused: {error.code}") from None
+            except (MinioException, urllib3.exceptions.HTTPError, OSError) as error:
+                cause = getattr(error, "reason", None) or error
+                raise UnavailableError(f"S3 is away: {cause}") from None
+
+        return await asyncio.get_running_loop().run_in_executor(self._threads, translated)

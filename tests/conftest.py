@@ -1,0 +1,30 @@
+import os
+from pathlib import Path
+
+import pytest
+
+pytest_plugins = [
+    "tests.support.servers",
+    "tests.support.cluster",
+    "tests.support.fake_endpoint",
+    "tests.support.platform",
+]
+
+PUBLIC_DATA = os.environ.get("EVALBUS_TEST_DATA")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _without_the_developers_settings():
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith("EVALBUS_") and not name.startswith("EVALBUS_TEST_"):
+                patch.delenv(name)
+        yield
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    """The folder of public datasets, which are read in place."""
+    if not PUBLIC_DATA:
+        pytest.skip("set EVALBUS_TEST_DATA to the folder that holds the public datasets")
+    return Path(PUBLIC_DATA).resolve()
