@@ -8,8 +8,6 @@ from evalbus_shared.contracts.base import Page, Stored
 from evalbus_shared.errors import NotFoundError
 from evalbus_shared.ports.documents import Documents, Record, Selection
 
-_SCAN_BATCH = 500
-
 
 class Document(Stored):
     def key(self) -> str:
@@ -79,9 +77,9 @@ class Collection(Generic[DocumentT]):
         items = [self._decode(record) for record in records[:limit]]
         return Page(items=items, next=records[limit - 1].key if len(records) > limit else None)
 
-    async def scan(self, selection: Selection) -> AsyncIterator[DocumentT]:
+    async def scan(self, selection: Selection, batch: int = 500) -> AsyncIterator[DocumentT]:
         while True:
-            page = await self.page(selection, _SCAN_BATCH)
+            page = await self.page(selection, batch)
             for document in page.items:
                 yield document
             if page.next is None:

@@ -8,9 +8,11 @@ from evalbus_shared.ports.blobs import Blobs
 
 StoredT = TypeVar("StoredT", bound=Stored)
 
+ALL_WORKSPACES = "workspaces/"
+
 
 def workspace_prefix(workspace: str) -> str:
-    return f"workspaces/{workspace}/"
+    return f"{ALL_WORKSPACES}{workspace}/"
 
 
 def run_prefix(workspace: str, run: str) -> str:

@@ -6,7 +6,7 @@ from typing import ClassVar, Literal
 
 from pydantic import Field
 
-from evalbus_shared.contracts.base import Message, Page, Request
+from evalbus_shared.contracts.base import Message, Page, Request, now
 from evalbus_shared.specs.evals import Budget, EvalSpec, RescoreSpec
 
 
@@ -52,8 +52,8 @@ class StageProgress(Message):
     """Counted in samples, once for each model or pair and each repeat."""
 
     stage: Literal["answer", "score", "judge"]
-    done: int
-    total: int
+    done: int = 0
+    total: int = 0
     errors: int = 0
 
 
@@ -81,13 +81,16 @@ class Run(Message):
     failure: RunFailure | None = None
     summary: Summary | None = None
     revision: int = Field(0, description="Of the report; 0 while there is none.")
+    fingerprint: str = Field(
+        "", description="Equal for runs of one eval file, whatever its budget."
+    )
     created_by: str = ""
     created_at: datetime
     finished_at: datetime | None = None
 
 
 class LogLine(Message):
-    time: datetime
+    time: datetime = Field(default_factory=now)
     level: Literal["info", "warning", "error"] = "info"
     message: str
 
@@ -157,7 +160,7 @@ class CancelRun(Request[Run]):
 
 
 class ResumeRun(Request[Run]):
-    """Goes on with a paused or cancelled run. An active one only gets the new budget."""
+    """Goes on with a paused, cancelled or failed run. An active one only gets the new budget."""
 
     workspace: str
     run: str

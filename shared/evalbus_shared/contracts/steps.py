@@ -138,7 +138,7 @@ class RenewSteps(Request[list[Ticket]]):
 
 
 class FinishStep(Request[bool]):
-    """The reply says whether a result of this step is now kept, be it this one or an earlier."""
+    """The reply says whether the step now counts as finished because of this request."""
 
     ticket: Ticket
     result: StepResult

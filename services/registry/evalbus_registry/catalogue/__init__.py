@@ -1,0 +1,1 @@
+"""What users register: models, prompts, rubrics, adapters, datasets and benchmarks."""

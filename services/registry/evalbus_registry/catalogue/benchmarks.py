@@ -1,0 +1,123 @@
+"""Answers requests about benchmarks: drafts that can change, and published ones that cannot."""
+
+from uuid import uuid4
+
+from evalbus_registry.catalogue.credentials import scope_of
+from evalbus_registry.catalogue.entries import BenchmarkEntry, Catalogue, Publication
+from evalbus_registry.catalogue.secrets import digest
+from evalbus_registry.outbox import Outbox
+from evalbus_registry.planning.checks import check_figure, check_tasks
+from evalbus_registry.planning.parts import PartResolver
+from evalbus_registry.planning.tasks import plan_tasks
+from evalbus_shared.backends import Backends
+from evalbus_shared.contracts.base import Page, now
+from evalbus_shared.contracts.catalogue import (
+    Benchmark,
+    GetBenchmark,
+    ListBenchmarks,
+    PublishBenchmark,
+    SaveBenchmark,
+)
+from evalbus_shared.contracts.events import BenchmarkNews, Event, event_source
+from evalbus_shared.contracts.plan import PlannedTask
+from evalbus_shared.errors import ConflictError
+from evalbus_shared.rpc import Handler
+from evalbus_shared.specs.models import ModelSpec
+
+
+class Benchmarks:
+    def __init__(self, backends: Backends, catalogue: Catalogue, outbox: Outbox) -> None:
+        self._backends = backends
+        self._catalogue = catalogue
+        self._shelf = catalogue.benchmarks
+        self._outbox = outbox
+
+    def handlers(self) -> list[Handler]:
+        return [self.save, self.get, self.page, self.publish]
+
+    async def save(self, request: SaveBenchmark) -> Benchmark:
+        workspace, name = request.workspace, request.spec.name
+        previous = await self._shelf.previous(workspace, name, request.replace)
+        if previous:
+            refuse_if_published(previous)
+        parts = PartResolver(self._backends, self._catalogue, workspace)
+        draft = BenchmarkEntry(workspace=workspace, name=name, spec=request.spec)
+        await _take_out_judges(parts, draft, previous)
+        await _plan(parts, draft)
+        await self._catalogue.credentials.keep(*parts.split_models)
+
+        def replace_draft(stored: BenchmarkEntry) -> None:
+            refuse_if_published(stored)
+            stored.spec, stored.judges = draft.spec, draft.judges
+
+        if previous:
+            await self._shelf.update(workspace, name, replace_draft)
+        else:
+            await self._shelf.save(draft, replace=False)
+        return draft.view()
+
+    async def get(self, request: GetBenchmark) -> Benchmark:
+        return (await self._shelf.get(request.workspace, request.name)).view()
+
+    async def page(self, request: ListBenchmarks) -> Page[Benchmark]:
+        return await self._shelf.views(request, BenchmarkEntry.view)
+
+    async def publish(self, request: PublishBenchmark) -> Benchmark:
+        draft = await self._shelf.get(request.workspace, request.name)
+        if draft.publication:
+            return draft.view()
+        parts = PartResolver(self._backends, self._catalogue, request.workspace)
+        tasks = await _plan(parts, draft)
+
+        def pin(stored: BenchmarkEntry) -> BenchmarkEntry:
+            if stored.spec != draft.spec:
+                raise ConflictError("the benchmark changed while it was being published; try again")
+            if stored.publication is None:
+                uses = sorted(parts.uses)
+                stored.publication = Publication(tasks=tasks, uses=uses, published_at=now())
+                stored.outbox.append(_published_event(stored))
+            return stored
+
+        published = await self._shelf.update(request.workspace, request.name, pin)
+        self._outbox.nudge()
+        return published.view()
+
+
+def refuse_if_published(entry: BenchmarkEntry) -> None:
+    if entry.publication:
+        raise ConflictError(
+            f"benchmark '{entry.name}' is published and cannot change; copy it under a new name"
+        )
+
+
+async def _take_out_judges(
+    parts: PartResolver, draft: BenchmarkEntry, previous: BenchmarkEntry | None
+) -> None:
+    """Leaves each inline judge masked in the spec."""
+    for number, task in enumerate(draft.spec.tasks):
+        if task.judge and isinstance(task.judge.model, ModelSpec):
+            scope = f"{scope_of(draft.workspace, 'benchmark', draft.name)}{digest(task.name)}/"
+            before = previous.judges.get(task.name) if previous else None
+            prefix = f"tasks[{number}].judge.model."
+            kept = await parts.inline_model(task.judge.model, scope, prefix, before)
+            draft.judges[task.name], task.judge.model = kept, kept.spec
+
+
+async def _plan(parts: PartResolver, draft: BenchmarkEntry) -> list[PlannedTask]:
+    scope = scope_of(draft.workspace, "benchmark", draft.name)
+    tasks = await plan_tasks(parts, draft.spec.tasks, scope, draft.judges)
+    check_tasks(tasks)
+    if draft.spec.primary:
+        for task in tasks:
+            check_figure([task], draft.spec.primary, "primary")
+    return tasks
+
+
+def _published_event(entry: BenchmarkEntry) -> Event:
+    return Event(
+        id=uuid4().hex,
+        source=event_source(entry.workspace),
+        type="benchmark.published",
+        subject=entry.name,
+        data=BenchmarkNews(benchmark=entry.name),
+    )

@@ -1,0 +1,114 @@
+"""Answers requests about models, prompts, rubrics and adapters."""
+
+from evalbus_registry.catalogue.credentials import scope_of
+from evalbus_registry.catalogue.entries import (
+    AdapterEntry,
+    Catalogue,
+    ModelEntry,
+    PromptEntry,
+    RubricEntry,
+)
+from evalbus_registry.planning.parts import PartResolver
+from evalbus_shared.backends import Backends
+from evalbus_shared.contracts import catalogue as requests
+from evalbus_shared.contracts.base import Page
+from evalbus_shared.contracts.judging import CheckRubric
+from evalbus_shared.contracts.plan import Endpoint
+from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.rpc import Handler, ask
+from evalbus_shared.specs.judging import RubricSpec
+from evalbus_shared.specs.models import ModelSpec
+from evalbus_shared.specs.prompts import AdapterSpec, PromptSpec
+
+
+class Definitions:
+    def __init__(self, backends: Backends, catalogue: Catalogue) -> None:
+        self._backends = backends
+        self._catalogue = catalogue
+
+    def handlers(self) -> list[Handler]:
+        return [
+            *(self.save_model, self.get_model, self.list_models, self.get_endpoint),
+            *(self.save_prompt, self.get_prompt, self.list_prompts),
+            *(self.save_rubric, self.get_rubric, self.list_rubrics),
+            *(self.save_adapter, self.get_adapter, self.list_adapters),
+        ]
+
+    async def save_model(self, request: requests.SaveModel) -> ModelSpec:
+        workspace, spec, shelf = request.workspace, request.spec, self._catalogue.models
+        previous = await shelf.previous(workspace, spec.name, request.replace)
+        parts = self._parts(workspace)
+        scope = scope_of(workspace, "model", spec.name)
+        model = await parts.inline_model(spec, scope, "", previous.model if previous else None)
+        await parts.prompt(spec.prompt, "prompt")
+        await parts.adapter(spec.adapter, "adapt_answer", "adapter")
+        await self._catalogue.credentials.keep(*parts.split_models)
+        entry = ModelEntry(workspace=workspace, name=spec.name, model=model)
+        await shelf.save(entry, request.replace)
+        return model.spec
+
+    async def get_model(self, request: requests.GetModel) -> ModelSpec:
+        return (await self._catalogue.models.get(request.workspace, request.name)).model.spec
+
+    async def list_models(self, request: requests.ListModels) -> Page[ModelSpec]:
+        return await self._catalogue.models.views(request, lambda entry: entry.model.spec)
+
+    async def get_endpoint(self, request: requests.GetModelEndpoint) -> Endpoint:
+        entry = await self._catalogue.models.get(request.workspace, request.name)
+        if entry.model.endpoint is None:
+            raise InvalidInputError("an offline model has no connection to test", "protocol")
+        return entry.model.endpoint
+
+    async def save_prompt(self, request: requests.SavePrompt) -> PromptSpec:
+        name = _required_name(request.spec.name)
+        if request.spec.is_reference:
+            raise InvalidInputError("give `user`, `system` or both", "user")
+        await self._parts(request.workspace).prompt(request.spec, "")
+        entry = PromptEntry(workspace=request.workspace, name=name, spec=request.spec)
+        await self._catalogue.prompts.save(entry, request.replace)
+        return request.spec
+
+    async def get_prompt(self, request: requests.GetPrompt) -> PromptSpec:
+        return (await self._catalogue.prompts.get(request.workspace, request.name)).spec
+
+    async def list_prompts(self, request: requests.ListPrompts) -> Page[PromptSpec]:
+        return await self._catalogue.prompts.views(request, lambda entry: entry.spec)
+
+    async def save_rubric(self, request: requests.SaveRubric) -> RubricSpec:
+        spec = request.spec
+        if not spec.criteria:
+            raise InvalidInputError("give at least one criterion", "criteria")
+        await ask(self._backends.bus, CheckRubric(rubric=spec, place=""))
+        entry = RubricEntry(workspace=request.workspace, name=spec.name, spec=spec)
+        await self._catalogue.rubrics.save(entry, request.replace)
+        return spec
+
+    async def get_rubric(self, request: requests.GetRubric) -> RubricSpec:
+        return (await self._catalogue.rubrics.get(request.workspace, request.name)).spec
+
+    async def list_rubrics(self, request: requests.ListRubrics) -> Page[RubricSpec]:
+        return await self._catalogue.rubrics.views(request, lambda entry: entry.spec)
+
+    async def save_adapter(self, request: requests.SaveAdapter) -> AdapterSpec:
+        name = _required_name(request.spec.name)
+        if request.spec.source is None:
+            raise InvalidInputError("give the adapter's Python text", "source")
+        await self._parts(request.workspace).adapter(request.spec, None, "source")
+        entry = AdapterEntry(workspace=request.workspace, name=name, spec=request.spec)
+        await self._catalogue.adapters.save(entry, request.replace)
+        return request.spec
+
+    async def get_adapter(self, request: requests.GetAdapter) -> AdapterSpec:
+        return (await self._catalogue.adapters.get(request.workspace, request.name)).spec
+
+    async def list_adapters(self, request: requests.ListAdapters) -> Page[AdapterSpec]:
+        return await self._catalogue.adapters.views(request, lambda entry: entry.spec)
+
+    def _parts(self, workspace: str) -> PartResolver:
+        return PartResolver(self._backends, self._catalogue, workspace)
+
+
+def _required_name(name: str | None) -> str:
+    if name is None:
+        raise InvalidInputError("this key is required", "name")
+    return name

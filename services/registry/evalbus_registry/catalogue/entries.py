@@ -1,0 +1,81 @@
+"""How each kind of registered thing is stored."""
+
+from datetime import datetime
+from typing import Any
+
+from evalbus_registry.catalogue.credentials import Credentials
+from evalbus_registry.catalogue.secrets import KeptModel
+from evalbus_registry.catalogue.shelf import Entry, Shelf
+from evalbus_registry.catalogue.versions import DatasetVersions
+from evalbus_registry.outbox import WithOutbox
+from evalbus_shared.backends import Backends
+from evalbus_shared.contracts.base import Message
+from evalbus_shared.contracts.catalogue import Benchmark
+from evalbus_shared.contracts.plan import PlannedTask
+from evalbus_shared.specs.judging import RubricSpec
+from evalbus_shared.specs.prompts import AdapterSpec, PromptSpec
+from evalbus_shared.specs.tasks import BenchmarkSpec
+
+
+class ModelEntry(Entry):
+    model: KeptModel
+
+
+class PromptEntry(Entry):
+    spec: PromptSpec
+
+
+class RubricEntry(Entry):
+    spec: RubricSpec
+
+
+class AdapterEntry(Entry):
+    spec: AdapterSpec
+
+
+class DatasetEntry(Entry):
+    description: str = ""
+
+
+class Publication(Message):
+    """What publishing pins for good."""
+
+    tasks: list[PlannedTask]
+    uses: list[str]
+    published_at: datetime
+
+
+class BenchmarkEntry(Entry, WithOutbox):
+    """`judges` has, by task, the judges that are written inline. In `spec` they are masked."""
+
+    spec: BenchmarkSpec
+    judges: dict[str, KeptModel] = {}
+    publication: Publication | None = None
+
+    def tags(self) -> tuple[str, ...]:
+        return (*super().tags(), *(self.publication.uses if self.publication else ()))
+
+    def view(self) -> Benchmark:
+        benchmark = Benchmark(**dict(self.spec))
+        if self.publication:
+            benchmark.status, benchmark.published_at = "published", self.publication.published_at
+            for task, pinned in zip(benchmark.tasks, self.publication.tasks, strict=True):
+                task.dataset = pinned.dataset
+        return benchmark
+
+
+class Catalogue:
+    def __init__(self, backends: Backends) -> None:
+        documents = backends.documents
+        self.models = Shelf(documents, "model", ModelEntry)
+        self.prompts = Shelf(documents, "prompt", PromptEntry)
+        self.rubrics = Shelf(documents, "rubric", RubricEntry)
+        self.adapters = Shelf(documents, "adapter", AdapterEntry)
+        self.datasets = Shelf(documents, "dataset", DatasetEntry)
+        self.benchmarks = Shelf(documents, "benchmark", BenchmarkEntry)
+        self.versions = DatasetVersions(documents)
+        self.credentials = Credentials(backends)
+
+    def shelf(self, kind: str) -> Shelf[Any]:
+        shelves: list[Shelf[Any]] = [self.models, self.prompts, self.rubrics, self.adapters]
+        return next(s for s in [*shelves, self.datasets, self.benchmarks] if s.kind == kind)

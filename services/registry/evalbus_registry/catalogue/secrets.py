@@ -1,0 +1,118 @@
+"""Takes a model's secrets out of it: what is left can be shown, and the rest is encrypted."""
+
+import re
+from dataclasses import dataclass
+from hashlib import sha256
+from urllib.parse import urlsplit
+
+from evalbus_shared.contracts.base import Message
+from evalbus_shared.contracts.catalogue import MASK
+from evalbus_shared.contracts.plan import Credential, Endpoint
+from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.specs.models import ModelSpec
+
+_PUBLIC_QUERY_KEYS = ("api-version",)
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+
+
+class KeptModel(Message):
+    """A model with its secrets masked. An offline one has no endpoint."""
+
+    spec: ModelSpec
+    endpoint: Endpoint | None = None
+
+
+@dataclass(frozen=True)
+class SplitModel:
+    kept: KeptModel
+    credential: Credential | None = None
+
+
+def split_model(
+    spec: ModelSpec, workspace: str, scope: str, stored: Credential | None, place: str
+) -> SplitModel:
+    """`scope` starts the credential's reference. `stored` is what the model had until now."""
+    if spec.protocol == "offline" or spec.url is None:
+        return SplitModel(KeptModel(spec=spec))
+    credential = _merge(spec, spec.url, stored, place)
+    _check_header_values(credential, place)
+    model = spec.model or spec.name
+    pool = (workspace, spec.limits.pool) if spec.limits.pool else (model, _identity(credential))
+    endpoint = Endpoint(
+        protocol=spec.protocol,
+        url=mask_url(credential.url),
+        model=model,
+        # The host is part of the reference, so a run that froze one URL never gets another's key.
+        credential=scope + digest(spec.name, mask_url(credential.url)),
+        pool=digest(*pool),
+        params=spec.params,
+        stream=spec.stream,
+        limits=spec.limits,
+        price=spec.price,
+        body=spec.body,
+        answer_path=spec.answer_path,
+    )
+    masks = {
+        "url": endpoint.url,
+        "api_key": MASK if credential.api_key else None,
+        "headers": dict.fromkeys(credential.headers, MASK),
+    }
+    return SplitModel(KeptModel(spec=spec.model_copy(update=masks), endpoint=endpoint), credential)
+
+
+def mask_url(url: str) -> str:
+    parts = urlsplit(url)
+    login, _, host = parts.netloc.rpartition("@")
+    query = "&".join(map(_mask_parameter, parts.query.split("&"))) if parts.query else ""
+    return parts._replace(netloc=f"{MASK}@{host}" if login else host, query=query).geturl()
+
+
+def digest(*parts: str) -> str:
+    return sha256(repr(parts).encode()).hexdigest()[:16]
+
+
+def _mask_parameter(parameter: str) -> str:
+    key, equals, _ = parameter.partition("=")
+    if key in _PUBLIC_QUERY_KEYS:
+        return parameter
+    return f"{key}={MASK}" if equals else MASK
+
+
+def _identity(credential: Credential) -> str:
+    url = credential.url.rstrip("/")
+    return repr((url, credential.api_key, sorted(credential.headers.items())))
+
+
+def _merge(spec: ModelSpec, url: str, stored: Credential | None, place: str) -> Credential:
+    """A stored secret is kept only for the URL that it was given for."""
+    kept = Credential(url=url)
+    if stored and mask_url(url) == mask_url(stored.url):
+        kept = stored
+        url = stored.url if url == mask_url(stored.url) else url
+    elif stored and stored.api_key and spec.api_key in (None, MASK):
+        raise InvalidInputError(
+            'the URL has changed, so enter the key again, or "" for none', f"{place}api_key"
+        )
+    if MASK in url:
+        raise InvalidInputError(f"write the whole URL, without {MASK}", f"{place}url")
+    if spec.api_key == MASK and kept.api_key is None:
+        raise InvalidInputError("no key is stored for this URL; enter it", f"{place}api_key")
+    headers = {}
+    for name, value in spec.headers.items():
+        if value == MASK and name not in kept.headers:
+            raise InvalidInputError(
+                "no value is stored for this URL; enter it again", f"{place}headers.{name}"
+            )
+        headers[name] = kept.headers[name] if value == MASK else value.strip()
+    api_key = kept.api_key if spec.api_key is None or spec.api_key == MASK else spec.api_key
+    return Credential(url=url, api_key=(api_key or "").strip() or None, headers=headers)
+
+
+def _check_header_values(credential: Credential, place: str) -> None:
+    for name, value in credential.headers.items():
+        if not _HEADER_NAME.fullmatch(name):
+            raise InvalidInputError(f"{name[:80]!r} is not a header's name", f"{place}headers")
+        if not value.isprintable():
+            raise InvalidInputError("a header is one line of text", f"{place}headers.{name}")
+    if credential.api_key and not credential.api_key.isprintable():
+        raise InvalidInputError("a key is one line of text", f"{place}api_key")

@@ -1,0 +1,102 @@
+"""The named things of one kind in each workspace."""
+
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+from pydantic import BaseModel
+
+from evalbus_registry.paging import fit_page
+from evalbus_shared.collection import Collection, Document
+from evalbus_shared.contracts.base import Page
+from evalbus_shared.contracts.catalogue import ListEntries
+from evalbus_shared.errors import ConflictError, InvalidInputError, NotFoundError
+from evalbus_shared.ports.documents import Documents, Selection
+from evalbus_shared.specs.base import suggest
+
+_NAMES_TO_SUGGEST_FROM = 200
+
+
+class Entry(Document):
+    workspace: str
+    name: str
+
+    def key(self) -> str:
+        return f"{self.workspace}/{self.name}"
+
+
+EntryT = TypeVar("EntryT", bound=Entry)
+ViewT = TypeVar("ViewT", bound=BaseModel)
+ResultT = TypeVar("ResultT")
+
+
+def use_tag(kind: str, name: str) -> str:
+    """Marks a run or a published benchmark that depends on this thing."""
+    return f"uses:{kind}:{name}"
+
+
+class Shelf(Generic[EntryT]):
+    def __init__(self, documents: Documents, kind: str, shape: type[EntryT]) -> None:
+        self.kind = kind
+        self.collection = Collection(documents, f"{kind}s", shape)
+
+    async def find(self, workspace: str, name: str) -> EntryT | None:
+        return await self.collection.get(f"{workspace}/{name}")
+
+    async def get(self, workspace: str, name: str) -> EntryT:
+        entry = await self.find(workspace, name)
+        if entry is None:
+            raise self._missing(name)
+        return entry
+
+    async def resolve(self, workspace: str, name: str, place: str) -> EntryT:
+        """A name inside something that a user sent, where a wrong one is bad input."""
+        entry = await self.find(workspace, name)
+        if entry is not None:
+            return entry
+        known = await self.collection.page(Selection(f"{workspace}/"), _NAMES_TO_SUGGEST_FROM)
+        hint = suggest(name, (each.name for each in known.items))
+        raise InvalidInputError(f"no {self.kind} is registered as '{name}'; {hint}", place)
+
+    async def save(self, entry: EntryT, replace: bool) -> None:
+        def overwrite(stored: EntryT) -> None:
+            for field, value in entry:
+                setattr(stored, field, value)
+
+        if replace:
+            await self.update(entry.workspace, entry.name, overwrite)
+        elif not await self.collection.add(entry):
+            raise self.taken(entry.name)
+
+    async def update(
+        self, workspace: str, name: str, change: Callable[[EntryT], ResultT]
+    ) -> ResultT:
+        try:
+            return await self.collection.update(f"{workspace}/{name}", change)
+        except NotFoundError:
+            raise self._missing(name) from None
+
+    async def page(self, request: ListEntries[Any]) -> Page[EntryT]:
+        prefix = f"{request.workspace}/"
+        after = prefix + request.cursor if request.cursor else None
+        page = await self.collection.page(Selection(prefix, after=after), request.limit)
+        return fit_page(page.items, page.next is not None, lambda entry: entry.name)
+
+    async def views(
+        self, request: ListEntries[Any], view: Callable[[EntryT], ViewT]
+    ) -> Page[ViewT]:
+        page = await self.page(request)
+        return Page(items=[view(entry) for entry in page.items], next=page.next)
+
+    async def previous(self, workspace: str, name: str, replace: bool) -> EntryT | None:
+        """What a save would replace. Refuses a save that cannot succeed, before it has effects."""
+        if replace:
+            return await self.get(workspace, name)
+        if await self.find(workspace, name):
+            raise self.taken(name)
+        return None
+
+    def taken(self, name: str) -> ConflictError:
+        return ConflictError(f"a {self.kind} named '{name}' already exists", "name")
+
+    def _missing(self, name: str) -> NotFoundError:
+        return NotFoundError(f"there is no {self.kind} '{name}'")

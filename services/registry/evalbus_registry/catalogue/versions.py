@@ -1,0 +1,84 @@
+"""The versions of each dataset. A version is written once and never changes."""
+
+from collections.abc import AsyncIterator, Callable
+from datetime import datetime
+
+from evalbus_registry.catalogue.secrets import digest
+from evalbus_shared.collection import Collection, Document
+from evalbus_shared.contracts.base import Page, now
+from evalbus_shared.contracts.catalogue import DatasetVersion, FileSummary
+from evalbus_shared.contracts.datasets import DatasetFile
+from evalbus_shared.ports.documents import Documents, Selection
+
+
+class Version(Document):
+    workspace: str
+    dataset: str
+    number: int
+    files: list[DatasetFile]
+    created_at: datetime
+
+    def key(self) -> str:
+        return _key(self.workspace, self.dataset, self.number)
+
+    def tags(self) -> tuple[str, ...]:
+        return tuple(file.prefix for file in self.files)
+
+    def view(self) -> DatasetVersion:
+        files = [FileSummary.model_validate(file, from_attributes=True) for file in self.files]
+        rows = sum(file.rows for file in files)
+        return DatasetVersion(
+            version=self.number, files=files, rows=rows, created_at=self.created_at
+        )
+
+
+class DatasetVersions:
+    def __init__(self, documents: Documents) -> None:
+        self._versions = Collection(documents, "dataset_versions", Version)
+
+    async def get(self, workspace: str, dataset: str, number: int | None = None) -> Version | None:
+        """By default, the latest."""
+        if number is not None:
+            return await self._versions.get(_key(workspace, dataset, number))
+        page = await self.newest(workspace, dataset, 1)
+        return page.items[0] if page.items else None
+
+    async def newest(
+        self, workspace: str, dataset: str, limit: int, before: int | None = None
+    ) -> Page[Version]:
+        after = None if before is None else _key(workspace, dataset, before)
+        selection = Selection(_prefix(workspace, dataset), after=after, descending=True)
+        return await self._versions.page(selection, limit)
+
+    def all_of(self, workspace: str, dataset: str) -> AsyncIterator[Version]:
+        return self._versions.scan(Selection(_prefix(workspace, dataset)))
+
+    async def add(
+        self, workspace: str, dataset: str, edit: Callable[[list[DatasetFile]], list[DatasetFile]]
+    ) -> None:
+        """Of two uploads at once, one gets the next number, and the other builds on it."""
+        while True:
+            latest = await self.get(workspace, dataset)
+            version = Version(
+                workspace=workspace,
+                dataset=dataset,
+                number=latest.number + 1 if latest else 1,
+                files=edit(latest.files if latest else []),
+                created_at=now(),
+            )
+            if await self._versions.add(version):
+                return
+
+    async def holds_upload(self, prefix: str) -> bool:
+        return bool((await self._versions.page(Selection(tag=prefix), 1)).items)
+
+    async def delete_all(self, workspace: str, dataset: str) -> None:
+        await self._versions.delete_prefix(_prefix(workspace, dataset))
+
+
+def _prefix(workspace: str, dataset: str) -> str:
+    return f"{workspace}/{digest(dataset)}/"
+
+
+def _key(workspace: str, dataset: str, number: int) -> str:
+    return f"{_prefix(workspace, dataset)}{number:09}"

@@ -1,0 +1,114 @@
+"""Deletes registered things and runs, unless something depends on them, and expires orphans."""
+
+from datetime import datetime, timedelta
+
+from evalbus_registry.catalogue.benchmarks import refuse_if_published
+from evalbus_registry.catalogue.credentials import scope_of
+from evalbus_registry.catalogue.entries import BenchmarkEntry, Catalogue
+from evalbus_registry.catalogue.shelf import use_tag
+from evalbus_registry.outbox import Outbox
+from evalbus_registry.runs.results import StepResults
+from evalbus_registry.runs.state import run_key
+from evalbus_registry.runs.store import RunStore
+from evalbus_shared import storage
+from evalbus_shared.backends import Backends
+from evalbus_shared.contracts.base import now
+from evalbus_shared.contracts.catalogue import DeleteEntry
+from evalbus_shared.contracts.review import ForgetReview
+from evalbus_shared.contracts.runs import DeleteRun
+from evalbus_shared.errors import ConflictError
+from evalbus_shared.ports.documents import Selection
+from evalbus_shared.rpc import Handler, ask
+
+# Long enough that no upload or submission can still be on its way to naming the blob.
+ORPHAN_AGE = timedelta(days=1)
+
+
+class Deletion:
+    def __init__(
+        self,
+        backends: Backends,
+        catalogue: Catalogue,
+        runs: RunStore,
+        results: StepResults,
+        outbox: Outbox,
+    ) -> None:
+        self._backends = backends
+        self._catalogue = catalogue
+        self._runs = runs
+        self._results = results
+        self._outbox = outbox
+
+    def handlers(self) -> list[Handler]:
+        return [self.delete_entry, self.delete_run]
+
+    async def delete_entry(self, request: DeleteEntry) -> None:
+        workspace, kind, name = request.workspace, request.kind, request.name
+        shelf = self._catalogue.shelf(kind)
+        entry = await shelf.get(workspace, name)
+        if isinstance(entry, BenchmarkEntry):
+            refuse_if_published(entry)
+        await self._refuse_if_used(workspace, kind, name)
+        if kind == "dataset":
+            await self._delete_versions(workspace, name)
+        await self._catalogue.credentials.forget(scope_of(workspace, kind, name))
+        await shelf.collection.delete(entry.key())
+
+    async def delete_run(self, request: DeleteRun) -> None:
+        state = await self._runs.get(request.workspace, request.run)
+        if state.run.status.is_active:
+            raise ConflictError("the run is still going; cancel it first")
+        if state.board_result:
+            raise ConflictError(f"the run is on the leaderboard of '{state.run.benchmark}'")
+        await self._refuse_if_used(request.workspace, "run", request.run)
+        await self._outbox.forward(self._runs.collection, state)
+        if state.run.reviewers:
+            forget = ForgetReview(workspace=request.workspace, run=request.run)
+            await ask(self._backends.bus, forget)
+        await self._runs.collection.delete(state.key())
+        await self._delete_remains(request.workspace, request.run)
+
+    async def expire_orphans(self, older_than: timedelta = ORPHAN_AGE) -> None:
+        """Removes what a crash left of an upload, a submission or a deletion."""
+        last_written: dict[tuple[str, ...], datetime] = {}
+        async for blob in self._backends.blobs.scan(storage.ALL_WORKSPACES):
+            owner = tuple(blob.key.split("/")[1:4])
+            last_written[owner] = max(blob.modified, last_written.get(owner, blob.modified))
+        for owner, written in last_written.items():
+            if now() - written >= older_than:
+                await self._expire_if_orphan(owner)
+
+    async def _expire_if_orphan(self, owner: tuple[str, ...]) -> None:
+        match owner:
+            case (workspace, "runs", run):
+                if await self._runs.collection.get(run_key(workspace, run)) is None:
+                    await self._delete_remains(workspace, run)
+            case (workspace, "files", upload):
+                prefix = storage.upload_prefix(workspace, upload)
+                if not await self._catalogue.versions.holds_upload(prefix):
+                    await self._backends.blobs.delete_prefix(prefix)
+
+    async def _refuse_if_used(self, workspace: str, kind: str, name: str) -> None:
+        """A run that has ended holds its own copy of everything but its datasets."""
+        tag = use_tag(kind, name)
+        benchmarks = self._catalogue.benchmarks.collection
+        async for benchmark in benchmarks.scan(Selection(f"{workspace}/", tag=tag)):
+            raise ConflictError(f"the published benchmark '{benchmark.name}' uses {kind} '{name}'")
+        async for state in self._runs.tagged(workspace, tag):
+            if kind == "dataset" or not state.run.status.is_final:
+                raise ConflictError(f"run '{state.run.id}' uses {kind} '{name}'")
+
+    async def _delete_versions(self, workspace: str, dataset: str) -> None:
+        versions = self._catalogue.versions
+        prefixes = {
+            tag async for each in versions.all_of(workspace, dataset) for tag in each.tags()
+        }
+        await versions.delete_all(workspace, dataset)
+        for prefix in prefixes:
+            await self._backends.blobs.delete_prefix(prefix)
+
+    async def _delete_remains(self, workspace: str, run: str) -> None:
+        """The blobs go last, since they are how an interrupted deletion is found again."""
+        await self._catalogue.credentials.forget(scope_of(workspace, "run", run))
+        await self._results.forget(workspace, run)
+        await self._backends.blobs.delete_prefix(storage.run_prefix(workspace, run))

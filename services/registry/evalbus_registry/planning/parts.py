@@ -1,0 +1,99 @@
+"""Checks the parts that models and tasks are made of, and looks up those given by name."""
+
+import asyncio
+
+from evalbus_registry.catalogue.datasets import version_number
+from evalbus_registry.catalogue.entries import Catalogue
+from evalbus_registry.catalogue.secrets import KeptModel, SplitModel, split_model
+from evalbus_registry.catalogue.shelf import EntryT, Shelf, use_tag
+from evalbus_registry.catalogue.versions import Version
+from evalbus_shared import addresses, jsonpaths, prompting, sandbox
+from evalbus_shared.backends import Backends
+from evalbus_shared.contracts.catalogue import MASK
+from evalbus_shared.contracts.plan import Adapter, Prompt
+from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.specs.models import ModelSpec
+from evalbus_shared.specs.prompts import AdapterSpec, PromptSpec
+
+
+class PartResolver:
+    """Stores nothing. It gathers what the caller will depend on, and the credentials to keep."""
+
+    def __init__(self, backends: Backends, catalogue: Catalogue, workspace: str) -> None:
+        self.backends = backends
+        self.catalogue = catalogue
+        self.workspace = workspace
+        self.uses: set[str] = set()
+        self.split_models: list[SplitModel] = []
+
+    async def registered(self, shelf: Shelf[EntryT], name: str, place: str) -> EntryT:
+        self.uses.add(use_tag(shelf.kind, name))
+        return await shelf.resolve(self.workspace, name, place)
+
+    async def model(self, choice: str | ModelSpec, scope: str, place: str) -> KeptModel:
+        if isinstance(choice, str):
+            return (await self.registered(self.catalogue.models, choice, place)).model
+        return await self.inline_model(choice, scope, f"{place}.")
+
+    async def inline_model(
+        self, spec: ModelSpec, scope: str, prefix: str, previous: KeptModel | None = None
+    ) -> KeptModel:
+        """`prefix` goes before the name of a faulty key."""
+        if spec.url is not None:
+            url = spec.url.replace(MASK, "masked")
+            await addresses.check_url(url, self.backends.settings, f"{prefix}url")
+        if spec.protocol == "custom" and spec.stream:
+            raise InvalidInputError("a custom model cannot stream", f"{prefix}stream")
+        if spec.answer_path is not None:
+            jsonpaths.compile_path(spec.answer_path, f"{prefix}answer_path")
+        check_column(spec.field, f"{prefix}field")
+        prompting.check_body(spec.body, f"{prefix}body")
+        stored = await self.catalogue.credentials.behind(previous)
+        split = split_model(spec, self.workspace, scope, stored, prefix)
+        self.split_models.append(split)
+        return split.kept
+
+    async def prompt(self, choice: str | PromptSpec | None, place: str) -> Prompt:
+        if choice is None:
+            return Prompt()
+        if isinstance(choice, str):
+            prompting.check_template(choice, place)
+            return Prompt(user=choice)
+        if choice.is_reference and choice.name:
+            choice = (await self.registered(self.catalogue.prompts, choice.name, place)).spec
+        prompt = Prompt(system=choice.system, user=choice.user)
+        for part, template in prompt:
+            if template is not None:
+                prompting.check_template(template, f"{place}.{part}".removeprefix("."))
+        return prompt
+
+    async def adapter(
+        self, spec: AdapterSpec | None, function: str | None, place: str
+    ) -> Adapter | None:
+        if spec is None:
+            return None
+        source = spec.source
+        if source is None and spec.file is None and spec.name:
+            source = (await self.registered(self.catalogue.adapters, spec.name, place)).spec.source
+        if source is None:
+            raise InvalidInputError(
+                "the server reads no files; send the `source`, or register the adapter", place
+            )
+        await asyncio.to_thread(sandbox.check_source, source, function, place)
+        return Adapter(name=spec.name or "adapter", source=source)
+
+    async def dataset(self, reference: str, place: str) -> Version:
+        name, at, text = reference.partition("@")
+        await self.registered(self.catalogue.datasets, name, place)
+        number = version_number(text, place) if at else None
+        version = await self.catalogue.versions.get(self.workspace, name, number)
+        if version is None and at:
+            raise InvalidInputError(f"dataset '{name}' has no version {number}", place)
+        if version is None or not version.files:
+            raise InvalidInputError(f"dataset '{reference}' has no files; upload one", place)
+        return version
+
+
+def check_column(column: str | None, place: str) -> None:
+    if column is not None and jsonpaths.is_path(column):
+        jsonpaths.compile_path(column, place)

@@ -1,0 +1,170 @@
+"""Freezes a whole run."""
+
+from evalbus_registry.access.members import can_review
+from evalbus_registry.catalogue.credentials import scope_of
+from evalbus_registry.catalogue.shelf import use_tag
+from evalbus_registry.planning.checks import check_plan
+from evalbus_registry.planning.parts import PartResolver
+from evalbus_registry.planning.tasks import plan_judge, plan_metrics, plan_tasks
+from evalbus_registry.runs.store import RunStore
+from evalbus_shared.contracts.plan import (
+    AnswersInRun,
+    OfflineSource,
+    Plan,
+    PlannedModel,
+    PlannedTask,
+)
+from evalbus_shared.errors import ConflictError, InvalidInputError, NotFoundError
+from evalbus_shared.ports.documents import Documents
+from evalbus_shared.specs.base import suggest
+from evalbus_shared.specs.evals import EarlierRun, EvalSpec, RescoreSpec
+from evalbus_shared.specs.models import ModelSpec, RegisteredAnswers
+
+
+class Planner:
+    def __init__(self, parts: PartResolver, runs: RunStore, run: str) -> None:
+        self._parts = parts
+        self._runs = runs
+        self._run = run
+        self._scope = scope_of(parts.workspace, "run", run)
+
+    async def plan(self, spec: EvalSpec) -> Plan:
+        tasks, is_published = await self._tasks(spec)
+        await self._check_reviewers(tasks)
+        models = [
+            await self._model(choice, tasks, f"models[{number}]")
+            for number, choice in enumerate(spec.models)
+        ]
+        plan = Plan(
+            workspace=self._parts.workspace,
+            run=self._run,
+            name=spec.name,
+            description=spec.description,
+            labels=spec.labels,
+            models=models,
+            tasks=tasks,
+            prompt=await self._parts.prompt(spec.prompt, "prompt"),
+            benchmark=spec.benchmark,
+            published=is_published,
+            limit=spec.limit,
+            output=spec.output,
+            repeats=spec.repeats,
+            reuse=spec.reuse,
+            seed=spec.seed,
+            stop=spec.stop,
+            budget=spec.budget,
+            gates=spec.gates,
+        )
+        check_plan(plan)
+        plan.baselines = await self._baselines(plan)
+        return plan
+
+    async def rescored(self, plan: Plan, spec: RescoreSpec, generation: int) -> Plan:
+        if plan.published and spec.tasks:
+            raise ConflictError(f"benchmark '{plan.benchmark}' is published; its scoring is pinned")
+        plan = plan.model_copy(deep=True)
+        tasks = {task.name: task for task in plan.tasks}
+        for number, change in enumerate(spec.tasks):
+            place = f"tasks[{number}]"
+            if change.name not in tasks:
+                problem = f"the run has no task '{change.name}'; {suggest(change.name, tasks)}"
+                raise InvalidInputError(problem, f"{place}.name")
+            task = tasks[change.name]
+            if change.metrics is not None:
+                task.metrics = await plan_metrics(self._parts, change.metrics, f"{place}.metrics")
+            if change.judge:
+                scope = f"{self._scope}{generation}/{number}/"
+                task.judge = await plan_judge(self._parts, change.judge, scope, f"{place}.judge")
+        check_plan(plan)
+        return plan
+
+    async def _tasks(self, spec: EvalSpec) -> tuple[list[PlannedTask], bool]:
+        """The tasks, and whether they are those of a published benchmark."""
+        parts = self._parts
+        if spec.benchmark is None:
+            return await plan_tasks(parts, spec.tasks, self._scope, {}), False
+        benchmark = await parts.registered(parts.catalogue.benchmarks, spec.benchmark, "benchmark")
+        if benchmark.publication:
+            parts.uses.update(benchmark.publication.uses)
+            return benchmark.publication.tasks, True
+        return await plan_tasks(parts, benchmark.spec.tasks, self._scope, benchmark.judges), False
+
+    async def _check_reviewers(self, tasks: list[PlannedTask]) -> None:
+        documents, workspace = self._parts.backends.documents, self._parts.workspace
+        for number, task in enumerate(tasks):
+            for name in task.review.reviewers if task.review else []:
+                place = f"tasks[{number}].review.reviewers"
+                await check_reviewer(documents, workspace, name, place)
+
+    async def _model(
+        self, choice: str | ModelSpec, tasks: list[PlannedTask], place: str
+    ) -> PlannedModel:
+        kept = await self._parts.model(choice, self._scope, place)
+        spec = kept.spec
+        return PlannedModel(
+            name=spec.name,
+            kind=spec.kind,
+            endpoint=kept.endpoint,
+            offline={} if kept.endpoint else await self._offline(spec, tasks, f"{place}.answers"),
+            field=spec.field,
+            prompt=await self._parts.prompt(spec.prompt, f"{place}.prompt"),
+            adapter=await self._parts.adapter(spec.adapter, "adapt_answer", f"{place}.adapter"),
+        )
+
+    async def _offline(
+        self, spec: ModelSpec, tasks: list[PlannedTask], place: str
+    ) -> dict[str, OfflineSource]:
+        names = [task.name for task in tasks]
+        if not isinstance(spec.answers, dict):
+            return dict.fromkeys(names, await self._source(spec.answers, place))
+        for name in spec.answers:
+            if name not in names:
+                problem = f"the run has no task '{name}'; {suggest(name, names)}"
+                raise InvalidInputError(problem, place)
+        return {n: await self._source(spec.answers.get(n), f"{place}.{n}") for n in names}
+
+    async def _source(self, answers: str | RegisteredAnswers | None, place: str) -> OfflineSource:
+        if answers is None:
+            return OfflineSource()
+        if isinstance(answers, str):
+            raise InvalidInputError(
+                "the server reads no local files; upload the file and give {dataset: NAME}", place
+            )
+        if answers.dataset is not None:
+            version = await self._parts.dataset(answers.dataset, f"{place}.dataset")
+            return OfflineSource(dataset=f"{version.dataset}@{version.number}", files=version.files)
+        assert answers.run is not None and answers.model is not None
+        report = await self._earlier_report(answers.run, [answers.model], place)
+        return OfflineSource(run=AnswersInRun(run=answers.run, model=answers.model, report=report))
+
+    async def _baselines(self, plan: Plan) -> dict[str, str]:
+        reports = {}
+        for number, gate in enumerate(plan.gates):
+            if isinstance(earlier := gate.not_worse_than, EarlierRun):
+                named = earlier.model or gate.model
+                models = [named] if named else [model.name for model in plan.models]
+                place = f"gates[{number}].not_worse_than"
+                reports[earlier.run] = await self._earlier_report(earlier.run, models, place)
+        return reports
+
+    async def _earlier_report(self, run: str, models: list[str], place: str) -> str:
+        try:
+            state = await self._runs.get(self._parts.workspace, run)
+        except NotFoundError as error:
+            raise InvalidInputError(error.detail, f"{place}.run") from None
+        if state.report is None:
+            problem = f"run '{run}' is {state.run.status} and has no report"
+            raise InvalidInputError(problem, f"{place}.run")
+        for model in models:
+            if model not in state.run.models:
+                problem = f"run '{run}' has no model '{model}'; {suggest(model, state.run.models)}"
+                raise InvalidInputError(problem, f"{place}.model")
+        self._parts.uses.add(use_tag("run", run))
+        return state.report
+
+
+async def check_reviewer(documents: Documents, workspace: str, name: str, place: str) -> None:
+    if not await can_review(documents, workspace, name):
+        raise InvalidInputError(
+            f"'{name}' cannot review here; add them as a member with the role reviewer", place
+        )

@@ -1,0 +1,120 @@
+"""Freezes a task: its dataset's version, its metrics, and its judge with the rubric."""
+
+from evalbus_registry.catalogue.secrets import KeptModel
+from evalbus_registry.catalogue.versions import Version
+from evalbus_registry.planning.parts import PartResolver, check_column
+from evalbus_shared.contracts.datasets import DatasetFile
+from evalbus_shared.contracts.judging import CheckRubric
+from evalbus_shared.contracts.plan import PlannedJudge, PlannedMetric, PlannedTask
+from evalbus_shared.contracts.scoring import CheckMetrics
+from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.rpc import ask
+from evalbus_shared.specs.base import suggest
+from evalbus_shared.specs.judging import JudgeSpec, RubricSpec
+from evalbus_shared.specs.tasks import MetricSpec, TaskSpec
+
+_RESERVED_LABELS = ("judge", "review", "model")
+
+
+async def plan_tasks(
+    parts: PartResolver, specs: list[TaskSpec], scope: str, judges: dict[str, KeptModel]
+) -> list[PlannedTask]:
+    """`judges` has, by task, the inline judges whose credentials are already kept."""
+    tasks = []
+    for number, spec in enumerate(specs):
+        place = f"tasks[{number}]"
+        task = await _plan_data(parts, spec, place)
+        task.metrics = await plan_metrics(parts, spec.metrics, f"{place}.metrics")
+        if spec.judge:
+            judge_scope, kept = f"{scope}{number}/", judges.get(spec.name)
+            task.judge = await plan_judge(parts, spec.judge, judge_scope, f"{place}.judge", kept)
+        tasks.append(task)
+    return tasks
+
+
+async def plan_metrics(
+    parts: PartResolver, choices: list[str | MetricSpec], place: str
+) -> list[PlannedMetric]:
+    metrics: list[PlannedMetric] = []
+    for number, choice in enumerate(choices):
+        spec = MetricSpec(name=choice) if isinstance(choice, str) else choice
+        metric = await _plan_metric(parts, spec, f"{place}[{number}]")
+        taken = [*_RESERVED_LABELS, *(each.label for each in metrics)]
+        if metric.label in taken:
+            raise InvalidInputError(
+                f"the name '{metric.label}' is taken in the report; give this metric its own `label`",
+                f"{place}[{number}]",
+            )
+        metrics.append(metric)
+    if not metrics:
+        return []
+    return await ask(parts.backends.bus, CheckMetrics(metrics=metrics, place=place))
+
+
+async def plan_judge(
+    parts: PartResolver, spec: JudgeSpec, scope: str, place: str, kept: KeptModel | None = None
+) -> PlannedJudge:
+    model = kept or await parts.model(spec.model, scope, f"{place}.model")
+    if model.endpoint is None:
+        raise InvalidInputError("a judge is called, so it cannot be offline", f"{place}.model")
+    rubric = await _rubric(parts, spec.rubric, f"{place}.rubric")
+    return PlannedJudge(
+        name=model.spec.name,
+        endpoint=model.endpoint,
+        mode=spec.mode,
+        rubrics=await ask(parts.backends.bus, CheckRubric(rubric=rubric, place=f"{place}.rubric")),
+        baseline=spec.baseline,
+    )
+
+
+async def _plan_data(parts: PartResolver, spec: TaskSpec, place: str) -> PlannedTask:
+    if spec.dataset is None:
+        raise InvalidInputError(
+            "the server reads no local files; upload them and name the `dataset`",
+            f"{place}.dataset",
+        )
+    version = await parts.dataset(spec.dataset, f"{place}.dataset")
+    for field, column in spec.fields:
+        check_column(column, f"{place}.fields.{field}")
+    return PlannedTask(
+        name=spec.name,
+        dataset=f"{version.dataset}@{version.number}",
+        files=_pick_files(version, spec.files, f"{place}.files"),
+        fields=spec.fields,
+        prompt=await parts.prompt(spec.prompt, f"{place}.prompt"),
+        adapter=await parts.adapter(spec.adapter, "adapt_row", f"{place}.adapter"),
+        review=spec.review,
+    )
+
+
+def _pick_files(version: Version, names: list[str], place: str) -> list[DatasetFile]:
+    files = {file.name: file for file in version.files}
+    for number, name in enumerate(names):
+        if name not in files:
+            problem = f"dataset '{version.dataset}' has no file '{name}'; {suggest(name, files)}"
+            raise InvalidInputError(problem, f"{place}[{number}]")
+        if name in names[:number]:
+            raise InvalidInputError(f"'{name}' is listed twice", f"{place}[{number}]")
+    return [files[name] for name in names or files]
+
+
+async def _plan_metric(parts: PartResolver, spec: MetricSpec, place: str) -> PlannedMetric:
+    adapter = await parts.adapter(spec.adapter, "score", f"{place}.adapter")
+    name = spec.name or (adapter.name if adapter else "")
+    return PlannedMetric(
+        label=(spec.label or name).replace(".", "_"),  # A dot ends the label in METRIC.FIGURE.
+        name="adapter" if adapter else name,
+        options=spec.model_extra or {},
+        extract=spec.extract,
+        adapter=adapter,
+    )
+
+
+async def _rubric(parts: PartResolver, choice: str | RubricSpec, place: str) -> RubricSpec:
+    """A name means the workspace's own rubric if there is one. The judge knows the presets."""
+    rubric = RubricSpec(name=choice) if isinstance(choice, str) else choice
+    shelf = parts.catalogue.rubrics
+    if rubric.criteria or not await shelf.find(parts.workspace, rubric.name):
+        return rubric
+    registered = await parts.registered(shelf, rubric.name, place)
+    return registered.spec.model_copy(update=rubric.model_dump(exclude_defaults=True))

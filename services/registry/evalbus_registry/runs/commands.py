@@ -1,0 +1,137 @@
+"""Answers requests that start or change a run."""
+
+from collections.abc import Callable
+from functools import partial
+
+from evalbus_registry.catalogue.entries import Catalogue
+from evalbus_registry.planning.checks import check_plan
+from evalbus_registry.planning.parts import PartResolver
+from evalbus_registry.planning.planner import Planner, check_reviewer
+from evalbus_registry.runs import restarts
+from evalbus_registry.runs.state import UNFINISHED, Course, RunState
+from evalbus_registry.runs.store import RunStore
+from evalbus_registry.runs.submission import first_state, new_run_id
+from evalbus_shared import storage
+from evalbus_shared.backends import Backends
+from evalbus_shared.contracts.catalogue import DraftPlan
+from evalbus_shared.contracts.plan import Plan
+from evalbus_shared.contracts.runs import (
+    CancelRun,
+    RescoreRun,
+    ResumeRun,
+    RetryRun,
+    Run,
+    SubmitRun,
+    SwapReviewer,
+)
+from evalbus_shared.errors import ConflictError, NotFoundError, TooManyError
+from evalbus_shared.rpc import Handler
+
+
+class RunCommands:
+    def __init__(self, backends: Backends, catalogue: Catalogue, runs: RunStore) -> None:
+        self._backends = backends
+        self._catalogue = catalogue
+        self._runs = runs
+
+    def handlers(self) -> list[Handler]:
+        restarting: list[Handler] = [self.resume, self.retry, self.rescore]
+        return [self.submit, self.draft, self.cancel, self.swap_reviewer, *restarting]
+
+    async def submit(self, request: SubmitRun) -> Run:
+        await self._refuse_if_too_many(request.workspace)
+        parts = self._parts(request.workspace)
+        plan = await Planner(parts, self._runs, new_run_id()).plan(request.spec)
+        state = first_state(request, plan, await self._store(plan), parts.uses)
+        await self._catalogue.credentials.keep(*parts.split_models)
+        await self._runs.add(state)
+        return state.view()
+
+    async def draft(self, request: DraftPlan) -> Plan:
+        planner = Planner(self._parts(request.workspace), self._runs, new_run_id())
+        return await planner.plan(request.spec)
+
+    async def cancel(self, request: CancelRun) -> Run:
+        def cancel(course: Course) -> None:
+            restarts.cancel(course.state, f"{request.actor} cancelled the run.")
+
+        return await self._change(request.workspace, request.run, cancel)
+
+    async def resume(self, request: ResumeRun) -> Run:
+        before = await self._restartable(request.workspace, request.run)
+        plan = before.plan.model_copy(update={"budget": request.budget or before.plan.budget})
+        check_plan(plan)
+        plan_key = await self._store(plan)
+
+        def resume(course: Course) -> None:
+            restarts.resume(course, request.actor)
+            _replace_plan(course.state, before.state.plan, plan_key)
+            course.state.run.budget = plan.budget
+
+        return await self._change(request.workspace, request.run, resume)
+
+    async def retry(self, request: RetryRun) -> Run:
+        await self._restartable(request.workspace, request.run)
+        retry = partial(restarts.retry, actor=request.actor)
+        return await self._change(request.workspace, request.run, retry)
+
+    async def rescore(self, request: RescoreRun) -> Run:
+        before = await self._restartable(request.workspace, request.run)
+        parts = self._parts(request.workspace)
+        planner = Planner(parts, self._runs, request.run)
+        plan = await planner.rescored(before.plan, request.spec, before.state.generation + 1)
+        plan_key = await self._store(plan)
+        await self._catalogue.credentials.keep(*parts.split_models)
+
+        def rescore(course: Course) -> None:
+            restarts.rescore(course.state, plan, request.actor)
+            _replace_plan(course.state, before.state.plan, plan_key)
+            course.state.uses = sorted(parts.uses.union(course.state.uses))
+
+        return await self._change(request.workspace, request.run, rescore)
+
+    async def swap_reviewer(self, request: SwapReviewer) -> None:
+        def swap(course: Course) -> None:
+            run = course.state.run
+            if request.old in run.reviewers:
+                names = (request.new if name == request.old else name for name in run.reviewers)
+                run.reviewers = list(dict.fromkeys(names))
+                course.state.note(f"{request.new} reviews in place of {request.old}.")
+
+        await check_reviewer(self._backends.documents, request.workspace, request.new, "new")
+        await self._change(request.workspace, request.run, swap)
+
+    async def _change(self, workspace: str, run: str, edit: Callable[[Course], None]) -> Run:
+        course, _ = await self._runs.change(workspace, run, edit)
+        return course.state.view()
+
+    async def _restartable(self, workspace: str, run: str) -> Course:
+        course = await self._runs.course(await self._runs.get(workspace, run))
+        if course.state.run.status.is_final:
+            await self._refuse_if_too_many(workspace)
+        for baseline in course.plan.baselines:
+            try:
+                await self._runs.get(workspace, baseline)
+            except NotFoundError:
+                raise ConflictError(f"a gate needs run '{baseline}', which was deleted") from None
+        return course
+
+    async def _refuse_if_too_many(self, workspace: str) -> None:
+        most = self._backends.settings.max_unfinished_runs
+        if len([state async for state in self._runs.tagged(workspace, UNFINISHED)]) >= most:
+            raise TooManyError(
+                f"the workspace has {most} unfinished runs, its limit; wait for one or cancel one"
+            )
+
+    async def _store(self, plan: Plan) -> str:
+        prefix = f"{storage.run_prefix(plan.workspace, plan.run)}plan/"
+        return await storage.write(self._backends.blobs, prefix, plan)
+
+    def _parts(self, workspace: str) -> PartResolver:
+        return PartResolver(self._backends, self._catalogue, workspace)
+
+
+def _replace_plan(state: RunState, old: str, new: str) -> None:
+    if state.plan not in (old, new):
+        raise ConflictError("someone else has just changed the run; try again")
+    state.plan = new

@@ -1,0 +1,207 @@
+"""Which chunk steps to release next.
+
+A run's work is split into lanes, each a cursor over the chunks. So the state, and the work of one
+decision, depend on the number of models and on the window, never on the number of samples.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from evalbus_registry.runs.state import Course, Lane
+from evalbus_shared.contracts.plan import Endpoint, Plan
+from evalbus_shared.contracts.runs import StageProgress
+from evalbus_shared.contracts.steps import Stage, StepId
+from evalbus_shared.figures import may_give
+
+# Steps that call no endpoint: enough to keep many scorers busy, few enough to let other runs in.
+_LOCAL_WINDOW = 16
+# One step being started and one behind it, however low the concurrency.
+_LEAST_CALL_WINDOW = 2
+# With a `stop` rule: the chunk being looked at, and the next.
+_LEAST_LOOKAHEAD = 2
+
+
+def new_lanes(plan: Plan) -> list[Lane]:
+    """The answer lanes come first, in the order of the plan's models."""
+    models = [(number,) for number in range(len(plan.models))]
+    judged = dict.fromkeys(subject for task in plan.tasks for subject in plan.judged(task))
+    lanes = [Lane(stage=Stage.ANSWER, models=model) for model in models]
+    if any(task.metrics for task in plan.tasks):
+        lanes += [Lane(stage=Stage.SCORE, models=model) for model in models]
+    lanes += [Lane(stage=Stage.JUDGE, models=subject) for subject in judged]
+    if plan.stop:
+        lanes.append(Lane(stage=Stage.LOOK))
+    return lanes
+
+
+def has_work_in(plan: Plan, lane: Lane, task_number: int) -> bool:
+    task = plan.tasks[task_number]
+    match lane.stage:
+        case Stage.SCORE:
+            return bool(task.metrics)
+        case Stage.JUDGE:
+            return lane.models in plan.judged(task)
+        case Stage.LOOK:
+            return plan.stop is not None and may_give(task, plan.stop.figure)
+    return True
+
+
+def count_totals(course: Course) -> None:
+    """Set how many samples each stage has to get through."""
+    state = course.state
+    totals: dict[Stage, int] = defaultdict(int)
+    for number, task in enumerate(course.layout.tasks):
+        end = state.stopped_at.get(number, task.chunks.stop)
+        samples = sum(task.chunk_sizes[: end - task.first_chunk]) * course.plan.repeats
+        for lane in state.lanes:
+            if lane.stage is not Stage.LOOK and has_work_in(course.plan, lane, number):
+                totals[lane.stage] += samples
+    before = {Stage(progress.stage): progress for progress in state.run.progress}
+    state.run.progress = []
+    for stage in sorted(totals, key=list(Stage).index):
+        progress = before.get(stage) or StageProgress.model_validate({"stage": stage.value})
+        progress.total = totals[stage]
+        state.run.progress.append(progress)
+
+
+def inputs_of(course: Course, step: StepId) -> list[StepId]:
+    """The steps whose outputs this step reads."""
+    if step.stage in (Stage.SCORE, Stage.JUDGE):
+        return [StepId(stage=Stage.ANSWER, chunk=step.chunk, models=(m,)) for m in step.models]
+    if step.stage is not Stage.LOOK:
+        return []
+    task = course.layout.task_of(step.chunk)
+    lanes = [lane for lane in course.state.lanes if has_work_in(course.plan, lane, task)]
+    inputs = [lane.step(step.chunk) for lane in lanes if lane.stage is not Stage.LOOK]
+    if step.chunk > course.layout.tasks[task].first_chunk:
+        inputs.append(StepId(stage=Stage.LOOK, chunk=step.chunk - 1))
+    return inputs
+
+
+def release_ready_steps(course: Course, max_calls: int) -> None:
+    _Scheduler(course, max_calls).release()
+
+
+@dataclass
+class _Load:
+    """The open steps of one endpoint or stage that still have work to start."""
+
+    steps: int = 0
+    calls: int = 0
+
+
+class _Scheduler:
+    def __init__(self, course: Course, max_calls: int) -> None:
+        self._course = course
+        self._state = course.state
+        self._plan = course.plan
+        self._layout = course.layout
+        self._max_calls = max_calls
+        self._lanes = {(lane.stage, lane.models): lane for lane in course.state.lanes}
+        self._loads: dict[str, _Load] = defaultdict(_Load)
+        for step in course.state.open.values():
+            # A step that only waits for its slowest answers leaves the endpoint room for another.
+            if not step.all_started:
+                self._count(step.id)
+
+    def release(self) -> None:
+        """One step per lane and round, the lane furthest behind first, until none fits."""
+        moved = True
+        while moved:
+            moved = False
+            for lane in sorted(self._state.lanes, key=lambda lane: lane.cursor):
+                cursor = lane.cursor
+                moved |= self._release_one(lane) or lane.cursor != cursor
+
+    def _release_one(self, lane: Lane) -> bool:
+        chunk = self._next_ready(lane)
+        if chunk is None:
+            return False
+        step = lane.step(chunk)
+        if self._is_halted(step) or not self._has_room(step) or self._is_too_far_ahead(step):
+            return False
+        if chunk in lane.waiting:
+            lane.waiting.remove(chunk)
+        else:
+            lane.cursor += 1
+        self._state.release(step)
+        self._count(step)
+        return True
+
+    def _next_ready(self, lane: Lane) -> int | None:
+        """Moves the cursor past chunks that are not for this lane, or whose answers are slow."""
+        for chunk in lane.waiting:
+            if all(map(self._is_finished, inputs_of(self._course, lane.step(chunk)))):
+                return chunk
+        while lane.cursor < self._layout.tasks[-1].chunks.stop:
+            task = self._layout.task_of(lane.cursor)
+            if self._passes_over(lane, task):
+                lane.cursor = self._layout.tasks[task].chunks.stop
+                continue
+            inputs = inputs_of(self._course, lane.step(lane.cursor))
+            if all(map(self._is_finished, inputs)):
+                return lane.cursor
+            if lane.stage is Stage.LOOK or not all(map(self._is_reached, inputs)):
+                return None
+            lane.waiting.append(lane.cursor)
+            lane.cursor += 1
+        return None
+
+    def _passes_over(self, lane: Lane, task: int) -> bool:
+        end = self._state.stopped_at.get(task)
+        if end is not None and (lane.stage is Stage.LOOK or lane.cursor >= end):
+            return True
+        return not has_work_in(self._plan, lane, task)
+
+    def _is_reached(self, step: StepId) -> bool:
+        return step.chunk < self._lanes[step.stage, step.models].cursor
+
+    def _is_finished(self, step: StepId) -> bool:
+        waiting = self._lanes[step.stage, step.models].waiting
+        is_released = self._is_reached(step) and step.chunk not in waiting
+        return is_released and str(step) not in self._state.open
+
+    def _is_halted(self, step: StepId) -> bool:
+        halts = self._state.halts
+        if step.stage is Stage.LOOK:
+            return bool(halts)  # A chunk with calls left unmade is not a fair sample.
+        if any(halt.kind == "budget" for halt in halts):
+            return self._endpoint(step) is not None
+        return any((h.step.stage, h.step.models) == (step.stage, step.models) for h in halts)
+
+    def _has_room(self, step: StepId) -> bool:
+        endpoint = self._endpoint(step)
+        if endpoint is None:
+            return self._loads[step.stage].steps < _LOCAL_WINDOW
+        load = self._loads[endpoint.pool]
+        return load.steps < _LEAST_CALL_WINDOW or load.calls < 2 * endpoint.limits.concurrency
+
+    def _is_too_far_ahead(self, step: StepId) -> bool:
+        """Calls made far beyond the last look would be wasted if the `stop` rule is met."""
+        looks = self._lanes.get((Stage.LOOK, ()))
+        if looks is None or step.stage is not Stage.ANSWER or self._state.halts:
+            return False
+        looking = str(looks.step(looks.cursor - 1)) in self._state.open
+        first_unseen = looks.cursor - 1 if looking else looks.cursor
+        if step.chunk < first_unseen + _LEAST_LOOKAHEAD:
+            return False
+        endpoint = self._endpoint(step)
+        ahead = sum(map(self._layout.size_of, range(first_unseen + _LEAST_LOOKAHEAD, step.chunk)))
+        return ahead >= 2 * (endpoint.limits.concurrency if endpoint else 1)
+
+    def _count(self, step: StepId) -> None:
+        endpoint = self._endpoint(step)
+        load = self._loads[endpoint.pool if endpoint else step.stage]
+        load.steps += 1
+        if endpoint:
+            # One process holds the step, so it fills no more of the endpoint than a process can.
+            calls = self._layout.size_of(step.chunk) * self._plan.repeats
+            load.calls += min(calls, self._max_calls)
+
+    def _endpoint(self, step: StepId) -> Endpoint | None:
+        if step.stage is Stage.ANSWER:
+            return self._plan.models[step.models[0]].endpoint
+        if step.stage is Stage.JUDGE:
+            judge = self._plan.tasks[self._layout.task_of(step.chunk)].judge
+            return judge.endpoint if judge else None
+        return None

@@ -1,0 +1,160 @@
+"""How a run moves on when a step finishes, and how it ends."""
+
+from evalbus_registry.runs import lanes
+from evalbus_registry.runs.news import describe, set_status, tell, tell_progress
+from evalbus_registry.runs.state import BoardResult, Course, RunState
+from evalbus_shared.contracts.base import now
+from evalbus_shared.contracts.events import BenchmarkNews, EventType
+from evalbus_shared.contracts.runs import RunFailure, RunStatus
+from evalbus_shared.contracts.steps import Halt, Stage, StepId, StepResult
+
+
+def advance(course: Course, max_calls: int) -> None:
+    """Release whatever comes next. Doing it again releases nothing more."""
+    state = course.state
+    if not state.run.status.is_active:
+        return
+    if state.layout is None:
+        if not state.open:
+            state.release(StepId(stage=Stage.PREPARE))
+        return
+    if state.run.status is RunStatus.QUEUED:
+        _start(course)
+    if any(step.id.stage in (Stage.REVIEW, Stage.REPORT) for step in state.open.values()):
+        return
+    lanes.release_ready_steps(course, max_calls)
+    if not state.open:
+        needs_review = state.run.reviewers and state.ratings is None and not state.halts
+        state.release(StepId(stage=Stage.REVIEW if needs_review else Stage.REPORT))
+
+
+def finish_step(course: Course, step: StepId, result: StepResult) -> None:
+    state = course.state
+    del state.open[str(step)]
+    match step.stage:
+        case Stage.PREPARE:
+            state.layout = result.output
+        case Stage.LOOK if result.stop:
+            _stop_task(course, step.chunk)
+        case Stage.ANSWER | Stage.SCORE | Stage.JUDGE:
+            _count_chunk(course, step, result)
+        case Stage.REVIEW if state.ratings is None:
+            _await_review(state)
+        case Stage.REPORT:
+            _conclude(course, result)
+
+
+def outcome(state: RunState) -> RunStatus:
+    """What the run becomes once its report is written."""
+    if any(halt.kind == "budget" for halt in state.halts):
+        return RunStatus.PAUSED
+    return RunStatus.FAILED if state.halts else RunStatus.COMPLETED
+
+
+def fail(state: RunState, failure: RunFailure) -> None:
+    state.open.clear()
+    state.run.failure = failure
+    state.note(f"The run failed: {failure.reason}", "error")
+    set_status(state, RunStatus.FAILED, "run.failed")
+
+
+def _start(course: Course) -> None:
+    state = course.state
+    if not state.lanes:
+        for task, layout in zip(course.plan.tasks, course.layout.tasks, strict=True):
+            state.note(f"Task '{task.name}' has {layout.samples:,} samples from {task.dataset}.")
+            for note in layout.notes:
+                state.note(f"Task '{task.name}': {note}", "warning")
+        state.lanes = lanes.new_lanes(course.plan)
+    lanes.count_totals(course)
+    set_status(state, RunStatus.RUNNING, "run.started")
+
+
+def _count_chunk(course: Course, step: StepId, result: StepResult) -> None:
+    state = course.state
+    progress = next(each for each in state.run.progress if each.stage == step.stage)
+    whole = course.layout.size_of(step.chunk) * course.plan.repeats
+    progress.done += whole if result.records is None else result.records
+    progress.errors += result.errors
+    if result.errors:
+        _note_first_error(course, step, result.first_error or "see the samples")
+    if result.halt:
+        _halt(course, result.halt)
+    tell_progress(state)
+
+
+def _note_first_error(course: Course, step: StepId, error: str) -> None:
+    opening = f"Some samples failed while {describe(course, step)}."
+    if not any(line.message.startswith(opening) for line in course.state.log):
+        course.state.note(f"{opening} The first: {error}", "warning")
+
+
+def _halt(course: Course, halt: Halt) -> None:
+    state = course.state
+    if _scope(halt) in map(_scope, state.halts):
+        return
+    state.halts.append(halt)
+    if halt.kind == "budget":
+        state.note(f"No more calls are made: {halt.reason}", "warning")
+    else:
+        state.note(f"The run {_explain(course, halt)}", "error")
+
+
+def _scope(halt: Halt) -> tuple[Stage, tuple[int, ...]] | None:
+    """The lane that a halt closes. A spent budget closes them all."""
+    return None if halt.kind == "budget" else (halt.step.stage, halt.step.models)
+
+
+def _explain(course: Course, halt: Halt) -> str:
+    return f"stopped {describe(course, halt.step)}: {halt.reason}"
+
+
+def _stop_task(course: Course, last_chunk: int) -> None:
+    state = course.state
+    number = course.layout.task_of(last_chunk)
+    task = course.layout.tasks[number]
+    left_out = range(last_chunk + 1, task.chunks.stop)
+    state.stopped_at[number] = left_out.start
+    state.open = {key: step for key, step in state.open.items() if step.id.chunk not in left_out}
+    for lane in state.lanes:
+        lane.waiting = [chunk for chunk in lane.waiting if chunk not in left_out]
+    lanes.count_totals(course)
+    seen = sum(task.chunk_sizes[: left_out.start - task.first_chunk])
+    name = course.plan.tasks[number].name
+    state.note(f"Task '{name}' met the stop rule after {seen:,} of {task.samples:,} samples.")
+
+
+def _await_review(state: RunState) -> None:
+    # A partial report from before would tell the reviewers which model said what.
+    state.report, state.run.summary, state.run.revision = None, None, 0
+    state.note(f"The answers are in. Waiting for {', '.join(state.run.reviewers)} to review them.")
+    set_status(state, RunStatus.AWAITING_REVIEW, "run.awaiting_review")
+
+
+def _conclude(course: Course, result: StepResult) -> None:
+    state = course.state
+    state.report = result.output
+    state.reports_made += 1
+    state.run.revision = state.reports_made
+    state.run.summary = result.summary
+    match outcome(state):
+        case RunStatus.PAUSED:
+            state.note("Paused with a partial report. Resume it under a higher budget to go on.")
+            set_status(state, RunStatus.PAUSED, "run.paused")
+        case RunStatus.FAILED:
+            reason = "; ".join(_explain(course, halt) for halt in state.halts[:5])
+            fail(state, RunFailure(kind="endpoint", reason=reason))
+        case _:
+            _complete(state, result.output)
+
+
+def _complete(state: RunState, report: str) -> None:
+    state.run.on_leaderboard = bool(state.entries)
+    state.note("The report was revised." if state.has_completed else "The run is complete.")
+    event: EventType = "run.revised" if state.has_completed else "run.completed"
+    set_status(state, RunStatus.COMPLETED, event)
+    state.has_completed = True
+    if state.entries and state.run.benchmark:
+        state.board_result = BoardResult(report=report, finished_at=now())
+        news = BenchmarkNews(benchmark=state.run.benchmark, run=state.run.id)
+        tell(state, "leaderboard.changed", news)

@@ -1,0 +1,55 @@
+"""What a run tells the world: its status with the event that goes with it, and its log."""
+
+from datetime import timedelta
+
+from evalbus_registry.runs.state import Course, RunState
+from evalbus_shared.contracts.base import now
+from evalbus_shared.contracts.events import BenchmarkNews, Event, EventType, event_source
+from evalbus_shared.contracts.runs import RunStatus
+from evalbus_shared.contracts.steps import Stage, StepId
+
+_PROGRESS_PAUSE = timedelta(seconds=2)
+
+
+def set_status(state: RunState, status: RunStatus, event: EventType) -> None:
+    state.run.status = status
+    state.run.finished_at = now() if status.is_final else None
+    tell(state, event)
+
+
+def tell(state: RunState, event: EventType, news: BenchmarkNews | None = None) -> None:
+    """The id is counted in the run's own document, so a repeated change cannot make a second."""
+    state.events_made += 1
+    state.outbox.append(
+        Event(
+            id=f"{state.run.id}-{state.events_made}",
+            source=event_source(state.run.workspace),
+            type=event,
+            subject=news.benchmark if news else state.run.id,
+            data=news or state.view(),
+        )
+    )
+
+
+def tell_progress(state: RunState) -> None:
+    is_due = state.progress_told_at is None or now() - state.progress_told_at >= _PROGRESS_PAUSE
+    if is_due and not any(event.type == "run.progress" for event in state.outbox):
+        state.progress_told_at = now()
+        tell(state, "run.progress")
+
+
+def describe(course: Course, step: StepId) -> str:
+    """A step in the user's words, such as "asking 'qwen' on task 'faq'"."""
+    whole_run = {
+        Stage.PREPARE: "preparing the samples",
+        Stage.REVIEW: "setting up the review",
+        Stage.REPORT: "writing the report",
+    }
+    if step.stage in whole_run:
+        return whole_run[step.stage]
+    task = course.plan.tasks[course.layout.task_of(step.chunk)].name
+    if step.stage is Stage.LOOK:
+        return f"checking the stop rule on task '{task}'"
+    verb = {Stage.ANSWER: "asking", Stage.SCORE: "scoring", Stage.JUDGE: "judging"}[step.stage]
+    models = " against ".join(f"'{course.plan.models[number].name}'" for number in step.models)
+    return f"{verb} {models} on task '{task}'"

@@ -1,0 +1,107 @@
+"""Answers questions about runs and leaderboards."""
+
+from evalbus_registry.catalogue.entries import Catalogue
+from evalbus_registry.catalogue.shelf import use_tag
+from evalbus_registry.paging import fit_page
+from evalbus_registry.runs.state import blind_tag, board_tag, run_key
+from evalbus_registry.runs.store import RunStore
+from evalbus_shared.contracts.base import Page
+from evalbus_shared.contracts.leaderboards import (
+    Entrant,
+    GetLeaderboard,
+    LeaderboardRow,
+    RankEntrants,
+)
+from evalbus_shared.contracts.runs import (
+    Blindfold,
+    GetBlindfold,
+    GetReportKey,
+    GetRun,
+    GetRunLog,
+    ListRuns,
+    LogLine,
+    Run,
+)
+from evalbus_shared.errors import ConflictError
+from evalbus_shared.ports.bus import Bus
+from evalbus_shared.ports.documents import Selection
+from evalbus_shared.rpc import Handler, ask
+
+
+class RunQueries:
+    def __init__(self, bus: Bus, catalogue: Catalogue, runs: RunStore) -> None:
+        self._bus = bus
+        self._catalogue = catalogue
+        self._runs = runs
+
+    def handlers(self) -> list[Handler]:
+        return [self.get, self.page, self.log, self.report_key, self.blindfold, self.leaderboard]
+
+    async def get(self, request: GetRun) -> Run:
+        return (await self._runs.get(request.workspace, request.run)).view()
+
+    async def page(self, request: ListRuns) -> Page[Run]:
+        after = run_key(request.workspace, request.cursor) if request.cursor else None
+        selection = Selection(f"{request.workspace}/", after=after, descending=True)
+        runs = []
+        async for state in self._runs.collection.scan(selection, batch=request.limit + 1):
+            if _matches(state.run, request):
+                runs.append(state.view())
+            if len(runs) > request.limit:
+                break
+        return fit_page(runs[: request.limit], len(runs) > request.limit, lambda run: run.id)
+
+    async def log(self, request: GetRunLog) -> Page[LogLine]:
+        return Page(items=(await self._runs.get(request.workspace, request.run)).log)
+
+    async def report_key(self, request: GetReportKey) -> str:
+        state = await self._runs.get(request.workspace, request.run)
+        if state.report is None:
+            raise ConflictError(f"the run is {state.run.status} and has no report")
+        return state.report
+
+    async def blindfold(self, request: GetBlindfold) -> Blindfold:
+        runs, datasets = set(), set()
+        async for state in self._runs.tagged(request.workspace, blind_tag(request.member)):
+            if state.blindfold:
+                runs.update(state.blindfold.runs)
+                datasets.update(state.blindfold.datasets)
+        # Other runs on the same offline answers show them beside their models' names.
+        tags = [use_tag("dataset", name) for name in datasets]
+        tags += [use_tag("run", run) for run in runs]
+        for tag in tags:
+            runs.update([state.run.id async for state in self._runs.tagged(request.workspace, tag)])
+        return Blindfold(runs=sorted(runs), datasets=sorted(datasets))
+
+    async def leaderboard(self, request: GetLeaderboard) -> Page[LeaderboardRow]:
+        benchmark = await self._catalogue.benchmarks.get(request.workspace, request.benchmark)
+        entrants: dict[str, Entrant] = {}
+        reports = {}
+        async for state in self._runs.tagged(request.workspace, board_tag(request.benchmark)):
+            assert state.board_result, "only a run with a result has the board's tag"
+            reports[state.run.id] = state.board_result.report
+            for entry in state.entries:  # Runs come oldest first, so the latest stays.
+                earlier = entrants.get(entry.identity)
+                entrants[entry.identity] = Entrant(
+                    model=entry.model,
+                    run=state.run.id,
+                    offline=entry.offline,
+                    attempts=earlier.attempts + 1 if earlier else 1,
+                    finished_at=state.board_result.finished_at,
+                )
+        if not entrants:
+            return Page(items=[])
+        ranking = RankEntrants(
+            primary=benchmark.spec.primary,
+            entrants=list(entrants.values()),
+            reports={entrant.run: reports[entrant.run] for entrant in entrants.values()},
+        )
+        return Page(items=await ask(self._bus, ranking))
+
+
+def _matches(run: Run, request: ListRuns) -> bool:
+    return (
+        request.status in (None, run.status)
+        and request.benchmark in (None, run.benchmark)
+        and request.labels.items() <= run.labels.items()
+    )

@@ -1,0 +1,90 @@
+"""The accepted result of each finished step: the first to arrive in the latest generation."""
+
+from evalbus_registry.runs import lanes, lifecycle
+from evalbus_registry.runs.state import Course, RunState, run_key
+from evalbus_shared.collection import Collection, Document
+from evalbus_shared.contracts.steps import (
+    Assignment,
+    Manifest,
+    Output,
+    Stage,
+    StepId,
+    StepResult,
+    Ticket,
+)
+from evalbus_shared.ports.documents import Documents, Selection
+
+_CHUNK_STAGES = (Stage.ANSWER, Stage.SCORE, Stage.JUDGE, Stage.LOOK)
+
+
+class AcceptedStep(Document):
+    ticket: Ticket
+    result: StepResult
+
+    def key(self) -> str:
+        return _key(self.ticket)
+
+    def output(self) -> Output:
+        return Output(step=self.ticket.step, key=self.result.output)
+
+
+class StepResults:
+    def __init__(self, documents: Documents) -> None:
+        self._steps = Collection(documents, "steps", AcceptedStep)
+
+    async def accept(self, ticket: Ticket, result: StepResult) -> StepResult:
+        """The result that counts: this one, unless another came first."""
+        offered = AcceptedStep(ticket=ticket, result=result)
+        if ticket.generation == 0 and await self._steps.add(offered):
+            return result
+
+        def replace_older(stored: AcceptedStep) -> StepResult:
+            if stored.ticket.generation < ticket.generation:
+                stored.ticket, stored.result = ticket, result
+            return stored.result
+
+        return await self._steps.update(offered.key(), replace_older, missing=lambda: offered)
+
+    async def assignment(self, course: Course, step: StepId) -> Assignment:
+        state = course.state
+        assignment = Assignment(plan=state.plan, layout=state.layout, scoring=state.scoring)
+        wanted = lanes.inputs_of(course, step)
+        if state.generation > 0 and step.stage in (Stage.ANSWER, Stage.JUDGE):
+            wanted.append(step)
+        keys = [_key(state.ticket(each)) for each in wanted]
+        for accepted in await self._steps.get_many(keys) if keys else []:
+            if accepted.ticket.step != step:
+                assignment.inputs.append(accepted.output())
+            elif _is_current(state, accepted):
+                assignment.previous = accepted.result.output
+        return assignment
+
+    async def manifest(self, course: Course) -> Manifest:
+        state = course.state
+        outputs = [
+            accepted.output()
+            async for accepted in self._steps.scan(Selection(prefix=f"{state.key()}/"))
+            if _is_current(state, accepted) and accepted.ticket.step.stage in _CHUNK_STAGES
+        ]
+        return Manifest(
+            status=lifecycle.outcome(state),
+            revision=state.reports_made + 1,
+            outputs=outputs,
+            halts=state.halts,
+            stopped_at=state.stopped_at,
+            ratings=state.ratings,
+            created_at=state.run.created_at,
+        )
+
+    async def forget(self, workspace: str, run: str) -> None:
+        await self._steps.delete_prefix(f"{run_key(workspace, run)}/")
+
+
+def _key(ticket: Ticket) -> str:
+    return f"{run_key(ticket.workspace, ticket.run)}/{ticket.step}"
+
+
+def _is_current(state: RunState, accepted: AcceptedStep) -> bool:
+    """Scores and verdicts from before a rescore are not."""
+    is_scoring = accepted.ticket.step.stage in (Stage.SCORE, Stage.JUDGE)
+    return not is_scoring or accepted.ticket.generation >= state.scoring

@@ -1,0 +1,149 @@
+"""The one document that says where a run stands. Every change to it is one compare-and-set."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+from evalbus_registry.outbox import WithOutbox
+from evalbus_shared.contracts.base import Message
+from evalbus_shared.contracts.plan import Plan
+from evalbus_shared.contracts.runs import Blindfold, LogLine, Run, RunStatus
+from evalbus_shared.contracts.samples import Layout
+from evalbus_shared.contracts.steps import Halt, Stage, StepId, Ticket
+
+ACTIVE = "active"
+UNFINISHED = "unfinished"
+
+_MOST_LOG_LINES = 200
+
+
+class OpenStep(Message):
+    """A step that is released and not finished. Without `issued_at` it is due to be queued."""
+
+    id: StepId
+    issued_at: datetime | None = None
+    worker: str | None = None
+    held_until: datetime | None = None
+    all_started: bool = False
+    done: int = 0
+    failures: int = 0
+
+
+class Lane(Message):
+    """One stage for one model or pair, moving through the run's chunks.
+
+    Each chunk before `cursor` is open, finished, not for this lane, or `waiting` for its answers.
+    """
+
+    stage: Stage
+    models: tuple[int, ...] = ()
+    cursor: int = 0
+    waiting: list[int] = []
+
+    def step(self, chunk: int) -> StepId:
+        return StepId(stage=self.stage, chunk=chunk, models=self.models)
+
+
+class BoardEntry(Message):
+    """`identity` is a hash of what makes one leaderboard row."""
+
+    model: str
+    identity: str
+    offline: bool
+
+
+class BoardResult(Message):
+    report: str
+    finished_at: datetime
+
+
+class RunState(WithOutbox):
+    run: Run
+    plan: str
+    layout: str | None = None
+    report: str | None = None
+    ratings: str | None = None
+    trace: dict[str, str] = {}
+
+    generation: int = 0
+    scoring: int = 0
+    reports_made: int = 0
+    reviews_taken: int = 0
+    events_made: int = 0
+    has_completed: bool = False
+    progress_told_at: datetime | None = None
+
+    lanes: list[Lane] = []
+    open: dict[str, OpenStep] = {}
+    halts: list[Halt] = []
+    stopped_at: dict[int, int] = {}
+
+    uses: list[str] = []
+    blindfold: Blindfold | None = None
+    entries: list[BoardEntry] = []
+    board_result: BoardResult | None = None
+    log: list[LogLine] = []
+
+    def key(self) -> str:
+        return run_key(self.run.workspace, self.run.id)
+
+    def tags(self) -> tuple[str, ...]:
+        tags = [*super().tags(), *self.uses]
+        if self.run.status.is_active:
+            tags.append(ACTIVE)
+        if not self.run.status.is_final:
+            tags.append(UNFINISHED)
+        if self.board_result and self.run.benchmark:
+            tags.append(board_tag(self.run.benchmark))
+        if self._is_blind():
+            tags += map(blind_tag, self.run.reviewers)
+        return tuple(tags)
+
+    def ticket(self, step: StepId) -> Ticket:
+        return Ticket(
+            workspace=self.run.workspace, run=self.run.id, generation=self.generation, step=step
+        )
+
+    def open_step(self, ticket: Ticket) -> OpenStep | None:
+        return self.open.get(str(ticket.step)) if ticket.generation == self.generation else None
+
+    def release(self, step: StepId) -> None:
+        self.open[str(step)] = OpenStep(id=step)
+
+    def note(self, message: str, level: Literal["info", "warning", "error"] = "info") -> None:
+        self.log.append(LogLine(level=level, message=message[:1000]))
+        del self.log[:-_MOST_LOG_LINES]
+
+    def view(self) -> Run:
+        """With the samples that are done in steps that are still open."""
+        run = self.run.model_copy(deep=True)
+        for progress in run.progress:
+            progress.done += sum(s.done for s in self.open.values() if s.id.stage == progress.stage)
+            progress.done = min(progress.done, progress.total)
+        return run
+
+    def _is_blind(self) -> bool:
+        status = self.run.status
+        given_up = status is RunStatus.CANCELLED or (status.is_final and self.report is None)
+        return self.blindfold is not None and self.ratings is None and not given_up
+
+
+@dataclass(frozen=True)
+class Course:
+    """A run's state with the frozen blobs that it names. Before prepare, the layout is empty."""
+
+    state: RunState
+    plan: Plan
+    layout: Layout
+
+
+def run_key(workspace: str, run: str) -> str:
+    return f"{workspace}/{run}"
+
+
+def board_tag(benchmark: str) -> str:
+    return f"board:{benchmark}"
+
+
+def blind_tag(member: str) -> str:
+    return f"blind:{member}"

@@ -1,0 +1,125 @@
+"""Stores each change to a run, then queues the steps that it released."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from functools import partial
+from typing import TypeVar
+from weakref import WeakValueDictionary
+
+import structlog
+
+from evalbus_registry.outbox import Outbox
+from evalbus_registry.runs import lifecycle
+from evalbus_registry.runs.state import Course, RunState, run_key
+from evalbus_shared.backends import Backends
+from evalbus_shared.collection import Collection
+from evalbus_shared.contracts.base import now
+from evalbus_shared.contracts.plan import Plan
+from evalbus_shared.contracts.samples import Layout
+from evalbus_shared.contracts.steps import QUEUES, QueuedStep
+from evalbus_shared.errors import NotFoundError, UnavailableError
+from evalbus_shared.ports.documents import Selection
+from evalbus_shared.storage import BlobCache
+
+ResultT = TypeVar("ResultT")
+
+log = structlog.get_logger()
+
+
+class _NotCachedError(Exception):
+    """A change does no I/O, so it is given up, and made again once the run's blobs are read."""
+
+    def __init__(self, state: RunState) -> None:
+        self.state = state
+
+
+class RunStore:
+    def __init__(self, backends: Backends, outbox: Outbox) -> None:
+        self.collection = Collection(backends.documents, "runs", RunState)
+        self._backends = backends
+        self._outbox = outbox
+        self._plans = BlobCache(backends.blobs, Plan, size=1024)
+        self._layouts = BlobCache(backends.blobs, Layout, size=1024)
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    async def get(self, workspace: str, run: str) -> RunState:
+        state = await self.collection.get(run_key(workspace, run))
+        if state is None:
+            raise _no_such_run(run)
+        return state
+
+    async def add(self, state: RunState) -> None:
+        due = self._advance(await self.course(state))
+        await self.collection.add(state)
+        self._outbox.nudge()
+        await self._enqueue(due)
+
+    def tagged(self, workspace: str, tag: str) -> AsyncIterator[RunState]:
+        return self.collection.scan(Selection(prefix=f"{workspace}/", tag=tag))
+
+    async def course(self, state: RunState) -> Course:
+        plan = await self._plans.read(state.plan)
+        layout = await self._layouts.read(state.layout) if state.layout else _no_layout()
+        return Course(state, plan, layout)
+
+    async def change(
+        self, workspace: str, run: str, edit: Callable[[Course], ResultT]
+    ) -> tuple[Course, ResultT]:
+        """Apply `edit` and release what comes next, as one compare-and-set."""
+        key = run_key(workspace, run)
+        # The lock only spares this replica lost races. Between replicas the store decides.
+        async with self._locks.setdefault(key, asyncio.Lock()):
+            while True:
+                try:
+                    course, result, due = await self.collection.update(
+                        key, partial(self._apply, edit)
+                    )
+                    break
+                except _NotCachedError as missing:
+                    await self.course(missing.state)
+                except NotFoundError:
+                    raise _no_such_run(run) from None
+        if course.state.outbox:
+            self._outbox.nudge()
+        await self._enqueue(due)
+        return course, result
+
+    def _apply(
+        self, edit: Callable[[Course], ResultT], state: RunState
+    ) -> tuple[Course, ResultT, list[QueuedStep]]:
+        result = edit(self._cached_course(state))
+        course = self._cached_course(state)  # The edit may have named a new plan or layout.
+        return course, result, self._advance(course)
+
+    def _advance(self, course: Course) -> list[QueuedStep]:
+        lifecycle.advance(course, self._backends.settings.max_calls)
+        state, due = course.state, []
+        for step in state.open.values():
+            if step.issued_at is None:
+                step.issued_at = now()
+                ticket = state.ticket(step.id)
+                due.append(QueuedStep(ticket=ticket, issued_at=step.issued_at, trace=state.trace))
+        return due
+
+    def _cached_course(self, state: RunState) -> Course:
+        plan = self._plans.peek(state.plan)
+        layout = self._layouts.peek(state.layout) if state.layout else _no_layout()
+        if plan is None or layout is None:
+            raise _NotCachedError(state)
+        return Course(state, plan, layout)
+
+    async def _enqueue(self, due: list[QueuedStep]) -> None:
+        try:
+            for queued in due:
+                queue = QUEUES[queued.ticket.step.stage]
+                await self._backends.bus.enqueue(queue, queued.model_dump_json().encode())
+        except UnavailableError as error:
+            log.warning("steps left for the sweep", run=due[0].ticket.run, cause=str(error))
+
+
+def _no_layout() -> Layout:
+    return Layout(prefix="", tasks=[])
+
+
+def _no_such_run(run: str) -> NotFoundError:
+    return NotFoundError(f"there is no run '{run}'")

@@ -1,0 +1,72 @@
+"""A run's first state, from its plan."""
+
+import json
+import secrets
+import time
+
+from evalbus_registry.catalogue.secrets import digest
+from evalbus_registry.runs.news import tell
+from evalbus_registry.runs.state import BoardEntry, RunState
+from evalbus_shared.contracts.base import now
+from evalbus_shared.contracts.plan import Plan, PlannedModel
+from evalbus_shared.contracts.runs import Blindfold, Run, RunStatus, SubmitRun
+from evalbus_shared.fingerprint import fingerprint
+
+
+def new_run_id() -> str:
+    """Ids sort by time, and the letter keeps YAML from reading one as a number."""
+    return f"r{time.time_ns() // 1000:013x}{secrets.token_hex(2)}"
+
+
+def first_state(request: SubmitRun, plan: Plan, plan_key: str, uses: set[str]) -> RunState:
+    reviews = [task.review for task in plan.tasks if task.review]
+    run = Run(
+        id=plan.run,
+        workspace=plan.workspace,
+        name=plan.name,
+        description=plan.description,
+        labels=plan.labels,
+        status=RunStatus.QUEUED,
+        models=[model.name for model in plan.models],
+        tasks=[task.name for task in plan.tasks],
+        benchmark=plan.benchmark,
+        reviewers=list(dict.fromkeys(name for review in reviews for name in review.reviewers)),
+        budget=plan.budget,
+        fingerprint=fingerprint(request.spec),
+        created_by=request.actor,
+        created_at=now(),
+    )
+    state = RunState(
+        run=run, plan=plan_key, trace=request.trace, uses=sorted(uses), blindfold=_blindfold(plan)
+    )
+    state.note(f"{request.actor} submitted the run.")
+    if plan.published and (plan.limit or plan.stop):
+        state.note("With `limit` or `stop`, the run does not enter the leaderboard.")
+    elif plan.published:
+        state.entries = [_board_entry(plan, model) for model in plan.models]
+    tell(state, "run.queued")
+    return state
+
+
+def _board_entry(plan: Plan, model: PlannedModel) -> BoardEntry:
+    parts = [model.name, model.adapter.source if model.adapter else ""]
+    if model.endpoint:
+        asked = {"protocol", "url", "model", "params", "body", "answer_path"}
+        parts.append(json.dumps(model.endpoint.model_dump(include=asked), sort_keys=True))
+        parts += [plan.prompt_for(model, task).model_dump_json() for task in plan.tasks]
+    return BoardEntry(model=model.name, identity=digest(*parts), offline=model.endpoint is None)
+
+
+def _blindfold(plan: Plan) -> Blindfold | None:
+    """The run itself, and wherever the offline answers to its blind tasks come from."""
+    blind_tasks = [task for task in plan.tasks if task.review and task.review.blind]
+    if not blind_tasks:
+        return None
+    runs, datasets = {plan.run}, set()
+    for task in blind_tasks:
+        for source in (model.offline[task.name] for model in plan.models if model.offline):
+            if source.run:
+                runs.add(source.run.run)
+            else:
+                datasets.add((source.dataset or task.dataset).partition("@")[0])
+    return Blindfold(runs=sorted(runs), datasets=sorted(datasets))

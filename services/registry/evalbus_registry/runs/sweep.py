@@ -1,0 +1,57 @@
+"""Re-issues lost steps. Documents and blobs are the truth; the bus only hurries things along."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime, timedelta
+from functools import partial
+
+from evalbus_registry.runs import holds, restarts
+from evalbus_registry.runs.state import ACTIVE, Course
+from evalbus_registry.runs.store import RunStore
+from evalbus_shared.backends import Backends
+from evalbus_shared.contracts.base import now
+from evalbus_shared.contracts.steps import QUEUES, QueuedStep
+from evalbus_shared.errors import NotFoundError
+from evalbus_shared.ports.documents import Selection
+
+
+class Sweep:
+    def __init__(self, backends: Backends, runs: RunStore) -> None:
+        self._backends = backends
+        self._runs = runs
+        self._lease = timedelta(seconds=backends.settings.lease_seconds)
+        self._last_round: datetime | None = None
+        self.pause = backends.settings.lease_seconds / 3
+
+    async def reissue_lost_steps(self) -> None:
+        last_round, self._last_round = self._last_round, None
+        queued_since = {queue: await self._oldest_in(queue) for queue in set(QUEUES.values())}
+        await self._backends.documents.ping()
+        # After an outage every lease looks lapsed, so live workers get one round to renew theirs.
+        if last_round and now() - last_round < self._lease:
+            reissue = partial(holds.reissue_lost, queued_since=queued_since, lease=self._lease)
+            await self._change_active_runs(reissue)
+        self._last_round = now()
+
+    async def take_over_from_earlier_process(self) -> None:
+        """Embedded, the earlier process's workers and queues are known to be gone."""
+        await self._change_active_runs(_adopt if self._backends.settings.adopt_runs else _set_aside)
+
+    async def _oldest_in(self, queue: str) -> datetime:
+        asked_at = now()
+        body = await self._backends.bus.peek(queue)
+        return QueuedStep.model_validate_json(body).issued_at if body else asked_at
+
+    async def _change_active_runs(self, edit: Callable[[Course], None]) -> None:
+        async for state in self._runs.collection.scan(Selection(tag=ACTIVE)):
+            with suppress(NotFoundError):
+                await self._runs.change(state.run.workspace, state.run.id, edit)
+
+
+def _adopt(course: Course) -> None:
+    for step in course.state.open.values():
+        holds.make_due(step)
+
+
+def _set_aside(course: Course) -> None:
+    restarts.cancel(course.state, "The process that ran it ended. Resume it to go on.")

@@ -1,0 +1,65 @@
+"""Wires the registry together."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from evalbus_registry.access import service as access
+from evalbus_registry.catalogue.benchmarks import Benchmarks
+from evalbus_registry.catalogue.datasets import Datasets
+from evalbus_registry.catalogue.definitions import Definitions
+from evalbus_registry.catalogue.entries import Catalogue
+from evalbus_registry.deletion import Deletion
+from evalbus_registry.outbox import Outbox
+from evalbus_registry.runs.commands import RunCommands
+from evalbus_registry.runs.dispatch import Dispatcher
+from evalbus_registry.runs.queries import RunQueries
+from evalbus_registry.runs.results import StepResults
+from evalbus_registry.runs.store import RunStore
+from evalbus_registry.runs.sweep import Sweep
+from evalbus_shared.backends import Backends
+from evalbus_shared.background import every, in_background, patiently
+from evalbus_shared.rpc import answering
+
+_FIRST_EXPIRY_SECONDS = 600
+_EXPIRY_SECONDS = 12 * 3600
+
+
+@asynccontextmanager
+async def running(backends: Backends) -> AsyncIterator[None]:
+    catalogue = Catalogue(backends)
+    outbox = Outbox(backends.bus, pause=backends.settings.lease_seconds / 3)
+    runs = RunStore(backends, outbox)
+    results = StepResults(backends.documents)
+    sweep = Sweep(backends, runs)
+    deletion = Deletion(backends, catalogue, runs, results, outbox)
+    handlers = [
+        catalogue.credentials.hand_out,
+        *Definitions(backends, catalogue).handlers(),
+        *Datasets(catalogue).handlers(),
+        *Benchmarks(backends, catalogue, outbox).handlers(),
+        *RunCommands(backends, catalogue, runs).handlers(),
+        *RunQueries(backends.bus, catalogue, runs).handlers(),
+        *Dispatcher(backends, runs, results).handlers(),
+        *deletion.handlers(),
+    ]
+
+    async def forward_events() -> None:
+        await outbox.forward_forever(runs.collection, catalogue.benchmarks.collection)
+
+    async def expire_orphans() -> None:
+        await asyncio.sleep(_FIRST_EXPIRY_SECONDS)  # Reading every key would slow a short run.
+        await every(_EXPIRY_SECONDS, deletion.expire_orphans)
+
+    if backends.settings.old_secret_keys:
+        await patiently(catalogue.credentials.reseal_all)
+    if backends.settings.embedded:
+        await sweep.take_over_from_earlier_process()
+    async with (
+        access.running(backends),
+        answering(backends.bus, *handlers),
+        in_background(every(1, forward_events)),
+        in_background(every(sweep.pause, sweep.reissue_lost_steps)),
+        in_background(expire_orphans()),
+    ):
+        yield

@@ -1,0 +1,222 @@
+"""Drives a run's state by hand, with workers that finish their steps in any order."""
+
+import random
+from collections import Counter
+from datetime import timedelta
+
+import pytest
+
+from evalbus_registry.runs import holds, lanes, lifecycle, restarts
+from evalbus_registry.runs.state import Course, RunState
+from evalbus_shared.contracts.base import now
+from evalbus_shared.contracts.plan import (
+    Endpoint,
+    FigureInfo,
+    Plan,
+    PlannedJudge,
+    PlannedMetric,
+    PlannedModel,
+    PlannedTask,
+)
+from evalbus_shared.contracts.runs import Run
+from evalbus_shared.contracts.samples import Layout, TaskLayout
+from evalbus_shared.contracts.steps import QUEUES, Halt, HeldStep, ReturnStep, Stage, StepResult
+from evalbus_shared.specs.evals import StopRule
+from evalbus_shared.specs.judging import RubricSpec
+from evalbus_shared.specs.models import Limits
+
+ACCURACY = PlannedMetric(label="accuracy", name="accuracy", figures=[FigureInfo(name="accuracy")])
+LEASE = timedelta(seconds=15)
+LAPSED = timedelta(seconds=-1)
+
+
+def endpoint(pool, concurrency=16):
+    limits = Limits(concurrency=concurrency)
+    return Endpoint(protocol="openai", url="u", model="m", credential="c", pool=pool, limits=limits)
+
+
+def judge(mode):
+    return PlannedJudge(name="j", endpoint=endpoint("j"), mode=mode, rubrics={"en": RubricSpec()})
+
+
+def task(name, **scoring):
+    return PlannedTask(name=name, dataset="d@1", files=[], **scoring)
+
+
+def started(tasks=None, models=2, chunks=10, concurrency=16, **options):
+    tasks = tasks or [task("t", metrics=[ACCURACY])]
+    planned = [
+        PlannedModel(name=f"m{n}", endpoint=endpoint(f"p{n}", concurrency)) for n in range(models)
+    ]
+    plan = Plan(workspace="w", run="r", name="n", models=planned, tasks=tasks, **options)
+    layouts = [
+        TaskLayout(first_chunk=n * chunks, chunk_sizes=[16] * chunks) for n in range(len(tasks))
+    ]
+    run = Run(
+        id="r", workspace="w", name="n", status="queued", models=[], tasks=[], created_at=now()
+    )
+    course = Course(RunState(run=run, plan="p", layout="l"), plan, Layout(prefix="", tasks=layouts))
+    advance(course)
+    return course
+
+
+def advance(course):
+    lifecycle.advance(course, max_calls=512)
+
+
+def open_steps(course, stage=None):
+    return [step.id for step in course.state.open.values() if stage in (None, step.id.stage)]
+
+
+def finish(course, step, **result):
+    lifecycle.finish_step(course, step, StepResult(output="key", **result))
+    advance(course)
+
+
+def finish_all(course, seed=0, result_of=lambda step: {}):
+    shuffler, finished = random.Random(seed), []
+    while steps := open_steps(course):
+        step = shuffler.choice(steps)
+        finish(course, step, **result_of(step))
+        finished.append(step)
+    return finished
+
+
+def event_types(course):
+    return [event.type for event in course.state.outbox if event.type != "run.progress"]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_every_step_runs_once_and_after_its_inputs(seed):
+    tasks = [
+        task("rules", metrics=[ACCURACY]),
+        task("pairs", judge=judge("compare")),
+        task("both", metrics=[ACCURACY], judge=judge("score")),
+    ]
+    course = started(tasks, models=3)
+
+    finished = finish_all(course, seed)
+
+    assert len(set(finished)) == len(finished)
+    stages = Counter(step.stage for step in finished)
+    assert stages == {"answer": 90, "score": 60, "judge": 60, "report": 1}
+    for place, step in enumerate(finished):
+        assert set(lanes.inputs_of(course, step)) <= set(finished[:place])
+    assert event_types(course) == ["run.started", "run.completed"]
+    assert all(stage.done == stage.total for stage in course.state.run.progress)
+
+
+def test_the_window_follows_the_concurrency_and_not_the_size_of_the_run():
+    assert len(open_steps(started(models=1, chunks=5000))) == 2
+    assert len(open_steps(started(models=1, chunks=5000, concurrency=64))) == 8
+
+
+def test_a_step_that_only_waits_for_a_slow_answer_stalls_nothing():
+    course = started(models=1)
+    slow = open_steps(course)[0]
+    held = HeldStep(ticket=course.state.ticket(slow), done=15, all_started=True)
+    holds.renew(course, held, "worker", LEASE)
+    advance(course)
+    assert len(open_steps(course)) == 3
+
+    while others := [step for step in open_steps(course) if step != slow]:
+        finish(course, others[0])
+
+    assert {each.stage: each.done for each in course.state.view().progress} == {
+        "answer": 159,
+        "score": 144,
+    }
+
+
+def halting(kind, model, chunk):
+    def result_of(step):
+        halts = step.stage is Stage.ANSWER and step.models == (model,) and step.chunk >= chunk
+        return {"halt": Halt(kind=kind, reason="HTTP 401", step=step)} if halts else {}
+
+    return result_of
+
+
+def test_a_stopped_model_lets_the_others_finish_and_retry_takes_it_from_there():
+    course = started()
+
+    finished = finish_all(course, result_of=halting("endpoint", model=0, chunk=0))
+
+    scored = Counter(step.models for step in finished if step.stage is Stage.SCORE)
+    assert scored == {(0,): 2, (1,): 10}
+    assert course.state.run.failure.reason == "stopped asking 'm0' on task 't': HTTP 401"
+
+    restarts.retry(course, "ann")
+    advance(course)
+    finish_all(course)
+    assert event_types(course)[-4:] == ["run.failed", "run.queued", "run.started", "run.completed"]
+
+
+def test_a_spent_budget_pauses_the_run_with_what_exists_scored():
+    course = started()
+
+    finished = finish_all(course, result_of=halting("budget", model=0, chunk=0))
+
+    stages = Counter(step.stage for step in finished)
+    assert stages["answer"] == stages["score"] < 20
+    assert course.state.run.status == "paused"
+
+
+def test_rescore_releases_no_answer_step_and_revises_the_report():
+    course = started()
+    finish_all(course)
+
+    restarts.rescore(course.state, course.plan, "ann")
+    advance(course)
+
+    assert Counter(step.stage for step in finish_all(course)) == {"score": 20, "report": 1}
+    assert event_types(course).count("run.completed") == 1
+    assert event_types(course)[-1] == "run.revised"
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_stop_rule_looks_in_order_and_keeps_the_calls_close_behind(seed):
+    tasks = [task("a", metrics=[ACCURACY]), task("b", metrics=[ACCURACY])]
+    course = started(tasks, chunks=100, stop=StopRule(figure="accuracy.accuracy", when="decided"))
+
+    finished = finish_all(course, seed, lambda step: {"stop": step.chunk in (3, 105)})
+
+    looks = [step.chunk for step in finished if step.stage is Stage.LOOK]
+    assert looks == [*range(4), *range(100, 106)]
+    assert max(step.chunk % 100 for step in finished) <= 8
+    assert course.state.run.status == "completed"
+
+
+def test_a_held_step_goes_to_another_worker_only_once_its_lease_lapses():
+    course = started()
+    ticket = course.state.ticket(open_steps(course)[0])
+
+    assert holds.claim(course, ticket, "first", LEASE)
+    assert not holds.claim(course, ticket, "second", LEASE)
+    assert holds.renew(course, HeldStep(ticket=ticket), "first", LAPSED)
+    assert holds.claim(course, ticket, "second", LEASE)
+    assert not holds.renew(course, HeldStep(ticket=ticket), "first", LEASE)
+
+
+def test_the_sweep_reissues_a_lost_step_but_not_one_that_waits_in_a_queue():
+    course = started(models=1)
+    lost, waiting = course.state.open.values()
+    lost.issued_at, waiting.issued_at = now() - 100 * LEASE, now() - 50 * LEASE
+
+    holds.reissue_lost(course, dict.fromkeys(QUEUES.values(), waiting.issued_at), LEASE)
+
+    assert lost.issued_at is None
+    assert waiting.issued_at is not None
+
+
+@pytest.mark.parametrize(("kind", "status"), [("error", "failed"), ("interruption", "running")])
+def test_a_step_that_keeps_failing_ends_its_run_but_interruptions_do_not(kind, status):
+    course = started()
+    ticket = course.state.ticket(open_steps(course)[0])
+
+    for _ in range(holds.MOST_FAILURES):
+        holds.claim(course, ticket, "worker", LEASE)
+        holds.take_back(
+            course, ReturnStep(ticket=ticket, worker="worker", kind=kind, reason="boom")
+        )
+
+    assert course.state.run.status == status
