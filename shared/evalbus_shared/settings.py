@@ -51,6 +51,11 @@ class Settings(BaseSettings):
     )
     reuse_days: int = Field(30, ge=1, description="How long answers are kept for `reuse`.")
 
+    preset_source: str | None = Field(
+        None, description="A folder or a mirror that has the presets."
+    )
+    preset_cache: Path = Field(Path("~/.cache/evalbus"), description="Where presets are kept.")
+
     max_calls: int = Field(512, ge=1, description="Most calls to models at once, per process.")
     max_upload_bytes: int = Field(2 * 2**30, ge=1, description="The largest dataset file.")
     max_unfinished_runs: int = Field(100, ge=1, description="Most unfinished runs per workspace.")

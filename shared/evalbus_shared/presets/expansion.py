@@ -1,0 +1,109 @@
+"""Turns a task that names a preset into an ordinary one. Both entry points block."""
+
+import csv
+import json
+from hashlib import sha256
+from pathlib import Path
+
+from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.presets.catalogue import ORIGIN, PRESETS, Preset
+from evalbus_shared.presets.sources import download, read_folder, write_whole
+from evalbus_shared.settings import Settings
+from evalbus_shared.specs.base import suggest
+from evalbus_shared.specs.prompts import PromptChoice, PromptSpec
+from evalbus_shared.specs.tasks import PresetSpec, TaskSpec
+
+
+def expand(
+    task: TaskSpec, base: Path, place: str, run_prompt: PromptChoice | None = None
+) -> TaskSpec:
+    """For a local eval file, in the folder `base`. The new task's one file is in the cache."""
+    if task.preset is None:
+        return task
+    return _expand(task, Settings(), base, place, run_prompt)
+
+
+def expand_on_server(
+    task: TaskSpec, settings: Settings, place: str, run_prompt: PromptChoice | None = None
+) -> TaskSpec:
+    """A user's `source` would have the server read its own disk, or call any address."""
+    if isinstance(task.preset, PresetSpec) and task.preset.source is not None:
+        detail = "on a server only its operator names the source; remove this key"
+        raise InvalidInputError(detail, f"{place}.preset.source")
+    return _expand(task, settings, Path(), place, run_prompt)
+
+
+def _expand(
+    task: TaskSpec, settings: Settings, base: Path, place: str, run_prompt: PromptChoice | None
+) -> TaskSpec:
+    if task.preset is None:
+        return task
+    wanted = PresetSpec(name=task.preset) if isinstance(task.preset, str) else task.preset
+    try:
+        preset = _named(wanted.name)
+        expanded = _with_defaults(task, preset, run_prompt)
+        cache = settings.preset_cache.expanduser().absolute()
+        source = wanted.source or settings.preset_source or ORIGIN
+        if source.startswith(("http://", "https://")):
+            files = download(preset, wanted.subsets, source, cache)
+        else:
+            folder = (base if wanted.source else Path()) / Path(source).expanduser()
+            files = read_folder(preset, wanted.subsets, folder)
+        path = _write_rows(preset, files, cache)
+    except InvalidInputError as error:
+        raise InvalidInputError(error.detail, f"{place}.preset") from None
+    except (OSError, ValueError, RuntimeError) as error:
+        detail = f"cannot read the source or write to EVALBUS_PRESET_CACHE: {error}"
+        raise InvalidInputError(detail, f"{place}.preset") from None
+    return expanded.model_copy(update={"preset": None, "files": [str(path)]})
+
+
+def _named(name: str) -> Preset:
+    for preset in PRESETS.values():
+        if _plain(preset.name) == _plain(name):
+            return preset
+    raise InvalidInputError(f"there is no preset '{name}'; {suggest(name, PRESETS)}")
+
+
+def _plain(name: str) -> str:
+    return "".join(filter(str.isalnum, name.lower()))
+
+
+def _with_defaults(task: TaskSpec, preset: Preset, run_prompt: PromptChoice | None) -> TaskSpec:
+    """Whatever the user wrote stays."""
+    task = task.model_copy(deep=True)
+    task.metrics = task.metrics or list(preset.metrics)
+    if not (task.metrics or task.judge or task.review):
+        raise InvalidInputError(f"{preset.title} has no rule metric; give the task a `judge`")
+    if task.judge and preset.rubric and "rubric" not in task.judge.model_fields_set:
+        task.judge.rubric = preset.rubric
+    if preset.id_column and task.fields.id is None:
+        task.fields.id = preset.id_column
+    if preset.prompt and not (_words_the_question(task.prompt) or _words_the_question(run_prompt)):
+        system = task.prompt.system if isinstance(task.prompt, PromptSpec) else None
+        task.prompt = PromptSpec(system=system, user=preset.prompt)
+    return task
+
+
+def _words_the_question(prompt: PromptChoice | None) -> bool:
+    if isinstance(prompt, PromptSpec):
+        return prompt.is_reference or prompt.user is not None
+    return prompt is not None
+
+
+def _write_rows(preset: Preset, files: dict[str, bytes], cache: Path) -> Path:
+    data = b"".join(_as_json_lines(preset, subset, file) for subset, file in files.items())
+    name = "-".join([preset.name, *files]) if len(files) == 1 else preset.name
+    path = cache / "rows" / sha256(data).hexdigest()[:16] / f"{name}.jsonl"
+    write_whole(path, data)
+    return path
+
+
+def _as_json_lines(preset: Preset, subset: str, file: bytes) -> bytes:
+    try:
+        rows = preset.read(file.decode("utf-8-sig"), subset)
+        return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows).encode()
+    except (ValueError, LookupError, TypeError, RecursionError, csv.Error) as error:
+        cause = f"{type(error).__name__}: {str(error)[:200]}"
+        detail = f"the file of '{subset}' is not in the layout of {preset.title} ({cause})"
+        raise InvalidInputError(detail) from None

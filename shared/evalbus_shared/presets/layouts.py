@@ -1,0 +1,69 @@
+"""From each benchmark's own layout to rows. A row's `question` is whole, with options or passage."""
+
+import csv
+import io
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+Rows = Iterator[dict[str, Any]]
+
+
+def gsm8k(text: str, subset: str) -> Rows:
+    return _json_lines(text)
+
+
+def bbh(text: str, subset: str) -> Rows:
+    file = json.loads(text)
+    for example in file["examples"]:
+        yield {**example, "category": subset, "canary": file["canary"]}
+
+
+def gaokao(text: str, subset: str) -> Rows:
+    for example in json.loads(text)["example"]:
+        answer = "".join(example["answer"]).strip()
+        if len(answer) == 1:
+            yield {"question": example["question"], "answer": answer, "category": subset}
+
+
+def cmrc2018(text: str, subset: str) -> Rows:
+    for passage in json.loads(text):
+        for question in passage["qas"]:
+            # A few answers are numbers, such as 147.0 for the text 147.
+            answers = (a if isinstance(a, str) else f"{a:.15g}" for a in question["answers"])
+            yield {
+                "id": question["query_id"],
+                "question": f"文章：{passage['context_text']}\n\n问题：{question['query_text']}",
+                "answers": list(dict.fromkeys(answers)),
+            }
+
+
+def mt_bench(text: str, subset: str) -> Rows:
+    for question in _json_lines(text):
+        yield {
+            "question_id": question["question_id"],
+            "question": question["turns"][0],
+            "reference": question.get("reference", [""])[0] or None,
+            "category": question["category"],
+        }
+
+
+def mmlu(text: str, subset: str) -> Rows:
+    for question, a, b, c, d, answer in filter(None, csv.reader(io.StringIO(text, newline=""))):
+        yield _exam_row(question, (a, b, c, d), answer, subset)
+
+
+def exam_with_header(text: str, subset: str) -> Rows:
+    """CMMLU and C-Eval, whose headers differ only in letter case."""
+    for record in csv.DictReader(io.StringIO(text, newline=""), restval=""):
+        row = {str(column).lower(): cell for column, cell in record.items()}
+        yield _exam_row(row["question"], (row[letter] for letter in "abcd"), row["answer"], subset)
+
+
+def _exam_row(question: str, options: Iterable[str], answer: str, subset: str) -> dict[str, Any]:
+    listed = (f"{letter}. {option}" for letter, option in zip("ABCD", options, strict=True))
+    return {"question": "\n".join([question, *listed]), "answer": answer, "category": subset}
+
+
+def _json_lines(text: str) -> Rows:
+    return (json.loads(line) for line in text.split("\n") if line.strip())

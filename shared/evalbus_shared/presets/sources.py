@@ -1,0 +1,105 @@
+"""Gets a preset's files: from a folder, or from its pinned addresses through a cache."""
+
+import re
+import secrets
+from hashlib import sha256
+from pathlib import Path
+
+from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.presets.catalogue import Pinned, Preset
+from evalbus_shared.specs.base import suggest
+
+_MAX_BYTES = 100 * 2**20
+_TIMEOUT_SECONDS = 30
+
+
+def read_folder(preset: Preset, subsets: list[str], folder: Path) -> dict[str, bytes]:
+    """The folder may be a checkout, an unpacked archive, or hold several benchmarks."""
+    if not folder.is_dir():
+        raise InvalidInputError(f"there is no folder {folder}")
+    found: dict[str, list[Path]] = {}
+    for path in sorted(folder.resolve().rglob("*")):
+        if match := re.search(f"/{preset.file_pattern}$", path.as_posix()):
+            subset = match[1].lower() if match.groups() else next(iter(preset.pinned))
+            found.setdefault(subset, []).append(path)
+    if not found:
+        raise InvalidInputError(
+            f"{folder} has no files of {preset.title}; get them from {preset.homepage}"
+        )
+    chosen = _choose(subsets, sorted(found), f"in {folder}")
+    return {subset: _the_one(found[subset], preset.pinned.get(subset)) for subset in chosen}
+
+
+def _the_one(paths: list[Path], pinned: Pinned | None) -> bytes:
+    if pinned is None:
+        if len(paths) > 1:
+            raise InvalidInputError(f"both {paths[0]} and {paths[1]} fit; name a narrower folder")
+        return paths[0].read_bytes()
+    for path in paths:
+        if _is_pinned(data := path.read_bytes(), pinned):
+            return data
+    raise InvalidInputError(
+        f"{paths[0]} is not the pinned file, whose SHA-256 is {pinned.sha256}; "
+        "to use a changed copy, list it under `files`"
+    )
+
+
+def download(preset: Preset, subsets: list[str], origin: str, cache: Path) -> dict[str, bytes]:
+    if not preset.pinned:
+        raise InvalidInputError(
+            f"{preset.title} is read from a folder: get it from {preset.homepage}, and name the "
+            "folder in the preset's `source` or in EVALBUS_PRESET_SOURCE"
+        )
+    chosen = _choose(subsets, list(preset.pinned), "to download (a folder may have more)")
+    return {subset: _cached(preset.pinned[subset], origin, cache) for subset in chosen}
+
+
+def _cached(pinned: Pinned, origin: str, cache: Path) -> bytes:
+    path = cache / "downloads" / pinned.sha256
+    if path.is_file() and _is_pinned(data := path.read_bytes(), pinned):
+        return data
+    data = _fetch(origin, pinned.path)
+    if not _is_pinned(data, pinned):
+        raise InvalidInputError(f"the download of {pinned.path} does not have its pinned SHA-256")
+    write_whole(path, data)
+    return data
+
+
+def _fetch(origin: str, path: str) -> bytes:
+    import httpx
+
+    url, data = f"{origin.rstrip('/')}/{path}", bytearray()
+    try:
+        with httpx.stream("GET", url, follow_redirects=True, timeout=_TIMEOUT_SECONDS) as reply:
+            for block in reply.raise_for_status().iter_bytes():
+                data += block
+                if len(data) > _MAX_BYTES:
+                    break
+        return bytes(data)
+    except httpx.HTTPStatusError as error:
+        cause = f"HTTP {error.response.status_code}"
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        cause = type(error).__name__  # Its text could show a mirror's password.
+    raise InvalidInputError(
+        f"cannot download {path} ({cause}); name a mirror or a folder in EVALBUS_PRESET_SOURCE"
+    )
+
+
+def _choose(wanted: list[str], available: list[str], where: str) -> list[str]:
+    for subset in wanted:
+        if subset not in available:
+            hint = suggest(subset, available)
+            raise InvalidInputError(f"there is no subset '{subset}' {where}; {hint}")
+    return list(dict.fromkeys(wanted)) or available
+
+
+def _is_pinned(data: bytes, pinned: Pinned) -> bool:
+    return sha256(data).hexdigest() == pinned.sha256
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    """Another process that shares the cache sees all of the file or none of it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{secrets.token_hex(8)}")
+    partial.write_bytes(data)
+    partial.replace(path)
