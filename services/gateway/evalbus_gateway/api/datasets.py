@@ -1,0 +1,122 @@
+"""Datasets, with their files, versions and rows."""
+
+from pydantic import Field
+
+from evalbus_gateway import blindfold
+from evalbus_gateway.api.shapes import Paging, check_same_name
+from evalbus_gateway.call import Call, Download, Upload
+from evalbus_gateway.routes import Routes
+from evalbus_gateway.rows import read_rows
+from evalbus_gateway.streaming import BYTES, blob_chunks
+from evalbus_gateway.uploads import ORIGINAL, add_file, spooled
+from evalbus_shared.contracts.api import DatasetRow, Version
+from evalbus_shared.contracts.base import Page
+from evalbus_shared.contracts.catalogue import (
+    Dataset,
+    DatasetVersion,
+    DeleteEntry,
+    GetDataset,
+    GetDatasetFiles,
+    ListDatasets,
+    ListDatasetVersions,
+    RemoveDatasetFile,
+    SaveDataset,
+)
+from evalbus_shared.contracts.datasets import DatasetFile
+from evalbus_shared.errors import InvalidInputError, NotFoundError
+from evalbus_shared.specs.base import Name, Spec, suggest
+from evalbus_shared.specs.datasets import DatasetName, DatasetSpec
+
+routes = Routes("Datasets")
+
+
+class VersionQuery(Spec):
+    version: Version | None = Field(None, description="By default, the latest.")
+
+
+class RowsQuery(Paging, VersionQuery):
+    file: Name | None = Field(None, description="Only this file's rows.")
+
+
+@routes.post("/datasets", "developer", status=201)
+async def create_dataset(call: Call, body: DatasetSpec) -> Dataset:
+    """Register a dataset that has no files yet."""
+    return await call.ask(SaveDataset(workspace=call.workspace, spec=body))
+
+
+@routes.get("/datasets", "viewer")
+async def list_datasets(call: Call, query: Paging) -> Page[Dataset]:
+    """List the datasets, by name."""
+    return await call.ask(ListDatasets(workspace=call.workspace, **query.model_dump()))
+
+
+@routes.get("/datasets/{name}", "viewer")
+async def get_dataset(call: Call, name: Name) -> Dataset:
+    """Get a dataset."""
+    return await call.ask(GetDataset(workspace=call.workspace, name=name))
+
+
+@routes.put("/datasets/{name}", "developer")
+async def update_dataset(call: Call, name: Name, body: DatasetSpec) -> Dataset:
+    """Change a dataset's description."""
+    check_same_name(name, body.name)
+    return await call.ask(SaveDataset(workspace=call.workspace, spec=body, replace=True))
+
+
+@routes.delete("/datasets/{name}", "developer")
+async def delete_dataset(call: Call, name: Name) -> None:
+    """Delete a dataset that nothing depends on."""
+    await call.ask(DeleteEntry(workspace=call.workspace, kind="dataset", name=name))
+
+
+@routes.get("/datasets/{name}/versions", "viewer")
+async def list_versions(call: Call, name: Name, query: Paging) -> Page[DatasetVersion]:
+    """List a dataset's versions, newest first."""
+    return await call.ask(
+        ListDatasetVersions(workspace=call.workspace, name=name, **query.model_dump())
+    )
+
+
+@routes.get("/datasets/{name}/rows", "viewer")
+async def list_rows(call: Call, name: Name, query: RowsQuery) -> Page[DatasetRow]:
+    """Preview a dataset's rows."""
+    start = query.cursor or "0"
+    if not start.isdecimal():
+        raise InvalidInputError("use the `next` of the page before", "cursor")
+    files = await visible_files(call, name, query.version)
+    if query.file is not None:
+        files = [_named(files, query.file)]
+    return await read_rows(call.backends.blobs, files, int(start), query.limit)
+
+
+@routes.put("/datasets/{name}/files/{file}", "developer")
+async def upload_file(call: Call, name: DatasetName, file: Name, body: Upload) -> Dataset:
+    """Add or replace a file. This makes a new version, and the dataset if it is new."""
+    async with spooled(body, call.backends.settings.max_upload_bytes) as source:
+        return await add_file(call, name, file, source)
+
+
+@routes.get("/datasets/{name}/files/{file}", "viewer", BYTES)
+async def download_file(call: Call, name: Name, file: Name, query: VersionQuery) -> Download:
+    """Download a file, byte for byte as it was uploaded."""
+    stored = _named(await visible_files(call, name, query.version), file)
+    return Download(BYTES, blob_chunks(call.backends.blobs, stored.prefix + ORIGINAL), file)
+
+
+@routes.delete("/datasets/{name}/files/{file}", "developer")
+async def delete_file(call: Call, name: Name, file: Name) -> Dataset:
+    """Make a new version without the file."""
+    return await call.ask(RemoveDatasetFile(workspace=call.workspace, name=name, file=file))
+
+
+async def visible_files(call: Call, name: str, version: int | None) -> list[DatasetFile]:
+    """The one way to a dataset's content, so that none passes a blindfold."""
+    await blindfold.check_dataset(call, name)
+    return await call.ask(GetDatasetFiles(workspace=call.workspace, name=name, version=version))
+
+
+def _named(files: list[DatasetFile], name: str) -> DatasetFile:
+    by_name = {file.name: file for file in files}
+    if name not in by_name:
+        raise NotFoundError(f"the dataset has no such file; {suggest(name, by_name)}", "file")
+    return by_name[name]

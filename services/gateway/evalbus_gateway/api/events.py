@@ -1,0 +1,67 @@
+"""A workspace's result events, as server-sent events."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from contextlib import suppress
+
+from pydantic import Field
+
+from evalbus_gateway.api.shapes import Cursor, RunId
+from evalbus_gateway.call import Call, Download
+from evalbus_gateway.routes import Routes
+from evalbus_gateway.signing_in import call_with
+from evalbus_gateway.streaming import EVENT_STREAM
+from evalbus_shared.contracts.events import Event, EventBatch, ListEvents
+from evalbus_shared.errors import ForbiddenError, UnauthorizedError, UnavailableError
+from evalbus_shared.specs.base import Spec
+
+routes = Routes("Events")
+
+_POLL_SECONDS = 0.25
+_HEARTBEAT_SECONDS = 2
+
+
+class EventsQuery(Spec):
+    run: RunId | None = Field(None, description="Only this run's events.")
+    after: Cursor | None = Field(
+        None,
+        description="The id of the last event seen, or 0 for all that are kept. "
+        "The `Last-Event-ID` header overrides it. With neither, only new events come.",
+    )
+
+
+@routes.get("/events", "viewer", EVENT_STREAM)
+async def stream_events(call: Call, query: EventsQuery) -> Download:
+    """Follow the result events. The stream ends when the token is revoked."""
+    first = await call.ask(ListEvents(workspace=call.workspace, after=query.after))
+    return Download(EVENT_STREAM, _follow(call, first, query.run))
+
+
+async def _follow(call: Call, batch: EventBatch, run: str | None) -> AsyncIterator[bytes]:
+    # A reader comes back after any ending, and then hears the reason.
+    with suppress(UnauthorizedError, ForbiddenError, UnavailableError):
+        while True:
+            yield _frames(batch, run)
+            batch = await _next_batch(call, batch.cursor)
+            await stream_events.admit(await call_with(call.backends, call.token, call.workspace))
+
+
+async def _next_batch(call: Call, after: str) -> EventBatch:
+    """An empty one when it is time for a heartbeat."""
+    deadline = time.monotonic() + _HEARTBEAT_SECONDS
+    while True:
+        batch = await call.ask(ListEvents(workspace=call.workspace, after=after))
+        if batch.events or time.monotonic() >= deadline:
+            return batch
+        await asyncio.sleep(_POLL_SECONDS)
+
+
+def _frames(batch: EventBatch, run: str | None) -> bytes:
+    """The bare id at the end is the heartbeat, and a place to resume from before any event."""
+    frames = [_frame(event) for event in batch.events if run in (None, event.subject)]
+    return "".join([*frames, f"id: {batch.cursor}\n\n"]).encode()
+
+
+def _frame(event: Event) -> str:
+    return f"id: {event.id}\nevent: {event.type}\ndata: {event.model_dump_json()}\n\n"

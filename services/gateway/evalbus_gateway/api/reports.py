@@ -1,0 +1,105 @@
+"""A run's results: its report, its samples, and how it compares with another run."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from evalbus_gateway import blindfold
+from evalbus_gateway.api.shapes import Paging, RunId
+from evalbus_gateway.call import Call, Download
+from evalbus_gateway.routes import Routes
+from evalbus_gateway.streaming import whole
+from evalbus_shared import exports
+from evalbus_shared.contracts.base import Page
+from evalbus_shared.contracts.report import (
+    CompareRuns,
+    Plot,
+    Report,
+    RunComparison,
+    SampleFilter,
+    SampleLine,
+)
+from evalbus_shared.contracts.runs import GetReportKey
+from evalbus_shared.results import Results, SamplePage
+from evalbus_shared.specs.base import Name, Spec
+
+routes = Routes("Results")
+
+ReportFormat = Literal["html", "md", "xml"]
+
+_REPORT_TYPES = {"html": "text/html", "md": "text/markdown", "xml": "application/xml"}
+
+
+class FilterQuery(Spec, SampleFilter):
+    """`model` also says whose answer must be `wrong` or `failed`."""
+
+
+class SamplesQuery(Paging, FilterQuery): ...
+
+
+class CompareQuery(Spec):
+    model: Name | None = Field(None, description="By default, models pair by name.")
+    other_model: Name | None = None
+
+
+@routes.get("/runs/{id}/report", "viewer")
+async def get_report(call: Call, id: RunId) -> Report:
+    """Get a run's latest report. It is a conflict while the run has none."""
+    return await (await _results(call, id)).report()
+
+
+@routes.get("/runs/{id}/report.{format}", "viewer", *_REPORT_TYPES.values())
+async def export_report(call: Call, id: RunId, format: ReportFormat) -> Download:
+    """Get the report as one HTML page, as Markdown, or as JUnit XML."""
+    results = await _results(call, id)
+    readers = {"html": results.html, "md": results.markdown, "xml": results.junit}
+    return Download(_REPORT_TYPES[format], whole(await readers[format]()))
+
+
+@routes.get("/runs/{id}/plots", "viewer")
+async def get_plots(call: Call, id: RunId) -> Page[Plot]:
+    """Get the report's plots, as SVG."""
+    return Page(items=await (await _results(call, id)).plots())
+
+
+@routes.get("/runs/{id}/samples", "viewer")
+async def list_samples(call: Call, id: RunId, query: SamplesQuery) -> Page[SampleLine]:
+    """List the scored answers, in dataset order."""
+    return await (await _results(call, id)).lines(query, query.cursor, query.limit)
+
+
+@routes.get("/runs/{id}/samples/side-by-side", "viewer")
+async def list_side_by_side(call: Call, id: RunId, query: SamplesQuery) -> SamplePage:
+    """List the samples, each with every model's answers."""
+    return await (await _results(call, id)).samples(query, query.cursor, query.limit)
+
+
+@routes.get("/runs/{id}/samples.{format}", "viewer", *exports.MEDIA_TYPES.values())
+async def export_samples(
+    call: Call, id: RunId, format: exports.ExportFormat, query: FilterQuery
+) -> Download:
+    """Download all the scored answers that fit the filter."""
+    chunks = exports.export(await _results(call, id), query, format)
+    return Download(exports.MEDIA_TYPES[format], chunks, f"samples-{id}.{format}")
+
+
+@routes.get("/runs/{id}/compare/{other}", "viewer")
+async def compare_runs(call: Call, id: RunId, other: RunId, query: CompareQuery) -> RunComparison:
+    """Compare two runs on the samples that both have."""
+    comparison = CompareRuns(
+        a=await _report_key(call, id),
+        b=await _report_key(call, other),
+        a_model=query.model,
+        b_model=query.other_model,
+    )
+    return await call.ask(comparison)
+
+
+async def _results(call: Call, run: str) -> Results:
+    return await Results.open(call.backends.blobs, await _report_key(call, run))
+
+
+async def _report_key(call: Call, run: str) -> str:
+    """The one way to a run's results, so that none passes a blindfold."""
+    await blindfold.check_run(call, run)
+    return await call.ask(GetReportKey(workspace=call.workspace, run=run))

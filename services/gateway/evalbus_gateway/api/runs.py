@@ -1,0 +1,132 @@
+"""Submitting, following and steering runs."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from evalbus_gateway import blindfold
+from evalbus_gateway.api.shapes import Paging, RunId
+from evalbus_gateway.call import Call
+from evalbus_gateway.preset_tasks import with_presets_registered
+from evalbus_gateway.routes import Routes
+from evalbus_shared.contracts.base import Page
+from evalbus_shared.contracts.catalogue import DraftPlan
+from evalbus_shared.contracts.previews import DryRun, PreviewRun
+from evalbus_shared.contracts.runs import (
+    CancelRun,
+    DeleteRun,
+    GetRun,
+    GetRunLog,
+    ListRuns,
+    LogLine,
+    RescoreRun,
+    ResumeRun,
+    RetryRun,
+    Run,
+    RunStatus,
+    SubmitRun,
+)
+from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.specs.base import Name
+from evalbus_shared.specs.evals import EvalSpec, RescoreSpec, ResumeSpec
+from evalbus_shared.telemetry import current_trace
+
+routes = Routes("Runs")
+
+
+class RunsQuery(Paging):
+    status: RunStatus | None = None
+    benchmark: Name | None = None
+    label: list[Annotated[str, Field(max_length=401)]] = Field(
+        [], max_length=50, description="KEY=VALUE. A run must have all that are given."
+    )
+
+
+@routes.post("/runs", "developer", status=201)
+async def create_run(call: Call, body: EvalSpec) -> Run:
+    """Submit an eval file whose data is registered."""
+    spec = await _ready_for_the_registry(call, body)
+    return await call.ask(
+        SubmitRun(
+            workspace=call.workspace, actor=call.caller.name, spec=spec, trace=current_trace()
+        )
+    )
+
+
+@routes.post("/runs/dry-run", "developer", changes=False)
+async def dry_run(call: Call, body: EvalSpec) -> DryRun:
+    """Check an eval file, show its first requests and estimate its cost. No model is called."""
+    spec = await _ready_for_the_registry(call, body)
+    plan = await call.ask(DraftPlan(workspace=call.workspace, spec=spec))
+    return await call.ask(PreviewRun(plan=plan))
+
+
+@routes.get("/runs", "viewer")
+async def list_runs(call: Call, query: RunsQuery) -> Page[Run]:
+    """List the runs, newest first."""
+    filters = query.model_dump(exclude={"label"})
+    return await call.ask(
+        ListRuns(workspace=call.workspace, labels=_labels(query.label), **filters)
+    )
+
+
+@routes.get("/runs/{id}", "viewer")
+async def get_run(call: Call, id: RunId) -> Run:
+    """Get a run's status and progress."""
+    return await call.ask(GetRun(workspace=call.workspace, run=id))
+
+
+@routes.get("/runs/{id}/log", "viewer")
+async def get_run_log(call: Call, id: RunId) -> Page[LogLine]:
+    """Tell what happened in a run."""
+    return await call.ask(GetRunLog(workspace=call.workspace, run=id))
+
+
+@routes.delete("/runs/{id}", "developer")
+async def delete_run(call: Call, id: RunId) -> None:
+    """Delete a run, with its answers and reports."""
+    await call.ask(DeleteRun(workspace=call.workspace, run=id, actor=call.caller.name))
+
+
+@routes.post("/runs/{id}/cancel", "developer")
+async def cancel_run(call: Call, id: RunId) -> Run:
+    """Stop a run. It can be resumed."""
+    return await call.ask(CancelRun(workspace=call.workspace, run=id, actor=call.caller.name))
+
+
+@routes.post("/runs/{id}/resume", "developer")
+async def resume_run(call: Call, id: RunId, body: ResumeSpec) -> Run:
+    """Go on with a paused or cancelled run, under a new budget if one is given."""
+    return await call.ask(
+        ResumeRun(workspace=call.workspace, run=id, actor=call.caller.name, budget=body.budget)
+    )
+
+
+@routes.post("/runs/{id}/retry", "developer")
+async def retry_run(call: Call, id: RunId) -> Run:
+    """Ask again for the failed samples alone."""
+    return await call.ask(RetryRun(workspace=call.workspace, run=id, actor=call.caller.name))
+
+
+@routes.post("/runs/{id}/rescore", "developer")
+async def rescore_run(call: Call, id: RunId, body: RescoreSpec) -> Run:
+    """Score the same answers again. No tested model is called."""
+    await blindfold.check_run(call, id)  # a new judge would be sent the answers
+    return await call.ask(
+        RescoreRun(workspace=call.workspace, run=id, actor=call.caller.name, spec=body)
+    )
+
+
+async def _ready_for_the_registry(call: Call, spec: EvalSpec) -> EvalSpec:
+    spec = spec.model_copy(update={"tasks": await with_presets_registered(call, spec.tasks)})
+    await blindfold.check_spec(call, spec)
+    return spec
+
+
+def _labels(pairs: list[str]) -> dict[str, str]:
+    labels: dict[str, str] = {}
+    for pair in pairs:
+        key, equals, value = pair.partition("=")
+        if not equals or labels.setdefault(key, value) != value:
+            raise InvalidInputError("write KEY=VALUE, with one value for each key", "label")
+    return labels

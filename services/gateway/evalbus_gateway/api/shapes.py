@@ -1,0 +1,23 @@
+"""What several routes take in their path or query."""
+
+from typing import Annotated
+
+from pydantic import Field, StringConstraints
+
+from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.specs.base import Name, Spec
+
+MAX_PAGE = 500
+
+RunId = Annotated[Name, Field(description="The run's id.")]
+Cursor = Annotated[str, StringConstraints(min_length=1, max_length=1000)]
+
+
+class Paging(Spec):
+    cursor: Cursor | None = Field(None, description="The `next` of the page before.")
+    limit: int = Field(50, ge=1, le=MAX_PAGE, description="A page of large items may be shorter.")
+
+
+def check_same_name(in_path: str, in_body: str | None) -> None:
+    if in_body != in_path:
+        raise InvalidInputError(f"a name cannot change; this must be '{in_path}'", "name")

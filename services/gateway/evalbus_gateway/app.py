@@ -1,0 +1,55 @@
+"""Puts the gateway's web application together."""
+
+import time
+
+from aiohttp import hdrs, web
+from aiohttp.typedefs import Handler
+
+from evalbus_gateway import docs
+from evalbus_gateway.problems import as_problems
+from evalbus_gateway.routes import INSTALLATION
+from evalbus_gateway.serving import http_route
+from evalbus_gateway.signing_in import BACKENDS
+from evalbus_gateway.streaming import ENDLESS_STREAMS, end_endless_streams
+from evalbus_gateway.table import ROUTES
+from evalbus_shared.backends import Backends
+from evalbus_shared.telemetry import HTTP_REQUESTS, HTTP_SECONDS, operations_routes, span
+
+
+def build_app(backends: Backends) -> web.Application:
+    app = web.Application(middlewares=[_observed, as_problems])
+    app[BACKENDS] = backends
+    app[ENDLESS_STREAMS] = set()
+    app.on_response_prepare.append(_add_safety_headers)
+    app.on_shutdown.append(end_endless_streams)
+    app.add_routes(map(http_route, ROUTES))
+    app.add_routes(docs.routes)
+    app.add_routes(operations_routes(backends))
+    return app
+
+
+@web.middleware
+async def _observed(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """Labels hold the route's pattern and never the path, so the number of series is bounded."""
+    resource = request.match_info.route.resource
+    route = resource.canonical if resource else "unknown"
+    method = request.method if resource else "unknown"
+    started = time.monotonic()
+    status = 499  # by convention: it ended before there was a reply
+    try:
+        with span(f"{method} {route}", request.headers):
+            response = await handler(request)
+        status = response.status
+        return response
+    except web.HTTPException as redirect:
+        status = redirect.status
+        raise
+    finally:
+        HTTP_REQUESTS.labels(method, route, status).inc()
+        HTTP_SECONDS.labels(route).observe(time.monotonic() - started)
+
+
+async def _add_safety_headers(request: web.Request, response: web.StreamResponse) -> None:
+    response.headers["X-Content-Type-Options"] = "nosniff"
+    if request.rel_url.raw_path.startswith(INSTALLATION):
+        response.headers[hdrs.CACHE_CONTROL] = "no-store"

@@ -1,0 +1,54 @@
+"""Turning a request's path, query and body into an operation's typed arguments."""
+
+import re
+from functools import cache
+from typing import Any, get_origin
+
+from aiohttp import hdrs, web
+from pydantic import BaseModel, create_model
+
+from evalbus_gateway.bodies import decode_json, upload_of
+from evalbus_gateway.call import Upload
+from evalbus_gateway.routes import AnyRoute
+from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.specs.base import Spec, parse
+
+_UNUSABLE = re.compile("[\x00-\x1f\ud800-\udfff]")
+
+
+def arguments_of(route: AnyRoute, request: web.Request, body: bytes) -> dict[str, Any]:
+    variables = {name: text for name, text in request.match_info.items() if name != "workspace"}
+    arguments = dict(parse(path_shape(route), variables))
+    if shape := route.inputs.get("query"):
+        arguments["query"] = parse(shape, _query_values(request, shape))
+    if shape := route.inputs.get("body"):
+        is_raw = shape is Upload
+        arguments["body"] = upload_of(request) if is_raw else parse(shape, decode_json(body))
+    return arguments
+
+
+@cache
+def path_shape(route: AnyRoute) -> type[BaseModel]:
+    fields: dict[str, Any] = {name: (hint, ...) for name, hint in route.variables.items()}
+    return create_model(route.name, __base__=Spec, **fields)
+
+
+def _query_values(request: web.Request, shape: type[BaseModel]) -> dict[str, str | list[str]]:
+    values: dict[str, str | list[str]] = {}
+    for name, given in _query_texts(request, shape).items():
+        if any(_UNUSABLE.search(text) for text in (name, *given)):
+            raise InvalidInputError("this holds a control character, or is not UTF-8", name)
+        field = shape.model_fields.get(name)
+        takes_many = field is not None and get_origin(field.annotation) is list
+        if len(given) > 1 and not takes_many:
+            raise InvalidInputError("give this only once", name)
+        values[name] = given if takes_many else given[0]
+    return values
+
+
+def _query_texts(request: web.Request, shape: type[BaseModel]) -> dict[str, list[str]]:
+    texts = {name: request.query.getall(name) for name in request.query}
+    # A browser resumes an event stream at the same address, and says where in this header.
+    if "after" in shape.model_fields and (resume := request.headers.get(hdrs.LAST_EVENT_ID)):
+        texts["after"] = [resume]
+    return texts

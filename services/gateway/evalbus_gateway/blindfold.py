@@ -1,0 +1,64 @@
+"""Keeps a member with a blind review to finish from whatever ties an answer to its model.
+
+It overrides their role: it holds for administrators too.
+"""
+
+from collections.abc import Iterator
+
+from evalbus_gateway.call import Call
+from evalbus_shared.contracts.catalogue import DraftPlan
+from evalbus_shared.contracts.plan import Plan
+from evalbus_shared.contracts.runs import Blindfold, GetBlindfold
+from evalbus_shared.errors import ForbiddenError
+from evalbus_shared.specs.evals import EvalSpec
+
+
+async def check_run(call: Call, run: str) -> None:
+    if run in (await _blindfold(call)).runs:
+        raise _hidden(f"the run {run}", "id")
+
+
+async def check_dataset(call: Call, name: str) -> None:
+    if name in (await _blindfold(call)).datasets:
+        raise _hidden(f"the dataset '{name}'", "dataset")
+
+
+async def check_output(call: Call) -> None:
+    """Runs can share a prefix, so no file there is known to be harmless."""
+    if (await _blindfold(call)).runs:
+        raise _hidden("the runs' output", "path")
+
+
+async def check_spec(call: Call, spec: EvalSpec) -> None:
+    """Only the plan shows what a registered model or a benchmark reads."""
+    blindfold = await _blindfold(call)
+    if not (blindfold.runs or blindfold.datasets):
+        return
+    plan = await call.ask(DraftPlan(workspace=call.workspace, spec=spec))
+    for run in _runs_read_by(plan):
+        if run in blindfold.runs:
+            raise _hidden(f"the run {run}", "models")
+    for dataset in _datasets_read_by(plan):
+        name = dataset.partition("@")[0]
+        if name in blindfold.datasets:
+            raise _hidden(f"the dataset '{name}'", "dataset")
+
+
+def _runs_read_by(plan: Plan) -> Iterator[str]:
+    yield from plan.baselines
+    for model in plan.models:
+        yield from (source.run.run for source in model.offline.values() if source.run)
+
+
+def _datasets_read_by(plan: Plan) -> Iterator[str]:
+    yield from (task.dataset for task in plan.tasks)
+    for model in plan.models:
+        yield from (source.dataset for source in model.offline.values() if source.dataset)
+
+
+async def _blindfold(call: Call) -> Blindfold:
+    return await call.ask(GetBlindfold(workspace=call.workspace, member=call.caller.name))
+
+
+def _hidden(what: str, field: str) -> ForbiddenError:
+    return ForbiddenError(f"{what} is hidden from you until you submit your blind review", field)

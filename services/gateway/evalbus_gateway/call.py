@@ -1,0 +1,39 @@
+"""What an operation works with: who calls, where, and bodies that are streamed."""
+
+from collections.abc import AsyncIterable, AsyncIterator
+from dataclasses import dataclass, field
+
+from evalbus_shared.backends import Backends
+from evalbus_shared.contracts.access import Caller
+from evalbus_shared.contracts.base import ReplyT, Request
+from evalbus_shared.rpc import ask
+
+NO_WORKSPACE = ""
+
+
+@dataclass(frozen=True)
+class Call:
+    backends: Backends
+    caller: Caller
+    token: str = field(repr=False)
+    workspace: str = NO_WORKSPACE
+
+    async def ask(self, request: Request[ReplyT]) -> ReplyT:
+        return await ask(self.backends.bus, request)
+
+
+@dataclass(frozen=True)
+class Upload:
+    """A raw request body. `size` is what the sender announced, if anything."""
+
+    chunks: AsyncIterable[bytes]
+    size: int | None = None
+
+
+@dataclass(frozen=True)
+class Download:
+    """A reply that is not JSON. With a `filename`, a browser saves it."""
+
+    media_type: str
+    chunks: AsyncIterator[bytes]
+    filename: str | None = None

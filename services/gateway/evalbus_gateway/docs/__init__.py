@@ -1,0 +1,35 @@
+"""The API's generated documents, and the page to browse them. None needs a token."""
+
+from functools import cache
+
+import orjson
+from aiohttp import web
+
+routes = web.RouteTableDef()
+
+
+@routes.get("/openapi.json")
+async def _openapi(request: web.Request) -> web.Response:
+    return web.json_response(body=_openapi_json())
+
+
+@routes.get("/asyncapi.json")
+async def _asyncapi(request: web.Request) -> web.Response:
+    from evalbus_shared.contracts.asyncapi import asyncapi_document
+
+    return web.json_response(asyncapi_document())
+
+
+@routes.get("/docs")
+async def _page(request: web.Request) -> web.Response:
+    from evalbus_gateway.docs.page import rendered_page
+
+    policy = {"Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'"}
+    return web.Response(text=rendered_page(), content_type="text/html", headers=policy)
+
+
+@cache
+def _openapi_json() -> bytes:
+    from evalbus_gateway.docs.openapi import openapi_document
+
+    return orjson.dumps(openapi_document())

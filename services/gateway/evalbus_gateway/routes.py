@@ -1,0 +1,189 @@
+"""The route table's types.
+
+An operation is declared once, as a typed function. The router, the permission check, the audit
+trail and the OpenAPI document all come from that declaration:
+
+    @routes.put("/models/{name}", "developer")
+    async def update_model(call: Call, name: Name, body: ModelSpec) -> ModelSpec:
+        '''Change a model.'''
+
+After `call` come the path's variables, then `query` and `body` if it has them. The console awaits
+`update_model(call, name, spec)`, and gets the same check and the same audit entry as HTTP does.
+"""
+
+import inspect
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, get_type_hints
+
+import structlog
+from pydantic import TypeAdapter
+
+from evalbus_gateway.call import Call
+from evalbus_shared.contracts.access import (
+    DEFAULT_WORKSPACE,
+    AuditEntry,
+    GetWorkspace,
+    Rank,
+    RecordChange,
+)
+from evalbus_shared.errors import ForbiddenError, UnavailableError
+
+INSTALLATION = "/v1"
+WORKSPACE = "/v1/workspaces/{workspace}"
+
+Arguments = ParamSpec("Arguments")
+ResultT = TypeVar("ResultT")
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True, eq=False)
+class Route(Generic[Arguments, ResultT]):
+    """One operation. If it `changes` anything, it leaves an entry in the audit trail."""
+
+    method: str
+    prefix: str
+    suffix: str
+    least: Rank
+    handler: Callable[Concatenate[Call, Arguments], Awaitable[ResultT]]
+    section: str
+    status: int
+    changes: bool
+    media_types: tuple[str, ...]
+
+    @property
+    def name(self) -> str:
+        return self.handler.__name__
+
+    @property
+    def path(self) -> str:
+        return self.prefix + self.suffix
+
+    @property
+    def in_workspace(self) -> bool:
+        return self.prefix == WORKSPACE
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether it honours `Idempotency-Key`. Other routes are safe to repeat as they are."""
+        return self.method == "POST" and self.changes
+
+    @cached_property
+    def inputs(self) -> dict[str, Any]:
+        """The types of the handler's parameters, by name."""
+        hints = get_type_hints(self.handler, include_extras=True)
+        return {name: hint for name, hint in hints.items() if name not in ("call", "return")}
+
+    @property
+    def variables(self) -> dict[str, Any]:
+        """The inputs that come from the path."""
+        return {name: hint for name, hint in self.inputs.items() if name not in ("query", "body")}
+
+    @cached_property
+    def reply(self) -> Any:
+        return get_type_hints(self.handler)["return"]
+
+    @cached_property
+    def reply_adapter(self) -> TypeAdapter[ResultT]:
+        return TypeAdapter(self.reply)
+
+    async def __call__(
+        self, call: Call, /, *args: Arguments.args, **kwargs: Arguments.kwargs
+    ) -> ResultT:
+        await self.admit(call)
+        return await self.carry_out(call, *args, **kwargs)
+
+    async def admit(self, call: Call) -> None:
+        """The role is checked first, so that an outsider cannot learn which workspaces exist."""
+        workspace = call.workspace if self.in_workspace else None
+        if not call.caller.may("viewer", workspace):
+            raise ForbiddenError("you are not a member of this workspace", "workspace")
+        if not call.caller.may(self.least, workspace):
+            raise ForbiddenError(
+                f"this needs the role {self.least}, and yours is {call.caller.role}", "role"
+            )
+        if workspace is not None and workspace not in (DEFAULT_WORKSPACE, call.caller.workspace):
+            await call.ask(GetWorkspace(name=workspace))
+
+    async def carry_out(
+        self, call: Call, /, *args: Arguments.args, **kwargs: Arguments.kwargs
+    ) -> ResultT:
+        """Only for a call that was admitted."""
+        result = await self.handler(call, *args, **kwargs)
+        if self.changes:
+            arguments = inspect.signature(self.handler).bind(call, *args, **kwargs).arguments
+            await self._audit(call, self._target(arguments, result))
+        return result
+
+    def _target(self, arguments: dict[str, Any], result: object) -> str:
+        target = self.suffix.format_map(arguments).removeprefix("/")
+        if self.status == 201:
+            made = getattr(result, "id", None) or getattr(result, "name", "")
+            return f"{target}/{made}"
+        return target
+
+    async def _audit(self, call: Call, target: str) -> None:
+        workspace = call.workspace if self.in_workspace else call.caller.workspace
+        entry = AuditEntry(actor=call.caller.name, action=self.name, target=target)
+        try:
+            await call.ask(RecordChange(workspace=workspace, entry=entry))
+        except UnavailableError:
+            # The change is made. An error now would have the caller make it again.
+            log.error("change not in the audit trail", workspace=workspace, **entry.model_dump())
+
+
+AnyRoute = Route[..., Any]
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """The decorator that turns a function into a route of its section."""
+
+    routes: "Routes"
+    method: str
+    suffix: str
+    least: Rank
+    status: int = 200
+    changes: bool = True
+    media_types: tuple[str, ...] = ()
+
+    def __call__(
+        self, handler: Callable[Concatenate[Call, Arguments], Awaitable[ResultT]]
+    ) -> Route[Arguments, ResultT]:
+        route = Route(
+            self.method,
+            self.routes.prefix,
+            self.suffix,
+            self.least,
+            handler,
+            self.routes.section,
+            self.status,
+            self.changes,
+            self.media_types,
+        )
+        self.routes.declared.append(route)
+        return route
+
+
+@dataclass(frozen=True)
+class Routes:
+    """One section of the table. `least` is the lowest role that may use a route."""
+
+    section: str
+    prefix: str = WORKSPACE
+    declared: list[AnyRoute] = field(default_factory=list)
+
+    def get(self, path: str, least: Rank, *media_types: str) -> Declaration:
+        """A route that returns a `Download` names the media types that it may have."""
+        return Declaration(self, "GET", path, least, changes=False, media_types=media_types)
+
+    def post(self, path: str, least: Rank, status: int = 200, changes: bool = True) -> Declaration:
+        return Declaration(self, "POST", path, least, status, changes)
+
+    def put(self, path: str, least: Rank) -> Declaration:
+        return Declaration(self, "PUT", path, least)
+
+    def delete(self, path: str, least: Rank) -> Declaration:
+        return Declaration(self, "DELETE", path, least)

@@ -1,0 +1,53 @@
+"""Who a request is from: a bearer token, or the console's session cookie."""
+
+import hashlib
+import hmac
+
+from aiohttp import hdrs, web
+
+from evalbus_gateway.call import NO_WORKSPACE, Call
+from evalbus_shared.backends import Backends
+from evalbus_shared.contracts.access import Authenticate
+from evalbus_shared.errors import ForbiddenError, UnauthorizedError
+from evalbus_shared.rpc import ask
+
+BACKENDS = web.AppKey("backends", Backends)
+SESSION_COOKIE = "evalbus_session"
+CSRF_HEADER = "X-CSRF-Token"
+
+
+async def call_of(request: web.Request) -> Call:
+    """A change that comes with the cookie must also have the CSRF header."""
+    token = _bearer_token(request)
+    if token is None:
+        token = request.cookies.get(SESSION_COOKIE, "")
+        if token and request.method not in (hdrs.METH_GET, hdrs.METH_HEAD):
+            check_csrf(token, request.headers.get(CSRF_HEADER, ""))
+    workspace = request.match_info.get("workspace", NO_WORKSPACE)
+    return await call_with(request.app[BACKENDS], token, workspace)
+
+
+async def call_with(backends: Backends, token: str, workspace: str = NO_WORKSPACE) -> Call:
+    if not token or not token.isprintable():
+        raise UnauthorizedError("send a token, as `Authorization: Bearer TOKEN`", "Authorization")
+    caller = await ask(backends.bus, Authenticate(token=token))
+    return Call(backends, caller, token, workspace)
+
+
+def csrf_token(session: str) -> str:
+    return keyed_digest(session, b"csrf")
+
+
+def check_csrf(session: str, given: str) -> None:
+    if not (given.isascii() and hmac.compare_digest(csrf_token(session), given)):
+        raise ForbiddenError("this page is out of date; load it again", CSRF_HEADER)
+
+
+def keyed_digest(token: str, content: bytes) -> str:
+    """Only the token's holder can make it, and it gives away neither the token nor the content."""
+    return hmac.new(token.encode(errors="replace"), content, hashlib.sha256).hexdigest()
+
+
+def _bearer_token(request: web.Request) -> str | None:
+    scheme, _, token = request.headers.get(hdrs.AUTHORIZATION, "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else None

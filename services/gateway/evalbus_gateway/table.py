@@ -1,0 +1,39 @@
+"""The route table: every operation of the HTTP API, in the order of its documentation."""
+
+from evalbus_gateway.api import (
+    account,
+    adapters,
+    benchmarks,
+    datasets,
+    events,
+    installation,
+    listings,
+    members,
+    models,
+    outputs,
+    prompts,
+    reports,
+    rubrics,
+    runs,
+    webhooks,
+)
+
+SECTIONS = (
+    models.routes,
+    prompts.routes,
+    rubrics.routes,
+    adapters.routes,
+    datasets.routes,
+    benchmarks.routes,
+    runs.routes,
+    reports.routes,
+    outputs.routes,
+    events.routes,
+    webhooks.routes,
+    listings.routes,
+    account.routes,
+    members.routes,
+    installation.routes,
+)
+
+ROUTES = [route for section in SECTIONS for route in section.declared]

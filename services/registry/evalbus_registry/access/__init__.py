@@ -1,0 +1,1 @@
+"""Workspaces, members, sign-in, the audit trail and idempotency keys."""

@@ -1,0 +1,98 @@
+"""An account is one member of one workspace, or one administrator of the installation.
+
+Two workspaces' members share nothing, whatever their names, so the admin of one has no way into
+the other.
+"""
+
+import hashlib
+import secrets
+from datetime import datetime
+
+from pydantic import Field
+
+from evalbus_shared.collection import Collection, Document
+from evalbus_shared.contracts.access import Caller, Member, Rank
+from evalbus_shared.contracts.base import now
+from evalbus_shared.errors import NotFoundError
+from evalbus_shared.ports.documents import Documents, Selection
+
+HAS_TOKEN = "token"
+
+
+def new_secret(prefix: str = "") -> str:
+    return prefix + secrets.token_urlsafe(32)
+
+
+def digest(secret: str) -> str:
+    """Enough for tokens, which are too random to guess. Passwords get argon2."""
+    return hashlib.sha256(secret.encode()).hexdigest()
+
+
+def scope_prefix(workspace: str | None) -> str:
+    """No workspace can be called `*`."""
+    return "*/" if workspace is None else f"{workspace}/"
+
+
+def account_key(workspace: str | None, name: str) -> str:
+    return scope_prefix(workspace) + name
+
+
+class Account(Document):
+    """Sessions carry the `stamp` that the account had at sign-in. A new stamp ends them all."""
+
+    workspace: str | None
+    name: str
+    role: Rank
+    password_hash: str | None = None
+    token_hash: str | None = None
+    stamp: str = Field(default_factory=new_secret)
+    created_at: datetime = Field(default_factory=now)
+
+    def key(self) -> str:
+        return account_key(self.workspace, self.name)
+
+    def tags(self) -> tuple[str, ...]:
+        by_token = (HAS_TOKEN, f"token:{self.token_hash}") if self.token_hash else ()
+        return (f"name:{self.name}", *by_token)
+
+    def set_password(self, password_hash: str) -> None:
+        self.password_hash = password_hash
+        self.stamp = new_secret()
+
+    def as_caller(self) -> Caller:
+        return Caller(name=self.name, workspace=self.workspace, role=self.role)
+
+    def as_member(self) -> Member:
+        member = Member(
+            name=self.name, role=self.role, signs_in_by=None, created_at=self.created_at
+        )
+        if self.token_hash or self.password_hash:
+            member.signs_in_by = "token" if self.token_hash else "password"
+        return member
+
+
+class Accounts(Collection[Account]):
+    def __init__(self, documents: Documents) -> None:
+        super().__init__(documents, "accounts", Account)
+
+    async def existing(self, workspace: str | None, name: str) -> Account:
+        account = await self.get(account_key(workspace, name))
+        if account is None:
+            kind = "administrator" if workspace is None else "member"
+            raise NotFoundError(f"there is no {kind} '{name}'", "name")
+        return account
+
+    async def known_in(self, workspace: str, name: str) -> Account | None:
+        """The workspace's member of that name, or else the administrator."""
+        member = await self.get(account_key(workspace, name))
+        return member or await self.get(account_key(None, name))
+
+    async def with_token(self, token: str) -> Account | None:
+        return await self._tagged(f"token:{digest(token)}")
+
+    async def anywhere(self, name: str) -> Account | None:
+        return await self._tagged(f"name:{name}")
+
+    async def _tagged(self, tag: str) -> Account | None:
+        page = await self.page(Selection(tag=tag), 1)
+        return page.items[0] if page.items else None

@@ -1,0 +1,36 @@
+"""The trail of who changed what. It holds names, never the bodies of requests."""
+
+import secrets
+
+from pydantic import Field
+
+from evalbus_registry.access.accounts import scope_prefix
+from evalbus_shared.collection import Collection, Document
+from evalbus_shared.contracts.access import AuditEntry, ListAudit, RecordChange
+from evalbus_shared.contracts.base import Page
+from evalbus_shared.ports.documents import Documents, Selection
+
+
+class StoredEntry(Document):
+    workspace: str | None
+    entry: AuditEntry
+    tiebreak: str = Field(default_factory=lambda: secrets.token_hex(4))
+
+    def key(self) -> str:
+        return f"{scope_prefix(self.workspace)}{self.entry.time:%Y%m%d%H%M%S%f}-{self.tiebreak}"
+
+
+class AuditTrail:
+    def __init__(self, documents: Documents) -> None:
+        self._entries = Collection(documents, "audit", StoredEntry)
+
+    async def record(self, request: RecordChange) -> None:
+        await self._entries.add(StoredEntry(workspace=request.workspace, entry=request.entry))
+
+    async def page(self, request: ListAudit) -> Page[AuditEntry]:
+        prefix = scope_prefix(request.workspace)
+        after = request.cursor and prefix + request.cursor
+        selection = Selection(prefix, after=after, descending=True)
+        page = await self._entries.page(selection, request.limit)
+        entries = [stored.entry for stored in page.items]
+        return Page(items=entries, next=page.next and page.next.removeprefix(prefix))

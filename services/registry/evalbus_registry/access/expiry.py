@@ -1,0 +1,26 @@
+"""Documents that are of use only for a while."""
+
+from datetime import datetime
+from typing import TypeVar
+
+from evalbus_shared.collection import Collection, Document
+from evalbus_shared.contracts.base import now
+from evalbus_shared.ports.documents import Selection
+
+
+class Expiring(Document):
+    expires_at: datetime
+
+    @property
+    def is_expired(self) -> bool:
+        return self.expires_at <= now()
+
+
+ExpiringT = TypeVar("ExpiringT", bound=Expiring)
+
+
+async def drop_expired(collection: Collection[ExpiringT]) -> None:
+    """Only frees the space. Readers check the time themselves."""
+    async for document in collection.scan(Selection()):
+        if document.is_expired:
+            await collection.delete(document.key())

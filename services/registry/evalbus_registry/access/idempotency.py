@@ -1,0 +1,61 @@
+"""Idempotency keys, kept here because the gateway keeps no state."""
+
+from datetime import timedelta
+
+from evalbus_registry.access.expiry import Expiring
+from evalbus_shared.backends import Backends
+from evalbus_shared.collection import Collection
+from evalbus_shared.contracts.access import Claim, ClaimRequest, SettleRequest
+from evalbus_shared.contracts.base import now
+from evalbus_shared.crypto import seal, unseal
+from evalbus_shared.errors import InvalidInputError
+
+REPLY_LIFETIME = timedelta(hours=24)
+
+
+class UsedKey(Expiring):
+    """Under way until it has a reply. The reply is encrypted, since it may show a new token."""
+
+    id: str
+    fingerprint: str = ""
+    holder: str = ""
+    sealed_reply: str | None = None
+
+    def key(self) -> str:
+        return self.id
+
+
+class IdempotencyKeys:
+    def __init__(self, backends: Backends) -> None:
+        self.used = Collection(backends.documents, "idempotency_keys", UsedKey)
+        self._settings = backends.settings
+
+    async def claim(self, request: ClaimRequest) -> Claim:
+        def take(used: UsedKey) -> Claim:
+            if used.is_expired:
+                used.fingerprint, used.holder = request.fingerprint, request.holder
+                used.sealed_reply = None
+            if used.fingerprint != request.fingerprint:
+                raise InvalidInputError("this key was used for another request", "Idempotency-Key")
+            if used.sealed_reply is not None:
+                return Claim(state="done", reply=unseal(self._settings, used.sealed_reply))
+            if used.holder != request.holder:
+                return Claim(state="busy")
+            used.expires_at = now() + timedelta(seconds=self._settings.lease_seconds)
+            return Claim(state="granted")
+
+        return await self.used.update(
+            request.key, take, lambda: UsedKey(id=request.key, expires_at=now())
+        )
+
+    async def settle(self, request: SettleRequest) -> None:
+        def finish(used: UsedKey) -> None:
+            if used.holder != request.holder:
+                return
+            if request.reply is None:
+                used.expires_at = now()
+            else:
+                used.sealed_reply = seal(self._settings, request.reply)
+                used.expires_at = now() + REPLY_LIFETIME
+
+        await self.used.update(request.key, finish)

@@ -1,0 +1,79 @@
+"""Hashing passwords, and limiting guesses at them across all replicas."""
+
+import asyncio
+import math
+from datetime import timedelta
+
+from evalbus_registry.access.accounts import digest
+from evalbus_registry.access.expiry import Expiring
+from evalbus_shared.collection import Collection
+from evalbus_shared.contracts.base import now
+from evalbus_shared.errors import TooManyError
+from evalbus_shared.ports.documents import Documents
+
+MOST_ATTEMPTS = 5
+ATTEMPT_WINDOW = timedelta(minutes=15)
+
+# A hash takes 64 MB while it is worked out.
+_HASHES_AT_ONCE = 2
+
+
+class Attempts(Expiring):
+    account_digest: str
+    count: int = 0
+
+    def key(self) -> str:
+        return self.account_digest
+
+    def spend_one(self) -> None:
+        if self.is_expired:
+            self.count = 0
+            self.expires_at = now() + ATTEMPT_WINDOW
+        if self.count >= MOST_ATTEMPTS:
+            minutes = math.ceil((self.expires_at - now()) / timedelta(minutes=1))
+            raise TooManyError(f"too many wrong passwords; try again in {minutes} min", "password")
+        self.count += 1
+
+
+class Passwords:
+    def __init__(self, documents: Documents) -> None:
+        self.attempts = Collection(documents, "sign_in_attempts", Attempts)
+        self._hashing = asyncio.Semaphore(_HASHES_AT_ONCE)
+
+    async def hash(self, password: str) -> str:
+        async with self._hashing:
+            return await asyncio.to_thread(_hash, password)
+
+    async def attempt(self, account_key: str, password_hash: str | None, password: str) -> bool:
+        """Whether the password is right. It is counted first, so parallel guesses gain nothing."""
+        key = digest(account_key)
+        await self.attempts.update(
+            key, Attempts.spend_one, lambda: Attempts(account_digest=key, expires_at=now())
+        )
+        async with self._hashing:
+            is_right = await asyncio.to_thread(_matches, password_hash, password)
+        if is_right:
+            await self.forget_attempts(account_key)
+        return is_right
+
+    async def forget_attempts(self, account_key: str) -> None:
+        await self.attempts.delete(digest(account_key))
+
+
+def _hash(password: str) -> str:
+    from argon2 import PasswordHasher
+
+    return PasswordHasher().hash(password)
+
+
+def _matches(password_hash: str | None, password: str) -> bool:
+    from argon2 import PasswordHasher
+    from argon2.exceptions import VerificationError
+
+    if password_hash is None:
+        _hash(password)  # takes as long as a real check, so the time does not tell who exists
+        return False
+    try:
+        return PasswordHasher().verify(password_hash, password)
+    except VerificationError:
+        return False

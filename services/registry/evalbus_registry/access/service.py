@@ -1,0 +1,47 @@
+"""Wires up the registry's access control."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from evalbus_registry.access.accounts import Accounts
+from evalbus_registry.access.audit import AuditTrail
+from evalbus_registry.access.expiry import drop_expired
+from evalbus_registry.access.idempotency import IdempotencyKeys
+from evalbus_registry.access.members import Members
+from evalbus_registry.access.passwords import Passwords
+from evalbus_registry.access.sessions import Sessions
+from evalbus_registry.access.workspaces import Workspaces
+from evalbus_shared.backends import Backends
+from evalbus_shared.background import every, in_background
+from evalbus_shared.rpc import answering
+
+_TIDY_SECONDS = 3600
+
+
+@asynccontextmanager
+async def running(backends: Backends) -> AsyncIterator[None]:
+    accounts = Accounts(backends.documents)
+    passwords = Passwords(backends.documents)
+    audit = AuditTrail(backends.documents)
+    workspaces = Workspaces(backends.documents)
+    members = Members(accounts, passwords)
+    sessions = Sessions(backends, accounts, passwords, audit)
+    keys = IdempotencyKeys(backends)
+
+    async def tidy() -> None:
+        await drop_expired(sessions.stored)
+        await drop_expired(passwords.attempts)
+        await drop_expired(keys.used)
+
+    async with (
+        answering(backends.bus, workspaces.create, workspaces.get, workspaces.page),
+        answering(backends.bus, members.save, members.create_token, members.delete),
+        answering(backends.bus, members.get, members.page),
+        answering(backends.bus, sessions.authenticate, sessions.change_password),
+        answering(backends.bus, sessions.sign_in_with_password, sessions.sign_in_with_token),
+        answering(backends.bus, sessions.sign_out, sessions.end_all),
+        answering(backends.bus, audit.record, audit.page),
+        answering(backends.bus, keys.claim, keys.settle),
+        in_background(every(_TIDY_SECONDS, tidy)),
+    ):
+        yield

@@ -1,0 +1,181 @@
+"""Who may do what, who did what, and which requests were already carried out.
+
+In these requests, a `workspace` of None means the installation, whose members are administrators.
+"""
+
+from datetime import datetime
+from typing import Literal, get_args
+
+from pydantic import Field
+
+from evalbus_shared.contracts.base import Message, Page, Request, now
+from evalbus_shared.specs.access import Role
+
+DEFAULT_WORKSPACE = "default"
+FIRST_ADMINISTRATOR = "admin"
+
+Rank = Literal[Role, "administrator"]
+RANKS: tuple[Rank, ...] = get_args(Rank)
+
+
+class Caller(Message):
+    name: str
+    workspace: str | None = Field(description="Null for an administrator of the installation.")
+    role: Rank
+
+    def may(self, least: Rank, workspace: str | None = None) -> bool:
+        """Whether the caller has at least that role, and has it in the workspace if one is named."""
+        belongs = workspace is None or self.workspace in (None, workspace)
+        return belongs and RANKS.index(self.role) >= RANKS.index(least)
+
+
+class Workspace(Message):
+    name: str
+
+
+class Member(Message):
+    name: str
+    role: Rank
+    signs_in_by: Literal["password", "token"] | None = Field(
+        description="Null until the member is given a password."
+    )
+    created_at: datetime
+
+
+class NewToken(Member):
+    token: str = Field(repr=False, description="Shown only this once.")
+
+
+class Session(Message):
+    token: str = Field(repr=False)
+    caller: Caller
+    expires_at: datetime
+
+
+class AuditEntry(Message):
+    time: datetime = Field(default_factory=now)
+    actor: str
+    action: str = Field(description="The operation's id, such as create_model.")
+    target: str = Field(description="What it was done to, such as models/qwen.")
+
+
+class Authenticate(Request[Caller]):
+    """Takes the admin token, a member's token or a session's."""
+
+    token: str = Field(repr=False)
+
+
+class SignInWithPassword(Request[Session]):
+    """An administrator may name any workspace."""
+
+    workspace: str = DEFAULT_WORKSPACE
+    name: str
+    password: str = Field(repr=False)
+
+
+class SignInWithToken(Request[Session]):
+    """The session ends when the token is revoked."""
+
+    token: str = Field(repr=False)
+
+
+class SignOut(Request[None]):
+    token: str = Field(repr=False)
+
+
+class EndSessions(Request[None]):
+    workspace: str | None
+    name: str
+
+
+class ChangePassword(Request[None]):
+    """Ends all of the caller's sessions."""
+
+    caller: Caller
+    current: str = Field(repr=False)
+    new: str = Field(repr=False)
+
+
+class CreateWorkspace(Request[Workspace]):
+    name: str
+
+
+class GetWorkspace(Request[Workspace]):
+    name: str
+
+
+class ListWorkspaces(Request[Page[Workspace]]):
+    cursor: str | None = None
+    limit: int = 50
+
+
+class SaveMember(Request[Member]):
+    """Creates, or with `replace` changes who exists. A new password ends the member's sessions."""
+
+    workspace: str | None
+    name: str
+    role: Rank
+    password: str | None = Field(None, repr=False)
+    replace: bool = False
+
+
+class CreateToken(Request[NewToken]):
+    workspace: str
+    name: str
+    role: Role
+
+
+class GetMember(Request[Member]):
+    workspace: str | None
+    name: str
+
+
+class ListMembers(Request[Page[Member]]):
+    workspace: str | None
+    only_tokens: bool = False
+    cursor: str | None = None
+    limit: int = 50
+
+
+class DeleteMember(Request[None]):
+    workspace: str | None
+    name: str
+
+
+class RecordChange(Request[None]):
+    workspace: str | None
+    entry: AuditEntry
+
+
+class ListAudit(Request[Page[AuditEntry]]):
+    """Newest first."""
+
+    workspace: str | None
+    cursor: str | None = None
+    limit: int = 50
+
+
+class Claim(Message):
+    """`granted`: carry the request out. `busy`: its twin is under way. `done`: `reply` was sent."""
+
+    state: Literal["granted", "busy", "done"]
+    reply: str = Field("", repr=False)
+
+
+class ClaimRequest(Request[Claim]):
+    """Claims an idempotency key for `holder`, who keeps it by claiming again within the lease.
+
+    Bad input if the key was used with another fingerprint.
+    """
+
+    key: str
+    fingerprint: str
+    holder: str
+
+
+class SettleRequest(Request[None]):
+    """Keeps the reply for repeats. Without one the request failed, and the key is free again."""
+
+    key: str
+    holder: str
+    reply: str | None = Field(repr=False)

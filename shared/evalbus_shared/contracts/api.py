@@ -1,0 +1,45 @@
+"""Bodies and replies that the gateway puts together itself, and that the SDK shares with it."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from evalbus_shared.contracts.base import Message
+from evalbus_shared.contracts.datasets import Row
+from evalbus_shared.specs.base import Name, Spec
+from evalbus_shared.specs.judging import Language, RubricChoice
+from evalbus_shared.specs.prompts import PromptChoice
+from evalbus_shared.specs.tasks import Fields
+
+Version = Annotated[int, Field(ge=1, le=10**9)]
+
+
+class RowChoice(Spec):
+    version: Version | None = Field(None, description="Of the dataset; by default, the latest.")
+    row: int = Field(0, ge=0, le=10**12, description="Counted from 0, through all the files.")
+    fields: Fields = Field(default_factory=Fields)
+
+
+class PromptPreviewSpec(RowChoice):
+    prompt: PromptChoice
+    dataset: Name
+
+
+class RubricPreviewSpec(RowChoice):
+    rubric: RubricChoice
+    dataset: Name | None = Field(None, description="Without one, placeholders stand for a row.")
+    answer: str = "[answer]"
+    other_answer: str = Field("[other answer]", description="For compare mode.")
+    mode: Literal["score", "compare"] = "score"
+    language: Language = Field("en", description="Unless the rubric names its own.")
+
+
+class DatasetRow(Row):
+    file: str
+
+
+class OutputFile(Message):
+    path: str
+    size: int
+    modified: datetime

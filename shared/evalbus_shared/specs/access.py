@@ -1,0 +1,35 @@
+"""Workspaces, their members and tokens, and the installation's administrators."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from evalbus_shared.specs.base import Name, Spec, WorkspaceName
+
+Role = Literal["viewer", "reviewer", "developer", "admin"]
+Password = Annotated[str, Field(min_length=8, max_length=1000, repr=False)]
+
+
+class WorkspaceSpec(Spec):
+    name: WorkspaceName
+
+
+class MemberSpec(Spec):
+    name: Name
+    role: Role
+    password: Password | None = Field(None, description="Left out, it stays as it was.")
+
+
+class TokenSpec(Spec):
+    name: Name
+    role: Role
+
+
+class AdministratorSpec(Spec):
+    name: Name
+    password: Password
+
+
+class PasswordChange(Spec):
+    current: str = Field(max_length=1000, repr=False)
+    new: Password
