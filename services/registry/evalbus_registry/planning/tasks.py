@@ -42,7 +42,7 @@ async def plan_metrics(
         taken = [*_RESERVED_LABELS, *(each.label for each in metrics)]
         if metric.label in taken:
             raise InvalidInputError(
-                f"the name '{metric.label}' is taken in the report; give this metric its own `label`",
+                f"the name '{metric.label}' is taken; give this metric its own `label`",
                 f"{place}[{number}]",
             )
         metrics.append(metric)
