@@ -1,1 +1,65 @@
-"""The evalbus SDK."""
+"""evalbus: the SDK, the command line and the launcher.
+
+Each name is imported when it is first used, so that `import evalbus` costs nothing.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from evalbus.connecting import connect, run
+    from evalbus.sdk.client import Client
+    from evalbus_shared.contracts.events import Event
+    from evalbus_shared.contracts.report import Report, SampleLine
+    from evalbus_shared.contracts.runs import Run
+
+from evalbus_shared.errors import (
+    ConflictError,
+    EvalbusError,
+    ForbiddenError,
+    InvalidInputError,
+    NotFoundError,
+    TooLargeError,
+    TooManyError,
+    UnauthorizedError,
+    UnavailableError,
+)
+
+__all__ = [
+    "Client",
+    "ConflictError",
+    "EvalbusError",
+    "Event",
+    "ForbiddenError",
+    "InvalidInputError",
+    "NotFoundError",
+    "Report",
+    "Run",
+    "SampleLine",
+    "TooLargeError",
+    "TooManyError",
+    "UnauthorizedError",
+    "UnavailableError",
+    "connect",
+    "run",
+]
+
+_HOMES = {
+    "Client": "evalbus.sdk.client",
+    "Event": "evalbus_shared.contracts.events",
+    "Report": "evalbus_shared.contracts.report",
+    "Run": "evalbus_shared.contracts.runs",
+    "SampleLine": "evalbus_shared.contracts.report",
+    "connect": "evalbus.connecting",
+    "run": "evalbus.connecting",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'evalbus' has no attribute '{name}'")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,68 @@
+"""Commands for workspaces, their members and tokens."""
+
+from typing import Annotated, Literal
+
+import typer
+
+from evalbus.commands.catalogue import named_group
+from evalbus.commands.listing import server, show_deleted, show_many, show_one
+from evalbus.commands.options import Json, group
+
+Role = Annotated[Literal["viewer", "reviewer", "developer", "admin"], typer.Option()]
+
+members = named_group("members", "Manage who signs in to the workspace.", "role", "signs_in_by")
+tokens = group("Make and revoke tokens.")
+workspaces = group("Make and list workspaces.")
+
+GROUPS = {"members": members, "tokens": tokens, "workspaces": workspaces}
+
+
+@members.command("create")
+def create_member(
+    name: str,
+    role: Role,
+    replace: Annotated[bool, typer.Option("--replace", help="Change one who exists.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Add a member. The password is asked for, so that it stays out of the shell's history."""
+    with server() as client:
+        password = typer.prompt("Password", hide_input=True, err=True)
+        spec = {"name": name, "role": role, "password": password}
+        member = client.members.update(name, spec) if replace else client.members.create(spec)
+    show_one(member, as_json)
+
+
+@tokens.command("create")
+def create_token(name: str, role: Role, as_json: Json = False) -> None:
+    """Make a token. It is shown only this once."""
+    with server() as client:
+        show_one(client.tokens.create(name, role), as_json)
+
+
+@tokens.command("list")
+def list_tokens(as_json: Json = False) -> None:
+    """List the tokens, by name."""
+    with server() as client:
+        show_many(client.tokens.list(), as_json, "name", "role", "created_at")
+
+
+@tokens.command()
+def revoke(name: str, as_json: Json = False) -> None:
+    """Revoke a token."""
+    with server() as client:
+        client.tokens.revoke(name)
+    show_deleted(name, as_json)
+
+
+@workspaces.command("create")
+def create_workspace(name: str, as_json: Json = False) -> None:
+    """Make a workspace."""
+    with server() as client:
+        show_one(client.workspaces.create(name), as_json)
+
+
+@workspaces.command("list")
+def list_workspaces(as_json: Json = False) -> None:
+    """List the workspaces that the token can see."""
+    with server() as client:
+        show_many(client.workspaces.list(), as_json, "name")

@@ -1,0 +1,126 @@
+"""The commands that need no server, and the groups of those that do."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from evalbus.commands import access, catalogue, runs
+from evalbus.commands.options import Data, Json, Out, SpecFile
+from evalbus.commands.terminal import say, say_json, say_table
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        say(f"evalbus {version('evalbus')}")
+        raise typer.Exit
+
+
+@app.callback()
+def evalbus(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Tells which model is better, and how sure you can be.
+
+    Start with `evalbus init demo` and `evalbus run demo/eval.yaml`. The commands from `events` on
+    work on the server at EVALBUS_URL, with EVALBUS_TOKEN and EVALBUS_WORKSPACE.
+    """
+
+
+@app.command()
+def init(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path()) -> None:
+    """Write a small example that runs as it is."""
+    from evalbus.commands.example import write_example
+
+    write_example(folder)
+
+
+@app.command()
+def run(
+    file: SpecFile,
+    as_json: Json = False,
+    out: Out = None,
+    data: Data = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Continue the unfinished run of this file.")
+    ] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show the first requests and the cost; call nothing.")
+    ] = False,
+) -> None:
+    """Run an eval file, here or on the server at EVALBUS_URL.
+
+    Exit status: 0 completed, 1 a gate did not pass, 2 bad input (no model was called),
+    3 failed, paused, cancelled or awaiting review.
+    """
+    from evalbus.commands.evaluating import preview_file, run_file
+
+    if dry_run and (resume or out):
+        raise typer.BadParameter("--dry-run makes no run, so it takes no --resume or --out")
+    if dry_run:
+        preview_file(file, data, as_json)
+    else:
+        raise typer.Exit(run_file(file, data, as_json, out, resume))
+
+
+@app.command()
+def serve(
+    services: Annotated[
+        list[str] | None, typer.Argument(metavar="[SERVICE]...", help="By default, all of them.")
+    ] = None,
+    host: Annotated[str | None, typer.Option(metavar="H", help="By default 127.0.0.1.")] = None,
+    port: Annotated[
+        int | None, typer.Option(metavar="P", min=0, max=65535, help="By default 8400.")
+    ] = None,
+    data: Data = None,
+) -> None:
+    """Run the services, with the HTTP API and the web console.
+
+    They are gateway, registry, runner, scorer, judge, review and reporter.
+    """
+    from evalbus import launcher
+    from evalbus.configuration import read_settings
+
+    launcher.serve(read_settings(host=host, port=port, data=data), services or launcher.ALL)
+
+
+@app.command()
+def metrics(as_json: Json = False) -> None:
+    """List the rule metrics that are installed here."""
+    from evalbus_scorer.metrics.registry import list_metrics
+
+    found = list_metrics()
+    if as_json:
+        return say_json(found)
+    rows = ([m.name, [f.name for f in m.figures], list(m.options), m.summary] for m in found)
+    return say_table(["Metric", "Figures", "Options", "Rule"], rows)
+
+
+@app.command()
+def presets(as_json: Json = False) -> None:
+    """List the public benchmarks that a task can name as its preset."""
+    from evalbus_shared.presets import describe
+
+    found = describe()
+    if as_json:
+        return say_json(found)
+    rows = ([each.name, each.licence, each.metrics, each.description] for each in found)
+    return say_table(["Preset", "Licence", "Metrics", "Description"], rows)
+
+
+app.command()(runs.events)
+for name, commands in {"runs": runs.app, **catalogue.GROUPS, **access.GROUPS}.items():
+    app.add_typer(commands, name=name)

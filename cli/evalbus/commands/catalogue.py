@@ -1,0 +1,139 @@
+"""Commands for what is registered by name: models, prompts, datasets, benchmarks and the rest."""
+
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from evalbus.commands.exits import Exit
+from evalbus.commands.listing import server, show_deleted, show_many, show_one
+from evalbus.commands.options import Json, SpecFile, group
+from evalbus.commands.terminal import say_json, say_table
+
+if TYPE_CHECKING:
+    from evalbus.sdk.catalogue import Named
+    from evalbus.sdk.client import Client
+
+GROUPS: dict[str, typer.Typer] = {}
+
+
+def named_group(kind: str, summary: str, *columns: str) -> typer.Typer:
+    """`list`, `get` and `delete` for the part of the client that is called `kind`."""
+    app = group(summary)
+
+    @app.command("list", help=f"List the {kind}.")
+    def list_all(as_json: Json = False) -> None:
+        with server() as client:
+            show_many(_part(client, kind).list(), as_json, "name", *columns)
+
+    @app.command(help="Show one.")
+    def get(name: str, as_json: Json = False) -> None:
+        with server() as client:
+            show_one(_part(client, kind).get(name), as_json)
+
+    @app.command(help="Delete one.")
+    def delete(name: str, as_json: Json = False) -> None:
+        with server() as client:
+            _part(client, kind).delete(name)
+        show_deleted(name, as_json)
+
+    return app
+
+
+def _catalogue_group(kind: str, summary: str, *columns: str) -> typer.Typer:
+    app = GROUPS[kind] = named_group(kind, summary, *columns)
+
+    @app.command(help="Register one, from a file in the eval file's shape.")
+    def create(
+        file: SpecFile,
+        replace: Annotated[bool, typer.Option("--replace", help="Change one that exists.")] = False,
+        as_json: Json = False,
+    ) -> None:
+        from evalbus.evalfile.document import read_document
+        from evalbus.evalfile.entries import read_entry
+
+        document = read_document(file)
+        with server() as client, document.naming_lines():
+            name, spec = read_entry(kind, document, client.datasets)
+            part = _part(client, kind)
+            show_one(part.update(name, spec) if replace else part.create(spec), as_json)
+
+    return app
+
+
+def _part(client: "Client", kind: str) -> "Named[Any]":
+    part: Named[Any] = getattr(client, kind)
+    return part
+
+
+models = _catalogue_group("models", "Register and test models.", "kind", "protocol", "url")
+datasets = _catalogue_group(
+    "datasets", "Upload and look at data.", "version", "rows", "description"
+)
+benchmarks = _catalogue_group("benchmarks", "Publish benchmarks.", "status", "description")
+_catalogue_group("prompts", "Register prompt templates.", "description")
+_catalogue_group("rubrics", "Register what a judge is told.", "description")
+_catalogue_group("adapters", "Register Python adapters.", "description")
+_catalogue_group("webhooks", "Send result events to a URL.", "url", "types")
+
+
+@models.command()
+def test(name: str, as_json: Json = False) -> None:
+    """Make one real call. Exits with 3 if it fails."""
+    with server() as client:
+        result = client.models.test(name)
+    show_one(result, as_json)
+    raise typer.Exit(Exit.COMPLETED if result.ok else Exit.UNFINISHED)
+
+
+@datasets.command()
+def upload(
+    name: str,
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", exists=True, dir_okay=False)],
+    as_json: Json = False,
+) -> None:
+    """Add files. Each makes a new version, and the first makes the dataset."""
+    with server() as client:
+        versions = [client.datasets.upload(name, file) for file in files]
+    show_one(versions[-1], as_json)
+
+
+@datasets.command()
+def versions(name: str, as_json: Json = False) -> None:
+    """List a dataset's versions, newest first."""
+    with server() as client:
+        show_many(client.datasets.versions(name), as_json, "version", "rows", "created_at")
+
+
+@datasets.command()
+def rows(
+    name: str,
+    version: int | None = None,
+    limit: Annotated[int, typer.Option(min=1, max=10**9)] = 10,
+    as_json: Json = False,
+) -> None:
+    """Show a dataset's first rows."""
+    with server() as client:
+        first = list(islice(client.datasets.rows(name, version=version), limit))
+    if as_json:
+        return say_json(first)
+    columns = list(dict.fromkeys(column for row in first for column in row.cells))
+    return say_table(columns, ([row.cells.get(column) for column in columns] for row in first))
+
+
+@benchmarks.command()
+def publish(name: str, as_json: Json = False) -> None:
+    """Freeze a benchmark for good, and open its leaderboard."""
+    with server() as client:
+        show_one(client.benchmarks.publish(name), as_json)
+
+
+@benchmarks.command()
+def leaderboard(name: str, as_json: Json = False) -> None:
+    """Show the ranking. Models that the data cannot tell apart share a rank."""
+    from evalbus.commands.tables import show_leaderboard
+
+    with server() as client:
+        entries = list(client.benchmarks.leaderboard(name))
+    return say_json(entries) if as_json else show_leaderboard(entries)

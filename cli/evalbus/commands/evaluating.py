@@ -1,0 +1,93 @@
+"""`evalbus run`."""
+
+import os
+from pathlib import Path
+
+from evalbus.commands.exits import Exit
+from evalbus.commands.following import follow_run, make_folder
+from evalbus.commands.tables import show_dry_run
+from evalbus.commands.terminal import say_json, warn
+from evalbus.connecting import connect
+from evalbus.evalfile.loading import load_eval_file
+from evalbus.evalfile.uploads import with_uploaded_data
+from evalbus.sdk.client import Client
+from evalbus_shared.contracts.runs import Run, RunStatus
+from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.fingerprint import fingerprint
+from evalbus_shared.specs.evals import Budget, EvalSpec
+
+_RESUMABLE = (
+    RunStatus.QUEUED,
+    RunStatus.RUNNING,
+    RunStatus.PAUSED,
+    RunStatus.AWAITING_REVIEW,
+    RunStatus.FAILED,
+    RunStatus.CANCELLED,
+)
+
+
+def run_file(path: Path, data: Path | None, as_json: bool, out: Path | None, resume: bool) -> Exit:
+    file = load_eval_file(path)
+    make_folder(out)
+    with connect(data) as client:
+        spec = with_uploaded_data(file, client.datasets)
+        with file.document.naming_lines():
+            run = _resume(client, spec) if resume else _start(client, spec)
+        status, ended = follow_run(client, run, as_json, out)
+    if advice := _how_to_go_on(ended, client, data):
+        warn(advice)
+    return status
+
+
+def preview_file(path: Path, data: Path | None, as_json: bool) -> None:
+    file = load_eval_file(path)
+    with connect(data) as client:
+        spec = with_uploaded_data(file, client.datasets)
+        with file.document.naming_lines():
+            preview = client.runs.dry_run(spec)
+    if as_json:
+        say_json(preview)
+    else:
+        show_dry_run(preview)
+
+
+def _start(client: Client, spec: EvalSpec) -> Run:
+    earlier = _latest(client, spec, RunStatus.QUEUED, RunStatus.RUNNING, RunStatus.PAUSED)
+    run = client.runs.create(spec)
+    if earlier:
+        warn(f"Starting anew. Run {earlier.id} of this file is unfinished; --resume continues one.")
+    return run
+
+
+def _resume(client: Client, spec: EvalSpec) -> Run:
+    run = _latest(client, spec, *_RESUMABLE)
+    if run is None:
+        raise InvalidInputError(
+            "there is no unfinished run of this file and its data. Only `budget` may change "
+            "before --resume; leave that flag out to start a new run"
+        )
+    if run.status is RunStatus.AWAITING_REVIEW:
+        return run
+    return client.runs.resume(run.id, budget=spec.budget or Budget())
+
+
+def _latest(client: Client, spec: EvalSpec, *statuses: RunStatus) -> Run | None:
+    wanted = fingerprint(spec)
+    runs = (run for status in statuses for run in client.runs.list(status=status))
+    same_file = (run for run in runs if run.fingerprint == wanted)
+    return max(same_file, key=lambda run: run.created_at, default=None)
+
+
+def _how_to_go_on(run: Run, client: Client, data: Path | None) -> str | None:
+    if run.status is RunStatus.PAUSED:
+        return "To go on without paying twice, raise `budget` in the file and add --resume."
+    if run.status in (RunStatus.CANCELLED, RunStatus.FAILED):
+        return "To go on from here, run the same command with --resume."
+    if run.status is not RunStatus.AWAITING_REVIEW:
+        return None
+    serve = f"evalbus serve --data {data}" if data else "evalbus serve"
+    where = client.url if os.environ.get("EVALBUS_URL") else f"the console that `{serve}` starts"
+    return (
+        f"The reviewers ({', '.join(run.reviewers)}) now score its answers at {where}.\n"
+        f"Once all have submitted, `evalbus runs wait {run.id}` shows the report."
+    )

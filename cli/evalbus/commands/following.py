@@ -1,0 +1,83 @@
+"""Follows a run to its end, shows and saves its results, and says what the exit status is."""
+
+import os
+from pathlib import Path
+
+from evalbus.commands.exits import Exit
+from evalbus.commands.progress import showing_progress
+from evalbus.commands.tables import show_report
+from evalbus.commands.terminal import say_json, warn
+from evalbus.connecting import raise_for_bad_input
+from evalbus.sdk.client import Client
+from evalbus_shared.contracts.runs import Run, RunStatus
+from evalbus_shared.errors import ConflictError, EvalbusError, InvalidInputError
+
+_REPORT_FILES = ("report.json", "report.html", "report.md", "report.xml")
+
+
+def make_folder(out: Path | None) -> None:
+    """Comes before the run, so that nobody pays for results that cannot be saved."""
+    if out is None:
+        return
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InvalidInputError(
+            f"cannot make the folder {out}: {error.strerror}", "--out"
+        ) from None
+    if not os.access(out, os.W_OK):
+        raise InvalidInputError(f"cannot write to the folder {out}", "--out")
+
+
+def follow_run(client: Client, run: Run, as_json: bool, out: Path | None) -> tuple[Exit, Run]:
+    """Ctrl-C cancels the run, so that nothing is spent unwatched."""
+    try:
+        ended = wait_in_view(client, run)
+    except KeyboardInterrupt:
+        warn("Cancelling. A second Ctrl-C leaves at once.")
+        ended = _cancel(client, run)
+    return conclude(client, ended, as_json, out), ended
+
+
+def wait_in_view(client: Client, run: Run) -> Run:
+    try:
+        with showing_progress(run) as show:
+            return client.runs.wait(run.id, on_progress=show)
+    except EvalbusError as error:
+        # Whatever the cause, it is no longer true that no model was called.
+        raise EvalbusError(f"lost sight of run {run.id}, which may be going on: {error}") from None
+
+
+def conclude(client: Client, run: Run, as_json: bool, out: Path | None) -> Exit:
+    raise_for_bad_input(run)
+    if run.revision and run.status is not RunStatus.AWAITING_REVIEW:
+        present_report(client, run.id, as_json, out)
+    elif as_json:
+        say_json(run)
+    if run.status is not RunStatus.COMPLETED:
+        warn(f"Run {run.id} is {run.status}" + (f": {run.failure.reason}" if run.failure else "."))
+        return Exit.UNFINISHED
+    gate_failed = run.summary is not None and run.summary.gates_passed is False
+    return Exit.GATE_FAILED if gate_failed else Exit.COMPLETED
+
+
+def present_report(client: Client, run: str, as_json: bool, out: Path | None) -> None:
+    report = client.runs.report(run)
+    if out:
+        for name in _REPORT_FILES:
+            client.runs.export_report(run, out / name)
+        client.runs.export_samples(run, out / "samples.jsonl")
+    if as_json:
+        say_json(report)
+    else:
+        show_report(report)
+    if out:
+        warn(f"Saved the report and the samples. To read them, open {out / 'report.html'}")
+
+
+def _cancel(client: Client, run: Run) -> Run:
+    try:
+        client.runs.cancel(run.id)
+    except ConflictError:
+        warn("The run had just ended.")
+    return client.runs.wait(run.id)

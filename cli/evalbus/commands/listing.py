@@ -1,0 +1,41 @@
+"""How the commands on a server reach it, and print what it replies."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from evalbus.commands.terminal import say, say_json, say_table
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+    from evalbus.sdk.client import Client
+
+
+def server() -> "Client":
+    from evalbus.sdk.client import Client
+
+    return Client()
+
+
+def show_one(item: "BaseModel", as_json: bool) -> None:
+    import yaml
+
+    if as_json:
+        return say_json(item)
+    content = item.model_dump(mode="json", exclude_none=True)
+    filled = {key: value for key, value in content.items() if value not in ("", [], {})}
+    return say(yaml.safe_dump(filled, allow_unicode=True, sort_keys=False).rstrip())
+
+
+def show_many(items: Iterable["BaseModel"], as_json: bool, *fields: str) -> None:
+    if as_json:
+        return say_json(list(items))
+    dumps = (item.model_dump(mode="json", include=set(fields)) for item in items)
+    headers = [field.replace("_", " ").capitalize() for field in fields]
+    return say_table(headers, ([dump[field] for field in fields] for dump in dumps))
+
+
+def show_deleted(name: str, as_json: bool) -> None:
+    if as_json:
+        return say_json({"deleted": name})
+    return say(f"Deleted {name}.")

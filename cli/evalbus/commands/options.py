@@ -1,0 +1,21 @@
+"""Arguments and options that several commands have."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Data = Annotated[
+    Path | None,
+    typer.Option(metavar="DIR", help="The embedded store's folder; by default .evalbus."),
+]
+Out = Annotated[
+    Path | None,
+    typer.Option(metavar="DIR", help="Write the report, its summaries and the samples there."),
+]
+SpecFile = Annotated[Path, typer.Argument(metavar="FILE", help="YAML or JSON.")]
+
+
+def group(summary: str) -> typer.Typer:
+    return typer.Typer(help=summary, no_args_is_help=True, rich_markup_mode=None)

@@ -1,0 +1,187 @@
+"""`evalbus runs` and `evalbus events`."""
+
+from collections.abc import Callable
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from evalbus.commands.listing import server, show_deleted, show_many, show_one
+from evalbus.commands.options import Json, Out, group
+from evalbus.commands.terminal import say, say_json
+
+if TYPE_CHECKING:
+    from evalbus.sdk.client import Client
+    from evalbus_shared.contracts.runs import Run
+
+app = group("Follow, steer and read runs.")
+
+RunId = Annotated[str, typer.Argument(metavar="ID")]
+Wait = Annotated[bool, typer.Option("--wait", help="Follow it, and end as `evalbus run` does.")]
+
+
+@app.command("list")
+def list_runs(
+    status: str | None = None,
+    benchmark: str | None = None,
+    label: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE")] = None,
+    limit: Annotated[int, typer.Option(min=1, max=10**9)] = 50,
+    as_json: Json = False,
+) -> None:
+    """List runs, newest first."""
+    if not all("=" in pair for pair in label or []):
+        raise typer.BadParameter("write KEY=VALUE", param_hint="--label")
+    labels = dict(pair.split("=", 1) for pair in label or [])
+    with server() as client:
+        runs = islice(client.runs.list(status=status, benchmark=benchmark, labels=labels), limit)
+        show_many(runs, as_json, "id", "name", "status", "models", "created_at")
+
+
+@app.command()
+def get(run: RunId, as_json: Json = False) -> None:
+    """Show a run's status and progress."""
+    with server() as client:
+        show_one(client.runs.get(run), as_json)
+
+
+@app.command()
+def log(run: RunId, as_json: Json = False) -> None:
+    """Show what happened in a run."""
+    with server() as client:
+        show_many(client.runs.log(run), as_json, "time", "level", "message")
+
+
+@app.command()
+def wait(run: RunId, as_json: Json = False, out: Out = None) -> None:
+    """Follow a run, and end as `evalbus run` does. Ctrl-C leaves it running."""
+    _act(lambda client: client.runs.get(run), as_json, wait=True, out=out)
+
+
+@app.command()
+def report(run: RunId, as_json: Json = False, out: Out = None) -> None:
+    """Show a run's latest report."""
+    from evalbus.commands.following import make_folder, present_report
+
+    make_folder(out)
+    with server() as client:
+        present_report(client, run, as_json, out)
+
+
+@app.command()
+def samples(
+    run: RunId,
+    model: str | None = None,
+    task: str | None = None,
+    only: Literal["wrong", "failed", "disagreeing"] | None = None,
+    export: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Save all as .jsonl, .csv or .xlsx.")
+    ] = None,
+    limit: Annotated[int, typer.Option(min=1, max=10**9, help="How many to show.")] = 20,
+    as_json: Json = False,
+) -> None:
+    """Show or export a run's answers and their scores."""
+    with server() as client:
+        if export:
+            client.runs.export_samples(run, export, model=model, task=task, only=only)
+            return say_json({"saved": export}) if as_json else say(f"Saved {export}.")
+        lines = islice(client.runs.samples(run, model=model, task=task, only=only), limit)
+        return show_many(lines, as_json, "id", "model", "input", "reference", "answer", "error")
+
+
+@app.command()
+def compare(a: str, b: str, as_json: Json = False) -> None:
+    """Compare two runs on the same data."""
+    from evalbus.commands.tables import show_comparisons
+
+    with server() as client:
+        compared = client.runs.compare(a, b)
+    if as_json:
+        return say_json(compared)
+    show_comparisons(compared.comparisons)
+    return say("\n".join(compared.notes))
+
+
+@app.command()
+def cancel(run: RunId, as_json: Json = False) -> None:
+    """Stop a run. It can be resumed."""
+    _act(lambda client: client.runs.cancel(run), as_json)
+
+
+@app.command()
+def resume(
+    run: RunId,
+    calls: int | None = None,
+    tokens: int | None = None,
+    cost: float | None = None,
+    wait: Wait = False,
+    as_json: Json = False,
+) -> None:
+    """Go on with a paused or cancelled run. A cap that is not given stays as it was."""
+    given = {"calls": calls, "tokens": tokens, "cost": cost}
+    caps = {name: cap for name, cap in given.items() if cap is not None}
+
+    def resume_with_caps(client: "Client") -> "Run":
+        budget = client.runs.get(run).budget
+        return client.runs.resume(run, budget=(budget.model_dump() if budget else {}) | caps)
+
+    _act(resume_with_caps, as_json, wait)
+
+
+@app.command()
+def retry(run: RunId, wait: Wait = False, as_json: Json = False) -> None:
+    """Ask again for a run's failed samples."""
+    _act(lambda client: client.runs.retry(run), as_json, wait)
+
+
+@app.command()
+def rescore(
+    run: RunId,
+    file: Annotated[
+        Path | None, typer.Argument(metavar="[FILE]", help="`tasks` with new metrics or a judge.")
+    ] = None,
+    wait: Wait = False,
+    as_json: Json = False,
+) -> None:
+    """Score a run's answers again, without calling the tested models."""
+    from evalbus.evalfile.entries import read_rescoring
+
+    spec = read_rescoring(file) if file else None
+    _act(lambda client: client.runs.rescore(run, spec), as_json, wait)
+
+
+@app.command()
+def delete(run: RunId, as_json: Json = False) -> None:
+    """Delete a run with its results."""
+    with server() as client:
+        client.runs.delete(run)
+    show_deleted(run, as_json)
+
+
+def events(
+    after: Annotated[
+        str | None, typer.Option(metavar="ID", help="Start after this event; 0 replays them all.")
+    ] = None,
+    run: Annotated[str | None, typer.Option(metavar="ID", help="Only this run's.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Print result events as they happen, one a line."""
+    with server() as client:
+        for event in client.events(after=after, run=run):
+            if as_json:
+                say_json(event, indent=None)
+            else:
+                say(f"{event.time:%Y-%m-%dT%H:%M:%SZ}  {event.type}  {event.subject}")
+
+
+def _act(
+    action: Callable[["Client"], "Run"], as_json: bool, wait: bool = False, out: Path | None = None
+) -> None:
+    from evalbus.commands.following import conclude, make_folder, wait_in_view
+
+    make_folder(out)
+    with server() as client:
+        run = action(client)
+        if wait:
+            raise typer.Exit(conclude(client, wait_in_view(client, run), as_json, out))
+    return say_json(run) if as_json else say(f"Run {run.id} is {run.status}.")

@@ -1,0 +1,169 @@
+"""Reports, leaderboards and dry runs, as a terminal shows them."""
+
+import json
+from collections.abc import Sequence
+
+from evalbus.commands.terminal import say, say_table
+from evalbus_shared.contracts.leaderboards import LeaderboardRow
+from evalbus_shared.contracts.previews import DryRun, Estimate
+from evalbus_shared.contracts.report import Comparison, Report, Result, TaskReport
+
+_MOST_COMPARISONS = 15
+
+
+def number(value: float | None) -> str:
+    return "-" if value is None else f"{value:.3f}"
+
+
+def interval(low: float | None, high: float | None) -> str:
+    return "" if low is None or high is None else f"{number(low)} to {number(high)}"
+
+
+def show_report(report: Report) -> None:
+    for task in report.tasks:
+        _show_task(report, task)
+    gates = [[g.outcome, g.task, g.model, g.figure, g.reason] for g in report.gates]
+    _section(["Gate", "Task", "Model", "Figure", "Reason"], gates)
+    say()
+    for note in report.notes:
+        say(note)
+    say(report.verdict)
+
+
+def show_comparisons(comparisons: Sequence[Comparison]) -> None:
+    rows = [
+        [
+            each.task,
+            each.figure,
+            f"{each.a} - {each.b}",
+            number(each.difference),
+            interval(each.low, each.high),
+            "<0.001" if each.p is not None and each.p < 0.001 else number(each.p),
+            each.better or "cannot tell",
+        ]
+        for each in comparisons
+    ]
+    _section(["Task", "Figure", "Pair", "Difference", "95% interval", "p", "Better"], rows)
+
+
+def _show_task(report: Report, task: TaskReport) -> None:
+    results = report.results_of(task.name)
+    say(f"\n{task.name}: {task.samples} samples")
+    _section(["Figure", "Model", "Value", "95% interval", "n", "Errors"], _figures(task, results))
+    _show_matches(report, task)
+    lead = [c for c in report.comparisons if (c.task, c.figure) == (task.name, task.figure)]
+    show_comparisons(lead[:_MOST_COMPARISONS])
+    if len(lead) > _MOST_COMPARISONS:
+        say(f"The report has {len(lead) - _MOST_COMPARISONS} more pairs.")
+    causes = [
+        [result.model, cause.source, cause.cause, cause.count, cause.example[:200]]
+        for result in results
+        for cause in result.error_causes
+    ]
+    _section(["Errors of", "In", "Cause", "Count", "Example"], causes)
+    _show_usage(task, results)
+    for note in task.notes:
+        say(f"\n{note}")
+
+
+def _figures(task: TaskReport, results: list[Result]) -> list[list[object]]:
+    rows: list[list[object]] = []
+    for name, info in task.figures.items():
+        for place, result in enumerate(results):
+            figure = result.figure(name)
+            is_count = info.kind == "count" and figure.value is not None
+            value = f"{figure.value:.0f}" if is_count else number(figure.value)
+            spread = interval(figure.low, figure.high)
+            rows.append(
+                ["" if place else name, result.model, value, spread, figure.n, result.errors]
+            )
+    return rows
+
+
+def _show_matches(report: Report, task: TaskReport) -> None:
+    rows = [
+        [
+            f"{match.a} vs {match.b}",
+            f"{match.wins}/{match.ties}/{match.losses}",
+            number(match.win_rate.value),
+            interval(match.win_rate.low, match.win_rate.high),
+            match.errors,
+        ]
+        for match in report.matches
+        if match.task == task.name
+    ]
+    _section(["Match", "Won/tied/lost", "Win rate", "95% interval", "Errors"], rows)
+
+
+def _show_usage(task: TaskReport, results: list[Result]) -> None:
+    spenders = [(result.model, result.usage, result.truncated) for result in results]
+    if task.judge:
+        spenders.append((f"{task.judge.name} (judge)", task.judge.usage, 0))
+    rows = [
+        [
+            name,
+            usage.calls,
+            truncated or "",
+            f"{usage.latency.p50:.2f} s" if usage.latency else "-",
+            _count(usage.input_tokens),
+            _count(usage.output_tokens),
+            _cost(usage.cost),
+        ]
+        for name, usage, truncated in spenders
+        if usage
+    ]
+    _section(["Usage of", "Calls", "Truncated", "Median", "Tokens in", "Tokens out", "Cost"], rows)
+
+
+def show_leaderboard(entries: Sequence[LeaderboardRow]) -> None:
+    rows = (
+        [
+            entry.rank,
+            f"{entry.model} (offline)" if entry.offline else entry.model,
+            number(entry.value),
+            interval(entry.low, entry.high),
+            entry.attempts,
+            entry.run,
+        ]
+        for entry in entries
+    )
+    say_table(["Rank", "Model", "Value", "95% interval", "Attempts", "Run"], rows)
+
+
+def show_dry_run(preview: DryRun) -> None:
+    for request in preview.requests:
+        say(f"{request.model} on sample {request.sample} of {request.task}: POST {request.url}")
+        say(json.dumps(request.body, ensure_ascii=False, indent=2) + "\n")
+    for task in preview.tasks:
+        columns = ", ".join(f"{field} from {column}" for field, column in task.columns.items())
+        say(f"{task.name}: {task.samples} samples; {columns}")
+        for note in task.notes:
+            say(note)
+    rows = [
+        [each.task, f"{each.model} (judge)" if each.judge else each.model, *_estimate(each)]
+        for each in preview.estimates
+    ]
+    rows.append(["Total", "", *_estimate(preview.total)])
+    _section(["Task", "Model", "Calls", "Tokens in", "Tokens out", "Cost"], rows)
+    say()
+    for note in [*preview.notes, "No model was called."]:
+        say(note)
+
+
+def _estimate(estimate: Estimate) -> list[str]:
+    counts = (estimate.calls, estimate.input_tokens, estimate.output_tokens)
+    return [*map(_count, counts), _cost(estimate.cost)]
+
+
+def _count(value: int | None) -> str:
+    return "unknown" if value is None else f"{value:,}"
+
+
+def _cost(value: float | None) -> str:
+    return "unknown" if value is None else f"{value:.4f}"
+
+
+def _section(headers: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    if rows:
+        say()
+        say_table(headers, rows)

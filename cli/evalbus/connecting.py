@@ -1,0 +1,40 @@
+"""A client for the server at `EVALBUS_URL`, or else for services started in this process."""
+
+import os
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+
+from evalbus.sdk.client import Client
+from evalbus_shared.contracts.report import Report
+from evalbus_shared.contracts.runs import Run
+from evalbus_shared.errors import ConflictError, InvalidInputError
+
+
+def connect(data: str | Path | None = None) -> AbstractContextManager[Client]:
+    """The server at `EVALBUS_URL`; if that is not set, an embedded one that keeps `data`."""
+    return Client() if os.environ.get("EVALBUS_URL") else _embedded(data)
+
+
+def run(file: str | Path, *, data: str | Path | None = None) -> Report:
+    """Run an eval file as `evalbus run` does. The report's `status` says how it ended."""
+    with connect(data) as client:
+        ended = client.runs.wait(client.runs.create_from_file(file).id)
+        raise_for_bad_input(ended)
+        if not ended.revision:
+            reason = f": {ended.failure.reason}" if ended.failure else ""
+            raise ConflictError(f"run {ended.id} is {ended.status} and has no report{reason}")
+        return client.runs.report(ended.id)
+
+
+def raise_for_bad_input(ended: Run) -> None:
+    if ended.failure and ended.failure.kind == "input":
+        raise InvalidInputError(ended.failure.reason)
+
+
+@contextmanager
+def _embedded(data: str | Path | None) -> Iterator[Client]:
+    from evalbus.embedded import serving_in_thread
+
+    with serving_in_thread(data) as server, Client(server.url, server.admin_token) as client:
+        yield client

@@ -1,0 +1,63 @@
+"""Files that hold one part of an eval file, such as a model or a benchmark to register."""
+
+from pathlib import Path
+
+from evalbus.evalfile.document import Document, read_document
+from evalbus.evalfile.environment import fill
+from evalbus.evalfile.loading import (
+    complete_model,
+    complete_scoring,
+    complete_tasks,
+    inline_adapter,
+)
+from evalbus.evalfile.uploads import Uploader
+from evalbus.sdk.catalogue import Datasets
+from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.specs.base import Spec, parse
+from evalbus_shared.specs.datasets import DatasetSpec
+from evalbus_shared.specs.evals import RescoreSpec
+from evalbus_shared.specs.judging import RubricSpec
+from evalbus_shared.specs.models import ModelSpec
+from evalbus_shared.specs.prompts import AdapterSpec, PromptSpec
+from evalbus_shared.specs.tasks import BenchmarkSpec
+from evalbus_shared.specs.webhooks import WebhookSpec
+
+_SHAPES: dict[str, type[Spec]] = {
+    "adapters": AdapterSpec,
+    "benchmarks": BenchmarkSpec,
+    "datasets": DatasetSpec,
+    "models": ModelSpec,
+    "prompts": PromptSpec,
+    "rubrics": RubricSpec,
+    "webhooks": WebhookSpec,
+}
+
+
+def read_entry(kind: str, document: Document, datasets: Datasets) -> tuple[str, Spec]:
+    """Its name and its spec. Variables and local files are treated as in an eval file."""
+    folder = document.path.parent
+    spec = parse(_SHAPES[kind], document.content)
+    match spec:
+        case ModelSpec():
+            complete_model(spec, folder)
+            Uploader(datasets, folder).upload_answers(spec)
+        case BenchmarkSpec():
+            spec.tasks = complete_tasks(spec.tasks, folder)
+            Uploader(datasets, folder).upload_tasks(spec.tasks)
+        case AdapterSpec():
+            inline_adapter(spec, folder)
+        case WebhookSpec():
+            spec.url = fill(spec.url, "url")
+    name = spec.model_dump(include={"name"}, exclude_unset=True).get("name")
+    if name is None:
+        raise InvalidInputError("this key is required", "name")
+    return name, spec
+
+
+def read_rescoring(path: Path) -> RescoreSpec:
+    document = read_document(path)
+    with document.naming_lines():
+        spec = parse(RescoreSpec, document.content)
+        for number, task in enumerate(spec.tasks):
+            complete_scoring(task, path.parent, f"tasks[{number}]")
+    return spec

@@ -1,0 +1,31 @@
+"""`${NAME}` in a model's `url`, `api_key` and `headers`. Only the client ever fills these in."""
+
+import os
+import re
+
+from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.specs.models import ModelSpec
+
+_VARIABLE = re.compile(r"\$(?P<escaped>\$)?\{(?:(?P<name>[A-Za-z_][A-Za-z0-9_]*)\})?")
+
+
+def fill_model(model: ModelSpec, prefix: str) -> None:
+    model.url = model.url and fill(model.url, f"{prefix}url")
+    model.api_key = model.api_key and fill(model.api_key, f"{prefix}api_key")
+    for name, value in model.headers.items():
+        model.headers[name] = fill(value, f"{prefix}headers.{name}")
+
+
+def fill(text: str, place: str) -> str:
+    def value_of(found: re.Match[str]) -> str:
+        name = found["name"]
+        if found["escaped"]:
+            return found[0][1:]
+        if name is None:
+            raise InvalidInputError("write a variable as ${NAME}, or $${ for those signs", place)
+        if name not in os.environ:
+            detail = f"the environment variable {name} is not set; set it with: export {name}=..."
+            raise InvalidInputError(detail, place)
+        return os.environ[name]
+
+    return _VARIABLE.sub(value_of, text)

@@ -1,0 +1,1 @@
+"""`evalbus.Client` and its parts, one for each group of routes."""

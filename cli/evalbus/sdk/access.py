@@ -1,0 +1,57 @@
+"""Members, tokens and the caller's own account."""
+
+from collections.abc import Iterator
+
+from evalbus.sdk.catalogue import Named
+from evalbus.sdk.http import Http, path
+from evalbus_shared.contracts.access import Caller, Member, NewToken, Workspace
+from evalbus_shared.specs.access import Role
+
+
+class Account:
+    def __init__(self, http: Http) -> None:
+        self._http = http
+
+    def get(self) -> Caller:
+        return self._http.get("/v1/me", Caller)
+
+    def change_password(self, current: str, new: str) -> None:
+        self._http.tell("PUT", "/v1/me/password", {"current": current, "new": new})
+
+    def end_sessions(self) -> None:
+        self._http.tell("DELETE", "/v1/me/sessions")
+
+
+class Workspaces:
+    def __init__(self, http: Http) -> None:
+        self._http = http
+
+    def create(self, name: str) -> Workspace:
+        return self._http.post("/v1/workspaces", Workspace, {"name": name})
+
+    def get(self, name: str) -> Workspace:
+        return self._http.get(path("v1", "workspaces", name), Workspace)
+
+    def list(self) -> Iterator[Workspace]:
+        return self._http.each("/v1/workspaces", Workspace)
+
+
+class Members(Named[Member]):
+    def end_sessions(self, name: str) -> None:
+        self._http.tell("DELETE", self._at(name, "sessions"))
+
+
+class Tokens:
+    def __init__(self, http: Http, route: str) -> None:
+        self._http = http
+        self._route = route
+
+    def create(self, name: str, role: Role) -> NewToken:
+        """Make a member who signs in by token. The reply's `token` is shown only this once."""
+        return self._http.post(self._route, NewToken, {"name": name, "role": role})
+
+    def list(self) -> Iterator[Member]:
+        return self._http.each(self._route, Member)
+
+    def revoke(self, name: str) -> None:
+        self._http.tell("DELETE", self._route + path(name))

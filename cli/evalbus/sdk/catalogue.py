@@ -1,0 +1,99 @@
+"""What is registered by name. A spec is a mapping in the eval file's shape."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Generic
+
+from evalbus.sdk.http import Body, Http, ReplyT, path
+from evalbus_shared.contracts.api import DatasetRow
+from evalbus_shared.contracts.base import Page
+from evalbus_shared.contracts.calling import ConnectionResult
+from evalbus_shared.contracts.catalogue import Benchmark, Dataset, DatasetVersion
+from evalbus_shared.contracts.leaderboards import LeaderboardRow
+from evalbus_shared.contracts.previews import PromptPreview
+from evalbus_shared.contracts.samples import ChatMessage
+from evalbus_shared.specs.judging import Language, RubricSpec
+from evalbus_shared.specs.models import ModelSpec
+from evalbus_shared.specs.prompts import PromptSpec
+
+
+class Listed(Generic[ReplyT]):
+    def __init__(self, http: Http, route: str, shape: type[ReplyT]) -> None:
+        self._http = http
+        self._route = route
+        self._shape = shape
+
+    def create(self, spec: Body) -> ReplyT:
+        return self._http.post(self._route, self._shape, spec)
+
+    def list(self) -> Iterator[ReplyT]:
+        return self._http.each(self._route, self._shape)
+
+    def _at(self, *names: str) -> str:
+        return self._route + path(*names)
+
+
+class Named(Listed[ReplyT]):
+    def get(self, name: str) -> ReplyT:
+        return self._http.get(self._at(name), self._shape)
+
+    def update(self, name: str, spec: Body) -> ReplyT:
+        """Replace the whole entry. A secret given as `***` keeps its value."""
+        return self._http.put(self._at(name), self._shape, spec)
+
+    def delete(self, name: str) -> None:
+        self._http.tell("DELETE", self._at(name))
+
+
+class Models(Named[ModelSpec]):
+    def test(self, name: str) -> ConnectionResult:
+        """Make one real call, and give its answer and latency, or the cause of its failure."""
+        return self._http.post(self._at(name, "test"), ConnectionResult)
+
+
+class Prompts(Named[PromptSpec]):
+    def preview(self, spec: Body) -> PromptPreview:
+        """The messages that a `prompt` makes of one `row` of a `dataset`."""
+        return self._http.post(self._at("preview"), PromptPreview, spec)
+
+
+class Rubrics(Named[RubricSpec]):
+    def preview(self, spec: Body) -> Sequence[ChatMessage]:
+        """The messages that the judge would get."""
+        return self._http.post(self._at("preview"), Page[ChatMessage], spec).items
+
+    def presets(self, language: Language = "en") -> Iterator[RubricSpec]:
+        return self._http.each("/v1/rubric-presets", RubricSpec, language=language)
+
+
+class Datasets(Named[Dataset]):
+    def upload(self, name: str, source: str | Path, file: str | None = None) -> Dataset:
+        """Add a file, by default under its own name. Makes a version, and the dataset if new."""
+        source = Path(source)
+        return self._http.put(self._at(name, "files", file or source.name), Dataset, source)
+
+    def download(
+        self, name: str, file: str, target: str | Path, *, version: int | None = None
+    ) -> Path:
+        return self._http.download(self._at(name, "files", file), target, version=version)
+
+    def delete_file(self, name: str, file: str) -> Dataset:
+        """Make a version without the file."""
+        return self._http.delete(self._at(name, "files", file), Dataset)
+
+    def versions(self, name: str) -> Iterator[DatasetVersion]:
+        return self._http.each(self._at(name, "versions"), DatasetVersion)
+
+    def rows(
+        self, name: str, *, version: int | None = None, file: str | None = None
+    ) -> Iterator[DatasetRow]:
+        return self._http.each(self._at(name, "rows"), DatasetRow, version=version, file=file)
+
+
+class Benchmarks(Named[Benchmark]):
+    def publish(self, name: str) -> Benchmark:
+        """Freeze it for good. From then on, its runs enter its leaderboard."""
+        return self._http.post(self._at(name, "publish"), Benchmark)
+
+    def leaderboard(self, name: str) -> Iterator[LeaderboardRow]:
+        return self._http.each(self._at(name, "leaderboard"), LeaderboardRow)

@@ -1,0 +1,93 @@
+"""The way in to a gateway."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Self
+
+from evalbus.sdk.access import Account, Members, Tokens, Workspaces
+from evalbus.sdk.catalogue import Benchmarks, Datasets, Models, Named, Prompts, Rubrics
+from evalbus.sdk.events import follow
+from evalbus.sdk.http import Http, path
+from evalbus.sdk.runs import Runs
+from evalbus_shared.contracts.access import DEFAULT_WORKSPACE, AuditEntry, Member
+from evalbus_shared.contracts.api import OutputFile
+from evalbus_shared.contracts.catalogue import Benchmark, Dataset
+from evalbus_shared.contracts.events import Event
+from evalbus_shared.contracts.scoring import MetricInfo
+from evalbus_shared.contracts.webhooks import Webhook
+from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.presets import PresetInfo
+from evalbus_shared.specs.judging import RubricSpec
+from evalbus_shared.specs.models import ModelSpec
+from evalbus_shared.specs.prompts import AdapterSpec, PromptSpec
+
+
+class Client:
+    """One workspace of an evalbus server.
+
+    What is left out comes from `EVALBUS_URL`, `EVALBUS_TOKEN` and `EVALBUS_WORKSPACE`. A request is
+    repeated for `patience` seconds while the server is away.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        token: str | None = None,
+        workspace: str | None = None,
+        *,
+        patience: float = 60,
+    ) -> None:
+        url = url or os.environ.get("EVALBUS_URL")
+        if not url:
+            raise InvalidInputError(
+                "set it to a server's address; see `evalbus serve`", "EVALBUS_URL"
+            )
+        self.url = url.rstrip("/")
+        self.workspace = workspace or os.environ.get("EVALBUS_WORKSPACE") or DEFAULT_WORKSPACE
+        self._route = route = path("v1", "workspaces", self.workspace)
+        self._http = http = Http(url, token or os.environ.get("EVALBUS_TOKEN"), patience)
+
+        self.models = Models(http, f"{route}/models", ModelSpec)
+        self.prompts = Prompts(http, f"{route}/prompts", PromptSpec)
+        self.rubrics = Rubrics(http, f"{route}/rubrics", RubricSpec)
+        self.adapters = Named(http, f"{route}/adapters", AdapterSpec)
+        self.datasets = Datasets(http, f"{route}/datasets", Dataset)
+        self.benchmarks = Benchmarks(http, f"{route}/benchmarks", Benchmark)
+        self.webhooks = Named(http, f"{route}/webhooks", Webhook)
+        self.runs = Runs(http, f"{route}/runs", self.datasets)
+        self.members = Members(http, f"{route}/members", Member)
+        self.tokens = Tokens(http, f"{route}/tokens")
+        self.account = Account(http)
+        self.workspaces = Workspaces(http)
+        self.administrators = Named(http, "/v1/administrators", Member)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._http.close()
+
+    def events(self, *, after: str | None = None, run: str | None = None) -> Iterator[Event]:
+        """Follow result events without end: new ones, those `after` an id, or all after "0"."""
+        return follow(self._http, f"{self._route}/events", after, run)
+
+    def audit(self, *, installation: bool = False) -> Iterator[AuditEntry]:
+        """Who changed what in the workspace, or else in the installation. Newest first."""
+        return self._http.each("/v1/audit" if installation else f"{self._route}/audit", AuditEntry)
+
+    def metrics(self) -> Iterator[MetricInfo]:
+        return self._http.each("/v1/metrics", MetricInfo)
+
+    def presets(self) -> Iterator[PresetInfo]:
+        return self._http.each("/v1/presets", PresetInfo)
+
+    def outputs(self, prefix: str | None = None) -> Iterator[OutputFile]:
+        """The files that runs wrote under their `output` prefix."""
+        return self._http.each(f"{self._route}/output", OutputFile, prefix=prefix)
+
+    def download_output(self, file: str, target: str | Path) -> Path:
+        return self._http.download(f"{self._route}/output{path(*file.split('/'))}", target)
