@@ -5,8 +5,9 @@ appears before the one ahead of it, and a reader who goes on from the last one s
 however many reporters write.
 """
 
-from collections.abc import AsyncIterator
+from collections.abc import Awaitable, Callable
 from datetime import datetime
+from typing import Literal
 
 from pydantic import Field
 
@@ -16,8 +17,9 @@ from evalbus_shared.contracts.events import Event, EventBatch
 from evalbus_shared.ports.bus import MAX_MESSAGE_BYTES
 from evalbus_shared.ports.documents import Documents, Selection
 
+Outlet = Literal["bus", "webhooks"]
+
 _START = "0"
-_UNSENT = "unsent"
 _BATCH = 100
 
 
@@ -25,14 +27,13 @@ class Entry(Document):
     number: int
     event: Event
     recorded_at: datetime = Field(default_factory=now)
-    sent: bool = False
+    owed_to: list[Outlet] = ["bus", "webhooks"]
 
     def key(self) -> str:
         return f"{self.event.workspace}/{self.number:016}"
 
     def tags(self) -> tuple[str, ...]:
-        by_id = _id_tag(self.event.workspace, self.event.id)
-        return (by_id,) if self.sent else (by_id, _UNSENT)
+        return (_id_tag(self.event.workspace, self.event.id), *self.owed_to)
 
 
 class EventLog:
@@ -61,14 +62,15 @@ class EventLog:
     async def get(self, key: str) -> Entry | None:
         return await self._entries.get(key)
 
-    def unsent(self) -> AsyncIterator[Entry]:
-        return self._entries.scan(Selection(tag=_UNSENT))
+    async def hand_over(self, outlet: Outlet, take: Callable[[Entry], Awaitable[None]]) -> None:
+        """Give an outlet what it is owed, in order. After a crash it may get an entry again."""
 
-    async def mark_sent(self, entry: Entry) -> None:
-        def mark(stored: Entry) -> None:
-            stored.sent = True
+        def settle(stored: Entry) -> None:
+            stored.owed_to = [other for other in stored.owed_to if other != outlet]
 
-        await self._entries.update(entry.key(), mark)
+        async for entry in self._entries.scan(Selection(tag=outlet)):
+            await take(entry)
+            await self._entries.update(entry.key(), settle)
 
     async def expire(self, before: datetime) -> None:
         """Drop old entries. A workspace keeps its last one, which holds the count."""
@@ -81,7 +83,7 @@ class EventLog:
         last = await self._last(workspace)
         async for entry in self._entries.scan(Selection(prefix=f"{workspace}/")):
             is_last = last is None or entry.number >= last.number
-            if is_last or not entry.sent or entry.recorded_at >= before:
+            if is_last or entry.owed_to or entry.recorded_at >= before:
                 return
             await self._entries.delete(entry.key())
 

@@ -1,24 +1,72 @@
 """The part of the reporter that records result events and sends them on."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
+from datetime import timedelta
 
-from evalbus_reporter.events.log import EventLog
+from evalbus_reporter.events.courier import Courier
+from evalbus_reporter.events.deliveries import Deliveries
+from evalbus_reporter.events.log import Entry, EventLog
+from evalbus_reporter.events.webhooks import Webhooks
 from evalbus_shared.backends import Backends
-from evalbus_shared.contracts.events import EventBatch, ListEvents, RecordEvents
+from evalbus_shared.background import every, in_background, patiently
+from evalbus_shared.contracts.base import now
+from evalbus_shared.contracts.events import EventBatch, ListEvents, RecordEvents, event_subject
 from evalbus_shared.rpc import answering
+
+_SEND_SECONDS = 0.25
+_EXPIRE_SECONDS = 3600
+
+
+class _Events:
+    def __init__(self, backends: Backends) -> None:
+        self._backends = backends
+        self._log = EventLog(backends.documents)
+        self._deliveries = Deliveries(backends.documents)
+        self.webhooks = Webhooks(backends)
+        self.courier = Courier(backends.settings, self._log, self.webhooks, self._deliveries)
+
+    async def record(self, request: RecordEvents) -> None:
+        for event in request.events:
+            await self._log.append(event)
+
+    async def read(self, request: ListEvents) -> EventBatch:
+        return await self._log.read(request.workspace, request.after)
+
+    async def send_to_bus(self) -> None:
+        await self._log.hand_over("bus", self._publish)
+
+    async def send_to_webhooks(self) -> None:
+        await self._log.hand_over("webhooks", self.courier.accept)
+        await self.courier.start_rounds()
+
+    async def expire(self) -> None:
+        before = now() - timedelta(days=self._backends.settings.event_days)
+        await self._log.expire(before)
+        await self._deliveries.expire(before)
+
+    async def _publish(self, entry: Entry) -> None:
+        event = entry.event
+        subject = event_subject(event.workspace, event.type)
+        await self._backends.bus.publish_event(subject, event.id, event.model_dump_json().encode())
 
 
 @asynccontextmanager
 async def running(backends: Backends) -> AsyncIterator[None]:
-    log = EventLog(backends.documents)
-
-    async def record_events(request: RecordEvents) -> None:
-        for event in request.events:
-            await log.append(event)
-
-    async def list_events(request: ListEvents) -> EventBatch:
-        return await log.read(request.workspace, request.after)
-
-    async with answering(backends.bus, record_events, list_events):
+    """Whatever is unsent when this ends stays owed in the log, for the next reporter."""
+    events = _Events(backends)
+    hooks = events.webhooks
+    jobs = [
+        every(_SEND_SECONDS, events.send_to_bus),
+        every(_SEND_SECONDS, events.send_to_webhooks),
+        every(_EXPIRE_SECONDS, events.expire),
+    ]
+    if backends.settings.old_secret_keys:
+        jobs.append(patiently(hooks.reseal_all))
+    handlers = (events.record, events.read, hooks.save, hooks.get, hooks.page, hooks.delete)
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback(events.courier.stop)
+        for job in jobs:
+            await stack.enter_async_context(in_background(job))
+        await stack.enter_async_context(answering(backends.bus, *handlers))
         yield

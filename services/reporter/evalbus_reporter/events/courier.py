@@ -1,0 +1,103 @@
+"""Sends events to webhooks: one at a time to each, and to all of them side by side."""
+
+import asyncio
+import time
+
+import aiohttp
+import structlog
+
+from evalbus_reporter.events.deliveries import Deliveries, Delivery
+from evalbus_reporter.events.log import Entry, EventLog
+from evalbus_reporter.events.signing import signed_headers
+from evalbus_reporter.events.webhooks import StoredWebhook, Webhooks
+from evalbus_shared import addresses, crypto
+from evalbus_shared.contracts.base import now
+from evalbus_shared.contracts.events import Event
+from evalbus_shared.contracts.webhooks import WebhookAttempt
+from evalbus_shared.errors import ConflictError, UnavailableError
+from evalbus_shared.settings import Settings
+
+_TIMEOUT_SECONDS = 15
+
+log = structlog.get_logger()
+
+
+class Courier:
+    def __init__(
+        self, settings: Settings, events: EventLog, webhooks: Webhooks, deliveries: Deliveries
+    ) -> None:
+        self._settings = settings
+        self._events = events
+        self._webhooks = webhooks
+        self._deliveries = deliveries
+        self._rounds: dict[str, asyncio.Task[None]] = {}
+
+    async def accept(self, entry: Entry) -> None:
+        async for webhook in self._webhooks.scan(entry.event.workspace):
+            if webhook.wants(entry.event):
+                delivery = Delivery(webhook=webhook.id, entry=entry.key(), due=entry.recorded_at)
+                await self._deliveries.add(delivery)
+
+    async def start_rounds(self) -> None:
+        """Start on each webhook that is not being served already."""
+        self._rounds = {key: task for key, task in self._rounds.items() if not task.done()}
+        async for webhook in self._webhooks.scan():
+            if webhook.id not in self._rounds:
+                self._rounds[webhook.id] = asyncio.create_task(self._round(webhook))
+
+    async def stop(self) -> None:
+        for task in self._rounds.values():
+            task.cancel()
+        await asyncio.gather(*self._rounds.values(), return_exceptions=True)
+
+    async def _round(self, webhook: StoredWebhook) -> None:
+        hold = _TIMEOUT_SECONDS + self._settings.lease_seconds
+        try:
+            while delivery := await self._deliveries.claim(webhook.id, hold):
+                try:
+                    await self._deliver(webhook, delivery)
+                except asyncio.CancelledError:
+                    await self._deliveries.release(delivery)
+                    raise
+        except UnavailableError as error:
+            log.warning("webhook must wait", webhook=webhook.key(), cause=str(error))
+
+    async def _deliver(self, known: StoredWebhook, delivery: Delivery) -> None:
+        webhook = await self._webhooks.refreshed(known)
+        entry = await self._events.get(delivery.entry)
+        if webhook and entry:
+            error = await self._send(webhook, entry.event)
+            attempt = WebhookAttempt(time=now(), event=entry.event.id, error=error)
+            await self._webhooks.note(webhook, attempt)
+            if error and (retry := delivery.retry(now())):
+                await self._deliveries.add(retry)
+            elif error:
+                log.warning("event given up", webhook=webhook.key(), id=attempt.event, cause=error)
+        await self._deliveries.remove(delivery)
+
+    async def _send(self, webhook: StoredWebhook, event: Event) -> str | None:
+        """Why the receiver did not take the event. It never quotes the URL, which may be secret."""
+        try:
+            status = await self._post(webhook, event)
+        except TimeoutError:
+            return f"no reply within {_TIMEOUT_SECONDS} s"
+        except aiohttp.ClientConnectorError as error:
+            return f"cannot connect: {error.os_error}"
+        except (aiohttp.ClientError, ValueError) as error:
+            return f"the request failed: {type(error).__name__}"
+        except ConflictError as error:
+            return error.detail
+        return None if 200 <= status < 300 else f"HTTP {status}"
+
+    async def _post(self, webhook: StoredWebhook, event: Event) -> int:
+        url = crypto.unseal(self._settings, webhook.sealed_url)
+        secret = crypto.unseal(self._settings, webhook.sealed_secret)
+        body = event.model_dump_json().encode()
+        headers = signed_headers(secret, event.id, int(time.time()), body)
+        headers["Content-Type"] = "application/cloudevents+json"
+        async with (
+            asyncio.timeout(_TIMEOUT_SECONDS),
+            addresses.guarded_session(self._settings) as session,
+            session.post(url, data=body, headers=headers, allow_redirects=False) as response,
+        ):
+            return response.status

@@ -1,0 +1,149 @@
+"""The registered webhooks. Their URLs and secrets are stored encrypted."""
+
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from uuid import uuid4
+
+import structlog
+from yarl import URL
+
+from evalbus_reporter.events.signing import new_secret
+from evalbus_shared import addresses, crypto
+from evalbus_shared.backends import Backends
+from evalbus_shared.collection import Collection, Document
+from evalbus_shared.contracts.base import Page
+from evalbus_shared.contracts.catalogue import MASK
+from evalbus_shared.contracts.events import Event
+from evalbus_shared.contracts.webhooks import (
+    DeleteWebhook,
+    GetWebhook,
+    ListWebhooks,
+    SaveWebhook,
+    Webhook,
+    WebhookAttempt,
+)
+from evalbus_shared.errors import ConflictError, InvalidInputError, NotFoundError
+from evalbus_shared.ports.documents import Selection
+
+MAX_WEBHOOKS = 30
+
+log = structlog.get_logger()
+
+
+class StoredWebhook(Document):
+    """`id` is new each time a name is registered, so a successor inherits no deliveries."""
+
+    id: str
+    workspace: str
+    shown: Webhook
+    sealed_url: str
+    sealed_secret: str
+
+    def key(self) -> str:
+        return _key(self.workspace, self.shown.name)
+
+    def wants(self, event: Event) -> bool:
+        return not self.shown.types or event.type in self.shown.types
+
+
+class Webhooks:
+    def __init__(self, backends: Backends) -> None:
+        self._settings = backends.settings
+        self._stored = Collection(backends.documents, "webhooks", StoredWebhook)
+
+    async def save(self, request: SaveWebhook) -> Webhook:
+        return await (self._replace(request) if request.replace else self._create(request))
+
+    async def get(self, request: GetWebhook) -> Webhook:
+        return (await self._existing(request.workspace, request.name)).shown
+
+    async def page(self, request: ListWebhooks) -> Page[Webhook]:
+        prefix = _key(request.workspace, "")
+        after = prefix + request.cursor if request.cursor else None
+        page = await self._stored.page(Selection(prefix=prefix, after=after), request.limit)
+        cursor = page.next and page.next.removeprefix(prefix)
+        return Page(items=[each.shown for each in page.items], next=cursor)
+
+    async def delete(self, request: DeleteWebhook) -> None:
+        await self._stored.delete((await self._existing(request.workspace, request.name)).key())
+
+    def scan(self, workspace: str | None = None) -> AsyncIterator[StoredWebhook]:
+        return self._stored.scan(Selection(prefix=_key(workspace, "") if workspace else ""))
+
+    async def refreshed(self, webhook: StoredWebhook) -> StoredWebhook | None:
+        latest = await self._stored.get(webhook.key())
+        return latest if latest and latest.id == webhook.id else None
+
+    async def note(self, webhook: StoredWebhook, attempt: WebhookAttempt) -> None:
+        def note(stored: StoredWebhook) -> None:
+            if stored.id == webhook.id:
+                stored.shown.last_attempt = attempt
+
+        with suppress(NotFoundError):
+            await self._stored.update(webhook.key(), note)
+
+    async def reseal_all(self) -> None:
+        def reseal(stored: StoredWebhook) -> None:
+            stored.sealed_url = crypto.reseal(self._settings, stored.sealed_url)
+            stored.sealed_secret = crypto.reseal(self._settings, stored.sealed_secret)
+
+        async for webhook in self.scan():
+            try:
+                await self._stored.update(webhook.key(), reseal)
+            except (ConflictError, NotFoundError) as error:
+                log.warning("webhook left as it is", key=webhook.key(), cause=str(error))
+        log.info("webhooks are encrypted under the present key")
+
+    async def _create(self, request: SaveWebhook) -> Webhook:
+        spec, secret = request.spec, new_secret()
+        if len([each async for each in self.scan(request.workspace)]) >= MAX_WEBHOOKS:
+            raise ConflictError(f"a workspace has at most {MAX_WEBHOOKS} webhooks; delete one")
+        webhook = StoredWebhook(
+            id=uuid4().hex,
+            workspace=request.workspace,
+            sealed_url=await self._sealed_url(spec.url),
+            sealed_secret=crypto.seal(self._settings, secret),
+            shown=Webhook(
+                name=spec.name, description=spec.description, url=_mask(spec.url), types=spec.types
+            ),
+        )
+        if not await self._stored.add(webhook):
+            raise ConflictError(f"there is a webhook '{spec.name}' already", "name")
+        return webhook.shown.model_copy(update={"secret": secret})
+
+    async def _replace(self, request: SaveWebhook) -> Webhook:
+        spec = request.spec
+        before = await self._existing(request.workspace, spec.name)
+        is_same_url = spec.url == before.shown.url
+        sealed_url = None if is_same_url else await self._sealed_url(spec.url)
+
+        def replace(stored: StoredWebhook) -> Webhook:
+            stored.shown.description, stored.shown.types = spec.description, spec.types
+            if sealed_url:
+                stored.sealed_url, stored.shown.url = sealed_url, _mask(spec.url)
+            return stored.shown
+
+        return await self._stored.update(before.key(), replace)
+
+    async def _sealed_url(self, url: str) -> str:
+        if MASK in url:
+            raise InvalidInputError(f"write the whole URL, without {MASK}", "url")
+        await addresses.check_url(url, self._settings, "url")
+        return crypto.seal(self._settings, url)
+
+    async def _existing(self, workspace: str, name: str) -> StoredWebhook:
+        webhook = await self._stored.get(_key(workspace, name))
+        if webhook is None:
+            raise NotFoundError(f"there is no webhook '{name}'")
+        return webhook
+
+
+def _key(workspace: str, name: str) -> str:
+    return f"{workspace}/{name}"
+
+
+def _mask(text: str) -> str:
+    url = URL(text)
+    login = f"{MASK}@" if url.raw_user or url.raw_password else ""
+    query = f"?{MASK}" if url.raw_query_string else ""
+    return f"{url.scheme}://{login}{url.host_port_subcomponent}{url.raw_path}{query}"
