@@ -1,0 +1,20 @@
+"""The runner: gets answers from models, or from offline files."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from evalbus_runner.answering import answer_step
+from evalbus_runner.connection import ConnectionChecker
+from evalbus_shared.backends import Backends
+from evalbus_shared.calling import calling_worker
+from evalbus_shared.contracts.steps import Stage
+from evalbus_shared.rpc import answering
+
+
+@asynccontextmanager
+async def running(backends: Backends) -> AsyncIterator[None]:
+    async with (
+        calling_worker(backends, Stage.ANSWER, answer_step) as caller,
+        answering(backends.bus, ConnectionChecker(backends, caller.session).check),
+    ):
+        yield

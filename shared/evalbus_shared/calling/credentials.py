@@ -1,0 +1,97 @@
+"""Where a call goes and with which secrets, and how those are kept out of error texts."""
+
+import asyncio
+import json
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from urllib.parse import quote, quote_plus
+
+from yarl import URL
+
+from evalbus_shared.backends import Backends
+from evalbus_shared.background import patiently
+from evalbus_shared.calling.failures import CallError
+from evalbus_shared.calling.requests import request_url
+from evalbus_shared.contracts.catalogue import MASK
+from evalbus_shared.contracts.outputs import Failure
+from evalbus_shared.contracts.plan import Credential, Endpoint, GetCredential
+from evalbus_shared.crypto import unseal
+from evalbus_shared.errors import ConflictError, NotFoundError
+from evalbus_shared.rpc import ask
+
+_FRESH_SECONDS = 5
+_SHORTEST_SECRET = 4
+_LONGEST_DETAIL = 500
+
+
+@dataclass(frozen=True)
+class Target:
+    url: URL = field(repr=False)
+    headers: dict[str, str] = field(repr=False)
+    secrets: list[str] = field(repr=False)
+
+    @classmethod
+    def of(cls, endpoint: Endpoint, credential: Credential) -> "Target":
+        url = request_url(endpoint, URL(credential.url))
+        defaults = {"Content-Type": "application/json"}
+        if credential.api_key:
+            defaults["Authorization"] = f"Bearer {credential.api_key.strip()}"
+        given = {name.lower() for name in credential.headers}
+        headers = {name: value for name, value in defaults.items() if name.lower() not in given}
+        headers |= {name: value.strip() for name, value in credential.headers.items()}
+        return cls(url, headers, _secrets(url, credential))
+
+    def scrub(self, text: str) -> str:
+        """Endpoints often echo the key that they refuse."""
+        for secret in self.secrets:
+            text = text.replace(secret, MASK)
+        return text
+
+    def failure(self, error: CallError) -> Failure:
+        printable = self.scrub(error.detail)[:_LONGEST_DETAIL].encode(errors="replace").decode()
+        return Failure(cause=error.cause, detail=" ".join(printable.split()))
+
+
+async def fetch_target(backends: Backends, endpoint: Endpoint) -> Target:
+    sealed = await ask(backends.bus, GetCredential(reference=endpoint.credential))
+    return Target.of(endpoint, Credential.model_validate_json(unseal(backends.settings, sealed)))
+
+
+class Access:
+    """An endpoint's target, fetched again every few seconds so that a key can change mid-run."""
+
+    def __init__(self, backends: Backends, endpoint: Endpoint, target: Target) -> None:
+        self.target = target
+        self._fetch = partial(fetch_target, backends, endpoint)
+        self._looking = asyncio.Lock()
+
+    async def has_changed_from(self, refused: Target) -> bool:
+        async with self._looking:
+            if self.target == refused:
+                await self._refresh()
+        return self.target != refused
+
+    async def keep_fresh(self) -> None:
+        while True:
+            await asyncio.sleep(_FRESH_SECONDS)
+            await self._refresh()
+
+    async def _refresh(self) -> None:
+        with suppress(NotFoundError, ConflictError):  # the last key that could be read stays
+            self.target = await patiently(self._fetch)
+
+
+def _secrets(url: URL, credential: Credential) -> list[str]:
+    """Each in the spellings that an echo may have, longest first as one may contain another."""
+    values = [credential.api_key or "", url.password or "", *url.query.values()]
+    values += [pair.partition("=")[2] for pair in url.raw_query_string.split("&")]
+    for value in credential.headers.values():
+        values += [value, *value.split()[1:]]  # the token of "Bearer TOKEN" too
+    spellings = {
+        spelling
+        for value in map(str.strip, values)
+        if len(value) >= _SHORTEST_SECRET
+        for spelling in (value, quote(value, safe=""), quote_plus(value), json.dumps(value)[1:-1])
+    }
+    return sorted(spellings, key=lambda spelling: (-len(spelling), spelling))
