@@ -11,7 +11,8 @@ from pydantic import JsonValue
 from evalbus_shared.contracts.plan import Prompt
 from evalbus_shared.contracts.samples import ChatMessage, Sample
 from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.templates import as_text, compile_template
+from evalbus_shared.replies import as_text
+from evalbus_shared.templates import compile_template
 
 Variables = Mapping[str, JsonValue]
 
@@ -59,7 +60,7 @@ def render_messages(prompt: Prompt, sample: Sample) -> list[ChatMessage]:
     turns = sample.input if isinstance(sample.input, list) else []
     if prompt.user is not None:
         turns = _with_question(turns, _render(prompt.user, values, "prompt"))
-    elif isinstance(sample.input, str):
+    elif isinstance(sample.input, str) and sample.input.strip():
         turns = [ChatMessage(role="user", content=sample.input)]
     elif not turns:
         detail = "the row has no input; name its column in `fields.input`, or write a `prompt`"

@@ -12,6 +12,7 @@ from jinja2.sandbox import SandboxedEnvironment
 
 from evalbus_shared import template_limits as limits
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.jsonpaths import find_column
 from evalbus_shared.specs.base import suggest
 
 _STATEMENTS = (nodes.Output, nodes.If, nodes.For, nodes.Assign)
@@ -46,7 +47,7 @@ class _Missing(StrictUndefined):
         return f"there is no '{name}'; {suggest(name, map(str, self._undefined_obj))}"
 
 
-def as_text(value: object) -> str:
+def _written(value: object) -> str:
     """How a value is written into a prompt: null as nothing, and a list or an object as JSON."""
     if isinstance(value, str | Undefined):
         return str(value)
@@ -67,17 +68,17 @@ class _Sandbox(SandboxedEnvironment):
     intercepted_binops = frozenset(["*", "**", "%"])
 
     def __init__(self) -> None:
-        super().__init__(undefined=_Missing, finalize=as_text, keep_trailing_newline=True)
+        super().__init__(undefined=_Missing, finalize=_written, keep_trailing_newline=True)
         self.binop_table.update({"*": limits.multiply, "**": limits.power, "%": limits.remainder})
         self.globals = {"range": range}
         self.filters = {name: self.filters[name] for name in _JINJA_FILTERS} | {
             limits.METER_FILTER: limits.metered,
-            "join": lambda items, separator="": limits.join(separator, map(as_text, items)),
-            "replace": lambda value, *change: limits.replace(as_text(value), *change),
+            "join": lambda items, separator="": limits.join(separator, map(_written, items)),
+            "replace": lambda value, *change: limits.replace(_written(value), *change),
             "reverse": lambda value: value[::-1],
-            "string": as_text,
+            "string": _written,
             "tojson": _as_json,
-            "trim": lambda value: as_text(value).strip(),
+            "trim": lambda value: _written(value).strip(),
         }
         del self.tests["in"]  # Inside `select` it would search once per item, unpaid.
 
@@ -127,12 +128,8 @@ class CompiledTemplate:
 
 
 def _look_up(name: str, variables: Mapping[str, object]) -> object:
-    if name in variables:
-        return variables[name]
-    for other, value in variables.items():
-        if other.casefold() == name.casefold():
-            return value
-    return _Missing(obj=variables, name=name)
+    column = find_column(variables, name)
+    return _Missing(obj=variables, name=name) if column is None else variables[column]
 
 
 @lru_cache(maxsize=1024)

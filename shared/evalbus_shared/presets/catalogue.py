@@ -180,7 +180,7 @@ _PRESETS = (
     Preset(
         name="cmmlu",
         title="CMMLU",
-        description="Chinese exam questions in 67 subjects (the test split), from a folder of yours.",
+        description="Chinese exam questions (the test split), from a folder of yours.",
         licence="CC BY-NC-SA 4.0 (non-commercial use only)",
         homepage="https://github.com/haonan-li/CMMLU",
         file_pattern=r"test/(\w+)(?<!_test)\.csv",

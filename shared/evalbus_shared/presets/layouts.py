@@ -1,4 +1,4 @@
-"""From each benchmark's own layout to rows. A row's `question` is whole, with options or passage."""
+"""From each benchmark's own layout to rows. A `question` includes its options or passage."""
 
 import csv
 import io

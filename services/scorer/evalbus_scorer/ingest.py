@@ -1,0 +1,131 @@
+"""Validates an uploaded file once, and cuts it into pages of rows that are quick to read."""
+
+import hashlib
+from collections.abc import Iterator
+from concurrent.futures import BrokenExecutor
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from pydantic_core import PydanticSerializationError, to_json
+
+from evalbus_scorer.cpu import compute
+from evalbus_scorer.readers import format_of
+from evalbus_scorer.readers.rows import (
+    MAX_DEPTH,
+    MAX_ROW_BYTES,
+    ROW_TOO_DEEP,
+    ROW_TOO_LARGE,
+    Cells,
+    Rows,
+    UnreadableError,
+    is_deeper,
+)
+from evalbus_shared.contracts.base import FORMAT_VERSION
+from evalbus_shared.contracts.datasets import DatasetFile, IngestFile
+from evalbus_shared.errors import InvalidInputError, TooLargeError
+from evalbus_shared.ports.blobs import Blobs
+
+PAGE_BYTES = 1_000_000
+PAGE_ROWS = 5_000
+MAX_COLUMNS = 1_000
+MAX_COLUMN_NAME = 200
+
+_HEAVY_BYTES = 8_000_000
+
+
+async def ingest(blobs: Blobs, request: IngestFile) -> DatasetFile:
+    """No page is stored until the whole file has passed."""
+    with TemporaryDirectory(prefix="evalbus-") as name:
+        original = Path(name, "original")
+        await blobs.download(f"{request.prefix}original", original)
+        heavy = _is_heavy(request.name, original)
+        try:
+            file = await compute(partial(cut_into_pages, request, original), heavy=heavy)
+        except BrokenExecutor:
+            detail = f"{request.name}: reading it takes too much memory; save it as JSON Lines"
+            raise TooLargeError(detail) from None
+        for page in range(len(file.page_rows)):
+            await blobs.upload(file.page_key(page), _page_path(original, page))
+    return file
+
+
+def _is_heavy(name: str, original: Path) -> bool:
+    """Even a small workbook can unpack to a great deal, and native code reads it."""
+    return original.stat().st_size > _HEAVY_BYTES or name.lower().endswith(".xlsx")
+
+
+def cut_into_pages(request: IngestFile, original: Path) -> DatasetFile:
+    """Writes the pages beside the original."""
+    kind, size = format_of(request.name), original.stat().st_size
+    if size > kind.most_bytes:
+        raise TooLargeError(
+            f"{request.name}: the limit is 2 GiB for JSON Lines and 100 MiB for other formats"
+        )
+    columns: dict[str, None] = {}
+    page_rows: list[int] = []
+    try:
+        for rows in _pages(kind.read(original), columns):
+            page = b'{"format":%d,"rows":[%s]}' % (FORMAT_VERSION, b",".join(rows))
+            _page_path(original, len(page_rows)).write_bytes(page)
+            page_rows.append(len(rows))
+    except UnreadableError as error:
+        place = f"{request.name}, line {error.line}" if error.line else request.name
+        raise InvalidInputError(f"{place}: {error.cause}") from None
+    if not page_rows:
+        raise InvalidInputError(f"{request.name}: the file has no rows")
+    with original.open("rb") as file:
+        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+    return DatasetFile(
+        name=request.name,
+        sha256=sha256,
+        size=size,
+        columns=list(columns),
+        prefix=request.prefix,
+        page_rows=page_rows,
+    )
+
+
+def _page_path(original: Path, page: int) -> Path:
+    return original.with_name(f"page-{page}")
+
+
+def _pages(rows: Rows, columns: dict[str, None]) -> Iterator[list[bytes]]:
+    """Each `Row` is encoded by itself, which is how a page can be cut by size."""
+    page: list[bytes] = []
+    size = 0
+    for line, cells in rows:
+        row = b'{"line":%d,"cells":%s}' % (line, _encode(cells, line))
+        if not cells.keys() <= columns.keys():
+            _add_columns(columns, cells, line)
+        if page and (size + len(row) > PAGE_BYTES or len(page) == PAGE_ROWS):
+            yield page
+            page, size = [], 0
+        page.append(row)
+        size += len(row)
+    if page:
+        yield page
+
+
+def _encode(cells: Cells, line: int) -> bytes:
+    try:
+        data = to_json(cells, inf_nan_mode="null")  # pandas writes an empty cell as NaN
+    except PydanticSerializationError:
+        cause = r"it has half of a character (a lone \ud800 to \udfff); mend or remove it"
+        raise UnreadableError(
+            ROW_TOO_DEEP if is_deeper(cells, MAX_DEPTH) else cause, line
+        ) from None
+    if len(data) > MAX_ROW_BYTES:
+        raise UnreadableError(ROW_TOO_LARGE, line)
+    if data.count(b"{") + data.count(b"[") > MAX_DEPTH and is_deeper(cells, MAX_DEPTH):
+        raise UnreadableError(ROW_TOO_DEEP, line)
+    return data
+
+
+def _add_columns(columns: dict[str, None], cells: Cells, line: int) -> None:
+    columns.update(dict.fromkeys(cells))
+    if len(columns) > MAX_COLUMNS:
+        raise UnreadableError(f"the file has more than {MAX_COLUMNS:,} columns", line)
+    if any(len(name) > MAX_COLUMN_NAME for name in cells):
+        cause = f"a column's name is longer than {MAX_COLUMN_NAME} characters; is there a header?"
+        raise UnreadableError(cause, line)

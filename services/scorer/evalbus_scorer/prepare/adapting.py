@@ -1,0 +1,42 @@
+"""A task's rows after its `adapt_row`, if it has one."""
+
+from collections.abc import Iterator
+
+from evalbus_scorer.prepare.fields import choose_places
+from evalbus_scorer.prepare.pages import Page
+from evalbus_scorer.readers.rows import MAX_DEPTH, Cells, is_deeper
+from evalbus_shared import sandbox
+from evalbus_shared.contracts.datasets import Row
+from evalbus_shared.contracts.outputs import Failure
+from evalbus_shared.contracts.plan import PlannedTask
+
+_ROWS_AT_ONCE = 64  # Each result may be 4 MiB.
+
+
+def adapted_rows(task: PlannedTask, page: Page) -> Iterator[tuple[Row, Cells | Failure]]:
+    rows = page.rows()
+    if task.adapter is None:
+        yield from ((row, row.cells) for row in rows)
+        return
+    for start in range(0, len(rows), _ROWS_AT_ONCE):
+        some = rows[start : start + _ROWS_AT_ONCE]
+        results = sandbox.call_each(task.adapter.source, "adapt_row", [[row.cells] for row in some])
+        yield from zip(some, map(_as_cells, results), strict=True)
+
+
+def has_ids(task: PlannedTask, first_page: Page) -> bool:
+    """An adapter may add ids or drop them, which only running it can tell."""
+    if task.adapter is None:
+        return all("id" in choose_places(task.fields, file.columns, []) for file in task.files)
+    adapted = (cells for _, cells in adapted_rows(task, first_page) if isinstance(cells, dict))
+    return "id" in choose_places(task.fields, next(adapted, {}), [])
+
+
+def _as_cells(result: sandbox.Outcome) -> Cells | Failure:
+    if isinstance(result, Failure):
+        return result
+    if not isinstance(result, dict):
+        return Failure(cause="adapt_row failed", detail="it must return the row, as a dict")
+    if is_deeper(result, MAX_DEPTH):
+        return Failure(cause="adapt_row failed", detail="its result is nested too deeply")
+    return result

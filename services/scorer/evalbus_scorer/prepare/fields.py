@@ -1,0 +1,107 @@
+"""Where each part of a sample is in a row, and the sample that a row makes."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+
+from pydantic import JsonValue, TypeAdapter, ValidationError
+
+from evalbus_scorer.columns import USUAL_COLUMNS
+from evalbus_scorer.readers.rows import Cells
+from evalbus_shared.contracts.samples import ChatMessage, Sample
+from evalbus_shared.jsonpaths import NoMatchError, find_column, is_path, lookup
+from evalbus_shared.replies import as_text
+from evalbus_shared.specs.tasks import Fields
+
+# For each field that a row has, its column or JSONPath.
+Places = dict[str, str]
+
+_CHAT = TypeAdapter(list[ChatMessage])
+
+
+def choose_places(fields: Fields, columns: Iterable[str], references: Sequence[str]) -> Places:
+    """What `fields` names, and for the rest the first usual column that is there."""
+    present = dict.fromkeys(columns)
+    places = {}
+    for field, usual in (USUAL_COLUMNS | {"reference": references}).items():
+        if (named := getattr(fields, field)) is not None:
+            places[field] = find_column(present, named) or named
+        elif found := present_among(present, usual):
+            places[field] = found[0]
+    return places
+
+
+def present_among(columns: Mapping[str, object], names: Iterable[str]) -> list[str]:
+    return list(filter(None, (find_column(columns, name) for name in names)))
+
+
+def is_at(cells: Cells, place: str | None) -> bool:
+    """Whether the column or JSONPath is there at all, be it null."""
+    with suppress(NoMatchError):
+        if place is not None:
+            lookup(cells, place)
+            return True
+    return False
+
+
+def cell_at(cells: Cells, place: str | None) -> JsonValue:
+    """Null, if there is nothing at that column or JSONPath."""
+    if place is None:
+        return None
+    if place in cells:
+        return cells[place]
+    with suppress(NoMatchError):
+        return lookup(cells, place)
+    return None
+
+
+def label_at(cells: Cells, place: str | None) -> str | None:
+    """An id or a category. The number 7, 7.0 and the text "7" are the same label."""
+    value = cell_at(cells, place)
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return None if value is None else as_text(value).strip() or None
+
+
+def make_sample(position: int, cells: Cells, places: Places) -> Sample:
+    return Sample(
+        position=position,
+        id=label_at(cells, places.get("id")) or str(position + 1),
+        input=_as_input(cell_at(cells, places.get("input"))),
+        reference=cell_at(cells, places.get("reference")),
+        system=as_text(cell_at(cells, places.get("system"))) or None,
+        category=label_at(cells, places.get("category")),
+        check_type=label_at(cells, places.get("check_type")),
+        check=_as_check(cell_at(cells, places.get("check"))),
+        row=cells,
+    )
+
+
+def _as_input(value: JsonValue) -> str | list[ChatMessage] | None:
+    if value is None:
+        return None
+    if isinstance(value, str) and not value.startswith("["):
+        return value
+    with suppress(ValidationError):  # In a spreadsheet, a conversation is JSON text in a cell.
+        chat = (
+            _CHAT.validate_json(value) if isinstance(value, str) else _CHAT.validate_python(value)
+        )
+        if chat:
+            return chat
+    return as_text(value)
+
+
+def _as_check(value: JsonValue) -> str | None:
+    """A list is written as the rules expect it in a cell: ['a', 'b'] or [18, 16]."""
+    return (str(value) if isinstance(value, list) else as_text(value)) or None
+
+
+def columns_behind(cells: Cells, place: str) -> list[str]:
+    """The columns that the value at a place depends on."""
+    if place in cells or not is_path(place):
+        return [column for column in cells if find_column({column: None}, place)]
+    value = cell_at(cells, place)
+    return [column for column in cells if cell_at(_without(cells, column), place) != value]
+
+
+def _without(cells: Cells, column: str) -> Cells:
+    return {name: cell for name, cell in cells.items() if name != column}

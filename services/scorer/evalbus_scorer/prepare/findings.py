@@ -1,0 +1,92 @@
+"""What is learnt about a task on the way through its rows."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+
+from evalbus_scorer.prepare.fields import Places, is_at
+from evalbus_scorer.readers.rows import Cells
+from evalbus_shared.contracts.samples import Sample
+from evalbus_shared.replies import as_text
+from evalbus_shared.specs.judging import Language
+
+_HAN = re.compile(r"[\u3400-\u9fff]")
+_WORD = re.compile(r"[A-Za-z]{2,}")
+_SAMPLES_ALL_READ, _THEN_ONE_IN = 2_000, 31
+_CHARACTERS_READ = 500
+_MOST_TYPES_NAMED = 20
+
+
+@dataclass
+class Findings:
+    """Those of each page are added up. `columns` has every place that a field was found at."""
+
+    columns: dict[str, dict[str, None]] = field(default_factory=dict)
+    unknown_types: Counter[str] = field(default_factory=Counter)
+    unanswered: Counter[str] = field(default_factory=Counter)
+    self_scored: set[str] = field(default_factory=set)
+    failed: int = 0
+    text: Counter[str] = field(default_factory=Counter)
+
+    def add(self, other: "Findings") -> None:
+        for name, places in other.columns.items():
+            self.columns.setdefault(name, {}).update(places)
+        self.unknown_types += other.unknown_types
+        self.unanswered += other.unanswered
+        self.self_scored |= other.self_scored
+        self.failed += other.failed
+        self.text += other.text
+
+    def note_places(self, places: Places, cells: Cells) -> None:
+        for name, place in places.items():
+            if place not in self.columns.get(name, ()) and is_at(cells, place):
+                self.columns.setdefault(name, {})[place] = None
+
+    def read_text(self, sample: Sample) -> None:
+        if sample.position >= _SAMPLES_ALL_READ and sample.position % _THEN_ONE_IN:
+            return
+        self.text["samples"] += 1
+        for part, text in (("input", input_text(sample)), ("reference", sample.reference)):
+            start = as_text(text)[:_CHARACTERS_READ]
+            self.text[f"{part} han"] += len(_HAN.findall(start))
+            self.text[f"{part} words"] += len(_WORD.findall(start))
+
+    @property
+    def language(self) -> Language:
+        """That of the references, unless they are mostly letters or numbers."""
+        han, words = self.text["reference han"], self.text["reference words"]
+        if han + words < self.text["samples"]:
+            han, words = han + self.text["input han"], words + self.text["input words"]
+        return "zh" if han > words else "en"
+
+    @property
+    def chosen_columns(self) -> dict[str, str]:
+        return {name: ", ".join(places) for name, places in self.columns.items()}
+
+    @property
+    def notes(self) -> list[str]:
+        notes = [
+            f"The check type '{name}' is unknown, so the judge scores its {_rows(count)}."
+            for name, count in self.unknown_types.most_common(_MOST_TYPES_NAMED)
+        ]
+        notes += [
+            f"{model} has no offline answer for {_rows(count)}."
+            for model, count in self.unanswered.items()
+        ]
+        notes += [
+            f"The answers of {model} are read from the same column as the references."
+            for model in sorted(self.self_scored)
+        ]
+        if self.failed:
+            notes.append(f"adapt_row failed on {_rows(self.failed)}.")
+        return notes
+
+
+def input_text(sample: Sample) -> str:
+    if isinstance(sample.input, list):
+        return "\n".join(as_text(message.content) for message in sample.input)
+    return sample.input or ""
+
+
+def _rows(count: int) -> str:
+    return "1 row" if count == 1 else f"{count:,} rows"

@@ -1,0 +1,90 @@
+"""How a task reads rows that have certain columns. It is worked out once, not for each row."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from evalbus_scorer.columns import USUAL_ANSWER_COLUMN, USUAL_COLUMNS
+from evalbus_scorer.metrics.references import needs_reference, reference_column
+from evalbus_scorer.metrics.registry import BUILT_IN
+from evalbus_scorer.prepare.fields import Places, choose_places, columns_behind, present_among
+from evalbus_scorer.prepare.offline import reads_own_rows
+from evalbus_scorer.readers.rows import Cells
+from evalbus_shared.contracts.plan import Plan, PlannedModel, PlannedTask
+from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.jsonpaths import find_column
+
+_METRIC_COLUMNS = [metric.column for metric in BUILT_IN.values() if metric.column]
+_WAYS_TO_NAME_A_COLUMN = ("{}", "$.{}", "$['{}']", '$["{}"]')
+
+
+@dataclass(frozen=True)
+class RowShape:
+    """`references` has the place that each metric reads, by label; None if there is none."""
+
+    places: Places
+    references: dict[str, str | None]
+    self_scored: frozenset[str]
+
+
+def shape_of(plan: Plan, task: PlannedTask, names: Iterable[str]) -> RowShape:
+    columns = dict.fromkeys(names)
+    own_rows = [model for model in plan.models if reads_own_rows(model, task)]
+    places = choose_places(task.fields, columns, _reference_names(task, columns, own_rows))
+    references = {}
+    for metric in filter(needs_reference, task.metrics):
+        own = None if task.fields.reference else reference_column(metric)
+        references[metric.label] = (own and find_column(columns, own)) or places.get("reference")
+    scored_against = [places.get("reference"), places.get("check"), *references.values()]
+    self_scored = [
+        model.name for model in own_rows if _answers_are_at(model, scored_against, plan.published)
+    ]
+    return RowShape(places, references, frozenset(self_scored))
+
+
+def _reference_names(
+    task: PlannedTask, columns: dict[str, None], own_rows: list[PlannedModel]
+) -> list[str]:
+    """The candidates for the sample's one reference, in order."""
+    usual = list(USUAL_COLUMNS["reference"])
+    own = [reference_column(metric) or "" for metric in filter(needs_reference, task.metrics)]
+    if not own:  # Nothing needs a reference, so a judge should not be shown the answer as one.
+        answers = {model.field.strip().casefold() for model in own_rows if model.field}
+        return [name for name in usual if name not in answers]
+    named = list(filter(None, own))
+    # A metric finds its own column by itself. The sample's reference is for those without one.
+    return named + usual if len(present_among(columns, named)) == len(own) else usual + named
+
+
+def _answers_are_at(model: PlannedModel, places: list[str | None], published: bool) -> bool:
+    """Refuses a model that would be scored against itself, unless the user asked for that."""
+    answer = model.field or USUAL_ANSWER_COLUMN
+    if not any(_is_same_place(answer, place) for place in places if place):
+        return False
+    same = f"the answers of {model.name} and the references would both be read from '{answer}'"
+    if published:
+        raise InvalidInputError(f"{same}; on a published benchmark, give the model `answers`")
+    if model.field is None:
+        raise InvalidInputError(
+            f"{same}; name the right column in the model's `field` or in `fields.reference`, "
+            "or give the model a file of `answers`"
+        )
+    return True
+
+
+def _is_same_place(one: str, other: str) -> bool:
+    one, other = one.strip().casefold(), other.strip().casefold()
+    ways = _WAYS_TO_NAME_A_COLUMN
+    return any(one == way.format(other) or other == way.format(one) for way in ways)
+
+
+def withheld_columns(shape: RowShape, cells: Cells) -> list[str]:
+    """Every column that gives the reference away, whether or not this task reads it."""
+    places = [
+        *(shape.places.get(field) for field in ("reference", "check")),
+        *shape.references.values(),
+        *USUAL_COLUMNS["reference"],
+        *USUAL_COLUMNS["check"],
+        *_METRIC_COLUMNS,
+    ]
+    behind = (column for place in places if place for column in columns_behind(cells, place))
+    return list(dict.fromkeys(behind))

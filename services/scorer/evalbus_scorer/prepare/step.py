@@ -1,0 +1,55 @@
+"""The prepare step's handler: writes every task's chunks, and then their layout."""
+
+import asyncio
+import secrets
+from collections.abc import AsyncIterator
+from functools import partial
+from pathlib import Path
+from random import Random
+from tempfile import TemporaryDirectory
+
+from evalbus_scorer.prepare.chunks import Deck, in_chunks
+from evalbus_scorer.prepare.task_samples import TaskSamples
+from evalbus_shared.background import patiently
+from evalbus_shared.contracts.base import FORMAT_VERSION
+from evalbus_shared.contracts.plan import PlannedTask
+from evalbus_shared.contracts.samples import Layout, TaskLayout
+from evalbus_shared.contracts.steps import StepResult
+from evalbus_shared.step import Step
+
+
+async def prepare_step(step: Step) -> StepResult:
+    # Chunks are numbered, not named by their hash, so two tries must not share a prefix.
+    layout = Layout(prefix=f"{step.prefix}samples/{secrets.token_hex(8)}/", tasks=[])
+    for task in step.plan.tasks:
+        layout.tasks.append(await _prepare_task(step, task, layout))
+    return StepResult(output=await step.write(layout))
+
+
+async def _prepare_task(step: Step, task: PlannedTask, layout: Layout) -> TaskLayout:
+    samples = TaskSamples(step.blobs, step.plan, task)
+    batches = samples.batches()
+    if step.plan.stop is not None:
+        batches = _shuffled(batches, step.plan.seed)
+    first_chunk = layout.tasks[-1].chunks.stop if layout.tasks else 0
+    sizes: list[int] = []
+    async for chunk in in_chunks(batches, step.plan, task, samples.count):
+        data = b'{"format":%d,"samples":[%s]}' % (FORMAT_VERSION, b",".join(chunk))
+        await patiently(partial(step.blobs.put, layout.chunk_key(first_chunk + len(sizes)), data))
+        sizes.append(len(chunk))
+    return TaskLayout(
+        first_chunk=first_chunk,
+        chunk_sizes=sizes,
+        language=samples.findings.language,
+        columns=samples.findings.chosen_columns,
+        notes=samples.findings.notes,
+    )
+
+
+async def _shuffled(batches: AsyncIterator[list[bytes]], seed: int) -> AsyncIterator[list[bytes]]:
+    with TemporaryDirectory(prefix="evalbus-") as scratch:
+        deck = Deck(Path(scratch, "deck"), Random(seed))
+        async for batch in batches:
+            await asyncio.to_thread(deck.add, batch)
+        while hand := await asyncio.to_thread(deck.deal):
+            yield hand

@@ -1,0 +1,116 @@
+"""A prompt on one real row, and the dry run. Nothing here stores anything or calls a model."""
+
+import asyncio
+from collections.abc import Iterator
+from functools import partial
+
+from pydantic import JsonValue
+from yarl import URL
+
+from evalbus_scorer.columns import USUAL_COLUMNS
+from evalbus_scorer.estimates import ASSUMPTIONS, Tally, estimates_of, tally_samples, total_of
+from evalbus_scorer.prepare.fields import choose_places, make_sample
+from evalbus_scorer.prepare.pages import pages_of
+from evalbus_scorer.prepare.task_samples import TaskSamples
+from evalbus_shared import prompting
+from evalbus_shared.calling.requests import build_request, request_url
+from evalbus_shared.contracts.plan import Plan, PlannedTask
+from evalbus_shared.contracts.previews import (
+    DryRun,
+    ModelEstimate,
+    PreviewPrompt,
+    PreviewSample,
+    PromptPreview,
+    RequestPreview,
+    TaskPreview,
+)
+from evalbus_shared.contracts.samples import Sample
+from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.ports.blobs import Blobs
+
+# The whole dry run must fit in one reply.
+_LONGEST_TEXT_SHOWN = 10_000
+_MAX_REQUESTS_BYTES = 300_000
+
+
+async def sample_at(blobs: Blobs, request: PreviewSample | PreviewPrompt) -> Sample:
+    rows = sum(file.rows for file in request.files)
+    if not 0 <= request.row < rows:
+        raise InvalidInputError(f"the dataset has {rows:,} rows, counted from 0", "row")
+    page = await anext(pages_of(blobs, request.files, limit=request.row + 1, first=request.row))
+    cells = (await asyncio.to_thread(page.rows))[-1].cells
+    places = choose_places(request.fields, page.file.columns, USUAL_COLUMNS["reference"])
+    return make_sample(request.row, cells, places)
+
+
+async def preview_prompt(blobs: Blobs, request: PreviewPrompt) -> PromptPreview:
+    sample = await sample_at(blobs, request)
+    return PromptPreview(
+        messages=await asyncio.to_thread(prompting.render_messages, request.prompt, sample),
+        variables=sorted(prompting.variables(sample)),
+        rows=sum(file.rows for file in request.files),
+    )
+
+
+async def dry_run(blobs: Blobs, plan: Plan) -> DryRun:
+    tasks: list[TaskPreview] = []
+    requests: list[RequestPreview] = []
+    estimates: list[ModelEstimate] = []
+    for task in plan.tasks:
+        samples, tally = TaskSamples(blobs, plan, task), Tally()
+        first: Sample | None = None
+        async for batch in samples.batches():
+            if first is None:
+                first = await asyncio.to_thread(_first_to_be_sent, batch)
+            tally.add(await samples.compute(partial(tally_samples, plan, task, batch)))
+        columns, notes = samples.findings.chosen_columns, samples.findings.notes
+        tasks.append(
+            TaskPreview(name=task.name, samples=samples.count, columns=columns, notes=notes)
+        )
+        estimates += estimates_of(plan, task, tally)
+        if first:
+            requests += await asyncio.to_thread(list, _requests(plan, task, first))
+    return DryRun(
+        tasks=tasks,
+        requests=list(_as_many_as_fit(requests)),
+        estimates=estimates,
+        total=total_of(estimates),
+        notes=ASSUMPTIONS if estimates else [],
+    )
+
+
+def _first_to_be_sent(batch: list[bytes]) -> Sample | None:
+    samples = map(Sample.model_validate_json, batch)
+    return next((sample for sample in samples if sample.error is None), None)
+
+
+def _requests(plan: Plan, task: PlannedTask, sample: Sample) -> Iterator[RequestPreview]:
+    for model in plan.models:
+        if endpoint := model.endpoint:
+            messages = prompting.render_messages(plan.prompt_for(model, task), sample)
+            yield RequestPreview(
+                task=task.name,
+                model=model.name,
+                sample=sample.id,
+                url=str(request_url(endpoint, URL(endpoint.url))),
+                body=_shortened(build_request(endpoint, messages, prompting.variables(sample))),
+            )
+
+
+def _shortened(value: JsonValue) -> JsonValue:
+    if isinstance(value, dict):
+        return {key: _shortened(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_shortened(item) for item in value]
+    if isinstance(value, str) and len(value) > _LONGEST_TEXT_SHOWN:
+        return f"{value[:_LONGEST_TEXT_SHOWN]}… ({len(value):,} characters in all)"
+    return value
+
+
+def _as_many_as_fit(requests: list[RequestPreview]) -> Iterator[RequestPreview]:
+    room = _MAX_REQUESTS_BYTES
+    for request in requests:
+        room -= len(request.model_dump_json().encode())
+        if room < 0:
+            return
+        yield request

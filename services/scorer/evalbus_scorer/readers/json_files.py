@@ -1,0 +1,165 @@
+"""JSON Lines, and JSON files: an array of rows, or an object that wraps one."""
+
+import json
+import re
+from codecs import BOM_UTF8
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from pydantic import JsonValue
+
+from evalbus_scorer.readers.rows import (
+    MAX_ROW_BYTES,
+    ROW_TOO_DEEP,
+    ROW_TOO_LARGE,
+    Cells,
+    Rows,
+    UnreadableError,
+    read_text,
+)
+
+_DECODER = json.JSONDecoder()
+_SPACE = re.compile(r"[ \t\r\n]*")
+_LIST_OF_OBJECTS = re.compile(r"\[[ \t\r\n]*\{")
+
+
+def read_json_lines(path: Path) -> Rows:
+    with path.open("rb") as file:
+        # The cap keeps a file without line breaks out of memory.
+        lines = iter(partial(file.readline, MAX_ROW_BYTES + len(b"\r\n")), b"")
+        for number, line in enumerate(lines, start=1):
+            if len(line) > MAX_ROW_BYTES and len(line.rstrip(b"\r\n")) > MAX_ROW_BYTES:
+                raise UnreadableError(ROW_TOO_LARGE, number)
+            if text := _as_utf8(line, number).strip():
+                yield number, _parse_line(text, number)
+
+
+def _as_utf8(line: bytes, number: int) -> str:
+    try:
+        return line.removeprefix(BOM_UTF8).decode()
+    except UnicodeDecodeError:
+        cause = "this is not UTF-8, which JSON Lines must be; save the file as UTF-8"
+        raise UnreadableError(cause, number) from None
+
+
+def _parse_line(text: str, number: int) -> Cells:
+    if text.startswith("["):
+        cause = "each line must be one {...} object; if the file is one array, name it .json"
+        raise UnreadableError(cause, number)
+    value, end = _decode(text, 0, first_line=number)
+    if end < len(text):
+        cause = f"more follows the row at column {end + 1}; write one object a line, with no comma"
+        raise UnreadableError(cause, number)
+    return _as_cells(value, number)
+
+
+def read_json(path: Path) -> Rows:
+    text = read_text(path)
+    line, counted = 1, 0
+    for start, value in _values(text):
+        line += text.count("\n", counted, start)
+        counted = start
+        yield line, _as_cells(value, line)
+
+
+def _values(text: str) -> Iterator[tuple[int, JsonValue]]:
+    """Each row with its offset. Walking the outer level by hand is what gives a row its line."""
+    cursor = _Cursor(text)
+    if text.startswith("[", cursor.at):
+        yield from cursor.items()
+        if not cursor.is_at_end:
+            raise cursor.error("more follows the array")
+    elif (start := _wrapped_list(_Cursor(text))) is not None:
+        yield from _Cursor(text, start).items()
+    else:  # JSON Lines are often saved under this name too.
+        while not cursor.is_at_end:
+            yield cursor.at, cursor.value()
+
+
+def _wrapped_list(cursor: "_Cursor") -> int | None:
+    """Where the rows start, if the whole file is one object around a list of them."""
+    if not cursor.take("{"):
+        return None
+    lists: dict[str, int] = {}
+    for _ in cursor.entries("}"):
+        key = str(cursor.value())
+        cursor.expect(":")
+        if _LIST_OF_OBJECTS.match(cursor.text, cursor.at) and key != "messages":
+            lists[key] = cursor.at
+            for _ in cursor.items():  # One at a time, so that the list is never whole in memory.
+                pass
+        else:
+            cursor.value()
+    if cursor.is_at_end and len(lists) > 1:
+        keys = ", ".join(key[:50] for key in list(lists)[:10])
+        raise UnreadableError(f"it has several lists of rows ({keys}); save each as its own file")
+    return next(iter(lists.values()), None) if cursor.is_at_end else None
+
+
+class _Cursor:
+    """A place in JSON text, always past any white space."""
+
+    def __init__(self, text: str, at: int = 0) -> None:
+        self.text = text
+        self._move_to(at)
+
+    @property
+    def is_at_end(self) -> bool:
+        return self.at == len(self.text)
+
+    def value(self) -> JsonValue:
+        value, end = _decode(self.text, self.at)
+        self._move_to(end)
+        return value
+
+    def items(self) -> Iterator[tuple[int, JsonValue]]:
+        self.expect("[")
+        for _ in self.entries("]"):
+            yield self.at, self.value()
+
+    def entries(self, closing: str) -> Iterator[None]:
+        """Stops before each entry of an array or object, for the caller to read it."""
+        while not self.take(closing):
+            yield
+            if not self.text.startswith(closing, self.at):
+                self.expect(",")
+
+    def take(self, mark: str) -> bool:
+        found = self.text.startswith(mark, self.at)
+        if found:
+            self._move_to(self.at + len(mark))
+        return found
+
+    def expect(self, mark: str) -> None:
+        if not self.take(mark):
+            raise self.error("the file ends early" if self.is_at_end else f"expected '{mark}'")
+
+    def error(self, cause: str) -> UnreadableError:
+        return UnreadableError(f"invalid JSON: {cause}", 1 + self.text.count("\n", 0, self.at))
+
+    def _move_to(self, at: int) -> None:
+        space = _SPACE.match(self.text, at)
+        self.at: int = space.end() if space else at
+
+
+def _decode(text: str, at: int, first_line: int = 1) -> tuple[JsonValue, int]:
+    try:
+        return _DECODER.raw_decode(text, at)
+    except json.JSONDecodeError as error:
+        cause, at = (
+            f"invalid JSON at column {error.colno}: {error.msg.removesuffix(' at')}",
+            error.pos,
+        )
+    except RecursionError:
+        cause = ROW_TOO_DEEP
+    except ValueError:
+        cause = "a number has more than 4,300 digits; put it in quotes"
+    raise UnreadableError(cause, first_line + text.count("\n", 0, at))
+
+
+def _as_cells(value: JsonValue, line: int) -> Cells:
+    if not isinstance(value, dict):
+        cause = 'a row must be an object, such as {"input": "...", "reference": "..."}'
+        raise UnreadableError(cause, line)
+    return value

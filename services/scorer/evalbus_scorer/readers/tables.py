@@ -1,0 +1,77 @@
+"""From a grid of text, be it CSV or a sheet, to rows: find the header and name the cells."""
+
+from collections import Counter
+from collections.abc import Iterable
+from itertools import chain, islice, zip_longest
+from typing import NamedTuple
+
+from evalbus_scorer.columns import USUAL_COLUMNS
+from evalbus_scorer.readers.rows import Rows, UnreadableError
+
+_RECORDS_SEARCHED = 20
+_USUAL_NAMES = frozenset(chain.from_iterable(USUAL_COLUMNS.values()))
+
+
+class Record(NamedTuple):
+    line: int
+    cells: list[str]
+
+    @property
+    def filled(self) -> int:
+        return sum(1 for cell in self.cells if cell.strip())
+
+    @property
+    def usual_names(self) -> int:
+        return sum(cell.strip().casefold() in _USUAL_NAMES for cell in self.cells)
+
+
+def opening(records: Iterable[Record]) -> list[Record]:
+    """The header and the first few records under it, without the title lines above."""
+    first = list(islice(filter(_has_text, records), _RECORDS_SEARCHED))
+    return first[_header_place(first) :]
+
+
+def _header_place(records: list[Record]) -> int:
+    """A title is narrower than the header, and most titles are one cell."""
+    widest = 0
+    for place, record in enumerate(records):
+        if record.usual_names and record.filled > widest:
+            return place
+        widest = max(widest, record.filled)
+    return next((place for place, record in enumerate(records) if record.filled > 1), 0)
+
+
+def name_cells(records: Iterable[Record]) -> Rows:
+    rest = filter(_has_text, records)
+    first = opening(rest)
+    if not first:
+        return
+    header = first[0]
+    names = _column_names(header)
+    for record in chain(first[1:], rest):
+        if record.cells == header.cells:  # Files that were pasted together repeat it.
+            continue
+        if any(cell.strip() for cell in record.cells[len(names) :]):
+            cause = (
+                f"the row has {len(record.cells)} cells and the header on line {header.line} has "
+                f"{len(names)}; put double quotes around a cell that holds the separator"
+            )
+            raise UnreadableError(cause, record.line)
+        pairs = enumerate(zip_longest(names, record.cells[: len(names)], fillvalue=""), start=1)
+        yield (
+            record.line,
+            {name or f"column_{n}": cell for n, (name, cell) in pairs if name or cell},
+        )
+
+
+def _column_names(header: Record) -> list[str]:
+    names = [cell.strip() for cell in header.cells]
+    for name, count in Counter(filter(None, names)).items():
+        if count > 1:
+            cause = f"the header has '{name[:50]}' {count} times; give each column its own name"
+            raise UnreadableError(cause, header.line)
+    return names
+
+
+def _has_text(record: Record) -> bool:
+    return any(map(str.strip, record.cells))

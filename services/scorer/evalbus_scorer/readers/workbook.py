@@ -1,0 +1,113 @@
+"""xlsx workbooks. Cells become text, as they are in CSV."""
+
+import re
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, TYPE_CHECKING
+from zipfile import BadZipFile, ZipFile
+
+from evalbus_scorer.readers.rows import Rows, UnreadableError
+from evalbus_scorer.readers.tables import Record, name_cells, opening
+
+if TYPE_CHECKING:
+    from python_calamine import CalamineSheet
+
+_MAX_UNPACKED_BYTES = 2**30
+_MAX_CELLS = 10_000_000
+_FILLED_CELL = re.compile(rb'<(?:\w{1,20}:)?c [^<>]{0,200}?\br="([A-Z]{1,3})(\d{1,9})"[^<>/]*>')
+
+
+def read_xlsx(path: Path) -> Rows:
+    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+
+    try:
+        _refuse_oversized(path)
+        with path.open("rb") as file:
+            book = CalamineWorkbook.from_filelike(file)
+        shown = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
+        sheet = _data_sheet(map(book.get_sheet_by_name, shown))
+    except (CalamineError, BadZipFile, zlib.error, RuntimeError, EOFError, OSError, ValueError):
+        cause = "this is not an xlsx workbook, or it is damaged or has a password; save it again"
+        raise UnreadableError(cause) from None
+    return name_cells(_records(sheet) if sheet else [])
+
+
+def _refuse_oversized(path: Path) -> None:
+    """A sheet is loaded as a full rectangle, so one stray cell far away can take all memory."""
+    with ZipFile(path) as archive:
+        if sum(part.file_size for part in archive.infolist()) > _MAX_UNPACKED_BYTES:
+            raise UnreadableError("it unpacks to more than 1 GiB; save it as CSV or JSON Lines")
+        for name in archive.namelist():
+            with archive.open(name) as part:
+                columns, rows = _extent(part)
+            if columns * rows > _MAX_CELLS:
+                raise UnreadableError(
+                    f"a sheet spans {rows:,} rows by {columns:,} columns, more than "
+                    f"{_MAX_CELLS:,} cells; delete any stray cells, or save it as CSV"
+                )
+
+
+def _extent(part: IO[bytes]) -> tuple[int, int]:
+    letters, rows, tail = {b""}, 0, b""
+    while block := part.read(2**20):
+        cells = _FILLED_CELL.findall(tail + block)
+        letters.update(column for column, _ in cells)
+        rows = max([rows, *(int(row) for _, row in cells)])
+        tail = block[-500:]
+    return max(map(_column_number, letters)), rows
+
+
+def _column_number(letters: bytes) -> int:
+    return sum((letter - ord("A") + 1) * 26**power for power, letter in enumerate(letters[::-1]))
+
+
+def _data_sheet(sheets: Iterator["CalamineSheet"]) -> "CalamineSheet | None":
+    """The sheet that looks most like a dataset. Others often hold notes or nothing."""
+    best, best_rank = None, 0
+    rivals: list[str] = []
+    for sheet in sheets:
+        rank = _rank(opening(_records(sheet)))
+        if rank > best_rank:
+            best, best_rank, rivals = sheet, rank, []
+        if rank and rank == best_rank:
+            rivals.append(sheet.name)
+    if len(rivals) > 1:
+        names = ", ".join(rivals[:10])
+        raise UnreadableError(f"it has rows on several sheets ({names}); save each as its own file")
+    return best
+
+
+def _rank(records: list[Record]) -> int:
+    if len(records) < 2:
+        return 0
+    header = records[0]
+    return 1 + (header.filled > 1) + 2 * (header.usual_names > 0)
+
+
+def _records(sheet: "CalamineSheet") -> Iterator[Record]:
+    if sheet.start is None:
+        return
+    merges: dict[int, list[tuple[int, int]]] = {}
+    for (top, column), (bottom, _) in sheet.merged_cell_ranges or []:
+        merges.setdefault(top, []).append((column - sheet.start[1], bottom))
+    carried: dict[int, tuple[str, int]] = {}
+    for row, values in enumerate(sheet.iter_rows()):
+        cells = [_as_text(value) for value in values]
+        # A cell that is merged down over several rows belongs to each of them.
+        if any(cells):
+            for column, (text, bottom) in carried.items():
+                cells[column] = text if row <= bottom else cells[column]
+        for column, bottom in merges.get(row, []):
+            if 0 <= column < len(cells):
+                carried[column] = (cells[column], bottom)
+        yield Record(row + 1, cells)
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, bool):
+        return str(value).upper()
+    if isinstance(value, float):
+        is_whole = value.is_integer() and abs(value) < 1e21
+        return f"{value:.0f}" if is_whole else f"{value:.15g}"  # a spreadsheet shows 15 digits
+    return str(value)
