@@ -116,7 +116,7 @@ class StepResult(Message):
 class ClaimStep(Request[Assignment | None]):
     """None means that the step is no longer wanted, or that a live worker has it."""
 
-    timeout: ClassVar[float] = 60
+    timeout: ClassVar[float] = 15
 
     ticket: Ticket
     worker: str
@@ -139,6 +139,8 @@ class RenewSteps(Request[list[Ticket]]):
 
 class FinishStep(Request[bool]):
     """The reply says whether the step now counts as finished because of this request."""
+
+    timeout: ClassVar[float] = 5
 
     ticket: Ticket
     result: StepResult
