@@ -1,6 +1,7 @@
 """Puts the gateway's web application together."""
 
 import time
+from contextlib import nullcontext
 
 from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler
@@ -14,6 +15,8 @@ from evalbus_gateway.streaming import ENDLESS_STREAMS, end_endless_streams
 from evalbus_gateway.table import ROUTES
 from evalbus_shared.backends import Backends
 from evalbus_shared.telemetry import HTTP_REQUESTS, HTTP_SECONDS, operations_routes, span
+
+_PROBES = ("/healthz", "/readyz", "/metrics")
 
 
 def build_app(backends: Backends) -> web.Application:
@@ -37,7 +40,7 @@ async def _observed(request: web.Request, handler: Handler) -> web.StreamRespons
     started = time.monotonic()
     status = 499  # by convention: it ended before there was a reply
     try:
-        with span(f"{method} {route}", request.headers):
+        with nullcontext() if route in _PROBES else span(f"{method} {route}", request.headers):
             response = await handler(request)
         status = response.status
         return response

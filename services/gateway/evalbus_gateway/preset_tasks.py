@@ -2,52 +2,51 @@
 
 import asyncio
 import hashlib
+from contextlib import suppress
 from pathlib import Path
 
 from evalbus_gateway.call import Call
 from evalbus_gateway.uploads import add_file
+from evalbus_shared import presets
 from evalbus_shared.contracts.catalogue import Dataset, GetDataset
 from evalbus_shared.errors import NotFoundError
+from evalbus_shared.specs.prompts import PromptChoice
 from evalbus_shared.specs.tasks import TaskSpec
 
 
-async def with_presets_registered(call: Call, tasks: list[TaskSpec]) -> list[TaskSpec]:
-    return [await _registered(call, task, f"tasks[{number}]") for number, task in enumerate(tasks)]
+async def with_presets_registered(
+    call: Call, tasks: list[TaskSpec], run_prompt: PromptChoice | None = None
+) -> list[TaskSpec]:
+    return [
+        await _registered(call, task, f"tasks[{number}]", run_prompt) if task.preset else task
+        for number, task in enumerate(tasks)
+    ]
 
 
-async def _registered(call: Call, task: TaskSpec, place: str) -> TaskSpec:
-    if task.preset is None:
-        return task
-    from evalbus_shared import presets
+async def _registered(
+    call: Call, task: TaskSpec, place: str, run_prompt: PromptChoice | None
+) -> TaskSpec:
+    settings = call.backends.settings
+    local = await asyncio.to_thread(presets.expand_on_server, task, settings, place, run_prompt)
+    [file] = map(Path, local.files)
+    dataset = await _dataset_of(call, file)
+    return local.model_copy(
+        update={"dataset": f"{dataset.name}@{dataset.version}", "files": [file.name]}
+    )
 
-    preset = task.preset if isinstance(task.preset, str) else task.preset.name
-    local = await asyncio.to_thread(presets.expand_on_server, task, call.backends.settings, place)
-    checksums = await asyncio.to_thread(_checksums, local.files)
-    dataset = await _dataset_with(call, _dataset_name(preset, checksums), checksums)
-    files = [path.name for path in checksums]
-    return local.model_copy(update={"dataset": f"{dataset.name}@{dataset.version}", "files": files})
 
-
-async def _dataset_with(call: Call, name: str, checksums: dict[Path, str]) -> Dataset:
-    """Adds only what is missing, so later runs share a version and can be compared."""
-    try:
+async def _dataset_of(call: Call, file: Path) -> Dataset:
+    """Named after its content, so that later runs share its version and can be compared."""
+    checksum = await asyncio.to_thread(_checksum, file)
+    name = f"preset-{file.stem}-{checksum[:8]}"
+    with suppress(NotFoundError):
         dataset = await call.ask(GetDataset(workspace=call.workspace, name=name))
-    except NotFoundError:
-        dataset = Dataset(name=name)
-    for path, checksum in checksums.items():
-        if not any((file.name, file.sha256) == (path.name, checksum) for file in dataset.files):
-            dataset = await add_file(call, name, path.name, path)
-    return dataset
+        # Any developer can change a dataset, so its name alone proves nothing.
+        if any((each.name, each.sha256) == (file.name, checksum) for each in dataset.files):
+            return dataset
+    return await add_file(call, name, file.name, file)
 
 
-def _dataset_name(preset: str, checksums: dict[Path, str]) -> str:
-    content = hashlib.sha256("".join(checksums.values()).encode()).hexdigest()
-    return f"preset-{preset}-{content[:8]}"
-
-
-def _checksums(files: list[str]) -> dict[Path, str]:
-    checksums = {}
-    for path in map(Path, files):
-        with path.open("rb") as file:
-            checksums[path] = hashlib.file_digest(file, "sha256").hexdigest()
-    return checksums
+def _checksum(file: Path) -> str:
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()

@@ -32,7 +32,7 @@ async def blob_chunks(blobs: Blobs, key: str) -> AsyncIterator[bytes]:
     with TemporaryDirectory(prefix="evalbus-download-") as folder:
         copy = Path(folder, "blob")
         await blobs.download(key, copy)
-        with copy.open("rb") as file:
+        with await asyncio.to_thread(copy.open, "rb") as file:
             while chunk := await asyncio.to_thread(file.read, _CHUNK_BYTES):
                 yield chunk
 

@@ -24,7 +24,7 @@ class Caller(Message):
     role: Rank
 
     def may(self, least: Rank, workspace: str | None = None) -> bool:
-        """Whether the caller has at least that role, and has it in the workspace if one is named."""
+        """Whether the caller has at least that role, in the workspace if one is named."""
         belongs = workspace is None or self.workspace in (None, workspace)
         return belongs and RANKS.index(self.role) >= RANKS.index(least)
 

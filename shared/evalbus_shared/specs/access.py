@@ -7,7 +7,7 @@ from pydantic import Field
 from evalbus_shared.specs.base import Name, Spec, WorkspaceName
 
 Role = Literal["viewer", "reviewer", "developer", "admin"]
-Password = Annotated[str, Field(min_length=8, max_length=1000, repr=False)]
+Password = Annotated[str, Field(min_length=8, max_length=1000)]
 
 
 class WorkspaceSpec(Spec):
@@ -17,7 +17,7 @@ class WorkspaceSpec(Spec):
 class MemberSpec(Spec):
     name: Name
     role: Role
-    password: Password | None = Field(None, description="Left out, it stays as it was.")
+    password: Password | None = Field(None, repr=False, description="Left out, it stays as it was.")
 
 
 class TokenSpec(Spec):
@@ -27,9 +27,9 @@ class TokenSpec(Spec):
 
 class AdministratorSpec(Spec):
     name: Name
-    password: Password
+    password: Password = Field(repr=False)
 
 
 class PasswordChange(Spec):
     current: str = Field(max_length=1000, repr=False)
-    new: Password
+    new: Password = Field(repr=False)

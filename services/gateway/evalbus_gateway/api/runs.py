@@ -118,7 +118,8 @@ async def rescore_run(call: Call, id: RunId, body: RescoreSpec) -> Run:
 
 
 async def _ready_for_the_registry(call: Call, spec: EvalSpec) -> EvalSpec:
-    spec = spec.model_copy(update={"tasks": await with_presets_registered(call, spec.tasks)})
+    tasks = await with_presets_registered(call, spec.tasks, spec.prompt)
+    spec = spec.model_copy(update={"tasks": tasks})
     await blindfold.check_spec(call, spec)
     return spec
 

@@ -33,7 +33,7 @@ _FIRST_ADMINISTRATOR_KEY = account_key(None, FIRST_ADMINISTRATOR)
 
 
 class StoredSession(Expiring):
-    """`proof` ties the session to its account's stamp, and gives away neither that nor the token."""
+    """`proof` ties the session to its account's stamp, and gives away no secret."""
 
     token_hash: str
     account: str
