@@ -29,6 +29,13 @@ class Listed(Generic[ReplyT]):
     def list(self) -> Iterator[ReplyT]:
         return self._http.each(self._route, self._shape)
 
+    def update(self, name: str, spec: Body) -> ReplyT:
+        """Replace the whole entry. A secret given as `***` keeps its value."""
+        return self._http.put(self._at(name), self._shape, spec)
+
+    def delete(self, name: str) -> None:
+        self._http.tell("DELETE", self._at(name))
+
     def _at(self, *names: str) -> str:
         return self._route + path(*names)
 
@@ -36,13 +43,6 @@ class Listed(Generic[ReplyT]):
 class Named(Listed[ReplyT]):
     def get(self, name: str) -> ReplyT:
         return self._http.get(self._at(name), self._shape)
-
-    def update(self, name: str, spec: Body) -> ReplyT:
-        """Replace the whole entry. A secret given as `***` keeps its value."""
-        return self._http.put(self._at(name), self._shape, spec)
-
-    def delete(self, name: str) -> None:
-        self._http.tell("DELETE", self._at(name))
 
 
 class Models(Named[ModelSpec]):

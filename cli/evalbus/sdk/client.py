@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Self
 
 from evalbus.sdk.access import Account, Members, Tokens, Workspaces
-from evalbus.sdk.catalogue import Benchmarks, Datasets, Models, Named, Prompts, Rubrics
+from evalbus.sdk.catalogue import Benchmarks, Datasets, Listed, Models, Named, Prompts, Rubrics
 from evalbus.sdk.events import follow
 from evalbus.sdk.http import Http, path
 from evalbus.sdk.runs import Runs
@@ -60,7 +60,7 @@ class Client:
         self.tokens = Tokens(http, f"{route}/tokens")
         self.account = Account(http)
         self.workspaces = Workspaces(http)
-        self.administrators = Named(http, "/v1/administrators", Member)
+        self.administrators = Listed(http, "/v1/administrators", Member)
 
     def __enter__(self) -> Self:
         return self

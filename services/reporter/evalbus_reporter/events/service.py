@@ -56,13 +56,13 @@ async def running(backends: Backends) -> AsyncIterator[None]:
     """Whatever is unsent when this ends stays owed in the log, for the next reporter."""
     events = _Events(backends)
     hooks = events.webhooks
+    if backends.settings.old_secret_keys:
+        await patiently(hooks.reseal_all)
     jobs = [
         every(_SEND_SECONDS, events.send_to_bus),
         every(_SEND_SECONDS, events.send_to_webhooks),
         every(_EXPIRE_SECONDS, events.expire),
     ]
-    if backends.settings.old_secret_keys:
-        jobs.append(patiently(hooks.reseal_all))
     handlers = (events.record, events.read, hooks.save, hooks.get, hooks.page, hooks.delete)
     async with AsyncExitStack() as stack:
         stack.push_async_callback(events.courier.stop)
