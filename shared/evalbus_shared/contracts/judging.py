@@ -3,10 +3,11 @@
 from typing import Literal
 
 from evalbus_shared.contracts.base import Request
-from evalbus_shared.specs.judging import RubricSpec
+from evalbus_shared.contracts.samples import ChatMessage, Sample
+from evalbus_shared.specs.judging import Language, RubricSpec
 
 
-class CheckRubric(Request[dict[Literal["en", "zh"], RubricSpec]]):
+class CheckRubric(Request[dict[Language, RubricSpec]]):
     """Refuses a bad rubric under `place`, and gives its whole wording for both languages.
 
     A rubric with no criteria names a preset, and its keys that are set replace the preset's.
@@ -14,3 +15,21 @@ class CheckRubric(Request[dict[Literal["en", "zh"], RubricSpec]]):
 
     rubric: RubricSpec
     place: str
+
+
+class ListPresetRubrics(Request[list[RubricSpec]]):
+    language: Language = "en"
+
+
+class PreviewJudgePrompt(Request[list[ChatMessage]]):
+    """The exact messages that the judge gets: about one answer, or two in compare mode.
+
+    `language` is that of the data; a rubric that names its own keeps it.
+    """
+
+    rubric: RubricSpec
+    sample: Sample
+    answer: str
+    other_answer: str = ""
+    mode: Literal["score", "compare"] = "score"
+    language: Language = "en"

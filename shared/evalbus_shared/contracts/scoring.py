@@ -1,7 +1,9 @@
 """What the scorer can be asked."""
 
-from evalbus_shared.contracts.base import Request
-from evalbus_shared.contracts.plan import PlannedMetric
+from pydantic import Field, JsonValue
+
+from evalbus_shared.contracts.base import Message, Request
+from evalbus_shared.contracts.plan import FigureInfo, PlannedMetric
 
 
 class CheckMetrics(Request[list[PlannedMetric]]):
@@ -9,3 +11,15 @@ class CheckMetrics(Request[list[PlannedMetric]]):
 
     metrics: list[PlannedMetric]
     place: str
+
+
+class MetricInfo(Message):
+    name: str
+    summary: str
+    column: str | None = Field(None, description="Its own reference column, tried first.")
+    figures: list[FigureInfo] = Field([], description="Empty for a plug-in.")
+    options: dict[str, JsonValue] = Field({}, description="Each option, with its default.")
+
+
+class ListMetrics(Request[list[MetricInfo]]):
+    """The built-in metrics, then those of installed packages."""

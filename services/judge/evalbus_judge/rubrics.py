@@ -1,0 +1,42 @@
+"""From a rubric as the user wrote it to its whole wording."""
+
+from evalbus_judge.presets import preset_rubrics
+from evalbus_judge.wording import WORDING
+from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.jsonpaths import compile_path, is_path
+from evalbus_shared.specs.base import suggest
+from evalbus_shared.specs.judging import Language, RubricSpec
+
+
+def completed(rubric: RubricSpec, data_language: Language, place: str) -> RubricSpec:
+    language = rubric.language or data_language
+    if not rubric.criteria:
+        rubric = _over_preset(rubric, language, place)
+    _check_criteria(rubric, place)
+    for number, column in enumerate(rubric.context):
+        if is_path(column):
+            compile_path(column, f"{place}.context[{number}]")
+    persona = rubric.persona or WORDING[language].persona
+    return rubric.model_copy(update={"language": language, "persona": persona})
+
+
+def _over_preset(rubric: RubricSpec, language: Language, place: str) -> RubricSpec:
+    presets = preset_rubrics(language)
+    if rubric.name not in presets:
+        raise InvalidInputError(
+            f"the rubric '{rubric.name}' has no `criteria` and is not a preset; "
+            f"{suggest(rubric.name, presets)}",
+            place,
+        )
+    return presets[rubric.name].model_copy(update=rubric.model_dump(exclude_defaults=True))
+
+
+def _check_criteria(rubric: RubricSpec, place: str) -> None:
+    # A lone criterion is its own mean, so it alone may be called "score".
+    taken = {"errors", "score"} if len(rubric.criteria) > 1 else {"errors"}
+    for number, criterion in enumerate(rubric.criteria):
+        if criterion.name in taken:
+            raise InvalidInputError(
+                f"the judge has a figure '{criterion.name}' of its own; choose another name",
+                f"{place}.criteria[{number}].name",
+            )

@@ -1,0 +1,47 @@
+"""The judge service: checks and previews rubrics, and has a model judge answers."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from evalbus_judge.judge_step import judge_step
+from evalbus_judge.presets import preset_rubrics
+from evalbus_judge.prompts import JudgePrompt
+from evalbus_judge.rubrics import completed
+from evalbus_judge.wording import WORDING
+from evalbus_shared.backends import Backends
+from evalbus_shared.calling import calling_worker
+from evalbus_shared.contracts.judging import CheckRubric, ListPresetRubrics, PreviewJudgePrompt
+from evalbus_shared.contracts.samples import ChatMessage
+from evalbus_shared.contracts.steps import Stage
+from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.jsonpaths import NoMatchError
+from evalbus_shared.rpc import answering
+from evalbus_shared.specs.judging import Language, RubricSpec
+
+
+@asynccontextmanager
+async def running(backends: Backends) -> AsyncIterator[None]:
+    async with (
+        answering(backends.bus, check_rubric, list_presets, preview_prompt),
+        calling_worker(backends, Stage.JUDGE, judge_step),
+    ):
+        yield
+
+
+async def check_rubric(request: CheckRubric) -> dict[Language, RubricSpec]:
+    return {language: completed(request.rubric, language, request.place) for language in WORDING}
+
+
+async def list_presets(request: ListPresetRubrics) -> list[RubricSpec]:
+    return list(preset_rubrics(request.language).values())
+
+
+async def preview_prompt(request: PreviewJudgePrompt) -> list[ChatMessage]:
+    prompt = JudgePrompt(completed(request.rubric, request.language, "rubric"), request.mode)
+    answers = (
+        [request.answer] if request.mode == "score" else [request.answer, request.other_answer]
+    )
+    try:
+        return prompt.messages(request.sample, answers)
+    except NoMatchError as error:
+        raise InvalidInputError(str(error), "rubric.context") from None

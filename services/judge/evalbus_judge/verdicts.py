@@ -1,0 +1,89 @@
+"""The two forms of verdict. Each both words its request and reads the reply, so they agree."""
+
+import json
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Literal
+
+from evalbus_judge.statements import BRACKETED, Statement, folded, statements
+from evalbus_judge.wording import Wording
+from evalbus_shared.specs.judging import RubricSpec
+
+Place = Literal["first", "second", "tie"]
+
+_SCORE = re.compile(r"(?P<score>[-+]?[0-9]+(?:\.[0-9]+)?) ?(?:分|/ ?(?P<out_of>[0-9]+))?")
+_PLACES: dict[str, Place] = {"A": "first", "B": "second", "tie": "tie"}
+_READ_AS = {"a": "A", "b": "B", "tie": "tie", "c": "tie", "平局": "tie"}
+
+
+class UnreadableError(ValueError):
+    """The reply has no verdict that can be used. It is never guessed, zeroed or clamped."""
+
+
+@dataclass(frozen=True)
+class ScoreForm:
+    criteria: list[str]
+    low: float
+    high: float
+
+    def request(self, wording: Wording) -> str:
+        keys = ["score"] if len(self.criteria) == 1 else self.criteria
+        pairs = ", ".join(f"{json.dumps(key, ensure_ascii=False)}: N" for key in keys)
+        return wording.score_format.format(low=self.low, high=self.high, shape=f"{{{pairs}}}")
+
+    def read(self, reply: str) -> dict[str, float]:
+        if len(self.criteria) == 1:
+            name = self.criteria[0]
+            return {name: self._score(_last_value(reply, ["score", folded(name)], r".*\d.*"))}
+        verdict = _last_statement(reply, [folded(name) for name in self.criteria])
+        for name in self.criteria:
+            if folded(name) not in verdict:
+                raise UnreadableError(f"the reply has no score for '{name}'")
+        return {name: self._score(verdict[folded(name)]) for name in self.criteria}
+
+    def _score(self, text: str) -> float:
+        written = _SCORE.fullmatch(text)
+        if written is None:
+            raise UnreadableError(f"the score {text!r} is not a number")
+        score, out_of = float(written["score"]), float(written["out_of"] or self.high)
+        if out_of != self.high or not self.low <= score <= self.high:
+            raise UnreadableError(f"the score {text} is not from {self.low:g} to {self.high:g}")
+        return score
+
+
+@dataclass(frozen=True)
+class CompareForm:
+    def request(self, wording: Wording) -> str:
+        choices = ", ".join(map(json.dumps, _PLACES))
+        return wording.compare_format.format(choices=choices, shape='{"winner": W}')
+
+    def read(self, reply: str) -> Place:
+        winner = _last_value(reply, ["winner"], "|".join(_READ_AS))
+        if winner not in _READ_AS:
+            raise UnreadableError(f"the winner {winner!r} is not A, B or tie")
+        return _PLACES[_READ_AS[winner]]
+
+
+def form_for(rubric: RubricSpec, mode: Literal["score", "compare"]) -> ScoreForm | CompareForm:
+    if mode == "compare":
+        return CompareForm()
+    return ScoreForm([criterion.name for criterion in rubric.criteria], *rubric.scale)
+
+
+def _last_value(reply: str, keys: list[str], bracketed: str) -> str:
+    """The last verdict of one value: under one of the keys, or in brackets if it fits there."""
+    for statement in reversed(list(statements(reply))):
+        if BRACKETED in statement and re.fullmatch(bracketed, statement[BRACKETED]):
+            return statement[BRACKETED]
+        for key in keys:
+            if key in statement:
+                return statement[key]
+    raise UnreadableError("the reply has no verdict")
+
+
+def _last_statement(reply: str, keys: Collection[str]) -> Statement:
+    for statement in reversed(list(statements(reply))):
+        if statement.keys() & keys:
+            return statement
+    raise UnreadableError("the reply has no verdict")

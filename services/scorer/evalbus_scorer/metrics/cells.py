@@ -1,0 +1,66 @@
+"""References and answers as people store them: a value, or that value as text in a cell."""
+
+import re
+
+import orjson
+from pydantic import JsonValue
+
+from evalbus_scorer.metrics.base import UnscorableError
+from evalbus_shared.replies import as_text
+
+_FENCE = "```"
+_FENCE_LANGUAGE = re.compile(r"\A[A-Za-z]\w*")
+_PYTHON_STRING = r"'([^'\\]*)'"
+_PYTHON_LIST = re.compile(rf"\[{_PYTHON_STRING}(?:, ?{_PYTHON_STRING})*\]")  # as pandas saves one
+
+
+def structured(cell: JsonValue) -> JsonValue:
+    """The list or object that a cell spells out. Any other cell stays as it is."""
+    if not isinstance(cell, str) or not cell.lstrip().startswith(("[", "{")):
+        return cell
+    if _PYTHON_LIST.fullmatch(cell.strip()):
+        return re.findall(_PYTHON_STRING, cell)
+    value = _parsed(cell)
+    return cell if value is None else value
+
+
+def json_in(answer: str) -> JsonValue:
+    """The answer as JSON, or else its last fenced block that is JSON. None if there is none."""
+    blocks = [_FENCE_LANGUAGE.sub("", block) for block in answer.split(_FENCE)[1::2]]
+    values = map(_parsed, [answer, *reversed(blocks)])
+    return next((value for value in values if value is not None), None)
+
+
+def texts_in(reference: JsonValue) -> list[str]:
+    """The accepted answers, of which there may be none."""
+    listed = structured(reference)
+    # The text "[1, 2]" is more likely one answer than two.
+    if isinstance(listed, list) and (not listed or any(isinstance(item, str) for item in listed)):
+        reference = listed
+    items = reference if isinstance(reference, list) else [reference]
+    return [text for text in map(scalar_text, items) if text.strip()]
+
+
+def accepted_texts(reference: JsonValue) -> list[str]:
+    if texts := texts_in(reference):
+        return texts
+    raise UnscorableError("the reference is empty")
+
+
+def scalar_text(value: JsonValue) -> str:
+    """Data frames store 45 as 45.0."""
+    return as_text(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def shown(value: JsonValue) -> str:
+    """A value, short enough for a message."""
+    text = as_text(value)
+    return repr(text if len(text) <= 60 else f"{text[:60]}…")
+
+
+def _parsed(text: str) -> JsonValue:
+    try:
+        value: JsonValue = orjson.loads(text.strip())
+    except orjson.JSONDecodeError:
+        return None
+    return value

@@ -1,0 +1,178 @@
+"""ModelArts Studio's checks: each row names its own rule, and rows with none go to the judge."""
+
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+from evalbus_scorer.metrics.base import Figures
+from evalbus_scorer.metrics.cells import scalar_text, structured
+from evalbus_scorer.metrics.letters import letters_of_key, named_letters
+from evalbus_scorer.metrics.numbers import Quantity, final_quantity, is_bare_number, quantities
+from evalbus_scorer.metrics.text import bare, fold
+
+Rule = Callable[[str, str], bool]
+
+FAIL, PASS = 1, 5
+
+_MARKER = re.compile(r"最终答案|final\s{1,9}answer", re.IGNORECASE)
+_QUOTED = re.compile(r"['‘]([^'‘’]*)['’]")
+_BARE_LETTERS = re.compile(r"[A-O ,，、]+")
+_STATES_A_VALUE = re.compile(
+    r"(?:[是为=]|等于|(?<![a-z])(?:is|equals))[\s:*$¥£€(\\{]*\Z", re.IGNORECASE
+)
+
+
+class CheckType(NamedTuple):
+    chinese: str
+    english: str
+    passes: Rule
+
+    @property
+    def name(self) -> str:
+        """One name for the report, whichever language a row uses."""
+        return f"{self.english} ({self.chinese})"
+
+
+class Check(NamedTuple):
+    type: CheckType
+    text: str
+
+
+def hybrid(check: Check | None, answer: str) -> Figures:
+    """Each row's own check gives 5 or 1, and the judge scores the rows that have none."""
+    if check is None:
+        return {}
+    passed = bool(answer.strip()) and check.type.passes(check.text, answer)
+    return {"score": PASS if passed else FAIL, "pass_rate": passed}
+
+
+def known_type(check_type: str | None, check: str | None) -> CheckType | None:
+    key = _key(check_type or "")
+    if key == _key("multiple entries") and _BARE_LETTERS.fullmatch((check or "").strip()):
+        key = _key("multiple choice")  # ModelArts Studio gives both the same English name
+    return _BY_NAME.get(key)
+
+
+def rule_check(check_type: str | None, check: str | None) -> Check | None:
+    """None for a row that is the judge's."""
+    known = known_type(check_type, check)
+    return Check(known, check.strip()) if known and check and check.strip() else None
+
+
+def _single_choice(check: str, answer: str) -> bool:
+    named = named_letters(answer, runs=False)
+    return len(named) == 1 and named == letters_of_key(check)
+
+
+def _multiple_choice(check: str, answer: str) -> bool:
+    named = named_letters(_MARKER.split(answer)[-1], runs=True)
+    return bool(named) and named == letters_of_key(check)
+
+
+def _any_entry(check: str, answer: str) -> bool:
+    return any(map(fold(answer).__contains__, _entries(check)))
+
+
+def _every_entry(check: str, answer: str) -> bool:
+    return _contains_all(answer, _entries(check))
+
+
+def _no_entry(check: str, answer: str) -> bool:
+    return not _any_entry(check, answer)
+
+
+def _every_quoted_entry(check: str, answer: str) -> bool:
+    entries = _listed(check) or _QUOTED.findall(check)
+    return _contains_all(answer, [fold(entry).strip() for entry in entries if entry.strip()])
+
+
+def _single_value(check: str, answer: str) -> bool:
+    value = final_quantity(check)
+    return value is not None and _states_all([value], answer)
+
+
+def _multiple_values(check: str, answer: str) -> bool:
+    # Each comma of "[100,200]" parts two values.
+    items = _listed(check) or re.split("[,，]", check)
+    values = [value for item in items for _, value in quantities(item)]
+    return bool(values) and _states_all(values, answer)
+
+
+def _one_of_five_letters(check: str, answer: str) -> bool:
+    return answer.strip() in set("ABCDE")
+
+
+def _in_format(rule: Rule, is_bare: Rule) -> Rule:
+    def passes(check: str, answer: str) -> bool:
+        *before, marked = _MARKER.split(answer)
+        return (bool(before) or is_bare(check, bare(answer))) and rule(check, marked)
+
+    return passes
+
+
+def _is_letter(check: str, answer: str) -> bool:
+    return len(answer) == 1
+
+
+def _is_entry(check: str, answer: str) -> bool:
+    return answer in map(bare, _entries(check))
+
+
+def _is_number(check: str, answer: str) -> bool:
+    return is_bare_number(answer)
+
+
+def _entries(check: str) -> list[str]:
+    return [entry.strip() for entry in fold(check).split("|") if entry.strip()]
+
+
+def _listed(check: str) -> list[str]:
+    items = structured(check)
+    return [scalar_text(item) for item in items] if isinstance(items, list) else []
+
+
+def _contains_all(answer: str, entries: list[str]) -> bool:
+    return bool(entries) and all(map(fold(answer).__contains__, entries))
+
+
+def _states_all(values: list[Quantity], answer: str) -> bool:
+    """A value that occurs more than once may be mere working, unless it is stated as a result."""
+    leads: dict[Quantity, list[str]] = {}
+    for lead, quantity in quantities(answer):
+        leads.setdefault(quantity, []).append(lead)
+    for value in set(values):
+        found = [lead for quantity in filter(value.equals, leads) for lead in leads[quantity]]
+        if len(found) != 1 and not any(map(_STATES_A_VALUE.search, found)):
+            return False
+    return True
+
+
+def _key(name: str) -> str:
+    return re.sub(r"[\W_]", "", fold(name))
+
+
+CHECK_TYPES = [
+    CheckType("单选项", "single choice", _single_choice),
+    CheckType("多选项", "multiple choice", _multiple_choice),
+    CheckType("单词条", "single entry", _any_entry),
+    CheckType("方案选择", "solution selection", _any_entry),
+    CheckType("多词条", "multiple entries", _every_quoted_entry),
+    CheckType("工具名选择", "tool name selection", _every_quoted_entry),
+    CheckType("单数值", "single value", _single_value),
+    CheckType("多数值", "multiple value", _multiple_values),
+    CheckType(
+        "单选项-格式遵从", "single choice-format compliance", _in_format(_single_choice, _is_letter)
+    ),
+    CheckType(
+        "单词条-格式遵从", "single entry-format compliance", _in_format(_any_entry, _is_entry)
+    ),
+    CheckType(
+        "单数值-格式遵从", "single value-format compliance", _in_format(_single_value, _is_number)
+    ),
+    CheckType("包含关键词", "contains keywords", _every_entry),
+    CheckType("不包含关键词", "not contains keywords", _no_entry),
+    CheckType("选项遵从", "choice compliance", _one_of_five_letters),
+]
+_BY_NAME = {
+    _key(name): kind for kind in CHECK_TYPES for name in (kind.chinese, kind.english, kind.name)
+}

@@ -1,0 +1,149 @@
+"""Option letters in free text, told apart from words, units and other stray capitals."""
+
+import re
+
+from pydantic import JsonValue
+
+from evalbus_scorer.metrics.base import Figures, UnscorableError
+from evalbus_scorer.metrics.cells import accepted_texts, shown
+from evalbus_scorer.metrics.cues import LEAD_IN, MARKUP, cue_ends
+from evalbus_scorer.metrics.text import fold_width
+
+Letters = frozenset[str]
+
+_OPTIONS = 15
+_LATIN = "A-Za-zÀ-ɏ0-9"
+_ALONE = rf"(?<![{_LATIN}])(?P<letters>[A-O]{{1,{_OPTIONS}}}|[a-o])(?![{_LATIN}])"
+_SEPARATOR = r"[,、/;&+] | 或者 | 以及 | [和与及或] | (?:and|or|AND|OR)(?![A-Za-z])"
+_OPTION_WORD = r"选项 | (?i:options?|choices?|letter)(?![A-Za-z])"
+
+_ANYWHERE = re.compile(_ALONE)
+_FIRST = re.compile(
+    rf"(?:{LEAD_IN} | {_OPTION_WORD} | -[ ] | (?i:both|either) | [我选择]){{0,40}}+ {_ALONE}",
+    re.VERBOSE,
+)
+_NEXT = re.compile(
+    rf"(?P<gap>(?:{MARKUP} | {_OPTION_WORD} | (?P<separator>{_SEPARATOR})){{1,20}}+) {_ALONE}",
+    re.VERBOSE,
+)
+_ONLY_MARKUP = re.compile(rf"(?:{MARKUP} | [\s.。])*+", re.VERBOSE)
+_WORD_FOLLOWS = re.compile(r"[ \t]{0,9}[^\W_]")
+_LATIN_WORD_FOLLOWS = re.compile(r"[ \t]{1,9}[A-Za-z]{2}")
+
+# Words that follow an option's letter, but neither the article "A" nor the pronoun "I".
+_AFTER_AN_OPTION = (
+    "and|or|is|because|since|as|which|but|for|with|in|if|so|the|then|not|only|here|given|due"
+    "|based|according|seems|looks|appears|fits|matches|best"
+)
+_ALSO_AFTER_A = "are|was|would|should|must|could|might|may|can|has|does"
+_STRAY = re.compile(
+    rf"""
+      I (?: ['’][a-z] | [ ] (?!(?:{_AFTER_AN_OPTION})\b) [a-z] )
+    | (?: \A | (?<=[\n:(*"“]) | (?<=[.!?:)*][ ]) )
+      A [ ] (?!(?:{_AFTER_AN_OPTION}|{_ALSO_AFTER_A})\b) [a-z]{{2}}
+    | N/A | O\( | C\+\+ | [CF]\# | B超 | C语言 | .型 | .\.[A-Za-z]\. | .-[a-z]{{2}}
+    | (?: (?<=°) | (?<=维生素) | (?<=[Vv]itamin[ ]) | (?<=[A-Za-z]['’]) | (?<=\b[A-Za-z]\.) ) .
+    """,
+    re.VERBOSE,
+)
+_UNIT = re.compile(r"(?<=\d[ ])[ACFGJKLMN]")
+_CAPITAL_WORDS = {"AI", "AM", "AN", "BAD", "BE", "DO", "GO", "HI", "IN", "NO"}
+
+# What follows the last letter of "答案是C，A和B都不对" or "B, and A is wrong".
+_RULED_OUT = re.compile(
+    r"(?![ ]?(?:because|since|as\b|因为))[^,.;:。\n(]{0,30}?"
+    r"(?:[不错误漏]|排除|n't|\b(?:not|wrong|incorrect|false)\b)"
+)
+_LOWER_CASE_OPTION = re.compile(r"[a-o](?:\)|[*.。\s]{0,9}\Z)")
+
+
+def choice(accepted: list[Letters], answer: str) -> Figures:
+    """The set of option letters after the last cue, or the one letter that the reply names."""
+    given = _chosen(fold_width(answer), several=any(len(letters) > 1 for letters in accepted))
+    return {"accuracy": given in accepted, "unread": not given}
+
+
+def accepted_letters(reference: JsonValue) -> list[Letters]:
+    accepted = []
+    for text in accepted_texts(reference):
+        letters = letters_of_key(text)
+        if not letters:
+            raise UnscorableError(f"the reference {shown(text)} names no option letter A to O")
+        accepted.append(letters)
+    return accepted
+
+
+def letters_of_key(key: str) -> Letters:
+    """The letters of an answer key, such as `bd`, `(B)`, `B. Paris` or a worked solution."""
+    text = fold_width(key).strip()
+    if re.fullmatch("[A-O]{1,15}|[a-e]{1,5}", text):
+        return frozenset(text.upper())
+    return _after_last_cue(text) or _listed_at(text, 0)[0] or _chosen(text, several=False)
+
+
+def named_letters(text: str, *, runs: bool) -> Letters:
+    """Every option that stands alone in the text. With `runs`, "ACD" names three."""
+    text = fold_width(text)
+    found = [match for match in _ANYWHERE.finditer(text) if runs or len(match[0]) == 1]
+    options = [m for m in found if _is_option(m) and not _UNIT.match(text, m.start())]
+    named = [match[0] for match in options if match[0].isupper()]
+    if not named:
+        named = [match[0] for match in options if _LOWER_CASE_OPTION.match(text, match.start())]
+    return frozenset("".join(named).upper())
+
+
+def _chosen(text: str, *, several: bool) -> Letters:
+    if cue_ends(text):
+        return _after_last_cue(text)
+    if several:
+        listed, end = _listed_at(text, 0)
+        if listed and _ONLY_MARKUP.fullmatch(text, end):
+            return listed
+    named = named_letters(text, runs=False)
+    return named if len(named) == 1 else frozenset()
+
+
+def _after_last_cue(text: str) -> Letters:
+    lists = (_listed_at(text, end)[0] for end in cue_ends(text))
+    return next(filter(None, lists), frozenset())
+
+
+def _listed_at(text: str, start: int) -> tuple[Letters, int]:
+    """The letters of the list that starts here, and where that list ends."""
+    first = _FIRST.match(text, start)
+    if first is None or not _is_option(first):
+        return frozenset(), start
+    items = [first]
+    while len(items) < _OPTIONS and (item := _NEXT.match(text, items[-1].end())):
+        if not _continues_list(item, first):
+            break
+        items.append(item)
+    if items[-1]["letters"].islower() and _WORD_FOLLOWS.match(text, items[-1].end()):
+        items.pop()
+    items = _without_ruled_out(items)
+    letters = "".join(item["letters"] for item in items)
+    return frozenset(letters.upper()), items[-1].end() if items else start
+
+
+def _continues_list(item: re.Match[str], first: re.Match[str]) -> bool:
+    if not _is_option(item) or item["letters"].islower() != first["letters"].islower():
+        return False
+    # With no separator, as in "(B) C major", it may begin the option's own text.
+    return bool(item["separator"]) or not _LATIN_WORD_FOLLOWS.match(item.string, item.end())
+
+
+def _without_ruled_out(items: list[re.Match[str]]) -> list[re.Match[str]]:
+    clauses = [at for at, item in enumerate(items) if at and re.search("[,;(]", item["gap"])]
+    if clauses and _RULED_OUT.match(items[-1].string, items[-1].end()):
+        return items[: clauses[-1]]
+    return items
+
+
+def _is_option(match: re.Match[str]) -> bool:
+    letters = match["letters"]
+    if len(letters) == 1:
+        return not _STRAY.match(match.string, match.start("letters"))
+    # A run such as "ACD" or "DB", but no word or abbreviation such as "NONE" or "DNA".
+    in_order = list(letters) == sorted(letters)
+    distinct = len(set(letters)) == len(letters)
+    return distinct and (in_order or max(letters) <= "F") and letters not in _CAPITAL_WORDS

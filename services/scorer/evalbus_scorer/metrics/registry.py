@@ -1,0 +1,134 @@
+"""Every metric by name: the built-in ones, and those of installed packages."""
+
+from functools import cache
+from importlib.metadata import entry_points
+
+from pydantic_core import to_jsonable_python
+
+from evalbus_scorer.metrics import hybrid, intelliqa, letters, numbers, overlap, structures
+from evalbus_scorer.metrics.base import Metric
+from evalbus_scorer.metrics.bleu import bleu
+from evalbus_scorer.metrics.cells import accepted_texts, texts_in
+from evalbus_scorer.metrics.long_bench import long_bench
+from evalbus_shared.contracts.plan import FigureInfo
+from evalbus_shared.contracts.scoring import MetricInfo
+from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.specs.base import suggest
+
+ENTRY_POINT_GROUP = "evalbus.metrics"
+
+
+def _shares(*names: str) -> list[FigureInfo]:
+    return [FigureInfo(name=name, kind="share", worst=0, best=1) for name in names]
+
+
+def _means(*names: str) -> list[FigureInfo]:
+    return [FigureInfo(name=name, worst=0, best=1) for name in names]
+
+
+_ACCURACY = _shares("accuracy")
+_UNREAD = FigureInfo(name="unread", kind="share", worst=1, best=0)
+_ANSWERING = [
+    FigureInfo(name="sample_num", kind="count"),
+    FigureInfo(name="answer_num", kind="count"),
+    FigureInfo(name="average_ans_len"),
+    *_shares("model_predicts_no_answer", "ground_truth_no_answer"),
+    FigureInfo(name="reject_rate", kind="share", worst=1, best=0),
+]
+
+BUILT_IN = {
+    "accuracy": Metric(overlap.accuracy, _ACCURACY, overlap.exact_texts),
+    "f1": Metric(overlap.f1, _means("f1", "precision", "recall"), accepted_texts),
+    "rouge": Metric(overlap.rouge, _means("rouge_1", "rouge_2", "rouge_l"), accepted_texts),
+    "bleu": Metric(bleu, [FigureInfo(name="bleu", kind="bleu", worst=0, best=1)], accepted_texts),
+    "choice": Metric(letters.choice, [*_ACCURACY, _UNREAD], letters.accepted_letters),
+    "number": Metric(numbers.number, [*_ACCURACY, _UNREAD], numbers.accepted_quantities),
+    "intelliqa_keypoint": Metric(
+        intelliqa.intelliqa_keypoint,
+        [*_shares("acc", "model_predicts_an_answer", "ground_truth_have_an_answer"), *_ANSWERING],
+        intelliqa.read_keypoints,
+        column="keypoints",
+    ),
+    "intelliqa_answer": Metric(
+        intelliqa.intelliqa_answer,
+        [*_means("rouge_l", "f1_score", "f1_r"), *_ANSWERING],
+        texts_in,
+        column="ground_truth",
+    ),
+    "long_bench": Metric(long_bench, _means("score"), accepted_texts, column="correct_answers"),
+    "match": Metric(overlap.match, _ACCURACY, accepted_texts, column="ideal"),
+    "fuzzy_match": Metric(
+        overlap.fuzzy_match,
+        [*_ACCURACY, *_means("f1_score", "f1_r")],
+        accepted_texts,
+        column="correct_answer",
+    ),
+    "model_ie": Metric(
+        structures.model_ie,
+        [*_ACCURACY, *_means("precision", "recall", "f1_score")],
+        structures.read_entities,
+        column="dataset_spos",
+        answers_in_json=True,
+    ),
+    "kbqa_intent": Metric(
+        structures.kbqa_intent,
+        _ACCURACY,
+        structures.read_intents,
+        column="ideal",
+        answers_in_json=True,
+    ),
+    "hybrid": Metric(
+        hybrid.hybrid,
+        [FigureInfo(name="score", worst=hybrid.FAIL, best=hybrid.PASS), *_shares("pass_rate")],
+        expects="check",
+    ),
+}
+
+
+def find_metric(name: str, field: str | None = None) -> Metric:
+    if name in BUILT_IN:
+        return BUILT_IN[name]
+    try:
+        return _plug_in(name)
+    except InvalidInputError as error:
+        raise InvalidInputError(error.detail, field) from None
+
+
+def list_metrics() -> list[MetricInfo]:
+    return [_described(name) for name in _names()]
+
+
+def _names() -> list[str]:
+    return [*BUILT_IN, *sorted(entry_points(group=ENTRY_POINT_GROUP).names - BUILT_IN.keys())]
+
+
+@cache
+def _plug_in(name: str) -> Metric:
+    installed = entry_points(group=ENTRY_POINT_GROUP)
+    if name not in installed.names:
+        raise InvalidInputError(f"unknown metric '{name}'; {suggest(name, _names())}")
+    try:
+        metric = Metric(installed[name].load(), expects="row")
+        metric.options.model_rebuild()
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}"
+        raise InvalidInputError(f"the installed metric '{name}' does not load: {cause}") from None
+    return metric
+
+
+def _described(name: str) -> MetricInfo:
+    try:
+        metric = find_metric(name)
+    except InvalidInputError as error:
+        return MetricInfo(name=name, summary=error.detail)
+    defaults = {
+        option: None if info.is_required() else to_jsonable_python(info.default, fallback=str)
+        for option, info in metric.options.model_fields.items()
+    }
+    return MetricInfo(
+        name=name,
+        summary=metric.summary,
+        column=metric.column,
+        figures=metric.figures,
+        options=defaults,
+    )

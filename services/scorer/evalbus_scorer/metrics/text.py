@@ -1,0 +1,42 @@
+"""Folding and tokens, the same for every metric and every language."""
+
+import re
+import unicodedata
+
+import regex
+
+# Only the block of half-width and full-width forms: NFKC as a whole would turn 5² into 52.
+_USUAL_WIDTH = {
+    code: unicodedata.normalize("NFKC", chr(code)) for code in (0x3000, *range(0xFF01, 0xFFEF))
+}
+_ASCII_SPACED = bytes(code if chr(code).isalnum() else ord(" ") for code in range(256))
+
+_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}ー]"
+_TOKEN = regex.compile(
+    rf"{_UNSPACED}|[[\p{{L}}\p{{N}}]--{_UNSPACED}][[\p{{L}}\p{{N}}\p{{M}}]--{_UNSPACED}]*",
+    regex.VERSION1,
+)
+# Normalising sorts a run of combining marks in quadratic time, and no script needs a long one.
+_EXCESS_MARKS = regex.compile(r"(\p{M}{30})\p{M}+")
+_CLOSING_STOP = re.compile(r"[.。]\Z")
+
+
+def fold_width(text: str) -> str:
+    if text.isascii():
+        return text
+    return unicodedata.normalize("NFC", _EXCESS_MARKS.sub(r"\1", text.translate(_USUAL_WIDTH)))
+
+
+def fold(text: str) -> str:
+    return fold_width(text).casefold()
+
+
+def bare(text: str) -> str:
+    """Trimmed and folded, without a closing full stop."""
+    return _CLOSING_STOP.sub("", fold(text).strip()).rstrip()
+
+
+def tokens(text: str) -> list[str]:
+    if text.isascii():  # the same tokens, several times sooner
+        return text.lower().encode().translate(_ASCII_SPACED).decode().split()
+    return _TOKEN.findall(fold(text))

@@ -1,0 +1,48 @@
+"""The score step: one model's answers to one chunk of samples."""
+
+from functools import partial
+
+from evalbus_scorer.cpu import compute
+from evalbus_scorer.scoring import score_answers
+from evalbus_shared.background import patiently
+from evalbus_shared.contracts.outputs import AnswerChunk, ScoreChunk
+from evalbus_shared.contracts.plan import PlannedTask
+from evalbus_shared.contracts.samples import SampleChunk
+from evalbus_shared.contracts.steps import Stage, StepResult
+from evalbus_shared.specs.judging import Language
+from evalbus_shared.step import Step
+
+# Below both, all of a task's scoring takes about as long as starting a process.
+_HEAVY_ANSWERS = 10_000
+_HEAVY_CHUNK_BYTES = 1_000_000
+
+
+async def score_step(step: Step) -> StepResult:
+    answers_key = step.input_key(Stage.ANSWER, *step.id.models)
+    assert answers_key, "a score step is released only once its answers are in"
+    # Bytes cross to another process far more cheaply than models do, and are parsed there.
+    samples = await patiently(partial(step.blobs.get, step.layout.chunk_key(step.id.chunk)))
+    answers = await patiently(partial(step.blobs.get, answers_key))
+    work = partial(_score, step.task, step.task_layout.language, samples, answers)
+    chunk = await compute(work, heavy=_is_heavy(step, len(samples) + len(answers)))
+
+    failures = [score.errors for score in chunk.scores if score.errors]
+    reasons = (f"{label}: {failure}" for errors in failures for label, failure in errors.items())
+    return StepResult(
+        output=await step.write(chunk), errors=len(failures), first_error=next(reasons, None)
+    )
+
+
+def _score(task: PlannedTask, language: Language, samples: bytes, answers: bytes) -> ScoreChunk:
+    return score_answers(
+        task,
+        language,
+        SampleChunk.model_validate_json(samples).samples,
+        AnswerChunk.model_validate_json(answers).answers,
+    )
+
+
+def _is_heavy(step: Step, chunk_bytes: int) -> bool:
+    answers = step.task_layout.samples * len(step.plan.models) * step.plan.repeats
+    cuts_words = any(metric.name == "long_bench" for metric in step.task.metrics)
+    return answers > _HEAVY_ANSWERS or chunk_bytes > _HEAVY_CHUNK_BYTES or cuts_words

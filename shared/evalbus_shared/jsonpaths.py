@@ -1,0 +1,120 @@
+"""JSONPaths as users write them (Jayway's syntax), and finding a column or a path in a row."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from pydantic import JsonValue
+
+from evalbus_shared.errors import InvalidInputError
+
+_MAX_LENGTH = 1000
+_MAX_DESCENTS = 2  # each `..` multiplies the work by the depth of the data
+_KEYS_SHOWN = 20
+
+_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+_NAME = r"""[^\s.\[\]()'"*=!<>&|,\\]+"""
+_DECIMAL = r"(?<=[\s=<>])-?\d+\.\d+"
+_DOTTED_NAME = re.compile(rf"{_QUOTED}|{_DECIMAL}|(?P<dots>\.\.?)(?P<name>{_NAME})")
+
+_UNSUPPORTED = {
+    r"\.(\w+\()": "the function '{})'",
+    r"\s(in|nin|subsetof|anyof|noneof|contains|size|empty)\b": "the operator '{}'",
+    r"(=~)": "matching a regular expression with '{}'",
+    r"(`)": "an operator between '{}' marks",
+    r"(\+|/|(?<=\s)-(?=\s)|(?<![.\[])\*)": "arithmetic with '{}'",
+    r"(?<![&|])([&|])(?![&|])": "joining paths with '{}'",
+}
+
+
+class NoMatchError(LookupError):
+    """The path or column is not there, which is not the same as null. It shows what is there."""
+
+    def __init__(self, place: str, data: object) -> None:
+        super().__init__(place, data)
+        self.place = place
+        self.data = data
+
+    def __str__(self) -> str:
+        if not isinstance(self.data, Mapping):
+            return f"nothing at '{self.place}' in {str(self.data)[:200]!r}"
+        keys = ", ".join(str(key)[:50] for key in list(self.data)[:_KEYS_SHOWN])
+        return f"nothing at '{self.place}'; the keys are: {keys or 'none'}"
+
+
+@dataclass(frozen=True)
+class JsonPath:
+    text: str
+    _parsed: Any
+
+    def find(self, data: object) -> list[JsonValue]:
+        return [match.value for match in self._parsed.find(data)]
+
+    def value(self, data: object) -> JsonValue:
+        """The one match, or a list of several. A path that ends in `[*]` always gives a list."""
+        matches = self.find(data)
+        if not matches:
+            raise NoMatchError(self.text, data)
+        return matches if len(matches) > 1 or self.text.endswith("[*]") else matches[0]
+
+
+def is_path(place: str) -> bool:
+    return place == "$" or place.startswith(("$.", "$["))
+
+
+def compile_path(text: str, field: str | None = None) -> JsonPath:
+    try:
+        return _compiled(text.strip())
+    except ValueError as error:
+        raise InvalidInputError(f"cannot use the JSONPath '{text[:200]}': {error}", field) from None
+
+
+def lookup(row: Mapping[str, JsonValue], place: str) -> JsonValue:
+    """The value of a column or a JSONPath. Raises NoMatchError."""
+    if place not in row and is_path(place):
+        return compile_path(place).value(row)
+    column = find_column(row, place)
+    if column is None:
+        raise NoMatchError(place, row)
+    return row[column]
+
+
+def find_column(row: Mapping[str, object], name: str) -> str | None:
+    """The row's own spelling of a column, which may differ in letter case and outer spaces."""
+    if name in row:
+        return name
+    wanted = name.strip().casefold()
+    return next((column for column in row if column.strip().casefold() == wanted), None)
+
+
+@lru_cache(maxsize=512)
+def _compiled(text: str) -> JsonPath:
+    from jsonpath_ng.exceptions import JSONPathError
+    from jsonpath_ng.ext import parse
+
+    _refuse_unsupported(text)
+    try:
+        return JsonPath(text, parse(_DOTTED_NAME.sub(_bracketed, text)))
+    except JSONPathError as error:
+        raise ValueError(f"{error}; a path looks like $.data.items[0].text") from None
+
+
+def _refuse_unsupported(text: str) -> None:
+    if len(text) > _MAX_LENGTH:
+        raise ValueError(f"it is longer than {_MAX_LENGTH} characters")
+    syntax = re.sub(_QUOTED, "''", text)
+    if syntax.count("..") > _MAX_DESCENTS:
+        raise ValueError(f"it has '..' more than {_MAX_DESCENTS} times")
+    for pattern, what in _UNSUPPORTED.items():
+        if found := re.search(pattern, syntax):
+            raise ValueError(f"{what.format(found[1])} is not supported; use a Python adapter")
+
+
+def _bracketed(match: re.Match[str]) -> str:
+    """jsonpath-ng rejects `$.数据` and `$.where`, but takes both in brackets."""
+    if match["name"] is None:
+        return match[0]
+    descent = ".." if match["dots"] == ".." else ""
+    return f"{descent}['{match['name']}']"
