@@ -120,9 +120,9 @@ class Results:
             yield number, texts[number - index.starts[page]]
 
 
-def pack(bits: bytes) -> str:
-    """A set of samples for the index. Sample 0 is the lowest bit of the first byte."""
-    return b64encode(zlib.compress(bits)).decode()
+def pack(bits: int) -> str:
+    """A set of samples for the index. Sample 0 is the lowest bit."""
+    return b64encode(zlib.compress(bits.to_bytes(bits.bit_length() // 8 + 1, "little"))).decode()
 
 
 def _unpack(packed: str) -> int:

@@ -175,7 +175,7 @@ class StopReport(Message):
     figure: str
     stopped: bool = Field(description="Whether the task ended early.")
     samples: int = Field(description="How many were used.")
-    calls_saved: int
+    calls_saved: int = Field(description="For the other samples. A few were under way already.")
     better: str | None = None
     difference: Figure | None = Field(None, description="The first model minus the second.")
 
@@ -254,6 +254,7 @@ class ScoredAnswer(Message):
     repeat: int = 0
     answer: str | None = Field(None, description="Null when the call failed.")
     error: str | None = None
+    error_cause: str | None = Field(None, description="The part of `error` that samples share.")
     scores: dict[str, dict[str, float]] = {}
     score_errors: dict[str, Failure] = Field({}, description="By metric, or `judge`.")
     wrong: bool = Field(False, description="The task's figure is in the worse half of its scale.")

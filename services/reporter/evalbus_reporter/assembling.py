@@ -1,0 +1,65 @@
+"""The whole report, from the sections of its tasks."""
+
+from evalbus_reporter.rendering.verdict import verdict
+from evalbus_reporter.sections.task import TaskSections
+from evalbus_shared.contracts.plan import Plan
+from evalbus_shared.contracts.report import Report
+from evalbus_shared.contracts.runs import Headline, Summary
+from evalbus_shared.contracts.samples import Layout
+from evalbus_shared.contracts.steps import Halt, Manifest, Stage
+
+# A summary travels in messages of at most 1 MB.
+_MOST_HEADLINES = 500
+
+
+def assemble(plan: Plan, layout: Layout, manifest: Manifest, tasks: list[TaskSections]) -> Report:
+    chinese = sum(task.samples for task in layout.tasks if task.language == "zh")
+    report = Report(
+        id=plan.run,
+        name=plan.name,
+        description=plan.description,
+        labels=plan.labels,
+        status=manifest.status,
+        revision=manifest.revision,
+        language="zh" if 2 * chinese > sum(task.samples for task in layout.tasks) else "en",
+        repeats=plan.repeats,
+        models=[model.name for model in plan.models],
+        tasks=[each.task for each in tasks],
+        results=[result for each in tasks for result in each.results],
+        comparisons=[comparison for each in tasks for comparison in each.comparisons],
+        matches=[match for each in tasks for match in each.matches],
+        gates=[gate for each in tasks for gate in each.gates],
+        notes=list(dict.fromkeys(_explain(plan, halt) for halt in manifest.halts)),
+    )
+    report.verdict, report.verdict_zh = verdict(report, "en"), verdict(report, "zh")
+    return report
+
+
+def _explain(plan: Plan, halt: Halt) -> str:
+    if halt.kind == "budget":
+        return f"Samples that were not asked or judged are left out of the figures: {halt.reason}"
+    who = "The judge" if halt.step.stage is Stage.JUDGE else plan.models[halt.step.models[0]].name
+    return f"{who} was stopped, and the samples that it never got count as errors: {halt.reason}"
+
+
+def summary_of(report: Report) -> Summary:
+    return Summary(
+        verdict=report.verdict,
+        headlines=headlines_of(report)[:_MOST_HEADLINES],
+        gates_passed=report.gates_passed,
+    )
+
+
+def headlines_of(report: Report) -> list[Headline]:
+    return [
+        Headline(
+            model=result.model,
+            task=task.name,
+            figure=task.figure,
+            errors=result.errors,
+            **vars(result.figure(task.figure)),
+        )
+        for task in report.tasks
+        for result in report.results_of(task.name)
+        if task.figure
+    ]

@@ -1,0 +1,56 @@
+"""The few samples that report.html shows."""
+
+import json
+from dataclasses import dataclass
+from heapq import nsmallest
+
+from pydantic import JsonValue
+
+from evalbus_reporter.gathering.marking import spread
+from evalbus_reporter.gathering.task_figures import FigureKey
+from evalbus_shared.contracts.report import SampleResult
+
+_MOST_EXAMPLES = 8
+_MOST_CHARACTERS = 1500
+
+
+@dataclass
+class Examples:
+    """Where the models differ most or, with one model, the first wrong answers."""
+
+    shown: list[SampleResult]
+    total: int = 0
+
+    def add(self, results: list[SampleResult], lead: FigureKey | None, one_model: bool) -> None:
+        if lead is None:
+            return
+        if one_model:
+            found = [result for result in results if any(a.wrong for a in result.answers)]
+        else:
+            found = [result for result in results if result.disagreeing]
+        self.total += len(found)
+        candidates = [*self.shown, *found]
+        kept = nsmallest(_MOST_EXAMPLES, candidates, lambda s: (-spread(s, lead), s.position))
+        self.shown = [_shortened(sample) for sample in kept]
+
+
+def _shortened(sample: SampleResult) -> SampleResult:
+    """Only texts, none of them long, and only what the page shows."""
+    short = sample.model_copy(deep=True)
+    short.input, short.reference = _cut(_as_text(sample.input)), _cut(_as_text(sample.reference))
+    for answer in short.answers:
+        answer.answer, answer.reasoning = answer.answer and _cut(answer.answer), None
+        answer.judge_reasons = [_cut(reason) for reason in answer.judge_reasons]
+    for match in short.matches:
+        match.reasons = [_cut(reason) for reason in match.reasons]
+    return short
+
+
+def _as_text(value: JsonValue) -> str:
+    if value is None or isinstance(value, str):
+        return value or ""
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _cut(text: str) -> str:
+    return text if len(text) <= _MOST_CHARACTERS else f"{text[: _MOST_CHARACTERS - 1]}…"

@@ -1,0 +1,198 @@
+"""Puts each sample together with its answers, scores, verdicts and ratings."""
+
+from collections import defaultdict
+from statistics import fmean
+
+from pydantic import JsonValue
+
+from evalbus_reporter.gathering.chunks import Chunk
+from evalbus_reporter.gathering.marking import mark_samples
+from evalbus_reporter.gathering.task_figures import JUDGE, REVIEW, TaskFigures
+from evalbus_shared.contracts.outputs import Answer, Failure, RatedCase, Rating, Verdict, Winner
+from evalbus_shared.contracts.plan import Plan, PlannedTask
+from evalbus_shared.contracts.report import SampleMatch, SampleResult, ScoredAnswer
+from evalbus_shared.contracts.samples import Sample
+from evalbus_shared.contracts.steps import Halt, Stage
+
+POINTS: dict[Winner, float] = {"a": 1.0, "tie": 0.5, "b": 0.0}
+
+_HYBRID_LOW, _HYBRID_HIGH = 1, 5
+
+
+class Joiner:
+    """Work that a stopped endpoint left undone is an error. Other missing work is left out."""
+
+    def __init__(
+        self, plan: Plan, task: PlannedTask, halts: list[Halt], cases: list[RatedCase]
+    ) -> None:
+        self.figures = TaskFigures(plan, task)
+        self._plan = plan
+        self._task = task
+        self._pairs = plan.judged(task) if self.figures.comparing else []
+        self._cases = {case.position: case for case in cases if not case.void}
+        self._stopped = {
+            (halt.step.stage, halt.step.models): Failure(cause="never asked", detail=halt.reason)
+            for halt in halts
+            if halt.kind == "endpoint"
+        }
+
+    def join(self, chunk: Chunk) -> list[SampleResult]:
+        """One result for each of the chunk's samples, in the same order."""
+        self.figures.discover(chunk)
+        results = [self._sample(chunk, sample) for sample in chunk.samples]
+        if lead := self.figures.lead():
+            mark_samples(results, lead, self.figures.all()[lead])
+        return results
+
+    def _sample(self, chunk: Chunk, sample: Sample) -> SampleResult:
+        answers = {
+            (model, repeat): answer
+            for model in range(len(self._plan.models))
+            for repeat in range(self._plan.repeats)
+            if (answer := self._answer(chunk, sample, model, repeat))
+        }
+        return SampleResult(
+            task=self._task.name,
+            id=sample.id,
+            position=sample.position,
+            category=sample.category,
+            input=_input_of(sample),
+            reference=sample.check if sample.rule_checked else sample.reference,
+            answers=list(answers.values()),
+            matches=self._matches(chunk, sample, answers) if self._pairs else [],
+        )
+
+    def _answer(self, chunk: Chunk, sample: Sample, model: int, repeat: int) -> ScoredAnswer | None:
+        key = ((model,), sample.position, repeat)
+        answer = chunk.answers.get(key)
+        if answer is None:
+            if (stopped := self._stopped.get((Stage.ANSWER, (model,)))) is None:
+                return None
+            answer = Answer(position=sample.position, repeat=repeat, error=stopped)
+        score = chunk.scores.get(key)
+        scored = ScoredAnswer(
+            model=self._plan.models[model].name,
+            repeat=repeat,
+            answer=None if answer.error else answer.text,
+            error=str(answer.error) if answer.error else None,
+            error_cause=answer.error.cause if answer.error else None,
+            scores=score.figures if score else {},
+            score_errors=score.errors if score else {},
+            truncated=answer.truncated,
+            reasoning=answer.reasoning,
+            judge_reasons=[],
+            ratings=[],
+            usage=answer.usage,
+        )
+        if answer.error:
+            return scored
+        is_judged = self._task.judge and not self._pairs and not sample.rule_checked
+        if is_judged and (verdict := self._verdict(chunk, (model,), sample, repeat)):
+            self._add_verdict(scored, verdict)
+        if repeat == 0 and sample.position in self._cases:
+            _add_ratings(scored, self._cases[sample.position])
+        return scored
+
+    def _verdict(
+        self, chunk: Chunk, models: tuple[int, ...], sample: Sample, repeat: int
+    ) -> Verdict | None:
+        verdict = chunk.verdicts.get((models, sample.position, repeat))
+        if verdict is None and (stopped := self._stopped.get((Stage.JUDGE, models))):
+            return Verdict(position=sample.position, repeat=repeat, error=stopped)
+        return verdict
+
+    def _add_verdict(self, answer: ScoredAnswer, verdict: Verdict) -> None:
+        answer.judge_reasons = verdict.reasons
+        if verdict.error:
+            answer.scores[JUDGE] = {"errors": 1}
+            answer.score_errors[JUDGE] = verdict.error
+            return
+        score = fmean(verdict.scores.values())
+        answer.scores[JUDGE] = {**verdict.scores, "score": score, "errors": 0}
+        assert self._task.judge
+        low, high = self._task.judge.rubrics["en"].scale
+        for label in self.figures.hybrids:
+            rise = (score - low) * (_HYBRID_HIGH - _HYBRID_LOW) / (high - low)
+            answer.scores[label] = {"score": _HYBRID_LOW + rise}
+
+    def _matches(
+        self, chunk: Chunk, sample: Sample, answers: dict[tuple[int, int], ScoredAnswer]
+    ) -> list[SampleMatch]:
+        matches = []
+        for pair in self._pairs:
+            for repeat in range(self._plan.repeats):
+                a, b = (answers.get((model, repeat)) for model in pair)
+                verdict = self._verdict(chunk, pair, sample, repeat)
+                if a and b and (match := self._match(sample, a, b, verdict)):
+                    matches.append(match)
+        _add_win_rates(list(answers.values()), matches)
+        return matches
+
+    def _match(
+        self, sample: Sample, a: ScoredAnswer, b: ScoredAnswer, verdict: Verdict | None
+    ) -> SampleMatch | None:
+        match = SampleMatch(a=a.model, b=b.model, repeat=a.repeat)
+        if a.error or b.error:
+            match.error = f"no answer from {a.model if a.error else b.model}"
+        elif sample.rule_checked:
+            _settle_by_rule(match, a, b, self.figures.hybrids[0])
+        elif verdict:
+            _settle_by_verdict(match, a, b, verdict)
+        else:
+            return None
+        return match
+
+
+def _input_of(sample: Sample) -> JsonValue:
+    if isinstance(sample.input, list):
+        return [message.model_dump(mode="json") for message in sample.input]
+    return sample.input
+
+
+def _settle_by_rule(match: SampleMatch, a: ScoredAnswer, b: ScoredAnswer, label: str) -> None:
+    first, second = (answer.scores.get(label, {}).get("score") for answer in (a, b))
+    if first is None or second is None:
+        match.error = "the rule could not score an answer"
+    elif first == second:
+        match.winner = "tie"
+    else:
+        match.winner = "a" if first > second else "b"
+
+
+def _settle_by_verdict(
+    match: SampleMatch, a: ScoredAnswer, b: ScoredAnswer, verdict: Verdict
+) -> None:
+    match.reasons = verdict.reasons
+    for answer in (a, b):
+        figures = answer.scores.setdefault(JUDGE, {"errors": 0})
+        if verdict.error:
+            figures["errors"] += 1
+            answer.score_errors[JUDGE] = verdict.error
+    if verdict.error:
+        match.error = str(verdict.error)
+    else:
+        match.inconsistent = len(set(verdict.winners)) > 1
+        match.winner = "tie" if match.inconsistent else verdict.winners[0]
+
+
+def _add_win_rates(answers: list[ScoredAnswer], matches: list[SampleMatch]) -> None:
+    points: dict[tuple[str, int], list[float]] = defaultdict(list)
+    for match in matches:
+        if match.winner:
+            points[match.a, match.repeat].append(POINTS[match.winner])
+            points[match.b, match.repeat].append(1 - POINTS[match.winner])
+    for answer in answers:
+        if earned := points.get((answer.model, answer.repeat)):
+            answer.scores.setdefault(JUDGE, {})["win_rate"] = fmean(earned)
+
+
+def _add_ratings(answer: ScoredAnswer, case: RatedCase) -> None:
+    answer.ratings = [rating for rating in case.ratings if rating.model == answer.model]
+    overruled = [rating for rating in case.overruled if rating.model == answer.model]
+    if scores := _mean_scores(answer.ratings) | _mean_scores(overruled):
+        answer.scores[REVIEW] = scores
+
+
+def _mean_scores(ratings: list[Rating]) -> dict[str, float]:
+    criteria = dict.fromkeys(name for rating in ratings for name in rating.scores)
+    return {name: fmean(r.scores[name] for r in ratings if name in r.scores) for name in criteria}

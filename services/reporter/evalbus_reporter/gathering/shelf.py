@@ -1,0 +1,58 @@
+"""Numbers about samples, kept on disk so that memory holds only the figure in hand."""
+
+from array import array
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from typing import IO
+
+import numpy as np
+
+from evalbus_reporter.stats.base import Floats, Integers
+
+
+class Shelf:
+    """Under each key, any number of entries: a sample's position and a fixed number of values."""
+
+    def __init__(self, file: IO[bytes], samples: int) -> None:
+        self._file = file
+        self._samples = samples
+        self._pending: dict[Hashable, array[float]] = defaultdict(lambda: array("d"))
+        self._extents: dict[Hashable, list[tuple[int, int]]] = defaultdict(list)
+
+    def add(self, key: Hashable, position: int, value: float = 1) -> None:
+        self._pending[key].extend((position, value))
+
+    def add_row(self, key: Hashable, position: int, values: Sequence[float]) -> None:
+        self._pending[key].extend((position, *values))
+
+    def flush(self) -> None:
+        for key, numbers in self._pending.items():
+            self._extents[key].append((self._file.tell(), self._file.write(numbers)))
+        self._pending.clear()
+
+    def values(self, key: Hashable) -> Floats:
+        return np.concatenate([np.empty(0), *(values[:, 0] for _, values in self._read(key, 1))])
+
+    def sums(self, key: Hashable) -> tuple[Floats, Floats]:
+        """For each sample, the sum of its values and how many it has."""
+        totals, counts = np.zeros(self._samples), np.zeros(self._samples)
+        for positions, values in self._read(key, 1):
+            np.add.at(totals, positions, values[:, 0])
+            np.add.at(counts, positions, 1.0)
+        return totals, counts
+
+    def counts(self, key: Hashable) -> Floats:
+        return self.sums(key)[1]
+
+    def row_sums(self, key: Hashable, width: int) -> Floats:
+        """For whole numbers, which single precision holds exactly in half the memory."""
+        totals = np.zeros((self._samples, width), np.float32)
+        for positions, values in self._read(key, width):
+            np.add.at(totals, positions, values.astype(np.float32))
+        return totals  # type: ignore[return-value]
+
+    def _read(self, key: Hashable, width: int) -> Iterator[tuple[Integers, Floats]]:
+        for start, size in self._extents.get(key, []):
+            self._file.seek(start)
+            entries = np.frombuffer(self._file.read(size)).reshape(-1, width + 1)
+            yield entries[:, 0].astype(np.int64), entries[:, 1:]

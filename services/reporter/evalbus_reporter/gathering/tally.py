@@ -1,0 +1,178 @@
+"""Everything that the report needs to know about one task, counted chunk by chunk."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from hashlib import blake2b
+from typing import IO
+
+import numpy as np
+from pydantic_core import to_json
+
+from evalbus_reporter.gathering.chunks import Chunk
+from evalbus_reporter.gathering.groups import Groups
+from evalbus_reporter.gathering.joining import POINTS
+from evalbus_reporter.gathering.shelf import Shelf
+from evalbus_reporter.gathering.spending import Meter
+from evalbus_reporter.gathering.task_figures import JUDGE, REVIEW, WIN_RATE, FigureKey, TaskFigures
+from evalbus_reporter.series import Series
+from evalbus_reporter.stats import bleu
+from evalbus_reporter.stats.base import Floats, Mask
+from evalbus_shared.contracts.outputs import RatedCase, Verdict
+from evalbus_shared.contracts.plan import Plan, PlannedTask
+from evalbus_shared.contracts.report import ErrorCause, SampleResult, ScoredAnswer
+from evalbus_shared.contracts.samples import Sample, TaskLayout
+
+CALL = "model"  # The source of an error that is a failed call.
+
+_MOST_CAUSES = 30
+_MOST_EXAMPLE_CHARACTERS = 500
+
+
+@dataclass
+class ModelCounts:
+    meter: Meter
+    errors: int = 0
+    truncated: int = 0
+    causes: dict[tuple[str, str], ErrorCause] = field(default_factory=dict)
+
+    def add_error(self, source: str, cause: str, example: str) -> None:
+        if (source, cause) not in self.causes and len(self.causes) >= _MOST_CAUSES:
+            cause = "other causes"
+        if (source, cause) not in self.causes:
+            example = example[:_MOST_EXAMPLE_CHARACTERS]
+            self.causes[source, cause] = ErrorCause(
+                source=source, cause=cause, count=0, example=example
+            )
+        self.causes[source, cause].count += 1
+
+
+class Tally:
+    def __init__(
+        self,
+        plan: Plan,
+        task: PlannedTask,
+        layout: TaskLayout,
+        figures: TaskFigures,
+        cases: list[RatedCase],
+        scratch: IO[bytes],
+    ) -> None:
+        self.plan, self.task, self.layout = plan, task, layout
+        self.figures, self.cases = figures, cases
+        self.models = [model.name for model in plan.models]
+        judged = plan.judged(task) if figures.comparing else []
+        self.pairs = [(self.models[a], self.models[b]) for a, b in judged]
+        self._shelf = Shelf(scratch, layout.samples)
+        self.counts = {
+            m.name: ModelCounts(
+                Meter(self._shelf, m.name, m.endpoint.price if m.endpoint else None)
+            )
+            for m in plan.models
+        }
+        self.judge_meter = Meter(
+            self._shelf, None, task.judge.endpoint.price if task.judge else None
+        )
+        self.outcomes: dict[tuple[str, str], Counter[str]] = {p: Counter() for p in self.pairs}
+        self.first_place_won: Counter[bool] = Counter()
+        self.longer_answer_won: Counter[bool] = Counter()
+        self.signatures: dict[str, str] = {}
+        self.categories, self.check_types = Groups(layout.samples), Groups(layout.samples)
+        self.fingerprints = np.zeros(layout.samples, np.uint64)
+        self.rule_checked = np.zeros(layout.samples, bool)
+
+    def add(self, chunk: Chunk, results: list[SampleResult]) -> None:
+        for sample, result in zip(chunk.samples, results, strict=True):
+            self._add_sample(sample, result)
+            for answer in result.answers:
+                self._add_answer(sample.position, answer)
+            self._add_matches(result)
+        for ((model,), position, _), score in chunk.scores.items():
+            for label, counts in score.bleu.items():
+                self._shelf.add_row(("bleu", self.models[model], label), position, [*counts, 1, 0])
+        for ((model,), _, _), reply in chunk.answers.items():
+            self.counts[self.models[model]].meter.add(reply)
+        for (models, _, _), verdict in chunk.verdicts.items():
+            self.judge_meter.add(verdict)
+            if self.pairs and not verdict.error:
+                self._add_leanings(chunk, models, verdict)
+        self.signatures |= chunk.signatures
+        self._shelf.flush()
+
+    def _add_sample(self, sample: Sample, result: SampleResult) -> None:
+        content = to_json([result.id, result.input, result.reference])
+        self.fingerprints[sample.position] = int.from_bytes(blake2b(content).digest()[:8])
+        if sample.category is not None:
+            self.categories.add(sample.position, sample.category)
+        if self.figures.hybrids:
+            self.rule_checked[sample.position] = sample.rule_checked
+            check_type = sample.check_type if sample.rule_checked else None
+            self.check_types.add(sample.position, check_type or JUDGE)
+
+    def _add_answer(self, position: int, answer: ScoredAnswer) -> None:
+        model, counts = answer.model, self.counts[answer.model]
+        self._shelf.add(("asked", model), position)
+        counts.truncated += answer.truncated
+        if answer.error is not None:
+            counts.errors += 1
+            counts.add_error(CALL, answer.error_cause or answer.error, answer.error)
+            self._shelf.add(("failed call", model), position)
+        for group, failure in answer.score_errors.items():
+            counts.add_error(group, failure.cause, str(failure))
+            self._shelf.add(("failed", model, group), position)
+        for group, figures in answer.scores.items():
+            for name, value in figures.items():
+                self._shelf.add(("score", model, group, name), position, value)
+
+    def _add_matches(self, result: SampleResult) -> None:
+        for match in result.matches:
+            outcomes = self.outcomes[match.a, match.b]
+            outcomes[match.winner or "error"] += 1
+            outcomes["inconsistent"] += match.inconsistent
+            if match.winner:
+                self._shelf.add(("match", match.a, match.b), result.position, POINTS[match.winner])
+
+    def _add_leanings(self, chunk: Chunk, pair: tuple[int, ...], verdict: Verdict) -> None:
+        a, b = (chunk.answers.get(((m,), verdict.position, verdict.repeat)) for m in pair)
+        for shown_first, winner in zip("ab", verdict.winners, strict=False):
+            if winner != "tie":
+                self.first_place_won[winner == shown_first] += 1
+                if a and b and len(a.text) != len(b.text):
+                    self.longer_answer_won[(winner == "a") == (len(a.text) > len(b.text))] += 1
+
+    def asked(self, model: str) -> Mask:
+        return self._shelf.counts(("asked", model)) > 0
+
+    def answered(self, model: str) -> Mask:
+        return self._shelf.counts(("asked", model)) > self._shelf.counts(("failed call", model))
+
+    def series(self, model: str, figure: FigureKey) -> Series:
+        info = self.figures.all()[figure]
+        if info.kind == "bleu":
+            totals = self._shelf.row_sums(("bleu", model, figure.group), bleu.COUNTS + 2)
+            scored = totals[:, bleu.COUNTS]
+        else:
+            totals, scored = self._shelf.sums(("score", model, *figure))
+        return Series(info, totals, scored, self._failures(model, figure))
+
+    def head_to_head(self, a: str, b: str) -> Series | None:
+        """The points of a against b, if the two met."""
+        if (a, b) not in self.outcomes:
+            other = self.head_to_head(b, a) if (b, a) in self.outcomes else None
+            return other.opposite() if other else None
+        points, games = self._shelf.sums(("match", a, b))
+        return Series(self.figures.all()[WIN_RATE], points, games, np.zeros_like(games))
+
+    def _failures(self, model: str, figure: FigureKey) -> Floats:
+        """For each sample, the errors that cost it this figure."""
+        failed = self._shelf.counts(("failed call", model))
+        failed += self._shelf.counts(("failed", model, figure.group))
+        if figure.group == REVIEW:
+            reviewed = np.zeros(len(failed), bool)
+            reviewed[[case.position for case in self.cases if not case.void]] = True
+            return failed * reviewed if self.task.review and self.task.review.sample else failed
+        if figure.group == JUDGE and figure != WIN_RATE:
+            return failed * ~self.rule_checked
+        if figure.group not in self.figures.hybrids:
+            return failed
+        if figure.name == "score" and not self.figures.comparing:
+            return failed + self._shelf.counts(("failed", model, JUDGE))
+        return failed * self.rule_checked

@@ -1,0 +1,68 @@
+"""A task's figures, with those that only running an adapter reveals, and which of them leads."""
+
+from typing import NamedTuple
+
+from evalbus_reporter.gathering.chunks import Chunk
+from evalbus_shared.contracts.plan import FigureInfo, Plan, PlannedTask
+from evalbus_shared.figures import known_figures
+
+JUDGE, REVIEW, HYBRID = "judge", "review", "hybrid"
+
+
+class FigureKey(NamedTuple):
+    group: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.group}.{self.name}"
+
+
+WIN_RATE = FigureKey(JUDGE, "win_rate")
+JUDGE_SCORE = FigureKey(JUDGE, "score")
+JUDGE_ERRORS = FigureKey(JUDGE, "errors")
+
+
+class TaskFigures:
+    def __init__(self, plan: Plan, task: PlannedTask) -> None:
+        self._stop_figure = plan.stop.figure if plan.stop else None
+        self._open_ended = [metric.label for metric in task.metrics if not metric.figures]
+        self._groups: dict[str, dict[str, FigureInfo]] = {m.label: {} for m in task.metrics}
+        for full_name, info in known_figures(task).items():
+            group = full_name.removesuffix(f".{info.name}")
+            self._groups.setdefault(group, {})[info.name] = info
+        self.hybrids = [metric.label for metric in task.metrics if metric.name == HYBRID]
+        self.comparing = task.judge is not None and task.judge.mode == "compare"
+
+    def discover(self, chunk: Chunk) -> None:
+        """An adapter's figure is a share until it shows a value other than 0 and 1."""
+        for label in self._open_ended:
+            infos = self._groups[label]
+            for score in chunk.scores.values():
+                for name, value in score.figures.get(label, {}).items():
+                    if name not in infos:
+                        infos[name] = FigureInfo(name=name, kind="share", worst=0, best=1)
+                    if value not in (0, 1) and infos[name].kind == "share":
+                        infos[name] = FigureInfo(name=name)
+
+    def all(self) -> dict[FigureKey, FigureInfo]:
+        """In the report's order."""
+        return {
+            FigureKey(group, name): info
+            for group, infos in self._groups.items()
+            for name, info in infos.items()
+        }
+
+    def named(self, full_name: str | None) -> FigureKey | None:
+        return next((key for key in self.all() if str(key) == full_name), None)
+
+    def lead(self) -> FigureKey | None:
+        """The one that `stop` watches, or else the first that says how good an answer is."""
+        if watched := self.named(self._stop_figure):
+            return watched
+        means = {key: info for key, info in self.all().items() if info.kind != "count"}
+        for key, info in means.items():
+            if key.group in self.hybrids and self.comparing:
+                return WIN_RATE  # Hybrid's own figures then cover only its rule rows.
+            if info.worst is not None or key.group in self._open_ended:
+                return key
+        return next(iter(means), None)

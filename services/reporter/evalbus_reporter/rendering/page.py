@@ -1,0 +1,46 @@
+"""report.html: one file, with nothing to load and nothing to run."""
+
+from functools import cache, partial
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from evalbus_reporter.gathering.examples import Examples
+from evalbus_reporter.rendering import numbers
+from evalbus_reporter.rendering.verdict import task_verdict
+from evalbus_reporter.rendering.words import say
+from evalbus_shared.contracts.plan import FigureInfo
+from evalbus_shared.contracts.report import Plot, Report, find_figure
+
+
+def html_page(report: Report, plots: list[Plot], examples: dict[str, Examples]) -> str:
+    return (
+        _environment()
+        .get_template("report.html")
+        .render(
+            report=report,
+            plots={(plot.task, plot.figure or plot.kind): plot.svg for plot in plots},
+            examples=examples,
+            say=partial(say, report.language),
+            task_verdict=partial(task_verdict, report, language=report.language),
+        )
+    )
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        number=numbers.number,
+        interval=numbers.interval,
+        p_value=numbers.p_value,
+        thousands="{:,}".format,
+        figure=find_figure,
+    )
+    environment.globals.update(SHARE=numbers.SHARE, PLAIN=FigureInfo(name="plain"))
+    return environment

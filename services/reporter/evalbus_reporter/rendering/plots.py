@@ -1,0 +1,151 @@
+"""Plots as SVG that suits any page: no style, no script, and no words but the users' names."""
+
+from collections.abc import Callable
+from html import escape
+from itertools import accumulate
+from math import ceil, floor, log10
+from unicodedata import east_asian_width
+
+from evalbus_reporter.rendering.numbers import is_share, number
+from evalbus_reporter.rendering.printable import printable
+from evalbus_reporter.series import bounds_of, direction_of
+from evalbus_shared.contracts.plan import FigureInfo
+from evalbus_shared.contracts.report import Figure, Match, Plot, Report, TaskReport
+
+_WIDTH, _ROW, _AXIS, _GAP = 760, 30, 24, 14
+_LETTER = 7.2  # About how wide a Latin letter is. A Chinese character takes two.
+_MOST_LETTERS = 26
+_VALUE_WIDTH = 70
+# Mid tones, which show on white and on black, and differ for readers who confuse red and green.
+_BLUE, _GREEN, _GREY, _ORANGE = "#4c82d6", "#2f9e77", "#9aa3ad", "#d9822b"
+
+
+def plots_of(report: Report) -> list[Plot]:
+    return [plot for task in report.tasks for plot in _task_plots(report, task)]
+
+
+def _task_plots(report: Report, task: TaskReport) -> list[Plot]:
+    plots = []
+    for name, info in task.figures.items():
+        scores = {result.model: result.figure(name) for result in report.results_of(task.name)}
+        if info.kind != "count" and any(score.value is not None for score in scores.values()):
+            svg = _score_plot(scores, info)
+            plots.append(Plot(task=task.name, kind="intervals", figure=name, svg=svg))
+    if matches := [match for match in report.matches if match.task == task.name]:
+        plots.append(Plot(task=task.name, kind="matches", svg=_match_plot(matches)))
+    if task.judge and task.judge.ratings:
+        ratings: dict[str, Figure] = {rating.model: rating for rating in task.judge.ratings}
+        svg = _interval_plot(ratings, _ticks(ratings), "{:.0f}".format, "{:.0f}".format)
+        plots.append(Plot(task=task.name, kind="ratings", svg=svg))
+    return plots
+
+
+def _score_plot(scores: dict[str, Figure], info: FigureInfo) -> str:
+    def merit(model: str) -> float:
+        value = scores[model].value
+        return float("-inf") if value is None else direction_of(info) * value
+
+    best_first = {model: scores[model] for model in sorted(scores, key=merit, reverse=True)}
+    ticks = _ticks(scores, *(bounds_of(info) or ()))
+    tick_label = (lambda tick: f"{tick * 100:g}%") if is_share(info) else "{:g}".format
+    return _interval_plot(best_first, ticks, tick_label, lambda value: number(value, info))
+
+
+def _ticks(figures: dict[str, Figure], *also: float) -> list[float]:
+    """About five round numbers, from below the lowest end to above the highest."""
+    ends = [end for f in figures.values() for end in (f.low, f.value, f.high) if end is not None]
+    low, high = min(*ends, *also, ends[0]), max(*ends, *also, ends[0])
+    rough = max((high - low) / 5, abs(high) * 1e-4) or 0.2
+    unit = 10.0 ** floor(log10(rough))
+    step = next(unit * times for times in (1, 2, 5, 10) if unit * times >= rough * 0.999)
+    first = floor(low / step + 1e-9)
+    last = max(ceil(high / step - 1e-9), first + 1)
+    return [place * step for place in range(first, last + 1)]
+
+
+def _interval_plot(
+    figures: dict[str, Figure],
+    ticks: list[float],
+    tick_label: Callable[[float], str],
+    value_label: Callable[[float], str],
+) -> str:
+    left, right = _width_of(list(figures)) + 2 * _GAP, _WIDTH - _VALUE_WIDTH
+    bottom = _ROW * len(figures)
+
+    def x(value: float) -> float:
+        return left + (right - left) * (value - ticks[0]) / (ticks[-1] - ticks[0])
+
+    parts = []
+    for tick in ticks:
+        parts.append(f'<path d="M{x(tick):.1f} 0V{bottom}" stroke="currentColor" opacity=".14"/>')
+        parts.append(_text(x(tick), bottom + _AXIS / 2, tick_label(tick), "middle", 'opacity=".7"'))
+    for row, (model, figure) in enumerate(figures.items()):
+        y = _ROW * (row + 0.5)
+        parts.append(_name(0, y, model, "start"))
+        if figure.low is not None and figure.high is not None:
+            parts.append(
+                f'<path d="M{x(figure.low):.1f} {y:g}H{x(figure.high):.1f}" stroke="{_BLUE}" '
+                'stroke-width="4" stroke-linecap="round" opacity=".55"/>'
+            )
+        if figure.value is not None:
+            parts.append(f'<circle cx="{x(figure.value):.1f}" cy="{y:g}" r="5" fill="{_BLUE}"/>')
+            parts.append(_text(_WIDTH, y, value_label(figure.value), "end", 'font-weight="600"'))
+    return _svg(parts, bottom + _AXIS)
+
+
+def _match_plot(matches: list[Match]) -> str:
+    left = _width_of([match.a for match in matches]) + _GAP
+    right = _WIDTH - _width_of([match.b for match in matches]) - _GAP
+    parts = []
+    for row, match in enumerate(matches):
+        y = _ROW * (row + 0.5)
+        parts += [_name(0, y, match.a, "start"), _name(right + _GAP, y, match.b, "start")]
+        counts = [match.wins, match.ties, match.losses]
+        widths = [(right - left) * count / max(sum(counts), 1) for count in counts]
+        starts = accumulate(widths[:-1], initial=left)
+        for segment in zip(counts, starts, widths, (_GREEN, _GREY, _ORANGE), strict=True):
+            parts += _segment(y, *segment)
+    return _svg(parts, _ROW * len(matches))
+
+
+def _segment(y: float, count: int, start: float, width: float, colour: str) -> list[str]:
+    label = f"{count:,}"
+    parts = [
+        f'<rect x="{start:.1f}" y="{y - 10:g}" width="{width:.1f}" height="20" fill="{colour}">'
+        f"<title>{label}</title></rect>"
+    ]
+    if width > _LETTER * (len(label) + 0.5):
+        parts.append(_text(start + width / 2, y, label, "middle", 'fill="#10151c"'))
+    return parts
+
+
+def _letters(name: str) -> list[int]:
+    """How much room the name has taken after each of its characters."""
+    return list(accumulate(2 if east_asian_width(letter) in "WF" else 1 for letter in name))
+
+
+def _width_of(names: list[str]) -> float:
+    return _LETTER * min(_MOST_LETTERS + 1, max(_letters(name)[-1] for name in names))
+
+
+def _name(x: float, y: float, name: str, anchor: str) -> str:
+    """A long name loses its middle, since versions differ at the end. Its tooltip is whole."""
+    shown = name = printable(name)
+    if _letters(name)[-1] > _MOST_LETTERS:
+        head = sum(room <= _MOST_LETTERS / 2 for room in _letters(name))
+        tail = sum(room < _MOST_LETTERS / 2 for room in _letters(name[::-1]))
+        shown = f"{name[:head]}…{name[-tail:]}"
+    return f"<g><title>{escape(name)}</title>{_text(x, y, shown, anchor)}</g>"
+
+
+def _text(x: float, y: float, words: str, anchor: str, attribute: str = "") -> str:
+    place = f'x="{x:.1f}" y="{y + 4.5:g}" text-anchor="{anchor}" {attribute}'.strip()
+    return f"<text {place}>{escape(words)}</text>"
+
+
+def _svg(parts: list[str], height: int) -> str:
+    return (
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {_WIDTH} {height}" '
+        f'width="{_WIDTH}" height="{height}" font-size="13" fill="currentColor">'
+        f"{''.join(parts)}</svg>"
+    )

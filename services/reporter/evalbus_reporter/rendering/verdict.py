@@ -1,0 +1,156 @@
+"""What a report comes to, in a sentence or two."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from evalbus_reporter.rendering.numbers import SHARE, number
+from evalbus_reporter.rendering.words import say
+from evalbus_reporter.series import direction_of
+from evalbus_shared.contracts.report import Figure, Report, TaskReport
+from evalbus_shared.contracts.runs import RunStatus
+from evalbus_shared.specs.judging import Language
+
+_MOST_NAMES = 3
+
+
+@dataclass(frozen=True)
+class Standing:
+    """The models that have a task's lead figure, best first."""
+
+    task: TaskReport
+    figure: str
+    scores: dict[str, Figure]
+    rivals: list[str]  # Those that the first is not shown to beat.
+
+    @property
+    def leader(self) -> str:
+        return next(iter(self.scores))
+
+    @property
+    def is_clear(self) -> bool:
+        return len(self.scores) > 1 and not self.rivals
+
+    def shown(self, value: float | None) -> str:
+        return number(value, self.task.figures[self.figure])
+
+
+def standing_on(report: Report, task: TaskReport) -> Standing | None:
+    if task.figure is None:
+        return None
+    scores = {result.model: result.figure(task.figure) for result in report.results_of(task.name)}
+    direction = direction_of(task.figures[task.figure])
+    merit = {model: direction * f.value for model, f in scores.items() if f.value is not None}
+    if task.figure == "judge.win_rate" and task.judge and task.judge.ratings:
+        # Win rates against different opponents do not compare, as with a baseline. Ratings do.
+        merit = {rating.model: rating.value or 0 for rating in task.judge.ratings}
+    if not merit:
+        return None
+    beats = {
+        (each.better, each.b if each.better == each.a else each.a)
+        for each in report.comparisons
+        if (each.task, each.figure) == (task.name, task.figure) and each.better
+    }
+    defeats = Counter(loser for _, loser in beats)
+    order = sorted(merit, key=lambda model: (defeats[model] > 0, -merit[model]))
+    rivals = [model for model in order[1:] if (order[0], model) not in beats]
+    return Standing(task, task.figure, {model: scores[model] for model in order}, rivals)
+
+
+def verdict(report: Report, language: Language) -> str:
+    return _sentences([_on_the_run(report, language), *_caveats(report, language)], language)
+
+
+def task_verdict(report: Report, task: TaskReport, language: Language) -> str:
+    return _sentences([_on_one_task(report, standing_on(report, task), language)], language)
+
+
+def _sentences(clauses: list[str], language: Language) -> str:
+    return say(language, "space").join(say(language, "sentence", words=c) for c in clauses)
+
+
+def _on_the_run(report: Report, language: Language) -> str:
+    standings = [standing for task in report.tasks if (standing := standing_on(report, task))]
+    if len(standings) <= 1:
+        return _on_one_task(report, standings[0] if standings else None, language)
+    if len(report.models) == 1:
+        model = report.models[0]
+        scores = [
+            say(
+                language,
+                "score_on",
+                value=each.shown(each.scores[model].value),
+                task=each.task.name,
+            )
+            for each in standings
+        ]
+        return say(language, "alone_on_many", model=model, scores=_listed(scores, language))
+    total = len(report.tasks)
+    wins = Counter(standing.leader for standing in standings if standing.is_clear)
+    if not wins:
+        return say(language, "open_on_all", total=total)
+    clauses = [
+        say(language, "best_on", model=m, count=n, total=total) for m, n in wins.most_common()
+    ]
+    if wins.total() < total:
+        clauses.append(say(language, "open_on", count=total - wins.total()))
+    return say(language, "semicolon").join(clauses)
+
+
+def _on_one_task(report: Report, standing: Standing | None, language: Language) -> str:
+    if standing is None:
+        return say(language, "nothing_scored")
+    leader, *others = standing.scores
+    about = {"model": leader, "task": standing.task.name, "figure": standing.figure}
+    if not others:
+        score = standing.scores[leader]
+        value, low, high = map(standing.shown, (score.value, score.low, score.high))
+        phrase = "alone" if score.low is None else "alone_within"
+        return say(language, phrase, value=value, low=low, high=high, **about)
+    other = (standing.rivals or others)[0]
+    about["evidence"] = _evidence(report, standing, other, language)
+    if standing.rivals:
+        return say(language, "too_close", others=_listed(standing.rivals, language), **about)
+    phrase = "better" if len(others) == 1 else "best"
+    return say(language, phrase, other=other, count=len(standing.scores), **about)
+
+
+def _evidence(report: Report, standing: Standing, other: str, language: Language) -> str:
+    leader = standing.leader
+    for match in report.matches if standing.figure == "judge.win_rate" else []:
+        met = match.task == standing.task.name and {match.a, match.b} == {leader, other}
+        if met and match.win_rate.value is not None:
+            rate = match.win_rate.value if match.a == leader else 1 - match.win_rate.value
+            shown = number(rate, SHARE)
+            return say(language, "evidence_of_match", model=leader, other=other, value=shown)
+    return say(
+        language,
+        "evidence",
+        figure=standing.figure,
+        model=leader,
+        value=standing.shown(standing.scores[leader].value),
+        other=other,
+        other_value=standing.shown(standing.scores[other].value),
+    )
+
+
+def _caveats(report: Report, language: Language) -> list[str]:
+    clauses = []
+    if any(task.stop and task.stop.stopped for task in report.tasks):
+        used = sum(task.stop.samples if task.stop else task.samples for task in report.tasks)
+        total = sum(task.samples for task in report.tasks)
+        clauses.append(say(language, "stopped_early", used=used, total=total))
+    if report.status in (RunStatus.PAUSED, RunStatus.FAILED):
+        clauses.append(say(language, f"{report.status}_run"))
+    if errors := sum(result.errors for result in report.results):
+        clauses.append(say(language, "failed_calls", count=errors))
+    if not_passed := sum(gate.outcome != "passed" for gate in report.gates):
+        clauses.append(say(language, "gates_not_passed", count=not_passed, total=len(report.gates)))
+    elif report.gates:
+        clauses.append(say(language, "all_gates_passed"))
+    return clauses
+
+
+def _listed(names: list[str], language: Language) -> str:
+    first = say(language, "comma").join(names[:_MOST_NAMES])
+    more = len(names) - _MOST_NAMES
+    return say(language, "and_more", names=first, count=more) if more > 0 else first

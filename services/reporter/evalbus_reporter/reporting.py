@@ -1,0 +1,169 @@
+"""The report step: reads a run chunk by chunk, and stores its report in every form."""
+
+import asyncio
+from collections import defaultdict
+from contextlib import AsyncExitStack
+from functools import partial
+from hashlib import file_digest, sha256
+from pathlib import Path
+from tempfile import TemporaryDirectory, TemporaryFile
+
+from evalbus_reporter.assembling import assemble, summary_of
+from evalbus_reporter.gathering.chunks import RawChunk, read_chunk
+from evalbus_reporter.gathering.examples import Examples
+from evalbus_reporter.gathering.joining import Joiner
+from evalbus_reporter.gathering.pages import IndexBuilder, TaskPages
+from evalbus_reporter.gathering.tally import Tally
+from evalbus_reporter.rendering.page import html_page
+from evalbus_reporter.rendering.plots import plots_of
+from evalbus_reporter.rendering.summaries import junit_summary, markdown_summary
+from evalbus_reporter.sections.task import TaskSections, task_sections
+from evalbus_reporter.stored_series import StoredTask, stored_task, write_series
+from evalbus_shared import storage
+from evalbus_shared.background import patiently
+from evalbus_shared.contracts.outputs import RatedCase, Ratings
+from evalbus_shared.contracts.report import Plots, Report, ReportFiles, SampleFilter
+from evalbus_shared.contracts.steps import Manifest, Output, StepResult
+from evalbus_shared.errors import NotFoundError
+from evalbus_shared.exports import export
+from evalbus_shared.results import Results
+from evalbus_shared.step import Step
+
+
+async def report(step: Step) -> StepResult:
+    manifest = await step.manifest()
+    ratings = await step.read(manifest.ratings, Ratings) if manifest.ratings else Ratings(cases=[])
+    with TemporaryDirectory(prefix="evalbus-report-") as folder:
+        writer = _ReportWriter(step, manifest, ratings.cases, Path(folder))
+        sections = [await writer.add_task(number) for number in range(len(step.plan.tasks))]
+        whole = assemble(step.plan, step.layout, manifest, sections)
+        files = await writer.store(whole)
+        if step.plan.output:
+            await patiently(partial(_copy_to_output, step, files, Path(folder)))
+    return StepResult(output=await step.write(files), summary=summary_of(whole))
+
+
+class _ReportWriter:
+    """Takes one task at a time. Whatever needs the processor runs off the event loop."""
+
+    def __init__(
+        self, step: Step, manifest: Manifest, cases: list[RatedCase], folder: Path
+    ) -> None:
+        self._step = step
+        self._manifest = manifest
+        self._cases = cases
+        self._folder = folder
+        self._outputs: dict[int, list[Output]] = defaultdict(list)
+        for output in manifest.outputs:
+            self._outputs[output.step.chunk].append(output)
+        self._index = IndexBuilder()
+        self._examples: dict[str, Examples] = {}
+        self._series: dict[str, str] = {}
+
+    async def add_task(self, number: int) -> TaskSections:
+        plan, halts = self._step.plan, self._manifest.halts
+        task, layout = plan.tasks[number], self._step.layout.tasks[number]
+        chunks = range(
+            layout.first_chunk, self._manifest.stopped_at.get(number, layout.chunks.stop)
+        )
+        cases = [case for case in self._cases if case.task == task.name]
+        joiner = Joiner(plan, task, halts, cases)
+        with TemporaryFile(dir=self._folder) as numbers, TemporaryFile(dir=self._folder) as lines:
+            tally = Tally(plan, task, layout, joiner.figures, cases, numbers)
+            pages = TaskPages(lines, layout.samples, tally.models)
+            await self._gather(chunks, joiner, tally, pages)
+            await self._store_pages(tally, pages)
+            self._series[task.name] = await self._store_series(tally)
+            async with AsyncExitStack() as stack:
+                earlier = await self._baselines(task.name, stack)
+                used = sum(layout.chunk_sizes[: len(chunks)])
+                out_of_budget = any(halt.kind == "budget" for halt in halts)
+                return await asyncio.to_thread(task_sections, tally, used, out_of_budget, earlier)
+
+    async def _gather(self, chunks: range, joiner: Joiner, tally: Tally, pages: TaskPages) -> None:
+        examples = self._examples[tally.task.name] = Examples(shown=[])
+
+        def add(raw: RawChunk) -> None:
+            chunk = raw.parse()
+            results = joiner.join(chunk)
+            tally.add(chunk, results)
+            pages.add(results)
+            examples.add(results, joiner.figures.lead(), one_model=len(tally.models) == 1)
+
+        # The samples that a stopped model never got are its errors, so those chunks are read too.
+        has_stopped_model = any(halt.kind == "endpoint" for halt in self._manifest.halts)
+        for number in chunks:
+            if self._outputs[number] or has_stopped_model:
+                raw = await read_chunk(self._step, number, self._outputs[number])
+                await asyncio.to_thread(add, raw)
+
+    async def _store_pages(self, tally: Tally, pages: TaskPages) -> None:
+        categories = await asyncio.to_thread(tally.categories.positions)
+        await asyncio.to_thread(self._index.add_task, tally.task.name, pages, categories)
+        remaining = pages.pages()
+        while page := await asyncio.to_thread(next, remaining, None):
+            lines, samples = page
+            self._index.add_page(await self._put(lines, "jsonl"), samples)
+
+    async def _store_series(self, tally: Tally) -> str:
+        path = self._folder / "series.npz"
+        await asyncio.to_thread(write_series, tally, path)
+        key = self._key(await asyncio.to_thread(_digest_of, path), "npz")
+        await patiently(partial(self._step.blobs.upload, key, path))
+        return key
+
+    async def _baselines(self, task: str, stack: AsyncExitStack) -> dict[str, StoredTask | None]:
+        earlier: dict[str, StoredTask | None] = {}
+        for run, key in self._step.plan.baselines.items():
+            try:
+                results = await Results.open(self._step.blobs, key)
+                stored = stored_task(results, await results.report(), task)
+                earlier[run] = await stack.enter_async_context(stored)
+            except NotFoundError:
+                earlier[run] = None  # It was deleted meanwhile, and the gate cannot tell.
+        return earlier
+
+    async def store(self, whole: Report) -> ReportFiles:
+        plots = await asyncio.to_thread(plots_of, whole)
+        page = await asyncio.to_thread(html_page, whole, plots, self._examples)
+        return ReportFiles(
+            report=await self._step.write(whole),
+            html=await self._put(page.encode(), "html"),
+            markdown=await self._put(markdown_summary(whole).encode(), "md"),
+            junit=await self._put(junit_summary(whole).encode(), "xml"),
+            plots=await self._step.write(Plots(plots=plots)),
+            samples=await self._step.write(await asyncio.to_thread(self._index.index)),
+            series=self._series,
+        )
+
+    async def _put(self, data: bytes, extension: str) -> str:
+        key = self._key(sha256(data).hexdigest(), extension)
+        await patiently(partial(self._step.blobs.put, key, data))
+        return key
+
+    def _key(self, digest: str, extension: str) -> str:
+        return f"{self._step.prefix}{self._step.id.stage}/{digest[:32]}.{extension}"
+
+
+def _digest_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return file_digest(file, "sha256").hexdigest()
+
+
+async def _copy_to_output(step: Step, files: ReportFiles, folder: Path) -> None:
+    """report.json comes last, so that whoever waits for it finds the rest in place."""
+    assert step.plan.output
+    prefix = f"{storage.output_prefix(step.plan.workspace, step.plan.output)}{step.plan.run}/"
+    samples = folder / "samples.jsonl"
+    with samples.open("wb") as file:
+        async for block in export(Results(step.blobs, files), SampleFilter(), "jsonl"):
+            file.write(block)
+    await step.blobs.upload(f"{prefix}{samples.name}", samples)
+    copies = {
+        "summary.md": files.markdown,
+        "junit.xml": files.junit,
+        "report.html": files.html,
+        "report.json": files.report,
+    }
+    for name, key in copies.items():
+        await step.blobs.put(f"{prefix}{name}", await step.blobs.get(key))

@@ -1,0 +1,1 @@
+"""The parts of a report, each worked out from a task's tally."""

@@ -1,0 +1,64 @@
+"""The judge held against the reviewers, and its figure corrected by theirs."""
+
+import numpy as np
+
+from evalbus_reporter.gathering.tally import Tally
+from evalbus_reporter.gathering.task_figures import JUDGE, JUDGE_SCORE, REVIEW, FigureKey
+from evalbus_reporter.series import Series, bounds_of
+from evalbus_reporter.stats.agreement import correlation, prediction_powered
+from evalbus_reporter.stats.base import Bounds, Floats
+from evalbus_reporter.stats.intervals import t_interval, wilson
+from evalbus_shared.contracts.report import Calibration
+from evalbus_shared.specs.judging import ReviewCriterion
+
+# Of the scale. From 1 to 5 this is half a point: the two scores round to the same.
+_CLOSE_ENOUGH = 1 / 8
+
+
+def calibrations(tally: Tally) -> list[Calibration]:
+    """Criteria pair by name. If none does, the judge's score meets the reviewers' mean."""
+    if not (tally.task.judge and tally.task.review and tally.cases):
+        return []
+    judged = {criterion.name for criterion in tally.task.judge.rubrics["en"].criteria}
+    criteria = tally.task.review.criteria
+    pairings = {FigureKey(JUDGE, c.name): [c] for c in criteria if c.name in judged}
+    return [
+        _calibration(tally, model, figure, reviewed)
+        for figure, reviewed in (pairings or {JUDGE_SCORE: criteria}).items()
+        for model in tally.models
+    ]
+
+
+def _calibration(
+    tally: Tally, model: str, figure: FigureKey, criteria: list[ReviewCriterion]
+) -> Calibration:
+    scale = Bounds(*criteria[0].scale)
+    answered = tally.answered(model)
+    judge = _on_scale(tally.series(model, figure), scale)[answered]
+    by_criterion = [
+        _on_scale(tally.series(model, FigureKey(REVIEW, c.name)), scale) for c in criteria
+    ]
+    reviewers = np.mean(by_criterion, axis=0)[answered]
+    judged, reviewed = ~np.isnan(judge), ~np.isnan(reviewers)
+    both = judged & reviewed
+    gaps = judge[both] - reviewers[both]
+    raw = t_interval(judge[judged], scale)
+    # Where the judge failed, its mean stands in: a poor guess widens the interval, and no more.
+    guesses = np.where(judged, judge, raw.value or 0)
+    return Calibration(
+        model=model,
+        criterion=figure.name,
+        scale=list(scale),
+        judge=raw,
+        reviewers=t_interval(reviewers[reviewed], scale),
+        corrected=prediction_powered(guesses, reviewers, scale),
+        bias=t_interval(gaps, scale.of_differences),
+        correlation=correlation(judge[both], reviewers[both]),
+        agreement=wilson(int((abs(gaps) <= _CLOSE_ENOUGH * scale.span + 1e-9).sum()), len(gaps)),
+    )
+
+
+def _on_scale(series: Series, scale: Bounds) -> Floats:
+    own = bounds_of(series.info)
+    assert own, "criteria always have a scale"
+    return scale.low + (series.means() - own.low) * (scale.span / own.span)

@@ -1,0 +1,49 @@
+"""What each reviewer gave, and how well they agree."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from evalbus_reporter.stats.agreement import krippendorff_alpha
+from evalbus_reporter.stats.base import Bounds
+from evalbus_reporter.stats.intervals import t_interval
+from evalbus_shared.contracts.outputs import RatedCase, Rating
+from evalbus_shared.contracts.report import Alpha, Figure, ReviewerScores, ReviewReport
+from evalbus_shared.specs.judging import ReviewCriterion, ReviewSpec
+
+
+def review_report(spec: ReviewSpec, models: list[str], cases: list[RatedCase]) -> ReviewReport:
+    counted = sorted((case for case in cases if not case.void), key=lambda case: case.position)
+    given: dict[tuple[str, str], list[Rating]] = defaultdict(list)
+    for case in counted:
+        for rating in case.ratings:
+            given[rating.reviewer, rating.model].append(rating)
+    return ReviewReport(
+        cases=len(cases),
+        void=len(cases) - len(counted),
+        doubtful=sum(case.doubtful for case in cases),
+        overruled=sum(any(rating.scores for rating in case.overruled) for case in counted),
+        alpha={c.name: _alpha(counted, models, c.name) for c in spec.criteria},
+        reviewers=[
+            ReviewerScores(
+                reviewer=reviewer,
+                model=model,
+                scores={c.name: _mean(given[reviewer, model], c) for c in spec.criteria},
+            )
+            for reviewer in sorted({reviewer for reviewer, _ in given})
+            for model in models
+        ],
+    )
+
+
+def _alpha(cases: list[RatedCase], models: list[str], criterion: str) -> Alpha:
+    answers = ([r for r in case.ratings if r.model == model] for case in cases for model in models)
+    return krippendorff_alpha([_scores(ratings, criterion) for ratings in answers])
+
+
+def _mean(ratings: list[Rating], criterion: ReviewCriterion) -> Figure:
+    return t_interval(np.array(_scores(ratings, criterion.name)), Bounds(*criterion.scale))
+
+
+def _scores(ratings: list[Rating], criterion: str) -> list[float]:
+    return [rating.scores[criterion] for rating in ratings if criterion in rating.scores]

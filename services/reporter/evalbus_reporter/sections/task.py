@@ -1,0 +1,97 @@
+"""Puts the sections of one task together."""
+
+from dataclasses import dataclass
+
+from evalbus_reporter.gathering.groups import MOST_GROUPS
+from evalbus_reporter.gathering.tally import Tally
+from evalbus_reporter.sections.comparisons import comparisons
+from evalbus_reporter.sections.gates import gate_results
+from evalbus_reporter.sections.judging import judge_report, matches
+from evalbus_reporter.sections.results import results
+from evalbus_reporter.sections.reviewing import review_report
+from evalbus_reporter.series import bounds_of
+from evalbus_reporter.stats.base import UNIT
+from evalbus_reporter.stored_series import StoredTask
+from evalbus_shared.contracts.report import (
+    Comparison,
+    Figure,
+    GateResult,
+    Match,
+    Result,
+    StopReport,
+    TaskReport,
+)
+from evalbus_shared.figures import may_give
+
+
+@dataclass(frozen=True)
+class TaskSections:
+    task: TaskReport
+    results: list[Result]
+    comparisons: list[Comparison]
+    matches: list[Match]
+    gates: list[GateResult]
+
+
+def task_sections(
+    tally: Tally, samples_used: int, out_of_budget: bool, earlier: dict[str, StoredTask | None]
+) -> TaskSections:
+    """`samples_used` is less than all of them when the `stop` rule ended the task."""
+    lead = tally.figures.lead()
+    compared = comparisons(tally)
+    review = tally.task.review
+    task = TaskReport(
+        name=tally.task.name,
+        dataset=tally.task.dataset,
+        samples=tally.layout.samples,
+        figure=str(lead) if lead else None,
+        figures={str(key): info for key, info in tally.figures.all().items()},
+        columns=tally.layout.columns,
+        signatures=tally.signatures,
+        notes=[*tally.layout.notes, *_notes(tally)],
+        judge=judge_report(tally),
+        review=review_report(review, tally.models, tally.cases) if review and tally.cases else None,
+        stop=_stop_report(tally, samples_used, compared),
+    )
+    gates = gate_results(tally, earlier, is_partial=out_of_budget)
+    return TaskSections(task, results(tally), compared, matches(tally), gates)
+
+
+def _notes(tally: Tally) -> list[str]:
+    notes = []
+    if tally.categories.is_cut:
+        notes.append(f"Only the {MOST_GROUPS} largest categories are listed.")
+    if tally.task.review and not tally.cases:
+        notes.append("The reviewers have not scored this task.")
+    watched = tally.figures.named(tally.plan.stop.figure) if tally.plan.stop else None
+    if watched and bounds_of(tally.figures.all()[watched]) is None:
+        each_model = (tally.series(model, watched) for model in tally.models)
+        if not all(UNIT.hold(series.means()[series.scored > 0]) for series in each_model):
+            notes.append(f"`stop` could not watch {watched}, whose scores leave 0 to 1.")
+    return notes
+
+
+def _stop_report(tally: Tally, used: int, compared: list[Comparison]) -> StopReport | None:
+    rule = tally.plan.stop
+    if rule is None or not may_give(tally.task, rule.figure):
+        return None
+    report = StopReport(
+        figure=rule.figure,
+        stopped=used < tally.layout.samples,
+        samples=used,
+        calls_saved=round((tally.layout.samples - used) * _calls_per_sample(tally, used)),
+    )
+    watched = [comparison for comparison in compared if comparison.figure == rule.figure]
+    if len(watched) == 1:
+        gap = watched[0]
+        report.better = gap.better
+        report.difference = Figure(value=gap.difference, low=gap.low, high=gap.high, n=gap.n)
+    return report
+
+
+def _calls_per_sample(tally: Tally, used: int) -> float:
+    live_models = sum(model.endpoint is not None for model in tally.plan.models)
+    # A pair is judged in both orders, and `hybrid` keeps its rule rows from the judge.
+    verdicts = sum(len(subject) for subject in tally.plan.judged(tally.task))
+    judged_share = 1 - int(tally.rule_checked.sum()) / max(used, 1)
+    return tally.plan.repeats * (live_models + verdicts * judged_share)

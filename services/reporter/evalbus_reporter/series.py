@@ -1,0 +1,101 @@
+"""One model's figure for each sample of a task, and the statistic that suits each kind."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from evalbus_reporter.stats.base import UNIT, Bounds, Difference, Floats, Integers, Mask, is_binary
+from evalbus_reporter.stats.bleu import corpus_bleu, paired_bleu
+from evalbus_reporter.stats.intervals import t_interval, wilson
+from evalbus_reporter.stats.paired import mcnemar, paired_t
+from evalbus_reporter.stats.sequential import sequential_difference, sequential_mean
+from evalbus_shared.contracts.plan import FigureInfo
+from evalbus_shared.contracts.report import Figure
+
+
+@dataclass(frozen=True)
+class Series:
+    """A row is a sample, with its repeats summed: they are not independent of each other.
+
+    `scored` and `failed` count its repeats. For BLEU, `totals` has a row of counts per sample.
+    """
+
+    info: FigureInfo
+    totals: Floats
+    scored: Floats
+    failed: Floats
+
+    def take(self, rows: Integers | Mask) -> "Series":
+        if rows.dtype == np.bool_ and rows.all():
+            return self
+        return Series(self.info, self.totals[rows], self.scored[rows], self.failed[rows])
+
+    def means(self) -> Floats:
+        """NaN for a sample without a score."""
+        return self.totals / np.where(self.scored > 0, self.scored, np.nan)
+
+    def with_errors_as(self, worst: float) -> "Series":
+        if self.info.kind == "count" or not self.failed.any():
+            return self
+        totals = self.totals.copy()
+        if self.info.kind == "bleu":
+            totals[:, -1] = self.failed
+        else:
+            totals += self.failed * worst
+        return Series(self.info, totals, self.scored + self.failed, np.zeros_like(self.failed))
+
+    def opposite(self) -> "Series":
+        """The other side of a series of match points."""
+        return replace(self, totals=self.scored - self.totals)
+
+
+def bounds_of(info: FigureInfo) -> Bounds | None:
+    if info.worst is None or info.best is None:
+        return None
+    return Bounds(min(info.worst, info.best), max(info.worst, info.best))
+
+
+def direction_of(info: FigureInfo) -> int:
+    """1 when more is better, which is assumed unless the figure says otherwise, or else -1."""
+    is_falling = info.worst is not None and info.best is not None and info.best < info.worst
+    return -1 if is_falling else 1
+
+
+def worst_of(info: FigureInfo, seen: list[Series], direction: int) -> float:
+    """A figure with no stated worst takes the worst score seen, or 0 if that is worse."""
+    if info.worst is not None:
+        return info.worst
+    scores = [direction * series.means()[series.scored > 0] for series in seen]
+    return direction * min(float(each.min(initial=0)) for each in scores)
+
+
+def estimate(series: Series, sequential: bool = False) -> Figure:
+    """`sequential` asks for an interval that holds although the data decided when to stop."""
+    series = series.take(series.scored > 0)
+    n = len(series.scored)
+    if series.info.kind == "count":
+        return Figure(value=float(series.totals.sum()) if n else None, n=n)
+    if series.info.kind == "bleu":
+        return corpus_bleu(series.totals)
+    values = series.means()
+    bounds = bounds_of(series.info)
+    if sequential and (bounds or UNIT).hold(values):
+        return sequential_mean(values, bounds or UNIT)
+    if series.info.kind == "share" and is_binary(values):
+        return wilson(int(values.sum()), n)
+    return t_interval(values, bounds)
+
+
+def difference(first: Series, second: Series, sequential: bool = False) -> Difference:
+    """On the samples that both have."""
+    shared = (first.scored > 0) & (second.scored > 0)
+    first, second = first.take(shared), second.take(shared)
+    if first.info.kind == "bleu":
+        return paired_bleu(first.totals, second.totals)
+    a, b = first.means(), second.means()
+    bounds = bounds_of(first.info)
+    if sequential and (bounds or UNIT).hold(a) and (bounds or UNIT).hold(b):
+        return sequential_difference(a - b, bounds or UNIT)
+    if first.info.kind == "share" and is_binary(a) and is_binary(b):
+        return mcnemar(a - b)
+    return paired_t(a - b, bounds)

@@ -1,0 +1,1 @@
+"""Statistics as plain functions over arrays, with one row for each independent sample."""

@@ -1,0 +1,38 @@
+"""A seeded bootstrap for figures that are functions of sums over samples."""
+
+import numpy as np
+
+from evalbus_reporter.stats.base import ALPHA, Floats
+from evalbus_shared.contracts.report import Figure
+
+RESAMPLES = 1000
+
+_MOST_GROUPS = 1000
+_SEED = 12345
+
+
+def in_groups(rows: Floats) -> Floats:
+    """Sums of random groups of rows, so that resampling costs the same for any number of samples.
+
+    The groups depend on the number of rows alone, so paired series stay paired.
+    """
+    if len(rows) <= _MOST_GROUPS:
+        return rows.astype(np.float64)
+    groups = np.random.default_rng(_SEED).permutation(len(rows)) % _MOST_GROUPS
+    return np.stack([np.bincount(groups, column) for column in rows.T], axis=1)
+
+
+def resampled_sums(groups: Floats) -> Floats:
+    """One row of column sums for each resample."""
+    count = len(groups)
+    drawn = np.random.default_rng(_SEED).integers(count, size=(RESAMPLES, count))
+    cells = drawn + count * np.arange(RESAMPLES)[:, None]
+    times = np.bincount(cells.ravel(), minlength=RESAMPLES * count).reshape(RESAMPLES, count)
+    return times.astype(np.float64) @ groups
+
+
+def percentile_interval(value: float, resampled: Floats, n: int) -> Figure:
+    if n == 1:
+        return Figure(value=value, n=n)
+    low, high = np.quantile(resampled, [ALPHA / 2, 1 - ALPHA / 2])
+    return Figure(value=value, low=min(value, float(low)), high=max(value, float(high)), n=n)

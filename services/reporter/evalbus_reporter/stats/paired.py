@@ -1,0 +1,75 @@
+"""Tests of two models on the same samples, and the correction for making many."""
+
+from collections.abc import Sequence
+from math import sqrt
+
+import numpy as np
+from scipy import special
+
+from evalbus_reporter.stats.base import Bounds, Difference, Floats, Z, around, is_constant
+from evalbus_reporter.stats.intervals import standard_error, t_interval
+from evalbus_shared.contracts.report import Figure
+
+
+def mcnemar(differences: Floats) -> Difference:
+    """The exact test on differences of -1, 0 or 1, with Agresti and Min's interval."""
+    n = len(differences)
+    if n == 0:
+        return Difference(test="mcnemar")
+    only_first, only_second = int((differences > 0).sum()), int((differences < 0).sum())
+    # Half a sample joins each of the four cells, which keeps the coverage when few disagree.
+    centre = (only_first - only_second) / (n + 2)
+    disagreeing = (only_first + only_second + 1) / (n + 2)
+    margin = Z * sqrt((disagreeing - centre**2) / (n + 2))
+    return Difference(
+        value=(only_first - only_second) / n,
+        low=max(-1, centre - margin),
+        high=min(1, centre + margin),
+        n=n,
+        p=_sign_test(only_first, only_second),
+        test="mcnemar",
+    )
+
+
+def paired_t(differences: Floats, bounds: Bounds | None) -> Difference:
+    """`bounds` are those of the figure itself."""
+    n = len(differences)
+    if n == 0:
+        return Difference(test="paired_t")
+    limits = bounds.of_differences if bounds else None
+    interval = t_interval(differences, limits)
+    if not is_constant(differences):
+        t = float(differences.mean()) / standard_error(differences)
+        p = 2 * float(special.stdtr(n - 1, -abs(t)))
+        return Difference(**vars(interval), p=p, test="paired_t")
+    # With no spread there is no t. The signs still tell, and one unseen sample may differ.
+    value = float(differences[0])
+    if bounds:
+        interval = around(value, Z * bounds.span / (n + 2), n, limits)
+    return Difference(**vars(interval), p=_sign_test(n if value else 0, 0), test="paired_t")
+
+
+def _sign_test(above: int, below: int) -> float:
+    if above == below:
+        return 1.0
+    return min(1.0, 2 * float(special.bdtr(min(above, below), above + below, 0.5)))
+
+
+def p_from_interval(difference: Figure) -> float | None:
+    """The normal p-value that agrees with the side of the interval that faces zero."""
+    if difference.value is None or difference.low is None or difference.high is None:
+        return None
+    margin = abs(difference.value - (difference.low if difference.value > 0 else difference.high))
+    if margin == 0:
+        return None
+    return 2 * float(special.ndtr(-Z * abs(difference.value) / margin))
+
+
+def holm(p_values: Sequence[float | None]) -> list[float | None]:
+    """Corrected p-values in the same order. A test that could not be made does not count."""
+    made = sorted((p, place) for place, p in enumerate(p_values) if p is not None)
+    scaled = [p * (len(made) - rank) for rank, (p, _) in enumerate(made)]
+    corrected: list[float | None] = [None] * len(p_values)
+    for (_, place), p in zip(made, np.maximum.accumulate(scaled), strict=True):
+        corrected[place] = min(1.0, float(p))
+    return corrected

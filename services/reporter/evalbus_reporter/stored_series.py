@@ -1,0 +1,107 @@
+"""Each sample's figures, kept as one NumPy archive per task, for comparisons with later runs."""
+
+import json
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+from zipfile import ZIP_DEFLATED, ZipFile
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evalbus_reporter.gathering.tally import Tally
+from evalbus_reporter.series import Series
+from evalbus_reporter.stats.base import Integers
+from evalbus_shared.contracts.report import Report, TaskReport
+from evalbus_shared.results import Results
+
+_PARTS = ("totals", "scored", "failed")
+
+
+@dataclass(frozen=True)
+class SampleIdentity:
+    """`data` names the task's files by content, and a fingerprint a sample by its own."""
+
+    data: str
+    fingerprints: NDArray[np.uint64]
+
+    @classmethod
+    def of(cls, tally: Tally) -> "SampleIdentity":
+        return cls(" ".join(file.sha256 for file in tally.task.files), tally.fingerprints)
+
+    def shared_with(self, other: "SampleIdentity") -> tuple[Integers, Integers]:
+        """The positions, here and there, of the samples that both have."""
+        if self.data == other.data:
+            positions = np.arange(min(len(self.fingerprints), len(other.fingerprints)))
+            return positions, positions
+        mine, theirs = _made_unique(self.fingerprints), _made_unique(other.fingerprints)
+        _, here, there = np.intersect1d(mine, theirs, return_indices=True)
+        was_read = (self.fingerprints[here] != 0) & (other.fingerprints[there] != 0)
+        return here[was_read], there[was_read]
+
+
+def _made_unique(fingerprints: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """Adds to each the number of equal ones before it, so that twins pair off in order."""
+    order = np.argsort(fingerprints, kind="stable")
+    ordered = fingerprints[order]
+    earlier = np.arange(len(ordered)) - np.searchsorted(ordered, ordered)
+    unique = np.empty_like(fingerprints)
+    unique[order] = ordered + earlier.astype(np.uint64)
+    return unique
+
+
+def write_series(tally: Tally, path: Path) -> None:
+    identity = SampleIdentity.of(tally)
+    with ZipFile(path, "w", ZIP_DEFLATED, compresslevel=1) as archive:
+        _add(archive, "data", np.array(identity.data))
+        _add(archive, "fingerprints", identity.fingerprints)
+        for figure, info in tally.figures.all().items():
+            for model in tally.models if info.kind != "count" else []:
+                series = tally.series(model, figure)
+                for part in _PARTS:
+                    _add(archive, _entry(model, str(figure), part), getattr(series, part))
+
+
+def _add(archive: ZipFile, name: str, values: NDArray[Any]) -> None:
+    with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+        np.save(file, values, allow_pickle=False)
+
+
+def _entry(model: str, figure: str, part: str) -> str:
+    return json.dumps([model, figure, part])
+
+
+@dataclass(frozen=True)
+class StoredTask:
+    """One task of an earlier run."""
+
+    run: Report
+    task: TaskReport
+    path: Path
+
+    def identity(self) -> SampleIdentity:
+        with np.load(self.path) as archive:
+            return SampleIdentity(str(archive["data"]), archive["fingerprints"])
+
+    def series(self, model: str, figure: str) -> Series | None:
+        with np.load(self.path) as archive:
+            if _entry(model, figure, "totals") not in archive:
+                return None
+            parts = (archive[_entry(model, figure, part)] for part in _PARTS)
+            return Series(self.task.figures[figure], *parts)
+
+
+@asynccontextmanager
+async def stored_task(results: Results, run: Report, name: str) -> AsyncIterator[StoredTask | None]:
+    """None if that run has no such task."""
+    task = next((task for task in run.tasks if task.name == name), None)
+    if task is None:
+        yield None
+        return
+    with TemporaryDirectory(prefix="evalbus-series-") as folder:
+        path = Path(folder) / "series.npz"
+        await results.blobs.download(results.files.series[name], path)
+        yield StoredTask(run, task, path)
