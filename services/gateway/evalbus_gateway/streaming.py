@@ -43,8 +43,9 @@ async def send(request: web.Request, download: Download) -> web.StreamResponse:
     response = web.StreamResponse(headers=_headers(download))
     try:
         await response.prepare(request)
-        await response.write(first)
-        await _send_rest(request, response, download)
+        if request.method != hdrs.METH_HEAD:
+            await response.write(first)
+            await _send_rest(request, response, download)
     except ConnectionError:
         pass  # the reader has left
     except Exception:
