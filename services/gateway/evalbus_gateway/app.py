@@ -7,6 +7,7 @@ from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler
 
 from evalbus_gateway import docs
+from evalbus_gateway.console.app import mount
 from evalbus_gateway.problems import as_problems
 from evalbus_gateway.routes import INSTALLATION
 from evalbus_gateway.serving import http_route
@@ -28,6 +29,7 @@ def build_app(backends: Backends) -> web.Application:
     app.add_routes(map(http_route, ROUTES))
     app.add_routes(docs.routes)
     app.add_routes(operations_routes(backends))
+    mount(app)
     return app
 
 

@@ -1,0 +1,107 @@
+"""Human review of a run: the reviewers' cases, and the second review."""
+
+from dataclasses import replace
+from typing import Annotated
+
+from pydantic import Field
+
+from evalbus_gateway.api.shapes import Paging, RunId
+from evalbus_gateway.call import Call
+from evalbus_gateway.routes import Declaration, Routes
+from evalbus_shared.contracts.access import Rank
+from evalbus_shared.contracts.base import Page
+from evalbus_shared.contracts.review import (
+    Case,
+    GetCase,
+    GetReview,
+    GetSecondCase,
+    ListCases,
+    ListSecondCases,
+    MarkCase,
+    OverruleCase,
+    ReplaceReviewer,
+    Review,
+    SecondCase,
+    SubmitReview,
+    SubmitSecondReview,
+)
+from evalbus_shared.specs.review import MarksSpec, OverrulingSpec, ReplacementSpec
+
+CaseId = Annotated[int, Field(ge=1, le=10**12, description="The case's `id`.")]
+
+routes = Routes("Human review")
+
+
+def _draft(path: str, least: Rank) -> Declaration:
+    """Drafts are saved as they are typed, so the audit trail has only their submission."""
+    return replace(routes.put(path, least), changes=False)
+
+
+@routes.get("/runs/{id}/review", "viewer")
+async def get_review(call: Call, id: RunId) -> Review:
+    """Get each reviewer's progress."""
+    return await call.ask(GetReview(workspace=call.workspace, run=id, actor=call.caller.name))
+
+
+@routes.get("/runs/{id}/review/cases", "reviewer")
+async def list_cases(call: Call, id: RunId, query: Paging) -> Page[Case]:
+    """List your cases, with your marks so far."""
+    paging = query.model_dump()
+    return await call.ask(
+        ListCases(workspace=call.workspace, run=id, actor=call.caller.name, **paging)
+    )
+
+
+@routes.get("/runs/{id}/review/cases/{case}", "reviewer")
+async def get_case(call: Call, id: RunId, case: CaseId) -> Case:
+    """Get one of your cases."""
+    return await call.ask(
+        GetCase(workspace=call.workspace, run=id, actor=call.caller.name, case=case)
+    )
+
+
+@_draft("/runs/{id}/review/cases/{case}", "reviewer")
+async def mark_case(call: Call, id: RunId, case: CaseId, body: MarksSpec) -> Case:
+    """Save your scores, notes, highlights and marks on a case, in place of the earlier ones."""
+    return await call.ask(
+        MarkCase(workspace=call.workspace, run=id, actor=call.caller.name, case=case, marks=body)
+    )
+
+
+@routes.post("/runs/{id}/review/submit", "reviewer")
+async def submit_review(call: Call, id: RunId) -> Review:
+    """Submit all your cases for good. The report is made once every reviewer has done so."""
+    return await call.ask(SubmitReview(workspace=call.workspace, run=id, actor=call.caller.name))
+
+
+@routes.post("/runs/{id}/review/replace", "admin")
+async def replace_reviewer(call: Call, id: RunId, body: ReplacementSpec) -> Review:
+    """Give the cases of a reviewer who has not submitted to another, who starts afresh."""
+    return await call.ask(ReplaceReviewer(workspace=call.workspace, run=id, **body.model_dump()))
+
+
+@routes.get("/runs/{id}/review/second/cases", "developer")
+async def list_second_cases(call: Call, id: RunId, query: Paging) -> Page[SecondCase]:
+    """List every reviewer's scores, doubtful and disputed cases first."""
+    return await call.ask(ListSecondCases(workspace=call.workspace, run=id, **query.model_dump()))
+
+
+@routes.get("/runs/{id}/review/second/cases/{case}", "developer")
+async def get_second_case(call: Call, id: RunId, case: CaseId) -> SecondCase:
+    """Get every reviewer's scores on one case."""
+    return await call.ask(GetSecondCase(workspace=call.workspace, run=id, case=case))
+
+
+@_draft("/runs/{id}/review/second/cases/{case}", "developer")
+async def overrule_case(call: Call, id: RunId, case: CaseId, body: OverrulingSpec) -> SecondCase:
+    """Overrule the reviewers on a case. It counts once the second review is submitted."""
+    actor = call.caller.name
+    return await call.ask(
+        OverruleCase(workspace=call.workspace, run=id, actor=actor, case=case, overruling=body)
+    )
+
+
+@routes.post("/runs/{id}/review/second/submit", "developer")
+async def submit_second_review(call: Call, id: RunId) -> Review:
+    """Submit the second review, which makes a new revision of the report."""
+    return await call.ask(SubmitSecondReview(workspace=call.workspace, run=id))

@@ -1,0 +1,61 @@
+"""What a form's menus offer: the workspace's own entries, and what is built in."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any
+
+from evalbus_gateway.api import (
+    adapters,
+    benchmarks,
+    datasets,
+    listings,
+    members,
+    models,
+    prompts,
+    rubrics,
+    runs,
+)
+from evalbus_gateway.api.shapes import MAX_PAGE, Paging
+from evalbus_gateway.call import Call
+from evalbus_gateway.routes import AnyRoute
+
+FOR_TASKS = (
+    *("datasets", "presets", "prompts", "adapters", "metrics"),
+    *("models", "rubrics", "preset_rubrics", "members"),
+)
+
+
+async def choices(call: Call, *names: str) -> dict[str, list[Any]]:
+    found = await asyncio.gather(*(_LOADERS[name](call) for name in names))
+    return dict(zip(names, found, strict=True))
+
+
+async def _every(listing: AnyRoute, call: Call) -> list[Any]:
+    page = await listing(call, Paging(limit=MAX_PAGE))
+    items = list(page.items)
+    while page.next:
+        page = await listing(call, Paging(limit=MAX_PAGE, cursor=page.next))
+        items += page.items
+    return items
+
+
+async def _first_page(listing: AnyRoute, query: tuple[object, ...], call: Call) -> list[Any]:
+    return list((await listing(call, *query)).items)
+
+
+_LOADERS: dict[str, Callable[[Call], Awaitable[list[Any]]]] = {
+    "adapters": partial(_every, adapters.list_adapters),
+    "benchmarks": partial(_every, benchmarks.list_benchmarks),
+    "datasets": partial(_every, datasets.list_datasets),
+    "members": partial(_every, members.list_members),
+    "models": partial(_every, models.list_models),
+    "prompts": partial(_every, prompts.list_prompts),
+    "rubrics": partial(_every, rubrics.list_rubrics),
+    "metrics": partial(_first_page, listings.list_metrics, ()),
+    "presets": partial(_first_page, listings.list_presets, ()),
+    "preset_rubrics": partial(
+        _first_page, listings.list_rubric_presets, (listings.LanguageQuery(),)
+    ),
+    "recent_runs": partial(_first_page, runs.list_runs, (runs.RunsQuery(limit=100),)),
+}

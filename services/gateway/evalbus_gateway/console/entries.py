@@ -1,0 +1,82 @@
+"""The pages that every kind of named entry has: a list, a form, and deletion."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any
+
+from aiohttp import web
+from pydantic import BaseModel
+
+from evalbus_gateway.console.choices import choices
+from evalbus_gateway.console.forms import Form
+from evalbus_gateway.console.visit import Pages, Visit
+from evalbus_gateway.routes import AnyRoute
+
+
+@dataclass(frozen=True)
+class Kind:
+    """Its templates are `{name}/list.html` and `{name}/edit.html`.
+
+    `trial` serves the form's second button, such as a preview, and its result is shown below it.
+    """
+
+    name: str
+    spec: type[BaseModel]
+    listing: AnyRoute
+    get: AnyRoute
+    create: AnyRoute
+    update: AnyRoute
+    delete: AnyRoute
+    menus: tuple[str, ...] = ()
+    trial: Callable[[Visit, Form], Awaitable[object]] | None = None
+
+    def declare(self, pages: Pages) -> None:
+        pages.page(f"/{self.name}")(self._list)
+        pages.form(f"/new/{self.name}")(self._new)
+        pages.form(f"/{self.name}/{{name}}")(self._change)
+        pages.action(f"/{self.name}/{{name}}/delete")(self._delete)
+
+    async def _list(self, visit: Visit) -> web.Response:
+        page = await self.listing(visit.call, visit.paging)
+        return visit.render(f"{self.name}/list.html", section=self.name, page=page)
+
+    async def _new(self, visit: Visit) -> web.Response:
+        await self.create.admit(visit.call)
+        form = Form()
+        if original := visit.request.query.get("copy"):
+            form = Form.of(await self.get(visit.call, original), self.spec)
+            form.values["name"] += "-copy"
+        return await self._edit(visit, form, None)
+
+    async def _change(self, visit: Visit) -> web.Response:
+        entry = await self.get(visit.call, visit.path["name"])
+        return await self._edit(visit, Form.of(entry, self.spec), entry)
+
+    async def _edit(self, visit: Visit, initial: Form, entry: Any) -> web.Response:
+        async def act(form: Form) -> web.Response | None:
+            if self.trial and form.intent:
+                form.result = await self.trial(visit, form)
+                return None
+            spec = form.spec(self.spec, "trial")
+            if entry is None:
+                saved = await self.create(visit.call, spec)
+            else:
+                saved = await self.update(visit.call, entry.name, spec)
+            if getattr(saved, "secret", None):  # Shown this once, so it cannot wait for a redirect.
+                form.result = saved
+                return None
+            return visit.go(self.name, saved.name, done="saved")
+
+        return await visit.edit(
+            f"{self.name}/edit.html",
+            initial,
+            act,
+            section=self.name,
+            entry=entry,
+            least=self.update.least,
+            menus=await choices(visit.call, *self.menus),
+        )
+
+    async def _delete(self, visit: Visit) -> web.Response:
+        await self.delete(visit.call, visit.path["name"])
+        return visit.go(self.name, done="deleted")

@@ -1,0 +1,200 @@
+"""HTML forms as trees of values, shaped like the specs that they become.
+
+A control is named by its place in the spec, such as `tasks[0].judge.mode`, so an error's `field`
+finds it again. `reviewers[]` adds to a list. A suffix says how the text is read: `:json`, `:lines`
+(a list, one item a line) or `:loose` (JSON if it is that, else text). A name whose last part
+starts with `_` only steers the page.
+"""
+
+import re
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any
+from urllib.parse import parse_qsl
+
+from aiohttp import web
+from pydantic import BaseModel
+from pydantic_core import from_json, to_json
+
+from evalbus_gateway.signing_in import check_csrf
+from evalbus_shared.errors import EvalbusError, ForbiddenError, InvalidInputError, TooLargeError
+from evalbus_shared.specs.base import ModelT, parse
+
+Tree = dict[str, Any]
+
+_NAME = re.compile(r"[^.\[\]]{1,200}(\.[^.\[\]]{1,200}|\[[0-9]{0,6}\]){0,12}")
+_PART = re.compile(r"\[([0-9]{0,6})\]|([^.\[\]]+)")
+# Mappings whose keys the user chooses. A form holds them as rows of `key` and `value`.
+_PAIRS = ("headers", "params", "labels")
+
+
+class _Unreadable(str):
+    """Text that should have been JSON, kept to be shown again."""
+
+
+class _Rows(dict[int, Any]):
+    """A list while it is being read. Its numbers have gaps where rows were removed."""
+
+
+@dataclass
+class Form:
+    """`intent` names the button that was pressed, and `result` is what it brought back."""
+
+    values: Tree = field(default_factory=dict)
+    intent: str = ""
+    added: str = ""
+    error: EvalbusError | None = None
+    result: object = None
+    _controls: int = 0
+    _error_is_placed: bool = False
+
+    @classmethod
+    def of(cls, entry: BaseModel, shape: type[BaseModel]) -> "Form":
+        values = entry.model_dump(
+            mode="json", include=set(shape.model_fields), exclude_defaults=True
+        )
+        for name in values.keys() & _PAIRS:
+            values[name] = [{"key": key, "value": value} for key, value in values[name].items()]
+        return cls(values)
+
+    @classmethod
+    def posted(cls, pairs: list[tuple[str, str]]) -> "Form":
+        buttons = dict(pairs)
+        form = cls(intent=buttons.get("_intent", ""))
+        adding = buttons.get("_add")
+        for name, text in pairs:
+            place, _, reading = name.partition(":")
+            if not place.rpartition(".")[2].startswith("_") and (text or adding):
+                _put(form.values, place, form._read(place, reading, text.replace("\r\n", "\n")))
+        if adding:
+            _put(form.values, f"{adding}[]", {})
+        form.values = _with_lists(form.values)
+        if adding:
+            form.added = next(reversed(form.rows(adding)), adding)
+        return form
+
+    @property
+    def is_ready(self) -> bool:
+        return not self.added and self.error is None
+
+    def spec(self, shape: type[ModelT], *without: str, **instead: object) -> ModelT:
+        values = {key: value for key, value in self.values.items() if key not in without}
+        for name in values.keys() & _PAIRS:
+            values[name] = {self._key_of(row): self.get(f"{row}.value") for row in self.rows(name)}
+        return parse(shape, values | instead)
+
+    def get(self, place: str, default: Any = "") -> Any:
+        value: Any = self.values
+        for part in _parts(place):
+            if isinstance(value, list):
+                value = dict(enumerate(value))
+            if not isinstance(value, dict) or value.get(part) is None:
+                return default
+            value = value[part]
+        return value
+
+    def mapping(self, place: str) -> Tree:
+        found = self.get(place)
+        return found if isinstance(found, dict) else {}
+
+    def text(self, name: str, default: Any = "") -> str:
+        """What the control of that name holds."""
+        place, _, reading = name.partition(":")
+        return as_text(self.get(place, default), reading)
+
+    def rows(self, place: str, least: int = 0) -> list[str]:
+        rows = self.get(place)
+        count = len(rows) if isinstance(rows, list) else 0
+        return [f"{place}[{number}]" for number in range(max(count, least))]
+
+    def new_id(self) -> str:
+        self._controls += 1
+        return f"control-{self._controls}"
+
+    def problem(self, name: str) -> str:
+        """The error's words, for the first control at or near the place that it names."""
+        if self.error is None or not self.error.field or self._error_is_placed:
+            return ""
+        here, there = _parts(name.partition(":")[0].removesuffix("[]")), _parts(self.error.field)
+        self._error_is_placed = here[: len(there)] == there[: len(here)]
+        return self.error.detail if self._error_is_placed else ""
+
+    def _key_of(self, row: str) -> str:
+        if key := self.text(f"{row}.key"):
+            return key
+        raise InvalidInputError("give this value a name, or remove the row", f"{row}.key")
+
+    def _read(self, place: str, reading: str, text: str) -> Any:
+        if not text or not reading:
+            return text
+        if reading == "lines":
+            return [line.strip() for line in text.split("\n") if line.strip()]
+        try:
+            return from_json(text, allow_inf_nan=False)
+        except ValueError as error:
+            if reading == "loose":
+                return text
+            self.error = InvalidInputError(f"this is not JSON: {error}", place)
+            return _Unreadable(text)
+
+
+async def read_form(request: web.Request, secret: str) -> Form:
+    """`secret` is the cookie that the form's CSRF token was made from."""
+    try:
+        pairs = parse_qsl((await request.read()).decode(errors="replace"), keep_blank_values=True)
+    except web.HTTPRequestEntityTooLarge:
+        raise TooLargeError("the form is larger than 1 MB; shorten its longest text") from None
+    if not secret:
+        raise ForbiddenError("signing in needs cookies; allow them and load the page again")
+    check_csrf(secret, dict(pairs).get("_csrf", ""))
+    return Form.posted(pairs)
+
+
+def as_text(value: Any, reading: str = "") -> str:
+    """The text that reads back as this value."""
+    if value == "" or isinstance(value, _Unreadable):
+        return str(value)
+    if reading == "lines" and isinstance(value, list):
+        return "\n".join(map(str, value))
+    if isinstance(value, str) and not (reading == "json" or (reading and _is_json(value))):
+        return value
+    if isinstance(value, float) and not reading:
+        return repr(value).removesuffix(".0")
+    return to_json(value).decode()
+
+
+def _is_json(text: str) -> bool:
+    try:
+        from_json(text, allow_inf_nan=False)
+    except ValueError:
+        return False
+    return True
+
+
+def _parts(place: str) -> list[str | int | None]:
+    """A key, a row's number, or None for a new last row."""
+    return [key or (int(number) if number else None) for number, key in _PART.findall(place)]
+
+
+def _put(tree: Tree, place: str, value: Any) -> None:
+    if not _NAME.fullmatch(place):
+        raise InvalidInputError("no form has a field of this name", place[:200])
+    parts = _parts(place)
+    node: Any = tree
+    for part, below in pairwise(parts):
+        node = node.setdefault(_slot(node, part, place), {} if isinstance(below, str) else _Rows())
+    node[_slot(node, parts[-1], place)] = value
+
+
+def _slot(node: Any, part: str | int | None, place: str) -> str | int:
+    if type(node) is not (dict if isinstance(part, str) else _Rows):
+        raise InvalidInputError("this field clashes with another of the form", place)
+    return next(reversed(node), -1) + 1 if part is None else part
+
+
+def _with_lists(node: Any) -> Any:
+    if isinstance(node, _Rows):
+        return [_with_lists(row) for row in node.values()]
+    if isinstance(node, dict):
+        return {key: _with_lists(value) for key, value in node.items()}
+    return node

@@ -1,0 +1,108 @@
+"""Models, prompts, rubrics, adapters and benchmarks."""
+
+from aiohttp import web
+
+from evalbus_gateway.api import adapters, benchmarks, models, prompts, rubrics
+from evalbus_gateway.console.choices import FOR_TASKS
+from evalbus_gateway.console.entries import Kind
+from evalbus_gateway.console.forms import Form
+from evalbus_gateway.console.visit import Pages, Visit
+from evalbus_shared.contracts.api import PromptPreviewSpec, RubricPreviewSpec
+from evalbus_shared.specs.base import parse
+from evalbus_shared.specs.judging import RubricSpec
+from evalbus_shared.specs.models import ModelSpec
+from evalbus_shared.specs.prompts import AdapterSpec, PromptSpec
+from evalbus_shared.specs.tasks import BenchmarkSpec
+
+pages = Pages()
+
+
+async def _test_connection(visit: Visit, form: Form) -> object:
+    """Only a saved model can be called, so what was changed is saved first."""
+    spec = form.spec(ModelSpec)
+    if spec.model_dump() != (await models.get_model(visit.call, spec.name)).model_dump():
+        await models.update_model(visit.call, spec.name, spec)
+    return await models.test_model(visit.call, spec.name)
+
+
+async def _preview_prompt(visit: Visit, form: Form) -> object:
+    trial = {"prompt": form.spec(PromptSpec, "trial"), **form.mapping("trial")}
+    return await prompts.preview_prompt(visit.call, parse(PromptPreviewSpec, trial, "trial"))
+
+
+async def _preview_rubric(visit: Visit, form: Form) -> object:
+    trial = {"rubric": form.spec(RubricSpec, "trial"), **form.mapping("trial")}
+    return await rubrics.preview_rubric(visit.call, parse(RubricPreviewSpec, trial, "trial"))
+
+
+Kind(
+    "models",
+    ModelSpec,
+    models.list_models,
+    models.get_model,
+    models.create_model,
+    models.update_model,
+    models.delete_model,
+    menus=("prompts", "adapters", "datasets", "recent_runs"),
+    trial=_test_connection,
+).declare(pages)
+
+Kind(
+    "prompts",
+    PromptSpec,
+    prompts.list_prompts,
+    prompts.get_prompt,
+    prompts.create_prompt,
+    prompts.update_prompt,
+    prompts.delete_prompt,
+    menus=("datasets",),
+    trial=_preview_prompt,
+).declare(pages)
+
+Kind(
+    "rubrics",
+    RubricSpec,
+    rubrics.list_rubrics,
+    rubrics.get_rubric,
+    rubrics.create_rubric,
+    rubrics.update_rubric,
+    rubrics.delete_rubric,
+    menus=("datasets",),
+    trial=_preview_rubric,
+).declare(pages)
+
+Kind(
+    "adapters",
+    AdapterSpec,
+    adapters.list_adapters,
+    adapters.get_adapter,
+    adapters.create_adapter,
+    adapters.update_adapter,
+    adapters.delete_adapter,
+).declare(pages)
+
+Kind(
+    "benchmarks",
+    BenchmarkSpec,
+    benchmarks.list_benchmarks,
+    benchmarks.get_benchmark,
+    benchmarks.create_benchmark,
+    benchmarks.update_benchmark,
+    benchmarks.delete_benchmark,
+    menus=FOR_TASKS,
+).declare(pages)
+
+
+@pages.action("/benchmarks/{name}/publish")
+async def publish(visit: Visit) -> web.Response:
+    benchmark = await benchmarks.publish_benchmark(visit.call, visit.path["name"])
+    return visit.go("benchmarks", benchmark.name, "leaderboard", done="published")
+
+
+@pages.page("/benchmarks/{name}/leaderboard")
+async def leaderboard(visit: Visit) -> web.Response:
+    entry = await benchmarks.get_benchmark(visit.call, visit.path["name"])
+    rows = []
+    if entry.status == "published":
+        rows = (await benchmarks.get_leaderboard(visit.call, entry.name)).items
+    return visit.render("benchmarks/leaderboard.html", section="benchmarks", entry=entry, rows=rows)

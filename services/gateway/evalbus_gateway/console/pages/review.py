@@ -1,0 +1,87 @@
+"""The review workbench and the second review. Their scripts save marks through the API."""
+
+from aiohttp import web
+
+from evalbus_gateway.api import review, runs
+from evalbus_gateway.console.choices import choices
+from evalbus_gateway.console.forms import Form
+from evalbus_gateway.console.visit import Pages, Visit
+from evalbus_shared.contracts.runs import RunStatus
+from evalbus_shared.errors import ConflictError, NotFoundError
+from evalbus_shared.specs.review import ReplacementSpec
+
+pages = Pages()
+
+
+@pages.page("/reviews")
+async def open_reviews(visit: Visit) -> web.Response:
+    query = visit.query(runs.RunsQuery, status=RunStatus.AWAITING_REVIEW)
+    page = await runs.list_runs(visit.call, query)
+    return visit.render("review/list.html", section="reviews", page=page)
+
+
+@pages.form("/runs/{id}/review")
+async def overview(visit: Visit) -> web.Response:
+    async def replace(form: Form) -> web.Response:
+        await review.replace_reviewer(visit.call, run.id, form.spec(ReplacementSpec))
+        return visit.go("runs", run.id, "review", done="replaced")
+
+    run = await runs.get_run(visit.call, visit.path["id"])
+    try:
+        progress = await review.get_review(visit.call, run.id)
+    except ConflictError:
+        return visit.render("review/not_yet.html", run=run)
+    own = next((each for each in progress.reviewers if each.name == visit.call.caller.name), None)
+    return await visit.edit(
+        "review/overview.html",
+        Form(),
+        replace,
+        run=run,
+        review=progress,
+        own=own,
+        page=await review.list_cases(visit.call, run.id, visit.paging) if own else None,
+        menus=await choices(visit.call, "members"),
+    )
+
+
+@pages.page("/runs/{id}/review/cases/{case}")
+async def workbench(visit: Visit) -> web.Response:
+    run = await runs.get_run(visit.call, visit.path["id"])
+    case = await review.get_case(visit.call, run.id, _case_id(visit))
+    progress = await review.get_review(visit.call, run.id)
+    own = next(each for each in progress.reviewers if each.name == visit.call.caller.name)
+    return visit.render("review/case.html", run=run, case=case, own=own)
+
+
+@pages.action("/runs/{id}/review/submit")
+async def submit(visit: Visit) -> web.Response:
+    await review.submit_review(visit.call, visit.path["id"])
+    return visit.go("runs", visit.path["id"], "review", done="submitted")
+
+
+@pages.page("/runs/{id}/review/second")
+async def second_review(visit: Visit) -> web.Response:
+    run = await runs.get_run(visit.call, visit.path["id"])
+    page = await review.list_second_cases(visit.call, run.id, visit.paging)
+    return visit.render("review/second.html", run=run, page=page)
+
+
+@pages.page("/runs/{id}/review/second/cases/{case}")
+async def second_workbench(visit: Visit) -> web.Response:
+    run = await runs.get_run(visit.call, visit.path["id"])
+    case = await review.get_second_case(visit.call, run.id, _case_id(visit))
+    progress = await review.get_review(visit.call, run.id)
+    return visit.render("review/second_case.html", run=run, case=case, review=progress)
+
+
+@pages.action("/runs/{id}/review/second/submit")
+async def submit_second(visit: Visit) -> web.Response:
+    await review.submit_second_review(visit.call, visit.path["id"])
+    return visit.go("runs", visit.path["id"], done="submitted")
+
+
+def _case_id(visit: Visit) -> int:
+    case = visit.path["case"]
+    if not (case.isdecimal() and len(case) <= 12):
+        raise NotFoundError("there is no such case")
+    return int(case)

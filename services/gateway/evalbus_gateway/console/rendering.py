@@ -1,0 +1,115 @@
+"""Templates, the two languages, and how values read on a page."""
+
+import tomllib
+from datetime import datetime
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, get_args
+from urllib.parse import quote, unquote, urlencode
+
+from aiohttp import hdrs, web
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup, escape
+from pydantic_core import to_json
+
+from evalbus_gateway.console.app import ROOT
+from evalbus_gateway.console.forms import as_text
+from evalbus_shared.contracts.events import EventType
+from evalbus_shared.contracts.report import find_figure
+from evalbus_shared.specs.judging import Language
+
+HERE = Path(__file__).parent
+NO_VALUE = "–"
+
+
+def render(
+    request: web.Request, template: str, status: int = 200, /, **context: Any
+) -> web.Response:
+    language = language_of(request)
+    page = _environment().get_template(template)
+    text = page.render(
+        request=request,
+        language=language,
+        theme=request.cookies.get("evalbus_theme", ""),
+        t=partial(translate, language),
+        **context,
+    )
+    return web.Response(text=text, status=status, content_type="text/html")
+
+
+def redirect(location: str) -> web.Response:
+    return web.Response(status=303, headers={hdrs.LOCATION: location})
+
+
+def address(base: str, /, *parts: object, **query: object) -> str:
+    """Each part is one segment, whatever it holds. A query value that is empty is left out."""
+    path = "/".join([base, *(quote(str(part), safe="") for part in parts)])
+    given = {key: value for key, value in query.items() if value not in (None, "")}
+    return f"{path}?{urlencode(given)}" if given else path
+
+
+def language_of(request: web.Request) -> Language:
+    wish = request.cookies.get("evalbus_language") or request.headers.get(hdrs.ACCEPT_LANGUAGE, "")
+    return "zh" if wish.lower().startswith("zh") else "en"
+
+
+def translate(language: Language, english: str, /, **values: object) -> str:
+    """The templates are written in English, and each phrase is its own key in the catalogue."""
+    return (chinese()[english] if language == "zh" else english).format(**values)
+
+
+@cache
+def chinese() -> dict[str, str]:
+    return tomllib.loads((HERE / "zh.toml").read_text(encoding="utf-8"))
+
+
+def number(value: float | None, digits: int = 3) -> str:
+    if value is None:
+        return NO_VALUE
+    return f"{value:,}" if isinstance(value, int) else f"{value:,.{digits}f}"
+
+
+def moment(time: datetime | None) -> Markup:
+    """In UTC, until the page's script puts it in the reader's own zone."""
+    if time is None:
+        return Markup(NO_VALUE)
+    return Markup('<time datetime="{}">{}</time>').format(
+        time.isoformat(), f"{time:%Y-%m-%d %H:%M} UTC"
+    )
+
+
+def readable(value: Any) -> str:
+    """Text as it is, and anything else as JSON."""
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else to_json(value, indent=2).decode()
+
+
+def verbatim(text: str) -> Markup:
+    """HTML's parser drops these two characters, which would shift every highlight after them."""
+    return escape(text.replace("\0", "\N{REPLACEMENT CHARACTER}")).replace("\r", Markup("&#13;"))
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=FileSystemLoader(HERE / "templates"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+        extensions=["jinja2.ext.do"],
+    )
+    environment.globals.update(
+        root=ROOT, address=address, find_figure=find_figure, event_types=list(get_args(EventType))
+    )
+    environment.filters.update(
+        number=number,
+        moment=moment,
+        readable=readable,
+        verbatim=verbatim,
+        as_text=as_text,
+        unquote=unquote,
+    )
+    return environment

@@ -1,0 +1,54 @@
+// What every page shares: preferences, local times, and regions that keep themselves fresh.
+
+import { applyConditions } from "./forms.js";
+import { fetchPage, on } from "./page.js";
+
+const YEAR_SECONDS = 365 * 24 * 60 * 60;
+const REFRESH_MILLISECONDS = 1000;
+
+function prefer(name, value) {
+  document.cookie = `evalbus_${name}=${value}; path=/; max-age=${YEAR_SECONDS}; samesite=lax`;
+}
+
+function showLocalTimes() {
+  const style = { dateStyle: "medium", timeStyle: "medium", hourCycle: "h23" };
+  const format = new Intl.DateTimeFormat(document.documentElement.lang, style);
+  for (const time of document.querySelectorAll("time")) {
+    time.textContent = format.format(new Date(time.dateTime));
+  }
+}
+
+// Only the regions that changed are replaced, so the focus and the scroll position stay.
+async function refreshWhileLive(shown = new Map()) {
+  if (!document.querySelector("[data-live=true]")) return;
+  await new Promise((resolve) => setTimeout(resolve, REFRESH_MILLISECONDS));
+  const fetched = document.hidden ? null : await fetchPage(location.href).catch(() => null);
+  for (const region of fetched?.page.querySelectorAll("[data-live]") ?? []) {
+    if (shown.get(region.id) === region.outerHTML) continue;
+    shown.set(region.id, region.outerHTML);
+    document.getElementById(region.id)?.replaceWith(region);
+    prepare();
+  }
+  refreshWhileLive(shown);
+}
+
+function prepare() {
+  showLocalTimes();
+  applyConditions();
+}
+
+on("click", "[data-language]", (button) => {
+  prefer("language", button.dataset.language);
+  location.reload();
+});
+
+on("click", "[data-switch-theme]", () => {
+  const root = document.documentElement;
+  const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  root.dataset.theme = (root.dataset.theme || system) === "dark" ? "light" : "dark";
+  prefer("theme", root.dataset.theme);
+});
+
+document.addEventListener("swapped", prepare);
+prepare();
+refreshWhileLive();

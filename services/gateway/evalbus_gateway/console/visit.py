@@ -1,0 +1,134 @@
+"""One request by someone who is signed in, and how a page is declared."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from aiohttp import hdrs, web
+
+from evalbus_gateway.api.shapes import Paging
+from evalbus_gateway.call import NO_WORKSPACE, Call
+from evalbus_gateway.console.app import ROOT
+from evalbus_gateway.console.forms import Form, read_form
+from evalbus_gateway.console.rendering import address, redirect, render
+from evalbus_gateway.signing_in import BACKENDS, SESSION_COOKIE, call_with, csrf_token
+from evalbus_shared.contracts.access import DEFAULT_WORKSPACE, Rank
+from evalbus_shared.errors import EvalbusError, NotFoundError
+from evalbus_shared.specs.base import ModelT, parse
+
+IN_WORKSPACE = ROOT + "/w/{workspace}"
+
+
+@dataclass(frozen=True)
+class Visit:
+    """`form` is what was posted, once its CSRF token has passed."""
+
+    request: web.Request
+    path: Mapping[str, str]
+    call: Call
+    form: Form | None
+
+    @classmethod
+    async def of(cls, request: web.Request, path: Mapping[str, str]) -> "Visit":
+        if any(len(part) > 300 or "\0" in part for part in path.values()):
+            raise NotFoundError("there is no such page")
+        session = request.cookies.get(SESSION_COOKIE, "")
+        call = await call_with(request.app[BACKENDS], session, path.get("workspace", NO_WORKSPACE))
+        form = await read_form(request, session) if request.method == hdrs.METH_POST else None
+        return cls(request, path, call, form)
+
+    @property
+    def workspace(self) -> str:
+        """Also on a page outside any workspace, where it is the one that the menu leads to."""
+        return self.call.workspace or self.call.caller.workspace or DEFAULT_WORKSPACE
+
+    @property
+    def paging(self) -> Paging:
+        return parse(Paging, {"cursor": self.request.query.get("cursor")})
+
+    def query(self, shape: type[ModelT], **more: object) -> ModelT:
+        given = self.request.query.items()
+        known = {key: value for key, value in given if value and key in shape.model_fields}
+        return parse(shape, known | more)
+
+    def may(self, least: Rank) -> bool:
+        return self.call.caller.may(least, self.workspace)
+
+    def url(self, *parts: object, **query: object) -> str:
+        return address(f"{ROOT}/w", self.workspace, *parts, **query)
+
+    def api(self, *parts: object, **query: object) -> str:
+        return address("/v1/workspaces", self.workspace, *parts, **query)
+
+    def go(self, *parts: object, **query: object) -> web.Response:
+        return redirect(self.url(*parts, **query))
+
+    def render(self, template: str, status: int = 200, /, **context: Any) -> web.Response:
+        """Unless it is given another `form`, a page's controls show the address's query."""
+        context.setdefault("form", Form(dict(self.request.query)))
+        return render(
+            self.request,
+            template,
+            status,
+            me=self.call.caller,
+            workspace=self.workspace,
+            csrf=csrf_token(self.call.token),
+            may=self.may,
+            url=self.url,
+            api=self.api,
+            **context,
+        )
+
+    async def edit(
+        self,
+        template: str,
+        initial: Form,
+        act: Callable[[Form], Awaitable[web.Response | None]],
+        **context: Any,
+    ) -> web.Response:
+        """Show a form, and `act` on it once it is posted.
+
+        If `act` refuses it, or returns no response, the form is shown again as it was typed.
+        """
+        form = self.form or initial
+        if self.form and form.is_ready:
+            try:
+                if (response := await act(form)) is not None:
+                    return response
+            except EvalbusError as error:
+                form.error = error
+        return self.render(template, form.error.status if form.error else 200, form=form, **context)
+
+
+Show = Callable[[Visit], Awaitable[web.Response]]
+
+
+@dataclass(frozen=True)
+class ConsolePage:
+    path: str
+    methods: tuple[str, ...]
+    show: Show
+
+
+@dataclass(frozen=True)
+class Pages:
+    declared: list[ConsolePage] = field(default_factory=list)
+
+    def page(self, path: str) -> Callable[[Show], Show]:
+        return self._declare(path, hdrs.METH_GET)
+
+    def form(self, path: str) -> Callable[[Show], Show]:
+        return self._declare(path, hdrs.METH_GET, hdrs.METH_POST)
+
+    def action(self, path: str) -> Callable[[Show], Show]:
+        return self._declare(path, hdrs.METH_POST)
+
+    def _declare(self, path: str, *methods: str) -> Callable[[Show], Show]:
+        """A path that is not under the console's root is one inside a workspace."""
+
+        def declare(show: Show) -> Show:
+            whole = path if path.startswith(ROOT) else IN_WORKSPACE + path
+            self.declared.append(ConsolePage(whole, methods, show))
+            return show
+
+        return declare
