@@ -35,7 +35,9 @@ def serving_in_thread(data: str | Path | None) -> Iterator[Launched]:
 
 
 def _log_only_errors() -> None:
+    # structlog's default would print a traceback's local variables, and a key may be one.
     structlog.configure(
+        processors=[structlog.processors.format_exc_info, structlog.processors.JSONRenderer()],
         wrapper_class=structlog.make_filtering_bound_logger(logging.ERROR),
         logger_factory=lambda *_: structlog.WriteLogger(sys.stderr),
     )

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from itertools import groupby
 
 from evalbus.commands.terminal import say, say_table
 from evalbus_shared.contracts.leaderboards import LeaderboardRow
@@ -31,19 +32,19 @@ def show_report(report: Report) -> None:
 
 
 def show_comparisons(comparisons: Sequence[Comparison]) -> None:
-    rows = [
-        [
-            each.task,
-            each.figure,
-            f"{each.a} - {each.b}",
-            number(each.difference),
-            interval(each.low, each.high),
-            "<0.001" if each.p is not None and each.p < 0.001 else number(each.p),
-            each.better or "cannot tell",
-        ]
-        for each in comparisons
+    for (task, figure), pairs in groupby(comparisons, lambda each: (each.task, each.figure)):
+        headers = [f"{figure} on {task}", "Difference", "95% interval", "p", "Better"]
+        _section(headers, [_comparison(each) for each in pairs])
+
+
+def _comparison(pair: Comparison) -> list[str]:
+    return [
+        f"{pair.a} vs {pair.b}",
+        number(pair.difference),
+        interval(pair.low, pair.high),
+        "<0.001" if pair.p is not None and pair.p < 0.001 else number(pair.p),
+        pair.better or "cannot tell",
     ]
-    _section(["Task", "Figure", "Pair", "Difference", "95% interval", "p", "Better"], rows)
 
 
 def _show_task(report: Report, task: TaskReport) -> None:

@@ -84,7 +84,7 @@ class _Loader(yaml.BaseLoader):
     """Gives every unquoted scalar one tag, and leaves its meaning to `read_plain`."""
 
 
-_Loader.add_implicit_resolver(_PLAIN, re.compile(""), None)  # type: ignore[no-untyped-call]
+_Loader.add_implicit_resolver(_PLAIN, re.compile(""), None)
 
 
 def _as_yaml(text: str) -> str:

@@ -10,7 +10,7 @@ from evalbus.sdk.http import Http
 from evalbus.sdk.lines import split_lines
 from evalbus_shared.contracts.events import Event
 
-_SILENCE_SECONDS = 90
+_SILENCE_SECONDS = 30
 _RECONNECT_SECONDS = 0.2
 
 
@@ -19,7 +19,7 @@ def follow(http: Http, route: str, after: str | None, run: str | None) -> Iterat
     while True:
         # Only a stream that was open is forgiven. Failing to open one, after retries, is an error.
         with (
-            http.stream(route, _SILENCE_SECONDS, after=after, run=run) as response,
+            http.stream(route, {"after": after, "run": run}, _SILENCE_SECONDS) as response,
             suppress(httpx.TransportError),
         ):
             for fields in _messages(split_lines(response.iter_bytes())):

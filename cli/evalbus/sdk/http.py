@@ -90,7 +90,7 @@ class Http:
         target = Path(target)
         draft = target.with_name(f".{target.name}.part")
         try:
-            with self.stream(route, **query) as response, draft.open("wb") as file:
+            with self.stream(route, query) as response, draft.open("wb") as file:
                 file.writelines(response.iter_bytes())
             return draft.replace(target)
         finally:
@@ -98,7 +98,7 @@ class Http:
 
     @contextmanager
     def stream(
-        self, route: str, silence: float | None = _TIMEOUT.read, **query: Query
+        self, route: str, query: Mapping[str, Query], silence: float | None = _TIMEOUT.read
     ) -> Iterator[httpx.Response]:
         """A reply to read piece by piece. It counts as broken after `silence` seconds of none."""
         timeout = httpx.Timeout(silence, connect=_TIMEOUT.connect)

@@ -120,8 +120,9 @@ class Runs:
     ) -> Iterator[SampleLine]:
         """One line for each answer, in dataset order. They are streamed."""
         route = f"{self._at(run)}/samples.jsonl"
-        with self._http.stream(route, model=model, task=task, category=category, only=only) as got:
-            for line in split_lines(got.iter_bytes()):
+        query = {"model": model, "task": task, "category": category, "only": only}
+        with self._http.stream(route, query) as response:
+            for line in split_lines(response.iter_bytes()):
                 yield SampleLine.model_validate_json(line)
 
     def export_samples(
