@@ -20,8 +20,9 @@ _OBJECT = rf'\{{(?:[^{{}}"\\]|{_STRING}|{_FLAT_OBJECT})*+\}}'
 _CANDIDATE = re.compile(rf"\[\[ *+(?P<bracketed>[\w./ +-]{{1,20}})\]\]|{_OBJECT}", re.DOTALL)
 
 _QUOTED = rf"{_STRING}|'[^'\n]{{0,2000}}'|“[^“”]*+”"
+_BARE = r"(?:[^,，\n{}]|,[0-9])*+"  # so that 8,5 is not cut down to 8
 _PAIR = re.compile(
-    rf"(?P<key>{_QUOTED}|\w++)\s*+[:：]\s*+(?P<value>{_QUOTED}|{_FLAT_OBJECT}|[^,，\n{{}}]*+)"
+    rf"(?P<key>{_QUOTED}|\w++)\s*+[:：]\s*+(?P<value>{_QUOTED}|{_FLAT_OBJECT}|{_BARE})"
     rf"|{_STRING}|\w++",  # passed over whole
     re.DOTALL,
 )

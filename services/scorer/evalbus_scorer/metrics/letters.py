@@ -28,7 +28,8 @@ _NEXT = re.compile(
 )
 _ONLY_MARKUP = re.compile(rf"(?:{MARKUP} | [\s.。])*+", re.VERBOSE)
 _WORD_FOLLOWS = re.compile(r"[ \t]{0,9}[^\W_]")
-_LATIN_WORD_FOLLOWS = re.compile(r"[ \t]{1,9}[A-Za-z]{2}")
+_ABOUT_THE_LIST = r"[两三四都均也]|正确|因为"
+_OTHER_WORD_FOLLOWS = re.compile(rf"[ \t]{{0,9}}+(?!{_ABOUT_THE_LIST})[^\W\d_]{{2}}")
 
 # Words that follow an option's letter, but neither the article "A" nor the pronoun "I".
 _AFTER_AN_OPTION = (
@@ -41,7 +42,7 @@ _STRAY = re.compile(
       I (?: ['’][a-z] | [ ] (?!(?:{_AFTER_AN_OPTION})\b) [a-z] )
     | (?: \A | (?<=[\n:(*"“]) | (?<=[.!?:)*][ ]) )
       A [ ] (?!(?:{_AFTER_AN_OPTION}|{_ALSO_AFTER_A})\b) [a-z]{{2}}
-    | N/A | O\( | C\+\+ | [CF]\# | B超 | C语言 | .型 | .\.[A-Za-z]\. | .-[a-z]{{2}}
+    | N/A | (?<=N/)A | O\( | C\+\+ | [CF]\# | B超 | C语言 | .型 | .\.[A-Za-z]\. | .-[a-z]{{2}}
     | (?: (?<=°) | (?<=维生素) | (?<=[Vv]itamin[ ]) | (?<=[A-Za-z]['’]) | (?<=\b[A-Za-z]\.) ) .
     """,
     re.VERBOSE,
@@ -49,12 +50,18 @@ _STRAY = re.compile(
 _UNIT = re.compile(r"(?<=\d[ ])[ACFGJKLMN]")
 _CAPITAL_WORDS = {"AI", "AM", "AN", "BAD", "BE", "DO", "GO", "HI", "IN", "NO"}
 
-# What follows the last letter of "答案是C，A和B都不对" or "B, and A is wrong".
-_RULED_OUT = re.compile(
-    r"(?![ ]?(?:because|since|as\b|因为))[^,.;:。\n(]{0,30}?"
-    r"(?:[不错误漏]|排除|n't|\b(?:not|wrong|incorrect|false)\b)"
+_NEGATION = r"[不错误非]|无法|排除|n't|\b(?i:not|cannot|wrong|incorrect|false)\b"
+_NEGATED = re.compile(r"(?:不是|不选|并非|排除|\bnot |n't )[ *(]{0,3}[A-O](?![A-Za-z])")
+# What follows the last letter of "答案是C，A和B都不对" or "B, and A is a distractor".
+_NEW_CLAUSE = re.compile(
+    rf"""
+      (?![ ]?(?:because|since|as\b|因为)) [^,.;:。\n(]{{0,30}}? (?:{_NEGATION})
+    | (?:选?项)?+ (?!{_ABOUT_THE_LIST}) [\u4e00-\u9fff]
+    | [ ] (?:is|was|would|has|does) \b (?![ ]also)
+    """,
+    re.VERBOSE,
 )
-_LOWER_CASE_OPTION = re.compile(r"[a-o](?:\)|[*.。\s]{0,9}\Z)")
+_LOWER_CASE_OPTION = re.compile(r"(?<![A-Za-z]\()[a-o](?:\)|[*.。\s]{0,9}\Z)")
 
 
 def choice(accepted: list[Letters], answer: str) -> Figures:
@@ -93,8 +100,11 @@ def named_letters(text: str, *, runs: bool) -> Letters:
 
 
 def _chosen(text: str, *, several: bool) -> Letters:
-    if cue_ends(text):
-        return _after_last_cue(text)
+    if announced := _after_last_cue(text):
+        return announced
+    # "答案不是A" and "Answer: it cannot be told from figure C" name one letter, and choose none.
+    if _NEGATED.search(text) or (cue_ends(text) and re.search(_NEGATION, text)):
+        return frozenset()
     if several:
         listed, end = _listed_at(text, 0)
         if listed and _ONLY_MARKUP.fullmatch(text, end):
@@ -120,7 +130,7 @@ def _listed_at(text: str, start: int) -> tuple[Letters, int]:
         items.append(item)
     if items[-1]["letters"].islower() and _WORD_FOLLOWS.match(text, items[-1].end()):
         items.pop()
-    items = _without_ruled_out(items)
+    items = _without_next_clause(items)
     letters = "".join(item["letters"] for item in items)
     return frozenset(letters.upper()), items[-1].end() if items else start
 
@@ -129,12 +139,12 @@ def _continues_list(item: re.Match[str], first: re.Match[str]) -> bool:
     if not _is_option(item) or item["letters"].islower() != first["letters"].islower():
         return False
     # With no separator, as in "(B) C major", it may begin the option's own text.
-    return bool(item["separator"]) or not _LATIN_WORD_FOLLOWS.match(item.string, item.end())
+    return bool(item["separator"]) or not _OTHER_WORD_FOLLOWS.match(item.string, item.end())
 
 
-def _without_ruled_out(items: list[re.Match[str]]) -> list[re.Match[str]]:
+def _without_next_clause(items: list[re.Match[str]]) -> list[re.Match[str]]:
     clauses = [at for at, item in enumerate(items) if at and re.search("[,;(]", item["gap"])]
-    if clauses and _RULED_OUT.match(items[-1].string, items[-1].end()):
+    if clauses and _NEW_CLAUSE.match(items[-1].string, items[-1].end()):
         return items[: clauses[-1]]
     return items
 

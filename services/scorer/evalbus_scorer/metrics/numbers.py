@@ -50,7 +50,8 @@ _NUMBER = rf"""
 # The 2 of "cm^2", "x_{2}" and "m2" is not a value. It is matched only so that it is passed over.
 _SCRIPT = r"(?P<script> (?: \^ | (?<=[A-Za-z])_ ) \{? -? [0-9]++ | m[23](?![0-9]) )"
 _ABOUT = r"大约 | 等于 | 一共 | 总共 | [约共≈¥£€] | \\approx | USD | RMB | about | approximately"
-_WORKING = r"(?: [A-Za-z] | [-+*/×÷x(). ,0-9$]{3,80}? ) [ ]? = (?![-+*/×÷x(). ,0-9$]{1,80}=)"
+_TERM = r"\$?[0-9.,]{1,20}+"
+_WORKING = rf"(?: [A-Za-z] | {_TERM} (?: [ ]? [-+*×÷x] [ ]? {_TERM} ){{1,9}}+ ) [ ]? ="
 
 _ANYWHERE = re.compile(f"{_SCRIPT} | {_NUMBER}", re.VERBOSE)
 _AFTER_CUE = re.compile(

@@ -1,0 +1,35 @@
+"""Scores one reply through the scorer's own path, with no services."""
+
+from evalbus_scorer.checking import checked
+from evalbus_scorer.scoring import score_answers
+from evalbus_shared.contracts.outputs import Answer
+from evalbus_shared.contracts.plan import Adapter, PlannedMetric, PlannedTask
+from evalbus_shared.contracts.samples import Sample
+from evalbus_shared.replies import read_reply
+
+
+def task_with(name, extract=None, source=None, **options):
+    adapter = source and Adapter(name="mine", source=source)
+    metric = PlannedMetric(label=name, name=name, options=options, extract=extract, adapter=adapter)
+    return PlannedTask(name="t", dataset="d@1", files=[], metrics=[checked(metric, "metrics[0]")])
+
+
+def sample_of(row):
+    fields = {key: row.get(key) for key in ("reference", "check_type", "check")}
+    return Sample(position=0, id="1", row=row, **fields)
+
+
+def score_chunk(task, row, replies, language="en"):
+    answers = [
+        Answer(position=0, repeat=repeat, text=reply.text, value=reply.value)
+        for repeat, reply in enumerate(map(read_reply, replies))
+    ]
+    return score_answers(task, language, [sample_of(row)], answers)
+
+
+def figures_of(name, row, reply, **keys):
+    """`row` may be just the reference. Other keys are the metric's own."""
+    row = row if isinstance(row, dict) else {"reference": row}
+    [score] = score_chunk(task_with(name, **keys), row, [reply]).scores
+    assert not score.errors
+    return score.figures.get(name, {})
