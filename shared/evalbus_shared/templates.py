@@ -15,6 +15,7 @@ from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.jsonpaths import find_column
 from evalbus_shared.specs.base import suggest
 
+_MAX_PARTS = 2_000  # compiling is slow, and happens wherever a template is first used
 _STATEMENTS = (nodes.Output, nodes.If, nodes.For, nodes.Assign)
 _JINJA_FILTERS = (
     *("abs", "capitalize", "count", "d", "default", "dictsort", "first", "float", "int", "items"),
@@ -68,7 +69,9 @@ class _Sandbox(SandboxedEnvironment):
     intercepted_binops = frozenset(["*", "**", "%"])
 
     def __init__(self) -> None:
-        super().__init__(undefined=_Missing, finalize=_written, keep_trailing_newline=True)
+        super().__init__(
+            undefined=_Missing, finalize=_written, keep_trailing_newline=True, optimized=False
+        )
         self.binop_table.update({"*": limits.multiply, "**": limits.power, "%": limits.remainder})
         self.globals = {"range": range}
         self.filters = {name: self.filters[name] for name in _JINJA_FILTERS} | {
@@ -150,6 +153,8 @@ def compile_template(text: str, field: str) -> CompiledTemplate:
 
 
 def _refuse_unsupported(tree: nodes.Template) -> None:
+    if sum(1 for _ in tree.find_all(nodes.Node)) > _MAX_PARTS:
+        raise TemplateSyntaxError(f"it has more than {_MAX_PARTS:,} tags and operands", 1)
     for statement in tree.find_all(nodes.Stmt):
         if not isinstance(statement, _STATEMENTS) or getattr(statement, "recursive", False):
             message = "the tags that work here are if, for, set and raw, without recursion"

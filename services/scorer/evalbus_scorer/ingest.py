@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from pydantic_core import PydanticSerializationError, to_json
 
@@ -21,6 +20,7 @@ from evalbus_scorer.readers.rows import (
     UnreadableError,
     is_deeper,
 )
+from evalbus_scorer.scratch import scratch_folder
 from evalbus_shared.contracts.base import FORMAT_VERSION
 from evalbus_shared.contracts.datasets import DatasetFile, IngestFile
 from evalbus_shared.errors import InvalidInputError, TooLargeError
@@ -36,8 +36,8 @@ _HEAVY_BYTES = 8_000_000
 
 async def ingest(blobs: Blobs, request: IngestFile) -> DatasetFile:
     """No page is stored until the whole file has passed."""
-    with TemporaryDirectory(prefix="evalbus-") as name:
-        original = Path(name, "original")
+    with scratch_folder() as scratch:
+        original = scratch / "original"
         await blobs.download(f"{request.prefix}original", original)
         heavy = _is_heavy(request.name, original)
         try:

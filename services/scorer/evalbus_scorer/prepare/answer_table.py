@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +10,7 @@ from typing import NamedTuple
 from pydantic import JsonValue
 from pydantic_core import from_json, to_json
 
+from evalbus_scorer.scratch import scratch_database
 from evalbus_shared.errors import InvalidInputError
 
 
@@ -19,13 +20,6 @@ class OfflineAnswer(NamedTuple):
     key: str
     value: JsonValue
     place: str
-
-
-@contextmanager
-def scratch_database(path: Path) -> Iterator[sqlite3.Connection]:
-    with closing(sqlite3.connect(path)) as database, database:
-        database.execute("PRAGMA synchronous = OFF")
-        yield database
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from random import Random
 
-from evalbus_scorer.prepare.answer_table import scratch_database
+from evalbus_scorer.scratch import scratch_database
 from evalbus_shared.contracts.plan import Plan, PlannedTask
 
 MAX_CHUNK_BYTES = 2_000_000

@@ -8,7 +8,7 @@ from pydantic import JsonValue, TypeAdapter, ValidationError
 from evalbus_scorer.columns import USUAL_COLUMNS
 from evalbus_scorer.readers.rows import Cells
 from evalbus_shared.contracts.samples import ChatMessage, Sample
-from evalbus_shared.jsonpaths import NoMatchError, find_column, is_path, lookup
+from evalbus_shared.jsonpaths import NoMatchError, find_column, lookup
 from evalbus_shared.replies import as_text
 from evalbus_shared.specs.tasks import Fields
 
@@ -36,10 +36,11 @@ def present_among(columns: Mapping[str, object], names: Iterable[str]) -> list[s
 
 def is_at(cells: Cells, place: str | None) -> bool:
     """Whether the column or JSONPath is there at all, be it null."""
+    if place is None or place in cells:
+        return place is not None
     with suppress(NoMatchError):
-        if place is not None:
-            lookup(cells, place)
-            return True
+        lookup(cells, place)
+        return True
     return False
 
 
@@ -57,13 +58,15 @@ def cell_at(cells: Cells, place: str | None) -> JsonValue:
 def label_at(cells: Cells, place: str | None) -> str | None:
     """An id or a category. The number 7, 7.0 and the text "7" are the same label."""
     value = cell_at(cells, place)
+    if value is None:
+        return None
     if isinstance(value, float) and value.is_integer():
         value = int(value)
-    return None if value is None else as_text(value).strip() or None
+    return as_text(value).strip() or None
 
 
 def make_sample(position: int, cells: Cells, places: Places) -> Sample:
-    return Sample(
+    sample = Sample(
         position=position,
         id=label_at(cells, places.get("id")) or str(position + 1),
         input=_as_input(cell_at(cells, places.get("input"))),
@@ -72,8 +75,12 @@ def make_sample(position: int, cells: Cells, places: Places) -> Sample:
         category=label_at(cells, places.get("category")),
         check_type=label_at(cells, places.get("check_type")),
         check=_as_check(cell_at(cells, places.get("check"))),
-        row=cells,
+        row={},
+        withheld=[],
+        offline={},
     )
+    sample.row = cells  # It was validated when it was read, and doing so again is slow.
+    return sample
 
 
 def _as_input(value: JsonValue) -> str | list[ChatMessage] | None:
@@ -95,12 +102,10 @@ def _as_check(value: JsonValue) -> str | None:
     return (str(value) if isinstance(value, list) else as_text(value)) or None
 
 
-def columns_behind(cells: Cells, place: str) -> list[str]:
-    """The columns that the value at a place depends on."""
-    if place in cells or not is_path(place):
-        return [column for column in cells if find_column({column: None}, place)]
-    value = cell_at(cells, place)
-    return [column for column in cells if cell_at(_without(cells, column), place) != value]
+def columns_behind(cells: Cells, path: str) -> list[str]:
+    """The columns that the value at a JSONPath depends on."""
+    value = cell_at(cells, path)
+    return [column for column in cells if cell_at(_without(cells, column), path) != value]
 
 
 def _without(cells: Cells, column: str) -> Cells:

@@ -11,9 +11,13 @@ from evalbus_scorer.prepare.offline import reads_own_rows
 from evalbus_scorer.readers.rows import Cells
 from evalbus_shared.contracts.plan import Plan, PlannedModel, PlannedTask
 from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.jsonpaths import find_column
+from evalbus_shared.jsonpaths import find_column, is_path
 
-_METRIC_COLUMNS = [metric.column for metric in BUILT_IN.values() if metric.column]
+_REVEALING_COLUMNS = {
+    *USUAL_COLUMNS["reference"],
+    *USUAL_COLUMNS["check"],
+    *(metric.column for metric in BUILT_IN.values() if metric.column),
+}
 _WAYS_TO_NAME_A_COLUMN = ("{}", "$.{}", "$['{}']", '$["{}"]')
 
 
@@ -23,6 +27,7 @@ class RowShape:
 
     places: Places
     references: dict[str, str | None]
+    scored_against: frozenset[str]
     self_scored: frozenset[str]
 
 
@@ -34,11 +39,12 @@ def shape_of(plan: Plan, task: PlannedTask, names: Iterable[str]) -> RowShape:
     for metric in filter(needs_reference, task.metrics):
         own = None if task.fields.reference else reference_column(metric)
         references[metric.label] = (own and find_column(columns, own)) or places.get("reference")
-    scored_against = [places.get("reference"), places.get("check"), *references.values()]
+    truths = [places.get("reference"), places.get("check"), *references.values()]
+    scored_against = frozenset(filter(None, truths))
     self_scored = [
         model.name for model in own_rows if _answers_are_at(model, scored_against, plan.published)
     ]
-    return RowShape(places, references, frozenset(self_scored))
+    return RowShape(places, references, scored_against, frozenset(self_scored))
 
 
 def _reference_names(
@@ -55,10 +61,10 @@ def _reference_names(
     return named + usual if len(present_among(columns, named)) == len(own) else usual + named
 
 
-def _answers_are_at(model: PlannedModel, places: list[str | None], published: bool) -> bool:
+def _answers_are_at(model: PlannedModel, places: frozenset[str], published: bool) -> bool:
     """Refuses a model that would be scored against itself, unless the user asked for that."""
     answer = model.field or USUAL_ANSWER_COLUMN
-    if not any(_is_same_place(answer, place) for place in places if place):
+    if not any(_is_same_place(answer, place) for place in places):
         return False
     same = f"the answers of {model.name} and the references would both be read from '{answer}'"
     if published:
@@ -79,12 +85,7 @@ def _is_same_place(one: str, other: str) -> bool:
 
 def withheld_columns(shape: RowShape, cells: Cells) -> list[str]:
     """Every column that gives the reference away, whether or not this task reads it."""
-    places = [
-        *(shape.places.get(field) for field in ("reference", "check")),
-        *shape.references.values(),
-        *USUAL_COLUMNS["reference"],
-        *USUAL_COLUMNS["check"],
-        *_METRIC_COLUMNS,
-    ]
-    behind = (column for place in places if place for column in columns_behind(cells, place))
-    return list(dict.fromkeys(behind))
+    names = _REVEALING_COLUMNS | {place.strip().casefold() for place in shape.scored_against}
+    paths = filter(is_path, shape.scored_against)
+    behind = {column for path in paths for column in columns_behind(cells, path)}
+    return [column for column in cells if column in behind or column.strip().casefold() in names]

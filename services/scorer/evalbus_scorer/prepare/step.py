@@ -4,12 +4,11 @@ import asyncio
 import secrets
 from collections.abc import AsyncIterator
 from functools import partial
-from pathlib import Path
 from random import Random
-from tempfile import TemporaryDirectory
 
 from evalbus_scorer.prepare.chunks import Deck, in_chunks
 from evalbus_scorer.prepare.task_samples import TaskSamples
+from evalbus_scorer.scratch import scratch_folder
 from evalbus_shared.background import patiently
 from evalbus_shared.contracts.base import FORMAT_VERSION
 from evalbus_shared.contracts.plan import PlannedTask
@@ -47,8 +46,8 @@ async def _prepare_task(step: Step, task: PlannedTask, layout: Layout) -> TaskLa
 
 
 async def _shuffled(batches: AsyncIterator[list[bytes]], seed: int) -> AsyncIterator[list[bytes]]:
-    with TemporaryDirectory(prefix="evalbus-") as scratch:
-        deck = Deck(Path(scratch, "deck"), Random(seed))
+    with scratch_folder() as scratch:
+        deck = Deck(scratch / "deck", Random(seed))
         async for batch in batches:
             await asyncio.to_thread(deck.add, batch)
         while hand := await asyncio.to_thread(deck.deal):

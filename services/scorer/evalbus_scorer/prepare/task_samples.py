@@ -4,7 +4,6 @@ from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TypeVar
 
 from evalbus_scorer.columns import USUAL_ANSWER_COLUMN
@@ -15,6 +14,7 @@ from evalbus_scorer.prepare.findings import Findings
 from evalbus_scorer.prepare.offline import AnswerLoader, reads_own_rows
 from evalbus_scorer.prepare.pages import pages_of
 from evalbus_scorer.prepare.sampling import prepare_page
+from evalbus_scorer.scratch import scratch_folder
 from evalbus_shared.contracts.plan import Plan, PlannedModel, PlannedTask
 from evalbus_shared.errors import InvalidInputError, TooLargeError
 from evalbus_shared.ports.blobs import Blobs
@@ -42,8 +42,8 @@ class TaskSamples:
     async def batches(self) -> AsyncIterator[list[bytes]]:
         """Samples as JSON, in dataset order. It can refuse the task up to its very end."""
         try:
-            with TemporaryDirectory(prefix="evalbus-") as scratch:
-                tables = await self._load_answers(Path(scratch))
+            with scratch_folder() as scratch:
+                tables = await self._load_answers(scratch)
                 async for page in pages_of(self.blobs, self.task.files, self.plan.limit):
                     work = partial(prepare_page, self.plan, self.task, tables, page)
                     prepared = await self.compute(work)

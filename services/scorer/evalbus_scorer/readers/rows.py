@@ -11,6 +11,8 @@ MAX_DEPTH = 64
 ROW_TOO_LARGE = "the row is larger than 4 MiB"
 ROW_TOO_DEEP = f"the row is nested more than {MAX_DEPTH} levels deep"
 
+_ANY_TEXT = 100  # Code and formulas look garbled to the library's usual threshold.
+
 Cells = dict[str, JsonValue]
 Rows = Iterator[tuple[int, Cells]]
 
@@ -28,7 +30,9 @@ def read_text(path: Path) -> str:
     from charset_normalizer import from_bytes
 
     encodings = ["utf_8", "utf_16", "gb18030", "cp1252"]
-    match = from_bytes(path.read_bytes(), cp_isolation=encodings).best()
+    matches = from_bytes(path.read_bytes(), cp_isolation=encodings, threshold=_ANY_TEXT)
+    # They come best first, but a few characters of UTF-8 can also look like likelier GBK.
+    match = min(matches, key=lambda match: "utf_8" not in match.could_be_from_charset, default=None)
     if match is None:
         raise UnreadableError("this is not text in UTF-8, UTF-16, GBK or Windows-1252")
     return str(match).removeprefix("\ufeff")

@@ -49,7 +49,8 @@ def name_cells(records: Iterable[Record]) -> Rows:
     header = first[0]
     names = _column_names(header)
     for record in chain(first[1:], rest):
-        if record.cells == header.cells:  # Files that were pasted together repeat it.
+        # Pasted text repeats the header where two files meet, or ends with a chat's code fence.
+        if record.cells in (header.cells, ["```"]):
             continue
         if any(cell.strip() for cell in record.cells[len(names) :]):
             cause = (
