@@ -1,0 +1,36 @@
+"""Runs the named benchmarks, by default all but `lm_eval`. Exits 1 if a target is missed."""
+
+import argparse
+import sys
+
+from benchmarks import bench, footprint, peer, throughput
+
+USUAL = [
+    throughput.instant,
+    throughput.steady,
+    throughput.long_tail,
+    throughput.scale_out,
+    throughput.fairness,
+    footprint.growth,
+    footprint.start_up,
+]
+BY_NAME = {benchmark.__name__: benchmark for benchmark in [*USUAL, peer.lm_eval]}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", help=", ".join(BY_NAME))
+    names = parser.parse_args().names
+    if unknown := set(names) - set(BY_NAME):
+        parser.error(f"there is no benchmark {', '.join(unknown)}")
+    all_met = True
+    with bench.opened() as shared:
+        for benchmark in [BY_NAME[name] for name in names] or USUAL:
+            for finding in benchmark(shared):
+                print(finding, flush=True)
+                all_met &= finding.is_met
+    sys.exit(0 if all_met else 1)
+
+
+if __name__ == "__main__":
+    main()

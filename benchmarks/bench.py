@@ -1,0 +1,140 @@
+"""What the benchmarks share: the endpoint, the data, and timing a whole process."""
+
+import json
+import os
+import resource
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory, mkdtemp
+from urllib.request import urlopen
+
+from benchmarks.endpoint import Traffic
+from devstack.cluster import Cluster, cluster_with_servers
+from devstack.processes import HOST, Process, free_port, listens
+
+EVALBUS = str(Path(sys.executable).with_name("evalbus"))
+
+
+@dataclass(frozen=True)
+class Finding:
+    work: str
+    measured: float
+    detail: str
+    at_least: float | None = None
+    at_most: float | None = None
+
+    @property
+    def is_met(self) -> bool:
+        return (self.at_least or 0) <= self.measured <= (self.at_most or self.measured)
+
+    def __str__(self) -> str:
+        target = f"at least {self.at_least}" if self.at_least else f"at most {self.at_most}"
+        verdict = "met" if self.is_met else "MISSED"
+        return f"{self.work}: {self.measured:.2f} ({target}: {verdict}). {self.detail}"
+
+
+@dataclass(frozen=True)
+class Timing:
+    seconds: float
+    cpu_seconds: float
+    output: bytes
+
+
+@dataclass(frozen=True)
+class Load:
+    latency: str
+    samples: int
+    concurrency: int
+
+
+def timed(command: Sequence[str | Path], environment: Mapping[str, str] | None = None) -> Timing:
+    inherited = {name: value for name, value in os.environ.items() if "EVALBUS_" not in name}
+    cpu_before, started = _cpu_of_children(), time.monotonic()
+    done = subprocess.run(command, env={**inherited, **(environment or {})}, capture_output=True)
+    if done.returncode:
+        raise RuntimeError(f"{command} exited {done.returncode}:\n{done.stderr.decode()[-3000:]}")
+    return Timing(time.monotonic() - started, _cpu_of_children() - cpu_before, done.stdout)
+
+
+def _cpu_of_children() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+class Bench:
+    def __init__(self, folder: Path, port: int) -> None:
+        self._folder = folder
+        self._base = f"http://{HOST}:{port}"
+
+    def new_folder(self) -> Path:
+        return Path(mkdtemp(dir=self._folder))
+
+    def url(self, load: Load) -> str:
+        return f"{self._base}/{load.latency}/v1"
+
+    def traffic(self) -> Traffic:
+        with urlopen(f"{self._base}/traffic") as reply:
+            return Traffic.model_validate_json(reply.read())
+
+    def rows(self, samples: int) -> Path:
+        path = self._folder / f"rows-{samples}.jsonl"
+        if not path.exists():
+            with path.open("w") as file:
+                for number in range(samples):
+                    question = f"Shelf {number} holds six boxes of seven parts. How many parts?"
+                    row = {"input": question, "reference": "42", "answer": str(42 + number % 2)}
+                    file.write(json.dumps(row) + "\n")
+        return path
+
+    def eval_file(self, load: Load) -> Path:
+        """With the latency `offline`, the answers are the rows' own."""
+        live = {"url": self.url(load), "limits": {"concurrency": load.concurrency}}
+        model = {"protocol": "offline"} if load.latency == "offline" else live
+        task = {"name": "t", "files": [str(self.rows(load.samples))], "metrics": ["accuracy"]}
+        path = self.new_folder() / "eval.json"
+        path.write_text(json.dumps({"models": [{"name": "m", **model}], "tasks": [task]}))
+        return path
+
+    def bare(self, load: Load) -> Timing:
+        arguments = [self.url(load), str(self.rows(load.samples)), str(load.concurrency)]
+        self.traffic()
+        return timed([sys.executable, "-m", "benchmarks.bare_loop", *arguments])
+
+    def evalbus(self, load: Load, cluster: Cluster | None = None) -> Timing:
+        """`evalbus run` from start to exit: embedded in a new store, or through the cluster."""
+        file = self.eval_file(load)
+        command: list[str | Path] = [EVALBUS, "run", file, "--json"]
+        self.traffic()
+        if cluster:
+            server = {"EVALBUS_URL": cluster.url, "EVALBUS_TOKEN": cluster.admin_token}
+            timing = timed(command, server)
+        else:
+            timing = timed([*command, "--data", file.with_name("store")])
+        scored = json.loads(timing.output)["results"][0]["metrics"]["accuracy"]["accuracy"]["n"]
+        assert scored == load.samples, f"{scored} of {load.samples} samples were scored"
+        return timing
+
+    @contextmanager
+    def cluster(self, runners: int = 1, max_calls: int | None = None) -> Iterator[Cluster]:
+        """After one small run, since services that have only just started still load modules."""
+        settings = {"EVALBUS_MAX_CALLS": str(max_calls)} if max_calls else {}
+        with cluster_with_servers(self.new_folder()) as cluster:
+            cluster.start(settings, runner=runners)
+            self.evalbus(Load("instant", samples=200, concurrency=64), cluster)
+            yield cluster
+
+
+@contextmanager
+def opened() -> Iterator[Bench]:
+    port = free_port()
+    command = [sys.executable, "-m", "benchmarks.endpoint", str(port)]
+    with (
+        TemporaryDirectory(prefix="evalbus-bench-") as folder,
+        Process(command, Path(folder, "endpoint.log"), lambda: listens(port)),
+    ):
+        yield Bench(Path(folder), port)

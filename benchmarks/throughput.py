@@ -1,0 +1,78 @@
+"""Is the endpoint the bottleneck? Each rate is set against the bare loop's."""
+
+import time
+from collections.abc import Iterator
+from statistics import median
+
+from benchmarks.bench import Bench, Finding, Load
+from devstack.cluster import Cluster
+from evalbus import Client
+
+_ROUNDS = 3
+
+
+def _back_ends(bench: Bench) -> Iterator[tuple[str, Cluster | None]]:
+    yield "embedded", None
+    with bench.cluster() as cluster:
+        yield "real servers", cluster
+
+
+def instant(bench: Bench) -> Iterator[Finding]:
+    for name, cluster in _back_ends(bench):
+        bare, ours = [], []
+        for extra in range(_ROUNDS):  # Another size is another file, so each round uploads.
+            load = Load("instant", samples=30_000 + extra, concurrency=64)
+            bare.append(load.samples / bench.bare(load).seconds)
+            ours.append(load.samples / bench.evalbus(load, cluster).seconds)
+        yield _rates(f"Instant endpoint, {name}", median(ours), median(bare), at_least=0.5)
+
+
+def steady(bench: Bench) -> Iterator[Finding]:
+    load = Load("200ms", samples=20_000, concurrency=256)
+    for name, cluster in _back_ends(bench):
+        bench.bare(load)
+        bare = bench.traffic().rate
+        bench.evalbus(load, cluster)
+        yield _rates(f"200 ms endpoint, {name}", bench.traffic().rate, bare, at_least=0.9)
+
+
+def long_tail(bench: Bench) -> Iterator[Finding]:
+    load = Load("long-tail", samples=20_000, concurrency=64)
+    bare = load.samples / bench.bare(load).seconds
+    for name, cluster in _back_ends(bench):
+        ours = load.samples / bench.evalbus(load, cluster).seconds
+        yield _rates(f"Long-tailed latency, {name}", ours, bare, at_least=0.95)
+
+
+def scale_out(bench: Bench) -> Iterator[Finding]:
+    load = Load("1s", samples=7_680, concurrency=256)
+    seconds = {}
+    for runners in (1, 2, 4):
+        with bench.cluster(runners, max_calls=64) as cluster:
+            seconds[runners] = bench.evalbus(load, cluster).seconds
+    detail = ", ".join(f"{took:.1f} s with {runners}" for runners, took in seconds.items())
+    yield Finding("Four runners against one", seconds[1] / seconds[4], detail, at_least=3.6)
+
+
+def fairness(bench: Bench) -> Iterator[Finding]:
+    small, huge = (bench.eval_file(Load("1s", samples, 32)) for samples in (100, 100_000))
+    with bench.cluster() as cluster, Client(cluster.url, cluster.admin_token) as client:
+
+        def time_small_run() -> float:
+            started = time.monotonic()
+            assert client.runs.wait(client.runs.create_from_file(small).id).status == "completed"
+            return time.monotonic() - started
+
+        alone = time_small_run()
+        bench.traffic()
+        client.runs.create_from_file(huge)
+        while not bench.traffic().calls:
+            time.sleep(2)
+        behind = time_small_run()
+    detail = f"{behind:.1f} s behind it, {alone:.1f} s alone"
+    yield Finding("A small run behind a huge one", behind / alone, detail, at_most=5)
+
+
+def _rates(work: str, ours: float, bare: float, at_least: float) -> Finding:
+    detail = f"{ours:,.0f} samples a second, the bare loop {bare:,.0f}"
+    return Finding(work, ours / bare, detail, at_least=at_least)
