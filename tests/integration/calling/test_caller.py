@@ -1,0 +1,190 @@
+"""The caller by itself, for what a whole run cannot arrange."""
+
+import asyncio
+import threading
+import time
+from dataclasses import replace
+
+import pytest
+
+from evalbus_shared.calling import Call, calling_worker
+from evalbus_shared.calling.expiry import expire, today
+from evalbus_shared.calling.journal import JOURNAL
+from evalbus_shared.calling.shares import POOLS, Lease, PoolLimits, PoolRecord
+from evalbus_shared.collection import Collection
+from evalbus_shared.contracts.plan import Credential, GetCredential
+from evalbus_shared.contracts.samples import ChatMessage
+from evalbus_shared.contracts.steps import Stage
+from evalbus_shared.crypto import seal
+from evalbus_shared.errors import UnavailableError
+from evalbus_shared.ports.documents import Selection
+from evalbus_shared.rpc import answering
+from evalbus_shared.worker import DrainedError
+from tests.support.calling import endpoint_for, held_until, questions, step_for, until
+from tests.support.fake_endpoint import Fail
+
+
+class Switchable:
+    """The real store, with the collections in `away` cut off."""
+
+    def __init__(self, documents):
+        self.documents = documents
+        self.away = set()
+
+    def __getattr__(self, operation):
+        async def pass_on(collection, *arguments):
+            if collection in self.away:
+                raise UnavailableError("the store is away")
+            return await getattr(self.documents, operation)(collection, *arguments)
+
+        return pass_on
+
+
+@pytest.fixture
+def store(embedded_backends):
+    return Switchable(embedded_backends.documents)
+
+
+@pytest.fixture
+async def caller(embedded_backends, store):
+    async def credential(request: GetCredential):
+        return seal(embedded_backends.settings, Credential(url=request.reference).model_dump_json())
+
+    backends = replace(embedded_backends, documents=store)
+    async with (
+        answering(backends.bus, credential),
+        calling_worker(backends, Stage.ANSWER, handler=None) as caller,
+    ):
+        yield caller
+
+
+def calls(prompts):
+    return [Call(prompt, [ChatMessage(role="user", content=prompt)]) for prompt in prompts]
+
+
+async def comes_to_rest(endpoint):
+    """The number of calls, once half a second has passed without a new one."""
+    count = None
+    while count != len(endpoint.calls):
+        count = len(endpoint.calls)
+        await asyncio.sleep(0.5)
+    return count
+
+
+async def test_a_repeated_step_skips_what_the_journal_has(caller, endpoint):
+    endpoint.script = lambda call: Fail(400) if call.prompt == "q0" else call.prompt
+    model = endpoint_for(endpoint)
+    first = await caller.make(step_for(model, 5), calls(questions(5)))
+
+    repeated = step_for(model, 5)
+    assert await caller.make(repeated, calls(questions(5))) == first
+    assert (len(endpoint.calls), repeated.done) == (5, 5)
+
+    await caller.make(step_for(model, 5, generation=1), calls(questions(5)))
+    assert endpoint.prompts[5:] == ["q0"]
+
+
+async def test_draining_finishes_the_calls_in_flight_and_repeats_none(caller, endpoint):
+    model = endpoint_for(endpoint, limits={"concurrency": 3})
+    step = step_for(model, 10)
+    endpoint.script = held_until(lambda call: step.draining.is_set())
+    making = asyncio.create_task(caller.make(step, calls(questions(10))))
+    await until(lambda: endpoint.in_flight == 3)
+
+    step.draining.set()
+    with pytest.raises(DrainedError):
+        await making
+    assert (len(endpoint.calls), step.done, step.all_started.is_set()) == (3, 3, False)
+
+    await caller.make(step_for(model, 10), calls(questions(10)))
+    assert sorted(endpoint.prompts) == questions(10)
+
+
+async def test_a_cancelled_step_keeps_what_it_has(caller, endpoint):
+    endpoint.script = held_until(lambda call: call.prompt != "q0" or call.attempt > 1)
+    step = step_for(endpoint_for(endpoint), 5)
+    making = asyncio.create_task(caller.make(step, calls(questions(5))))
+    await until(lambda: step.done == 4 and len(endpoint.calls) == 5)
+    assert step.all_started.is_set()
+
+    making.cancel()
+    await asyncio.wait([making])
+    await caller.make(step_for(endpoint_for(endpoint), 5), calls(questions(5)))
+
+    assert endpoint.prompts[5:] == ["q0"]
+
+
+@pytest.mark.parametrize("setting_overrides", [{"lease_seconds": 0.5}])
+@pytest.mark.parametrize("collection", [JOURNAL, POOLS])
+async def test_no_call_starts_while_it_cannot_be_saved_or_the_lease_has_lapsed(
+    caller, store, endpoint, collection
+):
+    endpoint.delay = 0.02
+    step = step_for(endpoint_for(endpoint, limits={"concurrency": 2}), 200)
+    making = asyncio.create_task(caller.make(step, calls(questions(200))))
+    await until(lambda: endpoint.calls)
+
+    store.away.add(collection)
+    assert await comes_to_rest(endpoint) < 100
+
+    endpoint.delay = 0
+    store.away.clear()
+    assert len((await making).outcomes) == len(endpoint.calls) == 200
+
+
+async def test_a_killed_predecessors_share_does_not_delay_an_embedded_store(
+    caller, store, endpoint
+):
+    limits = PoolLimits(concurrency=16)
+    lease = Lease(
+        process="killed", limits=limits, demand=16, slots=16, expires_at=time.time() + 1e6
+    )
+    pools = Collection(store, POOLS, PoolRecord)
+    await pools.add(PoolRecord(name="pool", leases={"killed": lease}))
+
+    made = await caller.make(step_for(endpoint_for(endpoint), 1), calls(["q"]))
+
+    assert made.outcomes["q"].value == "q"
+    while (await pools.get("pool")).leases:  # and its own share is handed back
+        await asyncio.sleep(0.01)
+
+
+async def test_slots_go_round_the_workspaces_then_their_runs(caller, endpoint):
+    go = threading.Event()
+    endpoint.script = held_until(lambda call: go.is_set())
+    model = endpoint_for(endpoint, limits={"concurrency": 1})
+    steps = {
+        "late": step_for(model, 30, workspace="busy", run="one", chunk=1),
+        "early": step_for(model, 30, workspace="busy", run="one"),
+        "other": step_for(model, 30, workspace="busy", run="two"),
+        "quiet": step_for(model, 30, workspace="quiet"),
+    }
+    making = asyncio.gather(*(caller.make(steps[n], calls(questions(30, n))) for n in steps))
+    await comes_to_rest(endpoint)
+    go.set()
+    await making
+
+    turns = [prompt.rstrip("0123456789") for prompt in endpoint.prompts[4:44]]
+    assert [turns.count(name) for name in steps] == [0, 10, 10, 20]
+
+
+async def test_a_stopped_model_is_not_called_by_its_other_steps_until_a_retry(caller, endpoint):
+    endpoint.script = lambda call: Fail(402, "no credit")
+    model = endpoint_for(endpoint)
+    await caller.make(step_for(model, 1), calls(["first"]))
+    await comes_to_rest(endpoint)
+
+    later = await caller.make(step_for(model, 1, chunk=1), calls(["later"]))
+    await caller.make(step_for(model, 1, chunk=1, generation=1), calls(["retried"]))
+
+    assert (later.outcomes, later.halt.reason) == ({}, "HTTP 402: no credit")
+    assert endpoint.prompts == ["first", "retried"]
+
+
+async def test_old_journal_pages_expire(caller, store, endpoint):
+    await caller.make(step_for(endpoint_for(endpoint), 1), calls(["q"]))
+
+    await expire(store, JOURNAL, keep_days=30, day=today() + 29)
+    assert await store.scan(JOURNAL, Selection(), 1)
+    await expire(store, JOURNAL, keep_days=30, day=today() + 31)
+    assert not await store.scan(JOURNAL, Selection(), 1)
