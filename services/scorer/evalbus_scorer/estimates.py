@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from math import ceil
 
 from evalbus_scorer.prepare.fields import cell_at
 from evalbus_scorer.prepare.findings import input_text
+from evalbus_shared.calling.metering import estimated_tokens
 from evalbus_shared.calling.requests import output_limit
 from evalbus_shared.contracts.plan import Endpoint, Plan, PlannedModel, PlannedTask
 from evalbus_shared.contracts.previews import Estimate, ModelEstimate
@@ -20,7 +20,7 @@ _JUDGE_FORMAT_TOKENS = 120  # the instructions around a rubric
 _JUDGE = None  # its key in a tally, which no model's name can be
 
 ASSUMPTIONS = [
-    "A token is taken as four ASCII characters or one other character.",
+    "A token is taken as four bytes of UTF-8 text.",
     f"A reply is taken as its model's `max_tokens`, or else as {_USUAL_REPLY_TOKENS} tokens.",
     "Retries would add calls; `reuse` and `stop` would save some.",
 ]
@@ -88,8 +88,7 @@ def _reply_tokens(endpoint: Endpoint) -> int:
 
 
 def _tokens(text: str) -> int:
-    ascii_characters = len(text.encode("ascii", "ignore"))
-    return ceil(ascii_characters / 4) + len(text) - ascii_characters
+    return estimated_tokens(len(text.encode()))
 
 
 def estimates_of(plan: Plan, task: PlannedTask, tally: Tally) -> Iterator[ModelEstimate]:

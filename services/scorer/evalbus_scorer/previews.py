@@ -26,6 +26,7 @@ from evalbus_shared.contracts.previews import (
 )
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.jsonpaths import compile_path, is_path
 from evalbus_shared.ports.blobs import Blobs
 
 # The whole dry run must fit in one reply.
@@ -37,6 +38,9 @@ async def sample_at(blobs: Blobs, request: PreviewSample | PreviewPrompt) -> Sam
     rows = sum(file.rows for file in request.files)
     if not 0 <= request.row < rows:
         raise InvalidInputError(f"the dataset has {rows:,} rows, counted from 0", "row")
+    for name, place in request.fields.model_dump(exclude_none=True).items():
+        if is_path(place):
+            compile_path(place, f"fields.{name}")
     page = await anext(pages_of(blobs, request.files, limit=request.row + 1, first=request.row))
     cells = (await asyncio.to_thread(page.rows))[-1].cells
     places = choose_places(request.fields, page.file.columns, USUAL_COLUMNS["reference"])
@@ -56,16 +60,20 @@ async def dry_run(blobs: Blobs, plan: Plan) -> DryRun:
     tasks: list[TaskPreview] = []
     requests: list[RequestPreview] = []
     estimates: list[ModelEstimate] = []
-    for task in plan.tasks:
-        samples, tally = TaskSamples(blobs, plan, task), Tally()
-        first: Sample | None = None
-        async for batch in samples.batches():
-            if first is None:
-                first = await asyncio.to_thread(_first_to_be_sent, batch)
-            tally.add(await samples.compute(partial(tally_samples, plan, task, batch)))
-        columns, notes = samples.findings.chosen_columns, samples.findings.notes
+    for number, task in enumerate(plan.tasks):
+        samples = TaskSamples(blobs, plan, task)
+        try:
+            tally, first = await _go_through(samples)
+        except InvalidInputError as error:
+            field = "benchmark" if plan.benchmark else f"tasks[{number}]"
+            raise InvalidInputError(error.detail, field) from None
         tasks.append(
-            TaskPreview(name=task.name, samples=samples.count, columns=columns, notes=notes)
+            TaskPreview(
+                name=task.name,
+                samples=samples.count,
+                columns=samples.findings.chosen_columns,
+                notes=samples.findings.notes,
+            )
         )
         estimates += estimates_of(plan, task, tally)
         if first:
@@ -77,6 +85,16 @@ async def dry_run(blobs: Blobs, plan: Plan) -> DryRun:
         total=total_of(estimates),
         notes=ASSUMPTIONS if estimates else [],
     )
+
+
+async def _go_through(samples: TaskSamples) -> tuple[Tally, Sample | None]:
+    tally = Tally()
+    first: Sample | None = None
+    async for batch in samples.batches():
+        if first is None:
+            first = await asyncio.to_thread(_first_to_be_sent, batch)
+        tally.add(await samples.compute(partial(tally_samples, samples.plan, samples.task, batch)))
+    return tally, first
 
 
 def _first_to_be_sent(batch: list[bytes]) -> Sample | None:

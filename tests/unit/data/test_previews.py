@@ -6,7 +6,7 @@ from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.ports.bus import MAX_MESSAGE_BYTES
 from tests.support.preparing import judge, live, offline, plan, task
 
-ROWS = [{"input": "four" * 10, "reference": "a", "answer": "b"}] * 10
+ROWS = [{"input": "x" * 39, "reference": "a", "answer": "b"}] * 10
 
 
 async def test_a_prompt_is_previewed_on_any_row_of_any_file(bench):
@@ -25,7 +25,7 @@ async def test_a_dry_run_shows_the_first_request_and_the_cost_and_stores_nothing
     result = await dry_run(bench.blobs, planned)
     [request] = result.requests
     assert request.url == "http://127.0.0.1:9/v1/chat/completions"
-    assert request.body["messages"] == [{"role": "user", "content": "four" * 10}]
+    assert request.body["messages"] == [{"role": "user", "content": "x" * 39}]
     assert vars(result.total) == {
         "calls": 30,
         "input_tokens": 300,
