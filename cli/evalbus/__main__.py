@@ -1,5 +1,7 @@
 """The `evalbus` command."""
 
+import atexit
+import gc
 import sys
 import traceback
 
@@ -9,7 +11,14 @@ from evalbus.commands.terminal import warn
 from evalbus_shared.errors import EvalbusError
 
 
+def _collect_garbage_less_often() -> None:
+    """Imports and samples make many objects and few cycles, and an ending process needs no sweep."""
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
+
+
 def main() -> None:
+    _collect_garbage_less_often()
     try:
         app(prog_name="evalbus")
     except EvalbusError as error:

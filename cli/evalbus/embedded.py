@@ -1,12 +1,10 @@
 """All services on a thread of this process, for as long as a client needs them."""
 
-import logging
-import sys
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
-import structlog
 from anyio.from_thread import start_blocking_portal
 
 from evalbus.configuration import read_settings
@@ -19,6 +17,7 @@ def serving_in_thread(data: str | Path | None) -> Iterator[Launched]:
         data=data,
         host="127.0.0.1",
         port=0,
+        log_level=os.environ.get("EVALBUS_LOG_LEVEL") or "error",
         # Joining a cluster for a moment would take other people's steps.
         nats_url="",
         mongo_url="",
@@ -26,18 +25,7 @@ def serving_in_thread(data: str | Path | None) -> Iterator[Launched]:
         # An earlier run that was killed must not go on spending unless someone resumes it.
         adopt_runs=False,
     )
-    if not structlog.is_configured():
-        _log_only_errors()
     # Closing the stack, unlike leaving it, keeps the caller's exception out of the services.
     with closing(ExitStack()) as stack:
         portal = stack.enter_context(start_blocking_portal(backend_options={"use_uvloop": True}))
         yield stack.enter_context(portal.wrap_async_context_manager(launched(settings)))
-
-
-def _log_only_errors() -> None:
-    # structlog's default would print a traceback's local variables, and a key may be one.
-    structlog.configure(
-        processors=[structlog.processors.format_exc_info, structlog.processors.JSONRenderer()],
-        wrapper_class=structlog.make_filtering_bound_logger(logging.ERROR),
-        logger_factory=lambda *_: structlog.WriteLogger(sys.stderr),
-    )

@@ -1,5 +1,6 @@
 """The commands that need no server, and the groups of those that do."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -7,7 +8,7 @@ import typer
 
 from evalbus.commands import access, catalogue, runs
 from evalbus.commands.options import Data, Json, Out, SpecFile
-from evalbus.commands.terminal import say, say_json, say_table
+from evalbus.commands.terminal import say, say_json, say_table, warn
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -70,6 +71,8 @@ def run(
 
     if dry_run and (resume or out):
         raise typer.BadParameter("--dry-run makes no run, so it takes no --resume or --out")
+    if data and os.environ.get("EVALBUS_URL"):
+        warn("EVALBUS_URL is set, so this runs on that server and --data is not used.")
     if dry_run:
         preview_file(file, data, as_json)
     else:

@@ -1,6 +1,8 @@
 """Follows a run to its end, shows and saves its results, and says what the exit status is."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from evalbus.commands.exits import Exit
@@ -40,18 +42,15 @@ def follow_run(client: Client, run: Run, as_json: bool, out: Path | None) -> tup
 
 
 def wait_in_view(client: Client, run: Run) -> Run:
-    try:
-        with showing_progress(run) as show:
-            return client.runs.wait(run.id, on_progress=show)
-    except EvalbusError as error:
-        # Whatever the cause, it is no longer true that no model was called.
-        raise EvalbusError(f"lost sight of run {run.id}, which may be going on: {error}") from None
+    with _past_submission(run), showing_progress(run) as show:
+        return client.runs.wait(run.id, on_progress=show)
 
 
 def conclude(client: Client, run: Run, as_json: bool, out: Path | None) -> Exit:
     raise_for_bad_input(run)
     if run.revision and run.status is not RunStatus.AWAITING_REVIEW:
-        present_report(client, run.id, as_json, out)
+        with _past_submission(run):
+            present_report(client, run.id, as_json, out)
     elif as_json:
         say_json(run)
     if run.status is not RunStatus.COMPLETED:
@@ -76,8 +75,16 @@ def present_report(client: Client, run: str, as_json: bool, out: Path | None) ->
 
 
 def _cancel(client: Client, run: Run) -> Run:
+    with _past_submission(run):
+        with suppress(ConflictError):  # it has just ended by itself
+            client.runs.cancel(run.id)
+        return client.runs.wait(run.id)
+
+
+@contextmanager
+def _past_submission(run: Run) -> Iterator[None]:
+    """From here on no error counts as bad input, whose exit status says that nothing was called."""
     try:
-        client.runs.cancel(run.id)
-    except ConflictError:
-        warn("The run had just ended.")
-    return client.runs.wait(run.id)
+        yield
+    except EvalbusError as error:
+        raise EvalbusError(f"cannot follow run {run.id} to its results: {error}") from None

@@ -90,12 +90,12 @@ def samples(
 
 
 @app.command()
-def compare(a: str, b: str, as_json: Json = False) -> None:
+def compare(run: RunId, other: str, as_json: Json = False) -> None:
     """Compare two runs on the same data."""
     from evalbus.commands.tables import show_comparisons
 
     with server() as client:
-        compared = client.runs.compare(a, b)
+        compared = client.runs.compare(run, other)
     if as_json:
         return say_json(compared)
     show_comparisons(compared.comparisons)

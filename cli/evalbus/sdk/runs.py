@@ -12,7 +12,7 @@ from evalbus.sdk.http import Body, Http, path
 from evalbus.sdk.lines import split_lines
 from evalbus.sdk.review import RunReview
 from evalbus_shared.contracts.previews import DryRun
-from evalbus_shared.contracts.report import Plots, Report, RunComparison, SampleLine
+from evalbus_shared.contracts.report import Plot, Report, RunComparison, SampleLine
 from evalbus_shared.contracts.runs import LogLine, Run
 from evalbus_shared.errors import InvalidInputError
 
@@ -100,14 +100,14 @@ class Runs:
     def report(self, run: str) -> Report:
         return self._http.get(self._at(run, "report"), Report)
 
-    def plots(self, run: str) -> Plots:
-        return self._http.get(self._at(run, "plots"), Plots)
+    def plots(self, run: str) -> Iterator[Plot]:
+        return self._http.each(self._at(run, "plots"), Plot)
 
     def compare(
-        self, a: str, b: str, *, a_model: str | None = None, b_model: str | None = None
+        self, run: str, other: str, *, model: str | None = None, other_model: str | None = None
     ) -> RunComparison:
-        route = self._at(a, "compare", b)
-        return self._http.get(route, RunComparison, a_model=a_model, b_model=b_model)
+        route = self._at(run, "compare", other)
+        return self._http.get(route, RunComparison, model=model, other_model=other_model)
 
     def samples(
         self,
