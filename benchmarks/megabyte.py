@@ -57,10 +57,9 @@ def seconds(read: Callable[[str], object], unit: str, size: int) -> float:
 def main() -> None:
     for name, read in readers().items():
         read("warm up 预热")
-        quarters = {unit: seconds(read, unit, MEGABYTE // 4) for unit in UNITS}
-        slowest = max(quarters, key=quarters.__getitem__)
-        whole = seconds(read, slowest, MEGABYTE)
-        print(f"{name:42}{whole:6.2f} s {whole / quarters[slowest]:5.1f} times   {slowest!r}")
+        slowest = max(UNITS, key=partial(seconds, read, size=MEGABYTE // 32))
+        quarter, whole = seconds(read, slowest, MEGABYTE // 4), seconds(read, slowest, MEGABYTE)
+        print(f"{name:42}{whole:6.2f} s {whole / quarter:5.1f} times   {slowest!r}")
 
 
 if __name__ == "__main__":

@@ -2,21 +2,24 @@
 
 Small work goes to a thread, which costs nothing to start. Heavy work would starve the loop of the
 interpreter's lock from there, so it goes to child processes, started when they are first needed.
+They are loky's, because the standard library's would each run the user's main script again.
 """
 
 import asyncio
-import multiprocessing
 import os
 import signal
 import threading
+import time
 from collections.abc import Callable
-from concurrent.futures import BrokenExecutor, Executor
+from concurrent.futures import BrokenExecutor, Future
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 ResultT = TypeVar("ResultT")
 
 _MOST_PROCESSES = 4
+_IDLE_SECONDS = 60
+_PARENT_CHECK_SECONDS = 0.5
 
 
 async def compute(work: Callable[[], ResultT], *, heavy: bool) -> ResultT:
@@ -31,40 +34,41 @@ async def compute(work: Callable[[], ResultT], *, heavy: bool) -> ResultT:
 
 
 def release_processes() -> None:
-    """The children end once their work is done. Later work starts new ones."""
+    """End the children, and any work that they still have. Later work starts new ones."""
     if _pool.cache_info().currsize:
-        _pool().shutdown(wait=False)
+        _pool().shutdown(kill_workers=True)
         _pool.cache_clear()
 
 
 async def _in_a_child(work: Callable[[], ResultT]) -> ResultT:
     pool = _pool()
     try:
-        return await asyncio.wrap_future(pool.submit(work))
+        result: Future[ResultT] = pool.submit(work)
+        return await asyncio.wrap_future(result)
     except BrokenExecutor:
         if pool is _pool():
-            release_processes()
+            _pool.cache_clear()
         raise
 
 
 @cache
-def _pool() -> Executor:
-    from concurrent.futures import ProcessPoolExecutor
+def _pool() -> Any:
+    import loky
 
-    return ProcessPoolExecutor(
-        max_workers=min(os.cpu_count() or 1, _MOST_PROCESSES),
-        mp_context=multiprocessing.get_context("spawn"),  # a fork would copy the loop and its locks
+    return loky.ProcessPoolExecutor(
+        max_workers=min(loky.cpu_count(), _MOST_PROCESSES),
+        timeout=_IDLE_SECONDS,
         initializer=_tie_to_parent,
+        initargs=(os.getpid(),),
     )
 
 
-def _tie_to_parent() -> None:
+def _tie_to_parent(parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which drains
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    threading.Thread(target=_exit_with_parent, args=(parent,), daemon=True).start()
 
 
-def _exit_with_parent() -> None:
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    parent.join()
+def _exit_with_parent(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(_PARENT_CHECK_SECONDS)
     os._exit(1)

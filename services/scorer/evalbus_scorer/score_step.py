@@ -3,10 +3,11 @@
 from functools import partial
 
 from evalbus_scorer.cpu import compute
+from evalbus_scorer.metrics.registry import BUILT_IN
 from evalbus_scorer.scoring import score_answers
 from evalbus_shared.background import patiently
 from evalbus_shared.contracts.outputs import AnswerChunk, ScoreChunk
-from evalbus_shared.contracts.plan import PlannedTask
+from evalbus_shared.contracts.plan import PlannedMetric, PlannedTask
 from evalbus_shared.contracts.samples import SampleChunk
 from evalbus_shared.contracts.steps import Stage, StepResult
 from evalbus_shared.specs.judging import Language
@@ -44,5 +45,11 @@ def _score(task: PlannedTask, language: Language, samples: bytes, answers: bytes
 
 def _is_heavy(step: Step, chunk_bytes: int) -> bool:
     answers = step.task_layout.samples * len(step.plan.models) * step.plan.repeats
-    cuts_words = any(metric.name == "long_bench" for metric in step.task.metrics)
-    return answers > _HEAVY_ANSWERS or chunk_bytes > _HEAVY_CHUNK_BYTES or cuts_words
+    large = answers > _HEAVY_ANSWERS or chunk_bytes > _HEAVY_CHUNK_BYTES
+    return large or any(map(_may_be_slow, step.task.metrics))
+
+
+def _may_be_slow(metric: PlannedMetric) -> bool:
+    """Users' code can use up its time limit on every sample, and only a process can be stopped."""
+    by_user = metric.name not in BUILT_IN or metric.extract is not None
+    return by_user or metric.name == "long_bench"  # which loads jieba's large dictionary

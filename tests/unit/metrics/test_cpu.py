@@ -1,6 +1,8 @@
+import asyncio
 import os
 import subprocess
 import sys
+import time
 from functools import partial
 
 import psutil
@@ -26,13 +28,31 @@ async def test_work_goes_on_after_a_child_dies():
     assert await compute(partial(pow, 2, 5), heavy=True) == 32
 
 
-def test_children_end_when_their_parent_is_killed():
-    script = (
-        "import asyncio, os; from evalbus_scorer.cpu import compute;"
-        "print(asyncio.run(compute(os.getpid, heavy=True)), flush=True); input()"
+async def test_releasing_ends_work_that_was_given_up():
+    child = psutil.Process(await compute(os.getpid, heavy=True))
+    endless = [
+        asyncio.create_task(compute(partial(time.sleep, 3600), heavy=True)) for _ in range(20)
+    ]
+    await asyncio.sleep(0)
+    for task in endless:
+        task.cancel()
+    await asyncio.gather(*endless, return_exceptions=True)
+    release_processes()
+    assert not child.is_running()
+
+
+def test_children_do_not_run_the_users_script_and_end_when_it_is_killed(tmp_path):
+    script = tmp_path / "unguarded.py"
+    script.write_text(
+        "import asyncio, os\n"
+        "from evalbus_scorer.cpu import compute\n"
+        "print('started', flush=True)\n"
+        "print(asyncio.run(compute(os.getpid, heavy=True)), flush=True)\n"
+        "input()\n"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen([sys.executable, "-c", script], **pipes) as parent:
+    with subprocess.Popen([sys.executable, script], **pipes) as parent:
+        assert parent.stdout.readline() == b"started\n"
         assert int(parent.stdout.readline()) != parent.pid
         parent.kill()
         # The children share this pipe, so it ends only once they have all gone.
