@@ -76,6 +76,7 @@ class _Sandbox(SandboxedEnvironment):
         self.globals = {"range": range}
         self.filters = {name: self.filters[name] for name in _JINJA_FILTERS} | {
             limits.METER_FILTER: limits.metered,
+            "fromjson": lambda text: json.loads(str(text)),
             "join": lambda items, separator="": limits.join(separator, map(_written, items)),
             "replace": lambda value, *change: limits.replace(_written(value), *change),
             "reverse": lambda value: value[::-1],

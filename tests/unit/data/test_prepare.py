@@ -146,6 +146,12 @@ async def test_a_judge_is_not_shown_the_answer_as_its_reference(bench):
     assert prepared.samples[0].reference is None
 
 
+async def test_rows_with_checks_need_no_reference_apart_from_their_answers(bench):
+    rows = [{"check_type": "单选项", "check": "A", "answer": "B"}]
+    [sample] = (await bench.prepare_rows(rows, models=[offline()], **HYBRID)).samples
+    assert (sample.reference, sample.offline) == (None, {"old": "B"})
+
+
 async def joined(bench, rows, answers, **options):
     model = offline(files=[await bench.upload(answers, "old.jsonl")])
     prepared = await bench.prepare_rows(rows, models=[model], **options)

@@ -43,6 +43,7 @@ def test_the_default_prompt_is_the_input():
         ("{{ options|map('upper')|join('/') }} {{ '-'.join(options[::-1]) }}", "X/Y y-x"),
         ("{{ hint|default('none') }}{% if hint is defined %}!{% endif %}", "none"),
         ("{% set n = 2 ** 3 * 2 % 7 %}{{ '=' * n }}{{ ' a '.strip().replace('a', 'b') }}", "==b"),
+        ("{{ '[1, 2]'|fromjson|last }}", "2"),
         ("{% raw %}{{ x }}{% endraw %} {{ '杭州'|tojson }}", '{{ x }} "杭州"'),
     ],
 )
