@@ -13,8 +13,12 @@ from evalbus_shared.errors import ForbiddenError
 from evalbus_shared.specs.evals import EvalSpec
 
 
+async def hides_run(call: Call, run: str) -> bool:
+    return run in (await _blindfold(call)).runs
+
+
 async def check_run(call: Call, run: str) -> None:
-    if run in (await _blindfold(call)).runs:
+    if await hides_run(call, run):
         raise _hidden(f"the run {run}", "id")
 
 

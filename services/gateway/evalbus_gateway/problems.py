@@ -1,5 +1,7 @@
 """Every error leaves the gateway as an RFC 9457 problem document."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from http import HTTPStatus
 
 import structlog
@@ -8,7 +10,7 @@ from aiohttp.typedefs import Handler
 from pydantic import Field
 
 from evalbus_shared.contracts.base import Message
-from evalbus_shared.errors import EvalbusError
+from evalbus_shared.errors import EvalbusError, InvalidInputError, NotFoundError
 
 MEDIA_TYPE = "application/problem+json"
 
@@ -32,6 +34,16 @@ class Problem(Message):
 
 class UnreadableError(Exception):
     """The body is not JSON, or did not arrive whole."""
+
+
+@contextmanager
+def blaming(field: str) -> Iterator[None]:
+    """Names the field of a refusal from a service that cannot know where its input came from."""
+    try:
+        yield
+    except (NotFoundError, InvalidInputError) as error:
+        error.field = error.field or field
+        raise
 
 
 @web.middleware

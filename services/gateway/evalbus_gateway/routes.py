@@ -153,15 +153,15 @@ class Declaration:
         self, handler: Callable[Concatenate[Call, Arguments], Awaitable[ResultT]]
     ) -> Route[Arguments, ResultT]:
         route = Route(
-            self.method,
-            self.routes.prefix,
-            self.suffix,
-            self.least,
-            handler,
-            self.routes.section,
-            self.status,
-            self.changes,
-            self.media_types,
+            method=self.method,
+            prefix=self.routes.prefix,
+            suffix=self.suffix,
+            least=self.least,
+            handler=handler,
+            section=self.routes.section,
+            status=self.status,
+            changes=self.changes,
+            media_types=self.media_types,
         )
         self.routes.declared.append(route)
         return route
@@ -182,8 +182,8 @@ class Routes:
     def post(self, path: str, least: Rank, status: int = 200, changes: bool = True) -> Declaration:
         return Declaration(self, "POST", path, least, status, changes)
 
-    def put(self, path: str, least: Rank) -> Declaration:
-        return Declaration(self, "PUT", path, least)
+    def put(self, path: str, least: Rank, changes: bool = True) -> Declaration:
+        return Declaration(self, "PUT", path, least, changes=changes)
 
     def delete(self, path: str, least: Rank) -> Declaration:
         return Declaration(self, "DELETE", path, least)

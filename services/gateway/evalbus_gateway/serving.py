@@ -11,6 +11,7 @@ from evalbus_gateway.bodies import read_body
 from evalbus_gateway.call import Call, Download, Upload
 from evalbus_gateway.routes import AnyRoute
 from evalbus_gateway.signing_in import call_of
+from evalbus_shared.errors import ConflictError, NotFoundError
 
 
 def http_route(route: AnyRoute) -> web.RouteDef:
@@ -21,6 +22,15 @@ def http_route(route: AnyRoute) -> web.RouteDef:
 
 
 async def _serve(route: AnyRoute, request: web.Request) -> web.StreamResponse:
+    try:
+        return await _respond(route, request)
+    except (NotFoundError, ConflictError) as error:
+        # Unless it says otherwise, such an error is about the thing that the path names.
+        error.field = error.field or next(iter(route.variables), None)
+        raise
+
+
+async def _respond(route: AnyRoute, request: web.Request) -> web.StreamResponse:
     call = await call_of(request)
     await route.admit(call)
     body = b"" if route.inputs.get("body") is Upload else await read_body(request)

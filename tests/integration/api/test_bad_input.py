@@ -84,13 +84,12 @@ async def test_odd_names_survive_the_path(api_on_both):
         await api.ok("DELETE", path)
 
 
-async def test_no_text_in_a_path_is_a_server_error(api_on_both):
-    api = api_on_both
+async def test_no_text_in_a_path_is_a_server_error(api):
     for route in filter(lambda route: route.variables and "body" not in route.inputs, ROUTES):
         for text in ODD_TEXTS:
             path = route.path.format_map(defaultdict(text.__str__, workspace="default"))
-            status, _ = problem_of(await api.request(route.method, api.root(path)))
-            assert status in (404, 422), (route.name, text)
+            status, field = problem_of(await api.request(route.method, api.root(path)))
+            assert status in (404, 422) and field in route.variables, (route.name, text)
     for text in ODD_TEXTS:
         assert problem_of(await api.get(api.root(f"/v1/workspaces/{text}"))) == (404, "workspace")
 

@@ -99,6 +99,7 @@ async def test_a_prompt_is_previewed_on_a_real_row(api):
     assert await contents({"name": "p"}) == ["Be brief.", "2+2?"]
     assert await contents("Solve {{ input }}") == ["Solve 2+2"]
     assert problem_of(await preview("{{ absent }}"))[0] == 422
+    assert problem_of(await preview({"name": "absent"})) == (404, "prompt.name")
 
 
 async def test_a_rubric_is_previewed_with_or_without_a_row(api):

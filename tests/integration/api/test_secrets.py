@@ -86,3 +86,9 @@ async def test_a_stored_key_never_follows_a_model_to_another_url(api, endpoint):
     await api.ok("PUT", "models/m", masked | {"description": "changed"})
     assert (await api.ok("POST", "models/m/test"))["ok"]
     assert endpoint.calls[0].headers["Authorization"] == f"Bearer {API_KEY}"
+
+
+async def test_a_token_on_a_malformed_header_line_is_not_logged(api, caplog):
+    async with api.raw_request("GET /v1/me", f"X-Token: {API_KEY}\x00") as (reader, _):
+        assert b" 400 " in await reader.readline()
+    assert API_KEY not in caplog.text

@@ -3,6 +3,7 @@
 from evalbus_gateway.api.datasets import visible_files
 from evalbus_gateway.api.shapes import Paging, check_same_name
 from evalbus_gateway.call import Call
+from evalbus_gateway.problems import blaming
 from evalbus_gateway.routes import Routes
 from evalbus_shared.contracts.api import PromptPreviewSpec
 from evalbus_shared.contracts.base import Page
@@ -49,8 +50,10 @@ async def delete_prompt(call: Call, name: Name) -> None:
 @routes.post("/prompts/preview", "viewer", changes=False)
 async def preview_prompt(call: Call, body: PromptPreviewSpec) -> PromptPreview:
     """Show the messages that a prompt makes of one row of a dataset."""
-    prompt = await _templates(call, body.prompt)
-    files = await visible_files(call, body.dataset, body.version)
+    with blaming("prompt.name"):
+        prompt = await _templates(call, body.prompt)
+    with blaming("dataset"):
+        files = await visible_files(call, body.dataset, body.version)
     return await call.ask(
         PreviewPrompt(prompt=prompt, files=files, row=body.row, fields=body.fields)
     )

@@ -7,6 +7,7 @@ from pydantic import Field
 from evalbus_gateway import blindfold
 from evalbus_gateway.api.shapes import Paging, RunId
 from evalbus_gateway.call import Call, Download
+from evalbus_gateway.problems import blaming
 from evalbus_gateway.routes import Routes
 from evalbus_gateway.streaming import whole
 from evalbus_shared import exports
@@ -86,13 +87,10 @@ async def export_samples(
 @routes.get("/runs/{id}/compare/{other}", "viewer")
 async def compare_runs(call: Call, id: RunId, other: RunId, query: CompareQuery) -> RunComparison:
     """Compare two runs on the samples that both have."""
-    comparison = CompareRuns(
-        a=await _report_key(call, id),
-        b=await _report_key(call, other),
-        a_model=query.model,
-        b_model=query.other_model,
-    )
-    return await call.ask(comparison)
+    a = await _report_key(call, id)
+    with blaming("other"):
+        b = await _report_key(call, other)
+    return await call.ask(CompareRuns(a=a, b=b, a_model=query.model, b_model=query.other_model))
 
 
 async def _results(call: Call, run: str) -> Results:

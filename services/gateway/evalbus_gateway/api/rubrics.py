@@ -5,6 +5,7 @@ from contextlib import suppress
 from evalbus_gateway.api.datasets import visible_files
 from evalbus_gateway.api.shapes import Paging, check_same_name
 from evalbus_gateway.call import Call
+from evalbus_gateway.problems import blaming
 from evalbus_gateway.routes import Routes
 from evalbus_shared.contracts.api import RubricPreviewSpec
 from evalbus_shared.contracts.base import Page
@@ -76,7 +77,8 @@ async def _wording(call: Call, choice: str | RubricSpec) -> RubricSpec:
 
 async def _sample(call: Call, body: RubricPreviewSpec, rubric: RubricSpec) -> Sample:
     if body.dataset is not None:
-        files = await visible_files(call, body.dataset, body.version)
+        with blaming("dataset"):
+            files = await visible_files(call, body.dataset, body.version)
         return await call.ask(PreviewSample(files=files, row=body.row, fields=body.fields))
     sample = Sample(position=0, id="example", input="[question]", reference="[reference]")
     sample.row = {column: f"[{column}]" for column in rubric.context}

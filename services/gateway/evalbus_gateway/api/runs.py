@@ -79,7 +79,11 @@ async def get_run(call: Call, id: RunId) -> Run:
 @routes.get("/runs/{id}/log", "viewer")
 async def get_run_log(call: Call, id: RunId) -> Page[LogLine]:
     """Tell what happened in a run."""
-    return await call.ask(GetRunLog(workspace=call.workspace, run=id))
+    log = await call.ask(GetRunLog(workspace=call.workspace, run=id))
+    if await blindfold.hides_run(call, id):
+        # A warning or an error names a model, and may quote its answer.
+        log.items = [line for line in log.items if line.level == "info"]
+    return log
 
 
 @routes.delete("/runs/{id}", "developer")

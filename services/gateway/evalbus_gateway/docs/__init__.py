@@ -1,4 +1,7 @@
-"""The API's generated documents, and the page to browse them. None needs a token."""
+"""The API's generated documents, and the page to browse them. None needs a token.
+
+Each is made, and its code imported, when it is first asked for, so start-up does not pay for it.
+"""
 
 from functools import cache
 
@@ -15,9 +18,7 @@ async def _openapi(request: web.Request) -> web.Response:
 
 @routes.get("/asyncapi.json")
 async def _asyncapi(request: web.Request) -> web.Response:
-    from evalbus_shared.contracts.asyncapi import asyncapi_document
-
-    return web.json_response(asyncapi_document())
+    return web.json_response(body=_asyncapi_json())
 
 
 @routes.get("/docs")
@@ -33,3 +34,10 @@ def _openapi_json() -> bytes:
     from evalbus_gateway.docs.openapi import openapi_document
 
     return orjson.dumps(openapi_document())
+
+
+@cache
+def _asyncapi_json() -> bytes:
+    from evalbus_shared.contracts.asyncapi import asyncapi_document
+
+    return orjson.dumps(asyncapi_document())
