@@ -24,7 +24,6 @@ MEDIA_TYPES: dict[ExportFormat, str] = {
     "xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
 }
 
-_BATCH_LINES = 100
 _BLOCK_BYTES = 2**20
 _SHEET_ROWS = 1_048_576  # Excel's limit. It also cuts a cell at 32,767 characters.
 _LOOKS_LIKE_A_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
@@ -38,19 +37,8 @@ def export(results: Results, wanted: SampleFilter, form: ExportFormat) -> AsyncI
     return writers[form](results, wanted)
 
 
-async def _batches(results: Results, wanted: SampleFilter) -> AsyncIterator[list[SampleLine]]:
-    """At least one batch, which may be empty."""
-    batch: list[SampleLine] = []
-    async for line in results.all_lines(wanted):
-        if len(batch) == _BATCH_LINES:
-            yield batch
-            batch = []
-        batch.append(line)
-    yield batch
-
-
 async def _jsonl(results: Results, wanted: SampleFilter) -> AsyncIterator[bytes]:
-    async for batch in _batches(results, wanted):
+    async for batch in results.line_batches(wanted):
         text = "".join(f"{line.model_dump_json()}\n" for line in batch)
         # Many readers, Python's splitlines among them, would end a line at these.
         for separator in "\x85\u2028\u2029":
@@ -129,7 +117,7 @@ async def _table(results: Results, wanted: SampleFilter) -> AsyncIterator[list[l
     """Rows in batches. The first row is the header."""
     figures = _figure_names(await results.report())
     rows: list[list[Cell]] = [[*_FIRST_COLUMNS, "error", *figures, "score_errors", "judge"]]
-    async for batch in _batches(results, wanted):
+    async for batch in results.line_batches(wanted):
         yield rows + [_row(line, figures) for line in batch]
         rows = []
 

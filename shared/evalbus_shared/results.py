@@ -30,6 +30,7 @@ from evalbus_shared.specs.base import suggest
 
 # A page of long answers ends early, so that no reply grows without bound.
 _MOST_PAGE_BYTES = 8 * 2**20
+_BATCH_BYTES = 2**18
 _CURSOR = re.compile(r"([0-9]{1,12})(?:-([0-9]{1,6}))?")
 
 
@@ -92,10 +93,23 @@ class Results:
 
     async def all_lines(self, wanted: SampleFilter) -> AsyncIterator[SampleLine]:
         """Every line that fits, in dataset order, with one stored page in memory at a time."""
+        async for batch in self.line_batches(wanted):
+            for line in batch:
+                yield line
+
+    async def line_batches(self, wanted: SampleFilter) -> AsyncIterator[list[SampleLine]]:
+        """The same lines in lists of bounded size. The last list may be empty."""
         index, chosen = await self._choose(wanted)
+        batch: list[SampleLine] = []
+        size = 0
         async for _, text in self._read(index, chosen, 0):
             for line in _lines_of(text, wanted):
-                yield line
+                batch.append(line)
+                size += len(text)
+                if size > _BATCH_BYTES:
+                    yield batch
+                    batch, size = [], 0
+        yield batch
 
     async def _choose(self, wanted: SampleFilter) -> tuple[SampleIndex, int]:
         index = await storage.read(self.blobs, self.files.samples, SampleIndex)

@@ -5,15 +5,13 @@ from evalbus_reporter.sections.task import TaskSections
 from evalbus_shared.contracts.plan import Plan
 from evalbus_shared.contracts.report import Report
 from evalbus_shared.contracts.runs import Headline, Summary
-from evalbus_shared.contracts.samples import Layout
 from evalbus_shared.contracts.steps import Halt, Manifest, Stage
 
 # A summary travels in messages of at most 1 MB.
 _MOST_HEADLINES = 500
 
 
-def assemble(plan: Plan, layout: Layout, manifest: Manifest, tasks: list[TaskSections]) -> Report:
-    chinese = sum(task.samples for task in layout.tasks if task.language == "zh")
+def assemble(plan: Plan, manifest: Manifest, tasks: list[TaskSections]) -> Report:
     report = Report(
         id=plan.run,
         name=plan.name,
@@ -21,7 +19,7 @@ def assemble(plan: Plan, layout: Layout, manifest: Manifest, tasks: list[TaskSec
         labels=plan.labels,
         status=manifest.status,
         revision=manifest.revision,
-        language="zh" if 2 * chinese > sum(task.samples for task in layout.tasks) else "en",
+        language="zh" if 2 * sum(each.is_chinese for each in tasks) > len(tasks) else "en",
         repeats=plan.repeats,
         models=[model.name for model in plan.models],
         tasks=[each.task for each in tasks],

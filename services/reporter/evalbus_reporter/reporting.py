@@ -36,7 +36,7 @@ async def report(step: Step) -> StepResult:
     with TemporaryDirectory(prefix="evalbus-report-") as folder:
         writer = _ReportWriter(step, manifest, ratings.cases, Path(folder))
         sections = [await writer.add_task(number) for number in range(len(step.plan.tasks))]
-        whole = assemble(step.plan, step.layout, manifest, sections)
+        whole = assemble(step.plan, manifest, sections)
         files = await writer.store(whole)
         if step.plan.output:
             await patiently(partial(_copy_to_output, step, files, Path(folder)))

@@ -1,5 +1,6 @@
 """One model's figure for each sample of a task, and the statistic that suits each kind."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -61,11 +62,11 @@ def direction_of(info: FigureInfo) -> int:
     return -1 if is_falling else 1
 
 
-def worst_of(info: FigureInfo, seen: list[Series], direction: int) -> float:
+def worst_of(info: FigureInfo, seen: Iterable[Series], direction: int) -> float:
     """A figure with no stated worst takes the worst score seen, or 0 if that is worse."""
     if info.worst is not None:
         return info.worst
-    scores = [direction * series.means()[series.scored > 0] for series in seen]
+    scores = (direction * series.means()[series.scored > 0] for series in seen)
     return direction * min(float(each.min(initial=0)) for each in scores)
 
 

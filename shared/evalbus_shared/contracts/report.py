@@ -54,7 +54,10 @@ class Spending(Message):
 
 
 class Result(Message):
-    """One model on one task. With repeats, `errors` and `truncated` count answers."""
+    """One model on one task. `errors` and `truncated` count answers, so repeats add up.
+
+    An answer has an error when its call or a rule metric failed. The judge counts its own.
+    """
 
     model: str
     task: str
@@ -253,7 +256,7 @@ class ScoredAnswer(Message):
     model: str
     repeat: int = 0
     answer: str | None = Field(None, description="Null when the call failed.")
-    error: str | None = None
+    error: str | None = Field(None, description="Why the call, or a rule metric, failed.")
     error_cause: str | None = Field(None, description="The part of `error` that samples share.")
     scores: dict[str, dict[str, float]] = {}
     score_errors: dict[str, Failure] = Field({}, description="By metric, or `judge`.")

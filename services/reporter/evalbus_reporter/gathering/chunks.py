@@ -4,7 +4,10 @@ import asyncio
 from dataclasses import dataclass, field
 from functools import partial
 
+from pydantic import JsonValue
+
 from evalbus_shared.background import patiently
+from evalbus_shared.contracts.base import Message, Stored
 from evalbus_shared.contracts.outputs import (
     Answer,
     AnswerChunk,
@@ -13,7 +16,6 @@ from evalbus_shared.contracts.outputs import (
     Verdict,
     VerdictChunk,
 )
-from evalbus_shared.contracts.samples import Sample, SampleChunk
 from evalbus_shared.contracts.steps import Output, Stage, StepId
 from evalbus_shared.step import Step
 
@@ -23,9 +25,26 @@ CHUNK_STAGES = (Stage.ANSWER, Stage.SCORE, Stage.JUDGE)
 RecordKey = tuple[tuple[int, ...], int, int]
 
 
+class SampleHead(Message):
+    """A `Sample` without its row and offline answers, which are slow to parse and not needed."""
+
+    position: int
+    id: str
+    input: JsonValue = None
+    reference: JsonValue = None
+    category: str | None = None
+    check_type: str | None = None
+    check: str | None = None
+    rule_checked: bool = False
+
+
+class _SampleHeads(Stored):
+    samples: list[SampleHead]
+
+
 @dataclass
 class Chunk:
-    samples: list[Sample]
+    samples: list[SampleHead]
     answers: dict[RecordKey, Answer] = field(default_factory=dict)
     scores: dict[RecordKey, Score] = field(default_factory=dict)
     verdicts: dict[RecordKey, Verdict] = field(default_factory=dict)
@@ -40,7 +59,7 @@ class RawChunk:
     outputs: list[tuple[StepId, bytes]]
 
     def parse(self) -> Chunk:
-        chunk = Chunk(SampleChunk.model_validate_json(self.samples).samples)
+        chunk = Chunk(_SampleHeads.model_validate_json(self.samples).samples)
         for step, data in self.outputs:
             if step.stage is Stage.ANSWER:
                 answers = AnswerChunk.model_validate_json(data).answers

@@ -31,7 +31,8 @@ class Examples:
         self.total += len(found)
         candidates = [*self.shown, *found]
         kept = nsmallest(_MOST_EXAMPLES, candidates, lambda s: (-spread(s, lead), s.position))
-        self.shown = [_shortened(sample) for sample in kept]
+        if kept != self.shown:
+            self.shown = [_shortened(sample) for sample in kept]
 
 
 def _shortened(sample: SampleResult) -> SampleResult:

@@ -3,20 +3,15 @@
 from collections import defaultdict
 from statistics import fmean
 
-from pydantic import JsonValue
-
-from evalbus_reporter.gathering.chunks import Chunk
+from evalbus_reporter.gathering.chunks import Chunk, SampleHead
 from evalbus_reporter.gathering.marking import mark_samples
 from evalbus_reporter.gathering.task_figures import JUDGE, REVIEW, TaskFigures
 from evalbus_shared.contracts.outputs import Answer, Failure, RatedCase, Rating, Verdict, Winner
 from evalbus_shared.contracts.plan import Plan, PlannedTask
 from evalbus_shared.contracts.report import SampleMatch, SampleResult, ScoredAnswer
-from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.contracts.steps import Halt, Stage
 
 POINTS: dict[Winner, float] = {"a": 1.0, "tie": 0.5, "b": 0.0}
-
-_HYBRID_LOW, _HYBRID_HIGH = 1, 5
 
 
 class Joiner:
@@ -44,7 +39,7 @@ class Joiner:
             mark_samples(results, lead, self.figures.all()[lead])
         return results
 
-    def _sample(self, chunk: Chunk, sample: Sample) -> SampleResult:
+    def _sample(self, chunk: Chunk, sample: SampleHead) -> SampleResult:
         answers = {
             (model, repeat): answer
             for model in range(len(self._plan.models))
@@ -56,13 +51,15 @@ class Joiner:
             id=sample.id,
             position=sample.position,
             category=sample.category,
-            input=_input_of(sample),
+            input=sample.input,
             reference=sample.check if sample.rule_checked else sample.reference,
             answers=list(answers.values()),
             matches=self._matches(chunk, sample, answers) if self._pairs else [],
         )
 
-    def _answer(self, chunk: Chunk, sample: Sample, model: int, repeat: int) -> ScoredAnswer | None:
+    def _answer(
+        self, chunk: Chunk, sample: SampleHead, model: int, repeat: int
+    ) -> ScoredAnswer | None:
         key = ((model,), sample.position, repeat)
         answer = chunk.answers.get(key)
         if answer is None:
@@ -86,6 +83,9 @@ class Joiner:
         )
         if answer.error:
             return scored
+        if scored.score_errors:
+            metric, failure = next(iter(scored.score_errors.items()))
+            scored.error, scored.error_cause = f"{metric}: {failure}", failure.cause
         is_judged = self._task.judge and not self._pairs and not sample.rule_checked
         if is_judged and (verdict := self._verdict(chunk, (model,), sample, repeat)):
             self._add_verdict(scored, verdict)
@@ -94,7 +94,7 @@ class Joiner:
         return scored
 
     def _verdict(
-        self, chunk: Chunk, models: tuple[int, ...], sample: Sample, repeat: int
+        self, chunk: Chunk, models: tuple[int, ...], sample: SampleHead, repeat: int
     ) -> Verdict | None:
         verdict = chunk.verdicts.get((models, sample.position, repeat))
         if verdict is None and (stopped := self._stopped.get((Stage.JUDGE, models))):
@@ -109,14 +109,11 @@ class Joiner:
             return
         score = fmean(verdict.scores.values())
         answer.scores[JUDGE] = {**verdict.scores, "score": score, "errors": 0}
-        assert self._task.judge
-        low, high = self._task.judge.rubrics["en"].scale
         for label in self.figures.hybrids:
-            rise = (score - low) * (_HYBRID_HIGH - _HYBRID_LOW) / (high - low)
-            answer.scores[label] = {"score": _HYBRID_LOW + rise}
+            answer.scores[label] = {"score": score}
 
     def _matches(
-        self, chunk: Chunk, sample: Sample, answers: dict[tuple[int, int], ScoredAnswer]
+        self, chunk: Chunk, sample: SampleHead, answers: dict[tuple[int, int], ScoredAnswer]
     ) -> list[SampleMatch]:
         matches = []
         for pair in self._pairs:
@@ -129,11 +126,11 @@ class Joiner:
         return matches
 
     def _match(
-        self, sample: Sample, a: ScoredAnswer, b: ScoredAnswer, verdict: Verdict | None
+        self, sample: SampleHead, a: ScoredAnswer, b: ScoredAnswer, verdict: Verdict | None
     ) -> SampleMatch | None:
-        match = SampleMatch(a=a.model, b=b.model, repeat=a.repeat)
-        if a.error or b.error:
-            match.error = f"no answer from {a.model if a.error else b.model}"
+        match = SampleMatch(a=a.model, b=b.model, repeat=a.repeat, reasons=[])
+        if a.answer is None or b.answer is None:
+            match.error = f"no answer from {a.model if a.answer is None else b.model}"
         elif sample.rule_checked:
             _settle_by_rule(match, a, b, self.figures.hybrids[0])
         elif verdict:
@@ -141,12 +138,6 @@ class Joiner:
         else:
             return None
         return match
-
-
-def _input_of(sample: Sample) -> JsonValue:
-    if isinstance(sample.input, list):
-        return [message.model_dump(mode="json") for message in sample.input]
-    return sample.input
 
 
 def _settle_by_rule(match: SampleMatch, a: ScoredAnswer, b: ScoredAnswer, label: str) -> None:

@@ -1,7 +1,6 @@
 """Which answers count as wrong, and on which samples the models disagree."""
 
 from collections import defaultdict
-from statistics import fmean
 
 from evalbus_reporter.gathering.task_figures import FigureKey
 from evalbus_shared.contracts.plan import FigureInfo
@@ -32,7 +31,7 @@ def model_scores(sample: SampleResult, figure: FigureKey) -> dict[str, float]:
     for answer in sample.answers:
         if (score := answer.scores.get(figure.group, {}).get(figure.name)) is not None:
             scores[answer.model].append(score)
-    return {model: fmean(repeats) for model, repeats in scores.items()}
+    return {model: sum(repeats) / len(repeats) for model, repeats in scores.items()}
 
 
 def spread(sample: SampleResult, figure: FigureKey) -> float:

@@ -1,5 +1,6 @@
 """Everything that the report needs to know about one task, counted chunk by chunk."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass, field
 from hashlib import blake2b
@@ -8,7 +9,7 @@ from typing import IO
 import numpy as np
 from pydantic_core import to_json
 
-from evalbus_reporter.gathering.chunks import Chunk
+from evalbus_reporter.gathering.chunks import Chunk, SampleHead
 from evalbus_reporter.gathering.groups import Groups
 from evalbus_reporter.gathering.joining import POINTS
 from evalbus_reporter.gathering.shelf import Shelf
@@ -20,10 +21,11 @@ from evalbus_reporter.stats.base import Floats, Mask
 from evalbus_shared.contracts.outputs import RatedCase, Verdict
 from evalbus_shared.contracts.plan import Plan, PlannedTask
 from evalbus_shared.contracts.report import ErrorCause, SampleResult, ScoredAnswer
-from evalbus_shared.contracts.samples import Sample, TaskLayout
+from evalbus_shared.contracts.samples import TaskLayout
 
 CALL = "model"  # The source of an error that is a failed call.
 
+_HAN = re.compile("[\u4e00-\u9fff]")
 _MOST_CAUSES = 30
 _MOST_EXAMPLE_CHARACTERS = 500
 
@@ -74,6 +76,7 @@ class Tally:
         self.outcomes: dict[tuple[str, str], Counter[str]] = {p: Counter() for p in self.pairs}
         self.first_place_won: Counter[bool] = Counter()
         self.longer_answer_won: Counter[bool] = Counter()
+        self.in_chinese: Counter[bool] = Counter()
         self.signatures: dict[str, str] = {}
         self.categories, self.check_types = Groups(layout.samples), Groups(layout.samples)
         self.fingerprints = np.zeros(layout.samples, np.uint64)
@@ -97,9 +100,10 @@ class Tally:
         self.signatures |= chunk.signatures
         self._shelf.flush()
 
-    def _add_sample(self, sample: Sample, result: SampleResult) -> None:
+    def _add_sample(self, sample: SampleHead, result: SampleResult) -> None:
         content = to_json([result.id, result.input, result.reference])
         self.fingerprints[sample.position] = int.from_bytes(blake2b(content).digest()[:8])
+        self.in_chinese[_HAN.search(str(result.input or result.reference)) is not None] += 1
         if sample.category is not None:
             self.categories.add(sample.position, sample.category)
         if self.figures.hybrids:
@@ -111,9 +115,9 @@ class Tally:
         model, counts = answer.model, self.counts[answer.model]
         self._shelf.add(("asked", model), position)
         counts.truncated += answer.truncated
-        if answer.error is not None:
-            counts.errors += 1
-            counts.add_error(CALL, answer.error_cause or answer.error, answer.error)
+        counts.errors += answer.error is not None
+        if answer.answer is None:
+            counts.add_error(CALL, answer.error_cause or "", answer.error or "")
             self._shelf.add(("failed call", model), position)
         for group, failure in answer.score_errors.items():
             counts.add_error(group, failure.cause, str(failure))
@@ -166,9 +170,7 @@ class Tally:
         failed = self._shelf.counts(("failed call", model))
         failed += self._shelf.counts(("failed", model, figure.group))
         if figure.group == REVIEW:
-            reviewed = np.zeros(len(failed), bool)
-            reviewed[[case.position for case in self.cases if not case.void]] = True
-            return failed * reviewed if self.task.review and self.task.review.sample else failed
+            return failed * self._due_for_review()
         if figure.group == JUDGE and figure != WIN_RATE:
             return failed * ~self.rule_checked
         if figure.group not in self.figures.hybrids:
@@ -176,3 +178,10 @@ class Tally:
         if figure.name == "score" and not self.figures.comparing:
             return failed + self._shelf.counts(("failed", model, JUDGE))
         return failed * self.rule_checked
+
+    def _due_for_review(self) -> Mask:
+        reviews_all = self.task.review is not None and self.task.review.sample is None
+        due = np.full(self.layout.samples, reviews_all)
+        for case in self.cases:
+            due[case.position] = not case.void
+        return due

@@ -25,17 +25,20 @@ JUDGE_ERRORS = FigureKey(JUDGE, "errors")
 class TaskFigures:
     def __init__(self, plan: Plan, task: PlannedTask) -> None:
         self._stop_figure = plan.stop.figure if plan.stop else None
-        self._open_ended = [metric.label for metric in task.metrics if not metric.figures]
+        self.open_ended = [metric.label for metric in task.metrics if not metric.figures]
         self._groups: dict[str, dict[str, FigureInfo]] = {m.label: {} for m in task.metrics}
         for full_name, info in known_figures(task).items():
             group = full_name.removesuffix(f".{info.name}")
             self._groups.setdefault(group, {})[info.name] = info
         self.hybrids = [metric.label for metric in task.metrics if metric.name == HYBRID]
         self.comparing = task.judge is not None and task.judge.mode == "compare"
+        if self.comparing:
+            # Without ties it is a share like any other, and Wilson's interval suits it best.
+            self._groups[JUDGE]["win_rate"].kind = "share"
 
     def discover(self, chunk: Chunk) -> None:
         """An adapter's figure is a share until it shows a value other than 0 and 1."""
-        for label in self._open_ended:
+        for label in self.open_ended:
             infos = self._groups[label]
             for score in chunk.scores.values():
                 for name, value in score.figures.get(label, {}).items():
@@ -63,6 +66,6 @@ class TaskFigures:
         for key, info in means.items():
             if key.group in self.hybrids and self.comparing:
                 return WIN_RATE  # Hybrid's own figures then cover only its rule rows.
-            if info.worst is not None or key.group in self._open_ended:
+            if info.worst is not None or key.group in self.open_ended:
                 return key
         return next(iter(means), None)

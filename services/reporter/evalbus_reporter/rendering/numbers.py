@@ -13,7 +13,7 @@ def number(value: float | None, info: FigureInfo, sign: str = "") -> str:
     """Shares as percentages, and other figures to three or four digits."""
     if value is None:
         return NO_VALUE
-    if is_share(info):
+    if info.kind == "share":
         return f"{value:{sign}z.1%}"
     if info.kind == "count":
         return f"{value:{sign},.0f}"
@@ -26,10 +26,6 @@ def interval(figure: Figure, info: FigureInfo, sign: str = "") -> str:
     if figure.low is None or figure.high is None:
         return ""
     return f"[{number(figure.low, info, sign)}, {number(figure.high, info, sign)}]"
-
-
-def is_share(info: FigureInfo) -> bool:
-    return info.kind == "share" or (info.name == "win_rate" and info.best == 1)
 
 
 def p_value(p: float | None) -> str:

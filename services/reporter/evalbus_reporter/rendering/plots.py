@@ -6,7 +6,7 @@ from itertools import accumulate
 from math import ceil, floor, log10
 from unicodedata import east_asian_width
 
-from evalbus_reporter.rendering.numbers import is_share, number
+from evalbus_reporter.rendering.numbers import number
 from evalbus_reporter.rendering.printable import printable
 from evalbus_reporter.series import bounds_of, direction_of
 from evalbus_shared.contracts.plan import FigureInfo
@@ -47,7 +47,7 @@ def _score_plot(scores: dict[str, Figure], info: FigureInfo) -> str:
 
     best_first = {model: scores[model] for model in sorted(scores, key=merit, reverse=True)}
     ticks = _ticks(scores, *(bounds_of(info) or ()))
-    tick_label = (lambda tick: f"{tick * 100:g}%") if is_share(info) else "{:g}".format
+    tick_label = (lambda tick: f"{tick * 100:g}%") if info.kind == "share" else "{:g}".format
     return _interval_plot(best_first, ticks, tick_label, lambda value: number(value, info))
 
 

@@ -108,10 +108,10 @@ def _on_one_task(report: Report, standing: Standing | None, language: Language) 
         return say(language, phrase, value=value, low=low, high=high, **about)
     other = (standing.rivals or others)[0]
     about["evidence"] = _evidence(report, standing, other, language)
-    if standing.rivals:
-        return say(language, "too_close", others=_listed(standing.rivals, language), **about)
-    phrase = "better" if len(others) == 1 else "best"
-    return say(language, phrase, other=other, count=len(standing.scores), **about)
+    if len(others) == 1:
+        return say(language, "too_close" if standing.rivals else "better", other=other, **about)
+    about["rivals"] = _listed(standing.rivals, language)
+    return say(language, "first" if standing.rivals else "best", count=len(others) + 1, **about)
 
 
 def _evidence(report: Report, standing: Standing, other: str, language: Language) -> str:

@@ -6,6 +6,7 @@ from evalbus_reporter.gathering.tally import Tally
 from evalbus_reporter.gathering.task_figures import WIN_RATE, FigureKey
 from evalbus_reporter.series import Series, difference, direction_of, estimate, worst_of
 from evalbus_reporter.stored_series import SampleIdentity, StoredTask
+from evalbus_shared.contracts.plan import FigureInfo
 from evalbus_shared.contracts.report import Figure, GateResult
 from evalbus_shared.figures import may_give
 from evalbus_shared.specs.evals import EarlierRun, Gate
@@ -71,10 +72,7 @@ def _baseline_name(gate: Gate, model: str) -> str | None:
 
 def _hold_to_limits(result: GateResult, tally: Tally, key: FigureKey) -> None:
     series = tally.series(result.model, key)
-    worst = series.info.worst
-    if worst is None:
-        direction = -1 if result.min is None else 1
-        worst = worst_of(series.info, [tally.series(m, key) for m in tally.models], direction)
+    worst = _worst_for_limits(series.info, result, tally, key)
     result.measured = estimate(series.with_errors_as(worst))
     value = result.measured.value
     if value is None:
@@ -89,6 +87,14 @@ def _hold_to_limits(result: GateResult, tally: Tally, key: FigureKey) -> None:
         limits = {"at least": result.min, "at most": result.max}
         met = [f"{words} {limit:g}" for words, limit in limits.items() if limit is not None]
         result.outcome, result.reason = "passed", f"{shown} is {' and '.join(met)}"
+
+
+def _worst_for_limits(info: FigureInfo, gate: GateResult, tally: Tally, key: FigureKey) -> float:
+    """Where the metric does not say which end is worse, a gate with only a `max` does."""
+    direction = -1 if gate.min is None else 1
+    if info.best is not None and direction < 0 and key.group in tally.figures.open_ended:
+        return info.best
+    return worst_of(info, (tally.series(model, key) for model in tally.models), direction)
 
 
 def _with_baseline(

@@ -1,7 +1,7 @@
 """Each model's figures on a task: whole, by category and by check type."""
 
 from evalbus_reporter.gathering.tally import Tally
-from evalbus_reporter.gathering.task_figures import FigureKey
+from evalbus_reporter.gathering.task_figures import WIN_RATE, FigureKey
 from evalbus_reporter.series import Series, direction_of, estimate
 from evalbus_reporter.stats.base import UNIT, Floats, Integers, is_binary
 from evalbus_reporter.stats.intervals import t_interval, wilson
@@ -36,7 +36,7 @@ def _result(tally: Tally, model: PlannedModel) -> Result:
         is_watched = tally.plan.stop is not None and tally.plan.stop.figure == str(key)
         figures = result.metrics.setdefault(key.group, {})
         figures[key.name] = estimate(series, sequential=is_watched)
-        if tally.plan.repeats > 1 and "pass@1" not in figures:
+        if tally.plan.repeats > 1 and key != WIN_RATE and "pass@1" not in figures:
             figures.update(_pass_figures(series, tally.plan.repeats))
         _break_down(result.categories, categories, key, series)
         _break_down(result.check_types, check_types, key, series)

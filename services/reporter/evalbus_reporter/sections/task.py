@@ -31,6 +31,7 @@ class TaskSections:
     comparisons: list[Comparison]
     matches: list[Match]
     gates: list[GateResult]
+    is_chinese: bool
 
 
 def task_sections(
@@ -54,7 +55,8 @@ def task_sections(
         stop=_stop_report(tally, samples_used, compared),
     )
     gates = gate_results(tally, earlier, is_partial=out_of_budget)
-    return TaskSections(task, results(tally), compared, matches(tally), gates)
+    is_chinese = tally.layout.language == "zh" and tally.in_chinese[True] > tally.in_chinese[False]
+    return TaskSections(task, results(tally), compared, matches(tally), gates, is_chinese)
 
 
 def _notes(tally: Tally) -> list[str]:

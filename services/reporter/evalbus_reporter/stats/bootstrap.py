@@ -1,5 +1,7 @@
 """A seeded bootstrap for figures that are functions of sums over samples."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from evalbus_reporter.stats.base import ALPHA, Floats
@@ -24,11 +26,18 @@ def in_groups(rows: Floats) -> Floats:
 
 def resampled_sums(groups: Floats) -> Floats:
     """One row of column sums for each resample."""
-    count = len(groups)
+    # Not `@`: its threads cost ten times what they save when the processors are busy.
+    columns = np.ascontiguousarray(groups.T)
+    sums: Floats = np.einsum("rg,cg->rc", _times_drawn(len(groups)), columns)
+    return sums
+
+
+@lru_cache(maxsize=1)
+def _times_drawn(count: int) -> Floats:
     drawn = np.random.default_rng(_SEED).integers(count, size=(RESAMPLES, count))
     cells = drawn + count * np.arange(RESAMPLES)[:, None]
     times = np.bincount(cells.ravel(), minlength=RESAMPLES * count).reshape(RESAMPLES, count)
-    return times.astype(np.float64) @ groups
+    return times.astype(np.float64)
 
 
 def percentile_interval(value: float, resampled: Floats, n: int) -> Figure:

@@ -9,7 +9,6 @@ The wealth depends only on how often each score occurred, so a histogram is all 
 """
 
 import numpy as np
-from scipy import special
 
 from evalbus_reporter.stats.base import ALPHA, Bounds, Difference, Floats
 from evalbus_shared.contracts.report import Figure
@@ -78,4 +77,4 @@ def _log_wealth(counts: Floats, mean: float) -> float:
     """After betting that scores from 0 to 1 have a mean above this one."""
     seen = counts > 0
     growth = np.log1p(np.outer(_BETS, _GRID[seen] / mean - 1)) @ counts[seen]
-    return float(special.logsumexp(_LOG_STAKES + growth))
+    return float(np.logaddexp.reduce(_LOG_STAKES + growth))
