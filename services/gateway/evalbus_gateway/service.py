@@ -13,6 +13,8 @@ from yarl import URL
 from evalbus_gateway.app import build_app
 from evalbus_shared.backends import Backends
 
+# Room for the longest query that a route allows, once it is percent-encoded.
+_MAX_URL_BYTES = 2**18
 _UPLOADS = web.AppKey("uploads", set[asyncio.Future[None]])
 
 
@@ -24,7 +26,13 @@ async def running(backends: Backends) -> AsyncIterator[str]:
     app = build_app(backends)
     app[_UPLOADS] = set()
     app.middlewares.append(_noting_uploads)
-    runner = web.AppRunner(app, access_log=None, logger=_server_log(), shutdown_timeout=patience)
+    runner = web.AppRunner(
+        app,
+        access_log=None,
+        logger=_server_log(),
+        shutdown_timeout=patience,
+        max_line_size=_MAX_URL_BYTES,
+    )
     await runner.setup()
     try:
         await web.TCPSite(runner, settings.host, settings.port).start()

@@ -115,6 +115,7 @@ async def test_a_bad_query_names_its_parameter(api):
         "label=build": "label",
         "stauts=failed": "stauts",
         "cursor=%00": "cursor",
+        "cursor=" + "问" * 1001: "cursor",
     }
     for query, field in queries.items():
         assert problem_of(await api.get(f"runs?{query}")) == (422, field)
