@@ -80,7 +80,7 @@ class AnswerLoader:
             self._require_equal_counts(place, task.samples)
         table, answers = AnswerTable(self.path, by_id), []
         async for line in results.all_lines(SampleFilter(model=earlier.model, task=task.name)):
-            if line.repeat == 0 and line.error is None:
+            if line.repeat == 0 and line.answer is not None:
                 key = line.id if by_id else str(line.position)
                 answers.append(OfflineAnswer(key, line.answer, place))
             if len(answers) == _ANSWERS_AT_ONCE:
