@@ -87,7 +87,7 @@ INTERVALS = {
     "a difference of shares on 200": (_difference_of_shares, 3000),
     "a difference of means on 50": (_difference_of_means, 3000),
     "corpus BLEU of 100": (_corpus_bleu, 1000),
-    "a Bradley-Terry rating from 100": (_rating, 300),
+    "a Bradley-Terry rating from 100": (_rating, 600),
 }
 
 

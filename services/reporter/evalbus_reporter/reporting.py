@@ -160,8 +160,8 @@ async def _copy_to_output(step: Step, files: ReportFiles, folder: Path) -> None:
             file.write(block)
     await step.blobs.upload(f"{prefix}{samples.name}", samples)
     copies = {
-        "summary.md": files.markdown,
-        "junit.xml": files.junit,
+        "report.md": files.markdown,
+        "report.xml": files.junit,
         "report.html": files.html,
         "report.json": files.report,
     }

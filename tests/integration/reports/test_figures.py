@@ -118,6 +118,6 @@ async def test_output_gets_every_form_in_a_folder_for_the_run(embedded_platform)
     blobs, folder = embedded_platform.backends.blobs, f"output/nightly/{outcome.run.id}/"
     prefix = f"workspaces/default/{folder}"
     names = {blob.key.removeprefix(prefix) async for blob in blobs.scan(prefix)}
-    assert names == {"report.json", "report.html", "samples.jsonl", "summary.md", "junit.xml"}
+    assert names == {"report.json", "report.html", "samples.jsonl", "report.md", "report.xml"}
     assert json.loads(await blobs.get(f"{prefix}report.json"))["id"] == outcome.run.id
     assert len((await blobs.get(f"{prefix}samples.jsonl")).splitlines()) == 3
