@@ -75,6 +75,8 @@ def _count_chunk(course: Course, step: StepId, result: StepResult) -> None:
     progress = next(each for each in state.run.progress if each.stage == step.stage)
     whole = course.layout.size_of(step.chunk) * course.plan.repeats
     progress.done += whole if result.records is None else result.records
+    if step.stage is Stage.SCORE:  # A halted chunk has fewer answers to score than samples.
+        progress.done = min(progress.done, state.run.progress[0].done)
     progress.errors += result.errors
     if result.errors:
         _note_first_error(course, step, result.first_error or "see the samples")
