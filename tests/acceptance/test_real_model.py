@@ -7,8 +7,8 @@ EVALBUS_TEST_TRANSFORMERS=DIR/bin/transformers pytest -m real_model
 import os
 
 import pytest
-from devstack.process import HOST, Process, answers, free_port
 
+from devstack.processes import HOST, Process, answers, free_port
 from tests.support.evals import run_eval
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

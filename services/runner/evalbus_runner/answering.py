@@ -8,7 +8,7 @@ from evalbus_runner.answers import adapted, adapter_input, live_answer, offline_
 from evalbus_shared import prompting, sandbox
 from evalbus_shared.calling import Call, Caller
 from evalbus_shared.contracts.outputs import Answer, AnswerChunk, Failure
-from evalbus_shared.contracts.plan import Adapter
+from evalbus_shared.contracts.plan import Adapter, Prompt
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.contracts.steps import Halt, StepResult
 from evalbus_shared.errors import InvalidInputError
@@ -68,6 +68,7 @@ async def _get_answers(
     caller: Caller, step: Step, wanted: list[_Wanted]
 ) -> tuple[list[Answer], Halt | None]:
     model = step.models[0]
+    prompt = step.plan.prompt_for(model, step.task)
     answers: list[Answer] = []
     calls: list[tuple[Sample, Call]] = []
     for each in wanted:
@@ -77,7 +78,7 @@ async def _get_answers(
             answers += [offline_answer(each.sample, n, model.name) for n in each.repeats]
         else:
             try:
-                calls += [(each.sample, call) for call in _calls(step, each)]
+                calls += [(each.sample, call) for call in _calls(prompt, each)]
             except InvalidInputError as error:
                 answers += each.failed(Failure(cause="cannot fill the prompt", detail=str(error)))
     step.done += len(answers)
@@ -90,9 +91,8 @@ async def _get_answers(
     return answers, made.halt
 
 
-def _calls(step: Step, wanted: _Wanted) -> list[Call]:
-    sample, model = wanted.sample, step.models[0]
-    prompt = step.plan.prompt_for(model, step.task)
+def _calls(prompt: Prompt, wanted: _Wanted) -> list[Call]:
+    sample = wanted.sample
     messages = prompting.render_messages(prompt, sample)
     variables = prompting.variables(sample)
     return [Call(f"{sample.position}/{n}", messages, variables, n) for n in wanted.repeats]

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 
 from evalbus_shared.backends import Backends
 from evalbus_shared.calling.expiry import today
+from evalbus_shared.calling.health import Health
 from evalbus_shared.calling.holding import Holding
 from evalbus_shared.calling.ledger import (
     LEDGERS,
     Ledger,
     Spending,
-    Stop,
     reservation,
     spent_cap,
     total,
@@ -27,8 +27,7 @@ class Account(Holding):
 
     def __init__(self, backends: Backends, holder: str, run: str) -> None:
         super().__init__()
-        self.answered: set[str] = set()
-        self._stops: dict[str, Stop] = {}
+        self._healths: dict[tuple[str, int], Health] = {}
         self._ledgers = Collection(backends.documents, LEDGERS, Ledger)
         self._holder = holder
         self._run = run
@@ -68,13 +67,8 @@ class Account(Holding):
         own.tokens += tokens
         own.cost += cost
 
-    def stop(self, model: str, stop: Stop) -> None:
-        if self._note_stop(model, stop):
-            self.hurry()
-
-    def stop_reason(self, model: str, generation: int) -> str | None:
-        stop = self._stops.get(model)
-        return stop.reason if stop and stop.generation == generation else None
+    def health_of(self, model: str, generation: int) -> Health:
+        return self._healths.setdefault((model, generation), Health(model, generation))
 
     async def renew(self) -> None:
         if not self._is_open and (ledger := await self._ledgers.get(self._run)):
@@ -87,7 +81,8 @@ class Account(Holding):
     def _reconcile(self, ledger: Ledger) -> int:
         """Returns the number that this process's calls may reach."""
         ledger.day = today()
-        self._share_health(ledger)
+        for health in self._healths.values():
+            health.reconcile(ledger)
         others = (each for holder, each in ledger.spenders.items() if holder != self._holder)
         self._others = total(others)
         reserved_until = self._own.calls
@@ -98,19 +93,3 @@ class Account(Holding):
         self._reserved_until = min(self._reserved_until, reserved_until)
         ledger.spenders[self._holder] = self._own.model_copy(update={"calls": reserved_until})
         return reserved_until
-
-    def _share_health(self, ledger: Ledger) -> None:
-        self.answered.update(ledger.answered)
-        ledger.answered = sorted(self.answered)
-        for model, stop in ledger.stops.items():
-            self._note_stop(model, stop)
-        for model, stop in self._stops.items():
-            if model not in ledger.stops or ledger.stops[model].generation < stop.generation:
-                ledger.stops[model] = stop
-
-    def _note_stop(self, model: str, stop: Stop) -> bool:
-        """The first reason given in a generation stands."""
-        is_news = model not in self._stops or self._stops[model].generation < stop.generation
-        if is_news:
-            self._stops[model] = stop
-        return is_news

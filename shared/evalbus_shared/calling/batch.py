@@ -9,7 +9,7 @@ from evalbus_shared.calling.backlog import Backlog
 from evalbus_shared.calling.calls import Made, Outcome
 from evalbus_shared.calling.credentials import Access, Target
 from evalbus_shared.calling.failures import CallError, Fault, retry_wait
-from evalbus_shared.calling.health import Health
+from evalbus_shared.calling.health import model_called_by
 from evalbus_shared.calling.holding import wait_briefly
 from evalbus_shared.calling.jobs import Job
 from evalbus_shared.calling.journal import Entry, Shelf
@@ -48,11 +48,13 @@ class Batch:
         self.limits = PoolLimits.model_validate(endpoint.limits, from_attributes=True)
         self.pool = dispatcher.pools.get(endpoint.pool)
         self.account = dispatcher.accounts.get(self.run)
+        self.health = self.account.health_of(
+            model_called_by(step, endpoint), step.ticket.generation
+        )
         self._dispatcher = dispatcher
         self._endpoint = endpoint
         self._access = access
         self._shelf = Shelf.of(step)
-        self._health = Health(step, endpoint, self.account)
         self._backlog = Backlog(jobs, self._retry_is_due)
         self._output_limit = output_limit(endpoint) or 0
         self._in_flight: set[asyncio.Task[None]] = set()
@@ -65,16 +67,20 @@ class Batch:
     @property
     def waiting(self) -> int:
         """The calls that would start now if the limits let them."""
-        fresh = len(self._backlog.fresh) if self._health.takes_fresh_calls else 0
+        fresh = len(self._backlog.fresh) if self.health.takes_fresh_calls else 0
         waiting = fresh + len(self._backlog.due)
         return 0 if not waiting or self._is_cut_short() else waiting
 
+    @property
+    def is_trying(self) -> bool:
+        return bool(self._in_flight or self._backlog.has_retries or self.waiting)
+
     def is_ready(self) -> bool:
-        return self.waiting > 0 and self.account.can_spend()
+        return self.waiting > 0 and self.health.is_known and self.account.can_spend()
 
     def start(self) -> None:
         # A call that may well be refused should be one that still has all its retries.
-        job = self._backlog.take(self.pool.is_probing and self._health.takes_fresh_calls)
+        job = self._backlog.take(self.pool.is_probing and self.health.takes_fresh_calls)
         job.tries += 1
         self.account.start_call()
         charged = self.pool.start(self, self._least_tokens(job))
@@ -90,8 +96,9 @@ class Batch:
             await wait_briefly(self._quiet, _CHECK_SECONDS)
         if self._crash:
             raise self._crash
-        if not self._backlog.has_retries and not self.waiting and not self._is_cut_short():
-            self._health.end_trial()
+        if not self._is_cut_short() and not self._is_model_being_tried():
+            samples = sum(task.samples for task in self.step.layout.tasks)
+            self.health.end_trial(calls_in_run=samples * self.step.plan.repeats)
         return Made(self._outcomes, self._halt())
 
     async def abandon(self) -> None:
@@ -101,15 +108,18 @@ class Batch:
         await asyncio.gather(*self._in_flight, return_exceptions=True)
 
     def _is_over(self) -> bool:
-        has_work = self.waiting or self._backlog.has_retries
-        return not has_work or self._is_cut_short()
+        awaits_trial = self._backlog.fresh and self._is_model_being_tried()
+        return self._is_cut_short() or not (self.is_trying or awaits_trial)
+
+    def _is_model_being_tried(self) -> bool:
+        return any(batch.is_trying for batch in self.account.batches if batch.health is self.health)
 
     def _is_cut_short(self) -> bool:
         is_ending = self._crash or self.step.draining.is_set()
-        return bool(is_ending or self._health.stop_reason or self.account.spent_cap())
+        return bool(is_ending or self.health.stop_reason or self.account.spent_cap())
 
     def _halt(self) -> Halt | None:
-        if reason := self._health.stop_reason:
+        if reason := self.health.stop_reason:
             return Halt(kind="endpoint", reason=reason, step=self.step.id)
         if not (self._backlog.fresh or self._backlog.has_retries):
             return None
@@ -147,7 +157,7 @@ class Batch:
         tokens, cost = metering.tokens_and_cost(job.body, response, self._endpoint.price)
         self.account.end_call(tokens, cost)
         self.pool.settle(charged, max(tokens, self._least_tokens(job)))
-        self._health.succeeded()
+        self.health.has_answered = True
         usage = Usage(
             calls=job.tries,
             input_tokens=response.input_tokens,
@@ -172,9 +182,10 @@ class Batch:
             return
         failure = target.failure(error)
         if error.fault is Fault.LASTING:
-            self._health.stop(str(failure))
+            self.health.stop(str(failure))
+            self.account.hurry()
         elif error.fault is not Fault.SAMPLE:
-            self._health.failed(job.call.key, failure)
+            self.health.failed(f"{self.step.id} {job.call.key}", failure)
         if error.fault is Fault.PASSING and job.tries <= self._endpoint.limits.retries:
             self._backlog.rest(job, retry_wait(error, job.tries))
         else:

@@ -1,7 +1,8 @@
 """Whether a model is still worth calling."""
 
-from evalbus_shared.calling.account import Account
-from evalbus_shared.calling.ledger import Stop
+from dataclasses import dataclass, field
+
+from evalbus_shared.calling.ledger import Ledger, Stop
 from evalbus_shared.contracts.outputs import Failure
 from evalbus_shared.contracts.plan import Endpoint
 from evalbus_shared.contracts.steps import Stage
@@ -11,47 +12,54 @@ _TRIAL_CALLS = 16
 _FEWEST_FAILURES = 3
 
 
+@dataclass
 class Health:
-    """One batch's view of its model, which all steps of the run share through the ledger.
+    """One model in one generation of a run. Processes share the news through the run's ledger.
 
-    Until the model's first success it is on trial: once a few calls have failed, only those are
-    tried again, and if they all fail for good the model is stopped.
+    Until its first success a model is on trial: once a few calls have failed, only those are tried
+    again, and if they all fail for good the model is stopped.
     """
 
-    def __init__(self, step: Step, endpoint: Endpoint, account: Account) -> None:
-        self._account = account
-        self._generation = step.ticket.generation
-        self._model = f"model {step.id.models[0]}"
-        if step.id.stage is Stage.JUDGE:
-            self._model = f"judge {endpoint.credential} {endpoint.model}"
-        calls_in_run = sum(task.samples for task in step.layout.tasks) * step.plan.repeats
-        self._enough_failures = min(_FEWEST_FAILURES, calls_in_run)
-        self._failed: set[str] = set()
-        self._last_failure: Failure | None = None
-
-    @property
-    def stop_reason(self) -> str | None:
-        return self._account.stop_reason(self._model, self._generation)
+    model: str
+    generation: int
+    is_known: bool = False  # whether the ledger has been read
+    has_answered: bool = False
+    stop_reason: str | None = None
+    _failed_calls: set[str] = field(default_factory=set)
+    _last_failure: Failure | None = None
 
     @property
     def takes_fresh_calls(self) -> bool:
-        return len(self._failed) < _TRIAL_CALLS or self._has_answered
+        return self.has_answered or len(self._failed_calls) < _TRIAL_CALLS
 
-    def succeeded(self) -> None:
-        self._account.answered.add(self._model)
-
-    def failed(self, key: str, failure: Failure) -> None:
-        self._failed.add(key)
-        self._last_failure = failure
+    def failed(self, call: str, failure: Failure) -> None:
+        if not self.has_answered:
+            self._failed_calls.add(call)
+            self._last_failure = failure
 
     def stop(self, reason: str) -> None:
-        self._account.stop(self._model, Stop(generation=self._generation, reason=reason))
+        self.stop_reason = self.stop_reason or reason
 
-    def end_trial(self) -> None:
-        """The batch has nothing more that it may try."""
-        if len(self._failed) >= self._enough_failures and not self._has_answered:
+    def end_trial(self, calls_in_run: int) -> None:
+        """This process has nothing more that it may try."""
+        has_failed = len(self._failed_calls) >= min(_FEWEST_FAILURES, calls_in_run)
+        if has_failed and not self.has_answered:
             self.stop(f"its first calls all failed, the last with {self._last_failure}")
 
-    @property
-    def _has_answered(self) -> bool:
-        return self._model in self._account.answered
+    def reconcile(self, ledger: Ledger) -> None:
+        self.is_known = True
+        if self.model in ledger.answered:
+            self.has_answered = True
+        elif self.has_answered:
+            ledger.answered.append(self.model)
+        stop = ledger.stops.get(self.model)
+        if stop and stop.generation == self.generation:
+            self.stop(stop.reason)
+        elif self.stop_reason and (stop is None or stop.generation < self.generation):
+            ledger.stops[self.model] = Stop(generation=self.generation, reason=self.stop_reason)
+
+
+def model_called_by(step: Step, endpoint: Endpoint) -> str:
+    if step.id.stage is Stage.JUDGE:
+        return f"judge {endpoint.credential} {endpoint.model}"
+    return f"model {step.id.models[0]}"

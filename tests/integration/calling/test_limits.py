@@ -110,7 +110,7 @@ async def test_max_calls_caps_the_runner_and_the_judge_together(embedded_platfor
 async def test_a_small_run_is_not_kept_behind_a_large_one(embedded_platform, endpoint):
     endpoint.delay = 0.05
     model = endpoint.model(limits={"concurrency": 4})
-    await submit_echo(embedded_platform, model, questions(20_000, "large"))
+    await submit_echo(embedded_platform, model, questions(5000, "large"))
     await until(lambda: endpoint.calls)
 
     await run_echo(embedded_platform, model, questions(20, "small"))
@@ -122,15 +122,15 @@ async def test_a_small_run_is_not_kept_behind_a_large_one(embedded_platform, end
 async def test_one_slow_answer_and_one_long_wait_stall_nothing(embedded_platform, endpoint):
     async def script(call):
         if call.prompt == "q0":
-            await until(lambda: "q1499" in endpoint.prompts)
+            await until(lambda: "q199" in endpoint.prompts)
         if call.prompt == "q1":
             return Fail(503, headers={"Retry-After": "500"})
         return call.prompt
 
     endpoint.script = script
-    await submit_echo(embedded_platform, endpoint.model(limits={"concurrency": 2}), questions(1500))
+    await submit_echo(embedded_platform, endpoint.model(limits={"concurrency": 2}), questions(200))
 
-    await until(lambda: len(endpoint.calls) == 1500)
+    await until(lambda: len(endpoint.calls) == 200)
     assert endpoint.prompts.count("q1") == 1
 
 

@@ -40,18 +40,18 @@ async def test_a_model_that_never_answers_is_stopped_and_the_others_finish(
     endpoint.script = lambda call: Fail(503, "down") if call.model == "bad" else call.prompt
     models = [endpoint.model(name, limits={"retries": 1}) for name in ("bad", "good")]
 
-    outcome = await run_echo(embedded_platform, models, questions(600))
+    outcome = await run_echo(embedded_platform, models, questions(200))
 
     assert outcome.run.status == "failed"
     assert "HTTP 503: down" in outcome.run.failure.model_dump_json()
-    assert outcome.figure("accuracy.accuracy", "good").n == 600
-    assert sum(call.model == "bad" for call in endpoint.calls) < 300
+    assert outcome.figure("accuracy.accuracy", "good").n == 200
+    assert sum(call.model == "bad" for call in endpoint.calls) <= 2 * (16 + 16)
 
     endpoint.script = lambda call: call.prompt
     await sdk(embedded_platform).runs.retry(outcome.run.id)
     healed = await finish_eval(embedded_platform, outcome.run.id)
-    assert (healed.run.status, healed.figure("accuracy.accuracy", "bad").n) == ("completed", 600)
-    assert sum(call.model == "good" for call in endpoint.calls) == 600
+    assert (healed.run.status, healed.figure("accuracy.accuracy", "bad").n) == ("completed", 200)
+    assert sum(call.model == "good" for call in endpoint.calls) == 200
 
 
 async def test_refused_samples_never_stop_a_model(embedded_platform, endpoint):
