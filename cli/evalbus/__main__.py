@@ -12,7 +12,7 @@ from evalbus_shared.errors import EvalbusError
 
 
 def _collect_garbage_less_often() -> None:
-    """Imports and samples make many objects and few cycles, and an ending process needs no sweep."""
+    """Imports and samples make many objects but few cycles, and the exit needs no sweep."""
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)
 

@@ -1,11 +1,13 @@
 """All services on a thread of this process, for as long as a client needs them."""
 
+import asyncio
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
+from contextlib import contextmanager
 from pathlib import Path
 
-from anyio.from_thread import start_blocking_portal
+import uvloop
 
 from evalbus.configuration import read_settings
 from evalbus.launcher import Launched, launched
@@ -25,7 +27,20 @@ def serving_in_thread(data: str | Path | None) -> Iterator[Launched]:
         # An earlier run that was killed must not go on spending unless someone resumes it.
         adopt_runs=False,
     )
-    # Closing the stack, unlike leaving it, keeps the caller's exception out of the services.
-    with closing(ExitStack()) as stack:
-        portal = stack.enter_context(start_blocking_portal(backend_options={"use_uvloop": True}))
-        yield stack.enter_context(portal.wrap_async_context_manager(launched(settings)))
+    started: Future[Launched] = Future()
+    stopping: Future[None] = Future()
+
+    async def serve() -> Launched:
+        async with launched(settings) as server:
+            started.set_result(server)
+            await asyncio.wrap_future(stopping)
+        return server
+
+    with ThreadPoolExecutor(1, "evalbus") as thread:
+        try:
+            serving = thread.submit(uvloop.run, serve())
+            # `serving` comes first only when the services could not start, and then it raises.
+            yield next(as_completed([started, serving])).result()
+        finally:
+            stopping.set_result(None)
+    serving.result()

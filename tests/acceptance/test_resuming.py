@@ -81,6 +81,13 @@ def test_ctrl_c_cancels_the_run_and_keeps_its_answers(write, released, endpoint,
     assert len(endpoint.calls) <= SAMPLES + AT_ONCE
 
 
+def test_ctrl_c_while_the_services_start_ends_the_command(write, released, tmp_path):
+    with started("run", write(), cwd=tmp_path) as process:
+        wait_until((tmp_path / ".evalbus").exists)
+        process.send_signal(signal.SIGINT)
+        assert ended(process).returncode in (130, 3)
+
+
 def test_a_paused_run_goes_on_under_a_higher_budget(write, endpoint, tmp_path):
     paused = evalbus("run", write(budget={"calls": 25}), "--json", cwd=tmp_path)
     assert (paused.returncode, json.loads(paused.stdout)["status"]) == (3, "paused")

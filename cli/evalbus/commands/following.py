@@ -1,6 +1,7 @@
 """Follows a run to its end, shows and saves its results, and says what the exit status is."""
 
 import os
+import signal
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -36,6 +37,7 @@ def follow_run(client: Client, run: Run, as_json: bool, out: Path | None) -> tup
     try:
         ended = wait_in_view(client, run)
     except KeyboardInterrupt:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
         warn("Cancelling. A second Ctrl-C leaves at once.")
         ended = _cancel(client, run)
     return conclude(client, ended, as_json, out), ended
