@@ -24,7 +24,7 @@ class Process:
 
     def __init__(
         self,
-        command: Sequence[str | Path],
+        command: Sequence[str],
         log: Path,
         is_ready: Callable[[], bool],
         environment: Mapping[str, str] | None = None,

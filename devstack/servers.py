@@ -13,7 +13,7 @@ class Server(Process):
     def __init__(
         self,
         folder: Path,
-        command: Sequence[str | Path],
+        command: Sequence[str],
         is_ready: Callable[[], bool],
         environment: Mapping[str, str] | None = None,
     ) -> None:
@@ -32,31 +32,46 @@ class Server(Process):
 
 
 class Nats(Server):
-    def __init__(self, folder: Path, *options: str | Path) -> None:
+    def __init__(self, folder: Path, *options: str) -> None:
         self.port = free_port()
         self.monitor_port = free_port()
         self.url = f"nats://{HOST}:{self.port}"
-        command = [tool("nats-server"), "--jetstream", "--store_dir", folder, "--addr", HOST]
+        command = [tool("nats-server"), "--jetstream", "--store_dir", str(folder), "--addr", HOST]
         command += ["--port", str(self.port), "--http_port", str(self.monitor_port), *options]
         super().__init__(folder, command, lambda: listens(self.port))
 
 
 class Mongo(Server):
-    def __init__(self, folder: Path, *options: str | Path) -> None:
+    def __init__(self, folder: Path, *options: str) -> None:
         self.port = free_port()
         self.url = f"mongodb://{HOST}:{self.port}"
-        command = [tool("mongod"), "--dbpath", folder, "--bind_ip", HOST, "--port", str(self.port)]
+        command = [
+            tool("mongod"),
+            "--dbpath",
+            str(folder),
+            "--bind_ip",
+            HOST,
+            "--port",
+            str(self.port),
+        ]
         command += ["--nounixsocket", "--quiet", "--wiredTigerCacheSizeGB", "0.25", *options]
         super().__init__(folder, command, lambda: listens(self.port))
 
 
 class Minio(Server):
-    def __init__(self, folder: Path, *options: str | Path) -> None:
+    def __init__(self, folder: Path, *options: str) -> None:
         self.port = free_port()
         self.url = f"http://{HOST}:{self.port}"
         self.access_key = "evalbus"
         self.secret_key = secrets.token_hex(16)
-        command = [tool("minio"), "server", folder, "--address", f"{HOST}:{self.port}", *options]
+        command = [
+            tool("minio"),
+            "server",
+            str(folder),
+            "--address",
+            f"{HOST}:{self.port}",
+            *options,
+        ]
         environment = {
             "MINIO_ROOT_USER": self.access_key,
             "MINIO_ROOT_PASSWORD": self.secret_key,

@@ -2,6 +2,7 @@
 
 import asyncio
 import fcntl
+import os
 import shutil
 import subprocess
 import sys
@@ -15,7 +16,6 @@ _CONDA_PACKAGES = {
     "docker-compose": "docker-compose",
     "etcd": "etcd",
     "kube-apiserver": "kubernetes-server",
-    "kubectl": "kubernetes-client",
     "kustomize": "kustomize",
     "mc": "minio-client",
     "minio": "minio-server",
@@ -23,27 +23,42 @@ _CONDA_PACKAGES = {
     "mongodump": "mongo-tools",
     "mongorestore": "mongo-tools",
     "nats-server": "nats-server",
-    "promtool": "prometheus",
     "weed": "seaweedfs",
 }
+_DEBIAN_PACKAGES = {"nats-server": "nats-server", "promtool": "prometheus"}
 
 
 def tool(name: str) -> str:
     """The path of a program, which is installed first if it is missing."""
     if on_path := shutil.which(name):
         return on_path
-    package = _CONDA_PACKAGES[name]
+    from_debian = name in _DEBIAN_PACKAGES and shutil.which("apt-get")
+    package = (_DEBIAN_PACKAGES if from_debian else _CONDA_PACKAGES).get(name)
+    if package is None:
+        raise RuntimeError(f"{name} cannot be installed on this system; put it on PATH")
     prefix = TOOLS / package.split()[0]
     with _installing():
         if not (prefix / "installed").exists():
             print(f"Installing {package} into {prefix}", file=sys.stderr)
-            if name == "nats-server" and shutil.which("apt-get"):
-                _unpack_from_debian(name, prefix)
+            if from_debian:
+                _unpack_from_debian(package, prefix)
             else:
                 asyncio.run(_install_from_conda_forge(package, prefix))
             (prefix / "installed").touch()
     [program] = prefix.glob(f"**/*bin/{name}")
     return str(program)
+
+
+def install_chromium() -> None:
+    """With Chinese fonts. A browser needs the system's libraries, so it goes into the system."""
+    if shutil.which("chromium"):
+        return
+    if not shutil.which("apt-get"):
+        sys.exit("The console's tests need Chromium: put it on PATH as `chromium`.")
+    apt = ["apt-get", "-qq"] if os.geteuid() == 0 else ["sudo", "apt-get", "-qq"]
+    subprocess.run([*apt, "update"], check=True)
+    packages = ["chromium", "fonts-noto-cjk"]
+    subprocess.run([*apt, "install", "-y", "--no-install-recommends", *packages], check=True)
 
 
 @contextmanager

@@ -3,11 +3,14 @@ from pathlib import Path
 
 import pytest
 
+from evalbus_shared.logs import configure_logs
+
 pytest_plugins = [
     "tests.support.servers",
     "tests.support.cluster",
     "tests.support.fake_endpoint",
     "tests.support.platform",
+    "tests.support.seaweed",
 ]
 
 PUBLIC_DATA = os.environ.get("EVALBUS_TEST_DATA")
@@ -20,6 +23,11 @@ def _without_the_developers_settings():
             if name.startswith("EVALBUS_") and not name.startswith("EVALBUS_TEST_"):
                 patch.delenv(name)
         yield
+
+
+@pytest.fixture(autouse=True)
+def _logs_as_in_production():
+    configure_logs("warning")
 
 
 @pytest.fixture(scope="session")

@@ -16,10 +16,11 @@ from yarl import URL
 
 from evalbus_shared.backends import Backends
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.logs import configure_library_logs, configure_logs
 from evalbus_shared.ports.connect import connected, require
 from evalbus_shared.ports.data_folder import ADMIN_TOKEN_FILE
 from evalbus_shared.settings import Settings
-from evalbus_shared.telemetry import configure_logs, operations_routes
+from evalbus_shared.telemetry import operations_routes
 from evalbus_shared.tracing import exporting_traces
 
 WORKERS = ("runner", "scorer", "judge", "review", "reporter")
@@ -51,6 +52,8 @@ class Launched:
 async def launched(settings: Settings, services: Sequence[str] = ALL) -> AsyncIterator[Launched]:
     """Leaving drains. The registry stops last, because the others report to it as they stop."""
     _check(settings, services)
+    if not structlog.is_configured():  # a program that embeds evalbus keeps its own
+        configure_logs(settings.log_level)
     async with AsyncExitStack() as stack:
         if settings.otlp_url:
             stack.enter_context(exporting_traces(settings.otlp_url, _process_name(services)))
@@ -68,7 +71,7 @@ async def launched(settings: Settings, services: Sequence[str] = ALL) -> AsyncIt
 
 def serve(settings: Settings, services: Sequence[str] = ALL) -> None:
     """Serve until SIGTERM or Ctrl-C, then drain. A second signal ends the process at once."""
-    configure_logs(settings.log_level)
+    configure_library_logs()
     uvloop.run(_serve(settings, services or ALL))
 
 
@@ -130,8 +133,8 @@ def _process_name(services: Sequence[str]) -> str:
 
 
 def _running(name: str, backends: Backends) -> AbstractAsyncContextManager[Any]:
-    running: AbstractAsyncContextManager[Any]
-    running = import_module(f"evalbus_{name}.service").running(backends)
+    service = import_module(f"evalbus_{name}.service")
+    running: AbstractAsyncContextManager[Any] = service.running(backends)
     return running
 
 

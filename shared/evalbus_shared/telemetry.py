@@ -1,8 +1,6 @@
-"""Logs, metrics and traces."""
+"""Prometheus metrics, the probes, and what is recorded about each step."""
 
 import asyncio
-import logging
-import sys
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -14,7 +12,6 @@ from prometheus_client import CONTENT_TYPE_LATEST, Counter, Gauge, Histogram, ge
 from evalbus_shared.backends import Backends
 from evalbus_shared.contracts.base import now
 from evalbus_shared.contracts.steps import QueuedStep
-from evalbus_shared.errors import UnavailableError
 from evalbus_shared.tracing import current_trace, span
 
 __all__ = [
@@ -24,7 +21,6 @@ __all__ = [
     "CALL_TOKENS",
     "HTTP_REQUESTS",
     "HTTP_SECONDS",
-    "configure_logs",
     "current_trace",
     "observing_step",
     "operations_routes",
@@ -52,25 +48,6 @@ _STEP_WAIT_SECONDS = Histogram(
 _BACKEND_UP = Gauge("evalbus_backend_up", "1 if it answered the last /readyz.", ["backend"])
 
 
-def configure_logs(level: str) -> None:
-    """Write one JSON object a line to standard error, for libraries' logs too."""
-    stamps: list[structlog.typing.Processor] = [
-        structlog.contextvars.merge_contextvars,
-        structlog.processors.add_log_level,
-        structlog.processors.TimeStamper(fmt="iso"),
-        structlog.processors.format_exc_info,
-    ]
-    render = structlog.processors.JSONRenderer()
-    structlog.configure(
-        processors=[*stamps, render],
-        wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=lambda *_: structlog.WriteLogger(sys.stderr),
-    )
-    handler = logging.StreamHandler()
-    handler.setFormatter(structlog.stdlib.ProcessorFormatter(render, foreign_pre_chain=stamps))
-    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
-
-
 @contextmanager
 def observing_step(queued: QueuedStep) -> Iterator[None]:
     """Count and time a step, put its run in every log line, and join the run's trace."""
@@ -84,12 +61,11 @@ def observing_step(queued: QueuedStep) -> Iterator[None]:
         _STEPS_IN_HAND.labels(stage).track_inprogress(),
     ):
         started = time.monotonic()
-        outcome = "failed"
+        outcome = "done"
         try:
             yield
-            outcome = "done"
-        except (asyncio.CancelledError, UnavailableError):
-            outcome = "interrupted"
+        except BaseException as error:
+            outcome = type(error).__name__
             raise
         finally:
             seconds = time.monotonic() - started

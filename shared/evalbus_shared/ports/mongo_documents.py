@@ -37,7 +37,7 @@ def opened(settings: Settings) -> Iterator["MongoDocuments"]:
     except (errors.PyMongoError, ValueError, OSError) as error:
         # The driver's own words can quote the address, and so its password.
         raise InvalidInputError(
-            f"expected an address such as mongodb://user:password@host:27017/evalbus, with its "
+            "expected an address such as mongodb://user:password@host:27017/evalbus, with its "
             f"password percent-encoded and its TLS files readable ({type(error).__name__})",
             "EVALBUS_MONGO_URL",
         ) from None

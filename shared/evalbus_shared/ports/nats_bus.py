@@ -85,7 +85,7 @@ class NatsBus:
         finally:
             with suppress(UnavailableError):
                 async with self._link.reaching():
-                    await subscription.drain()
+                    await subscription.drain()  # type: ignore[no-untyped-call]
             await asyncio.gather(*in_hand, return_exceptions=True)
 
     async def enqueue(self, queue: str, body: bytes) -> None:

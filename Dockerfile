@@ -1,0 +1,37 @@
+ARG PYTHON_IMAGE=python:3.11-slim-bookworm
+
+FROM ${PYTHON_IMAGE} AS build
+WORKDIR /source
+COPY constraints.txt pyproject.toml README.md ./
+COPY cli cli
+COPY shared shared
+COPY services services
+RUN python -m venv /opt/evalbus \
+    && /opt/evalbus/bin/pip install --no-cache-dir --constraint constraints.txt .
+
+# `--target minio` is the S3 of Compose and of the trial overlay: conda-forge's build, which the
+# tests use too. MinIO's makers no longer maintain a community image.
+FROM ${PYTHON_IMAGE} AS minio-build
+WORKDIR /source
+COPY constraints.txt ./
+COPY devstack devstack
+RUN pip install --no-cache-dir --constraint constraints.txt py-rattler \
+    && cp "$(python -c 'from devstack.tools import tool; print(tool("minio"))')" /minio
+
+FROM ${PYTHON_IMAGE} AS minio
+COPY --from=minio-build /minio /usr/local/bin/minio
+RUN install -d -o 10001 -g 10001 /data
+ENV HOME=/tmp MINIO_UPDATE=off MINIO_BROWSER=off
+USER 10001:10001
+ENTRYPOINT ["minio"]
+CMD ["server", "/data"]
+
+# One image for every service: `serve` runs them all, `serve runner` only one.
+FROM ${PYTHON_IMAGE} AS evalbus
+COPY --from=build /opt/evalbus /opt/evalbus
+RUN install -d -o 10001 -g 10001 /data
+ENV PATH=/opt/evalbus/bin:$PATH HOME=/tmp EVALBUS_HOST=0.0.0.0 EVALBUS_DATA=/data
+USER 10001:10001
+EXPOSE 8400
+ENTRYPOINT ["evalbus"]
+CMD ["serve"]

@@ -1,0 +1,51 @@
+# Every target sets up what it needs. `make test ARGS="-k judge"` passes options on.
+
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
+
+.PHONY: run stack test chaos test-deployment bench lint format tools
+
+run: .venv/.runtime
+	@demo=$$(mktemp -d) && trap 'rm -rf "$$demo"' EXIT && \
+	$(BIN)/evalbus init "$$demo" >/dev/null 2>&1 && \
+	$(BIN)/evalbus run "$$demo/eval.yaml" --data "$$demo/store" --out out $(ARGS)
+
+stack: .venv/.dev
+	@exec $(BIN)/python -m devstack up
+
+test: tools
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup $(ARGS)
+
+chaos: tools
+	$(BIN)/pytest -m chaos $(ARGS)
+
+test-deployment: tools
+	$(BIN)/pytest -m deployment $(ARGS)
+
+bench: .venv/.dev
+	$(BIN)/python -m benchmarks $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: .venv/.dev
+	$(BIN)/ruff check --select I --fix .
+	$(BIN)/ruff format .
+
+tools: .venv/.dev
+	@$(BIN)/python -m devstack install
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/.runtime: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) .
+	@touch $@
+
+.venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) '.[dev]'
+	@touch $@ .venv/.runtime

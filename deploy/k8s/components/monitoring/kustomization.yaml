@@ -1,0 +1,12 @@
+# Scraping and alerts for the Prometheus Operator, and a dashboard for Grafana's sidecar.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+
+resources: [pod-monitor.yaml, alerts.yaml]
+
+configMapGenerator:
+  - name: evalbus-dashboard
+    files: [evalbus.json=dashboard.json]
+    options:
+      labels: {grafana_dashboard: "1"}
+      disableNameSuffixHash: true

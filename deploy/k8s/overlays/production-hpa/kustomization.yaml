@@ -1,0 +1,10 @@
+# Managed back ends, on a cluster with no operators. Edit components/managed.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+namespace: evalbus
+
+resources: [../../base]
+
+components:
+  - ../../components/managed
+  - ../../components/hpa

@@ -1,0 +1,56 @@
+"""What the tests of deployment and operation share: the manifests, and a run to check with."""
+
+import subprocess
+from functools import cache
+from pathlib import Path
+
+import yaml
+
+from devstack.tools import tool
+
+ROOT = Path(__file__).parents[2]
+K8S = ROOT / "deploy" / "k8s"
+OVERLAYS = sorted(folder.name for folder in (K8S / "overlays").iterdir())
+API_KEY = "sk-must-stay-secret"
+
+
+@cache
+def built(overlay):
+    command = [tool("kustomize"), "build", K8S / "overlays" / overlay]
+    return list(yaml.safe_load_all(subprocess.check_output(command)))
+
+
+def of_kind(overlay, *kinds):
+    return [resource for resource in built(overlay) if resource["kind"] in kinds]
+
+
+def is_built_in(resource):
+    return resource["kind"] not in ("ScaledObject", "PodMonitor", "PrometheusRule")
+
+
+def new_secrets():
+    lines = subprocess.check_output([ROOT / "deploy" / "new-secrets"], text=True).split()
+    return dict(line.split("=", 1) for line in lines)
+
+
+def echo_rows(count):
+    """A model that echoes its prompt gets three in four of these right."""
+    return [{"input": f"q{n}", "reference": f"q{n}" if n % 4 else "no"} for n in range(count)]
+
+
+def judged_eval(endpoint, rows=20):
+    """An eval and its files, which take the runner, the scorer and the judge."""
+    endpoint.script = lambda call: '{"score": 4}' if call.model == "judge" else call.prompt
+    judge = {"model": endpoint.model("judge", model="judge")}
+    spec = {
+        "models": [endpoint.model("echo", api_key=API_KEY, limits={"concurrency": 8})],
+        "tasks": [{"name": "t", "files": ["d.jsonl"], "metrics": ["accuracy"], "judge": judge}],
+    }
+    return spec, {"d.jsonl": echo_rows(rows)}
+
+
+def assert_whole(outcome, rows=20):
+    assert outcome.run.status == "completed", outcome.run.failure
+    accuracy, judged = outcome.figure("accuracy.accuracy"), outcome.figure("judge.score")
+    assert (accuracy.value, accuracy.n) == (0.75, rows)
+    assert (judged.value, judged.n) == (4, rows)
