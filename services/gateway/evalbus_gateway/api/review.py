@@ -1,14 +1,16 @@
-"""Human review of a run: the reviewers' cases, and the second review."""
+"""Human review of a run: the reviewers' cases, and the second review.
 
-from dataclasses import replace
+Marks are saved as they are typed, so the audit trail has only their submission.
+"""
+
 from typing import Annotated
 
 from pydantic import Field
 
+from evalbus_gateway import blindfold
 from evalbus_gateway.api.shapes import Paging, RunId
 from evalbus_gateway.call import Call
-from evalbus_gateway.routes import Declaration, Routes
-from evalbus_shared.contracts.access import Rank
+from evalbus_gateway.routes import Routes
 from evalbus_shared.contracts.base import Page
 from evalbus_shared.contracts.review import (
     Case,
@@ -30,11 +32,6 @@ from evalbus_shared.specs.review import MarksSpec, OverrulingSpec, ReplacementSp
 CaseId = Annotated[int, Field(ge=1, le=10**12, description="The case's `id`.")]
 
 routes = Routes("Human review")
-
-
-def _draft(path: str, least: Rank) -> Declaration:
-    """Drafts are saved as they are typed, so the audit trail has only their submission."""
-    return replace(routes.put(path, least), changes=False)
 
 
 @routes.get("/runs/{id}/review", "viewer")
@@ -60,7 +57,7 @@ async def get_case(call: Call, id: RunId, case: CaseId) -> Case:
     )
 
 
-@_draft("/runs/{id}/review/cases/{case}", "reviewer")
+@routes.put("/runs/{id}/review/cases/{case}", "reviewer", changes=False)
 async def mark_case(call: Call, id: RunId, case: CaseId, body: MarksSpec) -> Case:
     """Save your scores, notes, highlights and marks on a case, in place of the earlier ones."""
     return await call.ask(
@@ -83,18 +80,21 @@ async def replace_reviewer(call: Call, id: RunId, body: ReplacementSpec) -> Revi
 @routes.get("/runs/{id}/review/second/cases", "developer")
 async def list_second_cases(call: Call, id: RunId, query: Paging) -> Page[SecondCase]:
     """List every reviewer's scores, doubtful and disputed cases first."""
+    await blindfold.check_run(call, id)
     return await call.ask(ListSecondCases(workspace=call.workspace, run=id, **query.model_dump()))
 
 
 @routes.get("/runs/{id}/review/second/cases/{case}", "developer")
 async def get_second_case(call: Call, id: RunId, case: CaseId) -> SecondCase:
     """Get every reviewer's scores on one case."""
+    await blindfold.check_run(call, id)
     return await call.ask(GetSecondCase(workspace=call.workspace, run=id, case=case))
 
 
-@_draft("/runs/{id}/review/second/cases/{case}", "developer")
+@routes.put("/runs/{id}/review/second/cases/{case}", "developer", changes=False)
 async def overrule_case(call: Call, id: RunId, case: CaseId, body: OverrulingSpec) -> SecondCase:
     """Overrule the reviewers on a case. It counts once the second review is submitted."""
+    await blindfold.check_run(call, id)
     actor = call.caller.name
     return await call.ask(
         OverruleCase(workspace=call.workspace, run=id, actor=actor, case=case, overruling=body)

@@ -80,7 +80,7 @@ class Form:
     def spec(self, shape: type[ModelT], *without: str, **instead: object) -> ModelT:
         values = {key: value for key, value in self.values.items() if key not in without}
         for name in values.keys() & _PAIRS:
-            values[name] = {self._key_of(row): self.get(f"{row}.value") for row in self.rows(name)}
+            values[name] = self.pairs(name)
         return parse(shape, values | instead)
 
     def get(self, place: str, default: Any = "") -> Any:
@@ -93,9 +93,17 @@ class Form:
             value = value[part]
         return value
 
+    def items(self, place: str) -> list[Any]:
+        found = self.get(place)
+        return found if isinstance(found, list) else []
+
     def mapping(self, place: str) -> Tree:
         found = self.get(place)
         return found if isinstance(found, dict) else {}
+
+    def pairs(self, place: str) -> Tree:
+        """The mapping that rows of `key` and `value` stand for."""
+        return {self._key_of(row): self.get(f"{row}.value") for row in self.rows(place)}
 
     def text(self, name: str, default: Any = "") -> str:
         """What the control of that name holds."""
@@ -103,9 +111,7 @@ class Form:
         return as_text(self.get(place, default), reading)
 
     def rows(self, place: str, least: int = 0) -> list[str]:
-        rows = self.get(place)
-        count = len(rows) if isinstance(rows, list) else 0
-        return [f"{place}[{number}]" for number in range(max(count, least))]
+        return [f"{place}[{number}]" for number in range(max(len(self.items(place)), least))]
 
     def new_id(self) -> str:
         self._controls += 1
@@ -182,7 +188,8 @@ def _put(tree: Tree, place: str, value: Any) -> None:
     parts = _parts(place)
     node: Any = tree
     for part, below in pairwise(parts):
-        node = node.setdefault(_slot(node, part, place), {} if isinstance(below, str) else _Rows())
+        slot = _slot(node, part, place)
+        node = node.setdefault(slot, {} if isinstance(below, str) else _Rows())
     node[_slot(node, parts[-1], place)] = value
 
 

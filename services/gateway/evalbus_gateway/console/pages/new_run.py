@@ -14,9 +14,7 @@ pages = Pages()
 @pages.form("/new/runs")
 async def new_run(visit: Visit) -> web.Response:
     async def submit(form: Form) -> web.Response | None:
-        # Each row names a registered model, or else describes an offline one.
-        models = [form.get(f"{row}.registered") or form.get(row) for row in form.rows("models")]
-        spec = form.spec(EvalSpec, models=models)
+        spec = form.spec(EvalSpec, models=[_model(form, row) for row in form.rows("models")])
         if form.intent == "estimate":
             form.result = await runs.dry_run(visit.call, spec)
             return None
@@ -26,3 +24,11 @@ async def new_run(visit: Visit) -> web.Response:
     initial = Form({"benchmark": visit.request.query.get("benchmark")})
     menus = await choices(visit.call, *FOR_TASKS, "benchmarks", "recent_runs")
     return await visit.edit("runs/new.html", initial, submit, section="runs", menus=menus)
+
+
+def _model(form: Form, row: str) -> object:
+    """A row names a registered model, or else describes an offline one."""
+    offline = {key: value for key, value in form.mapping(row).items() if key != "by_task"}
+    if by_task := form.pairs(f"{row}.by_task"):
+        offline["answers"] = by_task
+    return form.get(f"{row}.registered") or offline

@@ -19,7 +19,7 @@ function showLocalTimes() {
 }
 
 // Only the regions that changed are replaced, so the focus and the scroll position stay.
-async function refreshWhileLive(shown = new Map()) {
+async function refreshWhileLive(shown) {
   if (!document.querySelector("[data-live=true]")) return;
   await new Promise((resolve) => setTimeout(resolve, REFRESH_MILLISECONDS));
   const fetched = document.hidden ? null : await fetchPage(location.href).catch(() => null);
@@ -50,5 +50,6 @@ on("click", "[data-switch-theme]", () => {
 });
 
 document.addEventListener("swapped", prepare);
+const regions = [...document.querySelectorAll("[data-live]")];
+refreshWhileLive(new Map(regions.map((region) => [region.id, region.outerHTML])));
 prepare();
-refreshWhileLive();

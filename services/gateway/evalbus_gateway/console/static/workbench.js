@@ -9,13 +9,13 @@ const all = (selector, within = bench) => [...within.querySelectorAll(selector)]
 const answers = all("[data-label]");
 const texts = new Map(answers.map((answer) => [answer, answer.querySelector(".text").textContent]));
 const { url, owner, marks } = bench.dataset;
+const status = document.getElementById("saving");
 const draft = new Draft(url, owner, JSON.parse(marks), showState);
 
 const answerOf = (element) => element.closest("[data-label]");
 const ratingOf = (element) => draft.rating(answerOf(element).dataset.label);
 
 function showState(state, reply) {
-  const status = document.getElementById("saving");
   status.dataset.state = state;
   status.textContent = status.dataset[state];
   if (state === "refused") showProblem(reply.detail);
@@ -44,6 +44,7 @@ function showPassages(answer) {
 }
 
 function highlightSelection() {
+  if (bench.disabled) return;
   for (const answer of answers) {
     const passage = selectedPassage(answer.querySelector(".text"));
     if (!passage) continue;
@@ -62,10 +63,12 @@ const firstUnscored = () =>
   all("[data-criterion]").find((group) => !(group.dataset.criterion in ratingOf(group).scores));
 
 // A digit scores the criterion that has the focus, or else the first without a score, and moves on.
-function scoreByKey(digit) {
+function scoreByKey({ key }) {
   const groups = all("[data-criterion]");
   const group = document.activeElement.closest("[data-criterion]") ?? firstUnscored();
-  const choice = group?.querySelector(`[type=radio][value="${digit}"]`);
+  const box = group?.querySelector("[type=number]");
+  if (box) return box.focus(); // The digit then lands in it.
+  const choice = group?.querySelector(`[type=radio][value="${key}"]`);
   if (!choice) return;
   choice.click();
   const following = groups[groups.indexOf(group) + 1];
@@ -90,10 +93,10 @@ document.addEventListener("keydown", (event) => {
   if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) return SHORTCUTS.j();
   if (event.key === "Escape" && isTyping) return answerOf(event.target).focus();
   if (isTyping || event.ctrlKey || event.metaKey || event.altKey) return;
-  const act = /^\d$/.test(event.key) ? () => scoreByKey(event.key) : SHORTCUTS[event.key];
-  if (!act) return;
+  if (/^\d$/.test(event.key)) return scoreByKey(event);
+  if (!(event.key in SHORTCUTS)) return;
   event.preventDefault();
-  act();
+  SHORTCUTS[event.key]();
 });
 
 on("input", "[data-criterion] input", (input) => {
@@ -128,9 +131,11 @@ on("mousedown", "[data-highlight]", (_, event) => event.preventDefault()); // Ke
 on("beforeinput", ".text[contenteditable]", (_, event) => event.preventDefault());
 on("compositionend", ".text[contenteditable]", (text) => showPassages(answerOf(text)));
 
+// Leaving waits for the save. A refusal holds the reader back once, so that they see it.
 on("click", "main a[href]", async (link, event) => {
   event.preventDefault();
-  if (await draft.flush()) location.assign(link.href);
+  const hasSeenRefusal = status.dataset.state === "refused";
+  if ((await draft.flush()) || hasSeenRefusal) location.assign(link.href);
 });
 
 answers.forEach(showPassages);

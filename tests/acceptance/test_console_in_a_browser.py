@@ -1,0 +1,275 @@
+"""The console in Chromium. After signing in, nobody types an address."""
+
+import re
+
+import pytest
+from playwright.async_api import expect
+
+from tests.support.api import PASSWORD, ROWS, Api, json_lines, offline_spec
+from tests.support.console import control, fill, follow, opened_chromium, press
+from tests.support.evals import finish_eval
+from tests.support.reviewing import review_of
+
+
+@pytest.fixture
+async def chromium(embedded_platform):
+    async with opened_chromium() as browser:
+        yield browser
+
+
+async def see(page, text):
+    await expect(page.get_by_text(text).filter(visible=True).first).to_be_visible()
+
+
+async def open_section(page, name):
+    await follow(page.get_by_role("navigation", name="Sections"), name)
+
+
+async def press_and_leave(page, name):
+    async with page.expect_navigation():
+        await press(page, name)
+
+
+async def add_row(page, button):
+    rows = await page.locator(".row").count()
+    await press(page, f"+ {button}")
+    await expect(page.locator(".row")).to_have_count(rows + 1)
+    return page.locator(".added")
+
+
+async def upload(page, name, rows):
+    await open_section(page, "Datasets")
+    await follow(page, "Upload a dataset")
+    await fill(page, {"Name": name})
+    file = {"name": "rows.jsonl", "mimeType": "text/plain", "buffer": json_lines(rows)}
+    await control(page, "Files").set_input_files(file)
+    await press_and_leave(page, "Upload")
+
+
+async def test_from_adding_a_model_to_the_leaderboard(chromium, embedded_platform, endpoint):
+    sums = {f"Add up {row['input']}": row["reference"] for row in ROWS}
+    endpoint.script = lambda call: sums.get(call.prompt, "ready")
+    page = await chromium.as_administrator(embedded_platform)
+
+    await follow(page, "Add a model")
+    await fill(page, {"Name": "adder", "URL": "nowhere", "API key": "sk-kept"})
+    await fill(await add_row(page, "Add a parameter"), {"Parameter": "temperature", "Value": "0.5"})
+    await press(page, "Save")
+    await expect(control(page, "URL")).to_be_focused()
+    await expect(control(page, "URL")).to_have_attribute("aria-invalid", "true")
+    await fill(page, {"URL": endpoint.url()})
+    await press_and_leave(page, "Save")
+    await press(page, "Test connection")
+    await see(page, "Connected.")
+    assert endpoint.calls[0].headers["Authorization"] == "Bearer sk-kept"
+    assert endpoint.calls[0].body["temperature"] == 0.5
+
+    await upload(page, "sums", ROWS)
+    await see(page, "3+3")
+
+    await open_section(page, "Prompts")
+    await follow(page, "Add a prompt")
+    await fill(page, {"Name": "add", "User message": "Add up {{ input }}"})
+    await press(page, "Preview")
+    await see(page, "Add up 1+1")
+    await press_and_leave(page, "Save")
+
+    await open_section(page, "Benchmarks")
+    await follow(page, "Add a benchmark")
+    await fill(page, {"Name": "arithmetic", "Task name": "sums"})
+    await control(page, "Prompt").select_option(label="add")
+    await add_row(page, "Add a metric")
+    await press_and_leave(page, "Save")
+    await press_and_leave(page, "Publish")
+
+    await follow(page, "Run it")
+    await fill(await add_row(page, "Add another model"), {"Name in the report": "last-release"})
+    await fill(page, {"Answer column": "old"})
+    await press(page, "Estimate")
+    await see(page, "sums: 3 samples")
+    assert len(endpoint.calls) == 1
+    await press_and_leave(page, "Start the run")
+
+    await follow(page, "Read the report")  # The link appears without a reload.
+    await expect(page.locator(".plot svg").first).to_be_visible()
+    await follow(page, "Samples")
+    async with page.expect_navigation():
+        await control(page, "Show").select_option(label="Wrong answers")
+    await see(page, "2 samples")
+    await follow(page, "Overview")
+    await follow(page, "See the leaderboard")
+    rows = [re.compile(r"adder.*1\.000", re.S), re.compile(r"last-release.*0\.333", re.S)]
+    await expect(page.locator("tbody tr")).to_have_text(rows)
+
+    await press(page, "Light / dark")
+    await press_and_leave(page, "中文")
+    await see(page, "排行榜")
+    await expect(page.locator("html")).to_have_attribute("data-theme", "dark")
+
+
+GOOD, BAD = "😀\r\nParis, <b>surely</b>", "<img src=x onerror=alert(1)>Lyon"
+CAPITALS = [{"input": f"Question {n}", "good": GOOD, "bad": BAD} for n in (1, 2, 3)]
+
+
+async def start_a_blind_review(page):
+    for name in ("ann", "bob"):
+        await open_section(page, "Members")
+        await follow(page, "Add a member")
+        await fill(page, {"Name": name, "Password": PASSWORD})
+        await control(page, "Role").select_option(label="Reviewer")
+        await press_and_leave(page, "Save")
+    await upload(page, "capitals", CAPITALS)
+    await open_section(page, "Runs")
+    await follow(page, "New run")
+    await fill(page, {"Name": "taste", "Task name": "capitals"})
+    await fill(page, {"Name in the report": "model-good", "Answer column": "good"})
+    row = await add_row(page, "Add another model")
+    await fill(row, {"Name in the report": "model-bad", "Answer column": "bad"})
+    await page.get_by_label("Human review").check()
+    await fill(page, {"Criterion": "right"})
+    await control(page, "ann").check()
+    await control(page, "bob").check()
+    await press_and_leave(page, "Start the run")
+    await see(page, "Awaiting review")
+
+
+def answer(page, text):
+    return page.locator(".answer").filter(has=page.locator(".text", has_text=text))
+
+
+async def score(page, **by_text):
+    for text, value in by_text.items():
+        await answer(page, text).get_by_role("radio", name=str(value)).check()
+
+
+async def key_to_leave(page, key):
+    async with page.expect_navigation():
+        await page.keyboard.press(key)
+
+
+async def review_with_the_mouse(page):
+    await see(page, BAD)
+    assert "model-" not in await page.content()
+    await score(page, Paris=3, Lyon=1)
+    await fill(answer(page, "Lyon"), {"Note": "Not the capital"})
+    await answer(page, "Paris").locator(".text").dblclick(position={"x": 15, "y": 38})
+    await press(answer(page, "Paris"), "Highlight the selection")
+    await fill(page, {"Comment": "The key word"})
+    await follow(page, "Save and next")
+    await score(page, Paris=5, Lyon=1)
+    await page.get_by_label("Doubtful").check()
+
+    await follow(page, "Previous")
+    await expect(control(answer(page, "Lyon"), "Note")).to_have_value("Not the capital")
+    await expect(page.locator("mark")).to_have_text("Paris")
+    await score(page, Paris=5)
+    await follow(page, "Save and next")
+    await expect(page.get_by_label("Doubtful")).to_be_checked()
+    await follow(page, "Save and next")
+    await page.get_by_label("Void").check()
+    await follow(page, "Finish")
+
+
+async def review_with_the_keyboard(page):
+    for _ in CAPITALS:
+        for text in await page.locator(".answer .text").all_text_contents():
+            await page.keyboard.press("5" if text == GOOD else "1")
+        for key in ("t", "x", "Shift+ArrowRight", "h", "Escape"):
+            await page.keyboard.press(key)
+        await expect(page.locator("mark")).to_have_text(re.compile("^(😀|<)$"))
+        await key_to_leave(page, "j")
+
+
+async def test_a_blind_review_by_two_reviewers_and_a_second_review(chromium, embedded_platform):
+    lead = await chromium.as_administrator(embedded_platform)
+    await start_a_blind_review(lead)
+
+    for name, review in [("ann", review_with_the_mouse), ("bob", review_with_the_keyboard)]:
+        page = await chromium.as_member(embedded_platform, name, PASSWORD)
+        await follow(page, "taste")
+        await follow(page, "Start reviewing")
+        await review(page)
+        await press_and_leave(page, "Submit my review")
+
+    await follow(lead, "Overview")
+    await follow(lead, "Read the report")
+    scores = lead.locator(".scores tr", has_text="review.right").locator(".name")
+    await expect(scores).to_have_text(["5.000", "1.000"])
+
+    await follow(lead, "Review")
+    await follow(lead, "Second review")
+    questions = lead.locator("tbody .clipped")
+    await expect(questions).to_have_text(["Question 2", "Question 3", "Question 1"])
+    await follow(lead, "Case 3")
+    await see(lead, "Not the capital")
+    await expect(lead.locator(".quoted", has_text="The key word").locator("q")).to_have_text(
+        "Paris"
+    )
+    await score(lead, Lyon=3)
+    await follow(lead, "Finish")
+    await press_and_leave(lead, "Submit the second review")
+    await follow(lead, "Read the report")
+    await see(lead, "Revision 2.")
+    await expect(scores).to_have_text(["5.000", "2.000"])
+
+
+async def test_what_is_typed_while_the_network_is_away_survives_the_tab(
+    chromium, embedded_platform
+):
+    async with Api(embedded_platform) as api:
+        await api.upload()
+        await api.ok("POST", "members", {"name": "ann", "role": "reviewer", "password": PASSWORD})
+        review = review_of("ann", criteria=[{"name": "right", "scale": [0, 100]}], sample=1)
+        run = await api.run(offline_spec({"review": review}), "awaiting_review")
+    page = await chromium.as_member(embedded_platform, "ann", PASSWORD)
+    await follow(page, "eval")
+    await follow(page, "Start reviewing")
+
+    await page.context.set_offline(True)
+    await page.keyboard.type("75")
+    await page.get_by_role("spinbutton").last.fill("75")
+    await see(page, "The server is away.")
+    await page.close()
+    await page.context.set_offline(False)
+    again = await page.context.new_page()
+    await again.goto(page.url)
+    await follow(again, "Finish")
+    await press_and_leave(again, "Submit my review")
+
+    assert (await finish_eval(embedded_platform, run)).figure("review.right", "old").value == 75
+
+
+async def test_saving_a_form_untouched_changes_nothing(chromium, embedded_platform, endpoint):
+    """Also what was written through the API in a shape that the form does not offer."""
+    model = endpoint.model(
+        "a/b {c}",
+        "custom",
+        api_key="sk-1",
+        headers={"X-Token": "t"},
+        params={"stop": ["\n"], "seed": 7, "user": "7"},
+        limits={"timeout": 1.5},
+        prompt={"system": "Be brief."},
+    )
+    task = {
+        "name": "sums",
+        "dataset": "sums@1",
+        "files": ["rows.jsonl"],
+        "fields": {"input": "$.input"},
+        "prompt": "{{ input }}=",
+        "metrics": [
+            {"name": "long_bench", "language": "zh"},
+            {"label": "own", "adapter": {"source": "def score(row, answer):\n    return {}"}},
+        ],
+        "judge": {"model": endpoint.model(), "rubric": {"criteria": [{"name": "tone"}]}},
+        "review": review_of("ann", blind=False, sample=2),
+    }
+    page = await chromium.as_administrator(embedded_platform)
+    async with Api(embedded_platform) as api:
+        await api.upload()
+        await api.token("ann", "reviewer")
+        for kind, entry in [("models", model), ("benchmarks", {"name": "b", "tasks": [task]})]:
+            before = await api.ok("POST", kind, entry)
+            await open_section(page, kind.title())
+            await follow(page, entry["name"])
+            await press_and_leave(page, "Save")
+            assert await api.every_item(kind) == [before]

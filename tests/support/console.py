@@ -1,0 +1,142 @@
+"""The console as a browser meets it: by plain HTTP with cookies, or in Chromium."""
+
+import re
+import shutil
+from contextlib import asynccontextmanager
+from html.parser import HTMLParser
+
+import httpx
+import pytest
+from playwright.async_api import async_playwright, expect
+
+HOME = "/console/w/default"
+_PATIENCE_MILLISECONDS = 45_000
+_CALL_NOBODY = [
+    *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
+    *("--disable-background-networking", "--disable-component-update"),
+]
+
+
+class Visitor(httpx.AsyncClient):
+    """Relative paths are under the default workspace's pages."""
+
+    def __init__(self, platform):
+        super().__init__(
+            base_url=platform.url + HOME,
+            follow_redirects=True,
+            timeout=90,
+            trust_env=False,
+            verify=False,  # it is plain HTTP, and the certificates are slow to load
+        )
+        self.origin = platform.url
+        self.csrf = ""
+
+    async def sign_in(self, token):
+        page = await self.get(f"{self.origin}/console/sign-in")
+        self.csrf = csrf_of(page)
+        page = await self.send_form(str(page.url), {"_intent": "token", "token": token})
+        self.csrf = csrf_of(page)
+        return page
+
+    async def send_form(self, path, fields=None):
+        return await self.post(path, data={"_csrf": self.csrf, **(fields or {})})
+
+    async def crawl(self):
+        """Every page and download that links lead to, by address."""
+        seen, waiting = {}, [f"{HOME}/runs"]
+        while waiting:
+            address = waiting.pop()
+            if address not in seen:
+                seen[address] = response = await self.get(self.origin + address)
+                if address.startswith("/console/"):
+                    links = [tag["href"] for tag in elements(response, "a")]
+                    waiting += [link for link in links if link.startswith("/")]
+        return seen
+
+
+def csrf_of(page):
+    return re.search(r'name="_csrf" value="(\w+)"', page.text)[1]
+
+
+def elements(page, *names):
+    """The attributes of each element with one of these names, or of every element."""
+    found = []
+
+    class Reader(HTMLParser):
+        def handle_starttag(self, tag, attributes):
+            if tag in names or not names:
+                found.append({"tag": tag, **dict(attributes)})
+
+    Reader().feed(page.text)
+    return found
+
+
+class Chromium:
+    """Each page has cookies of its own. A script error or a blocked resource fails the test."""
+
+    def __init__(self, browser):
+        self._browser = browser
+        self.faults = []
+
+    async def page(self, platform, **options):
+        context = await self._browser.new_context(base_url=platform.url, **options)
+        context.set_default_timeout(_PATIENCE_MILLISECONDS)
+        context.on("dialog", lambda dialog: dialog.accept())
+        context.on("weberror", lambda thrown: self.faults.append(str(thrown.error)))
+        context.on("console", self._note_violation)
+        page = await context.new_page()
+        await page.goto("/")
+        return page
+
+    async def as_administrator(self, platform, **options):
+        page = await self.page(platform, **options)
+        await page.get_by_role("link", name="Use a token").click()
+        await page.get_by_label("Token").fill(platform.admin_token)
+        await press(page, "Sign in")
+        await expect(page.get_by_role("button", name="Sign out")).to_be_visible()
+        return page
+
+    async def as_member(self, platform, name, password):
+        page = await self.page(platform)
+        await fill(page, {"Name": name, "Password": password})
+        await press(page, "Sign in")
+        await expect(page.get_by_role("button", name="Sign out")).to_be_visible()
+        return page
+
+    def _note_violation(self, message):
+        if "Content Security Policy" in message.text:
+            self.faults.append(message.text)
+
+
+@asynccontextmanager
+async def opened_chromium():
+    path = shutil.which("chromium")
+    if path is None:
+        pytest.fail("the console's tests need Chromium on PATH (apt-get install chromium)")
+    expect.set_options(timeout=_PATIENCE_MILLISECONDS)
+    async with async_playwright() as playwright:
+        browser = await playwright.chromium.launch(executable_path=path, args=_CALL_NOBODY)
+        chromium = Chromium(browser)
+        yield chromium
+        await browser.close()
+    assert chromium.faults == []
+
+
+def control(within, label):
+    return within.get_by_label(label, exact=True).filter(visible=True)
+
+
+async def fill(within, texts):
+    for label, text in texts.items():
+        await control(within, label).fill(text)
+
+
+async def press(within, name):
+    await within.get_by_role("button", name=name, exact=True).click()
+
+
+async def follow(within, name):
+    """Click a link, and wait until the new page's scripts have run."""
+    page = getattr(within, "page", within)
+    async with page.expect_navigation():
+        await within.get_by_role("link", name=name, exact=True).first.click()

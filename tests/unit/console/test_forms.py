@@ -1,0 +1,52 @@
+import pytest
+
+from evalbus_gateway.console.forms import Form, as_text
+from evalbus_shared.errors import InvalidInputError
+
+
+def test_blank_fields_are_left_out_and_removed_rows_leave_no_gap():
+    form = Form.posted([("a", ""), ("rows[0].x", "1"), ("rows[2].x", ""), ("rows[5].x", "3")])
+
+    assert form.values == {"rows": [{"x": "1"}, {"x": "3"}]}
+
+
+def test_a_ticked_box_wins_over_its_hidden_twin_and_boxes_of_one_name_make_a_list():
+    form = Form.posted([("on", "false"), ("on", "true"), ("who[]", "a"), ("who[]", "b")])
+
+    assert form.values == {"on": "true", "who": ["a", "b"]}
+
+
+def test_adding_a_row_keeps_the_blank_ones_and_saves_nothing():
+    form = Form.posted([("rows[0].x", ""), ("_add", "rows")])
+
+    assert (form.values, form.added, form.is_ready) == ({"rows": [{"x": ""}, {}]}, "rows[1]", False)
+
+
+@pytest.mark.parametrize(
+    ("reading", "value"),
+    [
+        ("json", {"query": "", "n": [1]}),
+        ("json", "name"),
+        ("loose", "word"),
+        ("loose", "7"),
+        ("loose", 0.5),
+        ("loose", False),
+        ("lines", ["a", "b c"]),
+    ],
+)
+def test_a_value_reads_back_from_its_text(reading, value):
+    assert Form.posted([(f"v:{reading}", as_text(value, reading))]).values == {"v": value}
+
+
+def test_broken_json_is_an_error_of_its_field_and_is_shown_again():
+    form = Form.posted([("body:json", '{"a": ')])
+
+    assert (form.error.field, form.text("body:json")) == ("body", '{"a": ')
+
+
+@pytest.mark.parametrize("field", ["tasks[1].judge", "tasks[1].judge.model.url"])
+def test_an_error_goes_to_the_first_control_at_or_near_its_place(field):
+    form = Form(error=InvalidInputError("no", field))
+    names = ["tasks[0].judge.model", "tasks[1].judge.model:json", "tasks[1].judge.mode"]
+
+    assert [form.problem(name) for name in names] == ["", "no", ""]

@@ -1,0 +1,45 @@
+from collections import Counter
+
+import pytest
+
+from evalbus_review.blinding import labelled, shuffled
+from evalbus_review.cases import make_case
+from evalbus_review.rules import is_disputed
+from evalbus_review.state import Sheet
+from evalbus_shared.contracts.samples import Sample
+from evalbus_shared.specs.judging import ReviewCriterion
+
+
+def test_every_order_is_about_as_likely_and_depends_on_the_secret():
+    def orders(secret):
+        return ["".join(shuffled(list("abc"), secret, 0, case)) for case in range(3000)]
+
+    counts = Counter(orders("one"))
+
+    assert len(counts) == 6 and all(430 < count < 570 for count in counts.values())
+    assert orders("one") == orders("one") != orders("two")
+
+
+def test_the_most_models_that_a_run_can_have_all_get_a_label():
+    assert len(labelled([str(number) for number in range(50)])) == 50
+
+
+@pytest.mark.parametrize(
+    ("scores", "disputed"),
+    [([3, 4], False), ([2, 3, 4], True), ([3, None], True), ([None, None], False), ([1], False)],
+)
+def test_a_case_is_disputed_when_scores_are_far_apart_or_only_some_void_it(scores, disputed):
+    marks = [{"ratings": {"m": {"scores": {"c": s}}}} if s else {"void": True} for s in scores]
+    sheets = [Sheet(review="", case=1, seat=0, task="", position=0, marks=each) for each in marks]
+
+    assert is_disputed(sheets, [ReviewCriterion(name="c")]) == disputed
+
+
+def test_a_case_shows_a_chat_as_text_and_nothing_else_of_the_row():
+    chat = [{"role": "user", "content": "你好"}]
+    sample = Sample(position=0, id="1", input=chat, reference=["a"], row={"model-x": "hi"})
+
+    case = make_case(1, "task", sample, {"m": "hi"}, models=1)
+
+    assert (case.input, case.reference, case.clipped) == ("user: 你好", '["a"]', False)
+    assert "model-x" not in case.model_dump_json()
