@@ -90,7 +90,7 @@ class Pool(Holding):
             self._pace.settle(self._limits, charged, tokens)
 
     def back_off(self) -> None:
-        self.throttle.refused(self._in_flight - 1, time.time())
+        self.throttle.refused(self._in_flight, time.time())
 
     def ask_for_more(self) -> None:
         if self._slots < self._limits.concurrency:

@@ -121,7 +121,7 @@ def _openai_tokens(reply: Mapped) -> tuple[int | None, int | None]:
 
 
 def _count(value: JsonValue) -> int | None:
-    return value if isinstance(value, int) and 0 <= value <= _MAX_TOKENS else None
+    return value if type(value) is int and 0 <= value <= _MAX_TOKENS else None
 
 
 def _shallow(value: JsonValue, depth: int = 0) -> JsonValue:

@@ -18,10 +18,11 @@ class Throttle:
         """Whether one more call would go past what the endpoint last put up with."""
         return in_flight >= self._kept
 
-    def refused(self, still_in_flight: int, now: float) -> None:
+    def refused(self, in_flight: int, now: float) -> None:
+        """`in_flight` still counts this call, and any that were refused at the same moment."""
         if self.window <= 1:
             self.paused_until = now + _PAUSE_SECONDS
-        self.window = self._kept = max(1, min(self.window, still_in_flight))
+        self.window = self._kept = max(1, min(self.window, in_flight) - 1)
 
     def succeeded(self) -> None:
         self.window += max(_GROWTH_PER_SUCCESS, 1 / self.window)

@@ -152,4 +152,14 @@ async def test_the_window_shrinks_on_429_and_grows_back(embedded_platform, endpo
 
     assert outcome.result().errors == 0
     assert len(refused) < 120
-    assert endpoint.peak > 12
+    assert endpoint.peak > 8
+
+
+async def test_a_cap_on_tokens_holds_across_runners(three_runners, endpoint):
+    endpoint.script = lambda call: Say(call.prompt, usage=(60, 40))
+    models = [endpoint.model(name, model="one", limits={"concurrency": 6}) for name in "abc"]
+
+    paused = await run_echo(three_runners, models, questions(200), budget={"tokens": 20_000})
+
+    assert paused.run.status == "paused"
+    assert 200 <= len(endpoint.calls) <= 206

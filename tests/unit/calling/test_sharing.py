@@ -11,6 +11,7 @@ from evalbus_shared.calling.ledger import Spending, reservation
 from evalbus_shared.calling.pace import Pace
 from evalbus_shared.calling.room import has_room
 from evalbus_shared.calling.shares import PoolLimits, fair_shares
+from evalbus_shared.calling.throttle import Throttle
 from evalbus_shared.contracts.plan import Endpoint
 from evalbus_shared.specs.evals import Budget
 from tests.support.calling import step_for
@@ -30,6 +31,15 @@ def test_a_single_slot_goes_round():
     turns = [fair_shares(1, dict.fromkeys("abc", 5), turn) for turn in range(3)]
 
     assert [max(shares, key=shares.get) for shares in turns] == ["a", "b", "c"]
+
+
+def test_refusals_that_arrive_together_each_narrow_the_window():
+    throttle = Throttle()
+
+    for _ in range(28):
+        throttle.refused(in_flight=32, now=0)
+
+    assert throttle.window == 4
 
 
 def sending_times(limits, tokens, seconds):
