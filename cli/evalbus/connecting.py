@@ -7,7 +7,7 @@ from pathlib import Path
 
 from evalbus.sdk.client import Client
 from evalbus_shared.contracts.report import Report
-from evalbus_shared.contracts.runs import Run
+from evalbus_shared.contracts.runs import Run, RunStatus
 from evalbus_shared.errors import ConflictError, InvalidInputError
 
 
@@ -21,10 +21,19 @@ def run(file: str | Path, *, data: str | Path | None = None) -> Report:
     with connect(data) as client:
         ended = client.runs.wait(client.runs.create_from_file(file).id)
         raise_for_bad_input(ended)
-        if not ended.revision:
+        report = report_of(client, ended)
+        if report is None:
             reason = f": {ended.failure.reason}" if ended.failure else ""
             raise ConflictError(f"run {ended.id} is {ended.status} and has no report{reason}")
-        return client.runs.report(ended.id)
+        return report
+
+
+def report_of(client: Client, ended: Run) -> Report | None:
+    """The report of this ending, not one left from a pause or from before a retry."""
+    if not ended.revision or ended.status is RunStatus.AWAITING_REVIEW:
+        return None
+    report = client.runs.report(ended.id)
+    return report if report.status is ended.status else None
 
 
 def raise_for_bad_input(ended: Run) -> None:

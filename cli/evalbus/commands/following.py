@@ -10,8 +10,9 @@ from evalbus.commands.exits import Exit
 from evalbus.commands.progress import showing_progress
 from evalbus.commands.tables import show_report
 from evalbus.commands.terminal import say_json, warn
-from evalbus.connecting import raise_for_bad_input
+from evalbus.connecting import raise_for_bad_input, report_of
 from evalbus.sdk.client import Client
+from evalbus_shared.contracts.report import Report
 from evalbus_shared.contracts.runs import Run, RunStatus
 from evalbus_shared.errors import ConflictError, EvalbusError, InvalidInputError
 
@@ -50,11 +51,11 @@ def wait_in_view(client: Client, run: Run) -> Run:
 
 def conclude(client: Client, run: Run, as_json: bool, out: Path | None) -> Exit:
     raise_for_bad_input(run)
-    if run.revision and run.status is not RunStatus.AWAITING_REVIEW:
-        with _past_submission(run):
-            present_report(client, run.id, as_json, out)
-    elif as_json:
-        say_json(run)
+    with _past_submission(run):
+        if report := report_of(client, run):
+            present_report(client, report, as_json, out)
+        elif as_json:
+            say_json(run)
     if run.status is not RunStatus.COMPLETED:
         warn(f"Run {run.id} is {run.status}" + (f": {run.failure.reason}" if run.failure else "."))
         return Exit.UNFINISHED
@@ -62,12 +63,11 @@ def conclude(client: Client, run: Run, as_json: bool, out: Path | None) -> Exit:
     return Exit.GATE_FAILED if gate_failed else Exit.COMPLETED
 
 
-def present_report(client: Client, run: str, as_json: bool, out: Path | None) -> None:
-    report = client.runs.report(run)
+def present_report(client: Client, report: Report, as_json: bool, out: Path | None) -> None:
     if out:
         for name in _REPORT_FILES:
-            client.runs.export_report(run, out / name)
-        client.runs.export_samples(run, out / "samples.jsonl")
+            client.runs.export_report(report.id, out / name)
+        client.runs.export_samples(report.id, out / "samples.jsonl")
     if as_json:
         say_json(report)
     else:

@@ -65,7 +65,7 @@ def report(run: RunId, as_json: Json = False, out: Out = None) -> None:
 
     make_folder(out)
     with server() as client:
-        present_report(client, run, as_json, out)
+        present_report(client, client.runs.report(run), as_json, out)
 
 
 @app.command()
