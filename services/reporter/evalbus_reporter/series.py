@@ -72,12 +72,12 @@ def worst_of(info: FigureInfo, seen: Iterable[Series], direction: int) -> float:
 
 def estimate(series: Series, sequential: bool = False) -> Figure:
     """`sequential` asks for an interval that holds although the data decided when to stop."""
+    if series.info.kind == "bleu":
+        return corpus_bleu(series.totals)
     series = series.take(series.scored > 0)
     n = len(series.scored)
     if series.info.kind == "count":
         return Figure(value=float(series.totals.sum()) if n else None, n=n)
-    if series.info.kind == "bleu":
-        return corpus_bleu(series.totals)
     values = series.means()
     bounds = bounds_of(series.info)
     if sequential and (bounds or UNIT).hold(values):
@@ -89,10 +89,10 @@ def estimate(series: Series, sequential: bool = False) -> Figure:
 
 def difference(first: Series, second: Series, sequential: bool = False) -> Difference:
     """On the samples that both have."""
-    shared = (first.scored > 0) & (second.scored > 0)
-    first, second = first.take(shared), second.take(shared)
     if first.info.kind == "bleu":
         return paired_bleu(first.totals, second.totals)
+    shared = (first.scored > 0) & (second.scored > 0)
+    first, second = first.take(shared), second.take(shared)
     a, b = first.means(), second.means()
     bounds = bounds_of(first.info)
     if sequential and (bounds or UNIT).hold(a) and (bounds or UNIT).hold(b):

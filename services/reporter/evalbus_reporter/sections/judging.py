@@ -74,9 +74,10 @@ def _ratings(tally: Tally) -> list[Strength]:
         met = _points(tally, a, b).scored > 0
         samples_of[a] |= met
         samples_of[b] |= met
-    judged = np.any(list(samples_of.values()), axis=0)
-    each_pair = (_points(tally, a, b).take(judged) for a, b in pairs)
-    groups = np.stack([in_groups(np.column_stack([s.totals, s.scored])) for s in each_pair], axis=1)
+    judged = np.logical_or.reduce(list(samples_of.values()))
+    each_pair = (_points(tally, a, b) for a, b in pairs)
+    points_and_games = (np.column_stack([each.totals, each.scored]) for each in each_pair)
+    groups = np.stack([in_groups(rows, judged) for rows in points_and_games], axis=1)
     numbered = [(models.index(a), models.index(b)) for a, b in pairs]
     ratings, resampled = bradley_terry(numbered, points=groups[..., 0], games=groups[..., 1])
     strengths = []

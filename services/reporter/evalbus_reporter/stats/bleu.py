@@ -7,7 +7,7 @@ many answers were scored and how many count as failed. BLEU shrinks by the faile
 import numpy as np
 from scipy import special
 
-from evalbus_reporter.stats.base import ALPHA, Difference, Floats
+from evalbus_reporter.stats.base import ALPHA, Difference, Floats, Mask
 from evalbus_reporter.stats.bootstrap import in_groups, percentile_interval, resampled_sums
 from evalbus_shared.contracts.report import Figure
 
@@ -15,16 +15,19 @@ COUNTS = 10
 
 
 def corpus_bleu(rows: Floats) -> Figure:
-    if len(rows) == 0:
+    kept = _is_counted(rows)
+    if not kept.any():
         return Figure()
-    return percentile_interval(*_with_resamples(rows), n=len(rows))
+    return percentile_interval(*_with_resamples(rows, kept), n=int(kept.sum()))
 
 
 def paired_bleu(first: Floats, second: Floats) -> Difference:
-    n = len(first)
+    kept = _is_counted(first) & _is_counted(second)
+    n = int(kept.sum())
     if n == 0:
         return Difference(test="paired_bootstrap")
-    (a, a_resampled), (b, b_resampled) = _with_resamples(first), _with_resamples(second)
+    a, a_resampled = _with_resamples(first, kept)
+    b, b_resampled = _with_resamples(second, kept)
     gaps = a_resampled - b_resampled
     interval = percentile_interval(a - b, gaps, n)
     return Difference(**vars(interval), p=_p_value(gaps, n), test="paired_bootstrap")
@@ -42,8 +45,12 @@ def _p_value(gaps: Floats, n: int) -> float:
     return min(1.0, max(p, 2 * 0.5**n) if n < fewest_that_tell else p)
 
 
-def _with_resamples(rows: Floats) -> tuple[float, Floats]:
-    groups = in_groups(rows)
+def _is_counted(rows: Floats) -> Mask:
+    return np.asarray(rows[:, COUNTS:].any(axis=1))
+
+
+def _with_resamples(rows: Floats, kept: Mask) -> tuple[float, Floats]:
+    groups = in_groups(rows, kept)
     return float(_bleu(groups.sum(axis=0, keepdims=True))[0]), _bleu(resampled_sums(groups))
 
 
