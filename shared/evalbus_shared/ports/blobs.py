@@ -44,9 +44,9 @@ class Blobs(Protocol):
 
 def checked(key: str) -> str:
     """Refuse a key or a prefix that either back end could not store, or would read as a path."""
-    parts = [part.strip() for part in re.split(r"[/\\]", key.removesuffix("/"))]
-    if re.search(r"[\x00-\x1f\ud800-\udfff\ufffe\uffff]", key):
-        problem = "has a character that is not text"
+    parts = [part.strip() for part in key.removesuffix("/").split("/")]
+    if re.search(r"[\\\x00-\x1f\ud800-\udfff\ufffe\uffff]", key):
+        problem = "has a backslash, or a character that is not text"
     elif {"", ".", ".."}.intersection(parts):
         problem = "has a part that is empty, '.' or '..'"
     elif len(key.encode()) > _MAX_KEY_BYTES:

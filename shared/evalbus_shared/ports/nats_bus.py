@@ -18,6 +18,7 @@ from evalbus_shared.settings import Settings
 from evalbus_shared.tracing import current_trace, span
 
 _ROUND_TRIP_SECONDS = 3
+_ELECTION_WAITS, _ELECTION_WAIT_SECONDS = 8, 0.25
 _NOTHING_WAITING = {"404", "408"}
 
 
@@ -90,7 +91,13 @@ class NatsBus:
 
     async def enqueue(self, queue: str, body: bytes) -> None:
         async with self._streams.using(queue) as jetstream:
-            await jetstream.publish(work_subject(queue), body)
+            # A replicated stream answers only once it has elected a leader.
+            for _ in range(_ELECTION_WAITS):
+                with suppress(nats.js.errors.NoStreamResponseError):
+                    await jetstream.publish(work_subject(queue), body)
+                    return
+                await asyncio.sleep(_ELECTION_WAIT_SECONDS)
+            raise UnavailableError(f"NATS has no leader for the stream {work_stream(queue)}")
 
     async def take(self, queue: str, timeout: float) -> Delivery | None:
         pull = asyncio.create_task(self._pull(queue, timeout))

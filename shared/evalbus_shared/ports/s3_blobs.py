@@ -141,6 +141,9 @@ class S3Blobs:
                 raise no_such_blob(key) from None
             raise
         try:
+            # SeaweedFS answers for a prefix too, as for an empty object with no ETag.
+            if response.headers.get("ETag") == '""':
+                raise no_such_blob(key)
             yield response
         finally:
             response.close()

@@ -23,7 +23,7 @@ async def keys_of(blobs, prefix):
 
 
 async def test_blobs_with_any_names_come_back_and_list_in_order(blobs):
-    names = ["a b+c", "%2e%2e", "a?x=1#y", "<&>", ".hidden", "数据/问答.jsonl", "😀", "a\\b", "Z"]
+    names = ["a b+c", "%2e%2e", "a?x=1#y", "<&>", ".hidden", "数据/问答.jsonl", "😀", "Z"]
     for name in names:
         await blobs.put(f"w/{name}", name.encode())
     await blobs.put("w-other/a", b"")
@@ -83,7 +83,7 @@ async def test_a_reader_never_sees_half_a_blob(blobs):
 
 
 async def test_a_key_that_is_a_path_or_too_long_is_refused(blobs):
-    paths = ["../a", "/a", "w/../a", "w/./a", "w//a", "w\\..\\a", "", "w/\0", "w/\udc80"]
+    paths = ["../a", "/a", "w/../a", "w/./a", "w//a", "w\\a", "", "w/\0", "w/\udc80"]
     for key in [*paths, "w/" + "长" * 86, "w/" * 600 + "a"]:
         with pytest.raises(InvalidInputError):
             await blobs.put(key, b"")
