@@ -94,6 +94,8 @@ def test_a_run_is_retried_rescored_compared_and_exported(client, endpoint, tmp_p
     assert next(runs.plots(run)).svg.startswith("<svg") and list(runs.log(run))
     with runs.export_samples(run, tmp_path / "all.csv").open(encoding="utf-8-sig") as file:
         assert [row["answer"] for row in csv.DictReader(file)] == ["yes sir", "no", "yes sir"]
+    with pytest.raises(evalbus.InvalidInputError, match=r"missing/all\.csv: cannot write it"):
+        runs.export_samples(run, tmp_path / "missing" / "all.csv")
     saved = next(each.path for each in client.outputs("nightly/") if each.path.endswith(".json"))
     assert run in client.download_output(saved, tmp_path / "saved.json").read_text()
     runs.delete(run)

@@ -80,7 +80,7 @@ def samples(
     limit: Annotated[int, typer.Option(min=1, max=10**9, help="How many to show.")] = 20,
     as_json: Json = False,
 ) -> None:
-    """Show or export a run's answers and their scores."""
+    """Show a run's answers. --json and --export give their scores too."""
     with server() as client:
         if export:
             client.runs.export_samples(run, export, model=model, task=task, only=only)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -93,8 +93,11 @@ class Http:
             with self.stream(route, query) as response, draft.open("wb") as file:
                 file.writelines(response.iter_bytes())
             return draft.replace(target)
+        except OSError as error:
+            raise InvalidInputError(f"cannot write it: {error.strerror}", str(target)) from None
         finally:
-            draft.unlink(missing_ok=True)
+            with suppress(OSError):
+                draft.unlink()
 
     @contextmanager
     def stream(
