@@ -54,7 +54,8 @@ async def every_event(reviewer):
         async for piece in stream.aiter_text():
             text += piece
             if "run.awaiting_review" in text:
-                return text
+                break
+    return text
 
 
 async def test_answers_appear_only_in_the_cases_and_there_with_no_model(api, reviewers):
