@@ -93,8 +93,9 @@ class Process:
         return self.wait()
 
     def kill(self) -> None:
+        """SIGKILL, for its helper processes too, as when a container dies."""
         if self.running:
-            self.send(signal.SIGKILL)
+            os.killpg(self.pid, signal.SIGKILL)
             self.wait()
 
     def freeze(self) -> None:
