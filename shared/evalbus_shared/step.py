@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from hashlib import sha256
 from typing import TypeVar
 
 from evalbus_shared import storage
@@ -72,5 +73,13 @@ class Step:
         return await patiently(lambda: storage.read(self.blobs, key, shape))
 
     async def write(self, content: Stored) -> str:
-        prefix = f"{self.prefix}{self.id.stage}/"
-        return await patiently(lambda: storage.write(self.blobs, prefix, content))
+        return await self.write_bytes(content.model_dump_json().encode(), "json")
+
+    async def write_bytes(self, data: bytes, extension: str) -> str:
+        key = self.key_for(sha256(data).hexdigest(), extension)
+        await patiently(lambda: self.blobs.put(key, data))
+        return key
+
+    def key_for(self, digest: str, extension: str) -> str:
+        """An output is named by its content's hash, so a late worker can overwrite nothing."""
+        return f"{self.prefix}{self.id.stage}/{digest[:32]}.{extension}"

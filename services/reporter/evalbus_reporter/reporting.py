@@ -4,7 +4,7 @@ import asyncio
 from collections import defaultdict
 from contextlib import AsyncExitStack
 from functools import partial
-from hashlib import file_digest, sha256
+from hashlib import file_digest
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 
@@ -103,12 +103,12 @@ class _ReportWriter:
         remaining = pages.pages()
         while page := await asyncio.to_thread(next, remaining, None):
             lines, samples = page
-            self._index.add_page(await self._put(lines, "jsonl"), samples)
+            self._index.add_page(await self._step.write_bytes(lines, "jsonl"), samples)
 
     async def _store_series(self, tally: Tally) -> str:
         path = self._folder / "series.npz"
         await asyncio.to_thread(write_series, tally, path)
-        key = self._key(await asyncio.to_thread(_digest_of, path), "npz")
+        key = self._step.key_for(await asyncio.to_thread(_digest_of, path), "npz")
         await patiently(partial(self._step.blobs.upload, key, path))
         return key
 
@@ -128,21 +128,13 @@ class _ReportWriter:
         page = await asyncio.to_thread(html_page, whole, plots, self._examples)
         return ReportFiles(
             report=await self._step.write(whole),
-            html=await self._put(page.encode(), "html"),
-            markdown=await self._put(markdown_summary(whole).encode(), "md"),
-            junit=await self._put(junit_summary(whole).encode(), "xml"),
+            html=await self._step.write_bytes(page.encode(), "html"),
+            markdown=await self._step.write_bytes(markdown_summary(whole).encode(), "md"),
+            junit=await self._step.write_bytes(junit_summary(whole).encode(), "xml"),
             plots=await self._step.write(Plots(plots=plots)),
             samples=await self._step.write(await asyncio.to_thread(self._index.index)),
             series=self._series,
         )
-
-    async def _put(self, data: bytes, extension: str) -> str:
-        key = self._key(sha256(data).hexdigest(), extension)
-        await patiently(partial(self._step.blobs.put, key, data))
-        return key
-
-    def _key(self, digest: str, extension: str) -> str:
-        return f"{self._step.prefix}{self._step.id.stage}/{digest[:32]}.{extension}"
 
 
 def _digest_of(path: Path) -> str:
