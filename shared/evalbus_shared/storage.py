@@ -23,8 +23,12 @@ def upload_prefix(workspace: str, upload: str) -> str:
     return f"{workspace_prefix(workspace)}files/{upload}/"
 
 
+def output_root(workspace: str) -> str:
+    return f"{workspace_prefix(workspace)}output/"
+
+
 def output_prefix(workspace: str, output: str) -> str:
-    return f"{workspace_prefix(workspace)}output/{output.removesuffix('/')}/"
+    return f"{output_root(workspace)}{output.removesuffix('/')}/"
 
 
 async def read(blobs: Blobs, key: str, shape: type[StoredT]) -> StoredT:

@@ -49,8 +49,14 @@ class DrainedError(Exception):
 class _Held:
     delivery: Delivery
     task: asyncio.Task[None]
+    phase: Literal["claiming", "working", "announcing", "returning"] = "claiming"
     step: Step | None = None
-    announcing: bool = False
+
+    def heartbeat(self, ticket: Ticket) -> HeldStep:
+        if self.step is None:
+            return HeldStep(ticket=ticket)
+        all_started = self.step.all_started.is_set()
+        return HeldStep(ticket=ticket, done=self.step.done, all_started=all_started)
 
 
 class Worker:
@@ -94,7 +100,11 @@ class Worker:
             if delivery is None:
                 continue
             queued = QueuedStep.model_validate_json(delivery.body)
-            if queued.ticket in self._held:
+            held = self._held.get(queued.ticket)
+            if held and held.phase == "returning":
+                # The registry queues a returned step before it replies. This is no duplicate.
+                await asyncio.wait([held.task])
+            elif held:
                 await delivery.ack()
                 continue
             task = asyncio.create_task(self._hold(queued, delivery))
@@ -133,6 +143,7 @@ class Worker:
 
     async def _work(self, queued: QueuedStep, assignment: Assignment) -> None:
         ticket = queued.ticket
+        self._held[ticket].phase = "working"
         try:
             with observing_step(queued):
                 step = await patiently(partial(self._open, ticket, assignment))
@@ -160,7 +171,7 @@ class Worker:
     async def _announce(self, step: Step, result: StepResult) -> None:
         finish = FinishStep(ticket=step.ticket, result=result)
         # From here on the heartbeat would hear "no longer wanted", and cut the clean-up short.
-        self._held[step.ticket].announcing = True
+        self._held[step.ticket].phase = "announcing"
         if await patiently(partial(ask, self._backends.bus, finish)):
             for clean_up in step.after_acceptance:
                 await clean_up()
@@ -174,6 +185,8 @@ class Worker:
     async def _give_back(
         self, ticket: Ticket, kind: Literal["input", "error", "interruption"], reason: str
     ) -> None:
+        if held := self._held.get(ticket):
+            held.phase = "returning"  # A heartbeat would now claim it again.
         request = ReturnStep(ticket=ticket, worker=self._name, kind=kind, reason=reason[:4000])
         await patiently(partial(ask, self._backends.bus, request))
 
@@ -185,13 +198,13 @@ class Worker:
 
     async def _renew(self, tickets: list[Ticket]) -> None:
         steps = [
-            HeldStep(ticket=ticket, done=step.done, all_started=step.all_started.is_set())
+            self._held[ticket].heartbeat(ticket)
             for ticket in tickets
-            if (step := self._held[ticket].step)
+            if self._held[ticket].phase in ("working", "announcing")
         ]
         for ticket in await ask(self._backends.bus, RenewSteps(worker=self._name, steps=steps)):
             held = self._held.get(ticket)
-            if held and not held.announcing:
+            if held and held.phase == "working":
                 held.task.cancel()
 
     async def _drain(self) -> None:

@@ -45,7 +45,9 @@ class Api(httpx.AsyncClient):
         return await self.ok("PUT", f"datasets/{dataset}/files/{file}", content=json_lines(rows))
 
     async def run(self, spec, until="completed"):
-        run = await self.ok("POST", "runs", spec)
+        return await self.follow(await self.ok("POST", "runs", spec), until)
+
+    async def follow(self, run, until="completed"):
         while run["status"] in ("queued", "running"):
             await asyncio.sleep(0.03)
             run = await self.ok("GET", f"runs/{run['id']}")

@@ -21,10 +21,25 @@ def arguments_of(route: AnyRoute, request: web.Request, body: bytes) -> dict[str
     arguments = dict(parse(path_shape(route), variables))
     if shape := route.inputs.get("query"):
         arguments["query"] = parse(shape, _query_values(request, shape))
-    if shape := route.inputs.get("body"):
-        is_raw = shape is Upload
-        arguments["body"] = upload_of(request) if is_raw else parse(shape, decode_json(body))
+    shape = route.inputs.get("body")
+    if shape is Upload:
+        arguments["body"] = upload_of(request)
+    elif shape:
+        values = _without_read_only_keys(route, decode_json(body))
+        if route.method == "PUT" and "name" in arguments:
+            values.setdefault("name", arguments["name"])
+        arguments["body"] = parse(shape, values)
     return arguments
+
+
+def _without_read_only_keys(route: AnyRoute, values: dict[str, Any]) -> dict[str, Any]:
+    """What GET gave can be sent back: to PUT, or whole to POST, as a copy under another name."""
+    shown = getattr(route.reply, "model_fields", {}).keys()
+    read_only = shown - route.inputs["body"].model_fields.keys()
+    is_sent_back = route.method == "PUT" or read_only <= values.keys()
+    if "name" in shown and is_sent_back:
+        return {key: value for key, value in values.items() if key not in read_only}
+    return values
 
 
 @cache

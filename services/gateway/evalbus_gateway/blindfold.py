@@ -3,18 +3,31 @@
 It overrides their role: it holds for administrators too.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from evalbus_gateway.call import Call
 from evalbus_shared.contracts.catalogue import DraftPlan
 from evalbus_shared.contracts.plan import Plan
-from evalbus_shared.contracts.runs import Blindfold, GetBlindfold
+from evalbus_shared.contracts.runs import Blindfold, GetBlindfold, Run
 from evalbus_shared.errors import ForbiddenError
 from evalbus_shared.specs.evals import EvalSpec
+
+_HIDDEN_REASON = "the cause names a model, so only members without this blind review can read it"
 
 
 async def hides_run(call: Call, run: str) -> bool:
     return run in (await _blindfold(call)).runs
+
+
+async def veil(call: Call, runs: Iterable[Run]) -> None:
+    """Takes out of each hidden run what tells its models apart: their figures and their errors."""
+    telling = [run for run in runs if run.summary or run.failure]
+    hidden = (await _blindfold(call)).runs if telling else []
+    for run in telling:
+        if run.id in hidden:
+            run.summary = None
+            if run.failure:
+                run.failure.reason = _HIDDEN_REASON
 
 
 async def check_run(call: Call, run: str) -> None:

@@ -39,7 +39,7 @@ async def read_body(request: web.Request) -> bytes:
     return b"".join([chunk async for chunk in within_limit(upload_of(request), MAX_JSON_BYTES)])
 
 
-def decode_json(body: bytes) -> JsonValue:
+def decode_json(body: bytes) -> dict[str, JsonValue]:
     """No body means `{}`. orjson refuses NaN, infinity and lone surrogates."""
     try:
         value: JsonValue = orjson.loads(body.removeprefix(b"\xef\xbb\xbf") or b"{}")

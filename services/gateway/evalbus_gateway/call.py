@@ -13,10 +13,13 @@ NO_WORKSPACE = ""
 
 @dataclass(frozen=True)
 class Call:
+    """`request_id` is the same for each repeat of a request with an `Idempotency-Key`."""
+
     backends: Backends
     caller: Caller
     token: str = field(repr=False)
     workspace: str = NO_WORKSPACE
+    request_id: str | None = None
 
     async def ask(self, request: Request[ReplyT]) -> ReplyT:
         return await ask(self.backends.bus, request)

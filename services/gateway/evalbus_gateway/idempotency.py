@@ -4,6 +4,7 @@ import asyncio
 import secrets
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from dataclasses import replace
 
 import structlog
 
@@ -22,7 +23,7 @@ _POLL_SECONDS = 0.1
 log = structlog.get_logger()
 
 
-async def once(call: Call, key: str, request: bytes, work: Callable[[], Awaitable[str]]) -> str:
+async def once(call: Call, key: str, request: bytes, work: Callable[[Call], Awaitable[str]]) -> str:
     """The reply that `work` gave, or now gives, for this key. A failure is not remembered."""
     if not (0 < len(key) <= MAX_KEY_LENGTH and key.isprintable()):
         raise InvalidInputError(f"give 1 to {MAX_KEY_LENGTH} printable characters", HEADER)
@@ -38,7 +39,7 @@ async def once(call: Call, key: str, request: bytes, work: Callable[[], Awaitabl
     reply = None
     try:
         async with in_background(_keep_claim(call, wanted)):
-            reply = await work()
+            reply = await work(replace(call, request_id=wanted.key[:32] + wanted.fingerprint[:32]))
         return reply
     finally:
         await _settle(call, SettleRequest(key=wanted.key, holder=wanted.holder, reply=reply))

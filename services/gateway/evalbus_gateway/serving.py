@@ -38,16 +38,16 @@ async def _respond(route: AnyRoute, request: web.Request) -> web.StreamResponse:
     if route.reply is Download:
         return await streaming.send(request, await route.carry_out(call, **arguments))
 
-    work = partial(_json_reply, route, call, arguments)
+    work = partial(_json_reply, route, arguments)
     key = request.headers.get(idempotency.HEADER)
     if key is not None and route.is_repeatable:
         whole_request = ascii(request.rel_url.raw_path).encode() + body
         reply = await idempotency.once(call, key, whole_request, work)
     else:
-        reply = await work()
+        reply = await work(call)
     return web.json_response(text=reply, status=route.status) if reply else web.Response(status=204)
 
 
-async def _json_reply(route: AnyRoute, call: Call, arguments: dict[str, Any]) -> str:
+async def _json_reply(route: AnyRoute, arguments: dict[str, Any], call: Call) -> str:
     result = await route.carry_out(call, **arguments)
     return "" if result is None else route.reply_adapter.dump_json(result).decode()

@@ -6,9 +6,11 @@ from evalbus_shared.contracts.plan import Plan
 from evalbus_shared.contracts.report import Report
 from evalbus_shared.contracts.runs import Headline, Summary
 from evalbus_shared.contracts.steps import Halt, Manifest, Stage
+from evalbus_shared.paging import fitting
 
-# A summary travels in messages of at most 1 MB.
-_MOST_HEADLINES = 500
+# A summary travels in the run's events, each of which must fit one message.
+_HEADLINE_BYTES = 100_000
+_LONGEST_VERDICT = 10_000
 
 
 def assemble(plan: Plan, manifest: Manifest, tasks: list[TaskSections]) -> Report:
@@ -42,8 +44,8 @@ def _explain(plan: Plan, halt: Halt) -> str:
 
 def summary_of(report: Report) -> Summary:
     return Summary(
-        verdict=report.verdict,
-        headlines=headlines_of(report)[:_MOST_HEADLINES],
+        verdict=report.verdict[:_LONGEST_VERDICT],
+        headlines=fitting(headlines_of(report), _HEADLINE_BYTES),
         gates_passed=report.gates_passed,
     )
 

@@ -8,9 +8,11 @@ from contextlib import asynccontextmanager
 
 from evalbus_reporter.events import service as events
 from evalbus_shared.backends import Backends
+from evalbus_shared.contracts.base import Page
 from evalbus_shared.contracts.leaderboards import LeaderboardRow, RankEntrants
 from evalbus_shared.contracts.report import CompareRuns, RunComparison
 from evalbus_shared.contracts.steps import Stage, StepResult
+from evalbus_shared.paging import fitting
 from evalbus_shared.ports.blobs import Blobs
 from evalbus_shared.rpc import answering
 from evalbus_shared.step import Step
@@ -53,11 +55,17 @@ class _Questions:
 
         return await compare_runs(self._blobs, request)
 
-    async def rank_entrants(self, request: RankEntrants) -> list[LeaderboardRow]:
+    async def rank_entrants(self, request: RankEntrants) -> Page[LeaderboardRow]:
+        rows = await self._ranked(request)
+        page = fitting(rows[request.start :][: request.limit])
+        end = request.start + len(page)
+        return Page(items=page, next=str(end) if end < len(rows) else None)
+
+    async def _ranked(self, request: RankEntrants) -> list[LeaderboardRow]:
         """The request names reports, which never change, so the same one gets the same answer."""
         from evalbus_reporter.ranking import rank_entrants
 
-        key = request.model_dump_json()
+        key = request.model_dump_json(exclude={"start", "limit"})
         rows = self._leaderboards.pop(key, None) or await rank_entrants(self._blobs, request)
         self._leaderboards[key] = rows
         if len(self._leaderboards) > _KEPT_LEADERBOARDS:

@@ -34,11 +34,17 @@ class GetLeaderboard(Request[Page[LeaderboardRow]]):
 
     workspace: str
     benchmark: str
+    start: int = 0
+    limit: int = 500
 
 
-class RankEntrants(Request[list[LeaderboardRow]]):
+class RankEntrants(Request[Page[LeaderboardRow]]):
+    """Ranks them all, and gives the rows from `start` on. `next` is the next page's start."""
+
     timeout: ClassVar[float] = 120
 
     primary: str | None
     entrants: list[Entrant]
     reports: dict[str, str] = Field(description="The report's blob, by run.")
+    start: int = 0
+    limit: int = 500

@@ -7,6 +7,8 @@ from pydantic import Field, JsonValue
 
 from evalbus_shared.contracts.base import Message, Request, Stored
 from evalbus_shared.contracts.datasets import DatasetFile
+from evalbus_shared.contracts.samples import Layout
+from evalbus_shared.contracts.steps import Stage, StepId
 from evalbus_shared.specs.evals import Budget, Gate, StopRule
 from evalbus_shared.specs.judging import ReviewSpec, RubricSpec
 from evalbus_shared.specs.models import Limits, ModelKind, Price
@@ -149,6 +151,14 @@ class Plan(Stored):
         systems = (prompt.system for prompt in prompts if prompt.system is not None)
         users = (prompt.user for prompt in prompts if prompt.user is not None)
         return Prompt(system=next(systems, None), user=next(users, None))
+
+    def endpoint_for(self, step: StepId, layout: Layout) -> Endpoint | None:
+        """What the step calls. None for an offline model, and for a stage that calls nothing."""
+        if step.stage is Stage.ANSWER:
+            return self.models[step.models[0]].endpoint
+        if step.stage is Stage.JUDGE and (judge := self.tasks[layout.task_of(step.chunk)].judge):
+            return judge.endpoint
+        return None
 
     def judged(self, task: PlannedTask) -> list[tuple[int, ...]]:
         """The models, or the pairs, that the task's judge sees. A baseline comes second."""

@@ -7,7 +7,7 @@ from typing import ClassVar, Literal
 from pydantic import Field
 
 from evalbus_shared.contracts.base import Message, Page, Request, now
-from evalbus_shared.specs.evals import Budget, EvalSpec, RescoreSpec
+from evalbus_shared.specs.evals import Budget, EvalSpec, RescoreSpec, RunKeys
 
 
 class RunStatus(StrEnum):
@@ -109,6 +109,7 @@ class SubmitRun(Request[Run]):
     actor: str
     spec: EvalSpec
     trace: dict[str, str] = {}
+    request_id: str | None = Field(None, description="A repeat gets the run that the first made.")
 
 
 class ListRuns(Request[Page[Run]]):
@@ -160,18 +161,20 @@ class CancelRun(Request[Run]):
 
 
 class ResumeRun(Request[Run]):
-    """Goes on with a paused, cancelled or failed run. An active one only gets the new budget."""
+    """Goes on with a paused, cancelled or failed run. An active one restarts on a new budget."""
 
     workspace: str
     run: str
     actor: str
     budget: Budget | None = None
+    credentials: RunKeys = Field(default_factory=RunKeys)
 
 
 class RetryRun(Request[Run]):
     workspace: str
     run: str
     actor: str
+    credentials: RunKeys = Field(default_factory=RunKeys)
 
 
 class RescoreRun(Request[Run]):

@@ -15,7 +15,7 @@ from evalbus_shared.specs.base import (
     refuse_repeats,
 )
 from evalbus_shared.specs.judging import JudgeSpec
-from evalbus_shared.specs.models import ModelChoice
+from evalbus_shared.specs.models import ModelChoice, ModelKeys
 from evalbus_shared.specs.prompts import PromptChoice
 from evalbus_shared.specs.tasks import MetricChoice, TaskSpec
 
@@ -114,5 +114,16 @@ class RescoreSpec(Spec):
     tasks: list[TaskRescore] = Field([], max_length=200)
 
 
-class ResumeSpec(Spec):
+class RunKeys(Spec):
+    """New secrets for the models and judges that were written inline in a run."""
+
+    models: dict[Name, ModelKeys] = Field({}, max_length=50, description="By the model's name.")
+    judges: dict[Name, ModelKeys] = Field({}, max_length=200, description="By the task's name.")
+
+
+class RetrySpec(Spec):
+    credentials: RunKeys = Field(default_factory=RunKeys)
+
+
+class ResumeSpec(RetrySpec):
     budget: Budget | None = Field(None, description="By default, the caps stay as they were.")

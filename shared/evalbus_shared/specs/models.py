@@ -71,6 +71,16 @@ Answers = Annotated[
 ]
 
 
+class ModelKeys(Spec):
+    """A model's secrets. What is left out stays as it was."""
+
+    url: str | None = Field(
+        None, max_length=4000, repr=False, description="Only its login and query values may differ."
+    )
+    api_key: str | None = Field(None, max_length=16_000, repr=False)
+    headers: dict[str, str] | None = Field(None, repr=False)
+
+
 class ModelSpec(Spec):
     name: Name
     description: Description = ""

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.api import bearer, offline_spec, problem_of
+from tests.support.fake_endpoint import Fail
 
 REVIEW = {"criteria": [{"name": "good"}], "reviewers": ["admin"]}
 
@@ -59,3 +60,26 @@ async def test_it_holds_only_for_the_reviewers_and_while_the_review_is_pending(a
     await api.ok("POST", f"runs/{blind_run}/cancel")
     await api.ok("DELETE", f"runs/{blind_run}")
     await api.ok("GET", "datasets/sums/rows")
+
+
+async def test_a_stopped_run_shows_a_reviewer_neither_its_figures_nor_its_cause(api, endpoint):
+    endpoint.script = lambda call: Fail(401, "telltale")
+    await api.upload()
+    spec = offline_spec({"review": REVIEW})
+    spec["models"].append(endpoint.model())
+    run = await api.run(spec, until="failed")
+    bystander = bearer(await api.token("ann", "viewer"))
+
+    async with api.stream("GET", "events?after=0") as response:
+        event = await anext(line async for line in response.aiter_lines() if '"run.failed"' in line)
+    for text in (event, (await api.get("runs")).text, (await api.get(f"runs/{run}")).text):
+        assert "telltale" not in text and '"summary":null' in text
+    assert "telltale" in (await api.get(f"runs/{run}", headers=bystander)).text
+
+
+async def test_cancelling_does_not_show_the_partial_report(api, endpoint):
+    await api.upload()
+    spec = offline_spec({"review": REVIEW}, models=[endpoint.model()], budget={"calls": 1})
+    run = await api.run(spec, until="paused")
+    await api.ok("POST", f"runs/{run}/cancel")
+    assert problem_of(await api.get(f"runs/{run}/samples"))[0] == 403

@@ -3,6 +3,7 @@ from datetime import timedelta
 
 import pytest
 
+from evalbus_gateway import idempotency
 from evalbus_gateway.idempotency import once
 from evalbus_gateway.signing_in import call_with
 from evalbus_registry.access import expiry
@@ -77,12 +78,24 @@ async def test_the_claim_of_a_gateway_that_died_lapses(api, monkeypatch):
     assert await claim("next") == "granted"
 
 
+async def test_a_gateway_that_dies_before_it_keeps_the_reply_makes_no_second_run(api, monkeypatch):
+    async def never_settle(call, outcome):
+        pass
+
+    await api.upload()
+    monkeypatch.setattr(idempotency, "_settle", never_settle)
+    first = await api.ok("POST", "runs", offline_spec(), headers=KEY)
+    monkeypatch.setattr(expiry, "now", lambda: now() + timedelta(minutes=1))
+
+    assert (await api.ok("POST", "runs", offline_spec(), headers=KEY))["id"] == first["id"]
+
+
 @pytest.mark.parametrize("setting_overrides", [{"lease_seconds": 1.5}])
 async def test_work_that_outlasts_the_lease_is_still_done_once(api):
     call = await call_with(api.platform.backends, api.platform.admin_token)
     starts = []
 
-    async def slow_work():
+    async def slow_work(call):
         starts.append(now())
         await asyncio.sleep(2)
         return "the reply"

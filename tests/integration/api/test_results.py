@@ -111,3 +111,15 @@ async def test_what_is_built_in_is_listed(api):
     assert {"accuracy", "rouge"} <= await names("/v1/metrics")
     assert {"gsm8k", "bbh"} <= await names("/v1/presets")
     assert {"correctness", "safety"} <= await names("/v1/rubric-presets")
+
+
+async def test_a_leaderboard_is_paged_and_keeps_its_ranks(api):
+    await api.upload()
+    await api.ok("POST", "benchmarks", {"name": "b", "tasks": offline_spec()["tasks"]})
+    await api.ok("POST", "benchmarks/b/publish")
+    await api.run(offline_spec(tasks=[], benchmark="b"))
+
+    whole = await api.ok("GET", "benchmarks/b/leaderboard")
+    first = await api.ok("GET", "benchmarks/b/leaderboard?limit=1")
+    assert [row["model"] for row in first["items"]] == ["new"]
+    assert await api.every_item("benchmarks/b/leaderboard", limit=1) == whole["items"]

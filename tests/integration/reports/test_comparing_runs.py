@@ -40,7 +40,7 @@ async def test_models_that_cannot_be_told_apart_share_a_rank(embedded_platform, 
         ],
         reports={run_id: await ask(bus, GetReportKey(workspace="default", run=run_id))},
     )
-    rows = await ask(bus, request)
+    rows = (await ask(bus, request)).items
     assert [(row.model, row.rank, row.value) for row in rows] == [
         ("best", 1, 0.9),
         ("close", 1, 0.88),

@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter
+from contextlib import suppress
 from datetime import timedelta
 
 import pytest
@@ -18,10 +19,19 @@ from evalbus_shared.contracts.plan import (
     PlannedModel,
     PlannedTask,
 )
-from evalbus_shared.contracts.runs import Run
+from evalbus_shared.contracts.runs import Run, RunFailure
 from evalbus_shared.contracts.samples import Layout, TaskLayout
-from evalbus_shared.contracts.steps import QUEUES, Halt, HeldStep, ReturnStep, Stage, StepResult
-from evalbus_shared.specs.evals import StopRule
+from evalbus_shared.contracts.steps import (
+    QUEUES,
+    FinishReview,
+    Halt,
+    HeldStep,
+    ReturnStep,
+    Stage,
+    StepResult,
+)
+from evalbus_shared.errors import ConflictError
+from evalbus_shared.specs.evals import Budget, StopRule
 from evalbus_shared.specs.judging import RubricSpec
 from evalbus_shared.specs.models import Limits
 
@@ -171,6 +181,146 @@ def test_rescore_releases_no_answer_step_and_revises_the_report():
     assert Counter(step.stage for step in finish_all(course)) == {"score": 20, "report": 1}
     assert event_types(course).count("run.completed") == 1
     assert event_types(course)[-1] == "run.revised"
+
+
+def rescored(course):
+    restarts.rescore(course.state, course.plan, "ann")
+    advance(course)
+    return Counter(step.stage for step in finish_all(course))
+
+
+def test_rescore_calls_no_tested_model_when_it_was_the_judge_that_spent_the_budget():
+    course = started([task("t", judge=judge("score"))])
+    finish_all(
+        course,
+        result_of=lambda step: {
+            "halt": Halt(kind="budget", reason="spent", step=step)
+            if step.stage == "judge"
+            else None
+        },
+    )
+
+    assert "answer" not in rescored(course)
+    assert course.state.run.status == "paused"
+
+
+def test_rescore_covers_the_answers_beyond_where_a_retry_was_stopped():
+    course = started()
+    finish_all(course)
+    restarts.retry(course, "ann")
+    advance(course)
+    finish_all(course, result_of=halting("endpoint", model=0, chunk=0))
+
+    assert rescored(course) == {"score": 20, "report": 1}
+
+
+def test_a_rescore_that_failed_can_be_put_right_by_another():
+    course = started()
+    finish_all(course)
+    restarts.rescore(course.state, course.plan, "ann")
+    advance(course)
+    lifecycle.fail(course.state, RunFailure(kind="internal", reason="the new metric broke"))
+
+    assert rescored(course) == {"score": 20, "report": 1}
+    assert course.state.run.status == "completed"
+
+
+@pytest.mark.parametrize(("calls", "status"), [(100, "paused"), (200, "completed")])
+def test_a_budget_raised_just_before_the_pause_keeps_the_run_going(calls, status):
+    course = started()
+    course.state.run.budget = Budget(calls=100)
+    step = open_steps(course)[0]
+    finish(course, step, halt=Halt(kind="budget", reason="spent", step=step))
+
+    restarts.resume(course, "ann", Budget(calls=calls))
+    advance(course)
+    finish_all(course)
+
+    assert course.state.run.status == status
+
+
+def take_ratings(course, number):
+    ratings = FinishReview(workspace="w", run="r", ratings=f"ratings {number}", number=number)
+    restarts.take_ratings(course.state, ratings)
+    advance(course)
+
+
+@pytest.fixture
+def reviewed():
+    course = started([task("t", judge=judge("score"))])
+    course.state.run.reviewers = ["ann"]
+    finish_all(course)
+    take_ratings(course, 1)
+    finish_all(course)
+    return course
+
+
+def test_a_late_second_review_does_not_pass_for_the_review_of_a_retrys_answers(reviewed):
+    restarts.retry(reviewed, "ann")
+    advance(reviewed)
+
+    take_ratings(reviewed, 2)
+    finish_all(reviewed)
+
+    assert reviewed.state.run.status == "awaiting_review"
+
+
+def test_a_second_review_revises_the_report_of_a_run_whose_judge_was_stopped(reviewed):
+    restarts.rescore(reviewed.state, reviewed.plan, "ann")
+    advance(reviewed)
+    step = open_steps(reviewed)[0]
+    finish(reviewed, step, halt=Halt(kind="endpoint", reason="HTTP 401", step=step))
+    finish_all(reviewed)
+
+    take_ratings(reviewed, 2)
+    finish_all(reviewed)
+
+    assert (reviewed.state.run.status, reviewed.state.run.revision) == ("failed", 3)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_no_order_of_commands_leaves_a_run_stuck_or_completed_with_work_undone(seed):
+    chance = random.Random(seed)
+    tasks = [task("a", metrics=[ACCURACY], judge=judge("compare")), task("b", metrics=[ACCURACY])]
+    stop = StopRule(figure="accuracy.accuracy", when="decided") if seed % 2 else None
+    course = started(tasks, chunks=4, stop=stop)
+    state, whole = course.state, set()
+    commands = [
+        lambda: restarts.cancel(state, "why"),
+        lambda: restarts.resume(course, "ann"),
+        lambda: restarts.retry(course, "ann"),
+        lambda: restarts.rescore(state, course.plan, "ann"),
+    ]
+
+    for _ in range(300):
+        if state.open and chance.random() > 0.02:
+            step = chance.choice(open_steps(course))
+            assert not (step.stage is Stage.ANSWER and state.scoring == state.generation > 0)
+            if step.stage in (Stage.ANSWER, Stage.JUDGE) and chance.random() < 0.05:
+                kind = chance.choice(["budget", "endpoint"])
+                finish(course, step, halt=Halt(kind=kind, reason="no", step=step))
+            else:
+                whole.add(step)
+                finish(course, step, stop=chance.random() < 0.2)
+        else:
+            with suppress(ConflictError):
+                chance.choice(commands)()
+            advance(course)
+
+        assert bool(state.open) == state.run.status.is_active
+        if state.run.status == "completed":
+            assert wanted_steps(course) <= whole
+
+
+def wanted_steps(course):
+    state = course.state
+    return {
+        lane.step(chunk)
+        for number, layout in enumerate(course.layout.tasks)
+        for chunk in range(layout.first_chunk, state.stopped_at.get(number, layout.chunks.stop))
+        for lane in state.lanes
+        if lanes.has_work_in(course.plan, lane, number)
+    }
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -60,6 +60,10 @@ async def publish_benchmark(call: Call, name: Name) -> Benchmark:
 
 
 @routes.get("/benchmarks/{name}/leaderboard", "viewer")
-async def get_leaderboard(call: Call, name: Name) -> Page[LeaderboardRow]:
+async def get_leaderboard(call: Call, name: Name, query: Paging) -> Page[LeaderboardRow]:
     """Rank the models. Those that the data cannot tell apart share a rank."""
-    return await call.ask(GetLeaderboard(workspace=call.workspace, benchmark=name))
+    return await call.ask(
+        GetLeaderboard(
+            workspace=call.workspace, benchmark=name, start=query.offset(), limit=query.limit
+        )
+    )

@@ -23,7 +23,7 @@ from evalbus_shared.contracts.catalogue import (
     SaveDataset,
 )
 from evalbus_shared.contracts.datasets import DatasetFile
-from evalbus_shared.errors import InvalidInputError, NotFoundError
+from evalbus_shared.errors import NotFoundError
 from evalbus_shared.specs.base import Name, Spec, suggest
 from evalbus_shared.specs.datasets import DatasetName, DatasetSpec
 
@@ -80,13 +80,10 @@ async def list_versions(call: Call, name: Name, query: Paging) -> Page[DatasetVe
 @routes.get("/datasets/{name}/rows", "viewer")
 async def list_rows(call: Call, name: Name, query: RowsQuery) -> Page[DatasetRow]:
     """Preview a dataset's rows."""
-    start = query.cursor or "0"
-    if not start.isdecimal():
-        raise InvalidInputError("use the `next` of the page before", "cursor")
     files = await visible_files(call, name, query.version)
     if query.file is not None:
         files = [_named(files, query.file)]
-    return await read_rows(call.backends.blobs, files, int(start), query.limit)
+    return await read_rows(call.backends.blobs, files, query.offset(), query.limit)
 
 
 @routes.put("/datasets/{name}/files/{file}", "developer")

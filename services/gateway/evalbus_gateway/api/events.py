@@ -7,12 +7,14 @@ from contextlib import suppress
 
 from pydantic import Field
 
+from evalbus_gateway import blindfold
 from evalbus_gateway.api.shapes import Cursor, RunId
 from evalbus_gateway.call import Call, Download
 from evalbus_gateway.routes import Routes
 from evalbus_gateway.signing_in import call_with
 from evalbus_gateway.streaming import EVENT_STREAM
 from evalbus_shared.contracts.events import Event, EventBatch, ListEvents
+from evalbus_shared.contracts.runs import Run
 from evalbus_shared.errors import ForbiddenError, UnauthorizedError, UnavailableError
 from evalbus_shared.specs.base import Spec
 
@@ -42,6 +44,8 @@ async def _follow(call: Call, batch: EventBatch, run: str | None) -> AsyncIterat
     # A reader comes back after any ending, and then hears the reason.
     with suppress(UnauthorizedError, ForbiddenError, UnavailableError):
         while True:
+            runs = [event.data for event in batch.events if isinstance(event.data, Run)]
+            await blindfold.veil(call, runs)
             yield _frames(batch, run)
             batch = await _next_batch(call, batch.cursor)
             await stream_events.admit(await call_with(call.backends, call.token, call.workspace))

@@ -13,7 +13,7 @@ from evalbus_shared.contracts.api import OutputFile
 from evalbus_shared.contracts.base import Page
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.ports.blobs import checked
-from evalbus_shared.storage import output_prefix
+from evalbus_shared.storage import output_root
 
 routes = Routes("Output")
 
@@ -37,7 +37,7 @@ class OutputQuery(Paging):
 async def list_output(call: Call, query: OutputQuery) -> Page[OutputFile]:
     """List the files that runs wrote under their `output`, by path."""
     await blindfold.check_output(call)
-    root = _root(call)
+    root = output_root(call.workspace)
     files: list[OutputFile] = []
     async for blob in call.backends.blobs.scan(f"{root}{query.prefix}/" if query.prefix else root):
         path = blob.key.removeprefix(root)
@@ -53,9 +53,5 @@ async def list_output(call: Call, query: OutputQuery) -> Page[OutputFile]:
 async def download_output(call: Call, path: OutputPath) -> Download:
     """Download one of those files."""
     await blindfold.check_output(call)
-    chunks = blob_chunks(call.backends.blobs, _root(call) + path)
+    chunks = blob_chunks(call.backends.blobs, output_root(call.workspace) + path)
     return Download(BYTES, chunks, path.rpartition("/")[2])
-
-
-def _root(call: Call) -> str:
-    return output_prefix(call.workspace, "").removesuffix("/")

@@ -9,7 +9,7 @@ from evalbus_gateway.api.shapes import Paging, RunId
 from evalbus_gateway.call import Call
 from evalbus_gateway.preset_tasks import with_presets_registered
 from evalbus_gateway.routes import Routes
-from evalbus_shared.contracts.base import Page
+from evalbus_shared.contracts.base import Page, Request
 from evalbus_shared.contracts.catalogue import DraftPlan
 from evalbus_shared.contracts.previews import DryRun, PreviewRun
 from evalbus_shared.contracts.runs import (
@@ -28,7 +28,7 @@ from evalbus_shared.contracts.runs import (
 )
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.specs.base import Name
-from evalbus_shared.specs.evals import EvalSpec, RescoreSpec, ResumeSpec
+from evalbus_shared.specs.evals import EvalSpec, RescoreSpec, ResumeSpec, RetrySpec
 from evalbus_shared.telemetry import current_trace
 
 routes = Routes("Runs")
@@ -48,7 +48,11 @@ async def create_run(call: Call, body: EvalSpec) -> Run:
     spec = await _ready_for_the_registry(call, body)
     return await call.ask(
         SubmitRun(
-            workspace=call.workspace, actor=call.caller.name, spec=spec, trace=current_trace()
+            workspace=call.workspace,
+            actor=call.caller.name,
+            spec=spec,
+            trace=current_trace(),
+            request_id=call.request_id,
         )
     )
 
@@ -65,15 +69,17 @@ async def dry_run(call: Call, body: EvalSpec) -> DryRun:
 async def list_runs(call: Call, query: RunsQuery) -> Page[Run]:
     """List the runs, newest first."""
     filters = query.model_dump(exclude={"label"})
-    return await call.ask(
+    page = await call.ask(
         ListRuns(workspace=call.workspace, labels=_labels(query.label), **filters)
     )
+    await blindfold.veil(call, page.items)
+    return page
 
 
 @routes.get("/runs/{id}", "viewer")
 async def get_run(call: Call, id: RunId) -> Run:
     """Get a run's status and progress."""
-    return await call.ask(GetRun(workspace=call.workspace, run=id))
+    return await _run_after(call, GetRun(workspace=call.workspace, run=id))
 
 
 @routes.get("/runs/{id}/log", "viewer")
@@ -95,21 +101,25 @@ async def delete_run(call: Call, id: RunId) -> None:
 @routes.post("/runs/{id}/cancel", "developer")
 async def cancel_run(call: Call, id: RunId) -> Run:
     """Stop a run. It can be resumed."""
-    return await call.ask(CancelRun(workspace=call.workspace, run=id, actor=call.caller.name))
+    return await _run_after(
+        call, CancelRun(workspace=call.workspace, run=id, actor=call.caller.name)
+    )
 
 
 @routes.post("/runs/{id}/resume", "developer")
 async def resume_run(call: Call, id: RunId, body: ResumeSpec) -> Run:
-    """Go on with a paused or cancelled run, under a new budget if one is given."""
-    return await call.ask(
-        ResumeRun(workspace=call.workspace, run=id, actor=call.caller.name, budget=body.budget)
+    """Go on with a paused, cancelled or failed run, with a new budget or keys if they are given."""
+    return await _run_after(
+        call, ResumeRun(workspace=call.workspace, run=id, actor=call.caller.name, **dict(body))
     )
 
 
 @routes.post("/runs/{id}/retry", "developer")
-async def retry_run(call: Call, id: RunId) -> Run:
-    """Ask again for the failed samples alone."""
-    return await call.ask(RetryRun(workspace=call.workspace, run=id, actor=call.caller.name))
+async def retry_run(call: Call, id: RunId, body: RetrySpec) -> Run:
+    """Ask again for the failed samples alone, with new keys if they are given."""
+    return await _run_after(
+        call, RetryRun(workspace=call.workspace, run=id, actor=call.caller.name, **dict(body))
+    )
 
 
 @routes.post("/runs/{id}/rescore", "developer")
@@ -119,6 +129,12 @@ async def rescore_run(call: Call, id: RunId, body: RescoreSpec) -> Run:
     return await call.ask(
         RescoreRun(workspace=call.workspace, run=id, actor=call.caller.name, spec=body)
     )
+
+
+async def _run_after(call: Call, request: Request[Run]) -> Run:
+    run = await call.ask(request)
+    await blindfold.veil(call, [run])
+    return run
 
 
 async def _ready_for_the_registry(call: Call, spec: EvalSpec) -> EvalSpec:

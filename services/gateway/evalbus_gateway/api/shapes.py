@@ -9,6 +9,8 @@ from evalbus_shared.specs.base import Name, Spec
 
 MAX_PAGE = 500
 
+_MOST_DIGITS = 18
+
 RunId = Annotated[Name, Field(description="The run's id.")]
 Cursor = Annotated[str, StringConstraints(min_length=1, max_length=1000)]
 
@@ -16,6 +18,13 @@ Cursor = Annotated[str, StringConstraints(min_length=1, max_length=1000)]
 class Paging(Spec):
     cursor: Cursor | None = Field(None, description="The `next` of the page before.")
     limit: int = Field(50, ge=1, le=MAX_PAGE, description="A page of large items may be shorter.")
+
+    def offset(self) -> int:
+        """For a list whose cursor counts its items."""
+        start = self.cursor or "0"
+        if not (start.isdecimal() and len(start) <= _MOST_DIGITS):
+            raise InvalidInputError("use the `next` of the page before", "cursor")
+        return int(start)
 
 
 def check_same_name(in_path: str, in_body: str | None) -> None:

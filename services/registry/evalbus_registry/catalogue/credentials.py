@@ -2,11 +2,11 @@
 
 import structlog
 
-from evalbus_registry.catalogue.secrets import KeptModel, SplitModel, digest
+from evalbus_registry.catalogue.secrets import SplitModel, digest
 from evalbus_shared import crypto
 from evalbus_shared.backends import Backends
 from evalbus_shared.collection import Collection, Document
-from evalbus_shared.contracts.plan import Credential, GetCredential
+from evalbus_shared.contracts.plan import Credential, Endpoint, GetCredential
 from evalbus_shared.errors import ConflictError, NotFoundError
 from evalbus_shared.ports.documents import Selection
 
@@ -37,9 +37,9 @@ class Credentials:
             raise NotFoundError("the model has been deleted, and its key with it")
         return sealed.token
 
-    async def behind(self, model: KeptModel | None) -> Credential | None:
+    async def behind(self, endpoint: Endpoint | None) -> Credential | None:
         """None too when it can no longer be decrypted, so that it can be entered again."""
-        sealed = model and model.endpoint and await self._sealed.get(model.endpoint.credential)
+        sealed = endpoint and await self._sealed.get(endpoint.credential)
         if not sealed:
             return None
         try:
@@ -50,7 +50,7 @@ class Credentials:
     async def keep(self, *models: SplitModel) -> None:
         for model in models:
             if model.kept.endpoint and model.credential:
-                await self._put(model.kept.endpoint.credential, model.credential)
+                await self.put(model.kept.endpoint.credential, model.credential)
 
     async def forget(self, scope: str) -> None:
         await self._sealed.delete_prefix(scope)
@@ -66,7 +66,7 @@ class Credentials:
                 log.warning("credential left as it is", key=sealed.reference, cause=str(error))
         log.info("credentials are encrypted under the present key")
 
-    async def _put(self, reference: str, credential: Credential) -> None:
+    async def put(self, reference: str, credential: Credential) -> None:
         token = crypto.seal(self._settings, credential.model_dump_json())
 
         def set_token(sealed: SealedCredential) -> None:

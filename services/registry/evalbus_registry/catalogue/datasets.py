@@ -1,7 +1,6 @@
 """Answers requests about datasets and their files."""
 
 from evalbus_registry.catalogue.entries import Catalogue, DatasetEntry
-from evalbus_registry.paging import fit_page
 from evalbus_shared.contracts.base import Page
 from evalbus_shared.contracts.catalogue import (
     AddDatasetFile,
@@ -16,6 +15,7 @@ from evalbus_shared.contracts.catalogue import (
 )
 from evalbus_shared.contracts.datasets import DatasetFile
 from evalbus_shared.errors import InvalidInputError, NotFoundError, TooLargeError
+from evalbus_shared.paging import fit_page, fitting
 from evalbus_shared.rpc import Handler
 from evalbus_shared.specs.base import parse
 from evalbus_shared.specs.datasets import DatasetSpec
@@ -50,7 +50,10 @@ class Datasets:
             by_name = {file.name: file for file in [*files, request.file]}
             if len(by_name) > MOST_FILES:
                 raise TooLargeError(f"a dataset holds at most {MOST_FILES} files")
-            return list(by_name.values())
+            files = list(by_name.values())
+            if len(fitting(files)) < len(files):
+                raise TooLargeError("the dataset's files have too many columns between them")
+            return files
 
         name = parse(DatasetSpec, {"name": request.name}).name
         await self._shelf.collection.add(DatasetEntry(workspace=request.workspace, name=name))

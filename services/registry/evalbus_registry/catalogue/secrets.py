@@ -9,7 +9,7 @@ from evalbus_shared.contracts.base import Message
 from evalbus_shared.contracts.catalogue import MASK
 from evalbus_shared.contracts.plan import Credential, Endpoint
 from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.specs.models import ModelSpec
+from evalbus_shared.specs.models import ModelKeys, ModelSpec
 
 _PUBLIC_QUERY_KEYS = ("api-version",)
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
@@ -33,9 +33,9 @@ def split_model(
 ) -> SplitModel:
     """`scope` starts the credential's reference. `stored` is what the model had until now."""
     if spec.protocol == "offline" or spec.url is None:
-        return SplitModel(KeptModel(spec=spec))
-    credential = _merge(spec, spec.url, stored, place)
-    _check_header_values(credential, place)
+        without_secrets = spec.model_copy(update={"api_key": None, "headers": {}})
+        return SplitModel(KeptModel(spec=without_secrets))
+    credential = _merge(spec.url, spec.api_key, spec.headers, stored, place)
     model = spec.model or spec.name
     pool = (workspace, spec.limits.pool) if spec.limits.pool else (model, _identity(credential))
     endpoint = Endpoint(
@@ -58,6 +58,18 @@ def split_model(
         "headers": dict.fromkeys(credential.headers, MASK),
     }
     return SplitModel(KeptModel(spec=spec.model_copy(update=masks), endpoint=endpoint), credential)
+
+
+def with_new_keys(
+    endpoint: Endpoint, stored: Credential | None, keys: ModelKeys, place: str
+) -> Credential:
+    if keys.url is not None and mask_url(keys.url) != endpoint.url:
+        raise InvalidInputError(
+            f"the run calls {endpoint.url}; another URL needs a new run", f"{place}url"
+        )
+    kept_headers = dict.fromkeys(stored.headers, MASK) if stored else {}
+    headers = kept_headers if keys.headers is None else keys.headers
+    return _merge(keys.url or endpoint.url, keys.api_key, headers, stored, place)
 
 
 def mask_url(url: str) -> str:
@@ -83,29 +95,33 @@ def _identity(credential: Credential) -> str:
     return repr((url, credential.api_key, sorted(credential.headers.items())))
 
 
-def _merge(spec: ModelSpec, url: str, stored: Credential | None, place: str) -> Credential:
+def _merge(
+    url: str, api_key: str | None, headers: dict[str, str], stored: Credential | None, place: str
+) -> Credential:
     """A stored secret is kept only for the URL that it was given for."""
     kept = Credential(url=url)
     if stored and mask_url(url) == mask_url(stored.url):
         kept = stored
         url = stored.url if url == mask_url(stored.url) else url
-    elif stored and stored.api_key and spec.api_key in (None, MASK):
+    elif stored and stored.api_key and api_key in (None, MASK):
         raise InvalidInputError(
             'the URL has changed, so enter the key again, or "" for none', f"{place}api_key"
         )
     if MASK in url:
         raise InvalidInputError(f"write the whole URL, without {MASK}", f"{place}url")
-    if spec.api_key == MASK and kept.api_key is None:
+    if api_key == MASK and kept.api_key is None:
         raise InvalidInputError("no key is stored for this URL; enter it", f"{place}api_key")
-    headers = {}
-    for name, value in spec.headers.items():
+    merged = {}
+    for name, value in headers.items():
         if value == MASK and name not in kept.headers:
             raise InvalidInputError(
                 "no value is stored for this URL; enter it again", f"{place}headers.{name}"
             )
-        headers[name] = kept.headers[name] if value == MASK else value.strip()
-    api_key = kept.api_key if spec.api_key is None or spec.api_key == MASK else spec.api_key
-    return Credential(url=url, api_key=(api_key or "").strip() or None, headers=headers)
+        merged[name] = kept.headers[name] if value == MASK else value.strip()
+    api_key = kept.api_key if api_key in (None, MASK) else api_key
+    credential = Credential(url=url, api_key=(api_key or "").strip() or None, headers=merged)
+    _check_header_values(credential, place)
+    return credential
 
 
 def _check_header_values(credential: Credential, place: str) -> None:

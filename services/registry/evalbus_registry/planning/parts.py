@@ -40,18 +40,20 @@ class PartResolver:
     ) -> KeptModel:
         """`prefix` goes before the name of a faulty key."""
         if spec.url is not None:
-            url = spec.url.replace(MASK, "masked")
-            await addresses.check_url(url, self.backends.settings, f"{prefix}url")
+            await self.check_url(spec.url, f"{prefix}url")
         if spec.protocol == "custom" and spec.stream:
             raise InvalidInputError("a custom model cannot stream", f"{prefix}stream")
         if spec.answer_path is not None:
             jsonpaths.compile_path(spec.answer_path, f"{prefix}answer_path")
         check_column(spec.field, f"{prefix}field")
         prompting.check_body(spec.body, f"{prefix}body")
-        stored = await self.catalogue.credentials.behind(previous)
+        stored = await self.catalogue.credentials.behind(previous.endpoint if previous else None)
         split = split_model(spec, self.workspace, scope, stored, prefix)
         self.split_models.append(split)
         return split.kept
+
+    async def check_url(self, url: str, place: str) -> None:
+        await addresses.check_url(url.replace(MASK, "masked"), self.backends.settings, place)
 
     async def prompt(self, choice: str | PromptSpec | None, place: str) -> Prompt:
         if choice is None:

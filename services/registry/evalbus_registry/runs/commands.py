@@ -1,18 +1,22 @@
 """Answers requests that start or change a run."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
+from evalbus_registry.access.idempotency import REPLY_LIFETIME
 from evalbus_registry.catalogue.entries import Catalogue
 from evalbus_registry.planning.checks import check_plan
+from evalbus_registry.planning.keys import new_credentials
 from evalbus_registry.planning.parts import PartResolver
 from evalbus_registry.planning.planner import Planner, check_reviewer
 from evalbus_registry.runs import restarts
-from evalbus_registry.runs.state import UNFINISHED, Course, RunState
+from evalbus_registry.runs.state import UNFINISHED, Course, RunState, request_tag
 from evalbus_registry.runs.store import RunStore
 from evalbus_registry.runs.submission import first_state, new_run_id
 from evalbus_shared import storage
 from evalbus_shared.backends import Backends
+from evalbus_shared.contracts.base import now
 from evalbus_shared.contracts.catalogue import DraftPlan
 from evalbus_shared.contracts.plan import Plan
 from evalbus_shared.contracts.runs import (
@@ -26,6 +30,7 @@ from evalbus_shared.contracts.runs import (
 )
 from evalbus_shared.errors import ConflictError, NotFoundError, TooManyError
 from evalbus_shared.rpc import Handler
+from evalbus_shared.specs.evals import RunKeys
 
 
 class RunCommands:
@@ -39,6 +44,8 @@ class RunCommands:
         return [self.submit, self.draft, self.cancel, self.swap_reviewer, *restarting]
 
     async def submit(self, request: SubmitRun) -> Run:
+        if earlier := await self._made_earlier(request):
+            return earlier
         await self._refuse_if_too_many(request.workspace)
         parts = self._parts(request.workspace)
         plan = await Planner(parts, self._runs, new_run_id()).plan(request.spec)
@@ -64,16 +71,15 @@ class RunCommands:
         plan_key = await self._store(plan)
 
         def resume(course: Course) -> None:
-            restarts.resume(course, request.actor)
+            restarts.resume(course, request.actor, request.budget)
             _replace_plan(course.state, before.state.plan, plan_key)
-            course.state.run.budget = plan.budget
 
-        return await self._change(request.workspace, request.run, resume)
+        return await self._restart(before, request.credentials, resume)
 
     async def retry(self, request: RetryRun) -> Run:
-        await self._restartable(request.workspace, request.run)
+        before = await self._restartable(request.workspace, request.run)
         retry = partial(restarts.retry, actor=request.actor)
-        return await self._change(request.workspace, request.run, retry)
+        return await self._restart(before, request.credentials, retry)
 
     async def rescore(self, request: RescoreRun) -> Run:
         before = await self._restartable(request.workspace, request.run)
@@ -100,6 +106,25 @@ class RunCommands:
 
         await check_reviewer(self._backends.documents, request.workspace, request.new, "new")
         await self._change(request.workspace, request.run, swap)
+
+    async def _made_earlier(self, request: SubmitRun) -> Run | None:
+        """The run of a request whose reply was lost."""
+        if request.request_id:
+            async for state in self._runs.tagged(
+                request.workspace, request_tag(request.request_id)
+            ):
+                if now() - state.run.created_at < REPLY_LIFETIME:
+                    return state.view()
+        return None
+
+    async def _restart(self, before: Course, keys: RunKeys, edit: Callable[[Course], None]) -> Run:
+        """The keys are in place before the first step can ask for them."""
+        plan = before.plan
+        credentials = await new_credentials(self._parts(plan.workspace), plan, keys)
+        edit(replace(before, state=before.state.model_copy(deep=True)))  # A refusal changes no key.
+        for reference, credential in credentials.items():
+            await self._catalogue.credentials.put(reference, credential)
+        return await self._change(plan.workspace, plan.run, edit)
 
     async def _change(self, workspace: str, run: str, edit: Callable[[Course], None]) -> Run:
         course, _ = await self._runs.change(workspace, run, edit)

@@ -199,9 +199,4 @@ class _Scheduler:
             load.calls += min(calls, self._max_calls)
 
     def _endpoint(self, step: StepId) -> Endpoint | None:
-        if step.stage is Stage.ANSWER:
-            return self._plan.models[step.models[0]].endpoint
-        if step.stage is Stage.JUDGE:
-            judge = self._plan.tasks[self._layout.task_of(step.chunk)].judge
-            return judge.endpoint if judge else None
-        return None
+        return self._plan.endpoint_for(step, self._layout)

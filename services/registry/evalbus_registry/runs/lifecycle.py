@@ -20,7 +20,7 @@ def advance(course: Course, max_calls: int) -> None:
         return
     if state.run.status is RunStatus.QUEUED:
         _start(course)
-    if any(step.id.stage in (Stage.REVIEW, Stage.REPORT) for step in state.open.values()):
+    if state.has_open(Stage.REVIEW, Stage.REPORT):
         return
     lanes.release_ready_steps(course, max_calls)
     if not state.open:
@@ -139,6 +139,8 @@ def _conclude(course: Course, result: StepResult) -> None:
     state.reports_made += 1
     state.run.revision = state.reports_made
     state.run.summary = result.summary
+    for model, lane in enumerate(state.lanes[: len(course.plan.models)]):
+        state.answered[model] = max(lane.cursor, state.answered.get(model, 0))
     match outcome(state):
         case RunStatus.PAUSED:
             state.note("Paused with a partial report. Resume it under a higher budget to go on.")
@@ -147,16 +149,19 @@ def _conclude(course: Course, result: StepResult) -> None:
             reason = "; ".join(_explain(course, halt) for halt in state.halts[:5])
             fail(state, RunFailure(kind="endpoint", reason=reason))
         case _:
-            _complete(state, result.output)
+            _complete(course, result.output)
 
 
-def _complete(state: RunState, report: str) -> None:
+def _complete(course: Course, report: str) -> None:
+    state = course.state
     state.run.on_leaderboard = bool(state.entries)
     state.note("The report was revised." if state.has_completed else "The run is complete.")
     event: EventType = "run.revised" if state.has_completed else "run.completed"
     set_status(state, RunStatus.COMPLETED, event)
     state.has_completed = True
     if state.entries and state.run.benchmark:
-        state.board_result = BoardResult(report=report, finished_at=now())
+        # A judge may say something else each time, so asking it again is another attempt.
+        attempts = 1 + state.rescores if any(task.judge for task in course.plan.tasks) else 1
+        state.board_result = BoardResult(report=report, finished_at=now(), attempts=attempts)
         news = BenchmarkNews(benchmark=state.run.benchmark, run=state.run.id)
         tell(state, "leaderboard.changed", news)

@@ -2,8 +2,7 @@
 
 from evalbus_registry.catalogue.entries import Catalogue
 from evalbus_registry.catalogue.shelf import use_tag
-from evalbus_registry.paging import fit_page
-from evalbus_registry.runs.state import blind_tag, board_tag, run_key
+from evalbus_registry.runs.state import blind_tag, board_tag, run_key, status_tag
 from evalbus_registry.runs.store import RunStore
 from evalbus_shared.contracts.base import Page
 from evalbus_shared.contracts.leaderboards import (
@@ -23,6 +22,7 @@ from evalbus_shared.contracts.runs import (
     Run,
 )
 from evalbus_shared.errors import ConflictError
+from evalbus_shared.paging import fit_page
 from evalbus_shared.ports.bus import Bus
 from evalbus_shared.ports.documents import Selection
 from evalbus_shared.rpc import Handler, ask
@@ -42,7 +42,9 @@ class RunQueries:
 
     async def page(self, request: ListRuns) -> Page[Run]:
         after = run_key(request.workspace, request.cursor) if request.cursor else None
-        selection = Selection(f"{request.workspace}/", after=after, descending=True)
+        selection = Selection(
+            f"{request.workspace}/", _narrowest_tag(request), after, descending=True
+        )
         runs = []
         async for state in self._runs.collection.scan(selection, batch=request.limit + 1):
             if _matches(state.run, request):
@@ -86,7 +88,7 @@ class RunQueries:
                     model=entry.model,
                     run=state.run.id,
                     offline=entry.offline,
-                    attempts=earlier.attempts + 1 if earlier else 1,
+                    attempts=state.board_result.attempts + (earlier.attempts if earlier else 0),
                     finished_at=state.board_result.finished_at,
                 )
         if not entrants:
@@ -95,8 +97,17 @@ class RunQueries:
             primary=benchmark.spec.primary,
             entrants=list(entrants.values()),
             reports={entrant.run: reports[entrant.run] for entrant in entrants.values()},
+            start=request.start,
+            limit=request.limit,
         )
-        return Page(items=await ask(self._bus, ranking))
+        return await ask(self._bus, ranking)
+
+
+def _narrowest_tag(request: ListRuns) -> str | None:
+    """Spares the search for a few unfinished runs from reading every run there ever was."""
+    if request.status:
+        return status_tag(request.status)
+    return use_tag("benchmark", request.benchmark) if request.benchmark else None
 
 
 def _matches(run: Run, request: ListRuns) -> bool:

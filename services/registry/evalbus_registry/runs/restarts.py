@@ -7,6 +7,7 @@ from evalbus_shared.contracts.plan import Plan
 from evalbus_shared.contracts.runs import RunStatus
 from evalbus_shared.contracts.steps import FinishReview, Stage
 from evalbus_shared.errors import ConflictError
+from evalbus_shared.specs.evals import Budget
 
 
 def cancel(state: RunState, why: str) -> None:
@@ -19,46 +20,61 @@ def cancel(state: RunState, why: str) -> None:
     set_status(state, RunStatus.CANCELLED, "run.cancelled")
 
 
-def resume(course: Course, actor: str) -> None:
-    status = course.state.run.status
-    if status.is_active:
-        return
-    if status in (RunStatus.COMPLETED, RunStatus.AWAITING_REVIEW):
-        raise ConflictError(f"the run is {status}, so there is nothing to resume")
-    _start_again(course, f"{actor} resumed the run.")
+def resume(course: Course, actor: str, budget: Budget | None = None) -> None:
+    """Steps under way hold the old budget, so an active run starts again for a new one."""
+    run = course.state.run
+    if run.status in (RunStatus.COMPLETED, RunStatus.AWAITING_REVIEW):
+        raise ConflictError(f"the run is {run.status}, so there is nothing to resume")
+    has_same_caps = budget in (None, run.budget or Budget())
+    run.budget = budget or run.budget
+    if not (run.status.is_active and has_same_caps):
+        _start_again(course, f"{actor} resumed the run.")
 
 
 def retry(course: Course, actor: str) -> None:
-    run = course.state.run
-    if not run.status.is_final:
-        raise ConflictError(f"the run is {run.status}; retry it once it has ended")
+    status = course.state.run.status
+    if status is RunStatus.PAUSED:
+        raise ConflictError("the run is paused; resume it under a higher budget")
+    if not status.is_final:
+        raise ConflictError(f"the run is {status}; retry it once it has ended")
     _start_again(course, f"{actor} asked for the failed samples again.")
 
 
 def rescore(state: RunState, plan: Plan, actor: str) -> None:
-    """The answer lanes, and what halted them, stay as they are, so no tested model is called."""
-    failure = state.run.failure
-    has_report = state.run.status in (RunStatus.COMPLETED, RunStatus.PAUSED)
-    if not (has_report or (failure and failure.kind == "endpoint")):
+    """Each answer lane is at its end or stays halted, so no tested model is called."""
+    is_cut_short = state.run.status.is_final and state.generation == state.scoring > 0
+    if not (_is_reported(state) or is_cut_short):
         raise ConflictError(f"the run is {state.run.status}; rescore it once it has a report")
-    answers = len(plan.models)
-    state.lanes = state.lanes[:answers] + lanes.new_lanes(plan)[answers:]
-    state.halts = [halt for halt in state.halts if halt.step.stage is Stage.ANSWER]
+    state.lanes = lanes.new_lanes(plan)
+    for model, chunks in state.answered.items():
+        state.lanes[model].cursor = chunks
+    state.halts = [h for h in state.halts if h.kind == "budget" or h.step.stage is Stage.ANSWER]
     state.run.progress = [each for each in state.run.progress if each.stage == "answer"]
     _new_generation(state, f"{actor} asked for the answers to be scored again.")
     state.scoring = state.generation
+    state.rescores += 1
 
 
 def take_ratings(state: RunState, request: FinishReview) -> None:
-    if request.number <= state.reviews_taken:
+    is_awaited = state.run.status is RunStatus.AWAITING_REVIEW
+    # Others are from before a retry. Its review step sends them again, if they cover its answers.
+    are_current = is_awaited or state.has_open(Stage.REVIEW) or state.ratings is not None
+    if request.number <= state.reviews_taken or not are_current:
         return
     state.note("A second review is in." if state.ratings else "Every reviewer has submitted.")
     state.ratings, state.reviews_taken = request.ratings, request.number
-    is_reporting = any(step.id.stage is Stage.REPORT for step in state.open.values())
-    if is_reporting or state.run.status in (RunStatus.AWAITING_REVIEW, RunStatus.COMPLETED):
+    if is_awaited or _is_reported(state) or state.has_open(Stage.REPORT):
         state.generation += 1
         state.open.clear()
-        state.run.status, state.run.finished_at = RunStatus.RUNNING, None
+        state.run.status = RunStatus.RUNNING
+        state.run.finished_at = state.run.failure = None
+
+
+def _is_reported(state: RunState) -> bool:
+    """Whether the run rests with a report on all that it has done."""
+    failure = state.run.failure
+    was_halted = failure is not None and failure.kind == "endpoint"
+    return was_halted or state.run.status in (RunStatus.COMPLETED, RunStatus.PAUSED)
 
 
 def _start_again(course: Course, why: str) -> None:

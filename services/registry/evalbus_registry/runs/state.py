@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
+from pydantic import Field
+
 from evalbus_registry.outbox import WithOutbox
 from evalbus_shared.contracts.base import Message
 from evalbus_shared.contracts.plan import Plan
@@ -55,6 +57,7 @@ class BoardEntry(Message):
 class BoardResult(Message):
     report: str
     finished_at: datetime
+    attempts: int = 1
 
 
 class RunState(WithOutbox):
@@ -64,9 +67,11 @@ class RunState(WithOutbox):
     report: str | None = None
     ratings: str | None = None
     trace: dict[str, str] = {}
+    request_id: str | None = None
 
     generation: int = 0
     scoring: int = 0
+    rescores: int = 0
     reports_made: int = 0
     reviews_taken: int = 0
     events_made: int = 0
@@ -77,6 +82,7 @@ class RunState(WithOutbox):
     open: dict[str, OpenStep] = {}
     halts: list[Halt] = []
     stopped_at: dict[int, int] = {}
+    answered: dict[int, int] = Field({}, description="By model: the chunks that any report had.")
 
     uses: list[str] = []
     blindfold: Blindfold | None = None
@@ -88,7 +94,9 @@ class RunState(WithOutbox):
         return run_key(self.run.workspace, self.run.id)
 
     def tags(self) -> tuple[str, ...]:
-        tags = [*super().tags(), *self.uses]
+        tags = [*super().tags(), *self.uses, status_tag(self.run.status)]
+        if self.request_id:
+            tags.append(request_tag(self.request_id))
         if self.run.status.is_active:
             tags.append(ACTIVE)
         if not self.run.status.is_final:
@@ -107,6 +115,9 @@ class RunState(WithOutbox):
     def open_step(self, ticket: Ticket) -> OpenStep | None:
         return self.open.get(str(ticket.step)) if ticket.generation == self.generation else None
 
+    def has_open(self, *stages: Stage) -> bool:
+        return any(step.id.stage in stages for step in self.open.values())
+
     def release(self, step: StepId) -> None:
         self.open[str(step)] = OpenStep(id=step)
 
@@ -123,8 +134,8 @@ class RunState(WithOutbox):
         return run
 
     def _is_blind(self) -> bool:
-        status = self.run.status
-        given_up = status is RunStatus.CANCELLED or (status.is_final and self.report is None)
+        """A cancelled run can be resumed, so its partial report stays hidden."""
+        given_up = self.run.status.is_final and self.report is None
         return self.blindfold is not None and self.ratings is None and not given_up
 
 
@@ -139,6 +150,14 @@ class Course:
 
 def run_key(workspace: str, run: str) -> str:
     return f"{workspace}/{run}"
+
+
+def status_tag(status: RunStatus) -> str:
+    return f"status:{status}"
+
+
+def request_tag(request_id: str) -> str:
+    return f"request:{request_id}"
 
 
 def board_tag(benchmark: str) -> str:

@@ -37,7 +37,12 @@ def first_state(request: SubmitRun, plan: Plan, plan_key: str, uses: set[str]) -
         created_at=now(),
     )
     state = RunState(
-        run=run, plan=plan_key, trace=request.trace, uses=sorted(uses), blindfold=_blindfold(plan)
+        run=run,
+        plan=plan_key,
+        trace=request.trace,
+        request_id=request.request_id,
+        uses=sorted(uses),
+        blindfold=_blindfold(plan),
     )
     state.note(f"{request.actor} submitted the run.")
     if plan.published and (plan.limit or plan.stop):

@@ -3,6 +3,7 @@
 from aiohttp import web
 
 from evalbus_gateway.api import adapters, benchmarks, models, prompts, rubrics
+from evalbus_gateway.api.shapes import Paging
 from evalbus_gateway.console.choices import FOR_TASKS
 from evalbus_gateway.console.entries import Kind
 from evalbus_gateway.console.forms import Form
@@ -102,7 +103,5 @@ async def publish(visit: Visit) -> web.Response:
 @pages.page("/benchmarks/{name}/leaderboard")
 async def leaderboard(visit: Visit) -> web.Response:
     entry = await benchmarks.get_benchmark(visit.call, visit.path["name"])
-    rows = []
-    if entry.status == "published":
-        rows = (await benchmarks.get_leaderboard(visit.call, entry.name)).items
-    return visit.render("benchmarks/leaderboard.html", section="benchmarks", entry=entry, rows=rows)
+    page = await benchmarks.get_leaderboard(visit.call, entry.name, visit.query(Paging))
+    return visit.render("benchmarks/leaderboard.html", section="benchmarks", entry=entry, page=page)

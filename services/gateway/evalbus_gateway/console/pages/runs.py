@@ -6,7 +6,7 @@ from evalbus_gateway.api import runs
 from evalbus_gateway.console.choices import FOR_TASKS, choices
 from evalbus_gateway.console.forms import Form
 from evalbus_gateway.console.visit import Pages, Visit
-from evalbus_shared.specs.evals import RescoreSpec, ResumeSpec
+from evalbus_shared.specs.evals import RescoreSpec, ResumeSpec, RetrySpec
 
 pages = Pages()
 
@@ -33,7 +33,7 @@ async def cancel(visit: Visit) -> web.Response:
 
 @pages.action("/runs/{id}/retry")
 async def retry(visit: Visit) -> web.Response:
-    return visit.go("runs", (await runs.retry_run(visit.call, visit.path["id"])).id)
+    return visit.go("runs", (await runs.retry_run(visit.call, visit.path["id"], RetrySpec())).id)
 
 
 @pages.action("/runs/{id}/delete")

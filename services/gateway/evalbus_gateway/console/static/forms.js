@@ -1,6 +1,6 @@
 // Forms are posted without leaving the page, so a refusal loses neither the place nor a password.
 
-import { clearProblem, fetchPage, on, showProblem } from "./page.js";
+import { clearProblem, confirmSession, fetchPage, on, showProblem } from "./page.js";
 
 // `data-when="protocol=openai|tgi"` shows a fieldset, and posts it, only for those values.
 export function applyConditions() {
@@ -36,6 +36,7 @@ function swapIn(page) {
 }
 
 async function post(form, submitter) {
+  if (form.closest("main") && !(await confirmSession())) return false;
   const body = new URLSearchParams(new FormData(form, submitter));
   const action = form.getAttribute("action") ?? location.href;
   const { response, page } = await fetchPage(action, { method: "POST", body });

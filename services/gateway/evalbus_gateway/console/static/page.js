@@ -18,6 +18,22 @@ export function csrfHeader() {
   return { "X-CSRF-Token": document.querySelector("[name=_csrf]").value };
 }
 
+// A session can end while a form is open. The form then stays as it is while its user signs in on
+// another tab, and takes the new session's CSRF token when it is next sent.
+export async function confirmSession() {
+  const banner = document.getElementById("signed-out");
+  if (!banner) return true;
+  const { response, page } = await fetchPage(banner.dataset.probe);
+  banner.hidden = !response.redirected;
+  if (response.redirected) {
+    banner.querySelector("a").focus();
+    return false;
+  }
+  const token = page.querySelector("[name=_csrf]").value;
+  document.querySelectorAll("[name=_csrf]").forEach((input) => (input.value = token));
+  return true;
+}
+
 // Without words, it says that the server cannot be reached.
 export function showProblem(words) {
   const banner = document.getElementById("trouble");

@@ -1,6 +1,6 @@
 // Sends each chosen file to the API as it is, so that a large one is streamed.
 
-import { clearProblem, csrfHeader, on, showProblem } from "./page.js";
+import { clearProblem, confirmSession, csrfHeader, on, showProblem } from "./page.js";
 
 // XMLHttpRequest, since fetch does not say how much of a body has been sent.
 function send(url, file, progress) {
@@ -24,13 +24,15 @@ on("submit", "form[data-upload]", async (form, event) => {
   form.ariaBusy = "true";
   progress.hidden = false;
   try {
+    if (!(await confirmSession())) return;
     for (const file of form.elements.files.files) {
       const url = `${form.dataset.upload}/${dataset}/files/${encodeURIComponent(file.name)}`;
       await send(url, file, progress);
     }
     location.assign(`${form.dataset.then}/${dataset}/rows?done=uploaded`);
   } catch (cause) {
-    showProblem(cause);
+    showProblem(cause instanceof Error ? "" : cause);
+  } finally {
     form.ariaBusy = null;
     progress.hidden = true;
   }

@@ -18,7 +18,9 @@ const ratingOf = (element) => draft.rating(answerOf(element).dataset.label);
 function showState(state, reply) {
   status.dataset.state = state;
   status.textContent = status.dataset[state];
-  if (state === "refused") showProblem(reply.detail);
+  // Signing in leads back to this case, and the browser still has the draft.
+  if (state === "refused" && reply.status === 401) location.reload();
+  else if (state === "refused") showProblem(reply.detail);
   if (state === "saved") clearProblem();
 }
 

@@ -1,0 +1,45 @@
+"""New secrets for the models and judges that were written inline in a run."""
+
+from collections.abc import Mapping
+
+from evalbus_registry.catalogue.credentials import scope_of
+from evalbus_registry.catalogue.secrets import with_new_keys
+from evalbus_registry.planning.parts import PartResolver
+from evalbus_shared.contracts.plan import Credential, Endpoint, Plan
+from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.specs.base import suggest
+from evalbus_shared.specs.evals import RunKeys
+from evalbus_shared.specs.models import ModelKeys
+
+
+async def new_credentials(parts: PartResolver, plan: Plan, keys: RunKeys) -> dict[str, Credential]:
+    """By reference. Nothing is stored."""
+    models = {model.name: model.endpoint for model in plan.models if model.endpoint}
+    judges = {task.name: task.judge.endpoint for task in plan.tasks if task.judge}
+    scope = scope_of(plan.workspace, "run", plan.run)
+    return {
+        **await _for_each(parts, scope, models, keys.models, "credentials.models"),
+        **await _for_each(parts, scope, judges, keys.judges, "credentials.judges"),
+    }
+
+
+async def _for_each(
+    parts: PartResolver,
+    scope: str,
+    endpoints: Mapping[str, Endpoint],
+    keys: Mapping[str, ModelKeys],
+    section: str,
+) -> dict[str, Credential]:
+    credentials = {}
+    for name, given in keys.items():
+        place = f"{section}.{name}"
+        if name not in endpoints:
+            raise InvalidInputError(f"the run calls no such one; {suggest(name, endpoints)}", place)
+        endpoint = endpoints[name]
+        if not endpoint.credential.startswith(scope):
+            raise InvalidInputError("this one is registered; change its key there", place)
+        if given.url is not None:
+            await parts.check_url(given.url, f"{place}.url")
+        stored = await parts.catalogue.credentials.behind(endpoint)
+        credentials[endpoint.credential] = with_new_keys(endpoint, stored, given, f"{place}.")
+    return credentials
