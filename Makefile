@@ -3,6 +3,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
+# pip compiles what it installs, but not an editable project, and Python may not keep bytecode.
+COMPILE := @$(BIN)/python -m compileall -q cli shared services
 
 .PHONY: run stack test chaos test-deployment bench lint format tools
 
@@ -24,6 +26,7 @@ test-deployment: tools
 	$(BIN)/pytest -m deployment $(ARGS)
 
 bench: .venv/.dev
+	$(COMPILE)
 	$(BIN)/python -m benchmarks $(ARGS)
 
 lint: .venv/.dev
@@ -44,8 +47,10 @@ $(BIN)/pip:
 
 .venv/.runtime: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) .
+	$(COMPILE)
 	@touch $@
 
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) '.[dev]'
+	$(COMPILE)
 	@touch $@ .venv/.runtime

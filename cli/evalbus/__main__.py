@@ -13,7 +13,7 @@ from evalbus_shared.errors import EvalbusError
 
 def _collect_garbage_less_often() -> None:
     """Imports and samples make many objects but few cycles, and the exit needs no sweep."""
-    gc.set_threshold(20_000)
+    gc.set_threshold(100_000)
     atexit.register(gc.freeze)
 
 
