@@ -27,5 +27,5 @@ def configure_library_logs() -> None:
     """Give libraries' warnings the same form. Only for a process that is all evalbus's own."""
     handler = logging.StreamHandler()
     handler.setFormatter(structlog.stdlib.ProcessorFormatter(_RENDER, foreign_pre_chain=_STAMPS))
-    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    logging.basicConfig(level=logging.WARNING, handlers=[handler])
     logging.captureWarnings(True)
