@@ -10,15 +10,16 @@ import pytest
 
 from tests.support.command import ended, evalbus, started, wait_until
 from tests.support.evals import write_eval
+from tests.support.fake_endpoint import Fail
 
 SAMPLES, AT_ONCE, BEFORE_THE_STALL = 60, 4, 20
 
 
 @pytest.fixture
 def write(tmp_path, endpoint):
-    def write(model="echo", **keys):
+    def write(model="echo", api_key=None, **keys):
         spec = {
-            "models": [endpoint.model(model, limits={"concurrency": AT_ONCE})],
+            "models": [endpoint.model(model, api_key=api_key, limits={"concurrency": AT_ONCE})],
             "tasks": [{"name": "echo", "files": ["rows.jsonl"], "metrics": ["accuracy"]}],
         }
         rows = [{"input": str(number), "reference": str(number)} for number in range(SAMPLES)]
@@ -99,3 +100,15 @@ def test_a_paused_run_goes_on_under_a_higher_budget(write, endpoint, tmp_path):
     resumed = evalbus("run", write(budget={"calls": 100}), "--json", "--resume", cwd=tmp_path)
     assert completed_report(resumed)["id"] == json.loads(paused.stdout)["id"]
     assert sorted(map(int, endpoint.prompts)) == list(range(SAMPLES))
+
+
+def test_a_run_whose_key_was_refused_goes_on_with_the_files_new_key(write, endpoint, tmp_path):
+    def check_key(call):
+        return call.prompt if call.headers["Authorization"] == "Bearer good" else Fail(401)
+
+    endpoint.script = check_key
+    failed = evalbus("run", write(api_key="bad"), "--json", cwd=tmp_path)
+    assert failed.returncode == 3
+
+    resumed = evalbus("run", write(api_key="good"), "--json", "--resume", cwd=tmp_path)
+    assert completed_report(resumed)["id"] == json.loads(failed.stdout)["id"]

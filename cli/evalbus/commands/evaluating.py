@@ -14,7 +14,8 @@ from evalbus.sdk.client import Client
 from evalbus_shared.contracts.runs import Run, RunStatus
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.fingerprint import fingerprint
-from evalbus_shared.specs.evals import Budget, EvalSpec
+from evalbus_shared.specs.evals import Budget, EvalSpec, RunKeys
+from evalbus_shared.specs.models import ModelKeys, ModelSpec
 
 _RESUMABLE = (
     RunStatus.QUEUED,
@@ -63,12 +64,26 @@ def _resume(client: Client, spec: EvalSpec) -> Run:
     run = _latest(client, spec, *_RESUMABLE)
     if run is None:
         raise InvalidInputError(
-            "there is no unfinished run of this file and its data. Only `budget` may change "
-            "before --resume; leave that flag out to start a new run"
+            "there is no unfinished run of this file and its data. Only `budget` and keys may "
+            "change before --resume; leave that flag out to start a new run"
         )
     if run.status is RunStatus.AWAITING_REVIEW:
         return run
-    return client.runs.resume(run.id, budget=spec.budget or Budget())
+    return client.runs.resume(run.id, budget=spec.budget or Budget(), credentials=_keys_in(spec))
+
+
+def _keys_in(spec: EvalSpec) -> RunKeys:
+    """The file's present secrets, since the run may have stopped for want of them."""
+    inline = [model for model in spec.models if isinstance(model, ModelSpec)]
+    judges = {task.name: task.judge.model for task in spec.tasks if task.judge}
+    return RunKeys(
+        models={model.name: _keys_of(model) for model in inline if model.url},
+        judges={t: _keys_of(judge) for t, judge in judges.items() if isinstance(judge, ModelSpec)},
+    )
+
+
+def _keys_of(model: ModelSpec) -> ModelKeys:
+    return ModelKeys(url=model.url, api_key=model.api_key or "", headers=model.headers)
 
 
 def _latest(client: Client, spec: EvalSpec, *statuses: RunStatus) -> Run | None:

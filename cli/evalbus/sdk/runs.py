@@ -79,13 +79,16 @@ class Runs:
     def cancel(self, run: str) -> Run:
         return self._http.post(self._at(run, "cancel"), Run)
 
-    def resume(self, run: str, *, budget: Body | None = None) -> Run:
-        """Go on with a paused or cancelled run. Without a `budget`, its caps stay as they were."""
-        return self._http.post(self._at(run, "resume"), Run, {"budget": budget})
+    def resume(
+        self, run: str, *, budget: Body | None = None, credentials: Body | None = None
+    ) -> Run:
+        """Go on with an unfinished or failed run. What is left out stays as it was."""
+        body = {"budget": budget, "credentials": credentials or {}}
+        return self._http.post(self._at(run, "resume"), Run, body)
 
-    def retry(self, run: str) -> Run:
-        """Ask again for the failed samples alone."""
-        return self._http.post(self._at(run, "retry"), Run)
+    def retry(self, run: str, *, credentials: Body | None = None) -> Run:
+        """Ask again for the failed samples alone. `credentials` are for its inline models."""
+        return self._http.post(self._at(run, "retry"), Run, {"credentials": credentials or {}})
 
     def rescore(self, run: str, spec: Body | None = None) -> Run:
         """Score the same answers again, with the `metrics` or `judge` of the spec's `tasks`."""

@@ -78,4 +78,4 @@ async def _blindfold(call: Call) -> Blindfold:
 
 
 def _hidden(what: str, field: str) -> ForbiddenError:
-    return ForbiddenError(f"{what} is hidden from you until you submit your blind review", field)
+    return ForbiddenError(f"{what} is hidden from you until the blind review is complete", field)

@@ -82,7 +82,7 @@ class EventBatch(Message):
 
 
 class ListEvents(Request[EventBatch]):
-    """The events that follow the one whose id is `after`, oldest first. It never waits.
+    """The events that follow the one whose id is `after`, oldest first.
 
     Without `after` there are no events, only a cursor for the present. An id that the log does not
     have, such as "0" or an expired one, starts from the oldest event.
@@ -90,3 +90,4 @@ class ListEvents(Request[EventBatch]):
 
     workspace: str
     after: str | None = None
+    wait: float = Field(0, description="Seconds to wait for one, if there is none yet.")

@@ -1,6 +1,9 @@
+import asyncio
 import json
 
 from evalbus_gateway import service
+from evalbus_shared.contracts.events import ListEvents
+from evalbus_shared.rpc import ask
 from tests.support.api import DEFAULT, bearer, offline_spec
 
 
@@ -49,3 +52,11 @@ async def test_a_stream_ends_cleanly_when_the_gateway_stops(api):
         request = api.build_request("GET", f"{second_gateway}{DEFAULT}/events")
         response = await api.send(request, stream=True)
     assert (await response.aread()).startswith(b"id: ")
+
+
+async def test_a_reader_who_waits_is_woken_by_the_next_event(api):
+    await api.upload()
+    listing = ListEvents(workspace="default", after="0", wait=3600)
+    waiting = asyncio.create_task(ask(api.platform.backends.bus, listing))
+    await api.ok("POST", "runs", offline_spec())
+    assert (await waiting).events[0].type == "run.queued"

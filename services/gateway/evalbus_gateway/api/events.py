@@ -1,7 +1,5 @@
 """A workspace's result events, as server-sent events."""
 
-import asyncio
-import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
 
@@ -20,7 +18,6 @@ from evalbus_shared.specs.base import Spec
 
 routes = Routes("Events")
 
-_POLL_SECONDS = 0.25
 _HEARTBEAT_SECONDS = 2
 
 
@@ -47,18 +44,10 @@ async def _follow(call: Call, batch: EventBatch, run: str | None) -> AsyncIterat
             runs = [event.data for event in batch.events if isinstance(event.data, Run)]
             await blindfold.veil(call, runs)
             yield _frames(batch, run)
-            batch = await _next_batch(call, batch.cursor)
+            batch = await call.ask(
+                ListEvents(workspace=call.workspace, after=batch.cursor, wait=_HEARTBEAT_SECONDS)
+            )
             await stream_events.admit(await call_with(call.backends, call.token, call.workspace))
-
-
-async def _next_batch(call: Call, after: str) -> EventBatch:
-    """An empty one when it is time for a heartbeat."""
-    deadline = time.monotonic() + _HEARTBEAT_SECONDS
-    while True:
-        batch = await call.ask(ListEvents(workspace=call.workspace, after=after))
-        if batch.events or time.monotonic() >= deadline:
-            return batch
-        await asyncio.sleep(_POLL_SECONDS)
 
 
 def _frames(batch: EventBatch, run: str | None) -> bytes:

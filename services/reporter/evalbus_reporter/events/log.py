@@ -14,7 +14,7 @@ from pydantic import Field
 from evalbus_shared.collection import Collection, Document
 from evalbus_shared.contracts.base import now
 from evalbus_shared.contracts.events import Event, EventBatch
-from evalbus_shared.ports.bus import MAX_MESSAGE_BYTES
+from evalbus_shared.paging import fitting
 from evalbus_shared.ports.documents import Documents, Selection
 
 Outlet = Literal["bus", "webhooks"]
@@ -56,7 +56,7 @@ class EventLog:
         seen = await self._find(workspace, after)
         following = Selection(prefix=f"{workspace}/", after=seen.key() if seen else None)
         page = await self._entries.page(following, _BATCH)
-        events = _fitting_one_message([entry.event for entry in page.items])
+        events = fitting([entry.event for entry in page.items])
         return EventBatch(events=events, cursor=events[-1].id if events else after)
 
     async def get(self, key: str) -> Entry | None:
@@ -100,12 +100,3 @@ class EventLog:
 
 def _id_tag(workspace: str, event_id: str) -> str:
     return f"{workspace}/{event_id}"
-
-
-def _fitting_one_message(events: list[Event]) -> list[Event]:
-    size = 0
-    for count, event in enumerate(events):
-        size += len(event.model_dump_json().encode())
-        if count and size > MAX_MESSAGE_BYTES // 2:
-            return events[:count]
-    return events

@@ -1,7 +1,9 @@
 """The part of the reporter that records result events and sends them on."""
 
+import asyncio
+from collections import defaultdict
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from datetime import timedelta
 
 from evalbus_reporter.events.courier import Courier
@@ -23,15 +25,29 @@ class _Events:
         self._backends = backends
         self._log = EventLog(backends.documents)
         self._deliveries = Deliveries(backends.documents)
+        self._news: dict[str, asyncio.Event] = defaultdict(asyncio.Event)
         self.webhooks = Webhooks(backends)
         self.courier = Courier(backends.settings, self._log, self.webhooks, self._deliveries)
 
     async def record(self, request: RecordEvents) -> None:
         for event in request.events:
             await self._log.append(event)
+            if news := self._news.pop(event.workspace, None):
+                news.set()
 
     async def read(self, request: ListEvents) -> EventBatch:
-        return await self._log.read(request.workspace, request.after)
+        """What another replica records is found when the wait is over."""
+        news = self._news[request.workspace]
+        batch = await self._log.read(request.workspace, request.after)
+        if batch.events or not request.wait:
+            return batch
+        with suppress(TimeoutError):
+            await asyncio.wait_for(news.wait(), request.wait)
+        return await self._log.read(request.workspace, batch.cursor)
+
+    def end_waits(self) -> None:
+        for news in self._news.values():
+            news.set()
 
     async def send_to_bus(self) -> None:
         await self._log.hand_over("bus", self._publish)
@@ -69,4 +85,5 @@ async def running(backends: Backends) -> AsyncIterator[None]:
         for job in jobs:
             await stack.enter_async_context(in_background(job))
         await stack.enter_async_context(answering(backends.bus, *handlers))
+        stack.callback(events.end_waits)
         yield
