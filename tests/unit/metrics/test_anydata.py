@@ -89,3 +89,21 @@ def test_model_ie(spos, answer, right):
 )
 def test_kbqa_intent_frees_only_the_outer_order(answer, right):
     assert figures_of("kbqa_intent", {"ideal": '[["a","b"],["c"]]'}, answer) == {"accuracy": right}
+
+
+def test_a_refusal_phrase_does_not_start_inside_a_word():
+    figures = figures_of("intelliqa_keypoint", {"keypoints": "piano"}, "The piano answers it.")
+    assert figures["acc"] == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "cell", "reply"),
+    [
+        ("intelliqa_keypoint", "{'$or': ['温度', '湿度']}", "湿度"),
+        ("model_ie", "[{'o_text': '南京'}]", '``` json\n[{"o_text": "南京"}]\n```'),
+        ("kbqa_intent", "[['查询', '天气']]", '[["查询", "天气"]]'),
+        ("fuzzy_match", """["it's" 'Paris']""", "Paris"),
+    ],
+)
+def test_a_cell_is_read_as_pandas_saves_it(name, cell, reply):
+    assert next(iter(figures_of(name, cell, reply).values())) == 1

@@ -32,6 +32,10 @@ READ = {
         *("答案：B（A项偏大）", "答案是B，A是干扰项", "The answer is B, C is a distractor"),
         *("The answer is definitely B", "Answer: I think it's B", "这题的答案要算一下。应该选B"),
         "Answer: A careful look is needed.\nAnswer: B",
+        *("正确答案：B\n错误答案：A、C", "The answer is B. A common wrong answer is C."),
+        *("答案：B。答案A和C都不对。", "A不对，答案显然是B", "Not A. The answer is indeed ✅ B"),
+        *("Answer: B\n#### A) Paris\nWrong.", "答案：B\n\n#### A选项分析\n错误", "#### B. Paris"),
+        *("答案：B（A、C都对）", "Answer: (B) I, II and III", "Answer: (B) C", "\u200bB"),
     ],
     "A": [
         *("A", "A is correct", "Answer: A because it fits", "The answer is A given the data"),
@@ -50,13 +54,16 @@ READ = {
         *("答案是B，D两项", "The answer is B, D because A is not true", "答案：选项B和选项D"),
     ],
     "ACD": ["答案：A、C、D", "Answer: A, C, and D", "故选ACD。", "Answer: A and C and D"],
+    "ACE": ["答案：ace", "答案：A项、C项、E项", "答案：A,C,E符合题意", "Answer:\n- A\n- C\n- E"],
+    "BE": ["答案：BE", "答案：B|E", "Answer: B., E."],
 }
 UNREAD = [
     *("", "I don't know", "I cannot tell.", "A good question.", "A or B", "B, D", "P", "无法确定"),
     *("Answer: None of these", "Answer: N/A", "Answer: NO", "Answer: DNA", "Answer: CO2"),
     *("The answer is a matter of taste", "Answer: I am not sure", "答案不是A", "答案是a的平方"),
     *("Vitamin C helps", "Use C++", "It runs in O(n)", "A4纸", "in the U.S.A.", "Send an E-mail"),
-    "It is not A.",
+    *("It is not A.", "a or b", "Plan B is a film", "点A在圆上", "E = mc^2", "I, for one, pass"),
+    *("A 50-year-old man has it", "Answer: O(n log n)"),
     "Answer: Cannot be determined from figure C",
 ]
 

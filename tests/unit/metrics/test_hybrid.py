@@ -7,6 +7,11 @@ from tests.support.scoring import figures_of
 RULES = [
     ("Single Choice", "B", ["选B，就是B", "I think it is (B).", "Ｂ"], ["AB", "Because", "C"]),
     ("多选项", "A,C", ["A和C", "B不对。最终答案：CA", "FINAL ANSWER: A and C"], ["A、B、C", "无"]),
+    ("多选项", "B|E", ["最终答案：BE", "最终答案：b、e"], ["最终答案：e"]),
+    ("单词条", "US|美国", ["in the ＵＳ"], ["because"]),
+    ("不包含关键词", "['退款', '赔偿']", ["换货"], ["可以赔偿"]),
+    ("包含关键词", "[1]", ["见[1]"], ["见1"]),
+    ("不包含关键词", "AI", ["He said so"], ["作为AI"]),
     ("single entry", "房地产 | Real estate", ["real estate, surely"], ["地产"]),
     ("solution selection", "方案二｜方案2", ["选方案2"], ["方案"]),
     ("multiple entries", "['tea', 'milk']", ["milk and tea"], ["tea"]),

@@ -139,3 +139,14 @@ def test_fuzzy_match_compares_whole_tokens(reference, answer, right):
 def test_match_keeps_case_and_ignores_an_empty_ideal():
     assert figures_of("match", {"ideal": ["", "Bar"]}, "bar") == {"accuracy": 0}
     assert figures_of("match", {" Ideal ": "Bar", "reference": "x"}, "\nBar") == {"accuracy": 1}
+
+
+@pytest.mark.parametrize(
+    "reference",
+    [
+        {"text": ["Denver", "Broncos"], "answer_start": [3, 10]},
+        [{"text": "Denver", "answer_start": 3}],
+    ],
+)
+def test_a_reference_in_squads_layout_is_its_texts(reference):
+    assert figures_of("f1", {"reference": reference}, "Denver")["f1"] == 1

@@ -9,18 +9,18 @@ from evalbus_scorer.metrics.base import UnscorableError
 from evalbus_shared.replies import as_text
 
 _FENCE = "```"
-_FENCE_LANGUAGE = re.compile(r"\A[A-Za-z]\w*")
-_PYTHON_STRING = r"'([^'\\]*)'"
-_PYTHON_LIST = re.compile(rf"\[{_PYTHON_STRING}(?:, ?{_PYTHON_STRING})*\]")  # as pandas saves one
+_FENCE_LANGUAGE = re.compile(r"\A ?[A-Za-z]\w*")
+# pandas saves a list as Python prints it, and an array in the same way but without the commas.
+_PYTHON_STRING = re.compile(r"""(?P<string>'[^'\\]*+'|"[^"\\]*+")(?P<no_comma>\s++(?=['"]))?""")
 
 
 def structured(cell: JsonValue) -> JsonValue:
     """The list or object that a cell spells out. Any other cell stays as it is."""
     if not isinstance(cell, str) or not cell.lstrip().startswith(("[", "{")):
         return cell
-    if _PYTHON_LIST.fullmatch(cell.strip()):
-        return re.findall(_PYTHON_STRING, cell)
     value = _parsed(cell)
+    if value is None:
+        value = _parsed(_PYTHON_STRING.sub(_as_json_string, cell))
     return cell if value is None else value
 
 
@@ -33,7 +33,7 @@ def json_in(answer: str) -> JsonValue:
 
 def texts_in(reference: JsonValue) -> list[str]:
     """The accepted answers, of which there may be none."""
-    listed = structured(reference)
+    listed = _without_offsets(structured(reference))
     # The text "[1, 2]" is more likely one answer than two.
     if isinstance(listed, list) and (not listed or any(isinstance(item, str) for item in listed)):
         reference = listed
@@ -56,6 +56,21 @@ def shown(value: JsonValue) -> str:
     """A value, short enough for a message."""
     text = as_text(value)
     return repr(text if len(text) <= 60 else f"{text[:60]}…")
+
+
+def _without_offsets(value: JsonValue) -> JsonValue:
+    """Datasets in SQuAD's layout keep each answer's `text` beside its place in the passage."""
+    return list(map(_span_text, value)) if isinstance(value, list) else _span_text(value)
+
+
+def _span_text(value: JsonValue) -> JsonValue:
+    if isinstance(value, dict) and value.keys() == {"text", "answer_start"}:
+        return value["text"]
+    return value
+
+
+def _as_json_string(match: re.Match[str]) -> str:
+    return orjson.dumps(match["string"][1:-1]).decode() + ("," if match["no_comma"] else "")
 
 
 def _parsed(text: str) -> JsonValue:

@@ -1,14 +1,14 @@
 """ModelArts Studio's checks: each row names its own rule, and rows with none go to the judge."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from evalbus_scorer.metrics.base import Figures
-from evalbus_scorer.metrics.cells import scalar_text, structured
+from evalbus_scorer.metrics.cells import scalar_text, structured, texts_in
 from evalbus_scorer.metrics.letters import letters_of_key, named_letters
 from evalbus_scorer.metrics.numbers import Quantity, final_quantity, is_bare_number, quantities
-from evalbus_scorer.metrics.text import bare, fold
+from evalbus_scorer.metrics.text import bare, fold, fold_width
 
 Rule = Callable[[str, str], bool]
 
@@ -70,7 +70,7 @@ def _multiple_choice(check: str, answer: str) -> bool:
 
 
 def _any_entry(check: str, answer: str) -> bool:
-    return any(map(fold(answer).__contains__, _entries(check)))
+    return any(_found(_entries(check), answer))
 
 
 def _every_entry(check: str, answer: str) -> bool:
@@ -83,7 +83,7 @@ def _no_entry(check: str, answer: str) -> bool:
 
 def _every_quoted_entry(check: str, answer: str) -> bool:
     entries = _listed(check) or _QUOTED.findall(check)
-    return _contains_all(answer, [fold(entry).strip() for entry in entries if entry.strip()])
+    return _contains_all(answer, [fold_width(entry).strip() for entry in entries if entry.strip()])
 
 
 def _single_value(check: str, answer: str) -> bool:
@@ -123,7 +123,9 @@ def _is_number(check: str, answer: str) -> bool:
 
 
 def _entries(check: str) -> list[str]:
-    return [entry.strip() for entry in fold(check).split("|") if entry.strip()]
+    """Between bars, or in a list."""
+    entries = fold_width("|".join(texts_in(check))).split("|")
+    return [entry.strip() for entry in entries if entry.strip()]
 
 
 def _listed(check: str) -> list[str]:
@@ -132,7 +134,13 @@ def _listed(check: str) -> list[str]:
 
 
 def _contains_all(answer: str, entries: list[str]) -> bool:
-    return bool(entries) and all(map(fold(answer).__contains__, entries))
+    return bool(entries) and all(_found(entries, answer))
+
+
+def _found(entries: list[str], answer: str) -> Iterator[bool]:
+    """An entry in capitals keeps its case, or "AI" would be found in "said"."""
+    as_written, folded = fold_width(answer), fold(answer)
+    return (entry in as_written if entry.isupper() else fold(entry) in folded for entry in entries)
 
 
 def _states_all(values: list[Quantity], answer: str) -> bool:

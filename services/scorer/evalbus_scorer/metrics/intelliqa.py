@@ -17,10 +17,12 @@ Phrases = Annotated[tuple[Phrase, ...], Field(max_length=200)]
 REFUSALS = (
     *("无法回答", "不能回答", "无法解答", "无法确定", "无法找到", "不知道", "我不知道"),
     *("没有找到", "未找到", "找不到答案", "没有相关信息", "无答案", "没有答案"),
+    *("无法提供", "我不清楚", "没有足够的信息", "没有提到相关", "未提及相关"),
     *("I don't know", "I do not know", "cannot answer", "can't answer", "can not answer"),
     *("unable to answer", "cannot be answered", "no answer", "unanswerable"),
     *("I could not find", "I couldn't find", "I cannot find", "I can't find"),
-    "not enough information",
+    *("not able to answer", "not enough information"),
+    *("don't have enough information", "do not have enough information"),
 )
 
 _MAX_DEPTH = 100
@@ -101,7 +103,15 @@ def _real_answers(references: list[str], refusals: Phrases) -> list[str]:
 
 def _gives_an_answer(answer: str, refusals: Phrases) -> bool:
     first_sentence = _SENTENCE_END.split(_plain(answer).strip(), maxsplit=1)[0]
-    return bool(answer.strip()) and not any(_plain(phrase) in first_sentence for phrase in refusals)
+    return bool(answer.strip()) and not any(_holds(first_sentence, phrase) for phrase in refusals)
+
+
+def _holds(sentence: str, phrase: str) -> bool:
+    """Not from the middle of a word: "the piano answers" does not hold "no answer"."""
+    phrase = _plain(phrase)
+    if phrase not in sentence:
+        return False
+    return not phrase.isascii() or bool(re.search(f"(?<![a-z]){re.escape(phrase)}", sentence))
 
 
 def _plain(text: str) -> str:

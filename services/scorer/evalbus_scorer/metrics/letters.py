@@ -13,9 +13,12 @@ Letters = frozenset[str]
 
 _OPTIONS = 15
 _LATIN = "A-Za-zÀ-ɏ0-9"
-_ALONE = rf"(?<![{_LATIN}])(?P<letters>[A-O]{{1,{_OPTIONS}}}|[a-o])(?![{_LATIN}])"
-_SEPARATOR = r"[,、/;&+] | 或者 | 以及 | [和与及或] | (?:and|or|AND|OR)(?![A-Za-z])"
-_OPTION_WORD = r"选项 | (?i:options?|choices?|letter)(?![A-Za-z])"
+_ALONE = rf"(?<![{_LATIN}])(?P<letters>[A-O]{{1,{_OPTIONS}}}|[a-f]{{2,6}}|[a-o])(?![{_LATIN}])"
+_SEPARATOR = r"""
+    \.?, | [、/;&+|] | 或者 | 以及 | [和与及或] | (?:and|or|AND|OR)(?![A-Za-z])
+  | \r?\n (?:-[ ])? (?= [*(]{0,3} [A-O] [*) \r]{0,5} (?:\n|\Z) )   # a line of one letter
+"""
+_OPTION_WORD = r"选?项 | (?i:options?|choices?|letter)(?![A-Za-z])"
 
 _ANYWHERE = re.compile(_ALONE)
 _FIRST = re.compile(
@@ -28,7 +31,7 @@ _NEXT = re.compile(
 )
 _ONLY_MARKUP = re.compile(rf"(?:{MARKUP} | [\s.。])*+", re.VERBOSE)
 _WORD_FOLLOWS = re.compile(r"[ \t]{0,9}[^\W_]")
-_ABOUT_THE_LIST = r"[两三四都均也]|正确|因为"
+_ABOUT_THE_LIST = r"[两三四都均也]|[是为]?正确|符合题意|因为"
 _OTHER_WORD_FOLLOWS = re.compile(rf"[ \t]{{0,9}}+(?!{_ABOUT_THE_LIST})[^\W\d_]{{2}}")
 
 # Words that follow an option's letter, but neither the article "A" nor the pronoun "I".
@@ -43,12 +46,21 @@ _STRAY = re.compile(
     | (?: \A | (?<=[\n:(*"“]) | (?<=[.!?:)*][ ]) )
       A [ ] (?!(?:{_AFTER_AN_OPTION}|{_ALSO_AFTER_A})\b) [a-z]{{2}}
     | N/A | (?<=N/)A | O\( | C\+\+ | [CF]\# | B超 | C语言 | .型 | .\.[A-Za-z]\. | .-[a-z]{{2}}
+    | (?<=log[ ])n
     | (?: (?<=°) | (?<=维生素) | (?<=[Vv]itamin[ ]) | (?<=[A-Za-z]['’]) | (?<=\b[A-Za-z]\.) ) .
     """,
     re.VERBOSE,
 )
 _UNIT = re.compile(r"(?<=\d[ ])[ACFGJKLMN]")
-_CAPITAL_WORDS = {"AI", "AM", "AN", "BAD", "BE", "DO", "GO", "HI", "IN", "NO"}
+_CAPITAL_WORDS = {"AI", "AM", "AN", "DO", "GO", "HI", "IN", "NO"}
+_NAMES_A_THING = re.compile(
+    r"""
+      (?: 维生素[ ] | \b(?i:plan|type|let|point|figure|grade)[ ] ) [A-O] (?![A-Za-z])
+    | (?<![A-Za-z选]) (?: [A-O] (?:点|[ ]?=[ ]?[a-z]) | A[ ]\d{1,3}-[a-z] | I,[ ][a-z] )
+    | 点 [A-O] [在的到与和]
+    """,
+    re.VERBOSE,
+)
 
 _NEGATION = r"[不错误非]|无法|排除|n't|\b(?i:not|cannot|wrong|incorrect|false)\b"
 _NEGATED = re.compile(r"(?:不是|不选|并非|排除|\bnot |n't )[ *(]{0,3}[A-O](?![A-Za-z])")
@@ -75,7 +87,10 @@ def accepted_letters(reference: JsonValue) -> list[Letters]:
     for text in accepted_texts(reference):
         letters = letters_of_key(text)
         if not letters:
-            raise UnscorableError(f"the reference {shown(text)} names no option letter A to O")
+            raise UnscorableError(
+                f"the reference {shown(text)} names no option letter A to O; "
+                "an adapter's `adapt_row` can turn an index or a text into its letter"
+            )
         accepted.append(letters)
     return accepted
 
@@ -94,9 +109,11 @@ def named_letters(text: str, *, runs: bool) -> Letters:
     found = [match for match in _ANYWHERE.finditer(text) if runs or len(match[0]) == 1]
     options = [m for m in found if _is_option(m) and not _UNIT.match(text, m.start())]
     named = [match[0] for match in options if match[0].isupper()]
-    if not named:
-        named = [match[0] for match in options if _LOWER_CASE_OPTION.match(text, match.start())]
-    return frozenset("".join(named).upper())
+    if named:
+        return frozenset("".join(named))
+    named = [match[0] for match in options if _LOWER_CASE_OPTION.match(text, match.start())]
+    listed = _listed_at(text, 0)[0]  # the "a" of "a or b"
+    return frozenset("".join(named).upper()) | (listed if runs or named else frozenset())
 
 
 def _chosen(text: str, *, several: bool) -> Letters:
@@ -110,7 +127,9 @@ def _chosen(text: str, *, several: bool) -> Letters:
         if listed and _ONLY_MARKUP.fullmatch(text, end):
             return listed
     named = named_letters(text, runs=False)
-    return named if len(named) == 1 else frozenset()
+    if len(named) != 1 or any(named & set(thing[0]) for thing in _NAMES_A_THING.finditer(text)):
+        return frozenset()
+    return named
 
 
 def _after_last_cue(text: str) -> Letters:
@@ -138,8 +157,11 @@ def _listed_at(text: str, start: int) -> tuple[Letters, int]:
 def _continues_list(item: re.Match[str], first: re.Match[str]) -> bool:
     if not _is_option(item) or item["letters"].islower() != first["letters"].islower():
         return False
-    # With no separator, as in "(B) C major", it may begin the option's own text.
-    return bool(item["separator"]) or not _OTHER_WORD_FOLLOWS.match(item.string, item.end())
+    if item["separator"]:
+        return True
+    # It may begin the option's own text, as in "(B) C major", or an aside, as in "D (A and B)".
+    is_alike = ("(" in item["gap"]) == (")" in item["gap"])
+    return is_alike and not _OTHER_WORD_FOLLOWS.match(item.string, item.end())
 
 
 def _without_next_clause(items: list[re.Match[str]]) -> list[re.Match[str]]:

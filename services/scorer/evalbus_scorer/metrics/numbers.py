@@ -10,68 +10,80 @@ from pydantic import JsonValue
 from evalbus_scorer.metrics.base import Figures, UnscorableError
 from evalbus_scorer.metrics.cells import accepted_texts, shown, structured
 from evalbus_scorer.metrics.cues import LEAD_IN, cue_ends
-from evalbus_scorer.metrics.text import fold_width
+from evalbus_scorer.metrics.notation import plain_numbers
 
 _MAX_LENGTH = 1000  # reading a number takes quadratic time
 
-_SCALES = {
-    "%": Fraction(1, 100),
-    "percent": Fraction(1, 100),
-    "万亿": Fraction(10**12),
-    "万": Fraction(10**4),
-    "亿": Fraction(10**8),
-    "thousand": Fraction(10**3),
-    "million": Fraction(10**6),
-    "billion": Fraction(10**9),
+_SCALES = {  # each as a power of ten, and a longer name before its beginning
+    **{"%": -2, "percent": -2, "per cent": -2, "‰": -3},
+    **{"万亿": 12, "千亿": 11, "百亿": 10, "亿": 8, "千万": 7, "百万": 6, "万": 4, "千": 3},
+    **{"thousand": 3, "million": 6, "billion": 9, "trillion": 12},
 }
-_FRACTION_SIGNS = {"½": "1/2", "⅓": "1/3", "⅔": "2/3", "¼": "1/4", "¾": "3/4", "⅛": "1/8"}
 
-_GROUPING = r"(?:,\\!|\{,\}|\\,|[,\xa0\u2009\u202f])"
+_GROUPING = r"(?:,\\!|\{,\}|\\,|[,\xa0\u2009\u202f]|,?[ ](?=0))"
 _DECIMAL = rf"""(?:
     (?: [1-9][0-9]{{0,2}} (?:{_GROUPING}[0-9]{{3}}(?![0-9]))++ | [0-9]++ ) (?:\.[0-9]++)?
   | (?<![A-Za-z0-9.)]) \.[0-9]++
 )"""
+_MINUS = r"""
+    (?<![A-Za-z0-9)%-]) (?<![0-9][年月日天元岁个米]) [-−–‑] (?:\\?[$¥£€])?   # but not in "3天-5天"
+  | (?<=\{) -[ ] | (?<![胜欺背辜肩]) 负 | 零下 | (?<!-) (?i:negative)[ ]
+"""
+_SCALE_NAMES = "|".join(map(re.escape, _SCALES))
+_SCALE = rf"""
+    (?: [ *$] | \\[,; ] | \\text\{{ ){{0,3}} \\? (?P<scale> (?i:{_SCALE_NAMES}) )
+    (?! ile | (?<=千)[克米瓦卡焦帕伏] )
+"""
 _NUMBER = rf"""
-    (?P<minus> (?<![A-Za-z0-9)%-]) [-−–] (?:\\?[$¥£€])? | 负 | (?i:negative)[ ] )?
+    (?P<minus> {_MINUS} )?
     (?P<percent_first> 百分之 )?
     (?:
         (?P<whole> [0-9]++ )? [ ]?? \\[dt]?frac
         (?: \{{ [ ]? (?P<top> -?{_DECIMAL} ) [ ]? \}} [ ]?
             \{{ [ ]? (?P<bottom> -?{_DECIMAL} ) [ ]? \}}
-          | (?P<top_digit> [0-9] ) (?P<bottom_digit> [0-9] ) )
+          | [ ]? (?P<top_digit> [0-9] ) [ ]? (?P<bottom_digit> [0-9] ) )
       | (?P<mixed> [0-9]++ ) [ 又] (?P<part> [1-9] ) / (?P<parts> [2-9] | 1[0-9] ) (?![0-9]|\.[0-9])
       | (?P<value> {_DECIMAL} )
         (?: [ ]? [/⁄] [ ]? (?P<divisor> {_DECIMAL} )
-          | (?: [eE] | [ ]? (?:[×x*]|\\times|\\cdot) [ ]? 10\^\{{? )
-            (?P<exponent> [-+]?[0-9]{{1,3}} ) (?![0-9]) )?
+          | \^ [{{(]? (?P<power> [0-9]{{1,2}} ) (?![0-9/]|\.[0-9])
+          | (?: [eE] | [ ]? (?:[×x*·]|\\times|\\cdot) [ ]? 10\^[{{(]? )
+            (?P<exponent> [-+−]?[0-9]{{1,3}} ) (?![0-9]) )?
     )
-    (?: [ ]? \\? (?P<scale> {"|".join(_SCALES)} ) (?!ile) )?
+    (?: (?P<symbol> π | √[0-9]++ ) | {_SCALE} )?
 """
-# The 2 of "cm^2", "x_{2}" and "m2" is not a value. It is matched only so that it is passed over.
-_SCRIPT = r"(?P<script> (?: \^ | (?<=[A-Za-z])_ ) \{? -? [0-9]++ | m[23](?![0-9]) )"
-_ABOUT = r"大约 | 等于 | 一共 | 总共 | [约共≈¥£€] | \\approx | USD | RMB | about | approximately"
-_TERM = r"\$?[0-9.,]{1,20}+"
-_WORKING = rf"(?: [A-Za-z] | {_TERM} (?: [ ]? [-+*×÷x] [ ]? {_TERM} ){{1,9}}+ ) [ ]? ="
+# The 2 of "cm^2", "x_{2}", "m2" and "CO2" is no value. It is matched only to be passed over.
+_SCRIPT = r"""(?P<script>
+    (?: \^ | (?<=[A-Za-z])_ ) [{(]? -? [0-9]++ | (?: m[23] | [CHNO][2-4] ) (?![0-9]|\.[0-9])
+)"""
+_ABOUT = r"""
+    大约 | 等于 | 一共 | 总共 | 人民币 | [约共≈¥£€] | \\approx | USD? | RMB | about | approximately
+"""
+_TERM = r"\(? \$? [0-9.,]{1,20}+ \)?"
+_OPERATOR = r"(?: [-+−*×÷x] | \\times | \\cdot | \\div )"
+_WORKING = rf"(?: [A-Za-z] | {_TERM} (?: [ ]? {_OPERATOR} [ ]? {_TERM} ){{1,9}}+ ) [ ]? ="
+_FIRST_STEP = r"(?<=\n) 1 [.、)] [ *]{0,3} [^\W\d]"
 
 _ANYWHERE = re.compile(f"{_SCRIPT} | {_NUMBER}", re.VERBOSE)
 _AFTER_CUE = re.compile(
-    rf"(?: {LEAD_IN} | {_ABOUT} | {_WORKING} | \+ ){{0,40}}+ {_NUMBER}", re.VERBOSE
+    rf"(?: {_WORKING} | {LEAD_IN} | {_ABOUT} | \+ ){{0,40}}+ (?!{_FIRST_STEP}) {_NUMBER}",
+    re.VERBOSE,
 )
-_LISTING_COMMA = re.compile(r"(?<![０-９])，|，(?![０-９])")
-_FRACTION_SIGN = re.compile(f"(?P<whole>[0-9]?)(?P<sign>[{''.join(_FRACTION_SIGNS)}])")
 
 
 class Quantity(NamedTuple):
-    """`35%` is 35 on a scale of 1/100, and `1.2万` is 1.2 on a scale of 10,000."""
+    """`35%` is 35 with a scale of -2, `1.2万` is 1.2 with one of 4, and `2π` is 2 of a symbol."""
 
     written: Fraction
-    scale: Fraction = Fraction(1)
+    scale: int = 0
+    symbol: str | None = None
 
     def equals(self, other: "Quantity") -> bool:
-        if self.written * self.scale == other.written * other.scale:
+        if self.symbol != other.symbol:
+            return False
+        if self.written == other.written * Fraction(10) ** (other.scale - self.scale):
             return True
         # A question that names the unit is answered with or without it.
-        return self.written == other.written and 1 in (self.scale, other.scale)
+        return self.written == other.written and 0 in (self.scale, other.scale)
 
 
 def number(accepted: list[Quantity], answer: str) -> Figures:
@@ -89,32 +101,21 @@ def accepted_quantities(reference: JsonValue) -> list[Quantity]:
 
 
 def final_quantity(text: str) -> Quantity | None:
-    text = _plain(text)
+    text = plain_numbers(text)
     announced = (_AFTER_CUE.match(text, end) for end in cue_ends(text))
     return _first_quantity(announced) or _first_quantity(reversed(list(_numbers(text))))
 
 
 def quantities(text: str) -> Iterator[tuple[str, Quantity]]:
     """Each number, with the few characters before it."""
-    text = _plain(text)
+    text = plain_numbers(text)
     for match in _numbers(text):
         if quantity := _quantity(match):
             yield text[max(match.start() - 20, 0) : match.start()], quantity
 
 
 def is_bare_number(text: str) -> bool:
-    return _ANYWHERE.fullmatch(_plain(text)) is not None
-
-
-def _plain(text: str) -> str:
-    """The Chinese comma in "100，200" parts two numbers, so it must not fold into an ASCII one."""
-    if text.isascii():
-        return text
-    return _FRACTION_SIGN.sub(_spelled_out, fold_width(_LISTING_COMMA.sub("、", text)))
-
-
-def _spelled_out(match: re.Match[str]) -> str:
-    return f"{match['whole']} {_FRACTION_SIGNS[match['sign']]}".lstrip()
+    return _ANYWHERE.fullmatch(plain_numbers(text)) is not None
 
 
 def _numbers(text: str) -> Iterator[re.Match[str]]:
@@ -137,9 +138,12 @@ def _quantity(match: re.Match[str]) -> Quantity | None:
     )
     if not bottom:
         return None
-    size = (whole + top / bottom) * Fraction(10) ** int(match["exponent"] or 0)
-    scale = _SCALES.get("%" if match["percent_first"] else match["scale"], Fraction(1))
-    return Quantity(-size if match["minus"] else size, scale)
+    exponent = int((match["exponent"] or "0").replace("−", "-"))
+    size = (whole + top / bottom) ** int(match["power"] or 1) * Fraction(10) ** exponent
+    scale = "%" if match["percent_first"] else match["scale"] or ""
+    return Quantity(
+        -size if match["minus"] else size, _SCALES.get(scale.lower(), 0), match["symbol"]
+    )
 
 
 def _value(digits: str) -> Fraction:

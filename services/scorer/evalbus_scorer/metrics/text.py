@@ -8,7 +8,7 @@ import regex
 # Only the block of half-width and full-width forms: NFKC as a whole would turn 5² into 52.
 _USUAL_WIDTH = {
     code: unicodedata.normalize("NFKC", chr(code)) for code in (0x3000, *range(0xFF01, 0xFFEF))
-}
+} | dict.fromkeys(map(ord, "\u200b\u2060\ufeff"), "")  # and the spaces of no width at all
 _ASCII_SPACED = bytes(code if chr(code).isalnum() else ord(" ") for code in range(256))
 
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}ー]"
