@@ -14,23 +14,37 @@ Statement = dict[str, str]
 
 BRACKETED = "[[]]"  # the key under which the N of [[N]] is given
 
+_MAX_DEPTH = 5
+
 _STRING = r'"(?:[^"\\]|\\.)*+"'
-_FLAT_OBJECT = rf'\{{(?:[^{{}}"\\]|{_STRING})*+\}}'
-_OBJECT = rf'\{{(?:[^{{}}"\\]|{_STRING}|{_FLAT_OBJECT})*+\}}'
-_CANDIDATE = re.compile(rf"\[\[ *+(?P<bracketed>[\w./ +-]{{1,20}})\]\]|{_OBJECT}", re.DOTALL)
+_MARKDOWN = re.compile(r"\*\*|\\(?=[{}\[\]])")
+_USUAL_BRACES = str.maketrans("｛｝", "{}")
+
+
+def _object_pattern(depth: int) -> str:
+    inner = f"|{_object_pattern(depth - 1)}" if depth > 1 else ""
+    return rf'\{{(?:[^{{}}"\\]|{_STRING}{inner})*+\}}'
+
+
+_OBJECT = _object_pattern(_MAX_DEPTH)
+# An object with a stray quote or no closing brace still overrules the verdicts before it.
+_PAIR_OF_A_BROKEN_OBJECT = r'"\w{1,50}" ?: ?(?:-?[0-9.]++|"\w{1,20}")(?=\s{0,9}(?:[,}]|\Z))'
+_CANDIDATE = re.compile(
+    rf"\[\[ *+(?P<bracketed>[\w./ +-]{{1,20}})\]\]|{_OBJECT}|{_PAIR_OF_A_BROKEN_OBJECT}", re.DOTALL
+)
 
 _QUOTED = rf"{_STRING}|'[^'\n]{{0,2000}}'|“[^“”]*+”"
-_BARE = r"(?:[^,，\n{}]|,[0-9])*+"  # so that 8,5 is not cut down to 8
+_BARE = r"(?:(?!//)[^,，\n{}]|,[0-9])*+"  # so that 8,5 is not cut down to 8
 _PAIR = re.compile(
-    rf"(?P<key>{_QUOTED}|\w++)\s*+[:：]\s*+(?P<value>{_QUOTED}|{_FLAT_OBJECT}|{_BARE})"
-    rf"|{_STRING}|\w++",  # passed over whole
+    rf"(?P<key>{_QUOTED}|\w++)\s*+[:：]\s*+(?P<value>{_QUOTED}|{_OBJECT}|{_BARE})"
+    rf"|{_STRING}|{_OBJECT}|\w++",  # passed over whole
     re.DOTALL,
 )
 
 
 def statements(reply: str) -> Iterator[Statement]:
     """In the reply's order, with folded keys. An object comes after those inside it."""
-    for candidate in _CANDIDATE.finditer(reply):
+    for candidate in _CANDIDATE.finditer(_MARKDOWN.sub("", reply).translate(_USUAL_BRACES)):
         if candidate["bracketed"]:
             yield {BRACKETED: folded(candidate["bracketed"])}
         else:
@@ -43,15 +57,14 @@ def folded(text: str) -> str:
 
 def _objects(text: str) -> Iterator[Statement]:
     statement = {}
-    for pair in _PAIR.finditer(text):
-        if pair["key"] is None:
-            continue
-        value = pair["value"]
+    for pair in _PAIR.finditer(text.removeprefix("{")):
+        value = pair["value"] if pair["key"] else pair[0]
         if value.startswith("{"):
-            *_, inner = _objects(value)
-            yield inner
-            value = inner.get("score", "")  # as in {"style": {"score": 4, "reason": "..."}}
-        statement[_unquoted(pair["key"])] = _unquoted(value)
+            inner = list(_objects(value))
+            yield from inner
+            value = inner[-1].get("score", "")  # as in {"style": {"score": 4, "reason": "..."}}
+        if pair["key"]:
+            statement[_unquoted(pair["key"])] = _unquoted(value)
     yield statement
 
 

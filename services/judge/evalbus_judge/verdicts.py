@@ -14,7 +14,9 @@ Place = Literal["first", "second", "tie"]
 
 _SCORE = re.compile(r"(?P<score>[-+]?[0-9]+(?:\.[0-9]+)?) ?(?:分|/ ?(?P<out_of>[0-9]+))?")
 _PLACES: dict[str, Place] = {"A": "first", "B": "second", "tie": "tie"}
-_READ_AS = {"a": "A", "b": "B", "tie": "tie", "c": "tie", "平局": "tie"}
+_READ_AS = {"a": "A", "b": "B", "tie": "tie", "c": "tie", "draw": "tie", "平局": "tie"}
+# Judges also name an answer by its tag in the prompt, as in "answer_B-1f0c…".
+_AROUND_A_LETTER = re.compile(r"\A(?:answer|assistant|response|回答|答案)[_ ]?|-[0-9a-f]{16}\Z")
 
 
 class UnreadableError(ValueError):
@@ -59,7 +61,7 @@ class CompareForm:
         return wording.compare_format.format(choices=choices, shape='{"winner": W}')
 
     def read(self, reply: str) -> Place:
-        winner = _last_value(reply, ["winner"], "|".join(_READ_AS))
+        winner = _AROUND_A_LETTER.sub("", _last_value(reply, ["winner"], "|".join(_READ_AS)))
         if winner not in _READ_AS:
             raise UnreadableError(f"the winner {winner!r} is not A, B or tie")
         return _PLACES[_READ_AS[winner]]
