@@ -3,6 +3,7 @@
 Whatever cannot be filled raises `InvalidInputError`.
 """
 
+import re
 from collections.abc import Mapping
 from typing import cast
 
@@ -16,9 +17,15 @@ from evalbus_shared.templates import compile_template
 
 Variables = Mapping[str, JsonValue]
 
+_IN_SINGLE_BRACES = re.compile(r"\{(input|question|query|prompt)\}")
+
 
 def check_template(text: str, field: str) -> None:
     compile_template(text, field)
+    # Every sample would be sent the same text, and paid for.
+    if "{{" not in text and "{%" not in text and (found := _IN_SINGLE_BRACES.search(text)):
+        detail = f"{found[0]} would be sent as it is; a variable is written {{{{ {found[1]} }}}}"
+        raise InvalidInputError(detail, field)
 
 
 def check_body(body: JsonValue, field: str) -> None:

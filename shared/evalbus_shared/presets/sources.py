@@ -6,11 +6,14 @@ from hashlib import sha256
 from pathlib import Path
 
 from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.presets.catalogue import Pinned, Preset
+from evalbus_shared.presets.catalogue import ORIGIN, Pinned, Preset
 from evalbus_shared.specs.base import suggest
 
 _MAX_BYTES = 100 * 2**20
 _TIMEOUT_SECONDS = 30
+_OR_USE_A_COPY = (
+    "To use a changed copy, replace `preset` with `files`, `fields` and `metrics` of your own"
+)
 
 
 def read_folder(preset: Preset, subsets: list[str], folder: Path) -> dict[str, bytes]:
@@ -39,8 +42,8 @@ def _the_one(paths: list[Path], pinned: Pinned | None) -> bytes:
         if _is_pinned(data := path.read_bytes(), pinned):
             return data
     raise InvalidInputError(
-        f"{paths[0]} is not the pinned file, whose SHA-256 is {pinned.sha256}; "
-        "to use a changed copy, list it under `files`"
+        f"{paths[0]} is not the pinned file, whose SHA-256 is {pinned.sha256}. Get it again from "
+        f"{ORIGIN}/{pinned.path}, with its line ends unchanged. {_OR_USE_A_COPY}"
     )
 
 
@@ -60,7 +63,11 @@ def _cached(pinned: Pinned, origin: str, cache: Path) -> bytes:
         return data
     data = _fetch(origin, pinned.path)
     if not _is_pinned(data, pinned):
-        raise InvalidInputError(f"the download of {pinned.path} does not have its pinned SHA-256")
+        raise InvalidInputError(
+            f"the download of {pinned.path} does not have its pinned SHA-256, {pinned.sha256}. "
+            "A proxy or mirror may have changed it: name another mirror, or a folder that has the "
+            f"file, in the preset's `source` or in EVALBUS_PRESET_SOURCE. {_OR_USE_A_COPY}"
+        )
     write_whole(path, data)
     return data
 

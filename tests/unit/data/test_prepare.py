@@ -141,9 +141,12 @@ async def test_a_model_is_scored_against_itself_only_on_request(bench):
 
 
 async def test_a_judge_is_not_shown_the_answer_as_its_reference(bench):
-    rows, models = [{"question": "q", "answer": "a"}], [offline(field="answer")]
+    rows, models = [{"question": "q", "answer": "a"}], [offline()]
     prepared = await bench.prepare_rows(rows, models=models, metrics=[], judge=judge())
-    assert prepared.samples[0].reference is None
+    assert (prepared.samples[0].reference, prepared.samples[0].offline) == (None, {"old": "a"})
+    insisting = judge(include_reference=True)
+    with pytest.raises(InvalidInputError, match="would both be read from 'answer'"):
+        await bench.prepare_rows(rows, models=models, metrics=[], judge=insisting)
 
 
 async def test_rows_with_checks_need_no_reference_apart_from_their_answers(bench):

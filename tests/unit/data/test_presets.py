@@ -63,7 +63,7 @@ def test_a_download_is_kept_for_the_next_use(public_data, mirror):
 
 def test_a_download_with_another_checksum_is_refused_and_not_kept(mirror, tmp_path):
     put(mirror / PRESETS["gsm8k"].pinned["test"].path, '{"question": "q", "answer": "1"}')
-    with pytest.raises(InvalidInputError, match="does not have its pinned SHA-256"):
+    with pytest.raises(InvalidInputError, match=r"pinned SHA-256.*another mirror.*`files`"):
         expand("gsm8k")
     assert not (tmp_path / "cache").exists()
 

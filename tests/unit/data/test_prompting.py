@@ -153,3 +153,9 @@ def test_a_large_row_is_not_mistaken_for_a_runaway_template():
     passages = ["x" * 40_000] * 100
     template = "{% for p in docs %}{{ loop.index }}/{{ docs|length }} {{ p|trim }}{% endfor %}"
     assert len(filled(template, row={"docs": passages})) > 4_000_000
+
+
+def test_a_variable_in_single_braces_is_refused_unless_the_template_has_a_real_one():
+    with pytest.raises(InvalidInputError, match=r"is written \{\{ question \}\}"):
+        prompting.check_template("Q: {question}", "prompt")
+    prompting.check_template("Reply as {question}: {answer}. {{ input }}", "prompt")

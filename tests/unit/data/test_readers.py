@@ -8,6 +8,7 @@ import pytest
 import xlsxwriter
 
 from evalbus_scorer import ingest
+from evalbus_scorer.readers import format_of
 from evalbus_shared.errors import InvalidInputError, TooLargeError
 
 ROWS = [
@@ -65,6 +66,8 @@ SAVED_AS = {
     "padded-title.csv": "Support questions,\n,\n" + as_csv(ROWS),
     "spaces-around-names.csv": as_csv(ROWS).replace("question,answer", " question,answer "),
     "pasted-together.csv": as_csv(ROWS[:1]) + as_csv(ROWS[1:]),
+    "joined-with-marks.csv": f"\ufeff{as_csv(ROWS[:1])}\ufeff{as_csv(ROWS[1:])}",
+    "comma-in-title.csv": "Exported on Friday, 3 May\n" + as_csv(ROWS),
     "from-a-chat.csv": f"```csv\n{as_csv(ROWS)}```\n",
     "plain.tsv": as_csv(ROWS, "\t"),
     "excel-unicode.tsv": as_csv(ROWS, "\t").encode("utf-16"),
@@ -148,6 +151,8 @@ REFUSED = {
     "cut.jsonl": ('{"a": 1}\n{"a": ', "line 2: invalid JSON at column 6"),
     "comma.jsonl": ('{"a": 1},\n', "line 1: more follows the row"),
     "array.jsonl": ('[\n{"a": 1}]', "line 1: .* name it .json"),
+    "indented.jsonl": ('{\n "a": 1\n}', "line 1: .* name it .json"),
+    "by-column.json": ('{"input": {"0": "a"}, "answer": {"0": "b"}}', 'orient="records"'),
     "text.jsonl": ('{"a": 1}\n"a"', "line 2: a row must be an object"),
     "gbk.jsonl": ('{}\n{"a": "杭州"}'.encode("gbk"), "line 2: this is not UTF-8"),
     "surrogate.jsonl": (r'{"a": "\ud83d"}', "line 1: it has half of a character"),
@@ -210,6 +215,28 @@ def test_a_file_past_its_limit_is_refused_unread(tmp_path):
 async def test_pages_are_about_a_megabyte_and_columns_are_those_of_all_rows(bench):
     file = await bench.upload([{"a": "x" * 300_000}] * 7 + [{"b": 1}])
     assert (file.page_rows, file.columns) == ([3, 3, 2], ["a", "b"])
+
+
+@pytest.mark.parametrize(
+    ("cell", "encoding"),
+    [
+        *((cell, "gbk") for cell in ("苹果", "无", "20℃", "马克·吐温——作家")),
+        *((cell, "cp1252") for cell in ("it’s", "Müller", "café", "crème brûlée")),
+    ],
+)
+def test_one_word_among_english_ones_is_read_in_its_encoding(tmp_path, cell, encoding):
+    rows = [{"question": "What is the capital of France?", "answer": "Paris"}] * 30
+    rows.append({"question": "Translate this word", "answer": cell})
+    path = tmp_path / "mostly-english.csv"
+    path.write_bytes(as_csv(rows).encode(encoding))
+    assert [cells for _, cells in format_of(path.name).read(path)] == rows
+
+
+def test_a_row_under_an_unnamed_index_is_not_taken_for_the_header(tmp_path):
+    path = tmp_path / "intents.csv"
+    path.write_text(",text,label\n0,Why?,question\n")
+    rows = [cells for _, cells in format_of(path.name).read(path)]
+    assert rows == [{"column_1": "0", "text": "Why?", "label": "question"}]
 
 
 PIECES = [

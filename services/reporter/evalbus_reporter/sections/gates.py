@@ -78,7 +78,8 @@ def _hold_to_limits(result: GateResult, tally: Tally, key: FigureKey) -> None:
     if value is None:
         raise _CannotTellError("no sample has this figure")
     errors = int(series.failed.sum()) if series.info.kind != "count" else 0
-    shown = f"{value:.6g}" + (f" (with {errors:,} errors as {worst:g})" if errors else "")
+    counted = f" (with {errors:,} error{'s' if errors > 1 else ''} as {worst:g})" if errors else ""
+    shown = f"{value:.6g}{counted}"
     if result.min is not None and value < result.min - _ROUNDING:
         result.outcome, result.reason = "failed", f"{shown} is below {result.min:g}"
     elif result.max is not None and value > result.max + _ROUNDING:

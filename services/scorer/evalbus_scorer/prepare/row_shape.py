@@ -53,12 +53,9 @@ def _reference_names(
     """The candidates for the sample's one reference, in order."""
     usual = list(USUAL_COLUMNS["reference"])
     own = [reference_column(metric) or "" for metric in filter(needs_reference, task.metrics)]
-    if not own:
-        # No metric needs a reference, so an answer is not taken for one. For a judge or reviewers,
-        # though, a column that is the answer only by default may well be meant as the reference.
-        is_shown = task.judge is not None or task.review is not None
-        default = "" if is_shown else USUAL_ANSWER_COLUMN
-        answers = {(model.field or default).strip().casefold() for model in own_rows}
+    if not own and not (task.judge and task.judge.rubrics["en"].include_reference):
+        # Nothing needs a reference, so an answer is not taken for one.
+        answers = {(model.field or USUAL_ANSWER_COLUMN).strip().casefold() for model in own_rows}
         return [name for name in usual if name not in answers]
     named = list(filter(None, own))
     # A metric finds its own column by itself. The sample's reference is for those without one.

@@ -44,8 +44,8 @@ def _as_utf8(line: bytes, number: int) -> str:
 
 
 def _parse_line(text: str, number: int) -> Cells:
-    if text.startswith("["):
-        cause = "each line must be one {...} object; if the file is one array, name it .json"
+    if text.startswith("[") or text == "{":
+        cause = "each line must be one {...} object; if this is an array or indented, name it .json"
         raise UnreadableError(cause, number)
     value, end = _decode(text, 0, first_line=number)
     if end < len(text):
@@ -73,8 +73,22 @@ def _values(text: str) -> Iterator[tuple[int, JsonValue]]:
     elif (start := _wrapped_list(_Cursor(text))) is not None:
         yield from _Cursor(text, start).items()
     else:  # JSON Lines are often saved under this name too.
+        first = cursor.at
         while not cursor.is_at_end:
-            yield cursor.at, cursor.value()
+            start, value = cursor.at, cursor.value()
+            if start == first and cursor.is_at_end:
+                _refuse_a_whole_table(value)
+            yield start, value
+
+
+def _refuse_a_whole_table(value: JsonValue) -> None:
+    """Columns side by side, as pandas saves them by default, would pass for one odd row."""
+    parts = list(value.values()) if isinstance(value, dict) else []
+    if len(parts) > 1 and {type(part) for part in parts} in ({dict}, {list}):
+        raise UnreadableError(
+            "it is one object of columns or of keyed rows; save it as an array of rows "
+            '(in pandas, with orient="records")'
+        )
 
 
 def _wrapped_list(cursor: "_Cursor") -> int | None:

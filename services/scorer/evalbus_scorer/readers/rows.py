@@ -12,6 +12,10 @@ ROW_TOO_LARGE = "the row is larger than 4 MiB"
 ROW_TOO_DEEP = f"the row is nested more than {MAX_DEPTH} levels deep"
 
 _ANY_TEXT = 100  # Code and formulas look garbled to the library's usual threshold.
+_ENCODINGS = ["utf_8", "utf_16", "gb2312", "gb18030", "cp1252"]
+# The library ranks by language, which says little of a few Chinese words among English ones.
+# Other text seldom passes as one of these by chance, so they go first.
+_STRICT_ENCODINGS = ["utf_8", "gb2312"]
 
 Cells = dict[str, JsonValue]
 Rows = Iterator[tuple[int, Cells]]
@@ -29,13 +33,16 @@ class UnreadableError(Exception):
 def read_text(path: Path) -> str:
     from charset_normalizer import from_bytes
 
-    encodings = ["utf_8", "utf_16", "gb18030", "cp1252"]
-    matches = from_bytes(path.read_bytes(), cp_isolation=encodings, threshold=_ANY_TEXT)
-    # They come best first, but a few characters of UTF-8 can also look like likelier GBK.
-    match = min(matches, key=lambda match: "utf_8" not in match.could_be_from_charset, default=None)
+    match = min(
+        from_bytes(path.read_bytes(), cp_isolation=_ENCODINGS, threshold=_ANY_TEXT),
+        key=lambda match: [name not in match.could_be_from_charset for name in _STRICT_ENCODINGS],
+        default=None,
+    )
     if match is None:
         raise UnreadableError("this is not text in UTF-8, UTF-16, GBK or Windows-1252")
-    return str(match).removeprefix("\ufeff")
+    # GB2312 is the common part of GBK, but Python gives its · and — other code points.
+    text = match.raw.decode("gb18030") if match.encoding == "gb2312" else str(match)
+    return text.removeprefix("\ufeff")
 
 
 def is_deeper(value: JsonValue, levels: int) -> bool:

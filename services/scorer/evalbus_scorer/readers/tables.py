@@ -21,6 +21,11 @@ class Record(NamedTuple):
         return sum(1 for cell in self.cells if cell.strip())
 
     @property
+    def width(self) -> int:
+        """An index column counts, although pandas leaves its name empty."""
+        return self.filled + (self.filled > 1 and not self.cells[0].strip())
+
+    @property
     def usual_names(self) -> int:
         return sum(cell.strip().casefold() in _USUAL_NAMES for cell in self.cells)
 
@@ -35,9 +40,10 @@ def _header_place(records: list[Record]) -> int:
     """A title is narrower than the header, and most titles are one cell."""
     widest = 0
     for place, record in enumerate(records):
-        if record.usual_names and record.filled > widest:
+        is_plainly_a_header = record.usual_names > 1 and record is not records[-1]
+        if is_plainly_a_header or (record.usual_names and record.width > widest):
             return place
-        widest = max(widest, record.filled)
+        widest = max(widest, record.width)
     return next((place for place, record in enumerate(records) if record.filled > 1), 0)
 
 
@@ -49,8 +55,7 @@ def name_cells(records: Iterable[Record]) -> Rows:
     header = first[0]
     names = _column_names(header)
     for record in chain(first[1:], rest):
-        # Pasted text repeats the header where two files meet, or ends with a chat's code fence.
-        if record.cells in (header.cells, ["```"]):
+        if _is_a_seam(record, header):
             continue
         if any(cell.strip() for cell in record.cells[len(names) :]):
             cause = (
@@ -63,6 +68,12 @@ def name_cells(records: Iterable[Record]) -> Rows:
             record.line,
             {name or f"column_{n}": cell for n, (name, cell) in pairs if name or cell},
         )
+
+
+def _is_a_seam(record: Record, header: Record) -> bool:
+    """Pasted text repeats the header where two files meet, or ends with a chat's code fence."""
+    first, *rest = record.cells
+    return [first.removeprefix("\ufeff"), *rest] in (header.cells, ["```"])
 
 
 def _column_names(header: Record) -> list[str]:
