@@ -19,7 +19,6 @@ class FigureKey(NamedTuple):
 
 WIN_RATE = FigureKey(JUDGE, "win_rate")
 JUDGE_SCORE = FigureKey(JUDGE, "score")
-JUDGE_ERRORS = FigureKey(JUDGE, "errors")
 
 
 class TaskFigures:

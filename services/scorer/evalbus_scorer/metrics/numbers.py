@@ -80,6 +80,8 @@ class Quantity(NamedTuple):
     def equals(self, other: "Quantity") -> bool:
         if self.symbol != other.symbol:
             return False
+        if self.scale == other.scale:
+            return self.written == other.written
         if self.written == other.written * Fraction(10) ** (other.scale - self.scale):
             return True
         # A question that names the unit is answered with or without it.

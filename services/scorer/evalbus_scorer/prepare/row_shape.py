@@ -68,12 +68,13 @@ def _answers_are_at(model: PlannedModel, places: frozenset[str], published: bool
     if not any(_is_same_place(answer, place) for place in places):
         return False
     same = f"the answers of {model.name} and the references would both be read from '{answer}'"
+    other_file = "give the model `answers` that are not the task's own file or a copy of it"
     if published:
-        raise InvalidInputError(f"{same}; on a published benchmark, give the model `answers`")
+        raise InvalidInputError(f"{same}; on a published benchmark, {other_file}")
     if model.field is None:
         raise InvalidInputError(
             f"{same}; name the right column in the model's `field` or in `fields.reference`, "
-            "or give the model a file of `answers`"
+            f"or {other_file}"
         )
     return True
 
