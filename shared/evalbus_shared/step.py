@@ -9,7 +9,7 @@ from typing import TypeVar
 from evalbus_shared import storage
 from evalbus_shared.background import patiently
 from evalbus_shared.contracts.base import Stored
-from evalbus_shared.contracts.plan import Plan, PlannedModel, PlannedTask
+from evalbus_shared.contracts.plan import Endpoint, Plan, PlannedModel, PlannedTask
 from evalbus_shared.contracts.samples import Layout, Sample, SampleChunk, TaskLayout
 from evalbus_shared.contracts.steps import Assignment, Manifest, Stage, StepId, Ticket
 from evalbus_shared.ports.blobs import Blobs
@@ -54,6 +54,11 @@ class Step:
     @property
     def models(self) -> list[PlannedModel]:
         return [self.plan.models[number] for number in self.id.models]
+
+    @property
+    def endpoint(self) -> Endpoint | None:
+        """The model's or the judge's. None for an offline model."""
+        return self.plan.endpoint_for(self.id, self.layout)
 
     async def samples(self) -> list[Sample]:
         return (await self.read(self.layout.chunk_key(self.id.chunk), SampleChunk)).samples

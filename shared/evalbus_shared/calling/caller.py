@@ -11,7 +11,7 @@ from evalbus_shared.calling.batch import Batch
 from evalbus_shared.calling.calls import Call, Made, Outcome
 from evalbus_shared.calling.credentials import Access, Target, fetch_target
 from evalbus_shared.calling.dispatcher import Dispatcher
-from evalbus_shared.calling.jobs import Job, endpoint_of, prepare_jobs
+from evalbus_shared.calling.jobs import Job, prepare_jobs
 from evalbus_shared.calling.journal import Shelf, reuse_key
 from evalbus_shared.contracts.plan import Endpoint
 from evalbus_shared.contracts.steps import Halt, Stage
@@ -30,7 +30,7 @@ class Caller:
 
     async def make(self, step: Step, calls: Sequence[Call]) -> Made:
         """Call the step's model, or its judge. Raises `DrainedError` if the service is stopping."""
-        endpoint = endpoint_of(step)
+        endpoint = step.endpoint
         assert endpoint, "an offline model is never called"
         if not calls:
             return Made({})

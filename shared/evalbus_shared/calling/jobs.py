@@ -1,4 +1,4 @@
-"""Calls that are ready to be sent, and the model of a step that they go to."""
+"""Calls that are ready to be sent."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,9 +10,7 @@ from evalbus_shared.calling.calls import Call, Outcome
 from evalbus_shared.calling.requests import build_request
 from evalbus_shared.contracts.outputs import Failure, Usage
 from evalbus_shared.contracts.plan import Endpoint
-from evalbus_shared.contracts.steps import Stage
 from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.step import Step
 
 
 @dataclass(slots=True, eq=False)
@@ -21,13 +19,6 @@ class Job:
     body: bytes
     reuse_key: str | None = None
     tries: int = 0
-
-
-def endpoint_of(step: Step) -> Endpoint | None:
-    """None for an offline model."""
-    if step.id.stage is Stage.JUDGE:
-        return step.task.judge.endpoint if step.task.judge else None
-    return step.models[0].endpoint
 
 
 def prepare_jobs(endpoint: Endpoint, calls: Sequence[Call]) -> tuple[list[Job], dict[str, Outcome]]:

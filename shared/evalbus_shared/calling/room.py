@@ -2,7 +2,6 @@
 
 from collections import Counter
 
-from evalbus_shared.calling.jobs import endpoint_of
 from evalbus_shared.specs.models import Limits
 from evalbus_shared.step import Step
 
@@ -20,7 +19,7 @@ def has_room(max_calls: int, steps: list[Step]) -> bool:
     usable: dict[str, float] = {}
     offline_steps = 0
     for step in steps:
-        endpoint = endpoint_of(step)
+        endpoint = step.endpoint
         if endpoint is None:
             offline_steps += 1
             continue

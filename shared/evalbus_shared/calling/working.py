@@ -11,7 +11,6 @@ from evalbus_shared.background import every, in_background
 from evalbus_shared.calling.caller import Caller
 from evalbus_shared.calling.dispatcher import Dispatcher
 from evalbus_shared.calling.expiry import expire, today
-from evalbus_shared.calling.jobs import endpoint_of
 from evalbus_shared.calling.journal import FLUSH_SECONDS, JOURNAL, REUSABLE
 from evalbus_shared.calling.ledger import LEDGERS
 from evalbus_shared.calling.room import has_room
@@ -46,7 +45,7 @@ async def calling_worker(
 async def _handle(handler: CallingHandler, caller: Caller, step: Step) -> StepResult:
     result = await handler(caller, step)
     # A halted step may have paid for a part of a record, which its next generation can use.
-    if result.halt is None and endpoint_of(step):
+    if result.halt is None and step.endpoint:
         step.after_acceptance.append(partial(caller.forget, step))
     return result
 

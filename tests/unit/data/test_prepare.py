@@ -245,6 +245,7 @@ async def test_the_language_is_that_of_the_references_if_they_have_one(
         ({}, 100, 0, 16),
         ({}, 6400, 0, 100),
         ({}, 10**6, 0, 500),
+        ({}, 6400, 6000, 50),
         ({"repeats": 5}, 10**6, 0, 100),
         ({"repeats": 100}, 5, 0, 1),
         ({"models": [offline()]}, 10**6, 0, 2000),

@@ -12,6 +12,7 @@ MAX_CHUNK_BYTES = 2_000_000
 
 _FEWEST_CALLS, _MOST_CALLS = 16, 500
 _CHUNKS_PER_TASK = 64
+_LAST_CHUNKS = 8
 _OFFLINE_ROWS = 2_000
 _FIRST_LOOK_ROWS = 16
 _GROWTH_BETWEEN_LOOKS = 1 / 8
@@ -22,8 +23,9 @@ def rows_per_chunk(plan: Plan, task: PlannedTask, total: int, so_far: int) -> in
     if task.judge is None and not any(model.endpoint for model in plan.models):
         usual = _OFFLINE_ROWS // plan.repeats
     else:
-        calls = total * plan.repeats // _CHUNKS_PER_TASK
-        usual = max(1, min(max(calls, _FEWEST_CALLS), _MOST_CALLS) // plan.repeats)
+        # The last chunks shrink, or one runner would finish a large one while the others idle.
+        calls = min(total / _CHUNKS_PER_TASK, (total - so_far) / _LAST_CHUNKS) * plan.repeats
+        usual = max(1, min(max(int(calls), _FEWEST_CALLS), _MOST_CALLS) // plan.repeats)
     if plan.stop is None:
         return usual
     return min(usual, max(_FIRST_LOOK_ROWS, int(so_far * _GROWTH_BETWEEN_LOOKS)))
