@@ -6,7 +6,7 @@ import pytest
 from playwright.async_api import expect
 
 from tests.support.api import PASSWORD, ROWS, Api, json_lines, offline_spec
-from tests.support.console import control, fill, follow, opened_chromium, press
+from tests.support.console import control, fill, follow, opened_chromium, press, sign_in_by_token
 from tests.support.evals import finish_eval
 from tests.support.reviewing import review_of
 
@@ -273,3 +273,59 @@ async def test_saving_a_form_untouched_changes_nothing(chromium, embedded_platfo
             await follow(page, entry["name"])
             await press_and_leave(page, "Save")
             assert await api.every_item(kind) == [before]
+
+
+async def test_a_form_outlives_its_session(chromium, embedded_platform):
+    page = await chromium.as_administrator(embedded_platform)
+    await open_section(page, "Prompts")
+    await follow(page, "Add a prompt")
+    await fill(page, {"Name": "kept", "User message": "Be brief. {{ input }}"})
+    await page.context.clear_cookies()
+
+    await press(page, "Save")
+    async with page.context.expect_page() as opened:
+        await page.get_by_role("link", name="Sign in on a new tab").click()
+    await sign_in_by_token(await opened.value, embedded_platform.admin_token)
+    await press_and_leave(page, "Save")
+
+    async with Api(embedded_platform) as api:
+        assert (await api.ok("GET", "prompts/kept"))["user"] == "Be brief. {{ input }}"
+
+
+class TestWithPresetsInAFolder:
+    @pytest.fixture
+    def setting_overrides(self, tmp_path):
+        exam = tmp_path / "presets" / "test" / "sums_test.csv"
+        exam.parent.mkdir(parents=True)
+        exam.write_text("".join(f"{n}+1?,{n + 1},x,y,z,A\n" for n in range(100)))
+        return {"preset_source": str(exam.parents[1]), "preset_cache": tmp_path / "cache"}
+
+    async def test_a_gated_run_pauses_at_its_budget_and_then_stops_early(
+        self, chromium, embedded_platform, endpoint
+    ):
+        endpoint.script = lambda call: "Answer: A" if call.model == "able" else "Answer: B"
+        async with Api(embedded_platform) as api:
+            for name in ("able", "weak"):
+                await api.ok("POST", "models", endpoint.model(name))
+        page = await chromium.as_administrator(embedded_platform)
+
+        await follow(page, "New run")
+        await add_row(page, "Add another model")
+        await control(page, "Preset").select_option("mmlu")
+        for box in ("Budget:", "Stop early", "Gates:"):
+            await page.get_by_text(box).click()
+        await fill(page, {"Task name": "exam", "Calls": "5", "Figure to watch": "choice.accuracy"})
+        await control(page, "Stop when").select_option(label="Two models are told apart")
+        gate = await add_row(page, "Add a gate")
+        await fill(gate, {"Figure": "choice.accuracy", "Model": "able"})
+        await control(gate, "Or not worse than").select_option(label="weak")
+        await press_and_leave(page, "Start the run")
+        await see(page, "The budget is spent.")
+        assert len(endpoint.calls) == 5
+
+        await follow(page, "Resume")
+        await fill(page, {"Calls": "500"})
+        await press_and_leave(page, "Go on under this budget")
+        await follow(page, "Read the report")
+        await see(page, "Stopped early")
+        await see(page, "Every gate passed.")

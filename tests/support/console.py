@@ -90,10 +90,7 @@ class Chromium:
 
     async def as_administrator(self, platform, **options):
         page = await self.page(platform, **options)
-        await page.get_by_role("link", name="Use a token").click()
-        await page.get_by_label("Token").fill(platform.admin_token)
-        await press(page, "Sign in")
-        await expect(page.get_by_role("button", name="Sign out")).to_be_visible()
+        await sign_in_by_token(page, platform.admin_token)
         return page
 
     async def as_member(self, platform, name, password):
@@ -120,6 +117,13 @@ async def opened_chromium():
         yield chromium
         await browser.close()
     assert chromium.faults == []
+
+
+async def sign_in_by_token(page, token):
+    await page.get_by_role("link", name="Use a token").click()
+    await page.get_by_label("Token").fill(token)
+    await press(page, "Sign in")
+    await expect(page.get_by_role("button", name="Sign out")).to_be_visible()
 
 
 def control(within, label):

@@ -83,7 +83,10 @@ async def test_a_reviewer_gets_only_the_tasks_that_name_them_and_others_get_none
     assert (await api.put(f"runs/{run}/review/cases/1", json={"void": True})).status_code == 403
 
 
-async def test_a_second_review_overrules_only_once_submitted_and_keeps_the_first_scores(api):
+async def test_a_second_review_overrules_only_once_submitted_and_keeps_the_first_scores(
+    api_on_both,
+):
+    api = api_on_both
     run, ann, bob = await awaiting_review(api, "ann", "bob")
     await ann.mark((await ann.cases())[1], doubtful=True)
     await ann.ok("PUT", "cases/3", {"void": True})
@@ -184,7 +187,8 @@ async def test_a_cancelled_review_takes_no_marks_and_goes_on_where_it_was(api):
     assert [case["done"] for case in await ann.cases()] == [True, False, False]
 
 
-async def test_deleting_a_run_deletes_its_review(api):
+async def test_deleting_a_run_deletes_its_review(api_on_both):
+    api = api_on_both
     run, ann = await awaiting_review(api, "ann")
     await ann.finish()
     await revised(api, run, 1)
