@@ -13,11 +13,11 @@ from evalbus_shared.backends import Backends
 from evalbus_shared.background import patiently
 from evalbus_shared.calling.failures import CallError
 from evalbus_shared.calling.requests import request_url
-from evalbus_shared.contracts.catalogue import MASK
 from evalbus_shared.contracts.outputs import Failure
 from evalbus_shared.contracts.plan import Credential, Endpoint, GetCredential
 from evalbus_shared.crypto import unseal
 from evalbus_shared.errors import ConflictError, NotFoundError
+from evalbus_shared.masking import MASK
 from evalbus_shared.rpc import ask
 
 _FRESH_SECONDS = 5

@@ -15,8 +15,6 @@ from evalbus_shared.specs.models import ModelSpec
 from evalbus_shared.specs.prompts import AdapterSpec, PromptSpec
 from evalbus_shared.specs.tasks import BenchmarkSpec
 
-MASK = "***"
-
 EntryT = TypeVar("EntryT")
 SpecT = TypeVar("SpecT")
 

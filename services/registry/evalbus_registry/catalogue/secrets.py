@@ -3,15 +3,13 @@
 import re
 from dataclasses import dataclass
 from hashlib import sha256
-from urllib.parse import urlsplit
 
 from evalbus_shared.contracts.base import Message
-from evalbus_shared.contracts.catalogue import MASK
 from evalbus_shared.contracts.plan import Credential, Endpoint
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.masking import MASK, mask_url
 from evalbus_shared.specs.models import ModelKeys, ModelSpec
 
-_PUBLIC_QUERY_KEYS = ("api-version",)
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
@@ -72,22 +70,8 @@ def with_new_keys(
     return _merge(keys.url or endpoint.url, keys.api_key, headers, stored, place)
 
 
-def mask_url(url: str) -> str:
-    parts = urlsplit(url)
-    login, _, host = parts.netloc.rpartition("@")
-    query = "&".join(map(_mask_parameter, parts.query.split("&"))) if parts.query else ""
-    return parts._replace(netloc=f"{MASK}@{host}" if login else host, query=query).geturl()
-
-
 def digest(*parts: str) -> str:
     return sha256(repr(parts).encode()).hexdigest()[:16]
-
-
-def _mask_parameter(parameter: str) -> str:
-    key, equals, _ = parameter.partition("=")
-    if key in _PUBLIC_QUERY_KEYS:
-        return parameter
-    return f"{key}={MASK}" if equals else MASK
 
 
 def _identity(credential: Credential) -> str:

@@ -5,14 +5,12 @@ from contextlib import suppress
 from uuid import uuid4
 
 import structlog
-from yarl import URL
 
 from evalbus_reporter.events.signing import new_secret
 from evalbus_shared import addresses, crypto
 from evalbus_shared.backends import Backends
 from evalbus_shared.collection import Collection, Document
 from evalbus_shared.contracts.base import Page
-from evalbus_shared.contracts.catalogue import MASK
 from evalbus_shared.contracts.events import Event
 from evalbus_shared.contracts.webhooks import (
     DeleteWebhook,
@@ -23,6 +21,7 @@ from evalbus_shared.contracts.webhooks import (
     WebhookAttempt,
 )
 from evalbus_shared.errors import ConflictError, InvalidInputError, NotFoundError
+from evalbus_shared.masking import MASK, mask_url
 from evalbus_shared.ports.documents import Selection
 
 MAX_WEBHOOKS = 30
@@ -104,7 +103,10 @@ class Webhooks:
             sealed_url=await self._sealed_url(spec.url),
             sealed_secret=crypto.seal(self._settings, secret),
             shown=Webhook(
-                name=spec.name, description=spec.description, url=_mask(spec.url), types=spec.types
+                name=spec.name,
+                description=spec.description,
+                url=mask_url(spec.url),
+                types=spec.types,
             ),
         )
         if not await self._stored.add(webhook):
@@ -120,7 +122,7 @@ class Webhooks:
         def replace(stored: StoredWebhook) -> Webhook:
             stored.shown.description, stored.shown.types = spec.description, spec.types
             if sealed_url:
-                stored.sealed_url, stored.shown.url = sealed_url, _mask(spec.url)
+                stored.sealed_url, stored.shown.url = sealed_url, mask_url(spec.url)
             return stored.shown
 
         return await self._stored.update(before.key(), replace)
@@ -140,10 +142,3 @@ class Webhooks:
 
 def _key(workspace: str, name: str) -> str:
     return f"{workspace}/{name}"
-
-
-def _mask(text: str) -> str:
-    url = URL(text)
-    login = f"{MASK}@" if url.raw_user or url.raw_password else ""
-    query = f"?{MASK}" if url.raw_query_string else ""
-    return f"{url.scheme}://{login}{url.host_port_subcomponent}{url.raw_path}{query}"
