@@ -134,7 +134,7 @@ def _evidence(report: Report, standing: Standing, other: str, language: Language
 
 
 def _caveats(report: Report, language: Language) -> list[str]:
-    clauses = []
+    clauses = _corrections(report, language)[:_MOST_NAMES]
     if any(task.stop and task.stop.stopped for task in report.tasks):
         used = sum(task.stop.samples if task.stop else task.samples for task in report.tasks)
         total = sum(task.samples for task in report.tasks)
@@ -147,6 +147,22 @@ def _caveats(report: Report, language: Language) -> list[str]:
         clauses.append(say(language, "gates_not_passed", count=not_passed, total=len(report.gates)))
     elif report.gates:
         clauses.append(say(language, "all_gates_passed"))
+    return clauses
+
+
+def _corrections(report: Report, language: Language) -> list[str]:
+    """For each task with a calibrated judge, the corrected figures of its first criterion."""
+    clauses = []
+    for task in report.tasks:
+        calibrations = task.judge.calibrations if task.judge else []
+        scores = [
+            say(language, "score_of", value=each.corrected.value, model=each.model)
+            for each in calibrations
+            if each.criterion == calibrations[0].criterion and each.corrected.value is not None
+        ]
+        if scores:
+            about = {"task": task.name, "criterion": calibrations[0].criterion}
+            clauses.append(say(language, "correction", scores=_listed(scores, language), **about))
     return clauses
 
 
