@@ -27,7 +27,8 @@ def opened(settings: Settings) -> Iterator["MongoDocuments"]:
             settings.mongo_url.get_secret_value(),
             appname="evalbus",
             # A step is acked once its result is stored, so a stored result must outlive a crash.
-            w="majority",
+            # `w` stays the server's default, which is a replica set's majority. Asked for a
+            # majority by name, a lone MongoDB 8.0 replies before its journal is on disk.
             journal=True,
             readPreference="primary",
             serverSelectionTimeoutMS=2_000,
