@@ -28,12 +28,15 @@ def instant(bench: Bench) -> Iterator[Finding]:
 
 
 def steady(bench: Bench) -> Iterator[Finding]:
-    load = Load("200ms", samples=20_000, concurrency=256)
+    load = Load("200ms", samples=10_240, concurrency=256)
     for name, cluster in _back_ends(bench):
-        bench.bare(load)
-        bare = bench.traffic().rate
-        bench.evalbus(load, cluster)
-        yield _rates(f"200 ms endpoint, {name}", bench.traffic().rate, bare, at_least=0.9)
+        bare, ours = [], []
+        for _ in range(_ROUNDS):
+            bench.bare(load)
+            bare.append(bench.traffic().rate)
+            bench.evalbus(load, cluster)
+            ours.append(bench.traffic().rate)
+        yield _rates(f"200 ms endpoint, {name}", median(ours), median(bare), at_least=0.9)
 
 
 def long_tail(bench: Bench) -> Iterator[Finding]:

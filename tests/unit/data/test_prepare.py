@@ -243,15 +243,15 @@ async def test_the_language_is_that_of_the_references_if_they_have_one(
     ("options", "total", "so_far", "rows"),
     [
         ({}, 100, 0, 16),
-        ({}, 6400, 0, 100),
-        ({}, 10**6, 0, 500),
+        ({}, 6400, 0, 800),
+        ({}, 10**6, 0, 1000),
         ({}, 6400, 6000, 50),
-        ({"repeats": 5}, 10**6, 0, 100),
+        ({"repeats": 5}, 10**6, 0, 200),
         ({"repeats": 100}, 5, 0, 1),
         ({"models": [offline()]}, 10**6, 0, 2000),
         ({"stop": STOP}, 10**6, 0, 16),
         ({"stop": STOP}, 10**6, 800, 100),
-        ({"stop": STOP}, 10**6, 10**5, 500),
+        ({"stop": STOP}, 10**6, 10**5, 1000),
     ],
 )
 def test_chunks_are_sized_for_their_work(options, total, so_far, rows):

@@ -10,9 +10,9 @@ from evalbus_shared.contracts.plan import Plan, PlannedTask
 
 MAX_CHUNK_BYTES = 2_000_000
 
-_FEWEST_CALLS, _MOST_CALLS = 16, 500
-_CHUNKS_PER_TASK = 64
-_LAST_CHUNKS = 8
+_FEWEST_CALLS, _MOST_CALLS = 16, 1_000
+_MOST_PARTS, _FEWEST_PARTS = 128, 8
+_CONCURRENCY_PER_PART = 32
 _OFFLINE_ROWS = 2_000
 _FIRST_LOOK_ROWS = 16
 _GROWTH_BETWEEN_LOOKS = 1 / 8
@@ -20,15 +20,23 @@ _GROWTH_BETWEEN_LOOKS = 1 / 8
 
 def rows_per_chunk(plan: Plan, task: PlannedTask, total: int, so_far: int) -> int:
     """Small enough to spread calls over workers, and large enough for a step to be cheap."""
-    if task.judge is None and not any(model.endpoint for model in plan.models):
-        usual = _OFFLINE_ROWS // plan.repeats
+    called = [model.endpoint for model in plan.models if model.endpoint]
+    called += [task.judge.endpoint] if task.judge else []
+    if called:
+        concurrency = max(endpoint.limits.concurrency for endpoint in called)
+        calls = _calls_per_chunk(total * plan.repeats, so_far * plan.repeats, concurrency)
+        usual = max(1, calls // plan.repeats)
     else:
-        # The last chunks shrink, or one runner would finish a large one while the others idle.
-        calls = min(total / _CHUNKS_PER_TASK, (total - so_far) / _LAST_CHUNKS) * plan.repeats
-        usual = max(1, min(max(int(calls), _FEWEST_CALLS), _MOST_CALLS) // plan.repeats)
+        usual = _OFFLINE_ROWS // plan.repeats
     if plan.stop is None:
         return usual
     return min(usual, max(_FIRST_LOOK_ROWS, int(so_far * _GROWTH_BETWEEN_LOOKS)))
+
+
+def _calls_per_chunk(total: int, so_far: int, concurrency: int) -> int:
+    """A part of what is left, so that chunks shrink and the runners finish together."""
+    parts = max(_FEWEST_PARTS, concurrency // _CONCURRENCY_PER_PART)
+    return min(max((total - so_far) // parts, total // _MOST_PARTS, _FEWEST_CALLS), _MOST_CALLS)
 
 
 async def in_chunks(
