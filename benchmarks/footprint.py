@@ -11,7 +11,7 @@ import psutil
 
 from benchmarks.bench import EVALBUS, Bench, Finding, Load, timed
 
-_STARTS = 9
+_STARTS = 21
 _SERVERS = ("mongod", "minio", "nats-server")
 
 

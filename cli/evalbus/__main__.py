@@ -1,24 +1,17 @@
 """The `evalbus` command."""
 
-import atexit
-import gc
 import sys
 import traceback
 
 from evalbus.commands.app import app
 from evalbus.commands.exits import Exit, exit_for
 from evalbus.commands.terminal import warn
+from evalbus.commands.tuning import tune_process
 from evalbus_shared.errors import EvalbusError
 
 
-def _collect_garbage_less_often() -> None:
-    """Imports and samples make many objects but few cycles, and the exit needs no sweep."""
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
-
-
 def main() -> None:
-    _collect_garbage_less_often()
+    tune_process()
     try:
         app(prog_name="evalbus")
     except EvalbusError as error:

@@ -9,6 +9,7 @@ import typer
 from evalbus.commands import access, catalogue, runs
 from evalbus.commands.options import Data, Json, Out, SpecFile
 from evalbus.commands.terminal import say, say_json, say_table, warn
+from evalbus.commands.tuning import tune_for_one_run
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -69,6 +70,7 @@ def run(
     """
     from evalbus.commands.evaluating import preview_file, run_file
 
+    tune_for_one_run()
     if dry_run and (resume or out):
         raise typer.BadParameter("--dry-run makes no run, so it takes no --resume or --out")
     if data and os.environ.get("EVALBUS_URL"):

@@ -1,0 +1,18 @@
+"""Settings for the whole process. Only the command makes them, since the SDK is a guest."""
+
+import atexit
+import gc
+import os
+
+
+def tune_process() -> None:
+    # Imports and samples make many objects but few cycles, and the exit needs no sweep.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    # The statistics' matrices are small, and idle threads of NumPy and SciPy spin on every core.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+def tune_for_one_run() -> None:
+    """Loading the services makes some 200,000 objects that last, so a sweep of them finds nothing."""
+    gc.set_threshold(500_000)
