@@ -11,6 +11,7 @@ USUAL = [
     throughput.long_tail,
     throughput.scale_out,
     throughput.fairness,
+    footprint.cost,
     footprint.growth,
     footprint.start_up,
 ]

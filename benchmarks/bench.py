@@ -33,6 +33,8 @@ class Finding:
         return (self.at_least or 0) <= self.measured <= (self.at_most or self.measured)
 
     def __str__(self) -> str:
+        if not (self.at_least or self.at_most):
+            return f"{self.work}: {self.measured:.2f}. {self.detail}"
         target = f"at least {self.at_least}" if self.at_least else f"at most {self.at_most}"
         verdict = "met" if self.is_met else "MISSED"
         return f"{self.work}: {self.measured:.2f} ({target}: {verdict}). {self.detail}"

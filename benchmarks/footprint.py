@@ -1,4 +1,4 @@
-"""Time and memory as a run grows, and the time to start."""
+"""What a sample costs, time and memory as a run grows, and the time to start."""
 
 import sys
 import threading
@@ -10,9 +10,27 @@ from statistics import median
 import psutil
 
 from benchmarks.bench import EVALBUS, Bench, Finding, Load, timed
+from devstack.processes import Process
 
 _STARTS = 21
 _SERVERS = ("mongod", "minio", "nats-server")
+
+
+def cost(bench: Bench) -> Iterator[Finding]:
+    load = Load("instant", samples=100_000, concurrency=64)
+    with bench.cluster() as cluster:
+        processes: dict[str, Process] = {
+            **{name: replicas[0] for name, replicas in cluster.services.items()},
+            "NATS": cluster.nats,
+            "MongoDB": cluster.mongo,
+            "MinIO": cluster.minio,
+        }
+        before = {name: _cpu_seconds(process) for name, process in processes.items()}
+        bench.evalbus(load, cluster)
+        spent = {name: _cpu_seconds(process) - before[name] for name, process in processes.items()}
+    microseconds = {name: seconds / load.samples * 1e6 for name, seconds in spent.items()}
+    detail = ", ".join(f"{name} {share:.0f}" for name, share in microseconds.items())
+    yield Finding("Microseconds of CPU a sample, real servers", sum(microseconds.values()), detail)
 
 
 def growth(bench: Bench) -> Iterator[Finding]:
@@ -62,3 +80,10 @@ def peak_megabytes() -> Iterator[dict[str, float]]:
     finally:
         is_over.set()
         watcher.join()
+
+
+def _cpu_seconds(process: Process) -> float:
+    """With that of its helper processes, running or ended."""
+    parent = psutil.Process(process.pid)
+    times = [member.cpu_times() for member in (parent, *parent.children(recursive=True))]
+    return sum(cpu.user + cpu.system + cpu.children_user + cpu.children_system for cpu in times)
