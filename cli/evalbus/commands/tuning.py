@@ -14,5 +14,5 @@ def tune_process() -> None:
 
 
 def tune_for_one_run() -> None:
-    """Loading the services makes some 200,000 objects that last, so a sweep of them finds nothing."""
+    """Loading the services makes some 200,000 objects that last, so a sweep finds nothing."""
     gc.set_threshold(500_000)
