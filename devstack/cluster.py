@@ -2,7 +2,7 @@
 
 import signal
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
@@ -13,10 +13,10 @@ from evalbus.launcher import ALL
 
 
 class Service(Process):
-    def __init__(self, name: str, log: Path, environment: Mapping[str, str]) -> None:
+    def __init__(self, names: Sequence[str], log: Path, environment: Mapping[str, str]) -> None:
         self.port = int(environment.get("EVALBUS_PORT") or free_port())
         self.url = f"http://{HOST}:{self.port}"
-        command = [sys.executable, "-m", "evalbus", "serve", name, "--port", str(self.port)]
+        command = [sys.executable, "-m", "evalbus", "serve", *names, "--port", str(self.port)]
         super().__init__(command, log, lambda: answers(self.port, "/readyz"), environment)
 
 
@@ -65,7 +65,7 @@ class Cluster:
     ) -> Service:
         """Start one more replica, with settings of its own on top of `self.environment`."""
         log = self.folder / f"{name}-{len(self.services[name]) + 1}.log"
-        service = Service(name, log, {**self.environment, **(environment or {})})
+        service = Service([name], log, {**self.environment, **(environment or {})})
         self.services[name].append(service)
         service.start()
         if wait:

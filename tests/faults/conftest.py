@@ -6,11 +6,13 @@ import re
 import time
 import zlib
 from collections import Counter
+from contextlib import contextmanager
 from itertools import takewhile
 
 import pytest
 
 import evalbus
+from tests.support.calling import until
 from tests.support.evals import client_for, finish, submit, write_eval
 from tests.support.fake_endpoint import FakeEndpoint
 
@@ -70,9 +72,9 @@ class DisturbedRun:
         endpoint.script, endpoint.delay = reply, LATENCY
         cluster.environment["EVALBUS_LEASE_SECONDS"] = str(LEASE)
 
-    def start(self, seed, **replicas):
+    def start(self, seed, environment=None, **replicas):
         self._random = random.Random(seed)
-        self.cluster.start(**replicas)
+        self.cluster.start(environment, **replicas)
         with client_for(self.cluster) as client:
             self.id = submit(client, eval_spec(self.endpoint), {"rows.jsonl": ROWS}).id
 
@@ -83,6 +85,23 @@ class DisturbedRun:
         while len(self.endpoint.calls) < wanted:
             assert time.monotonic() < deadline, "the run stalled"
             time.sleep(0.005)
+
+    @contextmanager
+    def endpoint_held(self):
+        """Calls wait meanwhile, so that the run cannot end before the test has done its part."""
+        is_held = True
+
+        async def reply_later(call):
+            await until(lambda: not is_held)
+            return reply(call)
+
+        self.endpoint.script = reply_later
+        yield
+        is_held, self.endpoint.script = False, reply
+
+    @property
+    def has_made_every_call(self):
+        return len(self.endpoint.calls) >= CALLS
 
     def replica(self, service):
         return self._random.choice(self.cluster.services[service])
@@ -119,7 +138,8 @@ class DisturbedRun:
             lambda event: (event.subject, event.type) != (later.id, "run.completed"),
             client.events(after="0"),
         )
-        return {event.id for event in events if event.type == "run.completed"}
+        own = (event for event in events if event.subject == self.id)
+        return {event.id for event in own if event.type == "run.completed"}
 
 
 @pytest.fixture

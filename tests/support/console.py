@@ -38,6 +38,12 @@ class Visitor(httpx.AsyncClient):
         self.csrf = csrf_of(page)
         return page
 
+    async def sign_in_as(self, name, password):
+        page = await self.get(f"{self.origin}/console/sign-in")
+        self.csrf = csrf_of(page)
+        fields = {"workspace": "default", "name": name, "password": password}
+        return await self.send_form(str(page.url), fields)
+
     async def send_form(self, path, fields=None):
         return await self.post(path, data={"_csrf": self.csrf, **(fields or {})})
 

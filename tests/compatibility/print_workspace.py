@@ -1,0 +1,47 @@
+"""Prints all that the SDK shows of the workspace at URL, with TOKEN."""
+
+import sys
+from itertools import takewhile
+
+from pydantic_core import to_json
+
+import evalbus
+
+KINDS = (
+    *("models", "prompts", "rubrics", "adapters", "datasets", "benchmarks"),
+    *("members", "tokens", "workspaces", "administrators"),
+)
+
+
+def about_run(client, run):
+    about = {"run": run, "log": list(client.runs.log(run.id))}
+    if run.revision:
+        about["report"] = client.runs.report(run.id)
+        about["samples"] = list(client.runs.samples(run.id))
+        about["plots"] = list(client.runs.plots(run.id))
+    if run.reviewers:
+        about["review"] = client.runs.review(run.id).get()
+    if run.reviewers and run.revision:
+        about["second_review"] = list(client.runs.review(run.id).second_cases())
+    return about
+
+
+def about_workspace(client):
+    runs = list(client.runs.list())
+    shown = {kind: list(getattr(client, kind).list()) for kind in KINDS}
+    datasets = [dataset.name for dataset in shown["datasets"]]
+    return shown | {
+        "runs": {run.name: about_run(client, run) for run in runs if not run.status.is_active},
+        "rows": {name: list(client.datasets.rows(name)) for name in datasets},
+        "versions": {name: list(client.datasets.versions(name)) for name in datasets},
+        "leaderboard": list(client.benchmarks.leaderboard("board")),
+        "webhooks": [each.model_dump(exclude={"last_attempt"}) for each in client.webhooks.list()],
+        "audit": list(client.audit()),
+        "outputs": list(client.outputs()),
+        "events": list(takewhile(lambda e: e.subject != runs[0].id, client.events(after="0"))),
+    }
+
+
+if __name__ == "__main__":
+    with evalbus.Client(*sys.argv[1:]) as client:
+        sys.stdout.buffer.write(to_json(about_workspace(client)))

@@ -1,0 +1,213 @@
+"""What release 1 stored opens whole, and its unfinished runs end without paying twice.
+
+The tests of one back end share a store and run in this order: first they read, then they go on.
+"""
+
+import asyncio
+import hmac
+import json
+import pkgutil
+from base64 import b64decode, b64encode
+from collections import Counter
+from contextlib import ExitStack
+from importlib import import_module
+
+import httpx
+import pytest
+from pydantic import ValidationError
+
+from devstack.cluster import Service
+from devstack.servers import Nats, environment_for
+from evalbus.launcher import ALL
+from evalbus_shared.contracts.base import Stored
+from evalbus_shared.ports.connect import connected
+from evalbus_shared.ports.documents import Selection
+from tests.compatibility import old_store
+from tests.compatibility.old_store import ANSWERED, AT_ONCE, JUDGED, SAMPLES, OldStore
+from tests.support.api import PASSWORD
+from tests.support.command import evalbus, wait_until
+from tests.support.console import HOME, Visitor
+from tests.support.evals import client_for, finish, submit
+from tests.support.fake_endpoint import FakeEndpoint
+from tests.support.platform import settings_from
+from tests.support.servers import unique_name
+
+BACK_ENDS = [
+    pytest.param(name, marks=pytest.mark.xdist_group(f"{name} store"))
+    for name in ("embedded", "real")
+]
+COLLECTIONS = (
+    *("workspaces", "accounts", "sessions", "sign_in_attempts", "idempotency_keys", "audit"),
+    *("models", "prompts", "rubrics", "adapters", "datasets", "dataset_versions", "benchmarks"),
+    *("credentials", "runs", "steps", "reviews", "review_sheets", "review_overrulings"),
+    *("events", "webhooks", "deliveries"),
+    *("call_journal", "call_answers", "call_ledgers", "call_pools"),
+)
+
+
+def server_on(environment, log):
+    server = Service(ALL, log, environment)
+    server.admin_token = environment["EVALBUS_ADMIN_TOKEN"]
+    return server
+
+
+@pytest.fixture(scope="module", params=BACK_ENDS)
+def environment(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("store")
+    environment = {"EVALBUS_ADMIN_TOKEN": unique_name() * 4, "EVALBUS_LEASE_SECONDS": "3"}
+    with ExitStack() as stack:
+        if request.param == "real":
+            servers = map(request.getfixturevalue, ("mongo_server", "minio_server"))
+            nats = stack.enter_context(Nats(folder / "nats"))
+            environment |= environment_for(nats, *servers, unique_name())
+        yield environment | {"EVALBUS_DATA": str(folder / "data")}
+
+
+@pytest.fixture(scope="module")
+def old(environment, release_1, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("user")
+    server = server_on(environment | release_1.environment, folder / "release-1.log")
+    with FakeEndpoint() as endpoint, server:
+        store = OldStore(release_1, server, endpoint, folder)
+        store.fill()
+        yield store
+
+
+@pytest.fixture(scope="module")
+def server(environment, old):
+    with server_on(environment, old.folder / "present.log") as server:
+        yield server
+
+
+@pytest.fixture
+def client(server):
+    with client_for(server) as client:
+        yield client
+
+
+def stored_shapes():
+    for name in ("shared", *ALL):
+        package = import_module(f"evalbus_{name}")
+        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+            import_module(module.name)
+    shapes = [Stored]
+    for shape in shapes:
+        shapes += shape.__subclasses__()
+    return shapes
+
+
+def holds(whole, part):
+    if isinstance(whole, dict) and isinstance(part, dict):
+        return all(key in whole and holds(whole[key], value) for key, value in part.items())
+    if isinstance(whole, list) and isinstance(part, list):
+        return len(whole) == len(part) and all(map(holds, whole, part))
+    return whole == part
+
+
+def whole_readings(shapes, text):
+    """The stored text as each type that would write all of it back."""
+    for shape in shapes:
+        try:
+            content = shape.model_validate_json(text)
+        except ValidationError:
+            continue
+        if holds(json.loads(content.model_dump_json()), json.loads(text)):
+            yield content
+
+
+async def test_every_document_and_blob_is_read_and_written_back_whole(environment, old):
+    shapes = stored_shapes()
+    async with connected(settings_from(environment)) as backends:
+        for collection in COLLECTIONS:
+            records = await backends.documents.scan(collection, Selection(), 10_000)
+            assert records, f"release 1 was to leave something in {collection}"
+            for record in records:
+                filed = [
+                    (each.key(), set(each.tags()))
+                    for each in whole_readings(shapes, record.body)
+                    if hasattr(each, "key")
+                ]
+                assert any(key == record.key and tags >= set(record.tags) for key, tags in filed), (
+                    f"{collection}: {record}"
+                )
+        keys = [blob.key async for blob in backends.blobs.scan("workspaces/")]
+        for key in (key for key in keys if key.endswith(".json")):
+            assert any(whole_readings(shapes, await backends.blobs.get(key))), key
+    kinds = {key.split("/")[4] for key in keys if "/runs/" in key}
+    assert kinds >= {"plan", "samples", "answer", "score", "judge", "look", "review", "report"}
+
+
+def test_the_sdk_of_release_1_sees_all_that_it_saw(old, server):
+    assert set(old.shown["runs"]) == set(old.runs) - {"killed"}
+    assert all(old.shown.values())
+    assert old.show(server) == old.shown
+
+
+async def test_a_session_and_a_password_still_sign_in(old, server):
+    async with httpx.AsyncClient(cookies=old.session, trust_env=False) as browser:
+        assert (await browser.get(f"{server.url}{HOME}/runs")).status_code == 200
+    async with Visitor(server) as visitor:
+        assert (await visitor.sign_in_as("dana", PASSWORD)).url.path.startswith(HOME)
+        pages = await visitor.crawl()
+    assert len(pages) > 50
+    assert [address for address, page in pages.items() if page.status_code >= 500] == []
+
+
+def test_the_killed_run_repeats_only_the_calls_that_were_in_flight(old, client):
+    old.models.released.set()
+    outcome = finish(client, old.runs["killed"])
+    figures = [outcome.figure(name) for name in ("accuracy.accuracy", "judge.score")]
+    assert [(each.value, each.n) for each in figures] == [(1, SAMPLES), (4, SAMPLES)]
+    for model, done in (("slow", ANSWERED), ("slow-judge", JUDGED)):
+        calls = old.calls_to(model)
+        assert len(calls) == SAMPLES + AT_ONCE
+        assert {Counter(calls)[prompt] for prompt in calls[:done]} == {1}
+
+
+def test_the_paused_run_is_found_by_its_file_and_resumed(old, server):
+    file = old.write_capped_eval(calls=100)
+    resumed = evalbus("run", file, "--resume", "--json", cwd=old.folder, server=server)
+    assert resumed.returncode == 0, resumed.stderr
+    assert json.loads(resumed.stdout)["id"] == old.runs["paused"]
+    assert len(old.calls_to("capped")) == SAMPLES
+
+
+def test_a_retry_asks_for_the_failed_samples_alone(old, client):
+    client.runs.retry(old.runs["flaky"])
+    assert finish(client, old.runs["flaky"]).figure("accuracy.accuracy").n == SAMPLES
+    assert len(old.calls_to("flaky")) == SAMPLES + SAMPLES // 8
+
+
+def test_reviews_go_on_from_their_saved_marks(old, server, client):
+    with client_for(server, old.tokens["mei"]) as reviewer:
+        old_store.mark_cases(reviewer.runs.review(old.runs["in review"]), score=4).submit()
+    client.runs.review(old.runs["reviewed"]).submit_second()
+    for run, revision in ((old.runs["in review"], 1), (old.runs["reviewed"], 2)):
+        wait_until(lambda run=run, revision=revision: client.runs.get(run).revision == revision)
+        assert client.runs.report(run).results[0].figure("review.right").value == 3
+
+
+def test_a_new_run_joins_its_old_row_and_reuses_the_old_answers(old, client):
+    gate = {"figure": "bleu.bleu", "not_worse_than": {"run": old.runs["board"]}}
+    outcome = finish(client, submit(client, old_store.BOARD_RUN | {"gates": [gate]}).id)
+    assert outcome.report.gates_passed
+    assert len(old.calls_to("keyed")) == SAMPLES
+    rows = [(row.model, row.attempts, row.run) for row in client.benchmarks.leaderboard("board")]
+    assert rows == [("keyed", 2, outcome.run.id), ("old", 2, outcome.run.id)]
+
+
+def test_stored_secrets_still_open_the_model_and_sign_the_webhook(old, client):
+    spec = {"models": ["keyed"], "tasks": [old_store.TASK | {"dataset": "sums"}], "limit": 2}
+    outcome = finish(client, submit(client, spec).id)
+    assert outcome.figure("accuracy.accuracy").n == 2
+
+    def deliveries():
+        hooked = (call for call in old.endpoint.calls if not call.request.query)
+        return [call for call in hooked if call.body.get("subject") == outcome.run.id]
+
+    wait_until(deliveries)
+    call = deliveries()[0]
+    signed = f"{call.headers['webhook-id']}.{call.headers['webhook-timestamp']}.".encode()
+    key = b64decode(old.webhook_secret.removeprefix("whsec_"))
+    signature = hmac.digest(key, signed + asyncio.run(call.request.read()), "sha256")
+    assert call.headers["webhook-signature"] == f"v1,{b64encode(signature).decode()}"
