@@ -7,7 +7,10 @@ from evalbus_shared.specs.models import ModelSpec
 
 
 def fingerprint(spec: EvalSpec) -> str:
-    """A hash of all but the budget, which may be raised, and what may be secret."""
+    """A hash of all but the budget, which may be raised, and what may be secret.
+
+    Stored runs carry it, so a key that a file does not use must never change it.
+    """
     public = spec.model_copy(update={"budget": None}, deep=True)
     judges = [task.judge.model for task in public.tasks if task.judge]
     for model in [*public.models, *judges]:

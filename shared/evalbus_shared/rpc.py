@@ -10,6 +10,7 @@ from pydantic import TypeAdapter
 
 from evalbus_shared.contracts.base import Message, ReplyT, Request
 from evalbus_shared.errors import EvalbusError, TooLargeError, error_for_status
+from evalbus_shared.formats import FIRST_FORMAT, format_needed, newest_format
 from evalbus_shared.ports.bus import MAX_MESSAGE_BYTES, Bus
 
 Handler = Callable[[Any], Awaitable[Any]]
@@ -27,7 +28,9 @@ class _Refusal(Message):
 
 async def ask(bus: Bus, request: Request[ReplyT]) -> ReplyT:
     body = _within_limit(request.model_dump_json().encode(), "request")
-    reply = await bus.request(_subject(type(request)), body, request.timeout)
+    reply = await bus.request(
+        _subject(type(request), format_needed(request)), body, request.timeout
+    )
     if reply.startswith(_REFUSAL):
         refusal = _Refusal.model_validate_json(reply[1:])
         raise error_for_status(refusal.status, refusal.detail, refusal.field)
@@ -42,7 +45,8 @@ async def answering(bus: Bus, *handlers: Handler) -> AsyncIterator[None]:
         for handler in handlers:
             shape = get_type_hints(handler)["request"]
             responder = partial(_respond, shape, handler)
-            await stack.enter_async_context(bus.responding(_subject(shape), responder))
+            for version in range(FIRST_FORMAT, newest_format(shape) + 1):
+                await stack.enter_async_context(bus.responding(_subject(shape, version), responder))
         yield
 
 
@@ -58,8 +62,10 @@ async def _respond(shape: type[Request[Any]], handler: Handler, body: bytes) -> 
     return _REFUSAL + refusal.model_dump_json().encode()
 
 
-def _subject(shape: type[Request[Any]]) -> str:
-    return f"evalbus.ask.{shape.__name__}"
+def _subject(shape: type[Request[Any]], version: int) -> str:
+    """A later format has a subject of its own, so only a replica that knows it gets the request."""
+    subject = f"evalbus.ask.{shape.__name__}"
+    return subject if version == FIRST_FORMAT else f"{subject}.{version}"
 
 
 @cache

@@ -21,9 +21,9 @@ from evalbus_scorer.readers.rows import (
     is_deeper,
 )
 from evalbus_scorer.scratch import scratch_folder
-from evalbus_shared.contracts.base import FORMAT_VERSION
 from evalbus_shared.contracts.datasets import DatasetFile, IngestFile
 from evalbus_shared.errors import InvalidInputError, TooLargeError
+from evalbus_shared.formats import FIRST_FORMAT
 from evalbus_shared.ports.blobs import Blobs
 
 PAGE_BYTES = 1_000_000
@@ -66,7 +66,7 @@ def cut_into_pages(request: IngestFile, original: Path) -> DatasetFile:
     page_rows: list[int] = []
     try:
         for rows in _pages(kind.read(original), columns):
-            page = b'{"format":%d,"rows":[%s]}' % (FORMAT_VERSION, b",".join(rows))
+            page = b'{"format":%d,"rows":[%s]}' % (FIRST_FORMAT, b",".join(rows))
             _page_path(original, len(page_rows)).write_bytes(page)
             page_rows.append(len(rows))
     except UnreadableError as error:

@@ -3,18 +3,17 @@
 from datetime import UTC, datetime
 from typing import ClassVar, Generic, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, field_serializer, field_validator
 
 from evalbus_shared.errors import EvalbusError
-
-FORMAT_VERSION = 1
+from evalbus_shared.formats import FIRST_FORMAT, format_needed, newest_format
 
 ReplyT = TypeVar("ReplyT")
 ItemT = TypeVar("ItemT")
 
 
 class Message(BaseModel):
-    """Unknown keys are ignored, so that two releases can run side by side during an upgrade."""
+    """Unknown keys are ignored. `formats` says how to add one that must not be."""
 
     model_config = ConfigDict(defer_build=True, hide_input_in_errors=True)
 
@@ -29,19 +28,23 @@ class Request(Message, Generic[ReplyT]):
 
 
 class Stored(Message):
-    """A document or a blob."""
+    """A document or a blob. It is written in the lowest format that holds it."""
 
-    format: int = FORMAT_VERSION
+    format: int = FIRST_FORMAT
 
     @field_validator("format")
     @classmethod
     def _is_readable(cls, version: int) -> int:
-        if version > FORMAT_VERSION:
+        if version > newest_format(cls):
             raise EvalbusError(
-                f"this data has format {version} and this release reads up to {FORMAT_VERSION}; "
-                "upgrade evalbus"
+                f"this data has format {version} and this release reads up to "
+                f"{newest_format(cls)}; upgrade evalbus"
             )
         return version
+
+    @field_serializer("format")
+    def _as_needed(self, _: int) -> int:
+        return format_needed(self)
 
 
 class Page(Message, Generic[ItemT]):

@@ -54,11 +54,13 @@ def first_state(request: SubmitRun, plan: Plan, plan_key: str, uses: set[str]) -
 
 
 def _board_entry(plan: Plan, model: PlannedModel) -> BoardEntry:
+    """Stored runs carry the identity, so a key that a model does not use must never change it."""
     parts = [model.name, model.adapter.source if model.adapter else ""]
     if model.endpoint:
         asked = {"protocol", "url", "model", "params", "body", "answer_path"}
         parts.append(json.dumps(model.endpoint.model_dump(include=asked), sort_keys=True))
-        parts += [plan.prompt_for(model, task).model_dump_json() for task in plan.tasks]
+        prompts = (plan.prompt_for(model, task) for task in plan.tasks)
+        parts += [prompt.model_dump_json(include={"system", "user"}) for prompt in prompts]
     return BoardEntry(model=model.name, identity=digest(*parts), offline=model.endpoint is None)
 
 

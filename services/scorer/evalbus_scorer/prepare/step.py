@@ -10,10 +10,10 @@ from evalbus_scorer.prepare.chunks import Deck, in_chunks
 from evalbus_scorer.prepare.task_samples import TaskSamples
 from evalbus_scorer.scratch import scratch_folder
 from evalbus_shared.background import patiently
-from evalbus_shared.contracts.base import FORMAT_VERSION
 from evalbus_shared.contracts.plan import PlannedTask
 from evalbus_shared.contracts.samples import Layout, TaskLayout
 from evalbus_shared.contracts.steps import StepResult
+from evalbus_shared.formats import FIRST_FORMAT
 from evalbus_shared.step import Step
 
 
@@ -33,7 +33,7 @@ async def _prepare_task(step: Step, task: PlannedTask, layout: Layout) -> TaskLa
     first_chunk = layout.tasks[-1].chunks.stop if layout.tasks else 0
     sizes: list[int] = []
     async for chunk in in_chunks(batches, step.plan, task, samples.count):
-        data = b'{"format":%d,"samples":[%s]}' % (FORMAT_VERSION, b",".join(chunk))
+        data = b'{"format":%d,"samples":[%s]}' % (FIRST_FORMAT, b",".join(chunk))
         await patiently(partial(step.blobs.put, layout.chunk_key(first_chunk + len(sizes)), data))
         sizes.append(len(chunk))
     return TaskLayout(
