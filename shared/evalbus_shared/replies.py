@@ -1,11 +1,34 @@
 """What counts as the answer in a reply, whether it came from an endpoint or from a file."""
 
 import json
+import re
 from typing import NamedTuple
 
 from pydantic import JsonValue
 
 _THINKING_STARTS, _THINKING_ENDS = "<think>", "</think>"
+
+# gpt-oss writes in channels. A server that drops its special tokens leaves the channels' names
+# glued to the text: "analysisThe user asks…assistantfinalOslo".
+_FINAL_CHANNEL = re.compile(
+    r"""
+      <\|channel\|> final (?: [ ]? <\|constrain\|> [ ]? \w{1,20} | [ ]json )? \s? <\|message\|>
+    | (?<![\s(][`"'“]) (?<![ ]) assistantfinal    # as a word of its own, it is being talked about
+    | (?<=[.!?][ ]) assistantfinal | assistantfinal (?=\w)
+    """,
+    re.VERBOSE,
+)
+_ANALYSIS_CHANNEL = re.compile(
+    r"""
+    \s*+ (?: (?:<\|start\|>assistant)? <\|channel\|> analysis (?:<\|message\|>)?
+           | analysis <\|message\|>
+           | (?:assistant)? analysis
+             (?! (?:Results?|Type|Data|Id|Report)\b )               # a name from a program
+             (?= [A-Z][a-z]*+ (?: [,:'’] | [ ][^=(] ) | 用户 | 我们 | 我需要 | 首先 ) )
+    """,
+    re.VERBOSE,
+)
+_END_OF_MESSAGE = re.compile(r"<\|(?:return|end|call|start|endoftext)\|>")
 
 
 class Reply(NamedTuple):
@@ -38,6 +61,27 @@ def _is_lines(value: JsonValue) -> bool:
 
 
 def _without_reasoning(reply: str) -> Reply:
+    return _final_channel(reply) or _without_thinking(reply)
+
+
+def _final_channel(reply: str) -> Reply | None:
+    """None for a reply that is not written in gpt-oss's channels."""
+    *earlier, answer = _FINAL_CHANNEL.split(reply)
+    opening = _ANALYSIS_CHANNEL.match(reply)
+    if earlier:
+        analysis = earlier[0][opening.end() :] if opening else earlier[0].removeprefix("analysis")
+    elif opening:
+        analysis, answer = reply[opening.end() :], ""
+    else:
+        return None
+    return Reply(_first_message(answer), _first_message(analysis) or None)
+
+
+def _first_message(text: str) -> str:
+    return _END_OF_MESSAGE.split(text, maxsplit=1)[0].strip()
+
+
+def _without_thinking(reply: str) -> Reply:
     # Many chat templates put the opening tag in the prompt, so the closing one is enough.
     reasoning, closed, answer = reply.rpartition(_THINKING_ENDS)
     if _THINKING_STARTS in answer:
