@@ -1,5 +1,8 @@
 """No metric fails on any text, and every figure stays within its declared range."""
 
+import time
+from contextlib import suppress
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -30,6 +33,7 @@ PIECES = [
     ),
     *("A", "b", " and ", "0", "12", ",000", ".", "/", "-", "e", "%", "½", "²", "٣", " ", "\n"),
     *("</think>", "最终答案", "o_text", "$and", ":"),
+    *("<answer>", "</answer>", " or ", "(", ")", ",", "=", "+", "x", "B. ", "Wait, ", "验证答案"),
 ]
 TEXT = st.lists(st.sampled_from(PIECES) | st.text(max_size=2), max_size=15).map("".join)
 KEYS = st.sampled_from(["o_text", "$and", "$or", "x"])
@@ -79,3 +83,38 @@ def test_deeply_nested_json_costs_at_most_its_sample(depth):
     task = task_with("accuracy", extract="$..a")
     scores = score_chunk(task, {"reference": "x"}, [nested, '{"a": "x"}']).scores
     assert scores[1].figures == {"accuracy": {"accuracy": 1}}
+
+
+REPEATED = [
+    *(
+        "\\boxed{",
+        "\\boxed{}",
+        "\\boxed{1",
+        "<answer>",
+        "<answer>x</answer>",
+        "if ",
+        "#",
+        " ",
+        "\n",
+    ),
+    *(
+        "check the answer: 1+",
+        "验证答案1+1=2。",
+        "Wait, ",
+        "answer is 1+1=",
+        "answer is A. x B. y ",
+    ),
+    *("answer would be 1 x ", "1 or ", "(1,", "1=", "(", "*", "A\n", "\\text{", "assistantfinal"),
+]
+
+
+@pytest.mark.parametrize("name", ["choice", "number"])
+@pytest.mark.parametrize("unit", REPEATED)
+def test_long_repetitive_text_is_read_in_good_time(name, unit):
+    """A reader that takes quadratic time needs minutes for these."""
+    text = unit * (100_000 // len(unit))
+    start = time.process_time()
+    figures_of(name, VALID.get(name, "12"), f"{text} 1 or{' ' * 50}x 2")
+    with suppress(InvalidInputError):
+        check_sample(task_with(name), sample_of({"reference": f"1{text}"}))
+    assert time.process_time() - start < 5

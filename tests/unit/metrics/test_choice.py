@@ -57,7 +57,76 @@ READ = {
     "ACE": ["答案：ace", "答案：A项、C项、E项", "答案：A,C,E符合题意", "Answer:\n- A\n- C\n- E"],
     "BE": ["答案：BE", "答案：B|E", "Answer: B., E."],
 }
+# Each of these names another letter too, so that only its cue can decide.
+CHOOSES_C = {
+    "a last line": [
+        *("D fails, B leaks.\nC", "D fails, B leaks.\n\n**C**\n", "A偏大，B偏小。\n\n（C）。"),
+        *("A. slow\nB. leaks\nC. fine\n\nC", "At first the answer is A, but it leaks.\n\nC"),
+        "A is not right, so we are left with:\nC",
+    ],
+    "no last line": [
+        "Answer: C\n\nI",
+        *(
+            "Answer: C\n\nOptions:\nA\nB\nC\nD",
+            "Answer: C\nRuled out:\nA",
+            "答案：C\n错误的是：\nA",
+        ),
+        *("Answer: C\nA is wrong", "Answer: C\nA. Paris", "Answer: C\nOK"),
+    ],
+    "tags": [
+        *("B leaks. <ANSWER>\n(C)\n</ANSWER>", "B leaks. <answer>C", "A偏大<答案>C</答案> B偏小"),
+        *("B leaks. <answer>It must be C</answer>", "<answer>A</answer> No. <answer>C</answer>"),
+        *(r"Not A. <|begin_of_box|>\text{C}<|end_of_box|>", "<answer>C. Oslo</answer> B leaks"),
+        "B leaks. <final_answer>The answer is C</final_answer>",
+    ],
+    "words before the letter": [
+        *("B leaks. My choice is C", "B leaks. The option that fits best is C", "B错，综上选C"),
+        *("B leaks. The answer I get is C", "B错，答案我认为是C"),
+        *("B leaks. The answer appears to be (C).", "B leaks, so the answer must be C"),
+        *("B leaks. The answer to this question is C.", "Not A. The answer, therefore, is C."),
+        *("B leaks. The best choice would be **C**.", "B leaks. Correct option: C"),
+        *("Not A. The most appropriate option is C", "B leaks, so I'd go with C."),
+        *("B leaks. The answer choice is C", "B leaks. The answer is most likely C."),
+        *("A偏大，答案似乎是C", "A偏大，最合适的选项是C。", "A不对，所以选C", "A偏大，本题应选C项"),
+        *("A偏大，正确的选项为C", "A偏大，符合题意的是C", "A偏大，最接近的选项应该是（C）"),
+    ],
+    "remarks after the answer": [
+        *("Answer: C. The answer would be A on Mars.", "Answer: C. The next best option is A."),
+        *("答案：C。错误选项是A", "答案：C。不应选A", "答案：C。不正确的选项是A"),
+        *(
+            "Answer: C\nLet us check the answer: A fails.",
+            "Answer: C. Some say A, but that is wrong.",
+        ),
+        *("I choose C. If it were red, the answer would be A.", "Answer: C. Wait, is it A? No."),
+    ],
+    "second thoughts": [
+        *("The answer is A. Wait, it leaks. The best option is C.", "答案是A。等等，不对。应该是C"),
+        *("Answer: A. Wait, that's wrong. It is C.", "The answer is C. The answer is"),
+    ],
+    "one option with its text": [
+        *("The answer is (C) since (D) leaks and (E) is slow", "Answer: (C) Oslo, unlike (D) Rome"),
+        *("Answer: (C). Neither (D) nor (E) fit", "Answer: C. Hepatitis D. It spreads"),
+        *("Answer: C. Both D. and E. fail", "答案：C、甲最大，D、E偏小"),
+        *(
+            "【答案】C. ②③",
+            "Answer: C. Faster than D. Cheaper than E. Done",
+            "答案：C. 正确 D. 错误",
+        ),
+        *("Answer: C. Oslo\nD. Rome is in Italy.", "Answer: (C) Both (A) and (B)"),
+        *("答案：C. ②③\n\nA. ①③ B. ①④", "Answer: C. Oslo\n\nD. Rome is hot\nE. Bern is high"),
+        "Answer:\nA. Wrong, it leaks\nB. Too slow\nC. Fine\nThe best option is C",
+    ],
+}
+HEDGES = [
+    "答案：A ①③ B ①④ C ②③",
+    *("Answer: A. Paris B. Rome C. Oslo D. Bern", "Answer:\nA) Paris\nB) Rome\nC) Oslo"),
+    *("The answer is (A) 12 (B) 14 (C) 16", "答案：A、增大 B、减小 C、不变", "答案：A．甲　B．乙"),
+    *("Answer: A. Paris or B. Rome", "<answer>A or B</answer>", r"\boxed{B} or \boxed{A}"),
+    *("The answer seems to be A or B.", "正确选项是A或B", "Both fit.\n\nA, B"),
+]
 UNREAD = [
+    *(r"\boxed{A}. Wait, no. \boxed{", r"\boxed{\text{A}", "Answer: A. Wait, that's wrong."),
+    *("Answer: A. Wait, it leaks. The answer is", "It is B or\nA", "<answer>not A</answer>"),
     *("", "I don't know", "I cannot tell.", "A good question.", "A or B", "B, D", "P", "无法确定"),
     *("Answer: None of these", "Answer: N/A", "Answer: NO", "Answer: DNA", "Answer: CO2"),
     *("The answer is a matter of taste", "Answer: I am not sure", "答案不是A", "答案是a的平方"),
@@ -81,6 +150,23 @@ def test_never_guesses(reply):
 @pytest.mark.parametrize("reply", ["答案是A或B", "Answer: A or B", "Answer: A/B", "答案：AB"])
 def test_hedging_is_wrong(reply):
     assert figures_of("choice", "A", reply) == {"accuracy": 0, "unread": 0}
+
+
+@pytest.mark.parametrize(("kind", "reply"), [(k, r) for k in CHOOSES_C for r in CHOOSES_C[k]])
+def test_finds_the_choice_among_other_letters(kind, reply):
+    assert figures_of("choice", "C", reply) == {"accuracy": 1, "unread": 0}
+
+
+@pytest.mark.parametrize("reply", HEDGES)
+def test_offering_several_options_is_wrong(reply):
+    assert figures_of("choice", "A", reply) == {"accuracy": 0, "unread": 0}
+
+
+@pytest.mark.parametrize(
+    "reply", ["A fails.\n\nBD", "答案：B. 增大 D. 减小", r"\boxed{B}, \boxed{D}"]
+)
+def test_several_options_are_right_for_a_key_of_several(reply):
+    assert figures_of("choice", "BD", reply)["accuracy"] == 1
 
 
 @pytest.mark.parametrize("key", ["b", " (B) ", "B. Paris", "Ｂ", ["A", "B"], '["B"]', "答案：B"])

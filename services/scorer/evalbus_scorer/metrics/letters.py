@@ -1,12 +1,13 @@
 """Option letters in free text, told apart from words, units and other stray capitals."""
 
 import re
+from itertools import pairwise
 
 from pydantic import JsonValue
 
 from evalbus_scorer.metrics.base import Figures, UnscorableError
 from evalbus_scorer.metrics.cells import accepted_texts, shown
-from evalbus_scorer.metrics.cues import LEAD_IN, MARKUP, cue_ends
+from evalbus_scorer.metrics.cues import LEAD_IN, MARKUP, Place, Role, announcements
 from evalbus_scorer.metrics.text import fold_width
 
 Letters = frozenset[str]
@@ -75,6 +76,35 @@ _NEW_CLAUSE = re.compile(
 )
 _LOWER_CASE_OPTION = re.compile(r"(?<![A-Za-z]\()[a-o](?:\)|[*.。\s]{0,9}\Z)")
 
+# A last line is no answer when the line above leads into it: a letter, "or", or "Ruled out:".
+_LEADS_INTO_NEXT_LINE = re.compile(
+    rf"""(?: \A [-*( ]{{0,4}} [A-O] [*). ]{{0,4}} | \b(?:or|and|not) | [或和、,=]
+           | (?: {_NEGATION} | (?i:ruled[ ]out|eliminated) ) [^.。,]{{0,20}} :\** ) \Z""",
+    re.VERBOSE,
+)
+
+# The "B." or "(B)" before an option's text, but not the end of "faster than B."
+_LABEL = re.compile(
+    r"""
+    (?<![A-Za-z0-9]) (?<![比是选和与]) (?<!选项) (?<!than[ ]) (?<![Oo]ption[ ]) (?<!not[ ])
+    (?P<letter> [A-O] ) (?P<mark> [.):、] | [ ](?=[①-⑳0-9]) )
+    (?! [ ] (?:It|This|That|So) \b | [A-O] [\u4e00-\u9fff] ) (?= [ *]{0,3}+ \S )
+    """,
+    re.VERBOSE,
+)
+_LONGEST_OPTION = 200
+_SAYS_WRONG = re.compile(r"错误|不对|不正确|不符合|排除|\b(?i:wrong|incorrect|false)\b")
+_DISCUSSES_OPTIONS = re.compile(
+    rf"""
+      {_SAYS_WRONG.pattern} | 正确 | 因为 | \b (?i: correct | because ) \b
+    | \A \W{{0,3}} (?: is | are | was | does | has | would ) \b           # "(B) is slow"
+    | \b (?i: since | as | while | whereas | unlike | but | not | neither | nor | both | than
+            | over | of | with | unless ) [ *(]{{1,4}} \Z                 # "…, unlike (B)"
+    """,
+    re.VERBOSE,
+)
+_TWO_SENTENCES = re.compile(r"[.。!?][ ]?[^\W\d]|\n")
+
 
 def choice(accepted: list[Letters], answer: str) -> Figures:
     """The set of option letters after the last cue, or the one letter that the reply names."""
@@ -100,7 +130,8 @@ def letters_of_key(key: str) -> Letters:
     text = fold_width(key).strip()
     if re.fullmatch("[A-O]{1,15}|[a-e]{1,5}", text):
         return frozenset(text.upper())
-    return _after_last_cue(text) or _listed_at(text, 0)[0] or _chosen(text, several=False)
+    places = announcements(text, letters=True).places
+    return _announced(text, places) or _listed_at(text, 0)[0] or _chosen(text, several=False)
 
 
 def named_letters(text: str, *, runs: bool) -> Letters:
@@ -117,11 +148,21 @@ def named_letters(text: str, *, runs: bool) -> Letters:
 
 
 def _chosen(text: str, *, several: bool) -> Letters:
-    if announced := _after_last_cue(text):
+    places, valid_from, _ = announcements(text, letters=True)
+    announced = _announced(text, places)
+    text = text[valid_from:]
+    if announced and text.endswith("\nI"):  # more likely a sentence that was cut off
         return announced
+    if chosen := _on_last_line(text) or announced:
+        return chosen
     # "答案不是A" and "Answer: it cannot be told from figure C" name one letter, and choose none.
-    if _NEGATED.search(text) or (cue_ends(text) and re.search(_NEGATION, text)):
+    has_cue = any(place.role is not Role.SUGGESTS for place in places)
+    if _NEGATED.search(text) or (has_cue and re.search(_NEGATION, text)):
         return frozenset()
+    return _without_cue(text, several=several)
+
+
+def _without_cue(text: str, *, several: bool) -> Letters:
     if several:
         listed, end = _listed_at(text, 0)
         if listed and _ONLY_MARKUP.fullmatch(text, end):
@@ -132,9 +173,29 @@ def _chosen(text: str, *, several: bool) -> Letters:
     return named
 
 
-def _after_last_cue(text: str) -> Letters:
-    lists = (_listed_at(text, end)[0] for end in cue_ends(text))
-    return next(filter(None, lists), frozenset())
+def _announced(text: str, places: list[Place]) -> Letters:
+    for place in places:
+        if letters := _listed_at(text, place.start)[0] or _inside_tag(text, place):
+            return letters
+    return frozenset()
+
+
+def _inside_tag(text: str, place: Place) -> Letters:
+    """The one letter of "<answer>It must be C</answer>"."""
+    if place.role is not Role.TAG or place.end is None:
+        return frozenset()
+    content = text[place.start : place.end]
+    return frozenset() if re.search(_NEGATION, content) else _without_cue(content, several=False)
+
+
+def _on_last_line(text: str) -> Letters:
+    """The letters of a last line that holds nothing else, below other text."""
+    above, _, line = text.rstrip().rpartition("\n")
+    previous = above.rstrip().rpartition("\n")[2]
+    if not previous or _LEADS_INTO_NEXT_LINE.search(previous) or line.lstrip().startswith("- "):
+        return frozenset()
+    letters, end = _listed_at(line, 0)
+    return letters if _ONLY_MARKUP.fullmatch(line, end) else frozenset()
 
 
 def _listed_at(text: str, start: int) -> tuple[Letters, int]:
@@ -142,6 +203,8 @@ def _listed_at(text: str, start: int) -> tuple[Letters, int]:
     first = _FIRST.match(text, start)
     if first is None or not _is_option(first):
         return frozenset(), start
+    if (labelled := _options_with_texts(first)) is not None:
+        return labelled, first.end()
     items = [first]
     while len(items) < _OPTIONS and (item := _NEXT.match(text, items[-1].end())):
         if not _continues_list(item, first):
@@ -152,6 +215,39 @@ def _listed_at(text: str, start: int) -> tuple[Letters, int]:
     items = _without_next_clause(items)
     letters = "".join(item["letters"] for item in items)
     return frozenset(letters.upper()), items[-1].end() if items else start
+
+
+def _options_with_texts(first: re.Match[str]) -> Letters | None:
+    """The letters of "A. Paris B. Rome C. Oslo", or None if no such list starts here."""
+    text, labels = first.string, _labels_from(first)
+    if len(labels) < 2:
+        return None
+    texts = [text[label.end() : following.start()] for label, following in pairwise(labels)]
+    last_text = text[labels[-1].end() : labels[-1].end() + _LONGEST_OPTION].partition("\n")[0]
+    if _NEXT.match(text, first.end()) or not texts[0].strip():
+        return None  # bare letters
+    # A review of the options, one by one, chooses the first only if it does not reject it.
+    if any(_DISCUSSES_OPTIONS.search(part) for part in [*texts, last_text]):
+        return frozenset() if _SAYS_WRONG.search(texts[0]) else None
+    is_even = len({part.count("\n") for part in texts}) == 1
+    if not is_even or (len(labels) == 2 and _TWO_SENTENCES.search(texts[0])):
+        return None  # the answer, and then remarks on the others
+    return frozenset(label["letter"] for label in labels)
+
+
+def _labels_from(first: re.Match[str]) -> list[re.Match[str]]:
+    """The labels of one style that follow each other in the order of the alphabet."""
+    text = first.string
+    labels: list[re.Match[str]] = []
+    label = _LABEL.match(text, first.start("letters"))
+    while label:
+        labels.append(label)
+        label = _LABEL.search(text, label.end(), label.end() + _LONGEST_OPTION)
+        if label and (
+            label["letter"] <= labels[-1]["letter"] or label["mark"] != labels[0]["mark"]
+        ):
+            break
+    return labels
 
 
 def _continues_list(item: re.Match[str], first: re.Match[str]) -> bool:

@@ -26,6 +26,9 @@ _IN_TWO_UNITS = re.compile(
     re.VERBOSE,
 )
 
+# LaTeX needs no braces around one digit: \frac9{19} and \frac{270}7.
+_HALF_BRACED = re.compile(r"(?<=frac) ?([0-9]) ?\{([0-9]++)\}|(?<=frac)\{([0-9]++)\} ?([0-9])")
+
 # A root or π ends up after its factor: \frac{\sqrt{3}}{2} becomes \frac{1}{2}√3.
 _SYMBOL_REWRITES = [
     (re.compile(r"\\pi(?![a-z])"), "π"),
@@ -43,6 +46,8 @@ def plain_numbers(text: str) -> str:
         text = _FRACTION_SIGN.sub(_spelled_out, text)
         text = _RAISED.sub(_as_power, text)
         text = _IN_TWO_UNITS.sub(_in_one_unit, text)
+    if "frac" in text:
+        text = _HALF_BRACED.sub(r"{\1\3}{\2\4}", text)
     if any(symbol in text for symbol in _SYMBOLS):
         for pattern, replacement in _SYMBOL_REWRITES:
             text = pattern.sub(replacement, text)

@@ -1,15 +1,17 @@
 """Numbers in free text, as exact values."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from enum import Enum, auto
 from fractions import Fraction
 from typing import NamedTuple
 
 from pydantic import JsonValue
 
+from evalbus_scorer.metrics import expressions
 from evalbus_scorer.metrics.base import Figures, UnscorableError
 from evalbus_scorer.metrics.cells import accepted_texts, shown, structured
-from evalbus_scorer.metrics.cues import LEAD_IN, cue_ends
+from evalbus_scorer.metrics.cues import LEAD_IN, MARKUP, Place, Role, announcements
 from evalbus_scorer.metrics.notation import plain_numbers
 
 _MAX_LENGTH = 1000  # reading a number takes quadratic time
@@ -20,7 +22,8 @@ _SCALES = {  # each as a power of ten, and a longer name before its beginning
     **{"thousand": 3, "million": 6, "billion": 9, "trillion": 12},
 }
 
-_GROUPING = r"(?:,\\!|\{,\}|\\,|[,\xa0\u2009\u202f]|,?[ ](?=0))"
+_LATEX_GROUPING = r"(?: ,[ ]?\\! | \{,\}(?:\\!)? | \\[,;] | \\thinspace ) [ ]?"
+_GROUPING = rf"(?: {_LATEX_GROUPING} | [,\xa0\u2009\u202f] | ,?[ ](?=0) )"
 _DECIMAL = rf"""(?:
     (?: [1-9][0-9]{{0,2}} (?:{_GROUPING}[0-9]{{3}}(?![0-9]))++ | [0-9]++ ) (?:\.[0-9]++)?
   | (?<![A-Za-z0-9.)]) \.[0-9]++
@@ -64,10 +67,20 @@ _WORKING = rf"(?: [A-Za-z] | {_TERM} (?: [ ]? {_OPERATOR} [ ]? {_TERM} ){{1,9}}+
 _FIRST_STEP = r"(?<=\n) 1 [.、)] [ *]{0,3} [^\W\d]"
 
 _ANYWHERE = re.compile(f"{_SCRIPT} | {_NUMBER}", re.VERBOSE)
-_AFTER_CUE = re.compile(
-    rf"(?: {_WORKING} | {LEAD_IN} | {_ABOUT} | \+ ){{0,40}}+ (?!{_FIRST_STEP}) {_NUMBER}",
+_BEFORE_VALUE = re.compile(rf"(?: {_WORKING} | {LEAD_IN} | {_ABOUT} | \+ ){{0,40}}+", re.VERBOSE)
+_VALUE = re.compile(f"(?!{_FIRST_STEP}) {_NUMBER}", re.VERBOSE)
+# An empty box echoes the prompt, and a boxed option letter leaves its value to the text.
+_NO_ANSWER_IN_BOX = re.compile(
+    rf"(?:{MARKUP})*+ (?: [A-O] | (?i:(?:your[ ])?answer) | 答案 | \.\.\. )? (?:{MARKUP})*+",
     re.VERBOSE,
 )
+
+
+class NoValue(Enum):
+    """Why an answer is not a quantity."""
+
+    NO_NUMBER = auto()
+    COMPOUND = auto()  # a tuple, an interval, a set, an expression or a hedge
 
 
 class Quantity(NamedTuple):
@@ -88,24 +101,38 @@ class Quantity(NamedTuple):
         return self.written == other.written and 0 in (self.scale, other.scale)
 
 
+Reading = Quantity | NoValue
+
+
 def number(accepted: list[Quantity], answer: str) -> Figures:
     """The value after the last cue, or else the last number, equals the reference's."""
-    given = final_quantity(answer)
-    right = given is not None and any(map(given.equals, accepted))
-    return {"accuracy": right, "unread": given is None}
+    given = _read(plain_numbers(answer))
+    right = isinstance(given, Quantity) and any(map(given.equals, accepted))
+    return {"accuracy": right, "unread": given is NoValue.NO_NUMBER}
 
 
 def accepted_quantities(reference: JsonValue) -> list[Quantity]:
-    accepted = list(filter(None, map(final_quantity, accepted_texts(structured(reference)))))
+    accepted = []
+    for text in accepted_texts(structured(reference)):
+        key = _read_key(plain_numbers(text))
+        if key is NoValue.COMPOUND:
+            raise UnscorableError(
+                f"the reference {shown(text)} is not a single number; the `math` metric compares "
+                "tuples, intervals, sets and expressions"
+            )
+        if isinstance(key, Quantity):
+            accepted.append(key)
     if not accepted:
-        raise UnscorableError(f"the reference {shown(reference)} holds no number")
+        raise UnscorableError(
+            f"the reference {shown(reference)} holds no number; the `math` metric compares "
+            "expressions, and `accuracy` compares text"
+        )
     return accepted
 
 
 def final_quantity(text: str) -> Quantity | None:
-    text = plain_numbers(text)
-    announced = (_AFTER_CUE.match(text, end) for end in cue_ends(text))
-    return _first_quantity(announced) or _first_quantity(reversed(list(_numbers(text))))
+    reading = _read(plain_numbers(text))
+    return reading if isinstance(reading, Quantity) else None
 
 
 def quantities(text: str) -> Iterator[tuple[str, Quantity]]:
@@ -120,12 +147,125 @@ def is_bare_number(text: str) -> bool:
     return _ANYWHERE.fullmatch(plain_numbers(text)) is not None
 
 
-def _numbers(text: str) -> Iterator[re.Match[str]]:
-    return (match for match in _ANYWHERE.finditer(text) if not match["script"])
+def _read_key(text: str) -> Reading:
+    """A bare formula is read as strictly as a box, and a worked solution like a reply."""
+    is_bare = expressions.is_formula(text) and not announcements(text, letters=False).places
+    return _in_formula(text) if is_bare else _read(text)
 
 
-def _first_quantity(matches: Iterable[re.Match[str] | None]) -> Quantity | None:
-    return next(filter(None, map(_quantity, filter(None, matches))), None)
+def _read(text: str) -> Reading:
+    places, valid_from, checks = announcements(text, letters=False)
+    last_equals = text.rfind("=")
+    for place in places:
+        if place.role is Role.SUGGESTS and place.start < last_equals:
+            continue  # the working goes on, so this was an estimate
+        if reading := _at_place(text, place):
+            return reading
+    numbers = list(_numbers(text, valid_from))
+    checked = {position for check in checks for position in check}
+    unchecked = [match for match in numbers if match.start() not in checked]
+    return _last_of(unchecked or numbers) or NoValue.NO_NUMBER
+
+
+def _at_place(text: str, place: Place) -> Reading | None:
+    """None when the cue announces nothing, so that an earlier one may."""
+    if place.end is None:
+        return _after_cue(text, place)
+    if place.role is Role.TAG:
+        return _after_cue(text, place) or _last_of(list(_numbers(text[place.start : place.end])))
+    if place.end - place.start > _MAX_LENGTH:
+        return NoValue.NO_NUMBER
+    content = text[place.start : place.end]
+    if _NO_ANSWER_IN_BOX.fullmatch(content):
+        return None
+    reading = _in_formula(content)
+    boxed = next(_numbers(text, place.start), None)
+    if isinstance(reading, Quantity) and boxed and _is_hedged(boxed):
+        return NoValue.COMPOUND
+    return reading
+
+
+def _after_cue(text: str, place: Place) -> Reading | None:
+    lead_in = _BEFORE_VALUE.match(text, place.start)
+    start = lead_in.end() if lead_in else place.start
+    match = _VALUE.match(text, start)
+    quantity = _quantity(match) if match else None
+    if match is None or quantity is None:
+        is_expression = expressions.opens_with_a_variable(text, start)
+    elif place.role is Role.SUGGESTS and not expressions.ends_clause(match):
+        return NoValue.COMPOUND if _is_hedged(match) else None  # "must be 3 times as much"
+    elif expressions.is_part_of_more(match):
+        is_expression = True
+    else:
+        return NoValue.COMPOUND if _is_hedged(match) or _starts_list(match) else quantity
+    return NoValue.COMPOUND if is_expression and not expressions.is_working(text, start) else None
+
+
+def _last_of(numbers: list[re.Match[str]]) -> Reading | None:
+    for match in reversed(numbers):
+        if quantity := _quantity(match):
+            is_compound = expressions.is_part_of_more(match) or _is_hedged(match)
+            return NoValue.COMPOUND if is_compound else quantity
+    return None
+
+
+def _in_formula(formula: str) -> Reading:
+    """The first side that is one value: the 6 of `x = 2 + 4 = 6`."""
+    for side in expressions.sides(formula):
+        match = next(_numbers(f"{{{side.strip()}}}"), None)  # in braces, "- 5" is no bullet
+        if match and expressions.fills_formula(match):
+            return _quantity(match) or NoValue.NO_NUMBER
+        if expressions.is_equation(side):
+            break
+    return NoValue.COMPOUND if re.search("[0-9]", formula) else NoValue.NO_NUMBER
+
+
+def _is_hedged(match: re.Match[str]) -> bool:
+    """Whether the number before it, or the one after it, is offered as an alternative."""
+    before, after = _previous(match), _next(match)
+    if after and expressions.Link(match, after).is_hedge() and not _restates(match, after):
+        return True
+    if before is None or _restates(before, match):
+        return False
+    link = expressions.Link(before, match)
+    return link.is_hedge() and not link.is_worked_out()
+
+
+def _starts_list(match: re.Match[str]) -> bool:
+    second = _next(match)
+    if second is None or _restates(match, second):
+        return False
+    return expressions.Link(match, second).is_list()
+
+
+def _restates(first: re.Match[str], second: re.Match[str]) -> bool:
+    """Whether both are one value, as in "1/2 or 50%" and "1/3 or 0.33"."""
+    one, other = _quantity(first), _quantity(second)
+    if one is None or other is None:
+        return False
+    if one.equals(other):
+        return True
+    decimals = re.search(r"\.([0-9]++)", second[0])
+    if decimals is None or not re.search("/|frac|[√π]", first[0]):
+        return False
+    # A root or π has no exact value to compare, so a decimal after it is taken on trust.
+    value = one.written * Fraction(10) ** (one.scale - other.scale)
+    return bool(one.symbol) or round(value, len(decimals[1])) == other.written
+
+
+def _previous(match: re.Match[str]) -> re.Match[str] | None:
+    start = max(match.start() - expressions.REACH, 0)
+    earlier = list(_numbers(match.string, start, match.start()))
+    return earlier[-1] if earlier else None
+
+
+def _next(match: re.Match[str]) -> re.Match[str] | None:
+    return next(_numbers(match.string, match.end(), match.end() + expressions.REACH), None)
+
+
+def _numbers(text: str, start: int = 0, end: int | None = None) -> Iterator[re.Match[str]]:
+    found = _ANYWHERE.finditer(text, start, len(text) if end is None else end)
+    return (match for match in found if not match["script"])
 
 
 def _quantity(match: re.Match[str]) -> Quantity | None:
