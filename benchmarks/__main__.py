@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from benchmarks import bench, footprint, peer, throughput
+from benchmarks import bench, footprint, packed, peer, throughput
 
 USUAL = [
     throughput.instant,
@@ -14,6 +14,7 @@ USUAL = [
     footprint.cost,
     footprint.growth,
     footprint.start_up,
+    packed.packed,
 ]
 BY_NAME = {benchmark.__name__: benchmark for benchmark in [*USUAL, peer.lm_eval]}
 

@@ -4,7 +4,7 @@ Whatever cannot be filled raises `InvalidInputError`.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import cast
 
 from pydantic import JsonValue
@@ -37,6 +37,20 @@ def check_body(body: JsonValue, field: str) -> None:
     elif isinstance(body, dict):
         for key, item in body.items():
             check_body(item, f"{field}.{key}")
+
+
+def texts_in(value: JsonValue) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from texts_in(item)
+
+
+def variables_of(templates: Iterable[str]) -> frozenset[str]:
+    """In lower case, since that is how a column is matched."""
+    compiled = (compile_template(text, "prompt") for text in templates)
+    return frozenset(name.casefold() for each in compiled for name in each.names)
 
 
 def visible_row(sample: Sample) -> dict[str, JsonValue]:

@@ -57,7 +57,9 @@ class Settings(BaseSettings):
     preset_cache: Path = Field(Path("~/.cache/evalbus"), description="Where presets are kept.")
 
     max_calls: int = Field(512, ge=1, description="Most calls to models at once, per process.")
-    max_upload_bytes: int = Field(2 * 2**30, ge=1, description="The largest dataset file.")
+    max_upload_bytes: int = Field(
+        2 * 2**30, ge=1, description="The largest dataset file, unpacked."
+    )
     max_unfinished_runs: int = Field(100, ge=1, description="Most unfinished runs per workspace.")
     event_days: int = Field(7, ge=2, le=3650, description="Days that the event log keeps an event.")
     adopt_runs: bool = Field(

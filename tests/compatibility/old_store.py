@@ -26,6 +26,8 @@ FILES = {"rows.jsonl": ROWS}
 TASK = {"name": "t", "files": ["rows.jsonl"], "metrics": ["accuracy"]}
 OFFLINE = {"name": "old", "protocol": "offline", "field": "old"}
 BOARD_RUN = {"models": ["keyed", OFFLINE], "benchmark": "board", "reuse": True}
+BIG5_FILES = {"big5.csv": "input,reference,old\n台灣最高的山是哪一座？,玉山,玉山\n".encode("big5")}
+BIG5_EVAL = {"name": "big5", "models": [OFFLINE], "tasks": [TASK | {"files": ["big5.csv"]}]}
 
 
 class Models:
@@ -37,14 +39,16 @@ class Models:
     async def __call__(self, call):
         if call.protocol == "custom":  # a webhook
             return Fail(500) if "down" in call.request.query else "taken"
-        number = int(re.search(r"question (\d+)", call.prompt)[1])
+        number = number_in(call.prompt)
         held_from = {"slow": ANSWERED, "slow-judge": JUDGED}.get(call.model, SAMPLES)
         while number >= held_from and not self.released.is_set():
             await asyncio.sleep(0.01)
         if call.model == "keyed" and call.headers.get("Authorization") != f"Bearer {KEY}":
             return Fail(401)
-        if call.model == "flaky" and number % 8 == 0 and call.attempt == 1:
+        if call.model == "flaky" and number % 4 and call.attempt <= 2:
             return Fail(500)
+        if call.model == "pair-judge":
+            return "[[A]]"
         return json.dumps({"score": 4}) if "judge" in call.model else f"answer {number}"
 
 
@@ -69,6 +73,8 @@ class OldStore:
             self._register(client)
             self._sign_in()
             self._end_runs(client)
+            self._rank_in_pairs(client)
+            self._misread_a_file(client)
             self._review(client)
             self._pause_a_run(client)
             self._stall_a_run(client)
@@ -128,6 +134,20 @@ class OldStore:
         stop = {"figure": "accuracy.accuracy", "width": 0.9}
         self._run(client, "stop", {"models": [OFFLINE], "tasks": [TASK], "stop": stop}, "completed")
 
+    def _rank_in_pairs(self, client):
+        """With no baseline, which release 1 allowed."""
+        judge = {"model": self.endpoint.model("pair-judge"), "mode": "compare"}
+        task = {"name": "t", "dataset": "sums", "judge": judge}
+        client.benchmarks.create({"name": "pairs", "tasks": [task]})
+        client.benchmarks.publish("pairs")
+        for names in ("ab", "cd"):
+            models = [OFFLINE | {"name": name} for name in names]
+            self._run(client, names, {"models": models, "benchmark": "pairs"}, "completed")
+
+    def _misread_a_file(self, client):
+        file = write_eval(self.folder / "big5", BIG5_EVAL, BIG5_FILES)
+        self.runs["big5"] = finish(client, client.runs.create_from_file(file).id).run.id
+
     def _review(self, client):
         review = {"criteria": [{"name": "right"}], "reviewers": ["mei"], "sample": 3}
         spec = {"models": [OFFLINE], "tasks": [TASK | {"review": review}]}
@@ -155,6 +175,10 @@ class OldStore:
         self.runs["killed"] = submit(client, spec, FILES).id
         wait_until(lambda: self.endpoint.in_flight == 2 * AT_ONCE)
         time.sleep(1)  # ten rounds of the journal, which nothing outside can see
+
+
+def number_in(prompt):
+    return int(re.search(r"question (\d+)", prompt)[1])
 
 
 def scores(score):

@@ -18,6 +18,7 @@ class Surface:
 
     offers: set = field(default_factory=set)
     demands: set = field(default_factory=set)
+    objects: set = field(default_factory=set)
 
     @classmethod
     def of(cls, printed):
@@ -31,7 +32,7 @@ class Surface:
         return surface
 
     def breaks_in(self, later):
-        places = {place for place, _ in self.offers}
+        places = {place for place, _ in self.offers} | self.objects
         gone = [f"{place}: no longer {fact}" for place, fact in self.offers - later.offers]
         added = later.demands - self.demands
         return sorted(gone + [f"{place}: now {fact}" for place, fact in added if place in places])
@@ -87,7 +88,9 @@ class Surface:
             self.offers |= _forms(place, node)
             if "default" in node:
                 self.offers.add((place, f"by default {node['default']}"))
-            self.demands |= {(place, f"requires {key}") for key in node.get("required", [])}
+            # A place may take several kinds of object, and a new kind has its own requirements.
+            self.objects.add(kind := f"{place} ({node.get('title')})")
+            self.demands |= {(kind, f"requires {key}") for key in node.get("required", [])}
             self.demands |= {(place, f"has {key} {node[key]}") for key in _LIMITS if key in node}
 
     def _add_output(self, root, schema, document):

@@ -13,7 +13,15 @@ from evalbus_shared.errors import EvalbusError, UnavailableError
 from evalbus_shared.formats import added, newest_format
 from evalbus_shared.ports.documents import Record
 from evalbus_shared.rpc import answering, ask
+from tests.support.api import Api, offline_spec
 from tests.support.preparing import plan
+
+SCORE = "def score(row, answer):\n    return 1"
+READ_A_PLAN = """
+import sys
+from evalbus_shared.contracts.plan import Plan
+Plan.model_validate_json(sys.argv[1])
+"""
 
 
 class OldPart(Message):
@@ -90,3 +98,30 @@ async def test_a_request_that_uses_an_addition_reaches_only_a_replica_that_knows
             await ask(backends.bus, with_tools)
         async with answering(backends.bus, new_replica):
             assert {await ask(backends.bus, with_tools) for _ in range(20)} == {"saw"}
+
+
+@pytest.mark.parametrize(
+    ("keys", "task_keys", "version"),
+    [
+        ({}, {}, 1),
+        ({"sample": 2}, {}, 2),
+        ({"max_errors": 0.1}, {}, 2),
+        ({}, {"fields": {"cluster": "id"}}, 2),
+        ({}, {"metrics": [{"adapter": {"source": SCORE}, "better": "lower"}]}, 2),
+    ],
+)
+async def test_release_1_reads_a_plan_unless_it_uses_a_new_key(
+    embedded_platform, release_1, keys, task_keys, version
+):
+    async with Api(embedded_platform) as api:
+        await api.upload()
+        run = await api.run(offline_spec(task_keys, **keys))
+    blobs = embedded_platform.backends.blobs
+    [key] = [blob.key async for blob in blobs.scan(f"workspaces/default/runs/{run}/plan/")]
+    text = (await blobs.get(key)).decode()
+    assert json.loads(text)["format"] == version
+    if version == 1:
+        release_1.python("-c", READ_A_PLAN, text)
+    else:
+        with pytest.raises(AssertionError, match="upgrade evalbus"):
+            release_1.python("-c", READ_A_PLAN, text)

@@ -159,9 +159,9 @@ def test_the_killed_run_repeats_only_the_calls_that_were_in_flight(old, client):
     figures = [outcome.figure(name) for name in ("accuracy.accuracy", "judge.score")]
     assert [(each.value, each.n) for each in figures] == [(1, SAMPLES), (4, SAMPLES)]
     for model, done in (("slow", ANSWERED), ("slow-judge", JUDGED)):
-        calls = old.calls_to(model)
-        assert len(calls) == SAMPLES + AT_ONCE
-        assert {Counter(calls)[prompt] for prompt in calls[:done]} == {1}
+        calls = Counter(map(old_store.number_in, old.calls_to(model)))
+        assert calls.total() == SAMPLES + AT_ONCE
+        assert [calls[number] for number in range(done)] == [1] * done
 
 
 def test_the_paused_run_is_found_by_its_file_and_resumed(old, server):
@@ -172,10 +172,23 @@ def test_the_paused_run_is_found_by_its_file_and_resumed(old, server):
     assert len(old.calls_to("capped")) == SAMPLES
 
 
-def test_a_retry_asks_for_the_failed_samples_alone(old, client):
-    client.runs.retry(old.runs["flaky"])
-    assert finish(client, old.runs["flaky"]).figure("accuracy.accuracy").n == SAMPLES
-    assert len(old.calls_to("flaky")) == SAMPLES + SAMPLES // 8
+def test_a_retry_asks_for_the_failed_samples_alone_and_max_errors_does_not_hold(old, client):
+    for errors in (SAMPLES * 3 // 4, 0):
+        client.runs.retry(old.runs["flaky"])
+        outcome = finish(client, old.runs["flaky"])
+        assert (outcome.run.status, outcome.result().errors) == ("completed", errors)
+    assert len(old.calls_to("flaky")) == SAMPLES + 2 * SAMPLES * 3 // 4
+
+
+def test_a_board_with_no_baseline_says_that_it_cannot_rank(client):
+    rows = list(client.benchmarks.leaderboard("pairs"))
+    assert [(row.value, "cannot rank" in row.notes[0]) for row in rows] == [(None, True)] * 4
+
+
+def test_a_file_that_was_misread_is_read_again(old, client):
+    assert next(client.runs.samples(old.runs["big5"])).reference != "玉山"
+    outcome = finish(client, submit(client, old_store.BIG5_EVAL, old_store.BIG5_FILES).id)
+    assert outcome.samples[0].reference == "玉山"
 
 
 def test_reviews_go_on_from_their_saved_marks(old, server, client):

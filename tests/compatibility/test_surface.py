@@ -31,7 +31,9 @@ def event_types(surface):
 BREAKS = {
     "GET /v1/me: no longer": lambda s: s["openapi"]["paths"].pop("/v1/me"),
     "body.seed: no longer": lambda s: schema(s, "EvalSpec")["properties"].pop("seed"),
-    "body: now requires seed": lambda s: schema(s, "EvalSpec")["required"].append("seed"),
+    "body (EvalSpec): now requires seed": lambda s: schema(s, "EvalSpec")["required"].append(
+        "seed"
+    ),
     ".verdict: no longer": lambda s: schema(s, "Report")["properties"].pop("verdict"),
     "event.type: now may be 'run.new'": lambda s: event_types(s).append("run.new"),
     "evalbus.ask.ClaimStep: no longer": lambda s: s["subjects"].remove("evalbus.ask.ClaimStep"),

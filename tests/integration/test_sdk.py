@@ -35,9 +35,9 @@ def test_an_interrupted_upload_is_finished_and_a_repeated_run_uploads_nothing(cl
     files = {"b/test.jsonl": ROWS[:2], "a/test.jsonl": ROWS[2:]}
     upload, uploaded = Datasets.upload, []
 
-    def upload_then_stop(self, name, source, file):
+    def upload_then_stop(self, name, source, file, **options):
         uploaded.append(file)
-        dataset = upload(self, name, source, file)
+        dataset = upload(self, name, source, file, **options)
         if len(uploaded) == 1:
             raise KeyboardInterrupt
         return dataset

@@ -59,22 +59,22 @@ class Prepared:
 class Workbench:
     blobs: object
 
-    async def upload(self, content, name="faq.jsonl"):
+    async def upload(self, content, name="faq.jsonl", **options):
         """A list becomes JSON Lines, and text becomes UTF-8."""
         if isinstance(content, list):
             content = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in content)
         prefix = f"files/{secrets.token_hex(8)}/"
         data = content.encode() if isinstance(content, str) else content
         await self.blobs.put(f"{prefix}original", data)
-        return await ingest(self.blobs, IngestFile(name=name, prefix=prefix))
+        return await ingest(self.blobs, IngestFile(name=name, prefix=prefix, **options))
 
-    async def rows(self, content, name="faq.jsonl"):
-        file = await self.upload(content, name)
+    async def rows(self, content, name="faq.jsonl", **options):
+        file = await self.upload(content, name, **options)
         keys = map(file.page_key, range(len(file.page_rows)))
         return [row for key in keys for row in (await storage.read(self.blobs, key, RowPage)).rows]
 
-    async def cells(self, content, name="faq.jsonl"):
-        return [row.cells for row in await self.rows(content, name)]
+    async def cells(self, content, name="faq.jsonl", **options):
+        return [row.cells for row in await self.rows(content, name, **options)]
 
     async def prepare(self, planned):
         ticket = Ticket(workspace="w", run="r", generation=0, step=StepId(stage=Stage.PREPARE))

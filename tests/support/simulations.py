@@ -3,7 +3,8 @@
 The tests hold them to their promises, and `python -m tests.support.simulations` prints them.
 """
 
-from itertools import combinations
+from dataclasses import replace
+from itertools import combinations, product
 
 import numpy as np
 from scipy import special
@@ -109,6 +110,38 @@ def false_difference_among_ten(info, runs=300):
     return alarms / runs
 
 
+def _thirty_clusters(rng, is_even):
+    """Each sample's cluster. Uneven ones hold from one sample to some dozens."""
+    sizes = np.full(30, 10) if is_even else 1 + rng.lognormal(1.8, 0.8, 30).astype(int)
+    return np.repeat(np.arange(30), sizes)
+
+
+# By how alike a cluster's samples are: each draws a chance of being right, and has this mean.
+CLUSTERS = {
+    "all right or all wrong": (lambda rng: rng.random(30) < 0.5, 0.5),
+    "nearly all right": (lambda rng: rng.beta(0.9, 0.1, 30), 0.9),
+    "somewhat alike": (lambda rng: rng.beta(2.1, 0.9, 30), 0.7),
+    "not alike": (lambda rng: np.full(30, 0.7), 0.7),
+}
+
+
+def clustered(name, is_even, runs=1000):
+    """How often the interval holds the truth, and how often two equal models are told apart."""
+    rng = np.random.default_rng(0)
+    chances, truth = CLUSTERS[name]
+    covered = alarms = 0
+    for _ in range(runs):
+        labels = _thirty_clusters(rng, is_even)
+        a, b = (
+            replace(series_of(rng.random(len(labels)) < chances(rng)[labels]), clusters=labels)
+            for _ in range(2)
+        )
+        figure = estimate(a)
+        covered += figure.low <= truth <= figure.high
+        alarms += difference(a, b).p <= ALPHA
+    return covered / runs, alarms / runs
+
+
 def samples_until_stop(scores, rule=DECIDED):
     """None if the rule is never met. Chunks start at 16 and grow to an eighth of those so far."""
     look, seen = Look(), 0
@@ -147,6 +180,10 @@ if __name__ == "__main__":
         print(f"coverage of {name}: {coverage(name):.1%}")
     for info in (SHARE, MEAN):
         print(f"ten equal models differ on a {info.kind}: {false_difference_among_ten(info):.1%}")
+    for name, is_even in product(CLUSTERS, (True, False)):
+        covered, alarms = clustered(name, is_even)
+        about = f"30 {'even' if is_even else 'uneven'} clusters, {name}"
+        print(f"{about}: covered {covered:.1%}, equal models differ {alarms:.1%}")
     print(f"stop tells equal models apart: {np.mean([bool(n) for n in stops(0.5, 0.5)]):.1%}")
     for gap in (0.2, 0.1, 0.05):
         needed = [n or np.inf for n in stops(0.5 + gap, 0.5)]

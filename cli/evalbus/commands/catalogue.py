@@ -91,11 +91,20 @@ def test(name: str, as_json: Json = False) -> None:
 def upload(
     name: str,
     files: Annotated[list[Path], typer.Argument(metavar="FILE...", exists=True, dir_okay=False)],
+    encoding: Annotated[
+        str | None, typer.Option(metavar="NAME", help="By default it is detected.")
+    ] = None,
+    columns: Annotated[
+        str | None, typer.Option(metavar="A,B,...", help="For a table with no header.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Add files. Each makes a new version, and the first makes the dataset."""
+    names = [each.strip() for each in columns.split(",")] if columns else None
     with server() as client:
-        versions = [client.datasets.upload(name, file) for file in files]
+        versions = [
+            client.datasets.upload(name, file, encoding=encoding, columns=names) for file in files
+        ]
     show_one(versions[-1], as_json)
 
 

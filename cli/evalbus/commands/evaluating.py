@@ -31,7 +31,7 @@ def run_file(path: Path, data: Path | None, as_json: bool, out: Path | None, res
     file = load_eval_file(path)
     make_folder(out)
     with connect(data) as client:
-        spec = with_uploaded_data(file, client.datasets)
+        spec = with_uploaded_data(file, client.datasets, resuming=resume)
         with file.document.naming_lines():
             run = _resume(client, spec) if resume else _start(client, spec)
         status, ended = follow_run(client, run, as_json, out)

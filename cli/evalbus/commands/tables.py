@@ -1,13 +1,13 @@
 """Reports, leaderboards and dry runs, as a terminal shows them."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 
 from evalbus.commands.terminal import say, say_table
 from evalbus_shared.contracts.leaderboards import LeaderboardRow
 from evalbus_shared.contracts.previews import DryRun, Estimate
-from evalbus_shared.contracts.report import Comparison, Report, Result, TaskReport
+from evalbus_shared.contracts.report import Comparison, Overall, Report, Result, TaskReport
 
 _MOST_COMPARISONS = 15
 
@@ -23,11 +23,12 @@ def interval(low: float | None, high: float | None) -> str:
 def show_report(report: Report) -> None:
     for task in report.tasks:
         _show_task(report, task)
+    if report.overall:
+        _show_overall(report.overall)
     gates = [[g.outcome, g.task, g.model, g.figure, g.reason] for g in report.gates]
     _section(["Gate", "Task", "Model", "Figure", "Reason"], gates)
     say()
-    for note in report.notes:
-        say(note)
+    _show_notes(report.notes)
     say(report.verdict)
 
 
@@ -49,7 +50,8 @@ def _comparison(pair: Comparison) -> list[str]:
 
 def _show_task(report: Report, task: TaskReport) -> None:
     results = report.results_of(task.name)
-    say(f"\n{task.name}: {task.samples} samples")
+    clusters = f" in {task.clusters} clusters" if task.clusters else ""
+    say(f"\n{task.name}: {task.samples} samples{clusters}")
     _section(["Figure", "Model", "Value", "95% interval", "n", "Errors"], _figures(task, results))
     _show_matches(report, task)
     lead = [c for c in report.comparisons if (c.task, c.figure) == (task.name, task.figure)]
@@ -63,8 +65,23 @@ def _show_task(report: Report, task: TaskReport) -> None:
     ]
     _section(["Errors of", "In", "Cause", "Count", "Example"], causes)
     _show_usage(task, results)
-    for note in task.notes:
-        say(f"\n{note}")
+    if task.notes:
+        say()
+        _show_notes(task.notes)
+
+
+def _show_overall(overall: Overall) -> None:
+    rows = [
+        [each.model, number(each.value), interval(each.low, each.high)] for each in overall.results
+    ]
+    _section([f"Overall, on {len(overall.tasks)} tasks", "Value", "95% interval"], rows)
+    headers = ["Overall", "Difference", "95% interval", "p", "Better"]
+    _section(headers, [_comparison(each) for each in overall.comparisons[:_MOST_COMPARISONS]])
+
+
+def _show_notes(notes: Iterable[str]) -> None:
+    for note in notes:
+        say(f"Note: {note}")
 
 
 def _figures(task: TaskReport, results: list[Result]) -> list[list[object]]:
@@ -119,16 +136,27 @@ def _show_usage(task: TaskReport, results: list[Result]) -> None:
 def show_leaderboard(entries: Sequence[LeaderboardRow]) -> None:
     rows = (
         [
-            entry.rank,
-            f"{entry.model} (offline)" if entry.offline else entry.model,
+            "-" if entry.value is None else entry.rank,
+            _entrant(entry),
             number(entry.value),
             interval(entry.low, entry.high),
+            sum(figure.errors for figure in entry.figures),
             entry.attempts,
             entry.run,
         ]
         for entry in entries
     )
-    say_table(["Rank", "Model", "Value", "95% interval", "Attempts", "Run"], rows)
+    say_table(["Rank", "Model", "Value", "95% interval", "Errors", "Attempts", "Run"], rows)
+    about: dict[str, list[str]] = {}
+    for entry in entries:
+        for note in entry.notes:
+            about.setdefault(note, []).append(_entrant(entry))
+    _show_notes(f"{', '.join(names)}: {note}" for note, names in about.items())
+
+
+def _entrant(entry: LeaderboardRow) -> str:
+    marks = [mark for mark in ("offline" * entry.offline, entry.differs) if mark]
+    return f"{entry.model} ({'; '.join(marks)})" if marks else entry.model
 
 
 def show_dry_run(preview: DryRun) -> None:
@@ -138,8 +166,7 @@ def show_dry_run(preview: DryRun) -> None:
     for task in preview.tasks:
         columns = ", ".join(f"{field} from {column}" for field, column in task.columns.items())
         say(f"{task.name}: {task.samples} samples; {columns}")
-        for note in task.notes:
-            say(note)
+        _show_notes(task.notes)
     rows = [
         [each.task, f"{each.model} (judge)" if each.judge else each.model, *_estimate(each)]
         for each in preview.estimates
@@ -147,8 +174,9 @@ def show_dry_run(preview: DryRun) -> None:
     rows.append(["Total", "", *_estimate(preview.total)])
     _section(["Task", "Model", "Calls", "Tokens in", "Tokens out", "Cost"], rows)
     say()
-    for note in [*preview.notes, "No model was called."]:
-        say(note)
+    _show_notes(note for note in preview.notes if note not in preview.assumptions)
+    for line in [*preview.assumptions, "No model was called."]:
+        say(line)
 
 
 def _estimate(estimate: Estimate) -> list[str]:

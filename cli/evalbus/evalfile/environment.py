@@ -1,4 +1,7 @@
-"""`${NAME}` in a model's `url`, `api_key` and `headers`. Only the client ever fills these in."""
+"""`${NAME}` in a model's `url`, `model`, `api_key` and `headers`, and in the run's `labels`.
+
+Only the client ever fills these in.
+"""
 
 import os
 import re
@@ -11,6 +14,7 @@ _VARIABLE = re.compile(r"\$(?P<escaped>\$)?\{(?:(?P<name>[A-Za-z_][A-Za-z0-9_]*)
 
 def fill_model(model: ModelSpec, prefix: str) -> None:
     model.url = model.url and fill(model.url, f"{prefix}url")
+    model.model = model.model and fill(model.model, f"{prefix}model")
     model.api_key = model.api_key and fill(model.api_key, f"{prefix}api_key")
     for name, value in model.headers.items():
         model.headers[name] = fill(value, f"{prefix}headers.{name}")

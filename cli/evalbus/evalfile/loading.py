@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evalbus.evalfile.document import Document, read_document, read_text
-from evalbus.evalfile.environment import fill_model
+from evalbus.evalfile.environment import fill, fill_model
 from evalbus_shared import presets
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.specs.base import parse, suggest
@@ -27,6 +27,8 @@ def load_eval_file(path: str | Path) -> EvalFile:
     folder = document.path.parent
     with document.naming_lines():
         spec = parse(EvalSpec, document.content)
+        for key, value in spec.labels.items():
+            spec.labels[key] = fill(value, f"labels.{key}")
         for number, model in enumerate(spec.models):
             if isinstance(model, ModelSpec):
                 complete_model(model, folder, f"models[{number}].")

@@ -10,8 +10,10 @@ from pathlib import Path
 
 from evalbus.evalfile.loading import EvalFile, find_file
 from evalbus.sdk.catalogue import Datasets
-from evalbus_shared.contracts.catalogue import Dataset
+from evalbus_shared.contracts.catalogue import Dataset, FileSummary
 from evalbus_shared.errors import InvalidInputError, NotFoundError, TooLargeError
+from evalbus_shared.presets import PresetFile
+from evalbus_shared.specs.datasets import FileSpec
 from evalbus_shared.specs.evals import EvalSpec
 from evalbus_shared.specs.models import ModelSpec, RegisteredAnswers
 from evalbus_shared.specs.tasks import TaskSpec
@@ -23,12 +25,13 @@ class _LocalFile:
     place: str
     name: str
     sha256: str
+    spec: FileSpec
 
 
-def with_uploaded_data(file: EvalFile, datasets: Datasets) -> EvalSpec:
+def with_uploaded_data(file: EvalFile, datasets: Datasets, resuming: bool = False) -> EvalSpec:
     """The spec with datasets in place of local files, as the HTTP API takes it."""
     spec = file.spec.model_copy(deep=True)
-    uploader = Uploader(datasets, file.document.path.parent)
+    uploader = Uploader(datasets, file.document.path.parent, resuming)
     with file.document.naming_lines():
         uploader.upload_tasks(spec.tasks)
         for number, model in enumerate(spec.models):
@@ -38,7 +41,10 @@ def with_uploaded_data(file: EvalFile, datasets: Datasets) -> EvalSpec:
 
 
 class Uploader:
-    def __init__(self, datasets: Datasets, folder: Path) -> None:
+    """When `resuming`, it leaves a dataset as the unfinished run had it."""
+
+    def __init__(self, datasets: Datasets, folder: Path, resuming: bool = False) -> None:
+        self._resuming = resuming
         self._datasets = datasets
         self._folder = folder
         self._hashes: dict[Path, str] = {}
@@ -59,19 +65,22 @@ class Uploader:
         elif model.answers is not None:
             model.answers = self._registered(model.answers, place)
 
-    def _registered(self, source: str | RegisteredAnswers, place: str) -> RegisteredAnswers:
+    def _registered(
+        self, source: str | FileSpec | RegisteredAnswers, place: str
+    ) -> RegisteredAnswers:
         if isinstance(source, RegisteredAnswers):
             return source
         return RegisteredAnswers(dataset=self._upload(self._find({place: source})))
 
-    def _find(self, written: dict[str, str]) -> list[_LocalFile]:
+    def _find(self, written: dict[str, str | FileSpec]) -> list[_LocalFile]:
         files: list[_LocalFile] = []
-        for place, name in written.items():
-            path = find_file(self._folder, name, place)
+        for place, choice in written.items():
+            spec = FileSpec(path=choice) if isinstance(choice, str) else choice
+            path = find_file(self._folder, spec.path, place)
             if any(path.samefile(file.path) for file in files):
                 raise InvalidInputError(f"{path} is listed twice", place)
             name = _free_name(path, taken={file.name for file in files})
-            files.append(_LocalFile(path, place, name, self._hash(path)))
+            files.append(_LocalFile(path, place, name, self._hash(path), spec))
         return files
 
     def _hash(self, path: Path) -> str:
@@ -87,19 +96,34 @@ class Uploader:
         except NotFoundError:
             dataset = Dataset(name=_dataset_name(files))
         for file in files:
-            if not _holds(dataset, file):
+            if not self._holds(dataset, file):
                 dataset = self._upload_file(dataset.name, file)
+            if isinstance(file.spec, PresetFile) and file.spec.notes != dataset.notes:
+                about = {"description": dataset.description, "notes": file.spec.notes}
+                self._datasets.update(dataset.name, about)
         return f"{dataset.name}@{dataset.version}"
+
+    def _holds(self, dataset: Dataset, file: _LocalFile) -> bool:
+        for stored in dataset.files:
+            if (stored.name, stored.sha256) == (file.name, file.sha256):
+                return self._resuming or not _may_be_garbled(stored, file.path)
+        return False
 
     def _upload_file(self, name: str, file: _LocalFile) -> Dataset:
         try:
-            return self._datasets.upload(name, file.path, file.name)
+            encoding, columns = file.spec.encoding, file.spec.columns
+            return self._datasets.upload(
+                name, file.path, file.name, encoding=encoding, columns=columns
+            )
         except (InvalidInputError, TooLargeError) as error:
             raise type(error)(_about_own_file(str(error), file), file.place) from None
 
 
-def _holds(dataset: Dataset, file: _LocalFile) -> bool:
-    return any((each.name, each.sha256) == (file.name, file.sha256) for each in dataset.files)
+def _may_be_garbled(stored: FileSummary, path: Path) -> bool:
+    """Release 1 recorded no encoding, and guessed some wrongly without a word."""
+    if stored.encoding or path.suffix.lower() not in (".csv", ".tsv", ".json"):
+        return False
+    return "\ufffd" in path.read_text("utf-8", errors="replace")
 
 
 def _about_own_file(message: str, file: _LocalFile) -> str:
@@ -109,9 +133,15 @@ def _about_own_file(message: str, file: _LocalFile) -> str:
 
 
 def _dataset_name(files: list[_LocalFile]) -> str:
-    content = "".join(f"{file.name}\n{file.sha256}\n" for file in files)
+    content = "".join(f"{file.name}\n{file.sha256}\n{_options_of(file)}" for file in files)
     stem = Path(files[0].name).stem[:40].replace("@", "-")
     return f"{stem}-{sha256(content.encode()).hexdigest()[:16]}"
+
+
+def _options_of(file: _LocalFile) -> str:
+    """Nothing for a file without any, whose dataset keeps the name that it has always had."""
+    spec = file.spec
+    return f"{spec.encoding!r} {spec.columns!r}\n" if spec.encoding or spec.columns else ""
 
 
 def _free_name(path: Path, taken: set[str]) -> str:

@@ -19,8 +19,7 @@ models:
   #   model: Qwen/Qwen3-8B
   #   api_key: ${MY_MODEL_KEY}
   #   params: {temperature: 0}
-
-prompt: "Reply with the answer alone, in the language of the question. {{ input }}"
+  #   prompt: "Reply with the answer alone, in the language of the question. {{ input }}"
 
 tasks:
   - name: questions

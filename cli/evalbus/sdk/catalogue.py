@@ -67,10 +67,23 @@ class Rubrics(Named[RubricSpec]):
 
 
 class Datasets(Named[Dataset]):
-    def upload(self, name: str, source: str | Path, file: str | None = None) -> Dataset:
+    def upload(
+        self,
+        name: str,
+        source: str | Path,
+        file: str | None = None,
+        *,
+        encoding: str | None = None,
+        columns: Sequence[str] | None = None,
+    ) -> Dataset:
         """Add a file, by default under its own name. Makes a version, and the dataset if new."""
         source = Path(source)
-        return self._http.put(self._at(name, "files", file or source.name), Dataset, source)
+        route = self._at(name, "files", file or source.name)
+        return self._http.put(route, Dataset, source, encoding=encoding, columns=columns or None)
+
+    def reread(self, name: str, file: str, options: Body) -> Dataset:
+        """Make a version in which the file is read with another `encoding` or `columns`."""
+        return self._http.post(self._at(name, "files", file, "reread"), Dataset, options)
 
     def download(
         self, name: str, file: str, target: str | Path, *, version: int | None = None

@@ -66,8 +66,8 @@ class Http:
     def post(self, route: str, shape: type[ReplyT], body: Body | None = None) -> ReplyT:
         return _parse(self._send("POST", route, body or {}, {}), shape)
 
-    def put(self, route: str, shape: type[ReplyT], body: Body | Path) -> ReplyT:
-        return _parse(self._send("PUT", route, body, {}), shape)
+    def put(self, route: str, shape: type[ReplyT], body: Body | Path, **query: Query) -> ReplyT:
+        return _parse(self._send("PUT", route, body, query), shape)
 
     def delete(self, route: str, shape: type[ReplyT]) -> ReplyT:
         return _parse(self._send("DELETE", route, None, {}), shape)

@@ -8,8 +8,9 @@ from pathlib import Path
 from evalbus_gateway.call import Call
 from evalbus_gateway.uploads import add_file
 from evalbus_shared import presets
-from evalbus_shared.contracts.catalogue import Dataset, GetDataset
+from evalbus_shared.contracts.catalogue import Dataset, GetDataset, SaveDataset
 from evalbus_shared.errors import NotFoundError
+from evalbus_shared.specs.datasets import DatasetSpec, ReadOptions
 from evalbus_shared.specs.prompts import PromptChoice
 from evalbus_shared.specs.tasks import TaskSpec
 
@@ -28,8 +29,13 @@ async def _registered(
 ) -> TaskSpec:
     settings = call.backends.settings
     local = await asyncio.to_thread(presets.expand_on_server, task, settings, place, run_prompt)
-    [file] = map(Path, local.files)
+    [rows] = local.files
+    assert isinstance(rows, presets.PresetFile)
+    file = Path(rows.path)
     dataset = await _dataset_of(call, file)
+    if dataset.notes != rows.notes:
+        spec = DatasetSpec(name=dataset.name, description=dataset.description, notes=rows.notes)
+        await call.ask(SaveDataset(workspace=call.workspace, spec=spec, replace=True))
     return local.model_copy(
         update={"dataset": f"{dataset.name}@{dataset.version}", "files": [file.name]}
     )
@@ -44,7 +50,7 @@ async def _dataset_of(call: Call, file: Path) -> Dataset:
         # Any developer can change a dataset, so its name alone proves nothing.
         if any((each.name, each.sha256) == (file.name, checksum) for each in dataset.files):
             return dataset
-    return await add_file(call, name, file.name, file)
+    return await add_file(call, name, file.name, file, ReadOptions())
 
 
 def _checksum(file: Path) -> str:

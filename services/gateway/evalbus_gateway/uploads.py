@@ -12,6 +12,7 @@ from evalbus_gateway.call import Call, Upload
 from evalbus_shared.contracts.catalogue import AddDatasetFile, Dataset
 from evalbus_shared.contracts.datasets import DatasetFile, IngestFile
 from evalbus_shared.errors import EvalbusError, UnavailableError
+from evalbus_shared.specs.datasets import ReadOptions
 from evalbus_shared.storage import upload_prefix
 
 ORIGINAL = "original"
@@ -30,9 +31,11 @@ async def spooled(upload: Upload, most_bytes: int) -> AsyncIterator[Path]:
         yield Path(spool.name)
 
 
-async def add_file(call: Call, dataset: str, name: str, source: Path) -> Dataset:
+async def add_file(
+    call: Call, dataset: str, name: str, source: Path, options: ReadOptions
+) -> Dataset:
     prefix = upload_prefix(call.workspace, secrets.token_hex(12))
-    file = await _ingest(call, name, source, prefix)
+    file = await _ingest(call, name, source, prefix, options)
     try:
         return await call.ask(AddDatasetFile(workspace=call.workspace, name=dataset, file=file))
     except UnavailableError:
@@ -42,10 +45,14 @@ async def add_file(call: Call, dataset: str, name: str, source: Path) -> Dataset
         raise
 
 
-async def _ingest(call: Call, name: str, source: Path, prefix: str) -> DatasetFile:
+async def _ingest(
+    call: Call, name: str, source: Path, prefix: str, options: ReadOptions
+) -> DatasetFile:
+    most_bytes = call.backends.settings.max_upload_bytes
+    request = IngestFile(name=name, prefix=prefix, most_bytes=most_bytes, **dict(options))
     try:
         await call.backends.blobs.upload(prefix + ORIGINAL, source)
-        return await call.ask(IngestFile(name=name, prefix=prefix))
+        return await call.ask(request)
     except EvalbusError:
         await _discard(call, prefix)
         raise

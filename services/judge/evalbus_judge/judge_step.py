@@ -61,7 +61,8 @@ async def _cases(step: Step, settled: set[Key]) -> list[Case]:
     for key in sorted(set(answers[0]).intersection(*answers) - settled):
         position, repeat = key
         if not (by_rule and samples[position].rule_checked):
-            cases.append(Case(prompt, samples[position], repeat, [texts[key] for texts in answers]))
+            sample = samples[position].for_repeat(repeat)
+            cases.append(Case(prompt, sample, repeat, [texts[key] for texts in answers]))
     return cases
 
 

@@ -1,19 +1,27 @@
 """The whole report, from the sections of its tasks."""
 
+from evalbus_reporter.gathering.tally import CALL
 from evalbus_reporter.rendering.verdict import verdict
+from evalbus_reporter.sections.overall import overall
 from evalbus_reporter.sections.task import TaskSections
+from evalbus_reporter.standings import TaskStanding
 from evalbus_shared.contracts.plan import Plan
 from evalbus_shared.contracts.report import Report
-from evalbus_shared.contracts.runs import Headline, Summary
+from evalbus_shared.contracts.runs import Headline, RunStatus, Summary
 from evalbus_shared.contracts.steps import Halt, Manifest, Stage
 from evalbus_shared.paging import fitting
 
 # A summary travels in the run's events, each of which must fit one message.
 _HEADLINE_BYTES = 100_000
 _LONGEST_VERDICT = 10_000
+_MOST_REASONS = 5
 
 
 def assemble(plan: Plan, manifest: Manifest, tasks: list[TaskSections]) -> Report:
+    standings = [each.standing for each in tasks if isinstance(each.standing, TaskStanding)]
+    left_out = [each.standing for each in tasks if isinstance(each.standing, str)]
+    halts = dict.fromkeys(_explain(plan, halt) for halt in manifest.halts)
+    models = [model.name for model in plan.models]
     report = Report(
         id=plan.run,
         name=plan.name,
@@ -23,16 +31,38 @@ def assemble(plan: Plan, manifest: Manifest, tasks: list[TaskSections]) -> Repor
         revision=manifest.revision,
         language="zh" if 2 * sum(each.is_chinese for each in tasks) > len(tasks) else "en",
         repeats=plan.repeats,
-        models=[model.name for model in plan.models],
+        max_errors=plan.max_errors if plan.heeds_max_errors else None,
+        models=models,
         tasks=[each.task for each in tasks],
         results=[result for each in tasks for result in each.results],
         comparisons=[comparison for each in tasks for comparison in each.comparisons],
         matches=[match for each in tasks for match in each.matches],
         gates=[gate for each in tasks for gate in each.gates],
-        notes=list(dict.fromkeys(_explain(plan, halt) for halt in manifest.halts)),
+        overall=overall(models, standings),
+        notes=[*halts, *plan.notes, *left_out],
     )
+    if report.status is RunStatus.COMPLETED and (failure := too_many_errors(report)):
+        report.status = RunStatus.FAILED
+        report.notes.insert(0, failure)
     report.verdict, report.verdict_zh = verdict(report, "en"), verdict(report, "zh")
     return report
+
+
+def too_many_errors(report: Report) -> str | None:
+    """Why `max_errors` fails the run, if it does."""
+    reasons = []
+    for result in report.past_max_errors()[:_MOST_REASONS]:
+        cause = next(each for each in result.error_causes if each.source == CALL)
+        reasons.append(
+            f"{result.unanswered:,} of the {result.answers:,} answers of {result.model} on "
+            f"task {result.task} failed ({cause.example[:200] or cause.cause})"
+        )
+    if not reasons:
+        return None
+    return (
+        f"{'; '.join(reasons)}. That is more than `max_errors`, {report.max_errors:g}, allows. "
+        "Retry the run, or write a higher `max_errors`."
+    )
 
 
 def _explain(plan: Plan, halt: Halt) -> str:

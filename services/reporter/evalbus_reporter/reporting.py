@@ -8,7 +8,7 @@ from hashlib import file_digest
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 
-from evalbus_reporter.assembling import assemble, summary_of
+from evalbus_reporter.assembling import assemble, summary_of, too_many_errors
 from evalbus_reporter.gathering.chunks import RawChunk, read_chunk
 from evalbus_reporter.gathering.examples import Examples
 from evalbus_reporter.gathering.joining import Joiner
@@ -40,7 +40,8 @@ async def report(step: Step) -> StepResult:
         files = await writer.store(whole)
         if step.plan.output:
             await patiently(partial(_copy_to_output, step, files, Path(folder)))
-    return StepResult(output=await step.write(files), summary=summary_of(whole))
+    output = await step.write(files)
+    return StepResult(output=output, summary=summary_of(whole), failure=too_many_errors(whole))
 
 
 class _ReportWriter:

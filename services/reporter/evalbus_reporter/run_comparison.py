@@ -69,7 +69,8 @@ def _notes(a: StoredTask, b: StoredTask) -> list[str]:
     if mine.data == theirs.data:
         return []
     shared = len(mine.shared_with(theirs)[0])
+    data = [f"a sample of {t.dataset}" if t.sampled else t.dataset for t in (a.task, b.task)]
     return [
-        f"Task '{a.task.name}' read {a.task.dataset} in one run and {b.task.dataset} in the other. "
+        f"Task '{a.task.name}' read {data[0]} in one run and {data[1]} in the other. "
         f"Only the {shared:,} samples with the same id, input and reference are compared."
     ]

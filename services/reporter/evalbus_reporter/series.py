@@ -7,6 +7,7 @@ import numpy as np
 
 from evalbus_reporter.stats.base import UNIT, Bounds, Difference, Floats, Integers, Mask, is_binary
 from evalbus_reporter.stats.bleu import corpus_bleu, paired_bleu
+from evalbus_reporter.stats.clusters import clustered_difference, clustered_mean
 from evalbus_reporter.stats.intervals import t_interval, wilson
 from evalbus_reporter.stats.paired import mcnemar, paired_t
 from evalbus_reporter.stats.sequential import sequential_difference, sequential_mean
@@ -19,17 +20,20 @@ class Series:
     """A row is a sample, with its repeats summed: they are not independent of each other.
 
     `scored` and `failed` count its repeats. For BLEU, `totals` has a row of counts per sample.
+    `clusters` labels the samples that are not independent of each other either.
     """
 
     info: FigureInfo
     totals: Floats
     scored: Floats
     failed: Floats
+    clusters: Integers | None = None
 
     def take(self, rows: Integers | Mask) -> "Series":
         if rows.dtype == np.bool_ and rows.all():
             return self
-        return Series(self.info, self.totals[rows], self.scored[rows], self.failed[rows])
+        clusters = None if self.clusters is None else self.clusters[rows]
+        return Series(self.info, self.totals[rows], self.scored[rows], self.failed[rows], clusters)
 
     def means(self) -> Floats:
         """NaN for a sample without a score."""
@@ -43,7 +47,8 @@ class Series:
             totals[:, -1] = self.failed
         else:
             totals += self.failed * worst
-        return Series(self.info, totals, self.scored + self.failed, np.zeros_like(self.failed))
+        scored = self.scored + self.failed
+        return replace(self, totals=totals, scored=scored, failed=np.zeros_like(self.failed))
 
     def opposite(self) -> "Series":
         """The other side of a series of match points."""
@@ -59,44 +64,64 @@ def bounds_of(info: FigureInfo) -> Bounds | None:
 def direction_of(info: FigureInfo) -> int:
     """1 when more is better, which is assumed unless the figure says otherwise, or else -1."""
     is_falling = info.worst is not None and info.best is not None and info.best < info.worst
-    return -1 if is_falling else 1
+    return -1 if is_falling or info.better == "lower" else 1
+
+
+def ends_of(info: FigureInfo) -> tuple[float, float]:
+    """The worst score and the best. A figure with no stated scale is taken to run from 0 to 1."""
+    if info.worst is not None and info.best is not None:
+        return info.worst, info.best
+    return (0, 1) if direction_of(info) > 0 else (1, 0)
 
 
 def worst_of(info: FigureInfo, seen: Iterable[Series], direction: int) -> float:
-    """A figure with no stated worst takes the worst score seen, or 0 if that is worse."""
+    """A figure with no stated scale takes the worst score seen, or that of 0 to 1 if worse."""
     if info.worst is not None:
         return info.worst
     scores = (direction * series.means()[series.scored > 0] for series in seen)
-    return direction * min(float(each.min(initial=0)) for each in scores)
+    assumed = direction * (1 if info.better == "lower" else 0)
+    return direction * min(float(each.min(initial=assumed)) for each in scores)
 
 
 def estimate(series: Series, sequential: bool = False) -> Figure:
     """`sequential` asks for an interval that holds although the data decided when to stop."""
     if series.info.kind == "bleu":
-        return corpus_bleu(series.totals)
+        return corpus_bleu(series.totals, series.clusters)
     series = series.take(series.scored > 0)
     n = len(series.scored)
     if series.info.kind == "count":
         return Figure(value=float(series.totals.sum()) if n else None, n=n)
     values = series.means()
-    bounds = bounds_of(series.info)
+    plain = _independent_mean(values, series.info, sequential)
+    return clustered_mean(plain, values, series.clusters, bounds_of(series.info))
+
+
+def _independent_mean(values: Floats, info: FigureInfo, sequential: bool) -> Figure:
+    bounds = bounds_of(info)
     if sequential and (bounds or UNIT).hold(values):
         return sequential_mean(values, bounds or UNIT)
-    if series.info.kind == "share" and is_binary(values):
-        return wilson(int(values.sum()), n)
+    if info.kind == "share" and is_binary(values):
+        return wilson(int(values.sum()), len(values))
     return t_interval(values, bounds)
 
 
 def difference(first: Series, second: Series, sequential: bool = False) -> Difference:
     """On the samples that both have."""
+    if first.clusters is None:  # Of two runs, only one may have named the clusters.
+        first = replace(first, clusters=second.clusters)
     if first.info.kind == "bleu":
-        return paired_bleu(first.totals, second.totals)
+        return paired_bleu(first.totals, second.totals, first.clusters)
     shared = (first.scored > 0) & (second.scored > 0)
     first, second = first.take(shared), second.take(shared)
     a, b = first.means(), second.means()
-    bounds = bounds_of(first.info)
+    plain = _independent_difference(a, b, first.info, sequential)
+    return clustered_difference(plain, a - b, first.clusters, bounds_of(first.info))
+
+
+def _independent_difference(a: Floats, b: Floats, info: FigureInfo, sequential: bool) -> Difference:
+    bounds = bounds_of(info)
     if sequential and (bounds or UNIT).hold(a) and (bounds or UNIT).hold(b):
         return sequential_difference(a - b, bounds or UNIT)
-    if first.info.kind == "share" and is_binary(a) and is_binary(b):
+    if info.kind == "share" and is_binary(a) and is_binary(b):
         return mcnemar(a - b)
     return paired_t(a - b, bounds)

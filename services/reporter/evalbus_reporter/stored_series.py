@@ -4,6 +4,7 @@ import json
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from hashlib import sha256
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -30,7 +31,12 @@ class SampleIdentity:
 
     @classmethod
     def of(cls, tally: Tally) -> "SampleIdentity":
-        return cls(" ".join(file.sha256 for file in tally.task.files), tally.fingerprints)
+        parts = [file.sha256 + "+first-line" * file.headerless for file in tally.task.files]
+        rows = sum(file.rows for file in tally.task.files)
+        # Where a sample is not the row of its position, the data goes by what the samples are.
+        if tally.layout.samples != min(rows, tally.plan.limit or rows):
+            parts.append(sha256(tally.fingerprints.tobytes()).hexdigest())
+        return cls(" ".join(parts), tally.fingerprints)
 
     def shared_with(self, other: "SampleIdentity") -> tuple[Integers, Integers]:
         """The positions, here and there, of the samples that both have."""
@@ -58,6 +64,8 @@ def write_series(tally: Tally, path: Path) -> None:
     with ZipFile(path, "w", ZIP_DEFLATED, compresslevel=1) as archive:
         _add(archive, "data", np.array(identity.data))
         _add(archive, "fingerprints", identity.fingerprints)
+        if tally.clusters is not None:
+            _add(archive, "clusters", tally.clusters)
         for figure, info in tally.figures.all().items():
             for model in tally.models if info.kind != "count" else []:
                 series = tally.series(model, figure)
@@ -90,8 +98,10 @@ class StoredTask:
         with np.load(self.path) as archive:
             if _entry(model, figure, "totals") not in archive:
                 return None
-            parts = (archive[_entry(model, figure, part)] for part in _PARTS)
-            return Series(self.task.figures[figure], *parts)
+            totals, scored, failed = (archive[_entry(model, figure, part)] for part in _PARTS)
+            return Series(
+                self.task.figures[figure], totals, scored, failed, archive.get("clusters")
+            )
 
 
 @asynccontextmanager

@@ -104,7 +104,10 @@ async def _adapt(
     failed = [answer for answer in answers if answer.error]
     replied = [answer for answer in answers if not answer.error]
     arguments = [
-        (adapter_input(answer), prompting.visible_row(samples[answer.position]))
+        (
+            adapter_input(answer),
+            prompting.visible_row(samples[answer.position].for_repeat(answer.repeat)),
+        )
         for answer in replied
     ]
     results = await asyncio.to_thread(sandbox.call_each, adapter.source, "adapt_answer", arguments)

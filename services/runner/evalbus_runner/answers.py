@@ -11,9 +11,10 @@ _NO_OFFLINE_ANSWER = Failure(cause="no offline answer")
 
 
 def offline_answer(sample: Sample, repeat: int, model: str) -> Answer:
-    if model not in sample.offline:
+    reply = sample.offline_answer(model, repeat)
+    if reply is None:
         return Answer(position=sample.position, repeat=repeat, error=_NO_OFFLINE_ANSWER)
-    text, reasoning, value = read_reply(sample.offline[model])
+    text, reasoning, value = read_reply(reply)
     return Answer(
         position=sample.position, repeat=repeat, text=text, reasoning=reasoning, value=value
     )

@@ -1,14 +1,16 @@
 """The scorer's answers to questions about metrics, asked before a run is accepted."""
 
 import asyncio
+from collections.abc import Container
 
 from evalbus_scorer.metrics.extraction import check_extract
-from evalbus_scorer.metrics.registry import find_metric, list_metrics
+from evalbus_scorer.metrics.registry import BUILT_IN, find_metric, list_metrics
 from evalbus_shared import sandbox
 from evalbus_shared.contracts.plan import PlannedMetric
 from evalbus_shared.contracts.scoring import CheckMetrics, ListMetrics, MetricInfo
 from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.specs.base import parse
+from evalbus_shared.specs.base import parse, suggest
+from evalbus_shared.specs.tasks import ScaleSpec
 
 
 async def check_metrics(request: CheckMetrics) -> list[PlannedMetric]:
@@ -25,20 +27,47 @@ async def describe_metrics(request: ListMetrics) -> list[MetricInfo]:
 def checked(planned: PlannedMetric, place: str) -> PlannedMetric:
     if planned.extract is not None:
         check_extract(planned.extract, f"{place}.extract")
-    if planned.adapter is not None:
+    if adapter := planned.adapter:
+        planned = _with_scale(planned, own_options=(), place=place)
         _refuse_options(planned, place)
-        sandbox.check_source(planned.adapter.source, "score", f"{place}.adapter")
+        sandbox.check_source(adapter.source, "score", f"{place}.adapter")
         return planned
     metric = find_metric(planned.name, place)
+    if metric.figures:
+        _refuse_a_scale(planned, place)
+    else:
+        planned = _with_scale(planned, metric.options.model_fields, place)
     if not metric.options.model_fields:
         _refuse_options(planned, place)
     parse(metric.options, planned.options, place)
     return planned.model_copy(update={"figures": metric.figures})
 
 
-def _refuse_options(planned: PlannedMetric, place: str) -> None:
-    if planned.options:
-        raise InvalidInputError(
-            f"unknown key; {planned.label} has no options but `label` and `extract`",
-            f"{place}.{next(iter(planned.options))}",
+def _with_scale(planned: PlannedMetric, own_options: Container[str], place: str) -> PlannedMetric:
+    """Takes `better` and `range` out of the options, unless the metric has its own by that name."""
+    options, stated, notes = dict(planned.options), {}, []
+    for key in ScaleSpec.model_fields:
+        if key in options and key in own_options:
+            notes.append(f"`{key}` is an option of {planned.name}, and is only passed on to it.")
+        elif key in options:
+            stated[key] = options.pop(key)
+    scale = parse(ScaleSpec, stated, place)
+    if scale.better is None:
+        notes.append(
+            f"Higher scores of {planned.label} are taken as better. Give the metric "
+            "`better: higher` if that is so, and `better: lower` if not."
         )
+    return planned.model_copy(update={"options": options, "notes": notes, **dict(scale)})
+
+
+def _refuse_a_scale(planned: PlannedMetric, place: str) -> None:
+    for key in planned.options.keys() & ScaleSpec.model_fields:
+        problem = f"{planned.name} has a scale of its own; this key is for a metric in Python"
+        raise InvalidInputError(problem, f"{place}.{key}")
+
+
+def _refuse_options(planned: PlannedMetric, place: str) -> None:
+    keys = ["label", "extract", *([] if planned.name in BUILT_IN else ScaleSpec.model_fields)]
+    for key in planned.options:
+        problem = f"unknown key; {planned.label} has no options of its own; {suggest(key, keys)}"
+        raise InvalidInputError(problem, f"{place}.{key}")

@@ -6,6 +6,7 @@ from evalbus_scorer import previews
 from evalbus_scorer.ingest import ingest
 from evalbus_shared.contracts.datasets import DatasetFile, IngestFile
 from evalbus_shared.contracts.previews import (
+    CheckRows,
     DryRun,
     PreviewPrompt,
     PreviewRun,
@@ -23,7 +24,8 @@ class DataHandlers:
 
     @property
     def requests(self) -> list[Handler]:
-        return [self.ingest_file, self.preview_sample, self.preview_prompt, self.preview_run]
+        previewing: list[Handler] = [self.preview_sample, self.preview_prompt, self.preview_run]
+        return [self.ingest_file, self.check_rows, *previewing]
 
     async def ingest_file(self, request: IngestFile) -> DatasetFile:
         return await ingest(self.blobs, request)
@@ -36,3 +38,6 @@ class DataHandlers:
 
     async def preview_run(self, request: PreviewRun) -> DryRun:
         return await previews.dry_run(self.blobs, request.plan)
+
+    async def check_rows(self, request: CheckRows) -> None:
+        await previews.check_rows(self.blobs, request.tasks)

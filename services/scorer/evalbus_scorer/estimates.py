@@ -4,8 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from evalbus_scorer.prepare.fields import cell_at
-from evalbus_scorer.prepare.findings import input_text
+from evalbus_scorer.prepare.fields import cell_at, input_text
 from evalbus_shared.calling.metering import estimated_tokens
 from evalbus_shared.calling.requests import output_limit
 from evalbus_shared.contracts.plan import Endpoint, Plan, PlannedModel, PlannedTask
@@ -71,7 +70,7 @@ def _framing_tokens(rubric: RubricSpec, sample: Sample) -> int:
     texts += [criterion.guide for criterion in rubric.criteria]
     texts += [as_text(cell_at(sample.row, column)) for column in rubric.context]
     if rubric.include_question is not False:
-        texts.append(input_text(sample))
+        texts.append(input_text(sample.input))
     if rubric.include_reference is not False:
         texts.append(as_text(sample.reference))
     return _JUDGE_FORMAT_TOKENS + sum(map(_tokens, texts))

@@ -1,6 +1,7 @@
 """Validates an uploaded file once, and cuts it into pages of rows that are quick to read."""
 
 import hashlib
+import sys
 from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor
 from functools import partial
@@ -9,17 +10,19 @@ from pathlib import Path
 from pydantic_core import PydanticSerializationError, to_json
 
 from evalbus_scorer.cpu import compute
-from evalbus_scorer.readers import format_of
+from evalbus_scorer.readers import is_packed, read_rows
 from evalbus_scorer.readers.rows import (
     MAX_DEPTH,
     MAX_ROW_BYTES,
     ROW_TOO_DEEP,
     ROW_TOO_LARGE,
     Cells,
+    OversizedError,
     Rows,
     UnreadableError,
     is_deeper,
 )
+from evalbus_scorer.readers.source import Source
 from evalbus_scorer.scratch import scratch_folder
 from evalbus_shared.contracts.datasets import DatasetFile, IngestFile
 from evalbus_shared.errors import InvalidInputError, TooLargeError
@@ -51,27 +54,26 @@ async def ingest(blobs: Blobs, request: IngestFile) -> DatasetFile:
 
 
 def _is_heavy(name: str, original: Path) -> bool:
-    """Even a small workbook can unpack to a great deal, and native code reads it."""
-    return original.stat().st_size > _HEAVY_BYTES or name.lower().endswith(".xlsx")
+    """Even a small file can unpack to a great deal."""
+    return original.stat().st_size > _HEAVY_BYTES or is_packed(name)
 
 
 def cut_into_pages(request: IngestFile, original: Path) -> DatasetFile:
     """Writes the pages beside the original."""
-    kind, size = format_of(request.name), original.stat().st_size
-    if size > kind.most_bytes:
-        raise TooLargeError(
-            f"{request.name}: the limit is 2 GiB for JSON Lines and 100 MiB for other formats"
-        )
+    most_bytes = request.most_bytes or sys.maxsize
+    source = Source(request.name, original, most_bytes, request.encoding, request.columns)
     columns: dict[str, None] = {}
     page_rows: list[int] = []
     try:
-        for rows in _pages(kind.read(original), columns):
+        for rows in _pages(read_rows(source), columns):
             page = b'{"format":%d,"rows":[%s]}' % (FIRST_FORMAT, b",".join(rows))
             _page_path(original, len(page_rows)).write_bytes(page)
             page_rows.append(len(rows))
     except UnreadableError as error:
-        place = f"{request.name}, line {error.line}" if error.line else request.name
+        place = f"{request.name}, {source.unit} {error.line}" if error.line else request.name
         raise InvalidInputError(f"{place}: {error.cause}") from None
+    except OversizedError as error:
+        raise TooLargeError(f"{request.name}: {error}") from None
     if not page_rows:
         raise InvalidInputError(f"{request.name}: the file has no rows")
     with original.open("rb") as file:
@@ -79,10 +81,14 @@ def cut_into_pages(request: IngestFile, original: Path) -> DatasetFile:
     return DatasetFile(
         name=request.name,
         sha256=sha256,
-        size=size,
+        size=original.stat().st_size,
         columns=list(columns),
         prefix=request.prefix,
         page_rows=page_rows,
+        unit=source.unit,
+        encoding=source.encoding,
+        headerless=bool(request.columns),
+        notes=source.notes,
     )
 
 

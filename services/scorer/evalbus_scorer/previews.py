@@ -42,9 +42,9 @@ async def sample_at(blobs: Blobs, request: PreviewSample | PreviewPrompt) -> Sam
         if is_path(place):
             compile_path(place, f"fields.{name}")
     page = await anext(pages_of(blobs, request.files, limit=request.row + 1, first=request.row))
-    cells = (await asyncio.to_thread(page.rows))[-1].cells
+    _, row = (await asyncio.to_thread(page.rows))[-1]
     places = choose_places(request.fields, page.file.columns, USUAL_COLUMNS["reference"])
-    return make_sample(request.row, cells, places)
+    return make_sample(request.row, row.cells, places)
 
 
 async def preview_prompt(blobs: Blobs, request: PreviewPrompt) -> PromptPreview:
@@ -70,21 +70,36 @@ async def dry_run(blobs: Blobs, plan: Plan) -> DryRun:
         tasks.append(
             TaskPreview(
                 name=task.name,
-                samples=samples.count,
+                samples=samples.made,
                 columns=samples.findings.chosen_columns,
-                notes=samples.findings.notes,
+                notes=[*task.all_notes(), *samples.notes],
             )
         )
         estimates += estimates_of(plan, task, tally)
         if first:
             requests += await asyncio.to_thread(list, _requests(plan, task, first))
+    assumptions = ASSUMPTIONS if estimates else []
     return DryRun(
         tasks=tasks,
         requests=list(_as_many_as_fit(requests)),
         estimates=estimates,
         total=total_of(estimates),
-        notes=ASSUMPTIONS if estimates else [],
+        notes=[*plan.notes, *assumptions],
+        assumptions=assumptions,
     )
+
+
+async def check_rows(blobs: Blobs, tasks: list[PlannedTask]) -> None:
+    plan = Plan(workspace="", run="", name="", models=[], tasks=tasks, published=True)
+    for number, task in enumerate(tasks):
+        samples = TaskSamples(blobs, plan, task)
+        try:
+            async for _ in samples.batches():
+                pass
+        except InvalidInputError as error:
+            raise InvalidInputError(error.detail, f"tasks[{number}]") from None
+        if samples.findings.failed == samples.made:
+            raise InvalidInputError("adapt_row fails on every row", f"tasks[{number}].adapter")
 
 
 async def _go_through(samples: TaskSamples) -> tuple[Tally, Sample | None]:

@@ -14,6 +14,7 @@ from evalbus_shared import sandbox
 from evalbus_shared.contracts.outputs import Answer, Failure, Score, ScoreChunk
 from evalbus_shared.contracts.plan import PlannedMetric, PlannedTask
 from evalbus_shared.contracts.samples import Sample
+from evalbus_shared.figures import range_of
 from evalbus_shared.replies import Reply
 from evalbus_shared.specs.judging import Language
 
@@ -35,7 +36,11 @@ def score_answers(
 ) -> ScoreChunk:
     by_position = {sample.position: sample for sample in samples}
     cases = [
-        _Case(by_position[answer.position], Reply(answer.text, value=answer.value), _blank(answer))
+        _Case(
+            by_position[answer.position].for_repeat(answer.repeat),
+            Reply(answer.text, value=answer.value),
+            _blank(answer),
+        )
         for answer in answers
         if answer.error is None
     ]
@@ -47,7 +52,7 @@ def score_answers(
         else:
             outcomes = _in_sandbox(planned.adapter.source, ready)
         for case, outcome in zip(ready, outcomes, strict=True):
-            _record(case.score, planned.label, outcome)
+            _record(case.score, planned.label, _within_range(planned, outcome))
         if used := {outcome.signature for outcome in outcomes if isinstance(outcome, BleuSample)}:
             signatures[planned.label] = common_signature(used)
     return ScoreChunk(scores=[case.score for case in cases], signatures=signatures)
@@ -118,6 +123,16 @@ def _users_figures(result: object) -> Figures | Failure:
 
 def _bad_result(wanted: str, found: object) -> Failure:
     return Failure(cause="score failed", detail=f"it must return {wanted}, not {found!r:.100}")
+
+
+def _within_range(planned: PlannedMetric, outcome: Outcome) -> Outcome:
+    if planned.range is None or not isinstance(outcome, dict):
+        return outcome
+    for name, value in outcome.items():
+        if (ends := range_of(planned, name)) and not ends[0] <= value <= ends[1]:
+            detail = f"'{name}' is {value:g}, and `range` is {ends[0]:g} to {ends[1]:g}"
+            return Failure(cause="score out of range", detail=detail)
+    return outcome
 
 
 def _record(score: Score, label: str, outcome: Outcome) -> None:

@@ -25,6 +25,9 @@ class FileSummary(Message):
     size: int
     rows: int
     columns: list[str]
+    encoding: str | None = Field(None, description="Null unless the file is text.")
+    headerless: bool = Field(False, description="Whether the upload named its `columns`.")
+    notes: list[str] = Field([], description="What was guessed in reading it.")
 
 
 class DatasetVersion(Message):
@@ -39,6 +42,7 @@ class Dataset(Message):
 
     name: str
     description: str = ""
+    notes: list[str] = []
     version: int = 0
     files: list[FileSummary] = []
     rows: int = 0
@@ -135,6 +139,8 @@ class ListBenchmarks(ListEntries[Benchmark]): ...
 
 
 class PublishBenchmark(Request[Benchmark]):
+    timeout: ClassVar[float] = 1830
+
     workspace: str
     name: str
 

@@ -1,14 +1,17 @@
 """Uploaded files, once they are validated and cut into pages of rows."""
 
-from typing import ClassVar
+from typing import ClassVar, Literal
 
-from pydantic import JsonValue
+from pydantic import Field, JsonValue
 
 from evalbus_shared.contracts.base import Message, Request, Stored
+from evalbus_shared.formats import added
+
+RowUnit = Literal["line", "item", "row"]
 
 
 class Row(Message):
-    line: int
+    line: int = Field(description="Or its number as an item or a row, where a file has no lines.")
     cells: dict[str, JsonValue]
 
 
@@ -25,10 +28,17 @@ class DatasetFile(Message):
     columns: list[str]
     prefix: str
     page_rows: list[int]
+    unit: RowUnit = "line"
+    encoding: str | None = None
+    headerless: bool = False
+    notes: list[str] = []
 
     @property
     def rows(self) -> int:
         return sum(self.page_rows)
+
+    def place_of(self, row: Row) -> str:
+        return f"{self.name}, {self.unit} {row.line}"
 
     def page_key(self, page: int) -> str:
         return f"{self.prefix}rows/{page:07}.json"
@@ -41,3 +51,6 @@ class IngestFile(Request[DatasetFile]):
 
     name: str
     prefix: str
+    encoding: str | None = added(None, format=2)
+    columns: list[str] = added([], format=2)
+    most_bytes: int | None = Field(None, description="The installation's limit, once unpacked.")

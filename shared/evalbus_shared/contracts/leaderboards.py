@@ -7,6 +7,7 @@ from pydantic import Field
 
 from evalbus_shared.contracts.base import Message, Page, Request
 from evalbus_shared.contracts.runs import Headline
+from evalbus_shared.formats import added
 
 
 class Entrant(Message):
@@ -17,16 +18,21 @@ class Entrant(Message):
     offline: bool
     attempts: int
     finished_at: datetime
+    differs: str | None = Field(None, description="From the other rows of the same name.")
 
 
 class LeaderboardRow(Entrant):
-    """`value` is the ranking figure averaged over tasks, with an error as the worst score."""
+    """`value` is the ranking figure averaged over tasks, with an error as the worst score.
+
+    Where the tasks' scales differ, each is first put on 0 to 1, with 1 the best.
+    """
 
     rank: int = Field(description="1 plus the number of models that are significantly better.")
     value: float | None
     low: float | None = None
     high: float | None = None
     figures: list[Headline] = []
+    notes: list[str] = Field([], description="Why it has no value, or what its value leaves out.")
 
 
 class GetLeaderboard(Request[Page[LeaderboardRow]]):
@@ -46,5 +52,7 @@ class RankEntrants(Request[Page[LeaderboardRow]]):
     primary: str | None
     entrants: list[Entrant]
     reports: dict[str, str] = Field(description="The report's blob, by run.")
+    baselines: dict[str, str] = added({}, format=2, description="By task that is ranked in pairs.")
+    unranked: dict[int, str] = added({}, format=2, description="Why, by place among the entrants.")
     start: int = 0
     limit: int = 500

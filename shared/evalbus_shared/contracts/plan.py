@@ -9,10 +9,11 @@ from evalbus_shared.contracts.base import Message, Request, Stored
 from evalbus_shared.contracts.datasets import DatasetFile
 from evalbus_shared.contracts.samples import Layout
 from evalbus_shared.contracts.steps import Stage, StepId
-from evalbus_shared.specs.evals import Budget, Gate, StopRule
+from evalbus_shared.formats import added
+from evalbus_shared.specs.evals import USUAL_MAX_ERRORS, Budget, Gate, StopRule
 from evalbus_shared.specs.judging import ReviewSpec, RubricSpec
 from evalbus_shared.specs.models import Limits, ModelKind, Price
-from evalbus_shared.specs.tasks import Fields
+from evalbus_shared.specs.tasks import Better, Direction, Fields, Range
 
 
 class Credential(Message):
@@ -89,6 +90,8 @@ class FigureInfo(Message):
     kind: Literal["share", "mean", "count", "bleu"] = "mean"
     worst: float | None = None
     best: float | None = None
+    better: Direction | None = Field(None, description="If stated. Else `worst` and `best` tell.")
+    assumed: bool = Field(False, description="Nobody said which end is better, so higher is.")
 
 
 class PlannedMetric(Message):
@@ -100,6 +103,9 @@ class PlannedMetric(Message):
     extract: str | None = None
     adapter: Adapter | None = None
     figures: list[FigureInfo] = []
+    better: Better | None = added(None, format=2)
+    range: Range | None = added(None, format=2)
+    notes: list[str] = []
 
 
 class PlannedJudge(Message):
@@ -110,6 +116,7 @@ class PlannedJudge(Message):
     mode: Literal["score", "compare"]
     rubrics: dict[Literal["en", "zh"], RubricSpec]
     baseline: str | None = None
+    notes: list[str] = []
 
 
 class PlannedTask(Message):
@@ -122,6 +129,14 @@ class PlannedTask(Message):
     metrics: list[PlannedMetric] = []
     judge: PlannedJudge | None = None
     review: ReviewSpec | None = None
+    notes: list[str] = []
+
+    def all_notes(self) -> list[str]:
+        """Its own, and those of its files, metrics and judge."""
+        parts = [self.notes, *(file.notes for file in self.files)]
+        parts += [metric.notes for metric in self.metrics]
+        parts.append(self.judge.notes if self.judge else [])
+        return [note for notes in parts for note in notes]
 
 
 class Plan(Stored):
@@ -136,6 +151,9 @@ class Plan(Stored):
     benchmark: str | None = None
     published: bool = Field(False, description="If so, prompts cannot see the references.")
     limit: int | None = None
+    sample: int | None = added(None, format=2)
+    max_errors: float = added(USUAL_MAX_ERRORS, format=2)
+    heeds_max_errors: bool = Field(False, description="A run submitted to release 1 does not.")
     output: str | None = None
     repeats: int = 1
     reuse: bool = False
@@ -144,6 +162,7 @@ class Plan(Stored):
     budget: Budget | None = None
     gates: list[Gate] = []
     baselines: dict[str, str] = Field({}, description="The report of each run that a gate names.")
+    notes: list[str] = []
 
     def prompt_for(self, model: PlannedModel, task: PlannedTask) -> Prompt:
         """Each message comes from the model if it has one, else the task, else the run."""

@@ -6,7 +6,7 @@ from pydantic import Field, JsonValue
 
 from evalbus_shared.contracts.base import Message, Request
 from evalbus_shared.contracts.datasets import DatasetFile
-from evalbus_shared.contracts.plan import Plan, Prompt
+from evalbus_shared.contracts.plan import Plan, PlannedTask, Prompt
 from evalbus_shared.contracts.samples import ChatMessage, Sample
 from evalbus_shared.specs.tasks import Fields
 
@@ -71,7 +71,8 @@ class DryRun(Message):
     requests: list[RequestPreview] = Field(description="The first of each task and live model.")
     estimates: list[ModelEstimate]
     total: Estimate
-    notes: list[str] = Field([], description="What the estimate assumes.")
+    notes: list[str] = Field([], description="On the run, and then the `assumptions`.")
+    assumptions: list[str] = Field([], description="What the estimate assumes.")
 
 
 class PreviewRun(Request[DryRun]):
@@ -80,3 +81,11 @@ class PreviewRun(Request[DryRun]):
     timeout: ClassVar[float] = 1800
 
     plan: Plan
+
+
+class CheckRows(Request[None]):
+    """Refuses tasks on which no run could start, were they published."""
+
+    timeout: ClassVar[float] = 1800
+
+    tasks: list[PlannedTask]

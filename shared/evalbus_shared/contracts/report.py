@@ -65,7 +65,12 @@ class Result(Message):
     errors: int
     truncated: int
     left_out: int = Field(0, description="Samples not asked, because of `budget` or `stop`.")
+    answers: int | None = Field(None, description="How many were asked for, repeats included.")
+    unanswered: int = Field(0, description="Of those: failed calls and missing offline answers.")
     metrics: Metrics
+    with_errors: Figure | None = Field(
+        None, description="The task's figure with each error as the worst score, if it has any."
+    )
     categories: dict[str, Metrics] = {}
     check_types: dict[str, Metrics] = {}
     error_causes: list[ErrorCause] = []
@@ -74,6 +79,9 @@ class Result(Message):
     def figure(self, name: str) -> Figure:
         """By its full name, such as `rouge.rouge_l`."""
         return find_figure(self.metrics, name)
+
+    def errors_of(self, source: str) -> int:
+        return sum(cause.count for cause in self.error_causes if cause.source == source)
 
 
 def find_figure(metrics: Metrics, name: str) -> Figure:
@@ -187,6 +195,9 @@ class TaskReport(Message):
     name: str
     dataset: str
     samples: int
+    sampled: bool = Field(False, description="Whether `sample` drew them from more rows.")
+    repeated: list[str] = Field([], description="Offline models with an answer for each repeat.")
+    clusters: int | None = Field(None, description="With `fields.cluster`: the independent draws.")
     figure: str | None = Field(description="The figure that the verdict rests on.")
     figures: dict[str, FigureInfo] = Field(description="By full name.")
     columns: dict[str, str] = Field({}, description="The column that each field was read from.")
@@ -213,6 +224,21 @@ class GateResult(Message):
     samples_needed: int | None = Field(None, description="About how many in all would tell.")
 
 
+class OverallScore(Figure):
+    model: str
+
+
+class Overall(Message):
+    """The mean of the tasks' lead figures, each put on 0 to 1 with 1 the best.
+
+    An error counts as the worst score. In a comparison, `task` and `figure` are both "overall".
+    """
+
+    tasks: list[str] = Field(description="Those that count. A note says why any other does not.")
+    results: list[OverallScore]
+    comparisons: list[Comparison]
+
+
 class Report(Stored):
     id: str
     name: str
@@ -222,6 +248,7 @@ class Report(Stored):
     revision: int = 1
     language: Literal["en", "zh"] = Field("en", description="Of the data, and of report.html.")
     repeats: int = 1
+    max_errors: float | None = Field(None, description="Null for a run from before that key.")
     verdict: str = ""
     verdict_zh: str = ""
     models: list[str]
@@ -230,6 +257,7 @@ class Report(Stored):
     comparisons: list[Comparison] = []
     matches: list[Match] = []
     gates: list[GateResult] = []
+    overall: Overall | None = Field(None, description="Only with several tasks.")
     notes: list[str] = []
 
     @property
@@ -238,6 +266,12 @@ class Report(Stored):
 
     def results_of(self, task: str) -> list[Result]:
         return [result for result in self.results if result.task == task]
+
+    def past_max_errors(self) -> list[Result]:
+        if self.max_errors is None:
+            return []
+        asked = [(result, result.answers) for result in self.results if result.answers]
+        return [each for each, n in asked if each.unanswered / n > self.max_errors]
 
 
 class SampleMatch(Message):

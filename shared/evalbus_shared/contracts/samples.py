@@ -6,6 +6,7 @@ from pydantic import Field, JsonValue
 
 from evalbus_shared.contracts.base import Message, Stored
 from evalbus_shared.contracts.outputs import Failure
+from evalbus_shared.formats import added
 
 
 class ChatMessage(Message, extra="allow"):
@@ -29,6 +30,25 @@ class Sample(Message):
     withheld: list[str] = Field([], description="Columns hidden from prompts and model adapters.")
     offline: dict[str, JsonValue] = Field({}, description="By model. Absent when it has none.")
     error: Failure | None = Field(None, description="`adapt_row` failed, so no model is asked.")
+    cluster: str | None = added(None, format=2)
+    offline_repeats: dict[str, list[JsonValue]] = added(
+        {}, format=2, description="By model, where each repeat has an answer of its own."
+    )
+    repeat_rows: list[dict[str, JsonValue]] = added(
+        [], format=2, description="From the second repeat on, where each has a row of its own."
+    )
+
+    def offline_answer(self, model: str, repeat: int) -> JsonValue:
+        """Null if there is none."""
+        if model not in self.offline_repeats:
+            return self.offline.get(model)
+        answers = self.offline_repeats[model]
+        return answers[repeat] if repeat < len(answers) else None
+
+    def for_repeat(self, repeat: int) -> "Sample":
+        if not 0 < repeat <= len(self.repeat_rows):
+            return self
+        return self.model_copy(update={"row": self.repeat_rows[repeat - 1]})
 
 
 class SampleChunk(Stored):
@@ -43,6 +63,7 @@ class TaskLayout(Message):
     language: Literal["en", "zh"] = "en"
     columns: dict[str, str] = Field({}, description="The column that each field was read from.")
     notes: list[str] = Field([], description="What the user should know, such as unknown types.")
+    repeated: list[str] = Field([], description="Offline models with an answer for each repeat.")
 
     @property
     def chunks(self) -> range:

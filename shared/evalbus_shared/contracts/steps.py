@@ -111,6 +111,7 @@ class StepResult(Message):
     records: int | None = Field(None, description="How many were made, if the step halted.")
     stop: bool = Field(False, description="From a look: the rule is met.")
     summary: Summary | None = Field(None, description="From a report.")
+    failure: str | None = Field(None, description="From a report: why `max_errors` fails the run.")
 
 
 class ClaimStep(Request[Assignment | None]):

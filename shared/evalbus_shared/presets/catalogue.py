@@ -23,7 +23,11 @@ class Pinned(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Preset:
-    """`file_pattern` finds its files in a folder, and its group is the subset's name."""
+    """`file_pattern` finds its files in a folder, and its group is the subset's name.
+
+    `is_own` tells them from another benchmark's files of the same name. `leaves_out` describes the
+    questions that `read` passes over.
+    """
 
     name: str
     title: str
@@ -32,6 +36,8 @@ class Preset:
     homepage: str
     file_pattern: str
     read: Callable[[str, str], layouts.Rows]
+    is_own: Callable[[bytes], bool] = lambda file: True
+    leaves_out: str = ""
     pinned: dict[str, Pinned] = field(default_factory=dict)
     prompt: str | None = None
     id_column: str | None = None
@@ -121,6 +127,7 @@ _PRESETS = (
         homepage="https://github.com/OpenLMLab/GAOKAO-Bench",
         file_pattern=r"\d{4}-\d{4}_(\w+)_MCQs\.json",
         read=layouts.gaokao,
+        leaves_out="questions that have several answers",
         pinned={
             "physics": Pinned(
                 "OpenLMLab/GAOKAO-Bench/6dbb24f8d8439041e5431c4c184a582182a6ce9c"
@@ -174,6 +181,7 @@ _PRESETS = (
         homepage="https://github.com/hendrycks/test",
         file_pattern=r"test/(\w+)_test\.csv",
         read=layouts.mmlu,
+        is_own=lambda file: not layouts.has_exam_header(file),
         prompt='{{ input }}\n\nOne option is right. End your reply with "Answer:" and its letter.',
         metrics=_CHOICE,
     ),
@@ -196,6 +204,7 @@ _PRESETS = (
         homepage="https://huggingface.co/datasets/ceval/ceval-exam",
         file_pattern=r"val/(\w+)_val\.csv",
         read=layouts.exam_with_header,
+        is_own=lambda file: not layouts.is_mmlu(file),
         prompt=_CHOOSE_IN_CHINESE,
         metrics=_CHOICE,
     ),

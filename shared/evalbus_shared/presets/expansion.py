@@ -10,8 +10,15 @@ from evalbus_shared.presets.catalogue import ORIGIN, PRESETS, Preset
 from evalbus_shared.presets.sources import download, read_folder, write_whole
 from evalbus_shared.settings import Settings
 from evalbus_shared.specs.base import suggest
+from evalbus_shared.specs.datasets import FileSpec
 from evalbus_shared.specs.prompts import PromptChoice, PromptSpec
 from evalbus_shared.specs.tasks import PresetSpec, TaskSpec
+
+
+class PresetFile(FileSpec):
+    """A preset's rows, with what their dataset is to say of them."""
+
+    notes: list[str] = []
 
 
 def expand(
@@ -49,13 +56,13 @@ def _expand(
         else:
             folder = (base if wanted.source else Path()) / Path(source).expanduser()
             files = read_folder(preset, wanted.subsets, folder)
-        path = _write_rows(preset, files, cache)
+        file = _write_rows(preset, files, cache)
     except InvalidInputError as error:
         raise InvalidInputError(error.detail, f"{place}.preset") from None
     except (OSError, ValueError, RuntimeError) as error:
         detail = f"cannot read the source or write to EVALBUS_PRESET_CACHE: {error}"
         raise InvalidInputError(detail, f"{place}.preset") from None
-    return expanded.model_copy(update={"preset": None, "files": [str(path)]})
+    return expanded.model_copy(update={"preset": None, "files": [file]})
 
 
 def _named(name: str) -> Preset:
@@ -91,18 +98,35 @@ def _words_the_question(prompt: PromptChoice | None) -> bool:
     return prompt is not None
 
 
-def _write_rows(preset: Preset, files: dict[str, bytes], cache: Path) -> Path:
-    data = b"".join(_as_json_lines(preset, subset, file) for subset, file in files.items())
+def _write_rows(preset: Preset, files: dict[str, bytes], cache: Path) -> PresetFile:
+    subsets = {subset: _as_json_lines(preset, subset, file) for subset, file in files.items()}
+    data = b"".join(line for lines in subsets.values() for line in lines if line)
     name = "-".join([preset.name, *files]) if len(files) == 1 else preset.name
     path = cache / "rows" / sha256(data).hexdigest()[:16] / f"{name}.jsonl"
     write_whole(path, data)
-    return path
+    return PresetFile(path=str(path), notes=_on_what_is_left_out(preset, subsets))
 
 
-def _as_json_lines(preset: Preset, subset: str, file: bytes) -> bytes:
+def _on_what_is_left_out(preset: Preset, subsets: dict[str, list[bytes | None]]) -> list[str]:
+    counts = [
+        f"{lines.count(None):,} of {len(lines):,} in {subset}"
+        for subset, lines in subsets.items()
+        if None in lines
+    ]
+    if not counts:
+        return []
+    return [
+        f"The preset {preset.name} leaves out {preset.leaves_out}: {', '.join(counts)}. "
+        "To ask them too, replace `preset` with `files` of your own."
+    ]
+
+
+def _as_json_lines(preset: Preset, subset: str, file: bytes) -> list[bytes | None]:
     try:
         rows = preset.read(file.decode("utf-8-sig"), subset)
-        return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows).encode()
+        return [
+            f"{json.dumps(row, ensure_ascii=False)}\n".encode() if row else None for row in rows
+        ]
     except (ValueError, LookupError, TypeError, RecursionError, csv.Error) as error:
         cause = f"{type(error).__name__}: {str(error)[:200]}"
         detail = f"the file of '{subset}' is not in the layout of {preset.title} ({cause})"

@@ -6,7 +6,8 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-Rows = Iterator[dict[str, Any]]
+# None stands for a question that the preset leaves out.
+Rows = Iterator[dict[str, Any] | None]
 
 
 def gsm8k(text: str, subset: str) -> Rows:
@@ -22,8 +23,8 @@ def bbh(text: str, subset: str) -> Rows:
 def gaokao(text: str, subset: str) -> Rows:
     for example in json.loads(text)["example"]:
         answer = "".join(example["answer"]).strip()
-        if len(answer) == 1:
-            yield {"question": example["question"], "answer": answer, "category": subset}
+        row = {"question": example["question"], "answer": answer, "category": subset}
+        yield row if len(answer) == 1 else None
 
 
 def cmrc2018(text: str, subset: str) -> Rows:
@@ -60,10 +61,20 @@ def exam_with_header(text: str, subset: str) -> Rows:
         yield _exam_row(row["question"], (row[letter] for letter in "abcd"), row["answer"], subset)
 
 
+def has_exam_header(file: bytes) -> bool:
+    return b"question,a,b,c,d" in file.partition(b"\n")[0].lower().replace(b'"', b"")
+
+
+def is_mmlu(file: bytes) -> bool:
+    """MMLU's files are named as C-Eval's are, but have six columns and no header."""
+    cells = next(csv.reader(io.StringIO(file[:100_000].decode(errors="replace"), newline="")), [])
+    return len(cells) == 6 and not has_exam_header(file)
+
+
 def _exam_row(question: str, options: Iterable[str], answer: str, subset: str) -> dict[str, Any]:
     listed = (f"{letter}. {option}" for letter, option in zip("ABCD", options, strict=True))
     return {"question": "\n".join([question, *listed]), "answer": answer, "category": subset}
 
 
-def _json_lines(text: str) -> Rows:
+def _json_lines(text: str) -> Iterator[dict[str, Any]]:
     return (json.loads(line) for line in text.split("\n") if line.strip())

@@ -22,7 +22,8 @@ def read_folder(preset: Preset, subsets: list[str], folder: Path) -> dict[str, b
         raise InvalidInputError(f"there is no folder {folder}")
     found: dict[str, list[Path]] = {}
     for path in sorted(folder.resolve().rglob("*")):
-        if match := re.search(f"/{preset.file_pattern}$", path.as_posix()):
+        match = re.search(f"/{preset.file_pattern}$", path.as_posix())
+        if match and preset.is_own(path.read_bytes()):
             subset = match[1].lower() if match.groups() else next(iter(preset.pinned))
             found.setdefault(subset, []).append(path)
     if not found:

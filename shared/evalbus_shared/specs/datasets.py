@@ -1,10 +1,15 @@
-"""A dataset's name and description. Its files are uploaded one by one."""
+"""A dataset, and how its files are read. They are uploaded one by one."""
 
-from typing import Annotated
+import codecs
+from typing import Annotated, Self
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, Field, model_validator
 
-from evalbus_shared.specs.base import Description, Name, Spec
+from evalbus_shared.formats import added
+from evalbus_shared.specs.base import Description, Name, Spec, refuse_repeats
+
+# Python's codecs that are no character set.
+_NOT_FOR_FILES = ("idna", "punycode", "undefined", "unicode-escape", "raw-unicode-escape")
 
 
 def _without_version(name: str) -> str:
@@ -13,9 +18,41 @@ def _without_version(name: str) -> str:
     return name
 
 
+def _known_encoding(name: str) -> str:
+    try:
+        if codecs.lookup(name).name not in _NOT_FOR_FILES:
+            "".encode(name)
+            return name
+    except (LookupError, ValueError):
+        pass
+    raise ValueError(f"'{name}' is no encoding; write one such as utf-8, gbk, big5 or windows-1252")
+
+
 DatasetName = Annotated[Name, AfterValidator(_without_version)]
+Encoding = Annotated[str, Field(max_length=50), AfterValidator(_known_encoding)]
 
 
 class DatasetSpec(Spec):
     name: DatasetName
     description: Description = ""
+    notes: list[Description] = added(
+        [], format=2, max_length=20, description="Every run on the dataset shows them."
+    )
+
+
+class ReadOptions(Spec):
+    """What a file does not say about itself."""
+
+    encoding: Encoding | None = Field(None, description="By default it is detected.")
+    columns: list[Name] = Field([], max_length=1000, description="For a table with no header.")
+
+    @model_validator(mode="after")
+    def _columns_differ(self) -> Self:
+        refuse_repeats("columns", self.columns)
+        return self
+
+
+class FileSpec(ReadOptions):
+    """A local file, with how to read it."""
+
+    path: str

@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from evalbus_shared.formats import added
 from evalbus_shared.specs.base import (
     AS_MAPPING,
     AS_TEXT,
@@ -20,6 +21,8 @@ from evalbus_shared.specs.prompts import PromptChoice
 from evalbus_shared.specs.tasks import MetricChoice, TaskSpec
 
 FigureName = Annotated[str, Field(max_length=400, description="METRIC.FIGURE")]
+
+USUAL_MAX_ERRORS = 0.5
 
 
 class Budget(Spec):
@@ -76,6 +79,16 @@ class EvalSpec(Spec):
     tasks: list[TaskSpec] = Field([], max_length=200)
     benchmark: Name | None = None
     limit: int | None = Field(None, ge=1, le=10**12, description="Only each task's first rows.")
+    sample: int | None = added(
+        None, format=2, ge=1, le=10**12, description="This many rows of each task, at random."
+    )
+    max_errors: float = added(
+        USUAL_MAX_ERRORS,
+        format=2,
+        ge=0,
+        le=1,
+        description="A model with a larger share of failed answers on a task fails the run.",
+    )
     output: str | None = Field(None, max_length=400, description="A prefix for the results too.")
     repeats: int = Field(1, ge=1, le=100)
     reuse: bool = False
@@ -91,6 +104,8 @@ class EvalSpec(Spec):
         names = (model if isinstance(model, str) else model.name for model in self.models)
         refuse_repeats("models", names)
         refuse_repeats("tasks", (task.name for task in self.tasks))
+        if self.limit and self.sample:
+            raise mistake("sample", "give either `limit`, for the first rows, or `sample`")
         if self.output is not None and not _is_plain_prefix(self.output):
             raise mistake("output", "give a relative prefix without dots, such as nightly/")
         return self

@@ -13,6 +13,7 @@ from evalbus_shared.specs.base import (
     Spec,
     mistake,
 )
+from evalbus_shared.specs.datasets import FileSpec, ReadOptions
 from evalbus_shared.specs.prompts import AdapterSpec, PromptChoice
 
 Protocol = Literal["openai", "tgi", "custom", "offline"]
@@ -51,23 +52,34 @@ class RegisteredAnswers(Spec):
         return self
 
 
-def _shape_of_answers(value: Any) -> str:
+_AS_FILE, _BY_TASK = Tag("<file>"), Tag("<by task>")
+
+
+def _shape_of_source(value: Any) -> str:
     if isinstance(value, str):
         return AS_TEXT.tag
+    is_file = isinstance(value, FileSpec) or (isinstance(value, dict) and "path" in value)
+    return _AS_FILE.tag if is_file else AS_MAPPING.tag
+
+
+def _shape_of_answers(value: Any) -> str:
+    """A task may be called `path`, so that key alone does not make a file."""
     if not isinstance(value, dict):
-        return AS_MAPPING.tag
+        return _shape_of_source(value)
+    if "path" in value and value.keys() & ReadOptions.model_fields:
+        return _AS_FILE.tag
     names_a_source = any(isinstance(value.get(key), str) for key in ("dataset", "run"))
-    return AS_MAPPING.tag if names_a_source else "<by task>"
+    return AS_MAPPING.tag if names_a_source else _BY_TASK.tag
 
 
-AnswerSource = Annotated[
-    Annotated[str, AS_TEXT] | Annotated[RegisteredAnswers, AS_MAPPING], BY_SHAPE
-]
-Answers = Annotated[
+_Source = (
     Annotated[str, AS_TEXT]
+    | Annotated[FileSpec, _AS_FILE]
     | Annotated[RegisteredAnswers, AS_MAPPING]
-    | Annotated[dict[str, AnswerSource], Tag("<by task>")],
-    Discriminator(_shape_of_answers),
+)
+AnswerSource = Annotated[_Source, Discriminator(_shape_of_source)]
+Answers = Annotated[
+    _Source | Annotated[dict[str, AnswerSource], _BY_TASK], Discriminator(_shape_of_answers)
 ]
 
 

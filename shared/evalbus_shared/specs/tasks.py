@@ -1,9 +1,10 @@
 """A task: some data, and how answers to it are scored."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import AfterValidator, ConfigDict, Discriminator, Field, Tag, model_validator
 
+from evalbus_shared.formats import added
 from evalbus_shared.specs.base import (
     AS_MAPPING,
     AS_TEXT,
@@ -14,7 +15,8 @@ from evalbus_shared.specs.base import (
     mistake,
     refuse_repeats,
 )
-from evalbus_shared.specs.judging import JudgeSpec, ReviewSpec
+from evalbus_shared.specs.datasets import FileSpec
+from evalbus_shared.specs.judging import JudgeSpec, ReviewSpec, Scale
 from evalbus_shared.specs.prompts import AdapterSpec, PromptChoice
 
 
@@ -28,10 +30,14 @@ class Fields(Spec):
     category: str | None = None
     check_type: str | None = None
     check: str | None = None
+    cluster: str | None = added(None, format=2, description="Rows that share it are one draw.")
 
 
 class MetricSpec(Spec):
-    """A metric by name, or an `adapter` that defines `score`. Other keys are its options."""
+    """A metric by name, or an `adapter` that defines `score`. Other keys are its options.
+
+    A metric in Python also takes `better` and `range`, unless it has options of those names.
+    """
 
     model_config = ConfigDict(extra="allow")
 
@@ -47,6 +53,24 @@ class MetricSpec(Spec):
         return self
 
 
+Direction = Literal["higher", "lower"]
+
+_FOR_ALL, _BY_FIGURE = Tag("<for all>"), Tag("<by figure>")
+_BY_REACH = Discriminator(lambda value: _BY_FIGURE.tag if isinstance(value, dict) else _FOR_ALL.tag)
+
+Better = Annotated[
+    Annotated[Direction, _FOR_ALL] | Annotated[dict[str, Direction], _BY_FIGURE], _BY_REACH
+]
+Range = Annotated[Annotated[Scale, _FOR_ALL] | Annotated[dict[str, Scale], _BY_FIGURE], _BY_REACH]
+
+
+class ScaleSpec(Spec):
+    """What only its author knows of a metric in Python: for all its figures, or by figure."""
+
+    better: Better | None = None
+    range: Range | None = None
+
+
 MetricChoice = Annotated[Annotated[Name, AS_TEXT] | Annotated[MetricSpec, AS_MAPPING], BY_SHAPE]
 
 
@@ -59,9 +83,20 @@ class PresetSpec(Spec):
 PresetChoice = Annotated[Annotated[Name, AS_TEXT] | Annotated[PresetSpec, AS_MAPPING], BY_SHAPE]
 
 
+def _path_if_plain(file: str | FileSpec) -> str | FileSpec:
+    return file if isinstance(file, str) or file.encoding or file.columns else file.path
+
+
+FileChoice = Annotated[
+    Annotated[str, AS_TEXT] | Annotated[FileSpec, AS_MAPPING],
+    BY_SHAPE,
+    AfterValidator(_path_if_plain),
+]
+
+
 class TaskSpec(Spec):
     name: Name
-    files: list[str] = Field([], description="Local files, or a choice among the dataset's.")
+    files: list[FileChoice] = Field([], description="Local files, or a choice among the dataset's.")
     dataset: str | None = Field(None, description="NAME, or NAME@VERSION.")
     preset: PresetChoice | None = None
     fields: Fields = Field(default_factory=Fields)

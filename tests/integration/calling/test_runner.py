@@ -26,7 +26,7 @@ async def test_samples_that_fail_again_in_a_retry_do_not_stop_a_model_that_has_a
 ):
     endpoint.script = lambda call: call.prompt if call.prompt == "q0" else Fail(500)
     model = endpoint.model(limits={"retries": 0})
-    first = await run_echo(embedded_platform, model, questions(6))
+    first = await run_echo(embedded_platform, model, questions(6), max_errors=1)
 
     await sdk(embedded_platform).runs.retry(first.run.id)
     second = await finish_eval(embedded_platform, first.run.id)
@@ -57,7 +57,7 @@ async def test_a_model_that_never_answers_is_stopped_and_the_others_finish(
 async def test_refused_samples_never_stop_a_model(embedded_platform, endpoint):
     endpoint.script = lambda call: Fail(400, "too long")
 
-    outcome = await run_echo(embedded_platform, endpoint.model(), questions(40))
+    outcome = await run_echo(embedded_platform, endpoint.model(), questions(40), max_errors=1)
 
     assert (outcome.run.status, outcome.result().errors) == ("completed", 40)
     assert len(endpoint.calls) == 40

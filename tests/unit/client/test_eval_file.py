@@ -137,20 +137,21 @@ def test_an_alias_bomb_is_refused(refusal, first):
     assert "too large once its aliases" in refusal(f"l0: &l0 {first}\n{''.join(levels)}")
 
 
-def test_variables_are_filled_only_where_secrets_belong(load, monkeypatch):
+def test_variables_are_filled_only_in_addresses_secrets_and_labels(load, monkeypatch):
     monkeypatch.setenv("KEY", "s3cret: ${KEY}")
     model = (
         "{name: m, url: 'http://host/?k=${KEY}', api_key: '${KEY}', model: '${KEY}',"
         " headers: {A: 'x ${KEY}', B: '$${KEY} $5'}, params: {p: '${KEY}'}}"
     )
     spec = load(
-        f"models: [{model}]\nprompt: '${{KEY}}'\n"
+        f"models: [{model}]\nprompt: '${{KEY}}'\nlabels: {{build: '${{KEY}}'}}\n"
         f"tasks: [{{name: t, files: [d.jsonl], judge: {{model: {model}}}}}]\n"
     )
     for filled in (spec.models[0], spec.tasks[0].judge.model):
         assert (filled.url, filled.api_key) == ("http://host/?k=s3cret: ${KEY}", "s3cret: ${KEY}")
         assert filled.headers == {"A": "x s3cret: ${KEY}", "B": "${KEY} $5"}
-        assert filled.model == filled.params["p"] == spec.prompt == "${KEY}"
+        assert filled.params["p"] == spec.prompt == "${KEY}"
+        assert filled.model == spec.labels["build"] == "s3cret: ${KEY}"
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ PARTS = {
     "adapters": NAMED,
     "administrators": "create delete list update",
     "benchmarks": f"{NAMED} leaderboard publish",
-    "datasets": f"{NAMED} delete_file download rows upload versions",
+    "datasets": f"{NAMED} delete_file download reread rows upload versions",
     "members": f"{NAMED} end_sessions",
     "models": f"{NAMED} test",
     "prompts": f"{NAMED} preview",

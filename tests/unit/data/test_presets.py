@@ -38,7 +38,7 @@ def expand(preset, base=Path(), run_prompt=None, **options):
 
 
 def rows_of(task):
-    return [json.loads(line) for line in Path(task.files[0]).read_bytes().splitlines()]
+    return [json.loads(line) for line in Path(task.files[0].path).read_bytes().splitlines()]
 
 
 @pytest.mark.parametrize(
@@ -135,3 +135,11 @@ def test_the_listing_gives_each_download_with_its_checksum():
     assert [len(checksum) for checksum in listed["bbh"].downloads.values()] == [64, 64]
     assert "first turns" in listed["mt_bench"].title
     assert "non-commercial" in listed["ceval"].licence
+
+
+def test_each_preset_finds_its_own_files_in_a_folder_of_several(exams):
+    put(exams / "data/ceval/test/art_test.csv", "id,question,A,B,C,D\n0,Which?,w,x,y,z")
+    put(exams / "data/mmlu/val/art_val.csv", "Which?,w,x,y,z,A\n")
+    for name in EXAMS:
+        task = expand({"name": name, "source": "data"}, base=exams)
+        assert [row["category"] for row in rows_of(task)] == ["law"]

@@ -1,14 +1,18 @@
 import csv
 import datetime
+import gzip
 import io
 import json
 import random
+from decimal import Decimal
+from pathlib import Path
 
+import pyarrow
 import pytest
 import xlsxwriter
+from pyarrow import parquet
 
 from evalbus_scorer import ingest
-from evalbus_scorer.readers import format_of
 from evalbus_shared.errors import InvalidInputError, TooLargeError
 
 ROWS = [
@@ -47,7 +51,19 @@ def as_lines(rows):
     return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
 
 
+def as_parquet(rows, **options):
+    data = io.BytesIO()
+    parquet.write_table(pyarrow.Table.from_pylist(rows), data, **options)
+    return data.getvalue()
+
+
 SAVED_AS = {
+    "array.jsonl": "\ufeff" + json.dumps(ROWS),
+    "plain.parquet": as_parquet(ROWS),
+    "groups.parquet": as_parquet(ROWS, row_group_size=1, compression="zstd"),
+    "packed.jsonl.gz": gzip.compress(as_lines(ROWS).encode()),
+    "packed.json.GZ": gzip.compress(json.dumps(ROWS).encode()),
+    "packed.csv.gz": gzip.compress(as_csv(ROWS).encode("gbk")),
     "bom.jsonl": "\ufeff" + as_lines(ROWS),
     "crlf-and-blank-lines.jsonl": "\r\n" + as_lines(ROWS).replace("}\n", "}\r\n \r\n"),
     "no-last-newline.JSONL": as_lines(ROWS).rstrip(),
@@ -150,7 +166,14 @@ def nested(levels):
 REFUSED = {
     "cut.jsonl": ('{"a": 1}\n{"a": ', "line 2: invalid JSON at column 6"),
     "comma.jsonl": ('{"a": 1},\n', "line 1: more follows the row"),
-    "array.jsonl": ('[\n{"a": 1}]', "line 1: .* name it .json"),
+    "arrays.jsonl": ('[{"a": 1}]\n[{"a": 2}]', "line 2: .* one object a line"),
+    "bad-item.json": ('[{"a": 1}, {"a": 2}, 3]', "item 3: a row must be an object"),
+    "broken-item.json": ('[\n{"a": 1}, {"a": x}\n]\n', "item 2: invalid JSON"),
+    "plain.jsonl.gz": ('{"a": 1}', "this is not gzip"),
+    "cut.jsonl.gz": (gzip.compress(as_lines(ROWS).encode())[:-9], "cut short"),
+    "bad-line.jsonl.gz": (gzip.compress(b'{}\n{"a": '), "line 2: invalid JSON"),
+    "text.parquet": (as_csv(ROWS), "cannot be read as Parquet"),
+    "long.parquet": (as_parquet([{"a": "x"}, {"a": "x" * 2**22}]), "row 2: the row is larger"),
     "indented.jsonl": ('{\n "a": 1\n}', "line 1: .* name it .json"),
     "by-column.json": ('{"input": {"0": "a"}, "answer": {"0": "b"}}', 'orient="records"'),
     "text.jsonl": ('{"a": 1}\n"a"', "line 2: a row must be an object"),
@@ -224,18 +247,94 @@ async def test_pages_are_about_a_megabyte_and_columns_are_those_of_all_rows(benc
         *((cell, "cp1252") for cell in ("it’s", "Müller", "café", "crème brûlée")),
     ],
 )
-def test_one_word_among_english_ones_is_read_in_its_encoding(tmp_path, cell, encoding):
+async def test_one_word_among_english_ones_is_read_in_its_encoding(bench, cell, encoding):
     rows = [{"question": "What is the capital of France?", "answer": "Paris"}] * 30
     rows.append({"question": "Translate this word", "answer": cell})
-    path = tmp_path / "mostly-english.csv"
-    path.write_bytes(as_csv(rows).encode(encoding))
-    assert [cells for _, cells in format_of(path.name).read(path)] == rows
+    assert await bench.cells(as_csv(rows).encode(encoding), "mostly-english.csv") == rows
 
 
-def test_a_row_under_an_unnamed_index_is_not_taken_for_the_header(tmp_path):
-    path = tmp_path / "intents.csv"
-    path.write_text(",text,label\n0,Why?,question\n")
-    rows = [cells for _, cells in format_of(path.name).read(path)]
+FILES = Path(__file__).with_name("files")
+
+
+async def test_the_encodings_of_chinese_windows_are_read_and_the_guess_is_named(bench):
+    euro = await bench.cells((FILES / "euro.csv").read_bytes(), "euro.csv")
+    assert (list(euro[0]), len(euro), "€" in str(euro)) == (["问题", "答案"], 41, True)
+    big5 = await bench.upload((FILES / "big5.csv").read_bytes(), "big5.csv")
+    assert (big5.columns, big5.encoding) == (["問題", "答案"], "big5")
+    assert "`encoding: big5`" in big5.notes[0]
+    assert (await bench.upload(as_csv(ROWS), "utf8.csv")).notes == []
+
+
+async def test_a_named_encoding_settles_a_doubtful_file(bench):
+    content = (FILES / "mostly.csv").read_bytes()
+    assert "which is a guess" in (await bench.upload(content, "mostly.csv")).notes[0]
+    cells = await bench.cells(content, "mostly.csv", encoding="gbk")
+    assert [row["answer"] for row in cells] == ["北京", "東京"]
+    assert (await bench.upload(content, "mostly.csv", encoding="gbk")).notes == []
+    assert await bench.cells(as_lines(ROWS).encode("gbk"), encoding="gbk") == ROWS
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", as_csv(ROWS).partition("\n")[2]),
+        ("a.tsv", as_csv(ROWS, "\t").partition("\n")[2]),
+        ("a.xlsx", as_xlsx(data=as_grid(ROWS)[1:])),
+        ("has-that-header.csv", as_csv(ROWS)),
+    ],
+    ids=["csv", "tsv", "xlsx", "with that header"],
+)
+async def test_columns_name_the_cells_of_a_table_with_no_header(bench, name, content):
+    assert await bench.cells(content, name, columns=["question", "answer"]) == ROWS
+
+
+async def test_a_header_that_columns_turn_into_a_row_is_noted(bench):
+    file = await bench.upload(as_csv(ROWS), "a.csv", columns=["q", "a"])
+    assert "Line 1 of a.csv looks like a header" in file.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "cause"),
+    [
+        ("plain.csv", {"columns": ["a", "b", "c"]}, "has 3 names, and the first rows only 2"),
+        ("plain.csv", {"columns": ["a"]}, "line 1: the row has 2 cells and `columns` has 1"),
+        ("gbk.csv", {"encoding": "utf-8"}, "line 2: this is not text in utf-8"),
+        ("array.json", {"columns": ["a"]}, "remove `columns`"),
+        ("plain.parquet", {"encoding": "gbk"}, "remove `encoding`"),
+    ],
+)
+async def test_options_that_do_not_fit_the_file_are_refused(bench, name, options, cause):
+    with pytest.raises(InvalidInputError, match=cause):
+        await bench.upload(SAVED_AS[name], name, **options)
+
+
+async def test_parquet_values_become_json(bench):
+    row = {"chat": [{"role": "user"}], "n": 2**60, "x": float("nan"), "text": "é".encode()}
+    row |= {"day": datetime.date(2024, 2, 1), "price": Decimal("1.10"), "image": {"bytes": b"\xff"}}
+    assert await bench.cells(as_parquet([row]), "a.parquet") == [
+        {"chat": [{"role": "user"}], "n": 2**60, "x": None, "text": "é"}
+        | {"day": "2024-02-01", "price": "1.10"}
+        | {"image": {"bytes": "data:application/octet-stream;base64,/w=="}}
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.jsonl.gz", gzip.compress(b"{}\n" * 2**20)),
+        ("one-value-many-times.parquet", as_parquet([{"a": "x" * 2**16}] * 100)),
+        ("many-empty-rows.parquet", as_parquet([{"a" * 100: None}] * 30_000)),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+async def test_a_limit_counts_after_unpacking(bench, name, content):
+    assert len(content) < 2**16
+    with pytest.raises(TooLargeError, match="more than 2 MiB"):
+        await bench.upload(content, name, most_bytes=2 * 2**20)
+
+
+async def test_a_row_under_an_unnamed_index_is_not_taken_for_the_header(bench):
+    rows = await bench.cells(",text,label\n0,Why?,question\n", "intents.csv")
     assert rows == [{"column_1": "0", "text": "Why?", "label": "question"}]
 
 
@@ -276,7 +375,10 @@ async def test_random_rows_survive_a_round_trip(bench, name, write):
         assert await bench.cells(write(rows), name) == rows, seed
 
 
-@pytest.mark.parametrize("name", ["bom.jsonl", "wrapped.json", "plain.csv", "plain.xlsx"])
+@pytest.mark.parametrize(
+    "name",
+    ["bom.jsonl", "wrapped.json", "plain.csv", "plain.xlsx", "plain.parquet", "packed.csv.gz"],
+)
 async def test_a_damaged_file_is_read_or_refused_and_never_crashes(bench, name):
     whole = SAVED_AS[name] if isinstance(SAVED_AS[name], bytes) else SAVED_AS[name].encode()
     chance = random.Random(1)

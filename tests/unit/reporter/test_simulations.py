@@ -15,6 +15,13 @@ def test_ten_equal_models_rarely_show_a_difference(info):
     assert simulations.false_difference_among_ten(info) <= 0.05
 
 
+@pytest.mark.parametrize("is_even", [True, False], ids=["even", "uneven"])
+@pytest.mark.parametrize("name", simulations.CLUSTERS)
+def test_thirty_clusters_are_covered_and_rarely_tell_equal_models_apart(name, is_even):
+    covered, alarms = simulations.clustered(name, is_even)
+    assert covered >= 0.93 and alarms <= 0.06
+
+
 def test_repeated_looks_rarely_tell_equal_models_apart():
     assert np.mean([used is not None for used in simulations.stops(0.5, 0.5)]) <= 0.05
 

@@ -1,6 +1,9 @@
 """Datasets, with their files, versions and rows."""
 
-from pydantic import Field
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from pydantic import Field, field_validator
 
 from evalbus_gateway import blindfold
 from evalbus_gateway.api.shapes import Paging, check_same_name
@@ -25,7 +28,7 @@ from evalbus_shared.contracts.catalogue import (
 from evalbus_shared.contracts.datasets import DatasetFile
 from evalbus_shared.errors import NotFoundError
 from evalbus_shared.specs.base import Name, Spec, suggest
-from evalbus_shared.specs.datasets import DatasetName, DatasetSpec
+from evalbus_shared.specs.datasets import DatasetName, DatasetSpec, ReadOptions
 
 routes = Routes("Datasets")
 
@@ -36,6 +39,15 @@ class VersionQuery(Spec):
 
 class RowsQuery(Paging, VersionQuery):
     file: Name | None = Field(None, description="Only this file's rows.")
+
+
+class UploadQuery(ReadOptions):
+    """`columns` is given once for each column, or once with commas between the names."""
+
+    @field_validator("columns", mode="before")
+    @classmethod
+    def _apart(cls, given: list[str]) -> list[str]:
+        return [name.strip() for name in given[0].split(",")] if len(given) == 1 else given
 
 
 @routes.post("/datasets", "developer", status=201)
@@ -87,10 +99,24 @@ async def list_rows(call: Call, name: Name, query: RowsQuery) -> Page[DatasetRow
 
 
 @routes.put("/datasets/{name}/files/{file}", "developer")
-async def upload_file(call: Call, name: DatasetName, file: Name, body: Upload) -> Dataset:
+async def upload_file(
+    call: Call, name: DatasetName, file: Name, query: UploadQuery, body: Upload
+) -> Dataset:
     """Add or replace a file. This makes a new version, and the dataset if it is new."""
     async with spooled(body, call.backends.settings.max_upload_bytes) as source:
-        return await add_file(call, name, file, source)
+        return await add_file(call, name, file, source, query)
+
+
+@routes.post("/datasets/{name}/files/{file}/reread", "developer")
+async def reread_file(call: Call, name: Name, file: Name, body: ReadOptions) -> Dataset:
+    """Make a new version in which the file is read with another `encoding` or `columns`."""
+    stored = _named(await visible_files(call, name, None), file)
+    if stored.headerless and "columns" not in body.model_fields_set:
+        body.columns = stored.columns
+    with TemporaryDirectory(prefix="evalbus-upload-") as folder:
+        source = Path(folder, ORIGINAL)
+        await call.backends.blobs.download(stored.prefix + ORIGINAL, source)
+        return await add_file(call, name, file, source, body)
 
 
 @routes.get("/datasets/{name}/files/{file}", "viewer", BYTES)

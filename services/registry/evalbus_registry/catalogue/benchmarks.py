@@ -6,7 +6,7 @@ from evalbus_registry.catalogue.credentials import scope_of
 from evalbus_registry.catalogue.entries import BenchmarkEntry, Catalogue, Publication
 from evalbus_registry.catalogue.secrets import digest
 from evalbus_registry.outbox import Outbox
-from evalbus_registry.planning.checks import check_figure, check_tasks
+from evalbus_registry.planning.checks import check_baselines, check_figure, check_tasks
 from evalbus_registry.planning.parts import PartResolver
 from evalbus_registry.planning.tasks import plan_tasks
 from evalbus_shared.backends import Backends
@@ -20,8 +20,9 @@ from evalbus_shared.contracts.catalogue import (
 )
 from evalbus_shared.contracts.events import BenchmarkNews, Event, event_source
 from evalbus_shared.contracts.plan import PlannedTask
+from evalbus_shared.contracts.previews import CheckRows
 from evalbus_shared.errors import ConflictError
-from evalbus_shared.rpc import Handler
+from evalbus_shared.rpc import Handler, ask
 from evalbus_shared.specs.models import ModelSpec
 
 
@@ -68,6 +69,8 @@ class Benchmarks:
             return draft.view()
         parts = PartResolver(self._backends, self._catalogue, request.workspace)
         tasks = await _plan(parts, draft)
+        check_baselines(tasks, draft.spec.primary)
+        await ask(self._backends.bus, CheckRows(tasks=tasks))
 
         def pin(stored: BenchmarkEntry) -> BenchmarkEntry:
             if stored.spec != draft.spec:

@@ -85,7 +85,7 @@ class Datasets:
         return version.files if version else []
 
     async def _view(self, entry: DatasetEntry) -> Dataset:
-        dataset = Dataset(name=entry.name, description=entry.description)
+        dataset = Dataset(name=entry.name, description=entry.description, notes=entry.notes)
         if version := await self._versions.get(entry.workspace, entry.name):
             latest = version.view()
             dataset.version, dataset.files, dataset.rows = latest.version, latest.files, latest.rows

@@ -35,6 +35,7 @@ class AdapterEntry(Entry):
 
 class DatasetEntry(Entry):
     description: str = ""
+    notes: list[str] = []
 
 
 class Publication(Message):

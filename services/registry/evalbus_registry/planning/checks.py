@@ -1,8 +1,10 @@
 """What must hold between the parts of a plan."""
 
+from collections.abc import Iterator
+
 from evalbus_shared.contracts.plan import FigureInfo, Plan, PlannedTask
 from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.figures import known_figures, may_give
+from evalbus_shared.figures import is_ranked_in_pairs, known_figures, may_give, stated_figure
 from evalbus_shared.specs.base import suggest
 from evalbus_shared.specs.evals import Gate, StopRule
 
@@ -19,6 +21,33 @@ def check_plan(plan: Plan) -> None:
         _check_stop(plan, plan.stop)
     if plan.budget and plan.budget.cost is not None:
         _check_prices(plan)
+
+
+def check_limits(plan: Plan) -> None:
+    """Refuses a limit outside its figure's scale. Only at submission: an older run may have one."""
+    for number, gate in enumerate(plan.gates):
+        place = f"gates[{number}]"
+        if gate.min is not None and gate.max is not None and gate.min > gate.max:
+            raise InvalidInputError("`min` is above `max`, so nothing could pass", f"{place}.min")
+        tasks = [task for task in plan.tasks if gate.task in (None, task.name)]
+        for low, high in _scales(tasks, gate.figure):
+            _check_within(gate.min, low, high, f"{place}.min")
+            _check_within(gate.max, low, high, f"{place}.max")
+            if gate.not_worse_than:
+                _check_within(gate.margin, 0, high - low, f"{place}.margin")
+    if plan.stop:
+        for low, high in _scales(plan.tasks, plan.stop.figure):
+            _check_within(plan.stop.width, 0, high - low, "stop.width")
+
+
+def check_baselines(tasks: list[PlannedTask], primary: str | None) -> None:
+    for number, task in enumerate(tasks):
+        if task.judge and task.judge.baseline is None and is_ranked_in_pairs(task, primary):
+            raise InvalidInputError(
+                "win rates rank only against one opponent; name the model that every run is to "
+                "include, and that each other model meets",
+                f"tasks[{number}].judge.baseline",
+            )
 
 
 def check_tasks(tasks: list[PlannedTask]) -> None:
@@ -73,8 +102,27 @@ def _check_gate(plan: Plan, gate: Gate, place: str) -> None:
             raise InvalidInputError("a model cannot be held to itself", f"{place}.not_worse_than")
 
 
+def _scales(tasks: list[PlannedTask], figure: str) -> Iterator[list[float]]:
+    for task in tasks:
+        info = stated_figure(task, figure)
+        if info and info.worst is not None and info.best is not None:
+            yield sorted([info.worst, info.best])
+
+
+def _check_within(limit: float | None, low: float, high: float, place: str) -> None:
+    if limit is None or low <= limit <= high:
+        return
+    is_percent = high == 1 and low <= limit / 100 <= high
+    hint = f"; for {limit:g}%, write {limit / 100:g}" if is_percent else ""
+    raise InvalidInputError(f"this can only be from {low:g} to {high:g}{hint}", place)
+
+
 def _check_stop(plan: Plan, stop: StopRule) -> None:
     check_figure(plan.tasks, stop.figure, "stop.figure")
+    for task in plan.tasks:
+        if task.fields.cluster and may_give(task, stop.figure):
+            problem = f"its test needs independent samples, and task '{task.name}' has clusters"
+            raise InvalidInputError(f"{problem}; to ask fewer, use `sample`", "stop")
     if stop.when and len(plan.models) != 2:
         raise InvalidInputError("`decided` needs exactly two models", "stop.when")
     infos = _infos(plan.tasks, stop.figure)

@@ -1,6 +1,7 @@
 """Checks the parts that models and tasks are made of, and looks up those given by name."""
 
 import asyncio
+import re
 
 from evalbus_registry.catalogue.datasets import version_number
 from evalbus_registry.catalogue.entries import Catalogue
@@ -14,6 +15,8 @@ from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.masking import MASK
 from evalbus_shared.specs.models import ModelSpec
 from evalbus_shared.specs.prompts import AdapterSpec, PromptSpec
+
+_LONE_VARIABLE = re.compile(r"\{\{ ?[\w.]{1,100} ?\}\}")
 
 
 class PartResolver:
@@ -46,6 +49,7 @@ class PartResolver:
         if spec.answer_path is not None:
             jsonpaths.compile_path(spec.answer_path, f"{prefix}answer_path")
         check_column(spec.field, f"{prefix}field")
+        _refuse_templates_in_params(spec, prefix)
         prompting.check_body(spec.body, f"{prefix}body")
         stored = await self.catalogue.credentials.behind(previous.endpoint if previous else None)
         split = split_model(spec, self.workspace, scope, stored, prefix)
@@ -94,6 +98,17 @@ class PartResolver:
         if version is None or not version.files:
             raise InvalidInputError(f"dataset '{reference}' has no files; upload one", place)
         return version
+
+
+def _refuse_templates_in_params(spec: ModelSpec, prefix: str) -> None:
+    """A value that is one variable and nothing else can only be meant to be filled in."""
+    for name, value in spec.params.items():
+        if isinstance(value, str) and _LONE_VARIABLE.fullmatch(value):
+            raise InvalidInputError(
+                f"{value} would be sent as it stands, since `params` are the same for every row; "
+                "write the value itself, or use `protocol: custom` with a `body`",
+                f"{prefix}params.{name}",
+            )
 
 
 def check_column(column: str | None, place: str) -> None:

@@ -3,7 +3,8 @@
 from evalbus_registry.access.members import can_review
 from evalbus_registry.catalogue.credentials import scope_of
 from evalbus_registry.catalogue.shelf import use_tag
-from evalbus_registry.planning.checks import check_plan
+from evalbus_registry.planning import notes
+from evalbus_registry.planning.checks import check_limits, check_plan
 from evalbus_registry.planning.parts import PartResolver
 from evalbus_registry.planning.tasks import plan_judge, plan_metrics, plan_tasks
 from evalbus_registry.runs.store import RunStore
@@ -18,7 +19,7 @@ from evalbus_shared.errors import ConflictError, InvalidInputError, NotFoundErro
 from evalbus_shared.ports.documents import Documents
 from evalbus_shared.specs.base import suggest
 from evalbus_shared.specs.evals import EarlierRun, EvalSpec, RescoreSpec
-from evalbus_shared.specs.models import ModelSpec, RegisteredAnswers
+from evalbus_shared.specs.models import AnswerSource, ModelSpec, RegisteredAnswers
 
 
 class Planner:
@@ -27,6 +28,7 @@ class Planner:
         self._runs = runs
         self._run = run
         self._scope = scope_of(parts.workspace, "run", run)
+        self._model_notes: list[str] = []
 
     async def plan(self, spec: EvalSpec) -> Plan:
         tasks, is_published = await self._tasks(spec)
@@ -47,6 +49,9 @@ class Planner:
             benchmark=spec.benchmark,
             published=is_published,
             limit=spec.limit,
+            sample=spec.sample,
+            max_errors=spec.max_errors,
+            heeds_max_errors=True,
             output=spec.output,
             repeats=spec.repeats,
             reuse=spec.reuse,
@@ -56,6 +61,8 @@ class Planner:
             gates=spec.gates,
         )
         check_plan(plan)
+        check_limits(plan)
+        plan.notes = [*self._model_notes, *notes.on_run(plan)]
         plan.baselines = await self._baselines(plan)
         return plan
 
@@ -75,6 +82,7 @@ class Planner:
             if change.judge:
                 scope = f"{self._scope}{generation}/{number}/"
                 task.judge = await plan_judge(self._parts, change.judge, scope, f"{place}.judge")
+                task.judge.notes += notes.on_new_judge(task.judge)
         check_plan(plan)
         return plan
 
@@ -101,6 +109,7 @@ class Planner:
     ) -> PlannedModel:
         kept = await self._parts.model(choice, self._scope, place)
         spec = kept.spec
+        self._model_notes += notes.on_model(spec if isinstance(choice, str) else choice)
         return PlannedModel(
             name=spec.name,
             kind=spec.kind,
@@ -123,10 +132,10 @@ class Planner:
                 raise InvalidInputError(problem, place)
         return {n: await self._source(spec.answers.get(n), f"{place}.{n}") for n in names}
 
-    async def _source(self, answers: str | RegisteredAnswers | None, place: str) -> OfflineSource:
+    async def _source(self, answers: AnswerSource | None, place: str) -> OfflineSource:
         if answers is None:
             return OfflineSource()
-        if isinstance(answers, str):
+        if not isinstance(answers, RegisteredAnswers):
             raise InvalidInputError(
                 "the server reads no local files; upload the file and give {dataset: NAME}", place
             )

@@ -2,6 +2,7 @@
 
 from evalbus_registry.catalogue.secrets import KeptModel
 from evalbus_registry.catalogue.versions import Version
+from evalbus_registry.planning import notes
 from evalbus_registry.planning.parts import PartResolver, check_column
 from evalbus_shared.contracts.datasets import DatasetFile
 from evalbus_shared.contracts.judging import CheckRubric
@@ -10,6 +11,7 @@ from evalbus_shared.contracts.scoring import CheckMetrics
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.rpc import ask
 from evalbus_shared.specs.base import suggest
+from evalbus_shared.specs.datasets import FileSpec
 from evalbus_shared.specs.judging import JudgeSpec, RubricSpec
 from evalbus_shared.specs.tasks import MetricSpec, TaskSpec
 
@@ -58,12 +60,14 @@ async def plan_judge(
     if model.endpoint is None:
         raise InvalidInputError("a judge is called, so it cannot be offline", f"{place}.model")
     rubric = await _rubric(parts, spec.rubric, f"{place}.rubric")
+    rubrics = await ask(parts.backends.bus, CheckRubric(rubric=rubric, place=f"{place}.rubric"))
     return PlannedJudge(
         name=model.spec.name,
         endpoint=model.endpoint,
         mode=spec.mode,
-        rubrics=await ask(parts.backends.bus, CheckRubric(rubric=rubric, place=f"{place}.rubric")),
+        rubrics=rubrics,
         baseline=spec.baseline,
+        notes=notes.on_judge(spec, model.spec, rubrics["en"]),
     )
 
 
@@ -74,6 +78,7 @@ async def _plan_data(parts: PartResolver, spec: TaskSpec, place: str) -> Planned
             f"{place}.dataset",
         )
     version = await parts.dataset(spec.dataset, f"{place}.dataset")
+    dataset = await parts.catalogue.datasets.get(parts.workspace, version.dataset)
     for field, column in spec.fields:
         check_column(column, f"{place}.fields.{field}")
     return PlannedTask(
@@ -84,17 +89,23 @@ async def _plan_data(parts: PartResolver, spec: TaskSpec, place: str) -> Planned
         prompt=await parts.prompt(spec.prompt, f"{place}.prompt"),
         adapter=await parts.adapter(spec.adapter, "adapt_row", f"{place}.adapter"),
         review=spec.review,
+        notes=dataset.notes,
     )
 
 
-def _pick_files(version: Version, names: list[str], place: str) -> list[DatasetFile]:
+def _pick_files(version: Version, choices: list[str | FileSpec], place: str) -> list[DatasetFile]:
     files = {file.name: file for file in version.files}
-    for number, name in enumerate(names):
+    names: list[str] = []
+    for number, name in enumerate(choices):
+        if isinstance(name, FileSpec):
+            problem = "a dataset's file is read once; give `encoding` and `columns` with its upload"
+            raise InvalidInputError(problem, f"{place}[{number}]")
         if name not in files:
             problem = f"dataset '{version.dataset}' has no file '{name}'; {suggest(name, files)}"
             raise InvalidInputError(problem, f"{place}[{number}]")
-        if name in names[:number]:
+        if name in names:
             raise InvalidInputError(f"'{name}' is listed twice", f"{place}[{number}]")
+        names.append(name)
     return [files[name] for name in names or files]
 
 

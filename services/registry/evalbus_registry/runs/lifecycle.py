@@ -45,7 +45,7 @@ def finish_step(course: Course, step: StepId, result: StepResult) -> None:
 
 
 def outcome(state: RunState) -> RunStatus:
-    """What the run becomes once its report is written."""
+    """What the run becomes once its report is written, unless that finds too many errors."""
     if any(halt.kind == "budget" for halt in state.halts):
         return RunStatus.PAUSED
     return RunStatus.FAILED if state.halts else RunStatus.COMPLETED
@@ -63,7 +63,7 @@ def _start(course: Course) -> None:
     if not state.lanes:
         for task, layout in zip(course.plan.tasks, course.layout.tasks, strict=True):
             state.note(f"Task '{task.name}' has {layout.samples:,} samples from {task.dataset}.")
-            for note in layout.notes:
+            for note in [*task.all_notes(), *layout.notes]:
                 state.note(f"Task '{task.name}': {note}", "warning")
         state.lanes = lanes.new_lanes(course.plan)
     lanes.count_totals(course)
@@ -148,6 +148,8 @@ def _conclude(course: Course, result: StepResult) -> None:
         case RunStatus.FAILED:
             reason = "; ".join(_explain(course, halt) for halt in state.halts[:5])
             fail(state, RunFailure(kind="endpoint", reason=reason))
+        case _ if result.failure:
+            fail(state, RunFailure(kind="endpoint", reason=result.failure))
         case _:
             _complete(course, result.output)
 

@@ -2,14 +2,13 @@
 
 from evalbus_registry.catalogue.entries import Catalogue
 from evalbus_registry.catalogue.shelf import use_tag
-from evalbus_registry.runs.state import blind_tag, board_tag, run_key, status_tag
+from evalbus_registry.runs.leaderboards import ranking_request
+from evalbus_registry.runs.state import blind_tag, run_key, status_tag
 from evalbus_registry.runs.store import RunStore
 from evalbus_shared.contracts.base import Page
 from evalbus_shared.contracts.leaderboards import (
-    Entrant,
     GetLeaderboard,
     LeaderboardRow,
-    RankEntrants,
 )
 from evalbus_shared.contracts.runs import (
     Blindfold,
@@ -77,30 +76,8 @@ class RunQueries:
 
     async def leaderboard(self, request: GetLeaderboard) -> Page[LeaderboardRow]:
         benchmark = await self._catalogue.benchmarks.get(request.workspace, request.benchmark)
-        entrants: dict[str, Entrant] = {}
-        reports = {}
-        async for state in self._runs.tagged(request.workspace, board_tag(request.benchmark)):
-            assert state.board_result, "only a run with a result has the board's tag"
-            reports[state.run.id] = state.board_result.report
-            for entry in state.entries:  # Runs come oldest first, so the latest stays.
-                earlier = entrants.get(entry.identity)
-                entrants[entry.identity] = Entrant(
-                    model=entry.model,
-                    run=state.run.id,
-                    offline=entry.offline,
-                    attempts=state.board_result.attempts + (earlier.attempts if earlier else 0),
-                    finished_at=state.board_result.finished_at,
-                )
-        if not entrants:
-            return Page(items=[])
-        ranking = RankEntrants(
-            primary=benchmark.spec.primary,
-            entrants=list(entrants.values()),
-            reports={entrant.run: reports[entrant.run] for entrant in entrants.values()},
-            start=request.start,
-            limit=request.limit,
-        )
-        return await ask(self._bus, ranking)
+        ranking = await ranking_request(self._runs, benchmark, request)
+        return await ask(self._bus, ranking) if ranking.entrants else Page(items=[])
 
 
 def _narrowest_tag(request: ListRuns) -> str | None:

@@ -1,14 +1,13 @@
 """A run's first state, from its plan."""
 
-import json
 import secrets
 import time
 
-from evalbus_registry.catalogue.secrets import digest
+from evalbus_registry.runs.leaderboards import board_entry
 from evalbus_registry.runs.news import tell
-from evalbus_registry.runs.state import BoardEntry, RunState
+from evalbus_registry.runs.state import RunState
 from evalbus_shared.contracts.base import now
-from evalbus_shared.contracts.plan import Plan, PlannedModel
+from evalbus_shared.contracts.plan import Plan
 from evalbus_shared.contracts.runs import Blindfold, Run, RunStatus, SubmitRun
 from evalbus_shared.fingerprint import fingerprint
 
@@ -45,23 +44,14 @@ def first_state(request: SubmitRun, plan: Plan, plan_key: str, uses: set[str]) -
         blindfold=_blindfold(plan),
     )
     state.note(f"{request.actor} submitted the run.")
-    if plan.published and (plan.limit or plan.stop):
-        state.note("With `limit` or `stop`, the run does not enter the leaderboard.")
+    for note in plan.notes:
+        state.note(note, "warning")
+    if plan.published and (plan.limit or plan.sample or plan.stop):
+        state.note("With `limit`, `sample` or `stop`, the run does not enter the leaderboard.")
     elif plan.published:
-        state.entries = [_board_entry(plan, model) for model in plan.models]
+        state.entries = [board_entry(plan, model) for model in plan.models]
     tell(state, "run.queued")
     return state
-
-
-def _board_entry(plan: Plan, model: PlannedModel) -> BoardEntry:
-    """Stored runs carry the identity, so a key that a model does not use must never change it."""
-    parts = [model.name, model.adapter.source if model.adapter else ""]
-    if model.endpoint:
-        asked = {"protocol", "url", "model", "params", "body", "answer_path"}
-        parts.append(json.dumps(model.endpoint.model_dump(include=asked), sort_keys=True))
-        prompts = (plan.prompt_for(model, task) for task in plan.tasks)
-        parts += [prompt.model_dump_json(include={"system", "user"}) for prompt in prompts]
-    return BoardEntry(model=model.name, identity=digest(*parts), offline=model.endpoint is None)
 
 
 def _blindfold(plan: Plan) -> Blindfold | None:

@@ -17,6 +17,7 @@ from evalbus_shared.contracts.outputs import (
     VerdictChunk,
 )
 from evalbus_shared.contracts.steps import Output, Stage, StepId
+from evalbus_shared.formats import added
 from evalbus_shared.step import Step
 
 CHUNK_STAGES = (Stage.ANSWER, Stage.SCORE, Stage.JUDGE)
@@ -36,6 +37,7 @@ class SampleHead(Message):
     check_type: str | None = None
     check: str | None = None
     rule_checked: bool = False
+    cluster: str | None = added(None, format=2)
 
 
 class _SampleHeads(Stored):

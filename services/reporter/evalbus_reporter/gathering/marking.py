@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from evalbus_reporter.gathering.task_figures import FigureKey
+from evalbus_reporter.series import ends_of
 from evalbus_shared.contracts.plan import FigureInfo
 from evalbus_shared.contracts.report import SampleResult
 
@@ -12,9 +13,7 @@ _DISAGREEING_FROM = 0.25
 
 
 def mark_samples(samples: list[SampleResult], lead: FigureKey, info: FigureInfo) -> None:
-    """A figure with no stated scale is taken to run from 0 to 1."""
-    worst = 0 if info.worst is None else info.worst
-    best = worst + 1 if info.best is None else info.best
+    worst, best = ends_of(info)
     for sample in samples:
         for answer in sample.answers:
             score = answer.scores.get(lead.group, {}).get(lead.name)

@@ -26,6 +26,7 @@ from evalbus_shared.contracts.samples import TaskLayout
 CALL = "model"  # The source of an error that is a failed call.
 
 _HAN = re.compile("[\u4e00-\u9fff]")
+_NOT_THE_MODELS = ("adapt_row failed", "adapt_answer failed")
 _MOST_CAUSES = 30
 _MOST_EXAMPLE_CHARACTERS = 500
 
@@ -33,6 +34,8 @@ _MOST_EXAMPLE_CHARACTERS = 500
 @dataclass
 class ModelCounts:
     meter: Meter
+    answers: int = 0
+    unanswered: int = 0
     errors: int = 0
     truncated: int = 0
     causes: dict[tuple[str, str], ErrorCause] = field(default_factory=dict)
@@ -81,6 +84,8 @@ class Tally:
         self.categories, self.check_types = Groups(layout.samples), Groups(layout.samples)
         self.fingerprints = np.zeros(layout.samples, np.uint64)
         self.rule_checked = np.zeros(layout.samples, bool)
+        # A sample is a cluster of its own until it names one.
+        self.clusters = np.arange(layout.samples) if task.fields.cluster else None
 
     def add(self, chunk: Chunk, results: list[SampleResult]) -> None:
         for sample, result in zip(chunk.samples, results, strict=True):
@@ -102,8 +107,10 @@ class Tally:
 
     def _add_sample(self, sample: SampleHead, result: SampleResult) -> None:
         content = to_json([result.id, result.input, result.reference])
-        self.fingerprints[sample.position] = int.from_bytes(blake2b(content).digest()[:8])
+        self.fingerprints[sample.position] = _hash(content)
         self.in_chinese[_HAN.search(str(result.input or result.reference)) is not None] += 1
+        if self.clusters is not None and sample.cluster is not None:
+            self.clusters[sample.position] = _hash(sample.cluster.encode()) >> 1
         if sample.category is not None:
             self.categories.add(sample.position, sample.category)
         if self.figures.hybrids:
@@ -114,9 +121,11 @@ class Tally:
     def _add_answer(self, position: int, answer: ScoredAnswer) -> None:
         model, counts = answer.model, self.counts[answer.model]
         self._shelf.add(("asked", model), position)
+        counts.answers += 1
         counts.truncated += answer.truncated
         counts.errors += answer.error is not None
         if answer.answer is None:
+            counts.unanswered += answer.error_cause not in _NOT_THE_MODELS
             counts.add_error(CALL, answer.error_cause or "", answer.error or "")
             self._shelf.add(("failed call", model), position)
         for group, failure in answer.score_errors.items():
@@ -155,7 +164,7 @@ class Tally:
             scored = totals[:, bleu.COUNTS]
         else:
             totals, scored = self._shelf.sums(("score", model, *figure))
-        return Series(info, totals, scored, self._failures(model, figure))
+        return Series(info, totals, scored, self._failures(model, figure), self.clusters)
 
     def head_to_head(self, a: str, b: str) -> Series | None:
         """The points of a against b, if the two met."""
@@ -163,7 +172,8 @@ class Tally:
             other = self.head_to_head(b, a) if (b, a) in self.outcomes else None
             return other.opposite() if other else None
         points, games = self._shelf.sums(("match", a, b))
-        return Series(self.figures.all()[WIN_RATE], points, games, np.zeros_like(games))
+        info = self.figures.all()[WIN_RATE]
+        return Series(info, points, games, np.zeros_like(games), self.clusters)
 
     def _failures(self, model: str, figure: FigureKey) -> Floats:
         """For each sample, the errors that cost it this figure."""
@@ -185,3 +195,7 @@ class Tally:
         for case in self.cases:
             due[case.position] = not case.void
         return due
+
+
+def _hash(content: bytes) -> int:
+    return int.from_bytes(blake2b(content).digest()[:8])

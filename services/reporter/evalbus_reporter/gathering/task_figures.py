@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from evalbus_reporter.gathering.chunks import Chunk
 from evalbus_shared.contracts.plan import FigureInfo, Plan, PlannedTask
-from evalbus_shared.figures import known_figures
+from evalbus_shared.figures import known_figures, python_figure
 
 JUDGE, REVIEW, HYBRID = "judge", "review", "hybrid"
 
@@ -24,7 +24,7 @@ JUDGE_SCORE = FigureKey(JUDGE, "score")
 class TaskFigures:
     def __init__(self, plan: Plan, task: PlannedTask) -> None:
         self._stop_figure = plan.stop.figure if plan.stop else None
-        self.open_ended = [metric.label for metric in task.metrics if not metric.figures]
+        self.open_ended = {metric.label: metric for metric in task.metrics if not metric.figures}
         self._groups: dict[str, dict[str, FigureInfo]] = {m.label: {} for m in task.metrics}
         for full_name, info in known_figures(task).items():
             group = full_name.removesuffix(f".{info.name}")
@@ -37,14 +37,14 @@ class TaskFigures:
 
     def discover(self, chunk: Chunk) -> None:
         """An adapter's figure is a share until it shows a value other than 0 and 1."""
-        for label in self.open_ended:
+        for label, metric in self.open_ended.items():
             infos = self._groups[label]
             for score in chunk.scores.values():
                 for name, value in score.figures.get(label, {}).items():
                     if name not in infos:
-                        infos[name] = FigureInfo(name=name, kind="share", worst=0, best=1)
+                        infos[name] = python_figure(metric, name, is_binary=True)
                     if value not in (0, 1) and infos[name].kind == "share":
-                        infos[name] = FigureInfo(name=name)
+                        infos[name] = python_figure(metric, name)
 
     def all(self) -> dict[FigureKey, FigureInfo]:
         """In the report's order."""

@@ -40,6 +40,7 @@ def _environment() -> Environment:
         interval=numbers.interval,
         p_value=numbers.p_value,
         thousands="{:,}".format,
+        list_under=lambda metrics, metric: list(metrics[metric]),
         group_figure=lambda groups, name, figure: find_figure(groups[name], figure),
     )
     environment.globals.update(SHARE=numbers.SHARE, PLAIN=FigureInfo(name="plain"))

@@ -6,11 +6,13 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from evalbus_reporter.rendering.numbers import interval, number, p_value
 from evalbus_reporter.rendering.printable import printable
-from evalbus_shared.contracts.report import Figure, GateResult, Report, TaskReport
+from evalbus_shared.contracts.plan import FigureInfo
+from evalbus_shared.contracts.report import Comparison, Figure, GateResult, Report, TaskReport
 from evalbus_shared.contracts.runs import RunStatus
 
 # What starts markup, a link or a mention. An underscore inside a word starts nothing.
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&#@$!]|(?<!\w)_|_(?!\w)|:(?=//)|(?<=www)\.")
+_UNIT = FigureInfo(name="overall", worst=0, best=1)
 
 
 def markdown_summary(report: Report) -> str:
@@ -18,17 +20,22 @@ def markdown_summary(report: Report) -> str:
     if report.gates:
         rows = ([gate.outcome, gate.task, _gate_name(gate), gate.reason] for gate in report.gates)
         blocks.append(_table(["Gate", "Task", "Condition", "Reason"], rows))
+    if overall := report.overall:
+        scores = ["overall", *(_with_interval(each, _UNIT) for each in overall.results)]
+        blocks += ["### Overall", _table(["Figure", *report.models], [scores])]
+        blocks += _differences(overall.comparisons, _UNIT)
     for task in report.tasks:
-        blocks += [f"### {_plain(task.name)}", _score_table(report, task)]
-        if differences := _differences(report, task):
-            blocks.append(_table([task.figure or "", "Difference", "p", "Better"], differences))
+        blocks += [f"### {_plain(task.name)}", *map(_plain, task.notes), _score_table(report, task)]
+        if task.figure:
+            lead = [c for c in report.comparisons if (c.task, c.figure) == (task.name, task.figure)]
+            blocks += _differences(lead, task.figures[task.figure])
     return "\n\n".join(blocks) + "\n"
 
 
 def _score_table(report: Report, task: TaskReport) -> str:
     results = report.results_of(task.name)
     rows = [
-        [name, *(f"{number(f.value, info)} {interval(f, info)}".strip() for f in figures)]
+        [name, *(_with_interval(figure, info) for figure in figures)]
         for name, info in task.figures.items()
         if (figures := [result.figure(name) for result in results])
     ]
@@ -37,17 +44,22 @@ def _score_table(report: Report, task: TaskReport) -> str:
     return _table(["Figure", *report.models], rows)
 
 
-def _differences(report: Report, task: TaskReport) -> list[list[str]]:
-    rows = []
-    for each in report.comparisons:
-        if (each.task, each.figure) == (task.name, task.figure):
-            info = task.figures[each.figure]
-            ends = interval(Figure(low=each.low, high=each.high), info, "+")
-            gap = f"{number(each.difference, info, '+')} {ends}".strip()
-            rows.append(
-                [f"{each.a} − {each.b}", gap, p_value(each.p), each.better or "cannot tell"]
-            )
-    return rows
+def _with_interval(figure: Figure, info: FigureInfo, sign: str = "") -> str:
+    return f"{number(figure.value, info, sign)} {interval(figure, info, sign)}".strip()
+
+
+def _differences(comparisons: list[Comparison], info: FigureInfo) -> list[str]:
+    """A table of one figure's pairs, if it has any."""
+    rows = [
+        [
+            f"{each.a} − {each.b}",
+            _with_interval(Figure(value=each.difference, low=each.low, high=each.high), info, "+"),
+            p_value(each.p),
+            each.better or "cannot tell",
+        ]
+        for each in comparisons
+    ]
+    return [_table([comparisons[0].figure, "Difference", "p", "Better"], rows)] if rows else []
 
 
 def _table(header: list[str], rows: Iterable[list[str]]) -> str:

@@ -57,15 +57,36 @@ def standing_on(report: Report, task: TaskReport) -> Standing | None:
 
 
 def verdict(report: Report, language: Language) -> str:
-    return _sentences([_on_the_run(report, language), *_caveats(report, language)], language)
+    """With too many errors, no score is fit to lead."""
+    opening = _on_too_many_errors(report, language) or _on_the_run(report, language)
+    return _sentences([opening, *_caveats(report, language)], language)
 
 
 def task_verdict(report: Report, task: TaskReport, language: Language) -> str:
+    if any(result.task == task.name for result in report.past_max_errors()):
+        return _sentences([say(language, "no_verdict")], language)
     return _sentences([_on_one_task(report, standing_on(report, task), language)], language)
 
 
 def _sentences(clauses: list[str], language: Language) -> str:
     return say(language, "space").join(say(language, "sentence", words=c) for c in clauses)
+
+
+def _on_too_many_errors(report: Report, language: Language) -> str | None:
+    failures = [
+        say(
+            language,
+            "failures_of",
+            model=result.model,
+            task=result.task,
+            count=result.unanswered,
+            total=result.answers,
+        )
+        for result in report.past_max_errors()
+    ]
+    if not failures or report.status is not RunStatus.FAILED:
+        return None
+    return say(language, "too_many_errors", failures=_listed(failures, language))
 
 
 def _on_the_run(report: Report, language: Language) -> str:
@@ -139,14 +160,50 @@ def _caveats(report: Report, language: Language) -> list[str]:
         used = sum(task.stop.samples if task.stop else task.samples for task in report.tasks)
         total = sum(task.samples for task in report.tasks)
         clauses.append(say(language, "stopped_early", used=used, total=total))
-    if report.status in (RunStatus.PAUSED, RunStatus.FAILED):
+    clauses += _assumptions(report, language)
+    is_said = report.status is RunStatus.FAILED and report.past_max_errors()
+    if report.status in (RunStatus.PAUSED, RunStatus.FAILED) and not is_said:
         clauses.append(say(language, f"{report.status}_run"))
     if errors := sum(result.errors for result in report.results):
         clauses.append(say(language, "failed_calls", count=errors))
+    clauses += _with_errors(report, language)[:_MOST_NAMES]
     if not_passed := sum(gate.outcome != "passed" for gate in report.gates):
         clauses.append(say(language, "gates_not_passed", count=not_passed, total=len(report.gates)))
     elif report.gates:
         clauses.append(say(language, "all_gates_passed"))
+    return clauses
+
+
+def _assumptions(report: Report, language: Language) -> list[str]:
+    """Where a ranking or a gate rests on a figure whose better end nobody has stated."""
+    relied_on = {(gate.task, gate.figure) for gate in report.gates if gate.not_worse_than}
+    if len(report.models) > 1:
+        relied_on |= {(task.name, task.figure) for task in report.tasks if task.figure}
+    assumed = dict.fromkeys(
+        name
+        for task in report.tasks
+        for name, info in task.figures.items()
+        if info.assumed and (task.name, name) in relied_on
+    )
+    return [say(language, "assumed", figures=_listed(list(assumed), language))] if assumed else []
+
+
+def _with_errors(report: Report, language: Language) -> list[str]:
+    clauses = []
+    for task in report.tasks:
+        scores = [
+            say(
+                language,
+                "score_for",
+                value=number(result.with_errors.value, task.figures[task.figure]),
+                model=result.model,
+            )
+            for result in report.results_of(task.name)
+            if result.with_errors and task.figure
+        ]
+        if scores:
+            about = {"task": task.name, "figure": task.figure}
+            clauses.append(say(language, "with_errors", scores=_listed(scores, language), **about))
     return clauses
 
 

@@ -6,9 +6,10 @@ from evalbus_reporter.gathering.tally import Tally
 from evalbus_reporter.gathering.task_figures import JUDGE, JUDGE_SCORE, REVIEW, FigureKey
 from evalbus_reporter.series import Series, bounds_of
 from evalbus_reporter.stats.agreement import correlation, prediction_powered
-from evalbus_reporter.stats.base import Bounds, Floats
+from evalbus_reporter.stats.base import UNIT, Bounds, Floats, Mask
+from evalbus_reporter.stats.clusters import clustered_mean, widened_alike
 from evalbus_reporter.stats.intervals import t_interval, wilson
-from evalbus_shared.contracts.report import Calibration
+from evalbus_shared.contracts.report import Calibration, Figure
 from evalbus_shared.specs.judging import ReviewCriterion
 
 # Of the scale. From 1 to 5 this is half a point: the two scores round to the same.
@@ -42,19 +43,31 @@ def _calibration(
     judged, reviewed = ~np.isnan(judge), ~np.isnan(reviewers)
     both = judged & reviewed
     gaps = judge[both] - reviewers[both]
-    raw = t_interval(judge[judged], scale)
+
+    def clustered(plain: Figure, values: Floats, rows: Mask, bounds: Bounds) -> Figure:
+        labels = None if tally.clusters is None else tally.clusters[answered][rows]
+        return clustered_mean(plain, values, labels, bounds)
+
+    def mean(values: Floats, rows: Mask, bounds: Bounds) -> Figure:
+        return clustered(t_interval(values, bounds), values, rows, bounds)
+
+    raw = mean(judge[judged], judged, scale)
+    by_reviewers = mean(reviewers[reviewed], reviewed, scale)
+    agrees = (abs(gaps) <= _CLOSE_ENOUGH * scale.span + 1e-9).astype(float)
     # Where the judge failed, its mean stands in: a poor guess widens the interval, and no more.
     guesses = np.where(judged, judge, raw.value or 0)
+    corrected = prediction_powered(guesses, reviewers, scale)
+    independent = t_interval(reviewers[reviewed], scale)
     return Calibration(
         model=model,
         criterion=figure.name,
         scale=list(scale),
         judge=raw,
-        reviewers=t_interval(reviewers[reviewed], scale),
-        corrected=prediction_powered(guesses, reviewers, scale),
-        bias=t_interval(gaps, scale.of_differences),
+        reviewers=by_reviewers,
+        corrected=widened_alike(corrected, independent, by_reviewers, scale),
+        bias=mean(gaps, both, scale.of_differences),
         correlation=correlation(judge[both], reviewers[both]),
-        agreement=wilson(int((abs(gaps) <= _CLOSE_ENOUGH * scale.span + 1e-9).sum()), len(gaps)),
+        agreement=clustered(wilson(int(agrees.sum()), len(agrees)), agrees, both, UNIT),
     )
 
 

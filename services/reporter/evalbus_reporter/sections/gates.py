@@ -1,5 +1,6 @@
 """Gates. Each error counts as the worst score, so that failing the hard samples never helps."""
 
+from dataclasses import replace
 from math import ceil, log10
 
 from evalbus_reporter.gathering.tally import Tally
@@ -56,6 +57,8 @@ def _result(
         else:
             pair = _with_baseline(tally, model, key, gate.not_worse_than, earlier)
             _hold_to_baseline(result, *pair, sequential=tally.plan.stop is not None)
+            if pair[0].info.assumed:
+                result.reason += "; higher was taken as better, since the metric has no `better`"
         if is_partial:
             raise _CannotTellError("the budget ran out before all samples were scored")
     except _CannotTellError as error:
@@ -93,7 +96,9 @@ def _hold_to_limits(result: GateResult, tally: Tally, key: FigureKey) -> None:
 def _worst_for_limits(info: FigureInfo, gate: GateResult, tally: Tally, key: FigureKey) -> float:
     """Where the metric does not say which end is worse, a gate with only a `max` does."""
     direction = -1 if gate.min is None else 1
-    if info.best is not None and direction < 0 and key.group in tally.figures.open_ended:
+    if info.better is not None:
+        direction = direction_of(info)
+    elif info.best is not None and direction < 0 and info.assumed:
         return info.best
     return worst_of(info, (tally.series(model, key) for model in tally.models), direction)
 
@@ -114,7 +119,7 @@ def _with_baseline(
         if points is None:
             return own, other
         # A match that the gated model or the judge spoiled is a loss.
-        points = Series(points.info, points.totals, points.scored, own.failed).with_errors_as(0)
+        points = replace(points, failed=own.failed).with_errors_as(0)
         return points, points.opposite()
     stored = earlier[baseline.run]
     name = baseline.model or model

@@ -1,14 +1,17 @@
 """Matches, ratings, and the judge's own leanings."""
 
 from collections import Counter
+from collections.abc import Callable
 
 import numpy as np
 
 from evalbus_reporter.gathering.tally import Tally
 from evalbus_reporter.sections.calibration import calibrations
 from evalbus_reporter.series import Series, estimate
+from evalbus_reporter.stats.base import Floats
 from evalbus_reporter.stats.bootstrap import in_groups, percentile_interval
 from evalbus_reporter.stats.bradley_terry import bradley_terry
+from evalbus_reporter.stats.clusters import Clusters, clustered_bootstrap
 from evalbus_reporter.stats.intervals import wilson
 from evalbus_shared.contracts.report import Figure, JudgeReport, Match, Strength
 
@@ -75,14 +78,25 @@ def _ratings(tally: Tally) -> list[Strength]:
         samples_of[a] |= met
         samples_of[b] |= met
     judged = np.logical_or.reduce(list(samples_of.values()))
-    each_pair = (_points(tally, a, b) for a, b in pairs)
-    points_and_games = (np.column_stack([each.totals, each.scored]) for each in each_pair)
-    groups = np.stack([in_groups(rows, judged) for rows in points_and_games], axis=1)
     numbered = [(models.index(a), models.index(b)) for a, b in pairs]
-    ratings, resampled = bradley_terry(numbered, points=groups[..., 0], games=groups[..., 1])
+
+    def fit(grouped: Callable[[Floats], Floats]) -> tuple[Floats, Floats]:
+        each_pair = (_points(tally, a, b) for a, b in pairs)
+        points_and_games = (np.column_stack([each.totals, each.scored]) for each in each_pair)
+        groups = np.stack([grouped(rows) for rows in points_and_games], axis=1)
+        return bradley_terry(numbered, points=groups[..., 0], games=groups[..., 1])
+
+    ratings, resampled = fit(lambda rows: in_groups(rows, judged))
+    clusters = Clusters.of(None if tally.clusters is None else tally.clusters[judged])
+    if clusters:
+        every = np.ones(clusters.count, bool)
+        _, by_cluster = fit(lambda rows: in_groups(clusters.sums(rows[judged]), every))
     strengths = []
     for place in np.argsort(-ratings, kind="stable"):
         n = int(samples_of[models[place]].sum())
         interval = percentile_interval(float(ratings[place]), resampled[:, place], n)
+        if clusters:
+            whole = percentile_interval(float(ratings[place]), by_cluster[:, place], clusters.count)
+            interval = clustered_bootstrap(interval, whole, clusters)
         strengths.append(Strength(model=models[place], **vars(interval)))
     return strengths

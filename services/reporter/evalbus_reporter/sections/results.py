@@ -1,15 +1,18 @@
 """Each model's figures on a task: whole, by category and by check type."""
 
+from dataclasses import replace
+
+import numpy as np
+
 from evalbus_reporter.gathering.tally import Tally
 from evalbus_reporter.gathering.task_figures import WIN_RATE, FigureKey
-from evalbus_reporter.series import Series, direction_of, estimate
-from evalbus_reporter.stats.base import UNIT, Floats, Integers, is_binary
-from evalbus_reporter.stats.intervals import t_interval, wilson
+from evalbus_reporter.series import Series, direction_of, estimate, worst_of
+from evalbus_reporter.stats.base import Floats, Integers
 from evalbus_reporter.stats.repeats import all_of_k, any_of_k
 from evalbus_shared.contracts.plan import PlannedModel
 from evalbus_shared.contracts.report import Figure, Metrics, Result
 
-_USUAL_TRIES = (1, 2, 5, 10)
+_MOST_TRIES_LISTED = 10
 
 
 def results(tally: Tally) -> list[Result]:
@@ -26,17 +29,24 @@ def _result(tally: Tally, model: PlannedModel) -> Result:
         errors=counts.errors,
         truncated=counts.truncated,
         left_out=tally.layout.samples - samples,
+        answers=counts.answers,
+        unanswered=counts.unanswered,
         metrics={metric.label: {} for metric in tally.task.metrics},
         error_causes=sorted(counts.causes.values(), key=lambda cause: -cause.count),
         usage=counts.meter.reading() if model.endpoint else None,
     )
+    has_repeats = tally.plan.repeats > 1 and (model.endpoint or model.name in tally.layout.repeated)
     categories, check_types = tally.categories.positions(), tally.check_types.positions()
     for key in tally.figures.all():
         series = tally.series(model.name, key)
         is_watched = tally.plan.stop is not None and tally.plan.stop.figure == str(key)
         figures = result.metrics.setdefault(key.group, {})
         figures[key.name] = estimate(series, sequential=is_watched)
-        if tally.plan.repeats > 1 and key != WIN_RATE and "pass@1" not in figures:
+        if key == tally.figures.lead() and series.failed.any():
+            every_model = (tally.series(name, key) for name in tally.models)
+            worst = worst_of(series.info, every_model, direction_of(series.info))
+            result.with_errors = estimate(series.with_errors_as(worst), sequential=is_watched)
+        if has_repeats and key != WIN_RATE and "pass@1" not in figures:
             figures.update(_pass_figures(series, tally.plan.repeats))
         _break_down(result.categories, categories, key, series)
         _break_down(result.check_types, check_types, key, series)
@@ -56,13 +66,12 @@ def _pass_figures(series: Series, repeats: int) -> dict[str, Figure]:
     if series.info.kind != "share" or direction_of(series.info) < 0:
         return {}
     figures = {}
-    for k in sorted({repeats, *(k for k in _USUAL_TRIES if k < repeats)}):
-        figures[f"pass@{k}"] = _mean_chance(any_of_k(series.totals, series.scored, k))
-        figures[f"pass^{k}"] = _mean_chance(all_of_k(series.totals, series.scored, k))
+    for k in sorted({repeats, *range(1, min(repeats, _MOST_TRIES_LISTED) + 1)}):
+        enough = series.take(series.scored >= k)
+        figures[f"pass@{k}"] = _mean_chance(enough, any_of_k(enough.totals, enough.scored, k))
+        figures[f"pass^{k}"] = _mean_chance(enough, all_of_k(enough.totals, enough.scored, k))
     return figures
 
 
-def _mean_chance(chances: Floats) -> Figure:
-    if is_binary(chances):
-        return wilson(int(chances.sum()), len(chances))
-    return t_interval(chances, UNIT)
+def _mean_chance(series: Series, chances: Floats) -> Figure:
+    return estimate(replace(series, totals=chances, scored=np.ones_like(chances)))

@@ -5,19 +5,22 @@ from collections import defaultdict
 import numpy as np
 
 from evalbus_reporter.stats.agreement import krippendorff_alpha
-from evalbus_reporter.stats.base import Bounds
+from evalbus_reporter.stats.base import Bounds, Integers
+from evalbus_reporter.stats.clusters import clustered_mean
 from evalbus_reporter.stats.intervals import t_interval
 from evalbus_shared.contracts.outputs import RatedCase, Rating
 from evalbus_shared.contracts.report import Alpha, Figure, ReviewerScores, ReviewReport
 from evalbus_shared.specs.judging import ReviewCriterion, ReviewSpec
 
 
-def review_report(spec: ReviewSpec, models: list[str], cases: list[RatedCase]) -> ReviewReport:
+def review_report(
+    spec: ReviewSpec, models: list[str], cases: list[RatedCase], clusters: Integers | None
+) -> ReviewReport:
     counted = sorted((case for case in cases if not case.void), key=lambda case: case.position)
-    given: dict[tuple[str, str], list[Rating]] = defaultdict(list)
+    given: dict[tuple[str, str], dict[int, Rating]] = defaultdict(dict)
     for case in counted:
         for rating in case.ratings:
-            given[rating.reviewer, rating.model].append(rating)
+            given[rating.reviewer, rating.model][case.position] = rating
     return ReviewReport(
         cases=len(cases),
         void=len(cases) - len(counted),
@@ -28,7 +31,7 @@ def review_report(spec: ReviewSpec, models: list[str], cases: list[RatedCase]) -
             ReviewerScores(
                 reviewer=reviewer,
                 model=model,
-                scores={c.name: _mean(given[reviewer, model], c) for c in spec.criteria},
+                scores={c.name: _mean(given[reviewer, model], c, clusters) for c in spec.criteria},
             )
             for reviewer in sorted({reviewer for reviewer, _ in given})
             for model in models
@@ -41,8 +44,14 @@ def _alpha(cases: list[RatedCase], models: list[str], criterion: str) -> Alpha:
     return krippendorff_alpha([_scores(ratings, criterion) for ratings in answers])
 
 
-def _mean(ratings: list[Rating], criterion: ReviewCriterion) -> Figure:
-    return t_interval(np.array(_scores(ratings, criterion.name)), Bounds(*criterion.scale))
+def _mean(
+    ratings: dict[int, Rating], criterion: ReviewCriterion, clusters: Integers | None
+) -> Figure:
+    """`ratings` go by their sample's position."""
+    rated = [position for position, rating in ratings.items() if criterion.name in rating.scores]
+    scores = np.array(_scores(list(ratings.values()), criterion.name))
+    labels, scale = None if clusters is None else clusters[rated], Bounds(*criterion.scale)
+    return clustered_mean(t_interval(scores, scale), scores, labels, scale)
 
 
 def _scores(ratings: list[Rating], criterion: str) -> list[float]:

@@ -1,15 +1,20 @@
 """Puts the sections of one task together."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+
+import numpy as np
 
 from evalbus_reporter.gathering.groups import MOST_GROUPS
 from evalbus_reporter.gathering.tally import Tally
 from evalbus_reporter.sections.comparisons import comparisons
 from evalbus_reporter.sections.gates import gate_results
 from evalbus_reporter.sections.judging import judge_report, matches
+from evalbus_reporter.sections.overall import standing_of
 from evalbus_reporter.sections.results import results
 from evalbus_reporter.sections.reviewing import review_report
 from evalbus_reporter.series import bounds_of
+from evalbus_reporter.standings import TaskStanding
 from evalbus_reporter.stats.base import UNIT
 from evalbus_reporter.stored_series import StoredTask
 from evalbus_shared.contracts.report import (
@@ -32,6 +37,7 @@ class TaskSections:
     matches: list[Match]
     gates: list[GateResult]
     is_chinese: bool
+    standing: TaskStanding | str | None
 
 
 def task_sections(
@@ -40,23 +46,34 @@ def task_sections(
     """`samples_used` is less than all of them when the `stop` rule ended the task."""
     lead = tally.figures.lead()
     compared = comparisons(tally)
-    review = tally.task.review
+    rows = sum(file.rows for file in tally.task.files)
     task = TaskReport(
         name=tally.task.name,
         dataset=tally.task.dataset,
         samples=tally.layout.samples,
+        sampled=tally.plan.sample is not None and tally.layout.samples < rows,
+        repeated=tally.layout.repeated,
+        clusters=None if tally.clusters is None else len(np.unique(tally.clusters)),
         figure=str(lead) if lead else None,
         figures={str(key): info for key, info in tally.figures.all().items()},
         columns=tally.layout.columns,
         signatures=tally.signatures,
-        notes=[*tally.layout.notes, *_notes(tally)],
+        notes=[
+            *tally.task.all_notes(),
+            *tally.layout.notes,
+            *_notes(tally),
+            *_on_python_figures(tally),
+        ],
         judge=judge_report(tally),
-        review=review_report(review, tally.models, tally.cases) if review and tally.cases else None,
         stop=_stop_report(tally, samples_used, compared),
     )
+    if tally.task.review and tally.cases:
+        task.review = review_report(tally.task.review, tally.models, tally.cases, tally.clusters)
+    scores = results(tally)
+    standing = standing_of(tally, scores) if len(tally.plan.tasks) > 1 else None
     gates = gate_results(tally, earlier, is_partial=out_of_budget)
     is_chinese = tally.layout.language == "zh" and tally.in_chinese[True] > tally.in_chinese[False]
-    return TaskSections(task, results(tally), compared, matches(tally), gates, is_chinese)
+    return TaskSections(task, scores, compared, matches(tally), gates, is_chinese, standing)
 
 
 def _notes(tally: Tally) -> list[str]:
@@ -71,6 +88,23 @@ def _notes(tally: Tally) -> list[str]:
         if not all(UNIT.hold(series.means()[series.scored > 0]) for series in each_model):
             notes.append(f"`stop` could not watch {watched}, whose scores leave 0 to 1.")
     return notes
+
+
+def _on_python_figures(tally: Tally) -> Iterator[str]:
+    """What was said of a metric in Python, held against the figures that it turned out to give."""
+    given = {str(key): info for key, info in tally.figures.all().items()}
+    for label, metric in tally.figures.open_ended.items():
+        for key, stated in (("better", metric.better), ("range", metric.range)):
+            for name in stated if isinstance(stated, dict) else []:
+                if f"{label}.{name}" not in given:
+                    yield f"{label} gave no figure '{name}', which its `{key}` names; correct it."
+    for gate in tally.plan.gates:
+        info, limit = given.get(gate.figure), max(gate.min or 0, gate.max or 0, gate.margin)
+        if info and info.kind == "share" and limit > 1 and gate.task in (None, tally.task.name):
+            yield (
+                f"Every score of {gate.figure} is 0 or 1, and its gate says {limit:g}. For "
+                f"{limit:g}%, write {limit / 100:g}; for larger scores, give the metric a `range`."
+            )
 
 
 def _stop_report(tally: Tally, used: int, compared: list[Comparison]) -> StopReport | None:

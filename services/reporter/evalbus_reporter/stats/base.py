@@ -45,7 +45,7 @@ class Difference(Figure):
     test: Literal["mcnemar", "paired_t", "paired_bootstrap", "sequential"]
 
 
-def t_quantile(degrees_of_freedom: int) -> float:
+def t_quantile(degrees_of_freedom: float) -> float:
     return float(special.stdtrit(degrees_of_freedom, 1 - ALPHA / 2))
 
 

@@ -7,21 +7,28 @@ many answers were scored and how many count as failed. BLEU shrinks by the faile
 import numpy as np
 from scipy import special
 
-from evalbus_reporter.stats.base import ALPHA, Difference, Floats, Mask
+from evalbus_reporter.stats.base import ALPHA, UNIT, Bounds, Difference, Floats, Integers, Mask
 from evalbus_reporter.stats.bootstrap import in_groups, percentile_interval, resampled_sums
+from evalbus_reporter.stats.clusters import Clusters, FigureT, clustered_bootstrap
+from evalbus_reporter.stats.paired import p_from_interval
 from evalbus_shared.contracts.report import Figure
 
 COUNTS = 10
 
 
-def corpus_bleu(rows: Floats) -> Figure:
+def corpus_bleu(rows: Floats, labels: Integers | None = None) -> Figure:
+    """`labels` are the samples' clusters."""
     kept = _is_counted(rows)
     if not kept.any():
         return Figure()
-    return percentile_interval(*_with_resamples(rows, kept), n=int(kept.sum()))
+    figure = percentile_interval(*_with_resamples(rows, kept), n=int(kept.sum()))
+    if clusters := Clusters.of(None if labels is None else labels[kept]):
+        by_cluster = corpus_bleu(clusters.sums(rows[kept]))
+        return _within(UNIT, clustered_bootstrap(figure, by_cluster, clusters))
+    return figure
 
 
-def paired_bleu(first: Floats, second: Floats) -> Difference:
+def paired_bleu(first: Floats, second: Floats, labels: Integers | None = None) -> Difference:
     kept = _is_counted(first) & _is_counted(second)
     n = int(kept.sum())
     if n == 0:
@@ -30,7 +37,18 @@ def paired_bleu(first: Floats, second: Floats) -> Difference:
     b, b_resampled = _with_resamples(second, kept)
     gaps = a_resampled - b_resampled
     interval = percentile_interval(a - b, gaps, n)
-    return Difference(**vars(interval), p=_p_value(gaps, n), test="paired_bootstrap")
+    gap = Difference(**vars(interval), p=_p_value(gaps, n), test="paired_bootstrap")
+    if clusters := Clusters.of(None if labels is None else labels[kept]):
+        by_cluster = paired_bleu(clusters.sums(first[kept]), clusters.sums(second[kept]))
+        gap = _within(UNIT.of_differences, clustered_bootstrap(gap, by_cluster, clusters))
+        gap.p = max(gap.p or 0, by_cluster.p or 0, p_from_interval(gap) or 0)
+    return gap
+
+
+def _within(bounds: Bounds, figure: FigureT) -> FigureT:
+    if figure.low is not None and figure.high is not None:
+        figure.low, figure.high = max(figure.low, bounds.low), min(figure.high, bounds.high)
+    return figure
 
 
 def _p_value(gaps: Floats, n: int) -> float:

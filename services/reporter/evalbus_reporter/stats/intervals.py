@@ -1,5 +1,6 @@
 """95% intervals for one mean."""
 
+from collections.abc import Sequence
 from math import sqrt
 
 import numpy as np
@@ -11,12 +12,16 @@ from evalbus_shared.contracts.report import Figure
 def wilson(hits: int, n: int) -> Figure:
     if n == 0:
         return Figure()
+    low, high = wilson_bounds(hits, n)
+    return Figure(value=hits / n, low=low, high=high, n=n)
+
+
+def wilson_bounds(hits: float, n: float) -> Bounds:
     share = hits / n
     centre = (hits + Z**2 / 2) / (n + Z**2)
     margin = Z * sqrt(n * share * (1 - share) + Z**2 / 4) / (n + Z**2)
     low = UNIT.low if hits == 0 else centre - margin
-    high = UNIT.high if hits == n else centre + margin
-    return Figure(value=share, low=low, high=high, n=n)
+    return Bounds(low, UNIT.high if hits == n else centre + margin)
 
 
 def t_interval(values: Floats, bounds: Bounds | None = None) -> Figure:
@@ -45,13 +50,21 @@ def _without_spread(value: float, n: int, bounds: Bounds | None) -> Figure:
     return Figure(value=value, low=low, high=high, n=n)
 
 
-def mean_of_figures(figures: list[Figure]) -> Figure:
-    """The plain mean of independent figures, whose margins add in squares on each side."""
+def mean_of_figures(figures: Sequence[Figure], sources: Sequence[str]) -> Figure:
+    """The plain mean of figures, whose margins add in squares on each side.
+
+    Figures with the same source are not independent, so their margins first add as they are.
+    """
     values = np.array([figure.value for figure in figures], dtype=float)
     lows = np.array([figure.low for figure in figures], dtype=float)
     highs = np.array([figure.high for figure in figures], dtype=float)
+    _, source = np.unique(sources, return_inverse=True)
+
+    def margin(distances: Floats) -> float:
+        return float(np.linalg.norm(np.bincount(source, distances))) / len(figures)
+
     mean = Figure(value=float(values.mean()), n=sum(figure.n for figure in figures))
     if not np.isnan(lows).any():
-        mean.low = float(values.mean() - np.linalg.norm(values - lows) / len(figures))
-        mean.high = float(values.mean() + np.linalg.norm(highs - values) / len(figures))
+        mean.low = float(values.mean()) - margin(values - lows)
+        mean.high = float(values.mean()) + margin(highs - values)
     return mean

@@ -23,9 +23,12 @@ _STATES_A_VALUE = re.compile(
 
 
 class CheckType(NamedTuple):
+    """`reads` gives what the rule takes from a check. If that is nothing, the check is void."""
+
     chinese: str
     english: str
     passes: Rule
+    reads: Callable[[str], object]
 
     @property
     def name(self) -> str:
@@ -82,8 +85,7 @@ def _no_entry(check: str, answer: str) -> bool:
 
 
 def _every_quoted_entry(check: str, answer: str) -> bool:
-    entries = _listed(check) or _QUOTED.findall(check)
-    return _contains_all(answer, [fold_width(entry).strip() for entry in entries if entry.strip()])
+    return _contains_all(answer, _quoted_entries(check))
 
 
 def _single_value(check: str, answer: str) -> bool:
@@ -92,9 +94,7 @@ def _single_value(check: str, answer: str) -> bool:
 
 
 def _multiple_values(check: str, answer: str) -> bool:
-    # Each comma of "[100,200]" parts two values.
-    items = _listed(check) or re.split("[,，]", check)
-    values = [value for item in items for _, value in quantities(item)]
+    values = _values(check)
     return bool(values) and _states_all(values, answer)
 
 
@@ -126,6 +126,21 @@ def _entries(check: str) -> list[str]:
     """Between bars, or in a list."""
     entries = fold_width("|".join(texts_in(check))).split("|")
     return [entry.strip() for entry in entries if entry.strip()]
+
+
+def _quoted_entries(check: str) -> list[str]:
+    entries = _listed(check) or _QUOTED.findall(check)
+    return [fold_width(entry).strip() for entry in entries if entry.strip()]
+
+
+def _values(check: str) -> list[Quantity]:
+    # Each comma of "[100,200]" parts two values.
+    items = _listed(check) or re.split("[,，]", check)
+    return [value for item in items for _, value in quantities(item)]
+
+
+def _one_letter(check: str) -> bool:
+    return len(letters_of_key(check)) == 1
 
 
 def _listed(check: str) -> list[str]:
@@ -160,26 +175,35 @@ def _key(name: str) -> str:
 
 
 CHECK_TYPES = [
-    CheckType("单选项", "single choice", _single_choice),
-    CheckType("多选项", "multiple choice", _multiple_choice),
-    CheckType("单词条", "single entry", _any_entry),
-    CheckType("方案选择", "solution selection", _any_entry),
-    CheckType("多词条", "multiple entries", _every_quoted_entry),
-    CheckType("工具名选择", "tool name selection", _every_quoted_entry),
-    CheckType("单数值", "single value", _single_value),
-    CheckType("多数值", "multiple value", _multiple_values),
+    CheckType("单选项", "single choice", _single_choice, _one_letter),
+    CheckType("多选项", "multiple choice", _multiple_choice, letters_of_key),
+    CheckType("单词条", "single entry", _any_entry, _entries),
+    CheckType("方案选择", "solution selection", _any_entry, _entries),
+    CheckType("多词条", "multiple entries", _every_quoted_entry, _quoted_entries),
+    CheckType("工具名选择", "tool name selection", _every_quoted_entry, _quoted_entries),
+    CheckType("单数值", "single value", _single_value, final_quantity),
+    CheckType("多数值", "multiple value", _multiple_values, _values),
     CheckType(
-        "单选项-格式遵从", "single choice-format compliance", _in_format(_single_choice, _is_letter)
+        "单选项-格式遵从",
+        "single choice-format compliance",
+        _in_format(_single_choice, _is_letter),
+        _one_letter,
     ),
     CheckType(
-        "单词条-格式遵从", "single entry-format compliance", _in_format(_any_entry, _is_entry)
+        "单词条-格式遵从",
+        "single entry-format compliance",
+        _in_format(_any_entry, _is_entry),
+        _entries,
     ),
     CheckType(
-        "单数值-格式遵从", "single value-format compliance", _in_format(_single_value, _is_number)
+        "单数值-格式遵从",
+        "single value-format compliance",
+        _in_format(_single_value, _is_number),
+        final_quantity,
     ),
-    CheckType("包含关键词", "contains keywords", _every_entry),
-    CheckType("不包含关键词", "not contains keywords", _no_entry),
-    CheckType("选项遵从", "choice compliance", _one_of_five_letters),
+    CheckType("包含关键词", "contains keywords", _every_entry, _entries),
+    CheckType("不包含关键词", "not contains keywords", _no_entry, _entries),
+    CheckType("选项遵从", "choice compliance", _one_of_five_letters, bool),
 ]
 _BY_NAME = {
     _key(name): kind for kind in CHECK_TYPES for name in (kind.chinese, kind.english, kind.name)

@@ -1,6 +1,7 @@
 """A task's rows after its `adapt_row`, if it has one."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from evalbus_scorer.prepare.fields import choose_places
 from evalbus_scorer.prepare.pages import Page
@@ -13,22 +14,30 @@ from evalbus_shared.contracts.plan import PlannedTask
 _ROWS_AT_ONCE = 64  # Each result may be 4 MiB.
 
 
-def adapted_rows(task: PlannedTask, page: Page) -> Iterator[tuple[Row, Cells | Failure]]:
+class AdaptedRow(NamedTuple):
+    number: int
+    row: Row
+    cells: Cells | Failure
+
+
+def adapted_rows(task: PlannedTask, page: Page) -> Iterator[AdaptedRow]:
     rows = page.rows()
     if task.adapter is None:
-        yield from ((row, row.cells) for row in rows)
+        yield from (AdaptedRow(number, row, row.cells) for number, row in rows)
         return
     for start in range(0, len(rows), _ROWS_AT_ONCE):
         some = rows[start : start + _ROWS_AT_ONCE]
-        results = sandbox.call_each(task.adapter.source, "adapt_row", [[row.cells] for row in some])
-        yield from zip(some, map(_as_cells, results), strict=True)
+        calls = [[row.cells] for _, row in some]
+        results = sandbox.call_each(task.adapter.source, "adapt_row", calls)
+        for (number, row), result in zip(some, results, strict=True):
+            yield AdaptedRow(number, row, _as_cells(result))
 
 
 def has_ids(task: PlannedTask, first_page: Page) -> bool:
     """An adapter may add ids or drop them, which only running it can tell."""
     if task.adapter is None:
         return all("id" in choose_places(task.fields, file.columns, []) for file in task.files)
-    adapted = (cells for _, cells in adapted_rows(task, first_page) if isinstance(cells, dict))
+    adapted = (row.cells for row in adapted_rows(task, first_page) if isinstance(row.cells, dict))
     return "id" in choose_places(task.fields, next(adapted, {}), [])
 
 

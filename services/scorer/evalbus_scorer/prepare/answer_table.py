@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from pydantic import JsonValue
 from pydantic_core import from_json, to_json
@@ -13,53 +13,98 @@ from pydantic_core import from_json, to_json
 from evalbus_scorer.scratch import scratch_database
 from evalbus_shared.errors import InvalidInputError
 
+JoinKey = Literal["position", "id", "custom_id"]
+
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS answers (key, repeat, answer, taker, PRIMARY KEY (key, repeat))
+"""
+
 
 class OfflineAnswer(NamedTuple):
-    """`key` is a sample's id or position. `place` says where the answer was, for messages."""
+    """`place` says where the answer was, for messages.
 
-    key: str
+    `ids` and `input` are what its line says of the row that it answers, by which a join by position
+    is checked.
+    """
+
     value: JsonValue
     place: str
+    ids: dict[str, str]
+    input: str = ""
 
 
-@dataclass(frozen=True)
+class Entry(NamedTuple):
+    """Without a `repeat`, the answer is the next one of its key."""
+
+    key: str
+    answer: OfflineAnswer
+    repeat: int | None = None
+
+
+@dataclass
 class AnswerTable:
-    """It holds only a path, so that it can be handed to another process."""
+    """It holds only a path, so that it can be handed to another process.
+
+    `has_repeats` says that each repeat has an answer of its own. Otherwise one serves them all.
+    """
 
     path: Path
-    by_id: bool
+    joined_on: JoinKey
+    repeats: int
+    has_repeats: bool = False
 
-    def add(self, answers: Iterable[OfflineAnswer]) -> None:
+    def add(self, entries: Iterable[Entry]) -> None:
         with self.opened() as database:
-            for key, value, place in answers:
-                try:
-                    database.execute(
-                        "INSERT INTO answers VALUES (?, ?, NULL)", (key, to_json(value))
-                    )
-                except sqlite3.IntegrityError:
-                    detail = f"{place}: the id '{key[:100]}' has two answers; keep one of them"
-                    raise InvalidInputError(detail) from None
+            for key, answer, repeat in entries:
+                if not _insert(database, key, repeat or 0, answer):
+                    _insert(database, key, self._next_repeat(database, key, answer), answer)
+                    self.has_repeats = True
 
     @contextmanager
     def opened(self) -> Iterator[sqlite3.Connection]:
         with scratch_database(self.path) as database:
-            database.execute("CREATE TABLE IF NOT EXISTS answers (key PRIMARY KEY, value, taker)")
+            database.execute(_SCHEMA)
             yield database
 
-    def take(self, database: sqlite3.Connection, position: int, row_id: str | None) -> JsonValue:
-        """A sample's answer, or null. Two rows with one id cannot both have it."""
-        key = row_id if self.by_id else str(position)
-        found = database.execute(
-            "SELECT value, taker FROM answers WHERE key = ?", (key,)
-        ).fetchone()
-        if found is None:
-            return None
-        if found[1] not in (None, position):
-            raise InvalidInputError(
-                f"an earlier row has the id '{str(key)[:100]}' too, so offline answers cannot be "
-                "joined on it; give each row its own id"
-            )
-        if self.by_id:
-            database.execute("UPDATE answers SET taker = ? WHERE key = ?", (position, key))
-        value: JsonValue = from_json(found[0])
-        return value
+    def take(
+        self, database: sqlite3.Connection, key: str | None, taker: str
+    ) -> dict[int, OfflineAnswer]:
+        """A sample's answers, by repeat. Two samples with one id cannot both have them."""
+        query = "SELECT repeat, answer, taker FROM answers WHERE key = ? ORDER BY repeat"
+        found = database.execute(query, (key,)).fetchall()
+        if found and self.joined_on != "position":
+            if found[0][2] not in (None, taker):
+                raise InvalidInputError(
+                    f"an earlier row has the id '{str(key)[:100]}' too, so offline answers cannot "
+                    "be joined on it; give each row its own id"
+                )
+            database.execute("UPDATE answers SET taker = ? WHERE key = ?", (taker, key))
+        return {repeat: OfflineAnswer(*from_json(answer)) for repeat, answer, _ in found}
+
+    def left_over(self) -> tuple[int, str]:
+        """How many answers have an id that no sample took, and where the first of them is."""
+        if self.joined_on == "position":
+            return 0, ""
+        with self.opened() as database:
+            query = "SELECT COUNT(*), answer, MIN(rowid) FROM answers WHERE taker IS NULL"
+            count, first, _ = database.execute(query).fetchone()
+        return count, OfflineAnswer(*from_json(first)).place if count else ""
+
+    def _next_repeat(self, database: sqlite3.Connection, key: str, answer: OfflineAnswer) -> int:
+        query = "SELECT COUNT(*) FROM answers WHERE key = ?"
+        count: int = database.execute(query, (key,)).fetchone()[0]
+        if count >= self.repeats:
+            raise InvalidInputError(f"{answer.place}: {too_many_answers(key, self.repeats)}")
+        return count
+
+
+def too_many_answers(sample: str, repeats: int) -> str:
+    about = f"the id '{sample[:100]}' has"
+    if repeats == 1:
+        return f"{about} two answers; keep one of them, or set `repeats` if both are meant"
+    return f"{about} more than {repeats} answers; remove some, or raise `repeats`"
+
+
+def _insert(database: sqlite3.Connection, key: str, repeat: int, answer: OfflineAnswer) -> bool:
+    statement = "INSERT OR IGNORE INTO answers VALUES (?, ?, ?, NULL)"
+    return database.execute(statement, (key, repeat, to_json(answer))).rowcount == 1

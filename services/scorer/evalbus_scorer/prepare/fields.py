@@ -65,25 +65,29 @@ def label_at(cells: Cells, place: str | None) -> str | None:
     return as_text(value).strip() or None
 
 
-def make_sample(position: int, cells: Cells, places: Places) -> Sample:
+def make_sample(number: int, cells: Cells, places: Places) -> Sample:
+    """`number` is the row's in the task, from 0."""
     sample = Sample(
-        position=position,
-        id=label_at(cells, places.get("id")) or str(position + 1),
-        input=_as_input(cell_at(cells, places.get("input"))),
+        position=number,
+        id=label_at(cells, places.get("id")) or str(number + 1),
+        input=as_input(cell_at(cells, places.get("input"))),
         reference=cell_at(cells, places.get("reference")),
         system=as_text(cell_at(cells, places.get("system"))) or None,
         category=label_at(cells, places.get("category")),
         check_type=label_at(cells, places.get("check_type")),
         check=_as_check(cell_at(cells, places.get("check"))),
+        cluster=label_at(cells, places.get("cluster")),
         row={},
         withheld=[],
         offline={},
+        offline_repeats={},
+        repeat_rows=[],
     )
     sample.row = cells  # It was validated when it was read, and doing so again is slow.
     return sample
 
 
-def _as_input(value: JsonValue) -> str | list[ChatMessage] | None:
+def as_input(value: JsonValue) -> str | list[ChatMessage] | None:
     if value is None:
         return None
     if isinstance(value, str) and not value.startswith("["):
@@ -95,6 +99,12 @@ def _as_input(value: JsonValue) -> str | list[ChatMessage] | None:
         if chat:
             return chat
     return as_text(value)
+
+
+def input_text(question: str | list[ChatMessage] | None) -> str:
+    if isinstance(question, list):
+        return "\n".join(as_text(message.content) for message in question)
+    return question or ""
 
 
 def _as_check(value: JsonValue) -> str | None:

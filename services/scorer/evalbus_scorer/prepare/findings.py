@@ -1,10 +1,12 @@
 """What is learnt about a task on the way through its rows."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from evalbus_scorer.prepare.fields import Places, is_at
+from evalbus_scorer.metrics.text import fold
+from evalbus_scorer.prepare.fields import Places, input_text, is_at
 from evalbus_scorer.readers.rows import Cells
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.replies import as_text
@@ -12,9 +14,20 @@ from evalbus_shared.specs.judging import Language
 
 _HAN = re.compile(r"[\u3400-\u9fff]")
 _WORD = re.compile(r"[A-Za-z]{2,}")
+_SEPARATORS = re.compile(r"[\s_-]+")
 _SAMPLES_ALL_READ, _THEN_ONE_IN = 2_000, 31
 _CHARACTERS_READ = 500
-_MOST_TYPES_NAMED = 20
+_MOST_NAMES = 20
+_MOST_DOUBTS = 30
+_MOST_CATEGORIES = 10_000
+
+
+@dataclass
+class Doubt:
+    """The rows that one note is about."""
+
+    first_place: str
+    rows: int = 0
 
 
 @dataclass
@@ -25,6 +38,9 @@ class Findings:
     unknown_types: Counter[str] = field(default_factory=Counter)
     unanswered: Counter[str] = field(default_factory=Counter)
     self_scored: set[str] = field(default_factory=set)
+    doubts: dict[str, Doubt] = field(default_factory=dict)
+    categories: set[str] = field(default_factory=set)
+    rows: int = 0
     failed: int = 0
     text: Counter[str] = field(default_factory=Counter)
 
@@ -34,19 +50,31 @@ class Findings:
         self.unknown_types += other.unknown_types
         self.unanswered += other.unanswered
         self.self_scored |= other.self_scored
+        for note, doubt in other.doubts.items():
+            self.doubt(note, doubt.first_place, doubt.rows)
+        if len(self.categories) < _MOST_CATEGORIES:
+            self.categories |= other.categories
+        self.rows += other.rows
         self.failed += other.failed
         self.text += other.text
+
+    def doubt(self, note: str, place: str, rows: int = 1) -> None:
+        if note in self.doubts or len(self.doubts) < _MOST_DOUBTS:
+            self.doubts.setdefault(note, Doubt(place)).rows += rows
 
     def note_places(self, places: Places, cells: Cells) -> None:
         for name, place in places.items():
             if place not in self.columns.get(name, ()) and is_at(cells, place):
                 self.columns.setdefault(name, {})[place] = None
 
-    def read_text(self, sample: Sample) -> None:
+    def count(self, sample: Sample) -> None:
+        self.rows += 1
+        if sample.category is not None:
+            self.categories.add(sample.category)
         if sample.position >= _SAMPLES_ALL_READ and sample.position % _THEN_ONE_IN:
             return
         self.text["samples"] += 1
-        for part, text in (("input", input_text(sample)), ("reference", sample.reference)):
+        for part, text in (("input", input_text(sample.input)), ("reference", sample.reference)):
             start = as_text(text)[:_CHARACTERS_READ]
             self.text[f"{part} han"] += len(_HAN.findall(start))
             self.text[f"{part} words"] += len(_WORD.findall(start))
@@ -67,7 +95,7 @@ class Findings:
     def notes(self) -> list[str]:
         notes = [
             f"The check type '{name}' is unknown, so the judge scores its {_rows(count)}."
-            for name, count in self.unknown_types.most_common(_MOST_TYPES_NAMED)
+            for name, count in self.unknown_types.most_common(_MOST_NAMES)
         ]
         notes += [
             f"{model} has no offline answer for {_rows(count)}."
@@ -79,13 +107,28 @@ class Findings:
         ]
         if self.failed:
             notes.append(f"adapt_row failed on {_rows(self.failed)}.")
-        return notes
+        notes += [
+            f"{note} This concerns {_rows(doubt.rows)}, from {doubt.first_place}."
+            for note, doubt in self.doubts.items()
+        ]
+        return notes + self._on_category_spellings()
+
+    def _on_category_spellings(self) -> list[str]:
+        spellings = defaultdict(list)
+        for category in sorted(self.categories):
+            spellings[_SEPARATORS.sub(" ", fold(category))].append(category)
+        return [
+            f"The categories {listed(names)} are spelt almost alike, and are counted apart. "
+            "If they are one, spell them alike, in the file or in the task's `adapter`."
+            for names in spellings.values()
+            if len(names) > 1
+        ][:_MOST_NAMES]
 
 
-def input_text(sample: Sample) -> str:
-    if isinstance(sample.input, list):
-        return "\n".join(as_text(message.content) for message in sample.input)
-    return sample.input or ""
+def listed(names: Sequence[str]) -> str:
+    first = ", ".join(f"'{name[:50]}'" for name in names[:_MOST_NAMES])
+    more = len(names) - _MOST_NAMES
+    return f"{first} and {more:,} more" if more > 0 else first
 
 
 def _rows(count: int) -> str:

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evalbus_scorer.columns import USUAL_ANSWER_COLUMN
-from evalbus_scorer.prepare.answer_table import AnswerTable, OfflineAnswer
-from evalbus_scorer.prepare.fields import cell_at, label_at
+from evalbus_scorer.prepare.alignment import comparable, id_columns, ids_in
+from evalbus_scorer.prepare.answer_table import AnswerTable, Entry, JoinKey, OfflineAnswer
+from evalbus_scorer.prepare.fields import cell_at, choose_places, label_at
 from evalbus_scorer.prepare.pages import Page, pages_of
 from evalbus_shared.contracts.datasets import DatasetFile
-from evalbus_shared.contracts.plan import AnswersInRun, PlannedModel, PlannedTask
-from evalbus_shared.contracts.report import SampleFilter
+from evalbus_shared.contracts.plan import AnswersInRun, Plan, PlannedModel, PlannedTask
+from evalbus_shared.contracts.report import Report, SampleFilter, SampleLine, TaskReport
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.jsonpaths import find_column, is_path
 from evalbus_shared.ports.blobs import Blobs
@@ -19,6 +20,7 @@ from evalbus_shared.results import Results
 from evalbus_shared.specs.base import suggest
 
 _ANSWERS_AT_ONCE = 500
+_BATCH_ANSWER = "$.response.body.choices[0].message.content"
 
 
 def reads_own_rows(model: PlannedModel, task: PlannedTask) -> bool:
@@ -36,11 +38,12 @@ class AnswerLoader:
     """Loads for one model and task. `has_ids` says whether the task's rows have ids."""
 
     blobs: Blobs
+    plan: Plan
     model: PlannedModel
     task: PlannedTask
-    limit: int | None
     has_ids: bool
     path: Path
+    notes: list[str]
 
     async def load(self) -> AnswerTable:
         source = self.model.offline[self.task.name]
@@ -49,61 +52,122 @@ class AnswerLoader:
     async def _from_files(self, files: list[DatasetFile]) -> AnswerTable:
         for file in files:
             self._require_answer_column(file)
-        table = AnswerTable(self.path, by_id=self.has_ids and all(map(self._id_place, files)))
-        if not table.by_id:
+            self.notes.extend(file.notes)
+        table = AnswerTable(self.path, self._join_key(files), self.plan.repeats)
+        by_position = table.joined_on == "position"
+        if by_position:
             names = ", ".join(file.name for file in files)
             self._require_equal_counts(names, sum(file.rows for file in files))
-        async for page in pages_of(self.blobs, files, None if table.by_id else self.limit):
-            await asyncio.to_thread(table.add, self._answers_in(page, table.by_id))
+        async for page in pages_of(self.blobs, files, self.plan.limit if by_position else None):
+            entries = self._by_position(page) if by_position else self._by_id(page, table.joined_on)
+            await asyncio.to_thread(table.add, entries)
         return table
 
-    def _answers_in(self, page: Page, by_id: bool) -> Iterator[OfflineAnswer]:
-        id_place = self._id_place(page.file)
-        for position, row in enumerate(page.rows(), start=page.start):
-            place = f"{page.file.name}, line {row.line}"
-            key = label_at(row.cells, id_place) if by_id else str(position)
-            if key is None:
+    def _join_key(self, files: list[DatasetFile]) -> JoinKey:
+        """A batch's `id` is the provider's own, and its `custom_id` is the user's."""
+        has_custom_ids = all(_column(file, "custom_id") for file in [*files, *self.task.files])
+        if has_custom_ids and all(map(_is_batch_output, files)):
+            return "custom_id"
+        if self.has_ids and all(map(self._id_place, files)):
+            return "id"
+        return "custom_id" if has_custom_ids else "position"
+
+    def _by_id(self, page: Page, joined_on: JoinKey) -> Iterator[Entry]:
+        file = page.file
+        id_place = self._id_place(file) if joined_on == "id" else _column(file, "custom_id")
+        answer_place = self._answer_place(file)
+        for _, row in page.rows():
+            place = file.place_of(row)
+            if (key := label_at(row.cells, id_place)) is None:
                 raise InvalidInputError(f"{place}: the answer has no id to join it on; give it one")
-            yield OfflineAnswer(key, cell_at(row.cells, self._answer_place), place)
+            yield Entry(key, OfflineAnswer(cell_at(row.cells, answer_place), place, {}))
+
+    def _by_position(self, page: Page) -> Iterator[Entry]:
+        file, answer_place = page.file, self._answer_place(page.file)
+        own = self._task_columns
+        shared_ids = {
+            name: ours for name in id_columns(file.columns) if (ours := find_column(own, name))
+        }
+        input_place = choose_places(self.task.fields, own, []).get("input")
+        if input_place and _column(file, input_place) == _column(file, answer_place) is not None:
+            input_place = None  # Both files call their one text `text`, or the like.
+        for number, row in page.rows():
+            value, ids = cell_at(row.cells, answer_place), ids_in(row.cells, shared_ids)
+            question = comparable(cell_at(row.cells, input_place))
+            yield Entry(str(number), OfflineAnswer(value, file.place_of(row), ids, question))
 
     async def _from_run(self, earlier: AnswersInRun) -> AnswerTable:
         results = await Results.open(self.blobs, earlier.report)
-        tasks = {task.name: task for task in (await results.report()).tasks}
+        report = await results.report()
+        tasks = {task.name: task for task in report.tasks}
         place = f"run {earlier.run}"
         if self.task.name not in tasks:
             hint = suggest(self.task.name, tasks)
             raise InvalidInputError(f"{place} has no task '{self.task.name}'; {hint}")
         task = tasks[self.task.name]
-        same_rows = task.dataset == self.task.dataset and task.samples == self._row_count
-        by_id = self.has_ids and "id" in task.columns and not same_rows
-        if not by_id:
-            self._require_equal_counts(place, task.samples)
-        table, answers = AnswerTable(self.path, by_id), []
+        table = AnswerTable(self.path, self._join_key_with(task, place), self.plan.repeats)
+        repeats = self._repeats_to_take(report, task, earlier)
+        table.has_repeats, entries = repeats > 1, []
         async for line in results.all_lines(SampleFilter(model=earlier.model, task=task.name)):
-            if line.repeat == 0 and line.answer is not None:
-                key = line.id if by_id else str(line.position)
-                answers.append(OfflineAnswer(key, line.answer, place))
-            if len(answers) == _ANSWERS_AT_ONCE:
-                await asyncio.to_thread(table.add, answers)
-                answers = []
-        await asyncio.to_thread(table.add, answers)
+            if line.repeat < repeats and line.answer is not None:
+                entries.append(self._entry_of(line, task, table.joined_on, place))
+            if len(entries) == _ANSWERS_AT_ONCE:
+                await asyncio.to_thread(table.add, entries)
+                entries = []
+        await asyncio.to_thread(table.add, entries)
         return table
 
-    @property
-    def _answer_place(self) -> str:
-        return self.model.field or USUAL_ANSWER_COLUMN
+    def _join_key_with(self, earlier: TaskReport, place: str) -> JoinKey:
+        same_data = earlier.dataset == self.task.dataset
+        same_rows = same_data and earlier.samples == self._row_count
+        if self.has_ids and "id" in earlier.columns and not same_rows:
+            return "id"
+        if not earlier.sampled:
+            self._require_equal_counts(place, earlier.samples)
+        elif "id" in earlier.columns or not same_data:
+            problem = f"{place} drew a `sample` of task '{earlier.name}'"
+            raise InvalidInputError(f"{problem}; to join its answers, both sides need an `id`")
+        return "position"
+
+    def _repeats_to_take(self, report: Report, task: TaskReport, earlier: AnswersInRun) -> int:
+        [result] = (each for each in report.results_of(task.name) if each.model == earlier.model)
+        made = report.repeats if result.usage or earlier.model in task.repeated else 1
+        if made > self.plan.repeats:
+            self.notes.append(
+                f"{self.model.name} uses {self.plan.repeats} of the {made} answers that run "
+                f"{earlier.run} has for each sample. To use them all, write `repeats: {made}`."
+            )
+        return min(made, self.plan.repeats)
+
+    def _entry_of(self, line: SampleLine, task: TaskReport, joined_on: JoinKey, run: str) -> Entry:
+        answer = OfflineAnswer(line.answer, f"{run}, sample {line.id[:50]}", {})
+        if joined_on == "id":
+            return Entry(line.id, answer, line.repeat)
+        if task.dataset != self.task.dataset:
+            answer = answer._replace(input=comparable(line.input))
+        # Without an id column, a sample's id is its row's number from 1.
+        return Entry(str(int(line.id) - 1 if task.sampled else line.position), answer, line.repeat)
 
     @property
     def _row_count(self) -> int:
         return sum(file.rows for file in self.task.files)
 
+    @property
+    def _task_columns(self) -> dict[str, None]:
+        return dict.fromkeys(column for file in self.task.files for column in file.columns)
+
+    def _answer_place(self, file: DatasetFile) -> str:
+        is_as_it_came = _is_batch_output(file) and not _column(file, USUAL_ANSWER_COLUMN)
+        return self.model.field or (_BATCH_ANSWER if is_as_it_came else USUAL_ANSWER_COLUMN)
+
     def _id_place(self, file: DatasetFile) -> str | None:
-        columns, named = dict.fromkeys(file.columns), self.task.fields.id or "id"
-        return find_column(columns, named) or find_column(columns, "id")
+        if _is_batch_output(file):
+            return "custom_id"
+        return _column(file, self.task.fields.id or "id") or _column(file, "id")
 
     def _require_answer_column(self, file: DatasetFile) -> None:
-        place = self._answer_place
-        if not is_path(place) and find_column(dict.fromkeys(file.columns), place) is None:
+        place = self._answer_place(file)
+        if not is_path(place) and _column(file, place) is None:
             raise InvalidInputError(
                 f"{file.name} has no column '{place}' for the answers of {self.model.name}; "
                 f"name theirs in the model's `field`: {suggest(place, file.columns)}"
@@ -111,8 +175,17 @@ class AnswerLoader:
 
     def _require_equal_counts(self, source: str, answers: int) -> None:
         rows = self._row_count
-        if answers not in (rows, min(rows, self.limit or rows)):
+        if answers not in (rows, min(rows, self.plan.limit or rows)):
             raise InvalidInputError(
                 f"{source} has {answers:,} answers for the {rows:,} rows of task "
                 f"'{self.task.name}'; give both sides an `id` column, or equal counts"
             )
+
+
+def _column(file: DatasetFile, name: str) -> str | None:
+    return find_column(dict.fromkeys(file.columns), name)
+
+
+def _is_batch_output(file: DatasetFile) -> bool:
+    """As OpenAI's batch API and vLLM's write it."""
+    return {"custom_id", "response"} <= set(file.columns)

@@ -11,15 +11,24 @@ from evalbus_shared.ports.blobs import Blobs
 
 @dataclass(frozen=True)
 class Page:
-    """It is parsed only by `rows`, so that this can happen off the event loop."""
+    """It is parsed only by `rows`, so that this can happen off the event loop.
+
+    Rows are numbered from 0 through the task. When only some are drawn, `positions` has the
+    position that each of those gets as a sample.
+    """
 
     file: DatasetFile
     start: int
     count: int
     data: bytes
+    positions: dict[int, int] | None = None
 
-    def rows(self) -> list[Row]:
-        return RowPage.model_validate_json(self.data).rows[: self.count]
+    def rows(self) -> list[tuple[int, Row]]:
+        rows = enumerate(RowPage.model_validate_json(self.data).rows[: self.count], self.start)
+        return [each for each in rows if self.positions is None or each[0] in self.positions]
+
+    def position_of(self, number: int) -> int:
+        return number if self.positions is None else self.positions[number]
 
 
 async def pages_of(

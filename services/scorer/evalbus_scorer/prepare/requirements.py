@@ -20,6 +20,7 @@ class Requirements:
     task: PlannedTask
     has_hybrid: bool
     asked: list[tuple[PlannedModel, Prompt]]
+    is_being_published: bool
 
     @classmethod
     def of(cls, plan: Plan, task: PlannedTask) -> Self:
@@ -29,7 +30,9 @@ class Requirements:
             is_new = all(prompt != other for _, other in asked)
             if model.endpoint and (is_new or model.endpoint.protocol == "custom"):
                 asked.append((model, prompt))
-        return cls(task, any(metric.name == "hybrid" for metric in task.metrics), asked)
+        return cls(
+            task, any(metric.name == "hybrid" for metric in task.metrics), asked, not plan.models
+        )
 
     def check(self, sample: Sample, shape: RowShape) -> None:
         for label, place in shape.references.items():
@@ -38,6 +41,8 @@ class Requirements:
         check_sample(self.task, sample)
         for model, prompt in self.asked:
             _check_request(model, prompt, sample)
+        if self.is_being_published:
+            _check_own_prompt(self.task.prompt, sample)
         if sample.rule_checked:
             return
         if self.task.judge is not None:
@@ -55,8 +60,19 @@ def _check_request(model: PlannedModel, prompt: Prompt, sample: Sample) -> None:
             variables = prompting.body_variables(messages, prompting.variables(sample))
             prompting.render_body(model.endpoint.body, variables)
     except InvalidInputError as error:
-        hint = " (a published benchmark hides its references)" if sample.withheld else ""
-        raise InvalidInputError(f"for model {model.name}, {error}{hint}") from None
+        raise InvalidInputError(f"for model {model.name}, {error}{_hint(sample)}") from None
+
+
+def _check_own_prompt(prompt: Prompt, sample: Sample) -> None:
+    """A row needs no input here, since a run may bring a prompt or only offline answers."""
+    try:
+        prompting.render_messages(Prompt(system=prompt.system, user=prompt.user or ""), sample)
+    except InvalidInputError as error:
+        raise InvalidInputError(f"{error}{_hint(sample)}") from None
+
+
+def _hint(sample: Sample) -> str:
+    return " (a published benchmark hides its references)" if sample.withheld else ""
 
 
 def _check_rubric(rubric: RubricSpec, sample: Sample, shape: RowShape) -> None:

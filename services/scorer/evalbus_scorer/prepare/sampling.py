@@ -1,27 +1,31 @@
 """Turns one page of rows into checked samples. It blocks, and can run in another process."""
 
-from collections.abc import Callable
+import sqlite3
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
 
 from pydantic import JsonValue
 
 from evalbus_scorer.columns import USUAL_ANSWER_COLUMN
 from evalbus_scorer.metrics.hybrid import known_type, rule_check
 from evalbus_scorer.prepare.adapting import adapted_rows
+from evalbus_scorer.prepare.alignment import check_alignment
 from evalbus_scorer.prepare.answer_table import AnswerTable
+from evalbus_scorer.prepare.doubts import Doubts
 from evalbus_scorer.prepare.fields import cell_at, choose_places, is_at, label_at, make_sample
 from evalbus_scorer.prepare.findings import Findings
 from evalbus_scorer.prepare.offline import reads_own_rows
 from evalbus_scorer.prepare.pages import Page
+from evalbus_scorer.prepare.repeated_rows import identity_of
 from evalbus_scorer.prepare.requirements import Requirements
 from evalbus_scorer.prepare.row_shape import RowShape, shape_of, withheld_columns
 from evalbus_scorer.readers.rows import Cells
+from evalbus_shared.contracts.datasets import Row
 from evalbus_shared.contracts.outputs import Failure
 from evalbus_shared.contracts.plan import Plan, PlannedTask
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.errors import InvalidInputError, TooLargeError
+from evalbus_shared.jsonpaths import find_column
 
 _MAX_PREPARED_BYTES = 128 * 2**20
 
@@ -34,15 +38,18 @@ class PreparedPage:
     findings: Findings
 
 
-def prepare_page(
-    plan: Plan, task: PlannedTask, tables: dict[str, AnswerTable], page: Page
-) -> PreparedPage:
+@dataclass(frozen=True)
+class Joins:
+    """The answers that are not in the rows, by model. `merges_rows` is for `RepeatedRows`."""
+
+    tables: dict[str, AnswerTable]
+    merges_rows: bool = False
+
+
+def prepare_page(plan: Plan, task: PlannedTask, joins: Joins, page: Page) -> PreparedPage:
     with ExitStack() as stack:
-        takers = {
-            model: partial(table.take, stack.enter_context(table.opened()))
-            for model, table in tables.items()
-        }
-        return _Sampler(plan, task, page, dict(takers)).prepare()
+        databases = {m: stack.enter_context(table.opened()) for m, table in joins.tables.items()}
+        return _Sampler(plan, task, page, joins, databases).prepare()
 
 
 class _Sampler:
@@ -51,33 +58,34 @@ class _Sampler:
         plan: Plan,
         task: PlannedTask,
         page: Page,
-        takers: dict[str, Callable[[int, str | None], JsonValue]],
+        joins: Joins,
+        databases: dict[str, sqlite3.Connection],
     ) -> None:
         self._plan = plan
         self._task = task
         self._page = page
-        self._takers = takers
+        self._joins = joins
+        self._databases = databases
         self._answer_places = {
             model.name: model.field or USUAL_ANSWER_COLUMN
             for model in plan.models
             if reads_own_rows(model, task)
         }
         self._requirements = Requirements.of(plan, task)
-        self._shapes: dict[tuple[str, ...], RowShape] = {}
+        self._shapes: dict[tuple[str, ...], tuple[RowShape, Doubts]] = {}
         self._file_columns = tuple(page.file.columns)
         self._findings = Findings()
 
     def prepare(self) -> PreparedPage:
         samples: list[bytes] = []
         size = 0
-        rows = adapted_rows(self._task, self._page)
-        for position, (row, cells) in enumerate(rows, start=self._page.start):
+        for number, row, cells in adapted_rows(self._task, self._page):
             try:
-                sample = self._sample(position, row.cells, cells)
+                sample = self._sample(number, row, cells)
             except InvalidInputError as error:
-                place = f"{self._page.file.name}, line {row.line}"
-                raise InvalidInputError(f"{place}: {error}") from None
-            self._findings.read_text(sample)
+                raise InvalidInputError(f"{self._page.file.place_of(row)}: {error}") from None
+            sample.position = self._page.position_of(number)
+            self._findings.count(sample)
             samples.append(sample.model_dump_json().encode())
             if (size := size + len(samples[-1])) > _MAX_PREPARED_BYTES:
                 raise TooLargeError(
@@ -85,31 +93,36 @@ class _Sampler:
                 )
         return PreparedPage(samples, self._findings)
 
-    def _sample(self, position: int, original: Cells, cells: Cells | Failure) -> Sample:
+    def _sample(self, number: int, row: Row, cells: Cells | Failure) -> Sample:
         if isinstance(cells, Failure):
-            return self._failed_sample(position, original, cells)
+            return self._failed_sample(number, row.cells, cells)
         # A file's columns decide for all its rows, or a row that lacks its reference could
         # fall back on another column unnoticed.
-        shape = self._shape(tuple(cells) if self._task.adapter else self._file_columns)
-        sample = make_sample(position, cells, shape.places)
+        shape, doubts = self._shape(tuple(cells) if self._task.adapter else self._file_columns)
+        sample = make_sample(number, cells, shape.places)
         if self._plan.published:
             sample.withheld = withheld_columns(shape, cells)
         if sample.check_type:
             self._classify_check(sample)
         self._requirements.check(sample, shape)
         self._findings.note_places(shape.places, cells)
-        self._join_answers(sample, original, shape)
+        self._add_own_answers(sample, row.cells)
+        for model in self._joins.tables:
+            self._join_answers(sample, row, shape, model)
+        for note in doubts.about(sample):
+            self._findings.doubt(note, self._page.file.place_of(row))
         return sample
 
-    def _failed_sample(self, position: int, original: Cells, failure: Failure) -> Sample:
+    def _failed_sample(self, number: int, original: Cells, failure: Failure) -> Sample:
         self._findings.failed += 1
         places = choose_places(self._task.fields, original, references=[])
-        return make_sample(position, original, places).model_copy(update={"error": failure})
+        return make_sample(number, original, places).model_copy(update={"error": failure})
 
-    def _shape(self, columns: tuple[str, ...]) -> RowShape:
+    def _shape(self, columns: tuple[str, ...]) -> tuple[RowShape, Doubts]:
         if columns not in self._shapes:
-            self._shapes[columns] = shape_of(self._plan, self._task, columns)
-            self._findings.self_scored |= self._shapes[columns].self_scored
+            shape = shape_of(self._plan, self._task, columns)
+            self._shapes[columns] = shape, Doubts(self._plan, self._task, shape, columns)
+            self._findings.self_scored |= shape.self_scored
         return self._shapes[columns]
 
     def _classify_check(self, sample: Sample) -> None:
@@ -120,15 +133,43 @@ class _Sampler:
             if known is None:
                 self._findings.unknown_types[str(sample.check_type)[:100]] += 1
 
-    def _join_answers(self, sample: Sample, original: Cells, shape: RowShape) -> None:
-        answers = {
-            model: cell_at(sample.row if is_at(sample.row, place) else original, place)
-            for model, place in self._answer_places.items()
-        }
-        for model, take in self._takers.items():
-            answers[model] = take(sample.position, label_at(sample.row, shape.places.get("id")))
-        for model, answer in answers.items():
-            if answer is None:
-                self._findings.unanswered[model] += 1
-            else:
-                sample.offline[model] = answer
+    def _add_own_answers(self, sample: Sample, original: Cells) -> None:
+        for model, place in self._answer_places.items():
+            cells = sample.row if is_at(sample.row, place) else original
+            self._set_answer(sample, model, cell_at(cells, place))
+
+    def _join_answers(self, sample: Sample, row: Row, shape: RowShape, model: str) -> None:
+        table = self._joins.tables[model]
+        taker = identity_of(sample) if self._joins.merges_rows else str(sample.position)
+        answers = table.take(self._databases[model], _key_of(sample, row, shape, table), taker)
+        first = next(iter(answers.values()), None)
+        if first and table.joined_on == "position":
+            cells = (row.cells, sample.row)
+            check_alignment(
+                first, row.cells, [cell_at(c, shape.places.get("input")) for c in cells]
+            )
+        values = [answers[n].value if n in answers else None for n in range(self._plan.repeats)]
+        given = [value for value in values if value is not None]
+        self._set_answer(sample, model, given[0] if given else None)
+        if table.has_repeats:
+            sample.offline_repeats[model] = values
+            if 0 < len(given) < len(values):
+                note = (
+                    f"{model} has fewer answers than `repeats`, and each missing one is an error."
+                )
+                self._findings.doubt(note, self._page.file.place_of(row))
+
+    def _set_answer(self, sample: Sample, model: str, answer: JsonValue) -> None:
+        if answer is None:
+            self._findings.unanswered[model] += 1
+        else:
+            sample.offline[model] = answer
+
+
+def _key_of(sample: Sample, row: Row, shape: RowShape, table: AnswerTable) -> str | None:
+    """Its position is still its row's number here."""
+    if table.joined_on == "position":
+        return str(sample.position)
+    if table.joined_on == "id":
+        return label_at(sample.row, shape.places.get("id"))
+    return label_at(row.cells, find_column(row.cells, "custom_id"))

@@ -16,6 +16,9 @@ from evalbus_shared.contracts.steps import StepResult
 from evalbus_shared.formats import FIRST_FORMAT
 from evalbus_shared.step import Step
 
+# Samples are JSON by now, so their chunk's format is told from the task: see `Sample`.
+_FORMAT_OF_ADDITIONS = 2
+
 
 async def prepare_step(step: Step) -> StepResult:
     # Chunks are numbered, not named by their hash, so two tries must not share a prefix.
@@ -32,8 +35,9 @@ async def _prepare_task(step: Step, task: PlannedTask, layout: Layout) -> TaskLa
         batches = _shuffled(batches, step.plan.seed)
     first_chunk = layout.tasks[-1].chunks.stop if layout.tasks else 0
     sizes: list[int] = []
-    async for chunk in in_chunks(batches, step.plan, task, samples.count):
-        data = b'{"format":%d,"samples":[%s]}' % (FIRST_FORMAT, b",".join(chunk))
+    async for chunk in in_chunks(batches, step.plan, task, samples.expected):
+        version = _FORMAT_OF_ADDITIONS if samples.repeated or task.fields.cluster else FIRST_FORMAT
+        data = b'{"format":%d,"samples":[%s]}' % (version, b",".join(chunk))
         await patiently(partial(step.blobs.put, layout.chunk_key(first_chunk + len(sizes)), data))
         sizes.append(len(chunk))
     return TaskLayout(
@@ -41,7 +45,8 @@ async def _prepare_task(step: Step, task: PlannedTask, layout: Layout) -> TaskLa
         chunk_sizes=sizes,
         language=samples.findings.language,
         columns=samples.findings.chosen_columns,
-        notes=samples.findings.notes,
+        notes=samples.notes,
+        repeated=samples.repeated,
     )
 
 

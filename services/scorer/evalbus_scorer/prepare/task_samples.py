@@ -1,7 +1,9 @@
 """All the samples of one task, page by page. A run and a dry run both go through here."""
 
+import asyncio
+from bisect import bisect_left
 from collections.abc import AsyncIterator, Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -9,11 +11,12 @@ from typing import TypeVar
 from evalbus_scorer.columns import USUAL_ANSWER_COLUMN
 from evalbus_scorer.cpu import compute
 from evalbus_scorer.prepare.adapting import has_ids
-from evalbus_scorer.prepare.answer_table import AnswerTable
+from evalbus_scorer.prepare.drawing import Draw, lots_of, notes_on_limit
 from evalbus_scorer.prepare.findings import Findings
 from evalbus_scorer.prepare.offline import AnswerLoader, reads_own_rows
-from evalbus_scorer.prepare.pages import pages_of
-from evalbus_scorer.prepare.sampling import prepare_page
+from evalbus_scorer.prepare.pages import Page, pages_of
+from evalbus_scorer.prepare.repeated_rows import RepeatedRows
+from evalbus_scorer.prepare.sampling import Joins, prepare_page
 from evalbus_scorer.scratch import scratch_folder
 from evalbus_shared.contracts.plan import Plan, PlannedModel, PlannedTask
 from evalbus_shared.errors import InvalidInputError, TooLargeError
@@ -27,57 +30,126 @@ _HEAVY_ROWS = 50_000
 
 @dataclass
 class TaskSamples:
-    """`findings` is whole once `batches` has ended."""
+    """What it found, `made`, `repeated` and `notes` are whole once `batches` has ended."""
 
     blobs: Blobs
     plan: Plan
     task: PlannedTask
     findings: Findings = field(default_factory=Findings)
+    made: int = 0
+    repeated: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
     @property
-    def count(self) -> int:
-        rows = sum(file.rows for file in self.task.files)
-        return min(rows, self.plan.limit or rows)
+    def expected(self) -> int:
+        """How many samples there will be, but for whole clusters and rows that are repeats."""
+        return min(self._rows, self.plan.limit or self.plan.sample or self._rows)
 
     async def batches(self) -> AsyncIterator[list[bytes]]:
         """Samples as JSON, in dataset order. It can refuse the task up to its very end."""
         try:
+            if not self._rows:
+                raise InvalidInputError(
+                    f"the dataset {self.task.dataset} has no rows; upload a file"
+                )
             with scratch_folder() as scratch:
-                tables = await self._load_answers(scratch)
-                async for page in pages_of(self.blobs, self.task.files, self.plan.limit):
-                    work = partial(prepare_page, self.plan, self.task, tables, page)
-                    prepared = await self.compute(work)
-                    self.findings.add(prepared.findings)
-                    yield prepared.samples
-            self._refuse_what_was_never_found()
+                joins = await self._load_answers(scratch)
+                batches = self._row_by_row(joins, scratch)
+                if joins.merges_rows:
+                    batches = self._merged(batches, joins, scratch)
+                async for batch in batches:
+                    self.made += len(batch)
+                    yield batch
+                self._refuse_what_was_never_found()
+                await self._add_notes(joins)
         except (InvalidInputError, TooLargeError) as error:
             raise type(error)(f"task '{self.task.name}': {error}") from None
 
     async def compute(self, work: Callable[[], ResultT]) -> ResultT:
-        return await compute(work, heavy=self.count > _HEAVY_ROWS)
+        rows_read = min(self._rows, self.plan.limit or self._rows)
+        return await compute(work, heavy=rows_read > _HEAVY_ROWS)
+
+    @property
+    def _rows(self) -> int:
+        return sum(file.rows for file in self.task.files)
 
     @property
     def _offline_models(self) -> list[PlannedModel]:
         return [model for model in self.plan.models if model.endpoint is None]
 
-    async def _load_answers(self, scratch: Path) -> dict[str, AnswerTable]:
+    async def _load_answers(self, scratch: Path) -> Joins:
         joined = [model for model in self._offline_models if not reads_own_rows(model, self.task)]
-        if not joined or not self.count:
-            return {}
+        # With a model to call, each row stays a sample: merging would change what is asked.
+        is_all_offline = self._offline_models == self.plan.models
+        may_merge = self.plan.repeats > 1 and is_all_offline and joined != self.plan.models
+        if not (joined or may_merge):
+            return Joins({})
         first_page = await anext(pages_of(self.blobs, self.task.files, self.plan.limit))
         ids = await self.compute(partial(has_ids, self.task, first_page))
         tables = {}
         for number, model in enumerate(joined):
             path = scratch / f"answers-{number}"
-            loader = AnswerLoader(self.blobs, model, self.task, self.plan.limit, ids, path)
+            loader = AnswerLoader(self.blobs, self.plan, model, self.task, ids, path, self.notes)
             tables[model.name] = await loader.load()
-        return tables
+        self.repeated = [model for model, table in tables.items() if table.has_repeats]
+        return Joins(tables, merges_rows=may_merge and ids)
+
+    async def _row_by_row(self, joins: Joins, scratch: Path) -> AsyncIterator[list[bytes]]:
+        pages = pages_of(self.blobs, self.task.files, self.plan.limit)
+        if self.plan.sample and self.plan.sample < self._rows:
+            pages = self._drawn_pages(self.plan.sample, joins.merges_rows, scratch)
+        async for page in pages:
+            prepared = await self.compute(partial(prepare_page, self.plan, self.task, joins, page))
+            self.findings.add(prepared.findings)
+            yield prepared.samples
+
+    async def _drawn_pages(self, wanted: int, by_id: bool, scratch: Path) -> AsyncIterator[Page]:
+        draw = Draw(scratch / "draw")
+        async for page in pages_of(self.blobs, self.task.files, limit=None):
+            lots = await self.compute(partial(lots_of, self.task, self.plan.seed, by_id, page))
+            await asyncio.to_thread(draw.add, lots)
+        numbers, done = await asyncio.to_thread(draw.numbers, wanted), 0
+        while done < len(numbers):
+            page = await anext(pages_of(self.blobs, self.task.files, None, first=numbers[done]))
+            end = bisect_left(numbers, page.start + page.count)
+            yield replace(page, positions={numbers[each]: each for each in range(done, end)})
+            done = end
+
+    async def _merged(
+        self, batches: AsyncIterator[list[bytes]], joins: Joins, scratch: Path
+    ) -> AsyncIterator[list[bytes]]:
+        by_id = [model for model, table in joins.tables.items() if table.joined_on != "position"]
+        by_row = [model.name for model in self.plan.models if model.name not in by_id]
+        rows = RepeatedRows(scratch / "repeated-rows", by_row, self.plan.repeats)
+        async for batch in batches:
+            await asyncio.to_thread(rows.add, batch)
+        if rows.has_repeats:
+            self.repeated += by_row
+        while hand := await asyncio.to_thread(rows.deal):
+            yield hand
+
+    async def _add_notes(self, joins: Joins) -> None:
+        plan = self.plan
+        self.notes += self.findings.notes
+        if plan.limit and plan.limit < self._rows:
+            seen = self.findings.categories
+            self.notes += await notes_on_limit(self.blobs, self.task, plan.limit, seen)
+        for model, table in joins.tables.items() if self.findings.rows == self._rows else []:
+            count, place = await asyncio.to_thread(table.left_over)
+            if count:
+                self.notes.append(
+                    f"No row has the id of {count:,} of the `answers` of {model}, from {place}."
+                )
+        self.notes += [
+            f"{model.name} has one answer for each sample, so it gets no pass@k or pass^k. For "
+            f"those, give it `answers` with {plan.repeats} lines for each id."
+            for model in self._offline_models
+            if plan.repeats > 1 and model.name not in self.repeated
+        ]
 
     def _refuse_what_was_never_found(self) -> None:
         """One row may lack a field or an answer. When all do, a name is wrong."""
-        if not self.count:
-            raise InvalidInputError(f"the dataset {self.task.dataset} has no rows; upload a file")
-        good_rows = self.count - self.findings.failed
+        good_rows = self.findings.rows - self.findings.failed
         if not good_rows:
             return
         columns = dict.fromkeys(column for file in self.task.files for column in file.columns)

@@ -1,37 +1,82 @@
 """Datasets as people save them. Each reader turns a file into numbered rows."""
 
+import gzip
+import shutil
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from evalbus_scorer.readers.delimited import read_csv, read_tsv
 from evalbus_scorer.readers.json_files import read_json, read_json_lines
-from evalbus_scorer.readers.rows import Rows
+from evalbus_scorer.readers.parquet import read_parquet
+from evalbus_scorer.readers.rows import MIB, Rows, UnreadableError, refuse_past
+from evalbus_scorer.readers.source import MAX_TEXT_BYTES, Source
 from evalbus_scorer.readers.workbook import read_xlsx
 from evalbus_shared.errors import InvalidInputError
 
-_MIB = 2**20
+_MAX_STREAMED_BYTES = 2048 * MIB
+_GZIP = ".gz"
 
 
 @dataclass(frozen=True)
 class Format:
-    read: Callable[[Path], Rows]
-    most_bytes: int = 100 * _MIB
+    """A format that is not text is packed, and native code reads it."""
+
+    read: Callable[[Source], Rows]
+    most_bytes: int = MAX_TEXT_BYTES
+    is_text: bool = True
+    has_header: bool = False
 
 
-_JSON_LINES = Format(read_json_lines, most_bytes=2048 * _MIB)
+_JSON_LINES = Format(read_json_lines, _MAX_STREAMED_BYTES)
 _FORMATS = {
     ".jsonl": _JSON_LINES,
     ".ndjson": _JSON_LINES,
     ".json": Format(read_json),
-    ".csv": Format(read_csv),
-    ".tsv": Format(read_tsv),
-    ".xlsx": Format(read_xlsx),
+    ".csv": Format(read_csv, has_header=True),
+    ".tsv": Format(read_tsv, has_header=True),
+    ".xlsx": Format(read_xlsx, is_text=False, has_header=True),
+    ".parquet": Format(read_parquet, _MAX_STREAMED_BYTES, is_text=False),
 }
 
 
 def format_of(name: str) -> Format:
-    suffix = PurePosixPath(name).suffix.lower()
+    suffix = PurePosixPath(name.lower().removesuffix(_GZIP)).suffix
     if suffix not in _FORMATS:
-        raise InvalidInputError(f"{name}: the name must end in one of {', '.join(_FORMATS)}")
+        raise InvalidInputError(
+            f"{name}: the name must end in one of {', '.join(_FORMATS)}, which {_GZIP} may follow"
+        )
     return _FORMATS[suffix]
+
+
+def is_packed(name: str) -> bool:
+    return name.lower().endswith(_GZIP) or not format_of(name).is_text
+
+
+def read_rows(source: Source) -> Rows:
+    kind = format_of(source.name)
+    if source.encoding and not kind.is_text:
+        raise UnreadableError("this format has an encoding of its own; remove `encoding`")
+    if source.columns and not kind.has_header:
+        raise UnreadableError("this format names its own columns; remove `columns`")
+    source.most_bytes = min(source.most_bytes, kind.most_bytes)
+    refuse_past(source.most_bytes, source.path.stat().st_size)
+    if source.name.lower().endswith(_GZIP):
+        source.path = _unpacked(source.path, source.most_bytes)
+    return kind.read(source)
+
+
+def _unpacked(path: Path, most_bytes: int) -> Path:
+    """It is measured first, so that a file past the limit never reaches the disk."""
+    target = path.with_name("unpacked")
+    try:
+        with gzip.open(path) as packed:
+            while packed.read(MIB):
+                refuse_past(most_bytes, packed.tell())
+            packed.rewind()
+            with target.open("wb") as file:
+                shutil.copyfileobj(packed, file)
+    except (gzip.BadGzipFile, zlib.error, EOFError):
+        raise UnreadableError("this is not gzip, or it is cut short or damaged") from None
+    return target

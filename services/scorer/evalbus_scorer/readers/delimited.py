@@ -5,15 +5,14 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 
 from evalbus_scorer.readers.rows import (
     MAX_ROW_BYTES,
     ROW_TOO_LARGE,
     Rows,
     UnreadableError,
-    read_text,
 )
+from evalbus_scorer.readers.source import Source
 from evalbus_scorer.readers.tables import Record, name_cells, opening
 
 _LINE = re.compile(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n")  # str.splitlines would also cut at U+2028
@@ -21,16 +20,16 @@ _LINE = re.compile(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n")  # str.splitlines would al
 csv.field_size_limit(MAX_ROW_BYTES)
 
 
-def read_csv(path: Path) -> Rows:
-    return _read(path, separators=",;\t|")
+def read_csv(source: Source) -> Rows:
+    return _read(source, separators=",;\t|")
 
 
-def read_tsv(path: Path) -> Rows:
-    return _read(path, separators="\t,;|")
+def read_tsv(source: Source) -> Rows:
+    return _read(source, separators="\t,;|")
 
 
-def _read(path: Path, separators: str) -> Rows:
-    text = read_text(path)
+def _read(source: Source, separators: str) -> Rows:
+    text = source.text()
     if "\0" in text:
         line = 1 + text.count("\n", 0, text.index("\0"))
         raise UnreadableError("it holds a NUL character, so it is damaged or is not text", line)
@@ -38,7 +37,7 @@ def _read(path: Path, separators: str) -> Rows:
     # Spreadsheets quote their TSV, and most programs do not: there a quote is only a character.
     quoted = separator != "\t" or _is_well_quoted(text, separator)
     spaced = _is_spaced(text, separator)
-    return name_cells(_records(text, separator, quoted=quoted, spaced=spaced))
+    return name_cells(_records(text, separator, quoted=quoted, spaced=spaced), source)
 
 
 def _opening(text: str, separator: str) -> list[Record]:

@@ -2,10 +2,9 @@
 
 import json
 import re
-from codecs import BOM_UTF8
+from codecs import BOM_UTF8, lookup
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 
 from pydantic import JsonValue
 
@@ -16,16 +15,31 @@ from evalbus_scorer.readers.rows import (
     Cells,
     Rows,
     UnreadableError,
-    read_text,
 )
+from evalbus_scorer.readers.source import Source
 
 _DECODER = json.JSONDecoder()
 _SPACE = re.compile(r"[ \t\r\n]*")
+_ITEM_ON_A_NEW_LINE = re.compile(r",[ \t\r]*+\n")
+_OPENING_BYTES = 1024
 _LIST_OF_OBJECTS = re.compile(r"\[[ \t\r\n]*\{")
 
 
-def read_json_lines(path: Path) -> Rows:
-    with path.open("rb") as file:
+def read_json_lines(source: Source) -> Rows:
+    with source.path.open("rb") as file:
+        is_array = file.read(_OPENING_BYTES).removeprefix(BOM_UTF8).lstrip().startswith(b"[")
+    return (
+        read_json(source) if is_array or not _is_utf8(source.encoding) else _streamed_lines(source)
+    )
+
+
+def _is_utf8(encoding: str | None) -> bool:
+    return lookup(encoding or "utf-8").name in ("utf-8", "utf-8-sig")
+
+
+def _streamed_lines(source: Source) -> Rows:
+    source.encoding = "utf-8"
+    with source.path.open("rb") as file:
         # The cap keeps a file without line breaks out of memory.
         lines = iter(partial(file.readline, MAX_ROW_BYTES + len(b"\r\n")), b"")
         for number, line in enumerate(lines, start=1):
@@ -39,13 +53,13 @@ def _as_utf8(line: bytes, number: int) -> str:
     try:
         return line.removeprefix(BOM_UTF8).decode()
     except UnicodeDecodeError:
-        cause = "this is not UTF-8, which JSON Lines must be; save the file as UTF-8"
+        cause = "this is not UTF-8; save the file as UTF-8, or name its `encoding`"
         raise UnreadableError(cause, number) from None
 
 
 def _parse_line(text: str, number: int) -> Cells:
     if text.startswith("[") or text == "{":
-        cause = "each line must be one {...} object; if this is an array or indented, name it .json"
+        cause = "each line must be one {...} object; if the file is indented, name it .json"
         raise UnreadableError(cause, number)
     value, end = _decode(text, 0, first_line=number)
     if end < len(text):
@@ -54,31 +68,50 @@ def _parse_line(text: str, number: int) -> Cells:
     return _as_cells(value, number)
 
 
-def read_json(path: Path) -> Rows:
-    text = read_text(path)
+def read_json(source: Source) -> Rows:
+    text = source.text()
+    cursor = _Cursor(text)
+    if text.startswith("[", cursor.at):
+        yield from _array_rows(cursor, source)
+        if not cursor.is_at_end:
+            source.unit = "line"
+            raise cursor.error("more follows the array; write one array, or one object a line")
+    elif (start := _wrapped_list(_Cursor(text))) is not None:
+        yield from _array_rows(_Cursor(text, start), source)
+    else:  # JSON Lines are often saved under this name too.
+        yield from _by_line(text, _lone_values(cursor))
+
+
+def _array_rows(cursor: "_Cursor", source: Source) -> Rows:
+    """Where one line holds the whole array, a row goes by its number in it."""
+    if _ITEM_ON_A_NEW_LINE.search(cursor.text, cursor.at):
+        yield from _by_line(cursor.text, cursor.items())
+        return
+    source.unit, number = "item", 1
+    try:
+        for _, value in cursor.items():
+            yield number, _as_cells(value, number)
+            number += 1
+    except UnreadableError as error:
+        raise UnreadableError(error.cause, number) from None
+
+
+def _by_line(text: str, values: Iterator[tuple[int, JsonValue]]) -> Rows:
+    """Each value comes with its offset, which is why the outer level is walked by hand."""
     line, counted = 1, 0
-    for start, value in _values(text):
+    for start, value in values:
         line += text.count("\n", counted, start)
         counted = start
         yield line, _as_cells(value, line)
 
 
-def _values(text: str) -> Iterator[tuple[int, JsonValue]]:
-    """Each row with its offset. Walking the outer level by hand is what gives a row its line."""
-    cursor = _Cursor(text)
-    if text.startswith("[", cursor.at):
-        yield from cursor.items()
-        if not cursor.is_at_end:
-            raise cursor.error("more follows the array")
-    elif (start := _wrapped_list(_Cursor(text))) is not None:
-        yield from _Cursor(text, start).items()
-    else:  # JSON Lines are often saved under this name too.
-        first = cursor.at
-        while not cursor.is_at_end:
-            start, value = cursor.at, cursor.value()
-            if start == first and cursor.is_at_end:
-                _refuse_a_whole_table(value)
-            yield start, value
+def _lone_values(cursor: "_Cursor") -> Iterator[tuple[int, JsonValue]]:
+    first = cursor.at
+    while not cursor.is_at_end:
+        start, value = cursor.at, cursor.value()
+        if start == first and cursor.is_at_end:
+            _refuse_a_whole_table(value)
+        yield start, value
 
 
 def _refuse_a_whole_table(value: JsonValue) -> None:

@@ -1,12 +1,13 @@
 """From a grid of text, be it CSV or a sheet, to rows: find the header and name the cells."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice, zip_longest
 from typing import NamedTuple
 
 from evalbus_scorer.columns import USUAL_COLUMNS
 from evalbus_scorer.readers.rows import Rows, UnreadableError
+from evalbus_scorer.readers.source import Source
 
 _RECORDS_SEARCHED = 20
 _USUAL_NAMES = frozenset(chain.from_iterable(USUAL_COLUMNS.values()))
@@ -47,19 +48,20 @@ def _header_place(records: list[Record]) -> int:
     return next((place for place, record in enumerate(records) if record.filled > 1), 0)
 
 
-def name_cells(records: Iterable[Record]) -> Rows:
+def name_cells(records: Iterable[Record], source: Source) -> Rows:
     rest = filter(_has_text, records)
-    first = opening(rest)
+    first = _under_given_header(rest, source) if source.columns else opening(rest)
     if not first:
         return
     header = first[0]
     names = _column_names(header)
+    named_by = "`columns`" if source.columns else f"the header on line {header.line}"
     for record in chain(first[1:], rest):
         if _is_a_seam(record, header):
             continue
         if any(cell.strip() for cell in record.cells[len(names) :]):
             cause = (
-                f"the row has {len(record.cells)} cells and the header on line {header.line} has "
+                f"the row has {len(record.cells)} cells and {named_by} has "
                 f"{len(names)}; put double quotes around a cell that holds the separator"
             )
             raise UnreadableError(cause, record.line)
@@ -68,6 +70,23 @@ def name_cells(records: Iterable[Record]) -> Rows:
             record.line,
             {name or f"column_{n}": cell for n, (name, cell) in pairs if name or cell},
         )
+
+
+def _under_given_header(records: Iterator[Record], source: Source) -> list[Record]:
+    """The file's `columns` as a header, and the first few records."""
+    first = list(islice(records, _RECORDS_SEARCHED))
+    widest = max((len(record.cells) for record in first), default=len(source.columns))
+    if widest < len(source.columns):
+        raise UnreadableError(
+            f"`columns` has {len(source.columns)} names, and the first rows only {widest} cells"
+        )
+    header = Record(0, source.columns)
+    if first and first[0].usual_names > 1 and not _is_a_seam(first[0], header):
+        source.notes.append(
+            f"Line {first[0].line} of {source.name} looks like a header, but was read as a row. "
+            "If it is one, remove `columns`."
+        )
+    return [header, *first]
 
 
 def _is_a_seam(record: Record, header: Record) -> bool:

@@ -8,6 +8,7 @@ from typing import IO, TYPE_CHECKING
 from zipfile import BadZipFile, ZipFile
 
 from evalbus_scorer.readers.rows import Rows, UnreadableError
+from evalbus_scorer.readers.source import Source
 from evalbus_scorer.readers.tables import Record, name_cells, opening
 
 if TYPE_CHECKING:
@@ -18,19 +19,19 @@ _MAX_CELLS = 10_000_000
 _FILLED_CELL = re.compile(rb'<(?:\w{1,20}:)?c [^<>]{0,200}?\br="([A-Z]{1,3})(\d{1,9})"[^<>/]*>')
 
 
-def read_xlsx(path: Path) -> Rows:
+def read_xlsx(source: Source) -> Rows:
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
     try:
-        _refuse_oversized(path)
-        with path.open("rb") as file:
+        _refuse_oversized(source.path)
+        with source.path.open("rb") as file:
             book = CalamineWorkbook.from_filelike(file)
         shown = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
-        sheet = _data_sheet(map(book.get_sheet_by_name, shown))
+        sheet = _data_sheet(map(book.get_sheet_by_name, shown), bool(source.columns))
     except (CalamineError, BadZipFile, zlib.error, RuntimeError, EOFError, OSError, ValueError):
         cause = "this is not an xlsx workbook, or it is damaged or has a password; save it again"
         raise UnreadableError(cause) from None
-    return name_cells(_records(sheet) if sheet else [])
+    return name_cells(_records(sheet) if sheet else [], source)
 
 
 def _refuse_oversized(path: Path) -> None:
@@ -62,12 +63,13 @@ def _column_number(letters: bytes) -> int:
     return sum((letter - ord("A") + 1) * 26**power for power, letter in enumerate(letters[::-1]))
 
 
-def _data_sheet(sheets: Iterator["CalamineSheet"]) -> "CalamineSheet | None":
+def _data_sheet(sheets: Iterator["CalamineSheet"], headerless: bool) -> "CalamineSheet | None":
     """The sheet that looks most like a dataset. Others often hold notes or nothing."""
     best, best_rank = None, 0
     rivals: list[str] = []
     for sheet in sheets:
-        rank = _rank(opening(_records(sheet)))
+        records = opening(_records(sheet))
+        rank = bool(records) if headerless else _rank(records)
         if rank > best_rank:
             best, best_rank, rivals = sheet, rank, []
         if rank and rank == best_rank:

@@ -5,7 +5,7 @@ from aiohttp import web
 from evalbus_gateway.api import datasets
 from evalbus_gateway.console.entries import Kind
 from evalbus_gateway.console.visit import Pages, Visit
-from evalbus_shared.specs.datasets import DatasetSpec
+from evalbus_shared.specs.datasets import DatasetSpec, ReadOptions
 
 _ROWS_PER_PAGE = 25
 
@@ -41,3 +41,11 @@ async def versions(visit: Visit) -> web.Response:
 async def delete_file(visit: Visit) -> web.Response:
     entry = await datasets.delete_file(visit.call, visit.path["name"], visit.path["file"])
     return visit.go("datasets", entry.name, "versions", done="deleted")
+
+
+@pages.action("/datasets/{name}/files/{file}/reread")
+async def reread_file(visit: Visit) -> web.Response:
+    assert visit.form, "an action is always posted"
+    options = visit.form.spec(ReadOptions)
+    entry = await datasets.reread_file(visit.call, visit.path["name"], visit.path["file"], options)
+    return visit.go("datasets", entry.name, "rows", done="saved")

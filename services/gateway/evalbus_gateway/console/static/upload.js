@@ -19,6 +19,11 @@ on("submit", "form[data-upload]", async (form, event) => {
   event.preventDefault();
   if (form.ariaBusy) return;
   const dataset = encodeURIComponent(form.elements.namedItem("name").value);
+  const options = new URLSearchParams();
+  for (const name of ["encoding", "columns"]) {
+    const value = form.elements.namedItem(name).value.trim();
+    if (value) options.set(name, value);
+  }
   const progress = form.querySelector("progress");
   clearProblem();
   form.ariaBusy = "true";
@@ -27,7 +32,7 @@ on("submit", "form[data-upload]", async (form, event) => {
     if (!(await confirmSession())) return;
     for (const file of form.elements.files.files) {
       const url = `${form.dataset.upload}/${dataset}/files/${encodeURIComponent(file.name)}`;
-      await send(url, file, progress);
+      await send(`${url}?${options}`, file, progress);
     }
     location.assign(`${form.dataset.then}/${dataset}/rows?done=uploaded`);
   } catch (cause) {

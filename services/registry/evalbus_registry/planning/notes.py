@@ -1,0 +1,171 @@
+"""Notes on what a user wrote that has no effect, or would be sent as it stands.
+
+Each says how to settle it. What only the rows can tell is noted when they are prepared.
+"""
+
+import re
+from collections.abc import Iterator
+
+from pydantic import JsonValue
+
+from evalbus_shared.contracts.plan import Plan, PlannedJudge, PlannedModel, PlannedTask, Prompt
+from evalbus_shared.presets.catalogue import PRESETS
+from evalbus_shared.prompting import texts_in, variables_of
+from evalbus_shared.specs.judging import JudgeSpec, RubricSpec
+from evalbus_shared.specs.models import ModelSpec, RegisteredAnswers
+
+_VARIABLE = re.compile(r"\$\{[A-Za-z_]\w{0,100}\}")
+_TEMPLATE = re.compile(r"\{\{ ?[\w.]{1,100} ?\}\}")
+_ONLY_FOR_CALLS = ("model", "api_key", "headers", "params", "stream", "limits", "price", "prompt")
+_NOT_FOR_JUDGES = ("prompt", "adapter")
+_WHAT_IS_A_TEMPLATE = "Only a `prompt` and a custom `body` are templates."
+_WHAT_IS_FILLED = (
+    "Only an eval file fills in ${NAME}, and only in `url`, `model`, `api_key`, `headers` and the "
+    "values of `labels`."
+)
+
+
+def on_model(spec: ModelSpec) -> list[str]:
+    notes = _on_offline_model(spec) if spec.protocol == "offline" else _on_called_model(spec)
+    return [f"Model {spec.name}: {note}" for note in notes]
+
+
+def on_judge(spec: JudgeSpec, model: ModelSpec, rubric: RubricSpec) -> list[str]:
+    """`rubric` is the one that the judge gets."""
+    notes = list(_on_called_model(model))
+    for key in _written(model, _NOT_FOR_JUDGES):
+        notes.append(f"a judge's `{key}` is not used; remove it, and instruct it in the `rubric`.")
+    wording = [rubric.persona, rubric.task, rubric.strategy, *(c.guide for c in rubric.criteria)]
+    for found in _unfilled([*wording]):
+        notes.append(
+            f"the rubric's {found} is sent as it stands. The judge is shown the question, the "
+            "reference and the answer anyway; name any other column in the rubric's `context`."
+        )
+    if isinstance(written := spec.rubric, RubricSpec):
+        if spec.mode == "compare" and _written(written, ("scale",)):
+            notes.append("`mode: compare` gives no scores; remove the rubric's `scale`.")
+        elif written.scale != rubric.scale:
+            notes.append(
+                f"the rubric keeps its registered scale, {rubric.scale[0]:g} to "
+                f"{rubric.scale[1]:g}. For 1 to 5, write it out with its `criteria`."
+            )
+    return [f"Judge {model.name}: {note}" for note in notes]
+
+
+def on_new_judge(judge: PlannedJudge) -> list[str]:
+    """A rescore does not read the rows again, so it cannot tell whether they hold more."""
+    rubric = judge.rubrics["en"]
+    if rubric.name != "faithfulness" or rubric.context:
+        return []
+    return [
+        "The rubric faithfulness has no `context`. Unless the question holds all the material, "
+        "write `rubric: {name: faithfulness, context: [COLUMN]}`."
+    ]
+
+
+def on_run(plan: Plan) -> list[str]:
+    notes = [*_on_prompts(plan), *_on_spending(plan)]
+    for found in _unfilled([*plan.labels, *plan.labels.values(), plan.name, plan.output or ""]):
+        notes.append(f"The run's name, labels or output keep {found} as it is. {_WHAT_IS_FILLED}")
+    is_drawn = plan.sample or plan.stop or any(t.review for t in plan.tasks)
+    if plan.seed and not is_drawn:
+        notes.append("`seed` draws nothing in this run. To seed a model, write it in its `params`.")
+    for number, gate in enumerate(plan.gates):
+        if gate.margin and gate.not_worse_than is None:
+            notes.append(f"Only `not_worse_than` takes a `margin`; remove it from gates[{number}].")
+    for task in plan.tasks:
+        has_hybrid = any(metric.name == "hybrid" for metric in task.metrics)
+        if (task.fields.check or task.fields.check_type) and not has_hybrid:
+            notes.append(f"No metric of task {task.name} reads its checks; add `hybrid`.")
+    return notes
+
+
+def _on_offline_model(spec: ModelSpec) -> Iterator[str]:
+    for key in _written(spec, _ONLY_FOR_CALLS):
+        yield f"it is offline and never called, so its `{key}` has no effect; remove it."
+    sources = spec.answers.values() if isinstance(spec.answers, dict) else [spec.answers]
+    registered = [source for source in sources if isinstance(source, RegisteredAnswers)]
+    if any(source.dataset and source.model for source in registered):
+        yield "`model` under `answers` is for a `run`; name a dataset's column in `field`."
+    if spec.field and all(isinstance(each, RegisteredAnswers) and each.run for each in sources):
+        yield "a run's answers have no columns, so `field` has no effect; remove it."
+
+
+def _on_called_model(spec: ModelSpec) -> Iterator[str]:
+    sent: JsonValue = [spec.url, spec.model, spec.api_key, *spec.headers.values(), spec.params]
+    for found in [*_unfilled(sent), *_unfilled(spec.body, _VARIABLE)]:
+        advice = _WHAT_IS_FILLED if found.startswith("$") else _WHAT_IS_A_TEMPLATE
+        yield f"{found} is sent as it stands. {advice}"
+    if spec.api_key and "authorization" in map(str.lower, spec.headers):
+        yield "its Authorization header is sent in place of its `api_key`; remove one of them."
+    if spec.protocol == "openai" and "messages" in spec.params:
+        yield "`messages` under `params` is not sent; write a `prompt` in its place."
+    if spec.protocol == "openai" and spec.params.get("n") not in (None, 1):
+        yield "only the first of its `n` answers is scored; write `repeats` in place of `n`."
+    if spec.protocol == "custom" and spec.params and not isinstance(spec.body, dict):
+        yield "`params` join only a `body` of keys and values; write them in the `body`."
+    if spec.protocol != "openai" and spec.model not in (None, spec.name):
+        yield f"protocol {spec.protocol} does not send `model`; remove it, or put it in `params`."
+
+
+def _on_prompts(plan: Plan) -> Iterator[str]:
+    called = [model for model in plan.models if model.endpoint]
+    asked = [(model, task, plan.prompt_for(model, task)) for model in called for task in plan.tasks]
+    used = {template for *_, prompt in asked for template in _templates(prompt)}
+    written = {"the run": plan.prompt}
+    if plan.benchmark is None:
+        written |= {f"task {task.name}": task.prompt for task in plan.tasks}
+    of_presets = {preset.prompt for preset in PRESETS.values()}
+    for owner, prompt in written.items():
+        if set(_templates(prompt)) - used - of_presets:
+            why = "each model has one that comes first" if called else "no model is called"
+            yield f"The `prompt` of {owner} is never sent, since {why}; remove it."
+    for found in _unfilled([*sorted(used)], _VARIABLE):
+        yield f"A prompt's {found} is sent as it stands. {_WHAT_IS_FILLED}"
+    yield from dict.fromkeys(note for each in asked for note in _on_request(*each))
+
+
+def _on_request(model: PlannedModel, task: PlannedTask, prompt: Prompt) -> Iterator[str]:
+    assert model.endpoint
+    body = f"The `body` of {model.name}"
+    if model.endpoint.protocol == "custom":
+        in_body = variables_of(texts_in(model.endpoint.body))
+        if not in_body:
+            yield f"{body} is the same for every row; put {{{{ prompt }}}} in it."
+        for part, name in ((prompt.user, "prompt"), (prompt.system, "system")):
+            if part is not None and not in_body & {name, "messages"}:
+                yield f"{body} leaves out the prompt's part {{{{ {name} }}}}; add it."
+    elif prompt.user is not None and not variables_of(_templates(prompt)):
+        yield f"The `prompt` for task {task.name} is the same for every row; add {{{{ input }}}}."
+
+
+def _on_spending(plan: Plan) -> Iterator[str]:
+    called = {model.name: model.endpoint for model in plan.models if model.endpoint}
+    if plan.reuse and not called:
+        yield "`reuse` is for the answers of models that are called, and none is; remove it."
+    called |= {task.judge.name: task.judge.endpoint for task in plan.tasks if task.judge}
+    if plan.budget and not called:
+        yield "Nothing is called, so `budget` has no effect; remove it."
+    for name, endpoint in called.items():
+        if plan.budget and plan.budget.cost is not None and endpoint.price is None:
+            yield f"`budget.cost` does not count the calls to {name}; give it a `price`."
+
+
+def _written(spec: ModelSpec | RubricSpec, keys: tuple[str, ...]) -> list[str]:
+    changed = spec.model_dump(include=set(keys), exclude_defaults=True)
+    return [key for key in keys if changed.get(key) not in (None, {}, "")]
+
+
+def _templates(prompt: Prompt) -> list[str]:
+    return [template for template in (prompt.system, prompt.user) if template is not None]
+
+
+def _unfilled(value: JsonValue, *patterns: re.Pattern[str]) -> list[str]:
+    """The first few placeholders in the value. Nothing else of it is quoted: it may be secret."""
+    found = (
+        placeholder
+        for text in texts_in(value)
+        for pattern in patterns or (_VARIABLE, _TEMPLATE)
+        for placeholder in pattern.findall(text)
+    )
+    return list(dict.fromkeys(found))[:3]

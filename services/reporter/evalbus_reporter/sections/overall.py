@@ -1,0 +1,50 @@
+"""Each model over all of a run's tasks."""
+
+from itertools import combinations
+
+from evalbus_reporter.gathering.tally import Tally
+from evalbus_reporter.gathering.task_figures import WIN_RATE
+from evalbus_reporter.sections.comparisons import corrected
+from evalbus_reporter.standings import (
+    MOST_JUDGE_ERRORS,
+    TaskStanding,
+    against_itself,
+    judge_error_share,
+    mean_gap,
+    mean_score,
+)
+from evalbus_shared.contracts.plan import FigureInfo
+from evalbus_shared.contracts.report import Overall, OverallScore, Result
+
+_OVERALL = FigureInfo(name="overall", worst=0, best=1)
+
+
+def standing_of(tally: Tally, results: list[Result]) -> TaskStanding | str:
+    """What the task adds to the overall figure, or a note on why it adds nothing."""
+    left_out = f"Task {tally.task.name} is left out of the overall figure"
+    lead = tally.figures.lead()
+    series = {place: tally.series(model, lead) for place, model in enumerate(tally.models) if lead}
+    if lead is None or not any(each.scored.any() or each.failed.any() for each in series.values()):
+        return f"{left_out}, since it has no scores."
+    if max(map(judge_error_share, results, series.values())) > MOST_JUDGE_ERRORS:
+        too_many = f"over {MOST_JUDGE_ERRORS:.0%} of a model's answers"
+        return f"{left_out}, since the judge failed on {too_many}. Retry the run."
+    if lead == WIN_RATE and tally.task.judge and tally.task.judge.baseline:
+        baseline = tally.models.index(tally.task.judge.baseline)
+        series[baseline] = against_itself(series[baseline])
+    source = " ".join(file.sha256 for file in tally.task.files)
+    sequential = tally.plan.stop is not None
+    standing = TaskStanding.of(tally.task.name, str(lead), source, series, sequential)
+    return standing.on_unit_scale() if standing.ends else standing.why_it_has_no_scale()
+
+
+def overall(models: list[str], tasks: list[TaskStanding]) -> Overall | None:
+    if not tasks:
+        return None
+    places = range(len(models))
+    gaps = {(models[a], models[b]): mean_gap(tasks, a, b) for a, b in combinations(places, 2)}
+    return Overall(
+        tasks=[task.task for task in tasks],
+        results=[OverallScore(model=models[n], **vars(mean_score(tasks, n))) for n in places],
+        comparisons=corrected(_OVERALL.name, _OVERALL.name, _OVERALL, gaps),
+    )

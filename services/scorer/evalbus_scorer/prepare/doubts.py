@@ -1,0 +1,87 @@
+"""What may be a mistake in a row, though a run can go on with it. Each doubt becomes a note."""
+
+from collections.abc import Collection, Iterator
+
+from evalbus_scorer.columns import USUAL_ANSWER_COLUMN
+from evalbus_scorer.metrics.hybrid import rule_check
+from evalbus_scorer.prepare.alignment import id_columns
+from evalbus_scorer.prepare.findings import listed
+from evalbus_scorer.prepare.row_shape import RowShape
+from evalbus_scorer.prepare.sending import Sending, Templates
+from evalbus_shared.contracts.plan import Plan, PlannedTask
+from evalbus_shared.contracts.samples import Sample
+from evalbus_shared.jsonpaths import find_column
+
+
+class Doubts:
+    """For rows of one shape. What depends only on the columns is worked out once."""
+
+    def __init__(
+        self, plan: Plan, task: PlannedTask, shape: RowShape, columns: Collection[str]
+    ) -> None:
+        self._task = task
+        self._rubric = task.judge.rubrics["en"] if task.judge else None
+        answers = [m.field or USUAL_ANSWER_COLUMN for m in plan.models if m.endpoint is None]
+        named = [*answers, *(self._rubric.context if self._rubric else [])]
+        spoken_for = {*shape.places.values(), *shape.scored_against}
+        spoken_for |= {find_column(dict.fromkeys(columns), name) or name for name in named}
+        self._sendings = [
+            Sending(templates, columns, shape.places, spoken_for)
+            for templates in _templates_of(plan, task)
+        ]
+        others = {*columns} - spoken_for - {*id_columns(columns)}
+        self._other_columns = [name for name in columns if name in others]
+
+    def about(self, sample: Sample) -> dict[str, None]:
+        """In order, and each once though several models raise it."""
+        sent = (note for sending in self._sendings for note in sending.doubts(sample))
+        return dict.fromkeys([*sent, *self._on_scoring(sample), *self._on_judging(sample)])
+
+    def _on_scoring(self, sample: Sample) -> Iterator[str]:
+        if self._task.fields.cluster and sample.cluster is None:
+            yield "A row with nothing at `fields.cluster` is taken as a cluster of its own."
+        check = rule_check(sample.check_type, sample.check) if sample.rule_checked else None
+        if check and not check.type.reads(check.text):
+            yield (
+                f"The type '{check.type.name}' finds nothing that it can use in the row's check, "
+                "so the score does not depend on the answer. Mend the `check`, or its `check_type`."
+            )
+
+    def _on_judging(self, sample: Sample) -> Iterator[str]:
+        rubric = self._rubric
+        if rubric is None or sample.rule_checked:
+            return
+        shows_question = rubric.include_question is not False
+        if (
+            shows_question
+            and isinstance(sample.input, list)
+            and sample.input[-1].role == "assistant"
+        ):
+            yield (
+                "The input ends in an assistant message, which the judge is shown as part of the "
+                "question. If that is an answer, move it to a column of its own in an `adapter`."
+            )
+        if rubric.name == "faithfulness" and not rubric.context:
+            yield from self._on_material(sample, shows_question)
+
+    def _on_material(self, sample: Sample, shows_question: bool) -> Iterator[str]:
+        texts = [name for name in self._other_columns if _is_text(sample.row.get(name))]
+        if texts or not shows_question:
+            unseen = f" The judge is not shown {listed(texts)}." if texts else ""
+            yield (
+                f"The rubric faithfulness has no `context` to hold an answer to.{unseen} Write "
+                f"`rubric: {{name: faithfulness, context: [{texts[0] if texts else 'COLUMN'}]}}`."
+            )
+
+
+def _templates_of(plan: Plan, task: PlannedTask) -> list[Templates]:
+    """A plan with no models is that of a benchmark being published, whose own prompts count."""
+    if not plan.models:
+        return [Templates.of(task.prompt, None)]
+    live = [model for model in plan.models if model.endpoint]
+    every = [Templates.of(plan.prompt_for(model, task), model.endpoint) for model in live]
+    return [each for number, each in enumerate(every) if each not in every[:number]]
+
+
+def _is_text(cell: object) -> bool:
+    return isinstance(cell, str | list | dict) and bool(cell)

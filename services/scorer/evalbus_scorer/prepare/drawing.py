@@ -1,0 +1,113 @@
+"""A part of a task's rows: those that `sample` draws, and what `limit` leaves out."""
+
+import asyncio
+from array import array
+from dataclasses import dataclass
+from hashlib import blake2b
+from itertools import accumulate
+from pathlib import Path
+from typing import NamedTuple
+
+from evalbus_scorer.prepare.adapting import adapted_rows
+from evalbus_scorer.prepare.fields import Places, choose_places, label_at
+from evalbus_scorer.prepare.findings import listed
+from evalbus_scorer.prepare.pages import Page, pages_of
+from evalbus_scorer.scratch import scratch_database
+from evalbus_shared.contracts.plan import PlannedTask
+from evalbus_shared.ports.blobs import Blobs
+
+_PAGES_LOOKED_AT = 16
+
+# Systematic sampling. A category's units are shuffled and spread evenly from 0 to 1, after a random
+# start, so the lowest places hold each category in proportion and favour no row.
+_UNITS_IN_ORDER = f"""
+WITH units AS (SELECT unit, MIN(category) AS category, COUNT(*) AS size FROM rows GROUP BY unit)
+SELECT unit, size FROM units
+ORDER BY
+    (SUM(size) OVER (PARTITION BY category ORDER BY unit) - size * (category / {2.0**63}))
+    / SUM(size) OVER (PARTITION BY category),
+    unit
+"""
+
+
+class Lot(NamedTuple):
+    """A row in the draw. Its category and its unit are seeded hashes, which serve as chance too."""
+
+    number: int
+    category: int
+    unit: int
+
+
+def lots_of(task: PlannedTask, seed: int, keeps_ids_together: bool, page: Page) -> list[Lot]:
+    """A unit is drawn whole: a cluster, the repeats of one id, or else a single row."""
+    lots = []
+    places = choose_places(task.fields, page.file.columns, [])
+    for number, row, adapted in adapted_rows(task, page):
+        cells = adapted if isinstance(adapted, dict) else row.cells
+        if task.adapter:
+            places = choose_places(task.fields, cells, [])
+        unit = label_at(cells, places.get("cluster"))
+        if unit is None and keeps_ids_together:
+            unit = label_at(cells, places.get("id"))
+        category = label_at(cells, places.get("category"))
+        lots.append(
+            Lot(number, _hash(seed, "category", category), _hash(seed, "unit", unit or number))
+        )
+    return lots
+
+
+def _hash(*parts: object) -> int:
+    return int.from_bytes(blake2b(ascii(parts).encode(), digest_size=8).digest()) >> 1
+
+
+@dataclass(frozen=True)
+class Draw:
+    """On disk, so that a task of any size fits in memory."""
+
+    path: Path
+
+    def add(self, lots: list[Lot]) -> None:
+        with scratch_database(self.path) as database:
+            database.execute("CREATE TABLE IF NOT EXISTS rows (number, category, unit)")
+            database.executemany("INSERT INTO rows VALUES (?, ?, ?)", lots)
+
+    def numbers(self, wanted: int) -> "array[int]":
+        """Of the rows that are drawn, in order. The last unit may take them past `wanted`."""
+        with scratch_database(self.path) as database:
+            database.execute("CREATE TABLE drawn (unit INTEGER PRIMARY KEY)")
+            for unit, size in database.execute(_UNITS_IN_ORDER):
+                database.execute("INSERT INTO drawn VALUES (?)", (unit,))
+                if (wanted := wanted - size) <= 0:
+                    break
+            query = "SELECT number FROM rows JOIN drawn USING (unit) ORDER BY number"
+            return array("q", (number for (number,) in database.execute(query)))
+
+
+async def notes_on_limit(blobs: Blobs, task: PlannedTask, limit: int, seen: set[str]) -> list[str]:
+    """`seen` has the categories of the first rows. Of a large task, only some pages are read."""
+    starts = accumulate((file.rows for file in task.files), initial=0)
+    files = [file.name for file, start in zip(task.files, starts, strict=False) if start >= limit]
+    categories: dict[str, None] = {}
+    for row in _rows_of_some_pages(task, limit) if seen else []:
+        page = await anext(pages_of(blobs, task.files, limit=None, first=row))
+        places = choose_places(task.fields, page.file.columns, [])
+        categories |= await asyncio.to_thread(_categories_in, page, places)
+    left_out = {"categories": [name for name in categories if name not in seen], "files": files}
+    return [
+        f"`limit` takes the first rows, and so leaves out these {kind}: {listed(names)}. "
+        f"To draw from all the rows, write `sample: {limit}` in its place."
+        for kind, names in left_out.items()
+        if names
+    ]
+
+
+def _rows_of_some_pages(task: PlannedTask, limit: int) -> list[int]:
+    ends = accumulate(size for file in task.files for size in file.page_rows)
+    last_rows = [end - 1 for end in ends if end > limit]
+    stride = len(last_rows) // _PAGES_LOOKED_AT + 1
+    return sorted(last_rows[::-stride])
+
+
+def _categories_in(page: Page, places: Places) -> dict[str, None]:
+    labels = (label_at(row.cells, places.get("category")) for _, row in page.rows())
+    return dict.fromkeys(filter(None, labels))

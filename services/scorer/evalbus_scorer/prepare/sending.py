@@ -1,0 +1,161 @@
+"""What a row holds for a model and the model would not get, or not as it was meant."""
+
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+from pydantic import JsonValue
+
+from evalbus_scorer.prepare.fields import Places, cell_at, input_text
+from evalbus_scorer.prepare.findings import listed
+from evalbus_shared.contracts.plan import Endpoint, Prompt
+from evalbus_shared.contracts.samples import Sample
+from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.jsonpaths import find_column, is_path
+from evalbus_shared.prompting import texts_in, variables_of
+from evalbus_shared.replies import as_text
+
+_FIELDS = ("id", "input", "reference", "system", "category")
+_TAG = re.compile(r"\{\{.{0,1000}?\}\}|\{%.{0,1000}?%\}", re.DOTALL)
+_IN_SINGLE_BRACES = re.compile(r"(?<!\\boxed)(?<!\\text)\{ ?(\w[\w -]{0,100}?) ?\}")
+_LOOKS_LIKE_MESSAGES = re.compile(r"""\[[\[\s]*+\{\s*["'](role|content|from|value)["']""")
+_START_COMPARED = 50
+
+
+class _Meant(NamedTuple):
+    """Columns that are usually meant for the model, and how to send them."""
+
+    names: str
+    advice: str
+    fewest: int = 1
+    even_with_a_prompt: bool = True
+
+
+_MEANT_FOR_THE_MODEL = [
+    _Meant("[a-j]|(option|choice|选项)[ _]?[a-j0-9]", "put {} in a `prompt`", fewest=2),
+    _Meant("options|choices|选项", "put {} in a `prompt`"),
+    _Meant("contexts?|passages?", "put {} in a `prompt`", even_with_a_prompt=False),
+    _Meant("tools|functions", "write the tools under the model's `params`"),
+    _Meant("turns|history|messages|conversations?", "name a list of messages in `fields.input`"),
+    _Meant("images?|image_url", "put them in a list of messages, and name it in `fields.input`"),
+]
+
+
+@dataclass(frozen=True)
+class Templates:
+    """The templates from which one model's requests are made. `names` are their variables."""
+
+    prompt: Prompt
+    literal_text: str
+    names: frozenset[str]
+    body_names: frozenset[str] | None
+
+    @classmethod
+    def of(cls, prompt: Prompt, endpoint: Endpoint | None) -> Self:
+        body = list(texts_in(endpoint.body)) if endpoint else []
+        templates = [*filter(None, (prompt.system, prompt.user)), *body]
+        return cls(
+            prompt=prompt,
+            literal_text=_TAG.sub(" ", " ".join(templates)),
+            names=variables_of(templates),
+            body_names=variables_of(body) if endpoint and endpoint.protocol == "custom" else None,
+        )
+
+    def uses(self, column: str) -> bool:
+        return "row" in self.names or column.strip().casefold() in self.names
+
+    @property
+    def sends_the_input(self) -> bool:
+        return "input" in self.names or (self.prompt.user is None and self._has("prompt"))
+
+    @property
+    def sends_the_system_message(self) -> bool:
+        return "system" in self.names or (self.prompt.system is None and self._has("system"))
+
+    def _has(self, part: str) -> bool:
+        """Whether the request has that part of the messages. A custom body has what it names."""
+        return self.body_names is None or bool(self.body_names & {part, "messages"})
+
+    @property
+    def is_constant(self) -> bool:
+        if self.body_names is not None:
+            return not self.body_names
+        return self.prompt.user is not None and not self.names
+
+
+class Sending:
+    """Looks at rows of one shape. `spoken_for` are the columns that have another use."""
+
+    def __init__(
+        self, templates: Templates, columns: Collection[str], places: Places, spoken_for: set[str]
+    ) -> None:
+        self._templates = templates
+        self._places = places
+        self._on_every_row = list(self._on_braces(dict.fromkeys([*columns, *_FIELDS])))
+        paths = " ".join(filter(is_path, spoken_for))
+        unsent = [
+            name
+            for name in columns
+            if not (name in spoken_for or name in paths or templates.uses(name))
+        ]
+        self._unsent = dict(self._on_unsent_columns(unsent))
+
+    def doubts(self, sample: Sample) -> Iterator[str]:
+        yield from self._on_every_row
+        for note, columns in self._unsent.items():
+            if _is_news([sample.row.get(column) for column in columns], sample):
+                yield note
+        if self._templates.sends_the_input:
+            yield from self._on_the_input(sample)
+        if sample.system and not self._templates.sends_the_system_message:
+            yield "The row's system message is never sent. Use {{ system }} in a template."
+
+    def _on_braces(self, columns: dict[str, None]) -> Iterator[str]:
+        for name in dict.fromkeys(_IN_SINGLE_BRACES.findall(self._templates.literal_text)):
+            if find_column(columns, name) is None:
+                continue
+            problem = f"{{{name}}} is sent as it stands; a variable is written {_variable(name)}"
+            if self._templates.is_constant:
+                raise InvalidInputError(problem, "prompt")
+            yield f"In the prompt, {problem}."
+
+    def _on_unsent_columns(self, unsent: list[str]) -> Iterator[tuple[str, list[str]]]:
+        for meant in _MEANT_FOR_THE_MODEL:
+            columns = [name for name in unsent if re.fullmatch(meant.names, name, re.IGNORECASE)]
+            is_deliberate = self._templates.prompt.user is not None and not meant.even_with_a_prompt
+            if len(columns) >= meant.fewest and not is_deliberate:
+                advice = meant.advice.format(" ".join(map(_variable, columns)))
+                yield (
+                    f"The model is never sent {listed(columns)}. If it should be, {advice}.",
+                    columns,
+                )
+
+    def _on_the_input(self, sample: Sample) -> Iterator[str]:
+        if isinstance(sample.input, list):
+            is_dialogue = sum(message.role != "system" for message in sample.input) > 1
+            body_names = self._templates.body_names
+            if is_dialogue and body_names is not None and "messages" not in body_names:
+                yield "Only the input's last question is sent. Use {{ messages }} in the `body`."
+            return
+        cell = cell_at(sample.row, self._places.get("input"))
+        is_structured = isinstance(cell, list | dict) and self._templates.prompt.user is None
+        if is_structured or _LOOKS_LIKE_MESSAGES.match(sample.input or ""):
+            yield (
+                "The input is neither text nor a list of messages with a `role` and a `content`, "
+                "so it is sent as one text. Name a part of it in `fields.input`, with a JSONPath "
+                "such as $.input[0], or reshape it in the task's `adapter`."
+            )
+
+
+def _is_news(cells: list[JsonValue], sample: Sample) -> bool:
+    """Whether most of the cells say something that the input does not."""
+    if len(cells) == 1 and isinstance(cells[0], list | dict):
+        cells = list(cells[0].values() if isinstance(cells[0], dict) else cells[0])
+    starts = [start for cell in cells if (start := as_text(cell).strip()[:_START_COMPARED])]
+    question = input_text(sample.input)
+    return 2 * sum(start not in question for start in starts) >= max(len(starts), 1)
+
+
+def _variable(column: str) -> str:
+    return f"{{{{ {column} }}}}" if column.isidentifier() else f"{{{{ row['{column}'] }}}}"

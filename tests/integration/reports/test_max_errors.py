@@ -1,0 +1,56 @@
+"""A figure over the few answers that came must not pass for the model's."""
+
+import pytest
+
+from tests.integration.reports.specs import offline, quiz, run, saved_report
+from tests.support.calling import questions, run_echo
+from tests.support.evals import finish_eval, sdk
+from tests.support.fake_endpoint import Fail, Say
+
+
+async def test_one_right_answer_and_nine_timeouts_fail_the_run(platform, endpoint, tmp_path):
+    endpoint.script = lambda call: Say(call.prompt, delay=0 if call.prompt == "q0" else 60)
+    model = endpoint.model(limits={"retries": 0, "timeout": 2})
+    outcome = await run_echo(platform, model, questions(10))
+
+    assert outcome.run.status == outcome.report.status == "failed"
+    assert "9 of the 10 answers of fake" in outcome.run.failure.reason
+    assert "100" not in outcome.report.verdict and "10.0%" in outcome.report.verdict
+    assert "max_errors" in await saved_report(platform, outcome, tmp_path / "report.xml")
+
+    endpoint.script = lambda call: call.prompt
+    await sdk(platform).runs.retry(outcome.run.id)
+    assert (await finish_eval(platform, outcome.run.id)).run.status == "completed"
+
+
+@pytest.mark.parametrize(
+    ("keys", "failures", "status"),
+    [
+        ({}, 5, "completed"),
+        ({}, 6, "failed"),
+        ({"max_errors": 0}, 1, "failed"),
+        ({"max_errors": 0.3}, 3, "completed"),
+        ({"max_errors": 1}, 9, "completed"),
+    ],
+)
+async def test_only_a_larger_share_fails_it(embedded_platform, endpoint, keys, failures, status):
+    endpoint.script = lambda call: (
+        Fail(400) if int(call.prompt[1:]) >= 10 - failures else call.prompt
+    )
+    outcome = await run_echo(embedded_platform, endpoint.model(), questions(10), **keys)
+
+    assert outcome.run.status == status
+    floored = f"as the worst score, accuracy.accuracy on echo is {1 - failures / 10:.1%} for fake"
+    assert floored in outcome.report.verdict
+
+
+async def test_missing_offline_answers_count_and_a_failing_judge_does_not(
+    embedded_platform, endpoint
+):
+    sparse = quiz(10, m=lambda n: n == 0 or None)
+    assert (await run(embedded_platform, offline("m"), sparse)).run.status == "failed"
+
+    endpoint.script = lambda call: "no verdict"
+    judged = {"judge": {"model": endpoint.model()}}
+    outcome = await run(embedded_platform, offline("m"), quiz(10, m=lambda n: True), judged)
+    assert outcome.run.status == "completed"

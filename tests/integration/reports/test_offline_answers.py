@@ -1,0 +1,148 @@
+"""Offline answers reach their own rows, and count as repeats only when they are."""
+
+import json
+
+import pytest
+
+from tests.integration.reports.specs import ACCURACY, task
+from tests.support.evals import run_eval, sdk
+
+ROWS = [{"input": f"What is {n}?", "reference": str(n)} for n in (1, 2, 3, 4)]
+WITH_IDS = [row | {"id": row["reference"]} for row in ROWS]
+SHUFFLED = (2, 1, 4, 3)
+
+
+async def run(platform, rows, answers, model=None, task_keys=None, **keys):
+    model = {"name": "m", "protocol": "offline", "answers": "answers.jsonl", **(model or {})}
+    spec = {"models": [model], "tasks": [task(**task_keys or {})], **keys}
+    return await run_eval(platform, spec, {"rows.jsonl": rows, "answers.jsonl": answers})
+
+
+def batch_line(n):
+    body = {"choices": [{"message": {"role": "assistant", "content": str(n)}}]}
+    return {"id": f"batch_req_{n}", "custom_id": f"r{n}", "response": {"body": body}, "error": None}
+
+
+@pytest.mark.parametrize("column", ["custom_id", "id"])
+@pytest.mark.parametrize("field", [None, "$.response.body.choices[0].message.content"])
+async def test_a_batch_output_joins_on_custom_id(embedded_platform, column, field):
+    rows = [row | {column: f"r{row['reference']}"} for row in ROWS]
+    outcome = await run(embedded_platform, rows, [*map(batch_line, SHUFFLED)], {"field": field})
+    assert (outcome.figure(ACCURACY).value, outcome.figure(ACCURACY).n) == (1, 4)
+
+
+@pytest.mark.parametrize("column", ["question_id", "qid", "sampleId", "序号", "input"])
+async def test_a_join_by_position_that_a_shared_column_belies_is_refused(embedded_platform, column):
+    rows = [{column: row["reference"]} | row for row in ROWS]
+    answers = [{column: rows[n - 1][column], "answer": str(n)} for n in SHUFFLED]
+    failure = (await run(embedded_platform, rows, answers)).run.failure
+    assert failure.kind == "input"
+    assert (
+        "rows.jsonl, line 1: by position its answer is at answers.jsonl, line 1" in failure.reason
+    )
+
+
+async def test_columns_that_differ_for_a_good_reason_do_not_refuse_it(embedded_platform):
+    rows = [row | {"n_id": int(row["reference"]), "request_id": "ours"} for row in ROWS]
+    answers = [
+        {"n_id": float(n), "request_id": "theirs", "input": f"Say: What is\n{n}?", "answer": n}
+        for n in (1, 2, 3, 4)
+    ]
+    assert (await run(embedded_platform, rows, answers)).figure(ACCURACY).value == 1
+
+
+def tries(*right):
+    """Four lines an id. That many of each row's are right."""
+    return [
+        {"id": n, "answer": n if attempt < hits else "no"}
+        for attempt in range(4)
+        for n, hits in enumerate(right, start=1)
+    ]
+
+
+def pass_figures(outcome):
+    figures = outcome.result().metrics["accuracy"].items()
+    return {name: figure.value for name, figure in figures if name.startswith("pass")}
+
+
+async def test_lines_that_share_an_id_are_repeats(platform):
+    outcome = await run(platform, WITH_IDS, tries(4, 2, 1, 0), repeats=4)
+    figures = pass_figures(outcome)
+    assert [figures[f"pass^{k}"] for k in (1, 2, 3, 4)] == pytest.approx(
+        [7 / 16, 7 / 24, 0.25, 0.25]
+    )
+    assert (figures["pass@4"], outcome.report.tasks[0].notes) == (0.75, [])
+
+    earlier = {"answers": {"run": outcome.run.id, "model": "m"}}
+    assert pass_figures(await run(platform, WITH_IDS, [], earlier, repeats=4)) == figures
+    first = await run(platform, WITH_IDS, [], earlier)
+    assert first.figure(ACCURACY).value == 0.75
+    assert "`repeats: 4`" in first.report.tasks[0].notes[0]
+
+
+async def test_one_answer_a_sample_gives_no_pass_figures(embedded_platform):
+    outcome = await run(embedded_platform, WITH_IDS, tries(4, 2, 1, 0)[:4], repeats=4)
+    assert (pass_figures(outcome), outcome.result().errors) == ({}, 0)
+    assert "no pass@k or pass^k" in outcome.report.tasks[0].notes[0]
+
+
+async def test_a_missing_repeat_is_an_error_and_one_too_many_is_refused(embedded_platform):
+    short = await run(embedded_platform, WITH_IDS, tries(4, 4, 4, 4)[:-1], repeats=4)
+    assert (short.result().errors, short.figure("accuracy.pass^4").n) == (1, 3)
+    assert "fewer answers than `repeats`" in short.report.tasks[0].notes[0]
+
+    refused = await run(embedded_platform, WITH_IDS, tries(4, 4, 4, 4), repeats=3)
+    assert "line 13: the id '1' has more than 3 answers" in refused.run.failure.reason
+
+
+async def test_every_k_up_to_ten_is_given_and_then_n(embedded_platform):
+    answers = [{"id": 1, "answer": 1}] * 12
+    outcome = await run(embedded_platform, WITH_IDS[:1], answers, repeats=12)
+    assert list(pass_figures(outcome))[::2] == [f"pass@{k}" for k in (*range(1, 11), 12)]
+
+
+async def test_rows_with_one_id_and_other_inputs_stay_apart(embedded_platform):
+    rows = [row | {"id": 1, "m": row["reference"]} for row in ROWS]
+    outcome = await run(embedded_platform, rows, [], {"answers": None, "field": "m"}, repeats=2)
+    assert (outcome.result().samples, pass_figures(outcome)) == (4, {})
+
+
+async def test_answers_that_no_row_takes_are_noted(embedded_platform):
+    outcome = await run(embedded_platform, WITH_IDS[:3], tries(1, 1, 1, 1)[:4])
+    [note] = outcome.report.tasks[0].notes
+    assert "1 of the `answers` of m, from answers.jsonl, line 4" in note
+
+
+async def test_a_sample_joins_by_row_and_compares_with_the_whole_run(embedded_platform):
+    rows = [{"input": str(n), "reference": str(n)} for n in range(60)]
+    answers = [{"answer": n if n % 2 else "no"} for n in range(60)]
+    whole = await run(embedded_platform, rows, answers)
+    part = await run(embedded_platform, rows, answers, sample=20)
+    assert all(line.wrong == (int(line.input) % 2 == 0) for line in part.samples)
+
+    [gap] = (await sdk(embedded_platform).runs.compare(part.run.id, whole.run.id)).comparisons
+    assert (gap.n, gap.difference) == (20, 0)
+    earlier = {"answers": {"run": part.run.id, "model": "m"}}
+    again = await run(embedded_platform, rows, [], earlier, sample=20)
+    assert [line.answer for line in again.samples] == [line.answer for line in part.samples]
+
+
+@pytest.mark.parametrize("in_one_file", [False, True], ids=["two files", "one log"])
+async def test_tau_benchs_rewards_give_its_published_figures(
+    embedded_platform, public_data, in_one_file
+):
+    trials = json.loads((public_data / "tau_bench/gpt-4o-airline.json").read_text())
+    log = [{"id": each["task_id"], "answer": "done", "reward": each["reward"]} for each in trials]
+    if in_one_file:
+        metric = {
+            "label": "accuracy",
+            "adapter": {"source": "def score(row, answer): return row['reward']"},
+        }
+        keys = {"model": {"answers": None}, "task_keys": {"metrics": [metric]}}
+        outcome = await run(embedded_platform, log, [], repeats=4, **keys)
+    else:
+        rows = [{"id": number, "reference": "1.0"} for number in range(50)]
+        outcome = await run(embedded_platform, rows, log, {"field": "reward"}, repeats=4)
+    figures = pass_figures(outcome)
+    assert [round(figures[f"pass^{k}"], 3) for k in (1, 2, 3, 4)] == [0.420, 0.273, 0.220, 0.200]
+    assert outcome.result().samples == 50
