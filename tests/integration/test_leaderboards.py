@@ -67,6 +67,17 @@ async def test_ranks_follow_a_metric_for_which_lower_is_better(api, endpoint):
     assert standings(await enter(api, endpoint, A="wrong", B="yes")) == [("B", 1, 3), ("A", 2, 5)]
 
 
+async def test_a_board_says_what_it_assumed_and_what_it_left_out(api, endpoint):
+    def scored_by(name, result):
+        source = f"def score(row, answer):\n    return {result}"
+        return RULES | {"name": name, "metrics": [{"adapter": {"source": source}}]}
+
+    await publish(api, scored_by("harm", "1"), scored_by("broken", "row['nope']"))
+    [row] = await enter(api, endpoint, m="yes")
+    assumed, left_out = row["notes"]
+    assert "Higher was taken as better" in assumed and "Task broken is left out" in left_out
+
+
 async def test_only_win_rates_against_the_same_baseline_are_ranked(api, endpoint):
     refusal = await publish(api, judged(endpoint, mode="compare"))
     assert problem_of(refusal) == (422, "tasks[0].judge.baseline")

@@ -47,6 +47,7 @@ class Board:
         self._tasks: list[TaskStanding] = []
         self._figures: dict[int, list[Headline]] = defaultdict(list)
         self._unranked = dict(request.unranked)
+        self._notes: list[str] = []
 
     def add_task(self, name: str, stored: dict[str, StoredTask]) -> None:
         """`stored` has the task by run. Its data is pinned, so all have the same positions."""
@@ -59,7 +60,13 @@ class Board:
                 is_baseline = self._request.baselines.get(name) == entrant.model
                 series[place] = against_itself(found) if is_baseline else found
         if not series:
+            self._notes.append(f"Task {name} is left out, since no run has a score on it.")
             return
+        if any(each.info.assumed for each in series.values()):
+            self._notes.append(
+                f"Higher was taken as better for {figure} on task {name}. If it is not, publish a "
+                "copy of the benchmark whose metric has `better: lower`."
+            )
         source = next(iter(stored.values())).identity().data
         standing = TaskStanding.of(name, figure, source, series)
         self._tasks.append(standing)
@@ -67,7 +74,8 @@ class Board:
             self._add_figure(place, standing, own, stored[self._request.entrants[place].run])
 
     def rows(self) -> list[LeaderboardRow]:
-        tasks, notes = self._on_one_scale()
+        tasks, left_out = self._on_one_scale()
+        notes = [*self._notes, *left_out]
         direction = tasks[0].direction if tasks else 1
         means = {
             place: Figure() if place in self._unranked else mean_score(tasks, place)

@@ -1,12 +1,19 @@
 """Two runs compared on the samples that both have."""
 
 import asyncio
+from collections.abc import Iterator
 from itertools import product
 
 from evalbus_reporter.sections.comparisons import corrected
 from evalbus_reporter.series import difference
 from evalbus_reporter.stored_series import StoredTask, stored_task
-from evalbus_shared.contracts.report import CompareRuns, Comparison, Report, RunComparison
+from evalbus_shared.contracts.report import (
+    CompareRuns,
+    Comparison,
+    Report,
+    RunComparison,
+    TaskReport,
+)
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.ports.blobs import Blobs
 from evalbus_shared.results import Results
@@ -29,6 +36,7 @@ async def compare_runs(blobs: Blobs, request: CompareRuns) -> RunComparison:
                 reply.notes.append(f"Task '{name}' is only in run {a.id if mine else b.id}.")
             else:
                 reply.comparisons += await asyncio.to_thread(_compare, mine, theirs, pairs)
+                reply.notes += _on_directions(mine.task, theirs.task)
                 reply.notes += await asyncio.to_thread(_notes, mine, theirs)
     if not reply.comparisons:
         raise InvalidInputError(
@@ -53,7 +61,8 @@ def _compare(a: StoredTask, b: StoredTask, pairs: list[tuple[str, str]]) -> list
     here, there = a.identity().shared_with(b.identity())
     sequential = a.task.stop is not None or b.task.stop is not None
     found = []
-    for figure, info in a.task.figures.items():
+    for figure, own in a.task.figures.items():
+        info = b.task.figures.get(figure, own) if own.assumed else own
         gaps = {}
         for first, second in pairs:
             mine, theirs = a.series(first, figure), b.series(second, figure)
@@ -62,6 +71,15 @@ def _compare(a: StoredTask, b: StoredTask, pairs: list[tuple[str, str]]) -> list
         gaps = {pair: gap for pair, gap in gaps.items() if gap.n}
         found += corrected(a.task.name, figure, info, gaps, sides=(a.run.id, b.run.id))
     return found
+
+
+def _on_directions(a: TaskReport, b: TaskReport) -> Iterator[str]:
+    for figure in (name for name in a.figures if name in b.figures):
+        mine, theirs = a.figures[figure], b.figures[figure]
+        if mine.assumed and theirs.assumed:
+            yield f"Higher was taken as better for {figure}, since its metric has no `better`."
+        elif mine.better and theirs.better and mine.better != theirs.better:
+            yield f"The runs disagree on `better` for {figure}; {mine.better} was taken as better."
 
 
 def _notes(a: StoredTask, b: StoredTask) -> list[str]:

@@ -6,6 +6,7 @@ their place in a list.
 
 from dataclasses import dataclass, replace
 from itertools import combinations
+from math import prod
 from typing import Self, TypeVar
 
 import numpy as np
@@ -110,7 +111,18 @@ def mean_gap(tasks: list[TaskStanding], a: int, b: int) -> Difference:
     if any(gap.value is None for gap in gaps):
         return Difference(test="paired_t")
     mean = mean_of_figures(gaps, [task.source for task in tasks])
-    return Difference(**vars(mean), p=p_from_interval(mean), test="paired_t")
+    p = p_from_interval(mean)
+    return Difference(
+        **vars(mean), p=p if p is None else max(p, _least_p(tasks, gaps)), test="paired_t"
+    )
+
+
+def _least_p(tasks: list[TaskStanding], gaps: list[Difference]) -> float:
+    """The tasks together prove no more than their own tests, and the same rows count once."""
+    one_sided: dict[str, float] = {}
+    for task, gap in zip(tasks, gaps, strict=True):
+        one_sided[task.source] = min((gap.p or 0) / 2, one_sided.get(task.source, 1))
+    return 2 * prod(one_sided.values())
 
 
 def against_itself(baseline: Series) -> Series:

@@ -51,6 +51,22 @@ async def test_columns_that_differ_for_a_good_reason_do_not_refuse_it(embedded_p
     assert (await run(embedded_platform, rows, answers)).figure(ACCURACY).value == 1
 
 
+@pytest.mark.parametrize(
+    ("column", "words"),
+    [("question_id", "held against nothing"), ("question", "their 'question' is not the row's")],
+)
+async def test_an_order_that_cannot_be_checked_is_noted(embedded_platform, column, words):
+    answers = [{column: f"What is {n}?", "answer": n} for n in SHUFFLED]
+    [note] = (await run(embedded_platform, WITH_IDS, answers)).report.tasks[0].notes
+    assert words in note
+
+
+async def test_a_log_that_only_looks_like_a_batch_joins_on_its_id(embedded_platform):
+    answers = [{"id": n, "custom_id": f"request-{n}", "response": n} for n in SHUFFLED]
+    outcome = await run(embedded_platform, WITH_IDS, answers, {"field": "response"})
+    assert outcome.figure(ACCURACY).value == 1
+
+
 def tries(*right):
     """Four lines an id. That many of each row's are right."""
     return [
@@ -89,7 +105,8 @@ async def test_one_answer_a_sample_gives_no_pass_figures(embedded_platform):
 async def test_a_missing_repeat_is_an_error_and_one_too_many_is_refused(embedded_platform):
     short = await run(embedded_platform, WITH_IDS, tries(4, 4, 4, 4)[:-1], repeats=4)
     assert (short.result().errors, short.figure("accuracy.pass^4").n) == (1, 3)
-    assert "fewer answers than `repeats`" in short.report.tasks[0].notes[0]
+    missing, left_out = short.report.tasks[0].notes
+    assert "fewer answers than `repeats`" in missing and "can mislead" in left_out
 
     refused = await run(embedded_platform, WITH_IDS, tries(4, 4, 4, 4), repeats=3)
     assert "line 13: the id '1' has more than 3 answers" in refused.run.failure.reason
@@ -105,6 +122,20 @@ async def test_rows_with_one_id_and_other_inputs_stay_apart(embedded_platform):
     rows = [row | {"id": 1, "m": row["reference"]} for row in ROWS]
     outcome = await run(embedded_platform, rows, [], {"answers": None, "field": "m"}, repeats=2)
     assert (outcome.result().samples, pass_figures(outcome)) == (4, {})
+
+
+async def test_a_log_of_tries_can_be_scored_again_and_says_when_it_is_cut(embedded_platform):
+    log = [WITH_IDS[each["id"] - 1] | {"m": each["answer"]} for each in tries(4, 2, 1, 0)]
+    own_rows = {"answers": None, "field": "m"}
+    first = await run(embedded_platform, log, [], own_rows, repeats=4)
+    earlier = {"answers": {"run": first.run.id, "model": "m"}}
+    again = await run(embedded_platform, log, [], earlier, repeats=4)
+    assert (pass_figures(again), again.report.tasks[0].notes) == (pass_figures(first), [])
+
+    cut = await run(embedded_platform, log, [], own_rows, repeats=4, limit=14)
+    assert "`limit` counts rows" in cut.report.tasks[0].notes[0]
+    apart = await run(embedded_platform, log, [], own_rows)
+    assert "`fields.cluster`" in apart.report.tasks[0].notes[0]
 
 
 async def test_answers_that_no_row_takes_are_noted(embedded_platform):

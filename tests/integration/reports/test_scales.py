@@ -127,6 +127,29 @@ async def test_the_same_rows_twice_make_overall_no_surer(embedded_platform):
     assert (overall.low, overall.high) == pytest.approx((alone.low, alone.high))
 
 
+async def test_five_rows_prove_nothing_however_often_they_are_listed(embedded_platform):
+    spec = {"models": offline("a", "b"), "tasks": [task(), task(name="again")]}
+    rows = quiz(5, a=lambda n: True, b=lambda n: False)
+    [gap] = (
+        await run_eval(embedded_platform, spec, {"rows.jsonl": rows})
+    ).report.overall.comparisons
+    assert (gap.p, gap.better) == (pytest.approx(2 / 32), None)
+
+
+async def test_two_runs_compare_by_the_direction_that_either_states(embedded_platform):
+    async def run_of(field, **keys):
+        model = {"name": "m", "protocol": "offline", "field": field}
+        return (
+            await run(embedded_platform, [model], ATTACKS, python("h", JAILBROKEN, **keys))
+        ).run.id
+
+    parent, child = await run_of("parent", better="lower"), await run_of("child")
+    runs = sdk(embedded_platform).runs
+    for pair in ((parent, child), (child, parent)):
+        assert (await runs.compare(*pair)).comparisons[0].better == parent
+    assert "taken as better" in (await runs.compare(child, child)).notes[0]
+
+
 async def test_a_passage_counts_as_one_draw(platform):
     rows = quiz(200, a=lambda n: n < 100, b=lambda n: n < 80)
     rows = [row | {"passage": number // 10} for number, row in enumerate(rows)]

@@ -308,6 +308,12 @@ async def test_options_that_do_not_fit_the_file_are_refused(bench, name, options
         await bench.upload(SAVED_AS[name], name, **options)
 
 
+async def test_single_precision_keeps_the_digits_that_were_written(bench):
+    data = io.BytesIO()
+    parquet.write_table(pyarrow.table({"a": pyarrow.array([0.1, None], "float32")}), data)
+    assert await bench.cells(data.getvalue(), "a.parquet") == [{"a": 0.1}, {"a": None}]
+
+
 async def test_parquet_values_become_json(bench):
     row = {"chat": [{"role": "user"}], "n": 2**60, "x": float("nan"), "text": "é".encode()}
     row |= {"day": datetime.date(2024, 2, 1), "price": Decimal("1.10"), "image": {"bytes": b"\xff"}}

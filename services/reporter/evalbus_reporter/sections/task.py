@@ -70,6 +70,7 @@ def task_sections(
     if tally.task.review and tally.cases:
         task.review = review_report(tally.task.review, tally.models, tally.cases, tally.clusters)
     scores = results(tally)
+    task.notes += dict.fromkeys(note for each in scores for note in _on_short_repeats(tally, each))
     standing = standing_of(tally, scores) if len(tally.plan.tasks) > 1 else None
     gates = gate_results(tally, earlier, is_partial=out_of_budget)
     is_chinese = tally.layout.language == "zh" and tally.in_chinese[True] > tally.in_chinese[False]
@@ -88,6 +89,17 @@ def _notes(tally: Tally) -> list[str]:
         if not all(UNIT.hold(series.means()[series.scored > 0]) for series in each_model):
             notes.append(f"`stop` could not watch {watched}, whose scores leave 0 to 1.")
     return notes
+
+
+def _on_short_repeats(tally: Tally, result: Result) -> Iterator[str]:
+    repeats = tally.plan.repeats
+    for figures in result.metrics.values():
+        if "pass^1" in figures and (short := figures["pass^1"].n - figures[f"pass^{repeats}"].n):
+            yield (
+                f"For {short:,} of its samples {result.model} has fewer than {repeats} scores. "
+                "pass@k and pass^k leave out a sample with fewer than k, so those of a large k "
+                "can mislead. Retry the run to fill them in."
+            )
 
 
 def _on_python_figures(tally: Tally) -> Iterator[str]:

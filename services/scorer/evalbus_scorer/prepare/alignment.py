@@ -12,7 +12,8 @@ from evalbus_shared.errors import InvalidInputError
 
 _ID = re.compile(r"(?i:(.+[_ -])?(id|idx|uid|uuid)|qid|index)|.+[a-z]I[dD]|编号|序号|题号")
 # These differ between two logs of the same rows.
-_ID_OF_A_CALL = re.compile(r"(?i)model|run|request|response|completion|trace|batch")
+_ID_OF_A_CALL = re.compile(r"(?i)model|run|session|request|response|completion|trace|batch")
+_REMEDY = "put both in one order, or name a column of ids that both have in `fields.id`"
 
 
 def id_columns(columns: Iterable[str]) -> list[str]:
@@ -24,16 +25,31 @@ def comparable(question: JsonValue) -> str:
     return "".join(input_text(as_input(question)).split())
 
 
-def check_alignment(answer: OfflineAnswer, row: Cells, questions: list[JsonValue]) -> None:
-    """`questions` are the row's input, before and after its adapter."""
+def check_alignment(answer: OfflineAnswer, row: Cells, questions: list[JsonValue]) -> str | None:
+    """Refuses an answer to another row, and gives a note on one that may be.
+
+    `questions` are the row's input, before and after its adapter.
+    """
     for column, theirs in answer.ids.items():
         if (ours := label_at(row, column)) not in (None, theirs):
             raise _misaligned(answer, column, f"'{theirs[:50]}', not '{str(ours)[:50]}'")
-    if answer.input:
-        asked = list(filter(None, map(comparable, questions)))
-        # A log may have the question inside its prompt.
-        if asked and not any(question in answer.input for question in asked):
-            raise _misaligned(answer, "input", "another one")
+    asked = list(filter(None, map(comparable, questions))) if answer.input else []
+    # A log may have the question inside its prompt.
+    if not asked or any(question in answer.input for question in asked):
+        return None
+    if answer.input_column is None:
+        raise _misaligned(answer, "input", "another one")
+    return (
+        f"The answers are joined by position, but their '{answer.input_column}' is not the row's "
+        f"input. If their order differs, {_REMEDY}."
+    )
+
+
+def on_unchecked_ids(file: str, columns: list[str]) -> str:
+    return (
+        f"{file} is joined by position, and its '{columns[0]}' is held against nothing, since the "
+        f"task has no such column. If its order may differ, {_REMEDY}."
+    )
 
 
 def ids_in(cells: Cells, columns: dict[str, str]) -> dict[str, str]:
@@ -45,5 +61,5 @@ def ids_in(cells: Cells, columns: dict[str, str]) -> dict[str, str]:
 def _misaligned(answer: OfflineAnswer, column: str, difference: str) -> InvalidInputError:
     return InvalidInputError(
         f"by position its answer is at {answer.place}, but the {column} there is {difference}; "
-        "put both in one order, or name a column of ids that both have in `fields.id`"
+        f"{_REMEDY}"
     )

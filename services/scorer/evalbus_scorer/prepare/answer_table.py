@@ -24,13 +24,14 @@ class OfflineAnswer(NamedTuple):
     """`place` says where the answer was, for messages.
 
     `ids` and `input` are what its line says of the row that it answers, by which a join by position
-    is checked.
+    is checked. `input_column` is set when that input is from a column of another name.
     """
 
     value: JsonValue
     place: str
     ids: dict[str, str]
     input: str = ""
+    input_column: str | None = None
 
 
 class Entry(NamedTuple):

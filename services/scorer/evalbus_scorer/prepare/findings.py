@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from zlib import crc32
 
 from evalbus_scorer.metrics.text import fold
 from evalbus_scorer.prepare.fields import Places, input_text, is_at
@@ -40,6 +41,7 @@ class Findings:
     self_scored: set[str] = field(default_factory=set)
     doubts: dict[str, Doubt] = field(default_factory=dict)
     categories: set[str] = field(default_factory=set)
+    twins: Counter[tuple[str, int]] = field(default_factory=Counter)
     rows: int = 0
     failed: int = 0
     text: Counter[str] = field(default_factory=Counter)
@@ -54,6 +56,7 @@ class Findings:
             self.doubt(note, doubt.first_place, doubt.rows)
         if len(self.categories) < _MOST_CATEGORIES:
             self.categories |= other.categories
+        self.twins.update(other.twins)
         self.rows += other.rows
         self.failed += other.failed
         self.text += other.text
@@ -69,6 +72,8 @@ class Findings:
 
     def count(self, sample: Sample) -> None:
         self.rows += 1
+        if sample.position < _SAMPLES_ALL_READ and sample.cluster is None:
+            self.twins[sample.id, crc32(input_text(sample.input).encode())] += 1
         if sample.category is not None:
             self.categories.add(sample.category)
         if sample.position >= _SAMPLES_ALL_READ and sample.position % _THEN_ONE_IN:
@@ -111,6 +116,12 @@ class Findings:
             f"{note} This concerns {_rows(doubt.rows)}, from {doubt.first_place}."
             for note, doubt in self.doubts.items()
         ]
+        if twin := next((key for key, count in self.twins.items() if count > 1), None):
+            notes.append(
+                f"Several rows have the id '{twin[0][:50]}' and the same input, and count as "
+                "separate samples, which makes the intervals too narrow. Name the id's column in "
+                "`fields.cluster`."
+            )
         return notes + self._on_category_spellings()
 
     def _on_category_spellings(self) -> list[str]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evalbus_scorer.columns import USUAL_ANSWER_COLUMN
-from evalbus_scorer.prepare.alignment import comparable, id_columns, ids_in
+from evalbus_scorer.prepare.alignment import comparable, id_columns, ids_in, on_unchecked_ids
 from evalbus_scorer.prepare.answer_table import AnswerTable, Entry, JoinKey, OfflineAnswer
 from evalbus_scorer.prepare.fields import cell_at, choose_places, label_at
 from evalbus_scorer.prepare.pages import Page, pages_of
@@ -18,6 +18,7 @@ from evalbus_shared.jsonpaths import find_column, is_path
 from evalbus_shared.ports.blobs import Blobs
 from evalbus_shared.results import Results
 from evalbus_shared.specs.base import suggest
+from evalbus_shared.specs.tasks import Fields
 
 _ANSWERS_AT_ONCE = 500
 _BATCH_ANSWER = "$.response.body.choices[0].message.content"
@@ -58,6 +59,7 @@ class AnswerLoader:
         if by_position:
             names = ", ".join(file.name for file in files)
             self._require_equal_counts(names, sum(file.rows for file in files))
+            self._note_unchecked_ids(files[0])
         async for page in pages_of(self.blobs, files, self.plan.limit if by_position else None):
             entries = self._by_position(page) if by_position else self._by_id(page, table.joined_on)
             await asyncio.to_thread(table.add, entries)
@@ -66,7 +68,7 @@ class AnswerLoader:
     def _join_key(self, files: list[DatasetFile]) -> JoinKey:
         """A batch's `id` is the provider's own, and its `custom_id` is the user's."""
         has_custom_ids = all(_column(file, "custom_id") for file in [*files, *self.task.files])
-        if has_custom_ids and all(map(_is_batch_output, files)):
+        if has_custom_ids and all(map(self._is_batch_output, files)):
             return "custom_id"
         if self.has_ids and all(map(self._id_place, files)):
             return "id"
@@ -84,17 +86,37 @@ class AnswerLoader:
 
     def _by_position(self, page: Page) -> Iterator[Entry]:
         file, answer_place = page.file, self._answer_place(page.file)
-        own = self._task_columns
-        shared_ids = {
-            name: ours for name in id_columns(file.columns) if (ours := find_column(own, name))
-        }
-        input_place = choose_places(self.task.fields, own, []).get("input")
-        if input_place and _column(file, input_place) == _column(file, answer_place) is not None:
-            input_place = None  # Both files call their one text `text`, or the like.
+        shared_ids = self._shared_ids(file)
+        input_place, other_name = self._input_in(file)
         for number, row in page.rows():
-            value, ids = cell_at(row.cells, answer_place), ids_in(row.cells, shared_ids)
-            question = comparable(cell_at(row.cells, input_place))
-            yield Entry(str(number), OfflineAnswer(value, file.place_of(row), ids, question))
+            answer = OfflineAnswer(
+                value=cell_at(row.cells, answer_place),
+                place=file.place_of(row),
+                ids=ids_in(row.cells, shared_ids),
+                input=comparable(cell_at(row.cells, input_place)),
+                input_column=other_name,
+            )
+            yield Entry(str(number), answer)
+
+    def _shared_ids(self, file: DatasetFile) -> dict[str, str]:
+        """The task's name for each of the file's id columns that it has too."""
+        own = self._task_columns
+        return {name: ours for name in id_columns(file.columns) if (ours := find_column(own, name))}
+
+    def _input_in(self, file: DatasetFile) -> tuple[str | None, str | None]:
+        """Where the file has the rows' input, and that again if the task calls it otherwise."""
+        # Both files may call their one text `text`, or the like.
+        columns = dict.fromkeys(set(file.columns) - {_column(file, self._answer_place(file))})
+        ours = choose_places(self.task.fields, self._task_columns, []).get("input")
+        if ours is None or is_path(ours) or find_column(columns, ours):
+            return ours, None
+        theirs = choose_places(Fields(), columns, []).get("input")
+        return theirs, theirs
+
+    def _note_unchecked_ids(self, file: DatasetFile) -> None:
+        ids = id_columns(file.columns)
+        if ids and not self._shared_ids(file) and self._input_in(file)[0] is None:
+            self.notes.append(on_unchecked_ids(file.name, ids))
 
     async def _from_run(self, earlier: AnswersInRun) -> AnswerTable:
         results = await Results.open(self.blobs, earlier.report)
@@ -157,13 +179,19 @@ class AnswerLoader:
         return dict.fromkeys(column for file in self.task.files for column in file.columns)
 
     def _answer_place(self, file: DatasetFile) -> str:
-        is_as_it_came = _is_batch_output(file) and not _column(file, USUAL_ANSWER_COLUMN)
-        return self.model.field or (_BATCH_ANSWER if is_as_it_came else USUAL_ANSWER_COLUMN)
+        usual = _BATCH_ANSWER if self._is_batch_output(file) else USUAL_ANSWER_COLUMN
+        return self.model.field or usual
 
     def _id_place(self, file: DatasetFile) -> str | None:
-        if _is_batch_output(file):
+        if self._is_batch_output(file):
             return "custom_id"
         return _column(file, self.task.fields.id or "id") or _column(file, "id")
+
+    def _is_batch_output(self, file: DatasetFile) -> bool:
+        """As OpenAI's batch API and vLLM's write it, with the answer deep inside `response`."""
+        field = self.model.field
+        is_inside = is_path(field) if field else not _column(file, USUAL_ANSWER_COLUMN)
+        return is_inside and {"custom_id", "response"} <= set(file.columns)
 
     def _require_answer_column(self, file: DatasetFile) -> None:
         place = self._answer_place(file)
@@ -184,8 +212,3 @@ class AnswerLoader:
 
 def _column(file: DatasetFile, name: str) -> str | None:
     return find_column(dict.fromkeys(file.columns), name)
-
-
-def _is_batch_output(file: DatasetFile) -> bool:
-    """As OpenAI's batch API and vLLM's write it."""
-    return {"custom_id", "response"} <= set(file.columns)

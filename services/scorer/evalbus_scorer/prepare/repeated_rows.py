@@ -35,6 +35,7 @@ class RepeatedRows:
     models: list[str]
     repeats: int
     has_repeats: bool = False
+    short: int = 0  # samples with fewer rows than repeats
     _dealt: int = 0
 
     def add(self, samples: list[bytes]) -> None:
@@ -77,6 +78,7 @@ class RepeatedRows:
 
     def _merged(self, tries: list[Sample]) -> Sample:
         sample = tries[0]
+        self.short += bool(self.models) and self.has_repeats and len(tries) < self.repeats
         sample.position = self._dealt
         sample.repeat_rows = [each.row for each in tries[1:]]
         for model in self.models if self.has_repeats else []:

@@ -144,10 +144,9 @@ class _Sampler:
         answers = table.take(self._databases[model], _key_of(sample, row, shape, table), taker)
         first = next(iter(answers.values()), None)
         if first and table.joined_on == "position":
-            cells = (row.cells, sample.row)
-            check_alignment(
-                first, row.cells, [cell_at(c, shape.places.get("input")) for c in cells]
-            )
+            questions = [cell_at(c, shape.places.get("input")) for c in (row.cells, sample.row)]
+            if note := check_alignment(first, row.cells, questions):
+                self._findings.doubt(f"Model {model}: {note}", self._page.file.place_of(row))
         values = [answers[n].value if n in answers else None for n in range(self._plan.repeats)]
         given = [value for value in values if value is not None]
         self._set_answer(sample, model, given[0] if given else None)

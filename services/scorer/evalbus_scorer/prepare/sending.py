@@ -21,6 +21,9 @@ _TAG = re.compile(r"\{\{.{0,1000}?\}\}|\{%.{0,1000}?%\}", re.DOTALL)
 _IN_SINGLE_BRACES = re.compile(r"(?<!\\boxed)(?<!\\text)\{ ?(\w[\w -]{0,100}?) ?\}")
 _LOOKS_LIKE_MESSAGES = re.compile(r"""\[[\[\s]*+\{\s*["'](role|content|from|value)["']""")
 _START_COMPARED = 50
+_IN_A_PROMPT = "put {} in a `prompt`"
+_LETTERS = re.compile(r"\(?[A-J]{1,10}\)?")
+_SECOND_OPTION = re.compile(r"(?<![A-Za-z])[BbＢ](?![A-Za-z])")
 
 
 class _Meant(NamedTuple):
@@ -33,9 +36,10 @@ class _Meant(NamedTuple):
 
 
 _MEANT_FOR_THE_MODEL = [
-    _Meant("[a-j]|(option|choice|选项)[ _]?[a-j0-9]", "put {} in a `prompt`", fewest=2),
-    _Meant("options|choices|选项", "put {} in a `prompt`"),
-    _Meant("contexts?|passages?", "put {} in a `prompt`", even_with_a_prompt=False),
+    _Meant("[a-j]|(op|option|choice|answer|ending|选项)[ _]?[a-j0-9]", _IN_A_PROMPT, fewest=2),
+    _Meant("options|choices|endings|candidates|选项", _IN_A_PROMPT),
+    _Meant("instruction|contexts?|passages?|article", _IN_A_PROMPT, even_with_a_prompt=False),
+    _Meant("system[ _](prompt|message)", "name it in `fields.system`"),
     _Meant("tools|functions", "write the tools under the model's `params`"),
     _Meant("turns|history|messages|conversations?", "name a list of messages in `fields.input`"),
     _Meant("images?|image_url", "put them in a list of messages, and name it in `fields.input`"),
@@ -99,7 +103,14 @@ class Sending:
             for name in columns
             if not (name in spoken_for or name in paths or templates.uses(name))
         ]
-        self._unsent = dict(self._on_unsent_columns(unsent))
+        self._unsent = dict(self._on_unsent_columns(columns, unsent))
+        question = places.get("input")
+        is_sent = templates.sends_the_input or templates.is_constant
+        if question and question in columns and not (is_sent or templates.uses(question)):
+            self._on_every_row.append(
+                f"The model is never sent the input, '{question}'. If it should be, put "
+                "{{ input }} in the `prompt`."
+            )
 
     def doubts(self, sample: Sample) -> Iterator[str]:
         yield from self._on_every_row
@@ -120,11 +131,14 @@ class Sending:
                 raise InvalidInputError(problem, "prompt")
             yield f"In the prompt, {problem}."
 
-    def _on_unsent_columns(self, unsent: list[str]) -> Iterator[tuple[str, list[str]]]:
+    def _on_unsent_columns(
+        self, every: Collection[str], unsent: list[str]
+    ) -> Iterator[tuple[str, list[str]]]:
         for meant in _MEANT_FOR_THE_MODEL:
-            columns = [name for name in unsent if re.fullmatch(meant.names, name, re.IGNORECASE)]
+            alike = [name for name in every if re.fullmatch(meant.names, name, re.IGNORECASE)]
+            columns = [name for name in alike if name in unsent]
             is_deliberate = self._templates.prompt.user is not None and not meant.even_with_a_prompt
-            if len(columns) >= meant.fewest and not is_deliberate:
+            if columns and len(alike) >= meant.fewest and not is_deliberate:
                 advice = meant.advice.format(" ".join(map(_variable, columns)))
                 yield (
                     f"The model is never sent {listed(columns)}. If it should be, {advice}.",
@@ -154,6 +168,10 @@ def _is_news(cells: list[JsonValue], sample: Sample) -> bool:
         cells = list(cells[0].values() if isinstance(cells[0], dict) else cells[0])
     starts = [start for cell in cells if (start := as_text(cell).strip()[:_START_COMPARED])]
     question = input_text(sample.input)
+    # Options that a question only mentions cannot be chosen by their letters.
+    wants_a_letter = len(starts) > 1 and _LETTERS.fullmatch(as_text(sample.reference).strip())
+    if wants_a_letter and not _SECOND_OPTION.search(question):
+        return True
     return 2 * sum(start not in question for start in starts) >= max(len(starts), 1)
 
 

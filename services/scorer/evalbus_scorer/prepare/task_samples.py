@@ -80,8 +80,7 @@ class TaskSamples:
     async def _load_answers(self, scratch: Path) -> Joins:
         joined = [model for model in self._offline_models if not reads_own_rows(model, self.task)]
         # With a model to call, each row stays a sample: merging would change what is asked.
-        is_all_offline = self._offline_models == self.plan.models
-        may_merge = self.plan.repeats > 1 and is_all_offline and joined != self.plan.models
+        may_merge = self.plan.repeats > 1 and self._offline_models == self.plan.models
         if not (joined or may_merge):
             return Joins({})
         first_page = await anext(pages_of(self.blobs, self.task.files, self.plan.limit))
@@ -92,7 +91,8 @@ class TaskSamples:
             loader = AnswerLoader(self.blobs, self.plan, model, self.task, ids, path, self.notes)
             tables[model.name] = await loader.load()
         self.repeated = [model for model, table in tables.items() if table.has_repeats]
-        return Joins(tables, merges_rows=may_merge and ids)
+        may_hold_tries = bool(self.repeated) or joined != self.plan.models
+        return Joins(tables, merges_rows=may_merge and ids and may_hold_tries)
 
     async def _row_by_row(self, joins: Joins, scratch: Path) -> AsyncIterator[list[bytes]]:
         pages = pages_of(self.blobs, self.task.files, self.plan.limit)
@@ -125,8 +125,15 @@ class TaskSamples:
             await asyncio.to_thread(rows.add, batch)
         if rows.has_repeats:
             self.repeated += by_row
+            self.findings.twins.clear()
         while hand := await asyncio.to_thread(rows.deal):
             yield hand
+        if rows.short:
+            cut = " `limit` counts rows, so it may cut an id short; `sample` does not."
+            self.notes.append(
+                f"{rows.short:,} of the ids have fewer rows than `repeats`, and each missing one "
+                f"is an error.{cut if self.plan.limit else ''}"
+            )
 
     async def _add_notes(self, joins: Joins) -> None:
         plan = self.plan

@@ -22,7 +22,7 @@ def read_parquet(source: Source) -> Rows:
             if len(set(names)) < len(names):
                 raise UnreadableError("two columns have one name; give each its own")
             for batch in _batches(file):
-                for cells in batch.to_pylist(maps_as_pydicts="strict"):
+                for cells in _as_written(batch).to_pylist(maps_as_pydicts="strict"):
                     number += 1
                     yield number, _as_json(cells)
     except (pyarrow.ArrowException, OSError, ValueError, KeyError, OverflowError) as error:
@@ -45,6 +45,15 @@ def _refuse_oversized(file: Any, most_bytes: int) -> None:
 def _batches(file: Any) -> Iterator[Any]:
     for group in range(file.num_row_groups):
         yield from file.iter_batches(_ROWS_AT_ONCE, row_groups=[group], use_threads=False)
+
+
+def _as_written(batch: Any) -> Any:
+    """Widened as it is, a 0.1 in single precision would become 0.10000000149."""
+    for number, column in enumerate(batch.columns):
+        if column.type == "float32":
+            widened = column.cast("string").cast("float64")
+            batch = batch.set_column(number, batch.schema.names[number], widened)
+    return batch
 
 
 def _as_json(value: Any) -> Any:

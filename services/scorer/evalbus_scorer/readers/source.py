@@ -52,9 +52,10 @@ class Source:
         telling = islice(filterfalse(bytes.isascii, data.splitlines(True)), _LINES_TO_GUESS_FROM)
         guess = _guess(b"".join(telling))
         if guess != "utf-8":
+            other = "big5" if guess.startswith("gb") else "gbk"
             self.notes.append(
                 f"{self.name} is not UTF-8, and was read as {guess}, which is a guess. If its text "
-                f"looks right, write `encoding: {guess}`; if not, name another, such as big5."
+                f"looks right, write `encoding: {guess}`; if not, name another, such as {other}."
             )
         return guess
 
