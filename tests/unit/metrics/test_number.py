@@ -233,6 +233,7 @@ def test_latex_may_space_out_the_thousands(comma):
         ),
         *(r"Both hold, so $\boxed{(2, 7)}$.", r"因此 $\boxed{x^2 + 4}$", "The point is (2, 7)."),
         *(["3", "(2, 7)"], [[2, 7]]),
+        *("2 and 7", "2和7", "The roots are 2 and 7.", "3 hours 20 minutes", "3小时20分钟"),
     ],
 )
 def test_a_reference_that_is_not_one_number_is_refused(key):
@@ -259,6 +260,7 @@ def test_a_reference_that_is_not_one_number_is_refused(key):
             "The pair (2, 7) gives x^2 + 8, so the total is 12",
             r"With $(2, 7)$ we get $\boxed{12}$.",
         ),
+        *("Add 5 and 7 to get 12", "3 boxes hold 12 pens", "5和7的和是12"),
         *(["twelve", "12"], '["12", "12.0"]', "[11, 12]"),
     ],
 )

@@ -109,6 +109,12 @@ _MATHS_AFTER = re.compile(
 _TERM_WITH_A_VARIABLE = re.compile(rf"[0-9] {_VARIABLE} | {_VARIABLE} \^", re.VERBOSE)
 _PARTS_EQUATIONS = re.compile(r"[,、;或和]|\b(?:or|and)\b")
 _PROSE = re.compile(r"(?<![\\A-Za-z])(?!sqrt|sin|cos|tan|log)[A-Za-z]{3}|[\u4e00-\u9fff]|\n|>>")
+_ONE_AND_ANOTHER = re.compile(
+    r"(?:[0-9][ ]and[ ]|[0-9][ ]?[和与及][ ]?) -?[0-9.]{1,20}+ [。$]? \Z", re.VERBOSE
+)
+_IN_MIXED_UNITS = re.compile(
+    r"(?: [0-9.]{1,20}+ [ ]? [^\W\d]{1,12}+ ,? [ ]? (?:and[ ])? ){2,4}+ [.。]?", re.VERBOSE
+)
 
 
 class Link:
@@ -166,6 +172,12 @@ def is_part_of_more(number: re.Match[str]) -> bool:
         found.start() < start and end < found.end() and len(found[0].strip()) > end - start + 2
         for found in tuples
     )
+
+
+def ends_in_two_values(key: str) -> bool:
+    """As "The roots are 2 and 7" and "3 hours 20 minutes" do."""
+    key = key.strip()
+    return bool(_ONE_AND_ANOTHER.search(key[-REACH:]) or _IN_MIXED_UNITS.fullmatch(key))
 
 
 def opens_with_a_variable(text: str, start: int) -> bool:

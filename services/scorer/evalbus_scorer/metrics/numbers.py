@@ -149,8 +149,11 @@ def is_bare_number(text: str) -> bool:
 
 def _read_key(text: str) -> Reading:
     """A bare formula is read as strictly as a box, and a worked solution like a reply."""
-    is_bare = expressions.is_formula(text) and not announcements(text, letters=False).places
-    return _in_formula(text) if is_bare else _read(text)
+    if announcements(text, letters=False).places:
+        return _read(text)
+    if expressions.is_formula(text):
+        return _in_formula(text)
+    return NoValue.COMPOUND if expressions.ends_in_two_values(text) else _read(text)
 
 
 def _read(text: str) -> Reading:
