@@ -5,11 +5,12 @@ Whatever cannot be filled raises `InvalidInputError`.
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from typing import cast
+from dataclasses import dataclass
+from typing import Self, cast
 
 from pydantic import JsonValue
 
-from evalbus_shared.contracts.plan import Prompt
+from evalbus_shared.contracts.plan import Endpoint, Prompt
 from evalbus_shared.contracts.samples import ChatMessage, Sample
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.replies import as_text
@@ -17,6 +18,8 @@ from evalbus_shared.templates import compile_template
 
 Variables = Mapping[str, JsonValue]
 
+PLACEHOLDER = re.compile(r"\{\{ ?[\w.]{1,100} ?\}\}")
+_TAG = re.compile(r"\{\{.{0,1000}?\}\}|\{%.{0,1000}?%\}", re.DOTALL)
 _IN_SINGLE_BRACES = re.compile(r"\{(input|question|query|prompt)\}")
 
 
@@ -47,10 +50,52 @@ def texts_in(value: JsonValue) -> Iterator[str]:
             yield from texts_in(item)
 
 
-def variables_of(templates: Iterable[str]) -> frozenset[str]:
+def _variables_of(templates: Iterable[str]) -> frozenset[str]:
     """In lower case, since that is how a column is matched."""
     compiled = (compile_template(text, "prompt") for text in templates)
     return frozenset(name.casefold() for each in compiled for name in each.names)
+
+
+@dataclass(frozen=True)
+class Templates:
+    """The templates from which one model's requests are made. `names` are their variables."""
+
+    prompt: Prompt
+    literal_text: str
+    names: frozenset[str]
+    body_names: frozenset[str] | None
+
+    @classmethod
+    def of(cls, prompt: Prompt, endpoint: Endpoint | None) -> Self:
+        body = list(texts_in(endpoint.body)) if endpoint else []
+        templates = [*filter(None, (prompt.system, prompt.user)), *body]
+        return cls(
+            prompt=prompt,
+            literal_text=_TAG.sub(" ", " ".join(templates)),
+            names=_variables_of(templates),
+            body_names=_variables_of(body) if endpoint and endpoint.protocol == "custom" else None,
+        )
+
+    def uses(self, column: str) -> bool:
+        return "row" in self.names or column.strip().casefold() in self.names
+
+    @property
+    def sends_the_input(self) -> bool:
+        return "input" in self.names or (self.prompt.user is None and self.has("prompt"))
+
+    @property
+    def sends_the_system_message(self) -> bool:
+        return "system" in self.names or (self.prompt.system is None and self.has("system"))
+
+    def has(self, part: str) -> bool:
+        """Whether the request has that part of the messages. A custom body has what it names."""
+        return self.body_names is None or bool(self.body_names & {part, "messages"})
+
+    @property
+    def is_constant(self) -> bool:
+        if self.body_names is not None:
+            return not self.body_names
+        return self.prompt.user is not None and not self.names
 
 
 def visible_row(sample: Sample) -> dict[str, JsonValue]:

@@ -155,7 +155,9 @@ def show_leaderboard(entries: Sequence[LeaderboardRow]) -> None:
 
 
 def _entrant(entry: LeaderboardRow) -> str:
-    marks = [mark for mark in ("offline" * entry.offline, entry.differs) if mark]
+    marks = ["offline"] if entry.offline else []
+    if entry.differs:
+        marks.append(entry.differs)
     return f"{entry.model} ({'; '.join(marks)})" if marks else entry.model
 
 

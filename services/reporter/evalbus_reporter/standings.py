@@ -7,7 +7,7 @@ their place in a list.
 from dataclasses import dataclass, replace
 from itertools import combinations
 from math import prod
-from typing import Self, TypeVar
+from typing import Self
 
 import numpy as np
 
@@ -20,12 +20,10 @@ from evalbus_reporter.series import (
     estimate,
     worst_of,
 )
-from evalbus_reporter.stats.base import UNIT, Difference
+from evalbus_reporter.stats.base import UNIT, Difference, FigureT
 from evalbus_reporter.stats.intervals import mean_of_figures
 from evalbus_reporter.stats.paired import p_from_interval
 from evalbus_shared.contracts.report import Figure, Result
-
-FigureT = TypeVar("FigureT", bound=Figure)
 
 # A judge's error is not the model's. Past this share, counting it as the worst score would mislead.
 MOST_JUDGE_ERRORS = 0.1
@@ -112,9 +110,9 @@ def mean_gap(tasks: list[TaskStanding], a: int, b: int) -> Difference:
         return Difference(test="paired_t")
     mean = mean_of_figures(gaps, [task.source for task in tasks])
     p = p_from_interval(mean)
-    return Difference(
-        **vars(mean), p=p if p is None else max(p, _least_p(tasks, gaps)), test="paired_t"
-    )
+    if p is not None:
+        p = max(p, _least_p(tasks, gaps))
+    return Difference(**vars(mean), p=p, test="paired_t")
 
 
 def _least_p(tasks: list[TaskStanding], gaps: list[Difference]) -> float:

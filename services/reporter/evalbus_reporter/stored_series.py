@@ -31,8 +31,11 @@ class SampleIdentity:
 
     @classmethod
     def of(cls, tally: Tally) -> "SampleIdentity":
-        parts = [file.sha256 + "+first-line" * file.headerless for file in tally.task.files]
-        rows = sum(file.rows for file in tally.task.files)
+        parts = [
+            f"{file.sha256}+first-line" if file.headerless else file.sha256
+            for file in tally.task.files
+        ]
+        rows = tally.task.rows
         # Where a sample is not the row of its position, the data goes by what the samples are.
         if tally.layout.samples != min(rows, tally.plan.limit or rows):
             parts.append(sha256(tally.fingerprints.tobytes()).hexdigest())

@@ -131,6 +131,10 @@ class PlannedTask(Message):
     review: ReviewSpec | None = None
     notes: list[str] = []
 
+    @property
+    def rows(self) -> int:
+        return sum(file.rows for file in self.files)
+
     def all_notes(self) -> list[str]:
         """Its own, and those of its files, metrics and judge."""
         parts = [self.notes, *(file.notes for file in self.files)]

@@ -10,12 +10,11 @@ from pydantic import JsonValue
 
 from evalbus_shared.contracts.plan import Plan, PlannedJudge, PlannedModel, PlannedTask, Prompt
 from evalbus_shared.presets.catalogue import PRESETS
-from evalbus_shared.prompting import texts_in, variables_of
+from evalbus_shared.prompting import PLACEHOLDER, Templates, texts_in
 from evalbus_shared.specs.judging import JudgeSpec, RubricSpec
 from evalbus_shared.specs.models import ModelSpec, RegisteredAnswers
 
 _VARIABLE = re.compile(r"\$\{[A-Za-z_]\w{0,100}\}")
-_TEMPLATE = re.compile(r"\{\{ ?[\w.]{1,100} ?\}\}")
 _ONLY_FOR_CALLS = ("model", "api_key", "headers", "params", "stream", "limits", "price", "prompt")
 _NOT_FOR_JUDGES = ("prompt", "adapter")
 _WHAT_IS_A_TEMPLATE = "Only a `prompt` and a custom `body` are templates."
@@ -127,15 +126,15 @@ def _on_prompts(plan: Plan) -> Iterator[str]:
 
 def _on_request(model: PlannedModel, task: PlannedTask, prompt: Prompt) -> Iterator[str]:
     assert model.endpoint
+    templates = Templates.of(prompt, model.endpoint)
     body = f"The `body` of {model.name}"
     if model.endpoint.protocol == "custom":
-        in_body = variables_of(texts_in(model.endpoint.body))
-        if not in_body:
+        if templates.is_constant:
             yield f"{body} is the same for every row; put {{{{ prompt }}}} in it."
         for part, name in ((prompt.user, "prompt"), (prompt.system, "system")):
-            if part is not None and not in_body & {name, "messages"}:
+            if part is not None and not templates.has(name):
                 yield f"{body} leaves out the prompt's part {{{{ {name} }}}}; add it."
-    elif prompt.user is not None and not variables_of(_templates(prompt)):
+    elif templates.is_constant:
         yield f"The `prompt` for task {task.name} is the same for every row; add {{{{ input }}}}."
 
 
@@ -165,7 +164,7 @@ def _unfilled(value: JsonValue, *patterns: re.Pattern[str]) -> list[str]:
     found = (
         placeholder
         for text in texts_in(value)
-        for pattern in patterns or (_VARIABLE, _TEMPLATE)
+        for pattern in patterns or (_VARIABLE, PLACEHOLDER)
         for placeholder in pattern.findall(text)
     )
     return list(dict.fromkeys(found))[:3]

@@ -1,7 +1,6 @@
 """Checks the parts that models and tasks are made of, and looks up those given by name."""
 
 import asyncio
-import re
 
 from evalbus_registry.catalogue.datasets import version_number
 from evalbus_registry.catalogue.entries import Catalogue
@@ -15,8 +14,6 @@ from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.masking import MASK
 from evalbus_shared.specs.models import ModelSpec
 from evalbus_shared.specs.prompts import AdapterSpec, PromptSpec
-
-_LONE_VARIABLE = re.compile(r"\{\{ ?[\w.]{1,100} ?\}\}")
 
 
 class PartResolver:
@@ -103,7 +100,7 @@ class PartResolver:
 def _refuse_templates_in_params(spec: ModelSpec, prefix: str) -> None:
     """A value that is one variable and nothing else can only be meant to be filled in."""
     for name, value in spec.params.items():
-        if isinstance(value, str) and _LONE_VARIABLE.fullmatch(value):
+        if isinstance(value, str) and prompting.PLACEHOLDER.fullmatch(value):
             raise InvalidInputError(
                 f"{value} would be sent as it stands, since `params` are the same for every row; "
                 "write the value itself, or use `protocol: custom` with a `body`",

@@ -6,13 +6,13 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from evalbus_reporter.rendering.numbers import interval, number, p_value
 from evalbus_reporter.rendering.printable import printable
+from evalbus_reporter.sections.overall import OVERALL
 from evalbus_shared.contracts.plan import FigureInfo
 from evalbus_shared.contracts.report import Comparison, Figure, GateResult, Report, TaskReport
 from evalbus_shared.contracts.runs import RunStatus
 
 # What starts markup, a link or a mention. An underscore inside a word starts nothing.
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&#@$!]|(?<!\w)_|_(?!\w)|:(?=//)|(?<=www)\.")
-_UNIT = FigureInfo(name="overall", worst=0, best=1)
 
 
 def markdown_summary(report: Report) -> str:
@@ -21,9 +21,9 @@ def markdown_summary(report: Report) -> str:
         rows = ([gate.outcome, gate.task, _gate_name(gate), gate.reason] for gate in report.gates)
         blocks.append(_table(["Gate", "Task", "Condition", "Reason"], rows))
     if overall := report.overall:
-        scores = ["overall", *(_with_interval(each, _UNIT) for each in overall.results)]
+        scores = ["overall", *(_with_interval(each, OVERALL) for each in overall.results)]
         blocks += ["### Overall", _table(["Figure", *report.models], [scores])]
-        blocks += _differences(overall.comparisons, _UNIT)
+        blocks += _differences(overall.comparisons, OVERALL)
     for task in report.tasks:
         blocks += [f"### {_plain(task.name)}", *map(_plain, task.notes), _score_table(report, task)]
         if task.figure:

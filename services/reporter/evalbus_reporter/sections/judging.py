@@ -87,7 +87,7 @@ def _ratings(tally: Tally) -> list[Strength]:
         return bradley_terry(numbered, points=groups[..., 0], games=groups[..., 1])
 
     ratings, resampled = fit(lambda rows: in_groups(rows, judged))
-    clusters = Clusters.of(None if tally.clusters is None else tally.clusters[judged])
+    clusters = Clusters.of(tally.clusters, among=judged)
     if clusters:
         every = np.ones(clusters.count, bool)
         _, by_cluster = fit(lambda rows: in_groups(clusters.sums(rows[judged]), every))

@@ -16,7 +16,7 @@ from evalbus_reporter.standings import (
 from evalbus_shared.contracts.plan import FigureInfo
 from evalbus_shared.contracts.report import Overall, OverallScore, Result
 
-_OVERALL = FigureInfo(name="overall", worst=0, best=1)
+OVERALL = FigureInfo(name="overall", worst=0, best=1)
 
 
 def standing_of(tally: Tally, results: list[Result]) -> TaskStanding | str:
@@ -46,5 +46,5 @@ def overall(models: list[str], tasks: list[TaskStanding]) -> Overall | None:
     return Overall(
         tasks=[task.task for task in tasks],
         results=[OverallScore(model=models[n], **vars(mean_score(tasks, n))) for n in places],
-        comparisons=corrected(_OVERALL.name, _OVERALL.name, _OVERALL, gaps),
+        comparisons=corrected(OVERALL.name, OVERALL.name, OVERALL, gaps),
     )

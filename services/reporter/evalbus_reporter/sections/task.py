@@ -46,12 +46,11 @@ def task_sections(
     """`samples_used` is less than all of them when the `stop` rule ended the task."""
     lead = tally.figures.lead()
     compared = comparisons(tally)
-    rows = sum(file.rows for file in tally.task.files)
     task = TaskReport(
         name=tally.task.name,
         dataset=tally.task.dataset,
         samples=tally.layout.samples,
-        sampled=tally.plan.sample is not None and tally.layout.samples < rows,
+        sampled=tally.plan.sample is not None and tally.layout.samples < tally.task.rows,
         repeated=tally.layout.repeated,
         clusters=None if tally.clusters is None else len(np.unique(tally.clusters)),
         figure=str(lead) if lead else None,

@@ -1,6 +1,6 @@
 """The terms that all the statistics share."""
 
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,7 @@ from evalbus_shared.contracts.report import Figure
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 Mask = NDArray[np.bool_]
+FigureT = TypeVar("FigureT", bound=Figure)
 
 ALPHA = 0.05
 Z = float(special.ndtri(1 - ALPHA / 2))

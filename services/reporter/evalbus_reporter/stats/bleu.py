@@ -7,9 +7,18 @@ many answers were scored and how many count as failed. BLEU shrinks by the faile
 import numpy as np
 from scipy import special
 
-from evalbus_reporter.stats.base import ALPHA, UNIT, Bounds, Difference, Floats, Integers, Mask
+from evalbus_reporter.stats.base import (
+    ALPHA,
+    UNIT,
+    Bounds,
+    Difference,
+    FigureT,
+    Floats,
+    Integers,
+    Mask,
+)
 from evalbus_reporter.stats.bootstrap import in_groups, percentile_interval, resampled_sums
-from evalbus_reporter.stats.clusters import Clusters, FigureT, clustered_bootstrap
+from evalbus_reporter.stats.clusters import Clusters, clustered_bootstrap
 from evalbus_reporter.stats.paired import p_from_interval
 from evalbus_shared.contracts.report import Figure
 
@@ -22,7 +31,7 @@ def corpus_bleu(rows: Floats, labels: Integers | None = None) -> Figure:
     if not kept.any():
         return Figure()
     figure = percentile_interval(*_with_resamples(rows, kept), n=int(kept.sum()))
-    if clusters := Clusters.of(None if labels is None else labels[kept]):
+    if clusters := Clusters.of(labels, among=kept):
         by_cluster = corpus_bleu(clusters.sums(rows[kept]))
         return _within(UNIT, clustered_bootstrap(figure, by_cluster, clusters))
     return figure
@@ -38,7 +47,7 @@ def paired_bleu(first: Floats, second: Floats, labels: Integers | None = None) -
     gaps = a_resampled - b_resampled
     interval = percentile_interval(a - b, gaps, n)
     gap = Difference(**vars(interval), p=_p_value(gaps, n), test="paired_bootstrap")
-    if clusters := Clusters.of(None if labels is None else labels[kept]):
+    if clusters := Clusters.of(labels, among=kept):
         by_cluster = paired_bleu(clusters.sums(first[kept]), clusters.sums(second[kept]))
         gap = _within(UNIT.of_differences, clustered_bootstrap(gap, by_cluster, clusters))
         gap.p = max(gap.p or 0, by_cluster.p or 0, p_from_interval(gap) or 0)

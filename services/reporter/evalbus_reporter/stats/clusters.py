@@ -5,7 +5,7 @@ A cluster is one draw. Each function takes the result for independent samples, a
 
 from dataclasses import dataclass
 from math import hypot, sqrt
-from typing import Self, TypeVar
+from typing import Self
 
 import numpy as np
 from scipy import special
@@ -13,8 +13,10 @@ from scipy import special
 from evalbus_reporter.stats.base import (
     Bounds,
     Difference,
+    FigureT,
     Floats,
     Integers,
+    Mask,
     Z,
     around,
     is_constant,
@@ -22,8 +24,6 @@ from evalbus_reporter.stats.base import (
 )
 from evalbus_reporter.stats.intervals import wilson_bounds
 from evalbus_shared.contracts.report import Figure
-
-FigureT = TypeVar("FigureT", bound=Figure)
 
 _FEWEST_TO_SHOW_A_SPREAD = 5
 
@@ -36,10 +36,12 @@ class Clusters:
     sizes: Integers
 
     @classmethod
-    def of(cls, labels: Integers | None) -> Self | None:
+    def of(cls, labels: Integers | None, among: Mask | None = None) -> Self | None:
         """None if no two samples share one."""
         if labels is None:
             return None
+        if among is not None:
+            labels = labels[among]
         _, members, sizes = np.unique(labels, return_inverse=True, return_counts=True)
         return cls(members, sizes) if len(sizes) < len(labels) else None
 

@@ -7,10 +7,11 @@ from evalbus_scorer.metrics.hybrid import rule_check
 from evalbus_scorer.prepare.alignment import id_columns
 from evalbus_scorer.prepare.findings import listed
 from evalbus_scorer.prepare.row_shape import RowShape
-from evalbus_scorer.prepare.sending import Sending, Templates
+from evalbus_scorer.prepare.sending import Sending
 from evalbus_shared.contracts.plan import Plan, PlannedTask
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.jsonpaths import find_column
+from evalbus_shared.prompting import Templates
 
 
 class Doubts:

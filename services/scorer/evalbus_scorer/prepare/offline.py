@@ -141,7 +141,7 @@ class AnswerLoader:
 
     def _join_key_with(self, earlier: TaskReport, place: str) -> JoinKey:
         same_data = earlier.dataset == self.task.dataset
-        same_rows = same_data and earlier.samples == self._row_count
+        same_rows = same_data and earlier.samples == self.task.rows
         if self.has_ids and "id" in earlier.columns and not same_rows:
             return "id"
         if not earlier.sampled:
@@ -171,10 +171,6 @@ class AnswerLoader:
         return Entry(str(int(line.id) - 1 if task.sampled else line.position), answer, line.repeat)
 
     @property
-    def _row_count(self) -> int:
-        return sum(file.rows for file in self.task.files)
-
-    @property
     def _task_columns(self) -> dict[str, None]:
         return dict.fromkeys(column for file in self.task.files for column in file.columns)
 
@@ -202,7 +198,7 @@ class AnswerLoader:
             )
 
     def _require_equal_counts(self, source: str, answers: int) -> None:
-        rows = self._row_count
+        rows = self.task.rows
         if answers not in (rows, min(rows, self.plan.limit or rows)):
             raise InvalidInputError(
                 f"{source} has {answers:,} answers for the {rows:,} rows of task "

@@ -78,9 +78,11 @@ class RepeatedRows:
 
     def _merged(self, tries: list[Sample]) -> Sample:
         sample = tries[0]
-        self.short += bool(self.models) and self.has_repeats and len(tries) < self.repeats
         sample.position = self._dealt
         sample.repeat_rows = [each.row for each in tries[1:]]
-        for model in self.models if self.has_repeats else []:
-            sample.offline_repeats[model] = [each.offline.get(model) for each in tries]
+        if self.models and self.has_repeats:
+            for model in self.models:
+                sample.offline_repeats[model] = [each.offline.get(model) for each in tries]
+            if len(tries) < self.repeats:
+                self.short += 1
         return sample

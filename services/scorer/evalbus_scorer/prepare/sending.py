@@ -2,22 +2,19 @@
 
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from pydantic import JsonValue
 
 from evalbus_scorer.prepare.fields import Places, cell_at, input_text
 from evalbus_scorer.prepare.findings import listed
-from evalbus_shared.contracts.plan import Endpoint, Prompt
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.jsonpaths import find_column, is_path
-from evalbus_shared.prompting import texts_in, variables_of
+from evalbus_shared.prompting import Templates
 from evalbus_shared.replies import as_text
 
 _FIELDS = ("id", "input", "reference", "system", "category")
-_TAG = re.compile(r"\{\{.{0,1000}?\}\}|\{%.{0,1000}?%\}", re.DOTALL)
 _IN_SINGLE_BRACES = re.compile(r"(?<!\\boxed)(?<!\\text)\{ ?(\w[\w -]{0,100}?) ?\}")
 _LOOKS_LIKE_MESSAGES = re.compile(r"""\[[\[\s]*+\{\s*["'](role|content|from|value)["']""")
 _START_COMPARED = 50
@@ -44,48 +41,6 @@ _MEANT_FOR_THE_MODEL = [
     _Meant("turns|history|messages|conversations?", "name a list of messages in `fields.input`"),
     _Meant("images?|image_url", "put them in a list of messages, and name it in `fields.input`"),
 ]
-
-
-@dataclass(frozen=True)
-class Templates:
-    """The templates from which one model's requests are made. `names` are their variables."""
-
-    prompt: Prompt
-    literal_text: str
-    names: frozenset[str]
-    body_names: frozenset[str] | None
-
-    @classmethod
-    def of(cls, prompt: Prompt, endpoint: Endpoint | None) -> Self:
-        body = list(texts_in(endpoint.body)) if endpoint else []
-        templates = [*filter(None, (prompt.system, prompt.user)), *body]
-        return cls(
-            prompt=prompt,
-            literal_text=_TAG.sub(" ", " ".join(templates)),
-            names=variables_of(templates),
-            body_names=variables_of(body) if endpoint and endpoint.protocol == "custom" else None,
-        )
-
-    def uses(self, column: str) -> bool:
-        return "row" in self.names or column.strip().casefold() in self.names
-
-    @property
-    def sends_the_input(self) -> bool:
-        return "input" in self.names or (self.prompt.user is None and self._has("prompt"))
-
-    @property
-    def sends_the_system_message(self) -> bool:
-        return "system" in self.names or (self.prompt.system is None and self._has("system"))
-
-    def _has(self, part: str) -> bool:
-        """Whether the request has that part of the messages. A custom body has what it names."""
-        return self.body_names is None or bool(self.body_names & {part, "messages"})
-
-    @property
-    def is_constant(self) -> bool:
-        if self.body_names is not None:
-            return not self.body_names
-        return self.prompt.user is not None and not self.names
 
 
 class Sending:

@@ -43,12 +43,12 @@ class TaskSamples:
     @property
     def expected(self) -> int:
         """How many samples there will be, but for whole clusters and rows that are repeats."""
-        return min(self._rows, self.plan.limit or self.plan.sample or self._rows)
+        return min(self.task.rows, self.plan.limit or self.plan.sample or self.task.rows)
 
     async def batches(self) -> AsyncIterator[list[bytes]]:
         """Samples as JSON, in dataset order. It can refuse the task up to its very end."""
         try:
-            if not self._rows:
+            if not self.task.rows:
                 raise InvalidInputError(
                     f"the dataset {self.task.dataset} has no rows; upload a file"
                 )
@@ -66,12 +66,8 @@ class TaskSamples:
             raise type(error)(f"task '{self.task.name}': {error}") from None
 
     async def compute(self, work: Callable[[], ResultT]) -> ResultT:
-        rows_read = min(self._rows, self.plan.limit or self._rows)
+        rows_read = min(self.task.rows, self.plan.limit or self.task.rows)
         return await compute(work, heavy=rows_read > _HEAVY_ROWS)
-
-    @property
-    def _rows(self) -> int:
-        return sum(file.rows for file in self.task.files)
 
     @property
     def _offline_models(self) -> list[PlannedModel]:
@@ -96,7 +92,7 @@ class TaskSamples:
 
     async def _row_by_row(self, joins: Joins, scratch: Path) -> AsyncIterator[list[bytes]]:
         pages = pages_of(self.blobs, self.task.files, self.plan.limit)
-        if self.plan.sample and self.plan.sample < self._rows:
+        if self.plan.sample and self.plan.sample < self.task.rows:
             pages = self._drawn_pages(self.plan.sample, joins.merges_rows, scratch)
         async for page in pages:
             prepared = await self.compute(partial(prepare_page, self.plan, self.task, joins, page))
@@ -138,10 +134,10 @@ class TaskSamples:
     async def _add_notes(self, joins: Joins) -> None:
         plan = self.plan
         self.notes += self.findings.notes
-        if plan.limit and plan.limit < self._rows:
+        if plan.limit and plan.limit < self.task.rows:
             seen = self.findings.categories
             self.notes += await notes_on_limit(self.blobs, self.task, plan.limit, seen)
-        for model, table in joins.tables.items() if self.findings.rows == self._rows else []:
+        for model, table in joins.tables.items() if self.findings.rows == self.task.rows else []:
             count, place = await asyncio.to_thread(table.left_over)
             if count:
                 self.notes.append(
