@@ -172,3 +172,12 @@ async def test_a_passage_counts_as_one_draw(platform):
         plain.run.id, outcome.run.id, model="a", other_model="b"
     )
     assert {each.better for each in across.comparisons} == {None}
+
+
+@pytest.mark.parametrize("name", ["pass^1", "pass^4"])
+async def test_a_metric_may_give_a_figure_the_name_of_a_pass_figure(embedded_platform, name):
+    own = python("tau", f"def score(row, answer):\n    return {{{name!r}: float(answer)}}")
+    rows = [{"m": score} for score in ("0.25", "0.75")]
+    outcome = await run(embedded_platform, offline("m"), rows, own, repeats=4)
+    assert outcome.figure(f"tau.{name}").value == 0.5
+    assert not any("pass@k and pass^k leave out" in note for note in outcome.report.tasks[0].notes)

@@ -92,8 +92,13 @@ def _notes(tally: Tally) -> list[str]:
 
 def _on_short_repeats(tally: Tally, result: Result) -> Iterator[str]:
     repeats = tally.plan.repeats
-    for figures in result.metrics.values():
-        if "pass^1" in figures and (short := figures["pass^1"].n - figures[f"pass^{repeats}"].n):
+    strictest = f"pass^{repeats}"
+    own_figures = {(key.group, key.name) for key in tally.figures.all()}
+    for label, figures in result.metrics.items():
+        # A metric in Python may give any name to a figure of its own.
+        if strictest not in figures or (label, strictest) in own_figures:
+            continue
+        if short := figures["pass^1"].n - figures[strictest].n:
             yield (
                 f"For {short:,} of its samples {result.model} has fewer than {repeats} scores. "
                 "pass@k and pass^k leave out a sample with fewer than k, so those of a large k "
