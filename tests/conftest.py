@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from evalbus_shared.logs import configure_logs
+from evalbus_shared.process.logs import configure_logs
 
 pytest_plugins = [
     "tests.support.servers",

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.settings import Settings
+from evalbus_shared.process.settings import Settings
 
 
 def read_settings(**given: Any) -> Settings:

@@ -14,14 +14,14 @@ import uvloop
 from aiohttp import web
 from yarl import URL
 
-from evalbus_shared.backends import Backends
 from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.logs import configure_library_logs, configure_logs
+from evalbus_shared.ports.backends import Backends
 from evalbus_shared.ports.connect import connected, require
 from evalbus_shared.ports.data_folder import ADMIN_TOKEN_FILE
-from evalbus_shared.settings import Settings
-from evalbus_shared.telemetry import operations_routes
-from evalbus_shared.tracing import exporting_traces
+from evalbus_shared.process.logs import configure_library_logs, configure_logs
+from evalbus_shared.process.settings import Settings
+from evalbus_shared.process.tracing import exporting_traces
+from evalbus_shared.runtime.telemetry import operations_routes
 
 WORKERS = ("runner", "scorer", "judge", "review", "reporter")
 ALL = ("registry", *WORKERS, "gateway")

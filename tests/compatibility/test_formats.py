@@ -4,15 +4,15 @@ import json
 
 import pytest
 
-from evalbus_shared import storage
-from evalbus_shared.collection import Collection, Document
 from evalbus_shared.contracts.base import Message, Request
 from evalbus_shared.contracts.plan import Plan
 from evalbus_shared.contracts.report import Report
 from evalbus_shared.errors import EvalbusError, UnavailableError
 from evalbus_shared.formats import added, newest_format
 from evalbus_shared.ports.documents import Record
-from evalbus_shared.rpc import answering, ask
+from evalbus_shared.runtime.rpc import answering, ask
+from evalbus_shared.store import storage
+from evalbus_shared.store.collection import Collection, Document
 from tests.support.api import Api, offline_spec
 from tests.support.preparing import plan
 

@@ -28,7 +28,7 @@ from evalbus_shared.contracts.webhooks import DeleteWebhook, GetWebhook, ListWeb
 from evalbus_shared.errors import ConflictError, InvalidInputError, NotFoundError
 from evalbus_shared.ports.connect import connected
 from evalbus_shared.ports.documents import Selection
-from evalbus_shared.rpc import ask
+from evalbus_shared.runtime.rpc import ask
 from evalbus_shared.specs.webhooks import WebhookSpec
 
 

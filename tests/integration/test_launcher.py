@@ -16,7 +16,7 @@ from tests.support.evals import client_for, finish, submit
 LOG_A_FAILURE = """
 import asyncio, sys, structlog
 from evalbus.launcher import launched
-from evalbus_shared.settings import Settings
+from evalbus_shared.process.settings import Settings
 
 async def main():
     async with launched(Settings(data=sys.argv[1], port=0)):

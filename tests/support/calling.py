@@ -5,7 +5,7 @@ import asyncio
 from evalbus_shared.contracts.plan import Endpoint, Plan, PlannedModel
 from evalbus_shared.contracts.samples import Layout, TaskLayout
 from evalbus_shared.contracts.steps import Assignment, Stage, StepId, Ticket
-from evalbus_shared.step import Step
+from evalbus_shared.runtime.step import Step
 from tests.support.evals import run_eval, submit_eval
 
 PROTOCOLS = {

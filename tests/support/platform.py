@@ -8,7 +8,7 @@ import pytest
 
 from evalbus.launcher import launched
 from evalbus_shared.ports.connect import connected
-from evalbus_shared.settings import Settings
+from evalbus_shared.process.settings import Settings
 
 
 @pytest.fixture

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 from evalbus_scorer.ingest import ingest
 from evalbus_scorer.prepare.step import prepare_step
-from evalbus_shared import storage
 from evalbus_shared.contracts.datasets import IngestFile, RowPage
 from evalbus_shared.contracts.plan import Endpoint, Plan, PlannedJudge, PlannedModel, PlannedTask
 from evalbus_shared.contracts.samples import Layout, Sample, SampleChunk
 from evalbus_shared.contracts.steps import Assignment, Stage, StepId, Ticket
+from evalbus_shared.runtime.step import Step
 from evalbus_shared.specs.judging import RubricSpec
-from evalbus_shared.step import Step
+from evalbus_shared.store import storage
 
 
 def endpoint(**options):

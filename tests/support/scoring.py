@@ -5,7 +5,7 @@ from evalbus_scorer.scoring import score_answers
 from evalbus_shared.contracts.outputs import Answer
 from evalbus_shared.contracts.plan import Adapter, PlannedMetric, PlannedTask
 from evalbus_shared.contracts.samples import Sample
-from evalbus_shared.replies import read_reply
+from evalbus_shared.text.replies import read_reply
 
 
 def task_with(name, extract=None, source=None, **options):

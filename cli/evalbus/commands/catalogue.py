@@ -50,8 +50,8 @@ def _catalogue_group(kind: str, summary: str, *columns: str) -> typer.Typer:
         replace: Annotated[bool, typer.Option("--replace", help="Change one that exists.")] = False,
         as_json: Json = False,
     ) -> None:
+        from evalbus.commands.entries import read_entry
         from evalbus.evalfile.document import read_document
-        from evalbus.evalfile.entries import read_entry
 
         document = read_document(file)
         with server() as client, document.naming_lines():

@@ -9,12 +9,12 @@ from evalbus.commands.tables import show_dry_run
 from evalbus.commands.terminal import say_json, warn
 from evalbus.connecting import connect
 from evalbus.evalfile.loading import load_eval_file
-from evalbus.evalfile.uploads import with_uploaded_data
 from evalbus.sdk.client import Client
+from evalbus.sdk.uploads import with_uploaded_data
 from evalbus_shared.contracts.runs import Run, RunStatus
 from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.fingerprint import fingerprint
 from evalbus_shared.specs.evals import Budget, EvalSpec, RunKeys
+from evalbus_shared.specs.fingerprint import fingerprint
 from evalbus_shared.specs.models import ModelKeys, ModelSpec
 
 _RESUMABLE = (

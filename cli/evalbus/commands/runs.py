@@ -144,7 +144,7 @@ def rescore(
     as_json: Json = False,
 ) -> None:
     """Score a run's answers again, without calling the tested models."""
-    from evalbus.evalfile.entries import read_rescoring
+    from evalbus.commands.entries import read_rescoring
 
     spec = read_rescoring(file) if file else None
     _act(lambda client: client.runs.rescore(run, spec), as_json, wait)

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Literal
 
 from evalbus.evalfile.loading import load_eval_file
-from evalbus.evalfile.uploads import with_uploaded_data
 from evalbus.sdk.catalogue import Datasets
 from evalbus.sdk.http import Body, Http, path
 from evalbus.sdk.lines import split_lines
 from evalbus.sdk.review import RunReview
+from evalbus.sdk.uploads import with_uploaded_data
 from evalbus_shared.contracts.previews import DryRun
 from evalbus_shared.contracts.report import Plot, Report, RunComparison, SampleLine
 from evalbus_shared.contracts.runs import LogLine, Run

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from evalbus_shared import storage
 from evalbus_shared.contracts.api import DatasetRow
 from evalbus_shared.contracts.base import Page
 from evalbus_shared.contracts.datasets import DatasetFile, RowPage
 from evalbus_shared.ports.blobs import Blobs
+from evalbus_shared.store import storage
 
 # Stored pages are capped in bytes, so this bounds a reply however long the rows are.
 _MOST_STORED_PAGES = 8

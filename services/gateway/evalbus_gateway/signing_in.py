@@ -6,10 +6,10 @@ import hmac
 from aiohttp import hdrs, web
 
 from evalbus_gateway.call import NO_WORKSPACE, Call
-from evalbus_shared.backends import Backends
 from evalbus_shared.contracts.access import Authenticate
 from evalbus_shared.errors import ForbiddenError, UnauthorizedError
-from evalbus_shared.rpc import ask
+from evalbus_shared.ports.backends import Backends
+from evalbus_shared.runtime.rpc import ask
 
 BACKENDS = web.AppKey("backends", Backends)
 SESSION_COOKIE = "evalbus_session"

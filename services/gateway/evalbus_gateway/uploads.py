@@ -13,7 +13,7 @@ from evalbus_shared.contracts.catalogue import AddDatasetFile, Dataset
 from evalbus_shared.contracts.datasets import DatasetFile, IngestFile
 from evalbus_shared.errors import EvalbusError, UnavailableError
 from evalbus_shared.specs.datasets import ReadOptions
-from evalbus_shared.storage import upload_prefix
+from evalbus_shared.store.storage import upload_prefix
 
 ORIGINAL = "original"
 

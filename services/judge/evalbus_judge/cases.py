@@ -8,8 +8,8 @@ from evalbus_judge.verdicts import Place, UnreadableError, form_for
 from evalbus_shared.calling.calls import Call, Outcome
 from evalbus_shared.contracts.outputs import Failure, Usage, Verdict, Winner
 from evalbus_shared.contracts.samples import Sample
-from evalbus_shared.jsonpaths import NoMatchError
-from evalbus_shared.replies import read_reply
+from evalbus_shared.text.jsonpaths import NoMatchError
+from evalbus_shared.text.replies import read_reply
 
 ASKS = 2  # an unreadable verdict is asked for once more
 

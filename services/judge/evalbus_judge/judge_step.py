@@ -5,7 +5,7 @@ from evalbus_judge.prompts import JudgePrompt
 from evalbus_shared.calling import Caller
 from evalbus_shared.contracts.outputs import AnswerChunk, Verdict, VerdictChunk
 from evalbus_shared.contracts.steps import Halt, Stage, StepResult
-from evalbus_shared.step import Step
+from evalbus_shared.runtime.step import Step
 
 Key = tuple[int, int]  # a position and a repeat
 

@@ -7,9 +7,9 @@ from typing import Literal, NamedTuple
 from evalbus_judge.verdicts import form_for
 from evalbus_judge.wording import WORDING, Wording
 from evalbus_shared.contracts.samples import ChatMessage, Sample
-from evalbus_shared.jsonpaths import lookup
-from evalbus_shared.replies import as_text
 from evalbus_shared.specs.judging import RubricSpec
+from evalbus_shared.text.jsonpaths import lookup
+from evalbus_shared.text.replies import as_text
 
 
 class _Part(NamedTuple):

@@ -8,15 +8,15 @@ from evalbus_judge.presets import preset_rubrics
 from evalbus_judge.prompts import JudgePrompt
 from evalbus_judge.rubrics import completed
 from evalbus_judge.wording import WORDING
-from evalbus_shared.backends import Backends
 from evalbus_shared.calling import calling_worker
 from evalbus_shared.contracts.judging import CheckRubric, ListPresetRubrics, PreviewJudgePrompt
 from evalbus_shared.contracts.samples import ChatMessage
 from evalbus_shared.contracts.steps import Stage
 from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.jsonpaths import NoMatchError
-from evalbus_shared.rpc import answering
+from evalbus_shared.ports.backends import Backends
+from evalbus_shared.runtime.rpc import answering
 from evalbus_shared.specs.judging import Language, RubricSpec
+from evalbus_shared.text.jsonpaths import NoMatchError
 
 
 @asynccontextmanager

@@ -2,23 +2,23 @@
 
 from datetime import datetime, timedelta
 
-from evalbus_registry.catalogue.benchmarks import refuse_if_published
 from evalbus_registry.catalogue.credentials import scope_of
 from evalbus_registry.catalogue.entries import BenchmarkEntry, Catalogue
 from evalbus_registry.catalogue.shelf import use_tag
 from evalbus_registry.outbox import Outbox
+from evalbus_registry.registering.benchmarks import refuse_if_published
 from evalbus_registry.runs.results import StepResults
 from evalbus_registry.runs.state import run_key
 from evalbus_registry.runs.store import RunStore
-from evalbus_shared import storage
-from evalbus_shared.backends import Backends
 from evalbus_shared.contracts.base import now
 from evalbus_shared.contracts.catalogue import DeleteEntry
 from evalbus_shared.contracts.review import ForgetReview
 from evalbus_shared.contracts.runs import DeleteRun
 from evalbus_shared.errors import ConflictError
+from evalbus_shared.ports.backends import Backends
 from evalbus_shared.ports.documents import Selection
-from evalbus_shared.rpc import Handler, ask
+from evalbus_shared.runtime.rpc import Handler, ask
+from evalbus_shared.store import storage
 
 # Long enough that no upload or submission can still be on its way to naming the blob.
 ORPHAN_AGE = timedelta(days=1)

@@ -4,12 +4,12 @@ import asyncio
 from contextlib import suppress
 from typing import Any
 
-from evalbus_shared.collection import Collection, Document
 from evalbus_shared.contracts.events import Event, RecordEvents
 from evalbus_shared.errors import NotFoundError
 from evalbus_shared.ports.bus import Bus
 from evalbus_shared.ports.documents import Selection
-from evalbus_shared.rpc import ask
+from evalbus_shared.runtime.rpc import ask
+from evalbus_shared.store.collection import Collection, Document
 
 _HAS_EVENTS = "outbox"
 

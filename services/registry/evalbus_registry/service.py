@@ -5,21 +5,21 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from evalbus_registry.access import service as access
-from evalbus_registry.catalogue.benchmarks import Benchmarks
 from evalbus_registry.catalogue.datasets import Datasets
-from evalbus_registry.catalogue.definitions import Definitions
 from evalbus_registry.catalogue.entries import Catalogue
 from evalbus_registry.deletion import Deletion
 from evalbus_registry.outbox import Outbox
+from evalbus_registry.registering.benchmarks import Benchmarks
+from evalbus_registry.registering.definitions import Definitions
 from evalbus_registry.runs.commands import RunCommands
-from evalbus_registry.runs.dispatch import Dispatcher
+from evalbus_registry.runs.dispatch import StepHandlers
 from evalbus_registry.runs.queries import RunQueries
 from evalbus_registry.runs.results import StepResults
 from evalbus_registry.runs.store import RunStore
 from evalbus_registry.runs.sweep import Sweep
-from evalbus_shared.backends import Backends
-from evalbus_shared.background import every, in_background, patiently
-from evalbus_shared.rpc import answering
+from evalbus_shared.ports.backends import Backends
+from evalbus_shared.process.background import every, in_background, patiently
+from evalbus_shared.runtime.rpc import answering
 
 _FIRST_EXPIRY_SECONDS = 600
 _EXPIRY_SECONDS = 12 * 3600
@@ -40,7 +40,7 @@ async def running(backends: Backends) -> AsyncIterator[None]:
         *Benchmarks(backends, catalogue, outbox).handlers(),
         *RunCommands(backends, catalogue, runs).handlers(),
         *RunQueries(backends.bus, catalogue, runs).handlers(),
-        *Dispatcher(backends, runs, results).handlers(),
+        *StepHandlers(backends, runs, results).handlers(),
         *deletion.handlers(),
     ]
 

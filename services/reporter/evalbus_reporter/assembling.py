@@ -9,7 +9,7 @@ from evalbus_shared.contracts.plan import Plan
 from evalbus_shared.contracts.report import Report
 from evalbus_shared.contracts.runs import Headline, RunStatus, Summary
 from evalbus_shared.contracts.steps import Halt, Manifest, Stage
-from evalbus_shared.paging import fitting
+from evalbus_shared.store.paging import fitting
 
 # A summary travels in the run's events, each of which must fit one message.
 _HEADLINE_BYTES = 100_000

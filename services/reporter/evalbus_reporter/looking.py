@@ -13,8 +13,8 @@ from evalbus_reporter.stats import sequential
 from evalbus_reporter.stats.base import ALPHA, UNIT, Bounds, Floats
 from evalbus_shared.contracts.base import Stored
 from evalbus_shared.contracts.steps import Stage, StepResult
+from evalbus_shared.runtime.step import Step
 from evalbus_shared.specs.evals import StopRule
-from evalbus_shared.step import Step
 
 
 class Look(Stored):

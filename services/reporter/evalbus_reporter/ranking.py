@@ -21,7 +21,7 @@ from evalbus_shared.contracts.leaderboards import LeaderboardRow, RankEntrants
 from evalbus_shared.contracts.report import Figure
 from evalbus_shared.contracts.runs import Headline
 from evalbus_shared.ports.blobs import Blobs
-from evalbus_shared.results import Results
+from evalbus_shared.results.reader import Results
 
 
 async def rank_entrants(blobs: Blobs, request: RankEntrants) -> list[LeaderboardRow]:

@@ -19,15 +19,15 @@ from evalbus_reporter.rendering.plots import plots_of
 from evalbus_reporter.rendering.summaries import junit_summary, markdown_summary
 from evalbus_reporter.sections.task import TaskSections, task_sections
 from evalbus_reporter.stored_series import StoredTask, stored_task, write_series
-from evalbus_shared import storage
-from evalbus_shared.background import patiently
 from evalbus_shared.contracts.outputs import RatedCase, Ratings
 from evalbus_shared.contracts.report import Plots, Report, ReportFiles, SampleFilter
 from evalbus_shared.contracts.steps import Manifest, Output, StepResult
 from evalbus_shared.errors import NotFoundError
-from evalbus_shared.exports import export
-from evalbus_shared.results import Results
-from evalbus_shared.step import Step
+from evalbus_shared.process.background import patiently
+from evalbus_shared.results.exports import export
+from evalbus_shared.results.reader import Results
+from evalbus_shared.runtime.step import Step
+from evalbus_shared.store import storage
 
 
 async def report(step: Step) -> StepResult:

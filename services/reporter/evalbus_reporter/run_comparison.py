@@ -16,7 +16,7 @@ from evalbus_shared.contracts.report import (
 )
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.ports.blobs import Blobs
-from evalbus_shared.results import Results
+from evalbus_shared.results.reader import Results
 from evalbus_shared.specs.base import suggest
 
 # What fits in one reply.

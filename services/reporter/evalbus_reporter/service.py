@@ -7,16 +7,16 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from evalbus_reporter.events import service as events
-from evalbus_shared.backends import Backends
 from evalbus_shared.contracts.base import Page
 from evalbus_shared.contracts.leaderboards import LeaderboardRow, RankEntrants
 from evalbus_shared.contracts.report import CompareRuns, RunComparison
 from evalbus_shared.contracts.steps import Stage, StepResult
-from evalbus_shared.paging import fitting
+from evalbus_shared.ports.backends import Backends
 from evalbus_shared.ports.blobs import Blobs
-from evalbus_shared.rpc import answering
-from evalbus_shared.step import Step
-from evalbus_shared.worker import Worker
+from evalbus_shared.runtime.rpc import answering
+from evalbus_shared.runtime.step import Step
+from evalbus_shared.runtime.worker import Worker
+from evalbus_shared.store.paging import fitting
 
 _KEPT_LEADERBOARDS = 64
 

@@ -17,7 +17,7 @@ from evalbus_reporter.gathering.tally import Tally
 from evalbus_reporter.series import Series
 from evalbus_reporter.stats.base import Integers
 from evalbus_shared.contracts.report import Report, TaskReport
-from evalbus_shared.results import Results
+from evalbus_shared.results.reader import Results
 
 _PARTS = ("totals", "scored", "failed")
 

@@ -9,7 +9,7 @@ from evalbus_review.cases import choose, make_case
 from evalbus_shared.contracts.outputs import AnswerChunk
 from evalbus_shared.contracts.samples import SampleChunk
 from evalbus_shared.contracts.steps import Manifest, Stage, StepId
-from evalbus_shared.step import Step
+from evalbus_shared.runtime.step import Step
 
 _PAGE_CASES = 100
 _PAGE_CHARACTERS = 500_000

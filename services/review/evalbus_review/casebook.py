@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from evalbus_shared.contracts.base import Message, Stored
 from evalbus_shared.errors import NotFoundError
 from evalbus_shared.specs.judging import ReviewSpec
-from evalbus_shared.storage import BlobCache
+from evalbus_shared.store.storage import BlobCache
 
 
 class StoredCase(Message):

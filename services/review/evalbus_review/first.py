@@ -23,7 +23,7 @@ from evalbus_shared.contracts.review import (
 )
 from evalbus_shared.contracts.runs import RunStatus, SwapReviewer
 from evalbus_shared.errors import ConflictError
-from evalbus_shared.rpc import ask
+from evalbus_shared.runtime.rpc import ask
 
 
 @dataclass(frozen=True)

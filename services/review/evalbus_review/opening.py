@@ -10,7 +10,7 @@ from evalbus_review.state import ReviewState, Sheet
 from evalbus_review.store import Store
 from evalbus_shared.contracts.steps import StepResult
 from evalbus_shared.ports.documents import Selection
-from evalbus_shared.step import Step
+from evalbus_shared.runtime.step import Step
 
 
 async def open_review(store: Store, step: Step) -> StepResult:

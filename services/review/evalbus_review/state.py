@@ -4,12 +4,12 @@ import secrets
 
 from pydantic import Field
 
-from evalbus_shared.collection import Document
 from evalbus_shared.contracts.base import Message
 from evalbus_shared.contracts.plan import Plan
 from evalbus_shared.errors import ConflictError, ForbiddenError, InvalidInputError
 from evalbus_shared.specs.base import suggest
 from evalbus_shared.specs.review import MarksSpec, OverrulingSpec
+from evalbus_shared.store.collection import Document
 
 UNANNOUNCED = "unannounced"
 

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 from evalbus_review.casebook import Casebook, CaseList, CasePage
 from evalbus_review.state import Overruling, ReviewState, Seat, Sheet, review_key, seat_tag
-from evalbus_shared.backends import Backends
-from evalbus_shared.collection import Collection
 from evalbus_shared.contracts.review import ForgetReview, Review, ReviewerProgress
 from evalbus_shared.contracts.runs import GetRun, RunStatus
 from evalbus_shared.errors import ConflictError, NotFoundError
+from evalbus_shared.ports.backends import Backends
 from evalbus_shared.ports.documents import Selection
-from evalbus_shared.rpc import ask
-from evalbus_shared.storage import BlobCache
+from evalbus_shared.runtime.rpc import ask
+from evalbus_shared.store.collection import Collection
+from evalbus_shared.store.storage import BlobCache
 
 
 class Store:

@@ -5,14 +5,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from evalbus_runner.answers import adapted, adapter_input, live_answer, offline_answer
-from evalbus_shared import prompting, sandbox
 from evalbus_shared.calling import Call, Caller
 from evalbus_shared.contracts.outputs import Answer, AnswerChunk, Failure
 from evalbus_shared.contracts.plan import Adapter, Prompt
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.contracts.steps import Halt, StepResult
 from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.step import Step
+from evalbus_shared.runtime.step import Step
+from evalbus_shared.security import sandbox
+from evalbus_shared.text import prompting
 
 
 @dataclass(slots=True)

@@ -5,7 +5,7 @@ from pydantic import JsonValue
 from evalbus_shared.calling import Outcome
 from evalbus_shared.contracts.outputs import Answer, Failure
 from evalbus_shared.contracts.samples import Sample
-from evalbus_shared.replies import read_reply
+from evalbus_shared.text.replies import read_reply
 
 _NO_OFFLINE_ANSWER = Failure(cause="no offline answer")
 

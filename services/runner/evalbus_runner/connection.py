@@ -8,7 +8,6 @@ import aiohttp
 import orjson
 from pydantic import JsonValue
 
-from evalbus_shared.backends import Backends
 from evalbus_shared.calling.credentials import fetch_target
 from evalbus_shared.calling.failures import CallError
 from evalbus_shared.calling.requests import build_request
@@ -17,7 +16,8 @@ from evalbus_shared.contracts.calling import CheckConnection, ConnectionResult
 from evalbus_shared.contracts.plan import Endpoint
 from evalbus_shared.contracts.samples import ChatMessage
 from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.replies import read_reply
+from evalbus_shared.ports.backends import Backends
+from evalbus_shared.text.replies import read_reply
 
 _LONGEST_WAIT_SECONDS = 60
 _LONGEST_ANSWER = 10_000

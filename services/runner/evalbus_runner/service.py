@@ -5,10 +5,10 @@ from contextlib import asynccontextmanager
 
 from evalbus_runner.answering import answer_step
 from evalbus_runner.connection import ConnectionChecker
-from evalbus_shared.backends import Backends
 from evalbus_shared.calling import calling_worker
 from evalbus_shared.contracts.steps import Stage
-from evalbus_shared.rpc import answering
+from evalbus_shared.ports.backends import Backends
+from evalbus_shared.runtime.rpc import answering
 
 
 @asynccontextmanager

@@ -5,10 +5,10 @@ from collections.abc import Container
 
 from evalbus_scorer.metrics.extraction import check_extract
 from evalbus_scorer.metrics.registry import BUILT_IN, find_metric, list_metrics
-from evalbus_shared import sandbox
 from evalbus_shared.contracts.plan import PlannedMetric
 from evalbus_shared.contracts.scoring import CheckMetrics, ListMetrics, MetricInfo
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.security import sandbox
 from evalbus_shared.specs.base import parse, suggest
 from evalbus_shared.specs.tasks import ScaleSpec
 

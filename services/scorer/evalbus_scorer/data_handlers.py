@@ -15,7 +15,7 @@ from evalbus_shared.contracts.previews import (
 )
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.ports.blobs import Blobs
-from evalbus_shared.rpc import Handler
+from evalbus_shared.runtime.rpc import Handler
 
 
 @dataclass(frozen=True)

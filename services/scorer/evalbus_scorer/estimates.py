@@ -10,9 +10,9 @@ from evalbus_shared.calling.requests import output_limit
 from evalbus_shared.contracts.plan import Endpoint, Plan, PlannedModel, PlannedTask
 from evalbus_shared.contracts.previews import Estimate, ModelEstimate
 from evalbus_shared.contracts.samples import Sample
-from evalbus_shared.prompting import render_messages
-from evalbus_shared.replies import as_text
 from evalbus_shared.specs.judging import RubricSpec
+from evalbus_shared.text.prompting import render_messages
+from evalbus_shared.text.replies import as_text
 
 _USUAL_REPLY_TOKENS = 300
 _JUDGE_FORMAT_TOKENS = 120  # the instructions around a rubric

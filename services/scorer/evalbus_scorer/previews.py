@@ -12,7 +12,6 @@ from evalbus_scorer.estimates import ASSUMPTIONS, Tally, estimates_of, tally_sam
 from evalbus_scorer.prepare.fields import choose_places, make_sample
 from evalbus_scorer.prepare.pages import pages_of
 from evalbus_scorer.prepare.task_samples import TaskSamples
-from evalbus_shared import prompting
 from evalbus_shared.calling.requests import build_request, request_url
 from evalbus_shared.contracts.plan import Plan, PlannedTask
 from evalbus_shared.contracts.previews import (
@@ -26,8 +25,9 @@ from evalbus_shared.contracts.previews import (
 )
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.jsonpaths import compile_path, is_path
 from evalbus_shared.ports.blobs import Blobs
+from evalbus_shared.text import prompting
+from evalbus_shared.text.jsonpaths import compile_path, is_path
 
 # The whole dry run must fit in one reply.
 _LONGEST_TEXT_SHOWN = 10_000

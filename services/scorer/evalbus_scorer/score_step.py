@@ -6,13 +6,13 @@ from typing import NamedTuple
 from evalbus_scorer.cpu import compute
 from evalbus_scorer.metrics.registry import BUILT_IN
 from evalbus_scorer.scoring import score_answers
-from evalbus_shared.background import patiently
 from evalbus_shared.contracts.outputs import AnswerChunk
 from evalbus_shared.contracts.plan import PlannedMetric, PlannedTask
 from evalbus_shared.contracts.samples import SampleChunk
 from evalbus_shared.contracts.steps import Stage, StepResult
+from evalbus_shared.process.background import patiently
+from evalbus_shared.runtime.step import Step
 from evalbus_shared.specs.judging import Language
-from evalbus_shared.step import Step
 
 # Below both, all of a task's scoring takes about as long as starting a process.
 _HEAVY_ANSWERS = 10_000

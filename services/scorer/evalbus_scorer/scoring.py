@@ -10,15 +10,15 @@ from evalbus_scorer.metrics.bleu import BleuSample, common_signature
 from evalbus_scorer.metrics.extraction import extracted
 from evalbus_scorer.metrics.references import expected_by
 from evalbus_scorer.metrics.registry import find_metric
-from evalbus_shared import sandbox
 from evalbus_shared.contracts.outputs import Answer, Failure, Score, ScoreChunk
 from evalbus_shared.contracts.plan import PlannedMetric, PlannedTask
 from evalbus_shared.contracts.samples import Sample
-from evalbus_shared.figures import range_of
-from evalbus_shared.replies import Reply
+from evalbus_shared.results.figures import range_of
+from evalbus_shared.security import sandbox
 from evalbus_shared.specs.judging import Language
+from evalbus_shared.text.replies import Reply
 
-Outcome = Figures | BleuSample | Failure
+Measurement = Figures | BleuSample | Failure
 
 _MAX_FIGURES = 100
 _MAX_NAME_LENGTH = 200
@@ -48,12 +48,16 @@ def score_answers(
     for planned in task.metrics:
         ready = _extract(planned, cases)
         if planned.adapter is None:
-            outcomes = _by_function(planned, task, language, ready)
+            measurements = _by_function(planned, task, language, ready)
         else:
-            outcomes = _in_sandbox(planned.adapter.source, ready)
-        for case, outcome in zip(ready, outcomes, strict=True):
-            _record(case.score, planned.label, _within_range(planned, outcome))
-        if used := {outcome.signature for outcome in outcomes if isinstance(outcome, BleuSample)}:
+            measurements = _in_sandbox(planned.adapter.source, ready)
+        for case, measurement in zip(ready, measurements, strict=True):
+            _record(case.score, planned.label, _within_range(planned, measurement))
+        if used := {
+            measurement.signature
+            for measurement in measurements
+            if isinstance(measurement, BleuSample)
+        }:
             signatures[planned.label] = common_signature(used)
     return ScoreChunk(scores=[case.score for case in cases], signatures=signatures)
 
@@ -76,7 +80,7 @@ def _extract(planned: PlannedMetric, cases: list[_Case]) -> list[_Case]:
 
 def _by_function(
     planned: PlannedMetric, task: PlannedTask, language: Language, cases: list[_Case]
-) -> list[Outcome]:
+) -> list[Measurement]:
     metric = find_metric(planned.name)
     options = dict(metric.options.model_validate(planned.options))
     if "language" in options and options["language"] is None:
@@ -86,20 +90,20 @@ def _by_function(
 
 
 def _measure(
-    metric: Metric, score: Callable[[object, str], Outcome], task: PlannedTask, case: _Case
-) -> Outcome:
+    metric: Metric, score: Callable[[object, str], Measurement], task: PlannedTask, case: _Case
+) -> Measurement:
     # As text, an empty list is an empty answer. As JSON it says that there is nothing to find.
     answer = "[]" if metric.answers_in_json and case.reply.value == [] else case.reply.text
     try:
-        outcome = score(expected_by(metric, task, case.sample), answer)
+        measurement = score(expected_by(metric, task, case.sample), answer)
     except UnscorableError as error:
         return Failure(cause="cannot be scored", detail=str(error))
     except Exception as error:  # a plug-in can raise anything
         return Failure(cause="score failed", detail=f"{type(error).__name__}: {error}"[:500])
-    return outcome if metric.figures else _users_figures(outcome)
+    return measurement if metric.figures else _users_figures(measurement)
 
 
-def _in_sandbox(source: str, cases: list[_Case]) -> list[Outcome]:
+def _in_sandbox(source: str, cases: list[_Case]) -> list[Measurement]:
     calls = [(case.sample.row, case.reply.text) for case in cases]
     results = sandbox.call_each(source, "score", calls)
     return [result if isinstance(result, Failure) else _users_figures(result) for result in results]
@@ -125,22 +129,22 @@ def _bad_result(wanted: str, found: object) -> Failure:
     return Failure(cause="score failed", detail=f"it must return {wanted}, not {found!r:.100}")
 
 
-def _within_range(planned: PlannedMetric, outcome: Outcome) -> Outcome:
-    if planned.range is None or not isinstance(outcome, dict):
-        return outcome
-    for name, value in outcome.items():
+def _within_range(planned: PlannedMetric, measurement: Measurement) -> Measurement:
+    if planned.range is None or not isinstance(measurement, dict):
+        return measurement
+    for name, value in measurement.items():
         if (ends := range_of(planned, name)) and not ends[0] <= value <= ends[1]:
             detail = f"'{name}' is {value:g}, and `range` is {ends[0]:g} to {ends[1]:g}"
             return Failure(cause="score out of range", detail=detail)
-    return outcome
+    return measurement
 
 
-def _record(score: Score, label: str, outcome: Outcome) -> None:
-    if isinstance(outcome, Failure):
-        score.errors[label] = outcome
+def _record(score: Score, label: str, measurement: Measurement) -> None:
+    if isinstance(measurement, Failure):
+        score.errors[label] = measurement
         return
-    if isinstance(outcome, BleuSample):
-        score.bleu[label] = outcome.counts
-        outcome = outcome.figures
-    if outcome:
-        score.figures[label] = {name: float(value) for name, value in outcome.items()}
+    if isinstance(measurement, BleuSample):
+        score.bleu[label] = measurement.counts
+        measurement = measurement.figures
+    if measurement:
+        score.figures[label] = {name: float(value) for name, value in measurement.items()}

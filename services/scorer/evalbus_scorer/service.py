@@ -8,10 +8,10 @@ from evalbus_scorer.cpu import release_processes
 from evalbus_scorer.data_handlers import DataHandlers
 from evalbus_scorer.prepare.step import prepare_step
 from evalbus_scorer.score_step import score_step
-from evalbus_shared.backends import Backends
 from evalbus_shared.contracts.steps import QUEUES, Stage
-from evalbus_shared.rpc import answering
-from evalbus_shared.worker import Worker
+from evalbus_shared.ports.backends import Backends
+from evalbus_shared.runtime.rpc import answering
+from evalbus_shared.runtime.worker import Worker
 
 _MOST_STEPS = 8  # a few long prepare steps must leave room for scoring
 

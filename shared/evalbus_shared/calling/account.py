@@ -3,7 +3,6 @@
 from functools import partial
 from typing import TYPE_CHECKING
 
-from evalbus_shared.backends import Backends
 from evalbus_shared.calling.expiry import today
 from evalbus_shared.calling.health import Health
 from evalbus_shared.calling.holding import Holding
@@ -15,8 +14,9 @@ from evalbus_shared.calling.ledger import (
     spent_cap,
     total,
 )
-from evalbus_shared.collection import Collection
+from evalbus_shared.ports.backends import Backends
 from evalbus_shared.specs.evals import Budget
+from evalbus_shared.store.collection import Collection
 
 if TYPE_CHECKING:
     from evalbus_shared.calling.batch import Batch

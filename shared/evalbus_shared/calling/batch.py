@@ -20,8 +20,8 @@ from evalbus_shared.calling.transport import send
 from evalbus_shared.contracts.outputs import Usage
 from evalbus_shared.contracts.plan import Endpoint
 from evalbus_shared.contracts.steps import Halt
-from evalbus_shared.step import Step
-from evalbus_shared.worker import DrainedError
+from evalbus_shared.runtime.step import Step
+from evalbus_shared.runtime.worker import DrainedError
 
 if TYPE_CHECKING:
     from evalbus_shared.calling.dispatcher import Dispatcher

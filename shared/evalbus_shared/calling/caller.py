@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
-from evalbus_shared.backends import Backends
-from evalbus_shared.background import in_background, patiently
 from evalbus_shared.calling.batch import Batch
 from evalbus_shared.calling.calls import Call, Made, Outcome
 from evalbus_shared.calling.credentials import Access, Target, fetch_target
@@ -16,7 +14,9 @@ from evalbus_shared.calling.journal import Shelf, reuse_key
 from evalbus_shared.contracts.plan import Endpoint
 from evalbus_shared.contracts.steps import Halt, Stage
 from evalbus_shared.errors import ConflictError, NotFoundError
-from evalbus_shared.step import Step
+from evalbus_shared.ports.backends import Backends
+from evalbus_shared.process.background import in_background, patiently
+from evalbus_shared.runtime.step import Step
 
 _LAST_FLUSH_SECONDS = 2
 

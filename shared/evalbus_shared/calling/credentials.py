@@ -9,16 +9,16 @@ from urllib.parse import quote, quote_plus
 
 from yarl import URL
 
-from evalbus_shared.backends import Backends
-from evalbus_shared.background import patiently
 from evalbus_shared.calling.failures import CallError
 from evalbus_shared.calling.requests import request_url
 from evalbus_shared.contracts.outputs import Failure
 from evalbus_shared.contracts.plan import Credential, Endpoint, GetCredential
-from evalbus_shared.crypto import unseal
 from evalbus_shared.errors import ConflictError, NotFoundError
-from evalbus_shared.masking import MASK
-from evalbus_shared.rpc import ask
+from evalbus_shared.ports.backends import Backends
+from evalbus_shared.process.background import patiently
+from evalbus_shared.runtime.rpc import ask
+from evalbus_shared.security.crypto import unseal
+from evalbus_shared.security.masking import MASK
 
 _FRESH_SECONDS = 5
 _SHORTEST_SECRET = 4

@@ -6,7 +6,6 @@ from functools import partial
 
 import aiohttp
 
-from evalbus_shared.backends import Backends
 from evalbus_shared.calling.account import Account
 from evalbus_shared.calling.batch import Batch
 from evalbus_shared.calling.calls import Made
@@ -14,7 +13,8 @@ from evalbus_shared.calling.holding import Holdings
 from evalbus_shared.calling.journal import Journal
 from evalbus_shared.calling.pool import Pool
 from evalbus_shared.calling.turns import Turns
-from evalbus_shared.telemetry import CALLS_IN_FLIGHT
+from evalbus_shared.ports.backends import Backends
+from evalbus_shared.runtime.telemetry import CALLS_IN_FLIGHT
 
 _RENEWAL_SECONDS = 0.2
 

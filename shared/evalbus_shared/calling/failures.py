@@ -9,7 +9,7 @@ from enum import Enum, auto
 
 from pydantic import JsonValue
 
-from evalbus_shared.replies import as_text
+from evalbus_shared.text.replies import as_text
 
 _FIRST_WAIT_SECONDS = 0.5
 _LONGEST_BACKOFF_SECONDS = 30

@@ -6,7 +6,7 @@ from evalbus_shared.calling.ledger import Ledger, Stop
 from evalbus_shared.contracts.outputs import Failure
 from evalbus_shared.contracts.plan import Endpoint
 from evalbus_shared.contracts.steps import Stage
-from evalbus_shared.step import Step
+from evalbus_shared.runtime.step import Step
 
 _TRIAL_CALLS = 16
 _FEWEST_FAILURES = 3

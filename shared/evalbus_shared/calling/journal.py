@@ -13,12 +13,12 @@ import orjson
 from evalbus_shared.calling.calls import Outcome
 from evalbus_shared.calling.credentials import Target
 from evalbus_shared.calling.expiry import Dated
-from evalbus_shared.collection import Collection
 from evalbus_shared.contracts.outputs import Usage
 from evalbus_shared.contracts.plan import Endpoint
 from evalbus_shared.contracts.steps import Stage
 from evalbus_shared.ports.documents import Documents, Selection
-from evalbus_shared.step import Step
+from evalbus_shared.runtime.step import Step
+from evalbus_shared.store.collection import Collection
 
 JOURNAL = "call_journal"
 REUSABLE = "call_answers"

@@ -2,8 +2,8 @@
 
 from evalbus_shared.calling.failures import CallError
 from evalbus_shared.calling.responses import Response
+from evalbus_shared.runtime.telemetry import CALL_SECONDS, CALL_TOKENS, CALLS
 from evalbus_shared.specs.models import Price
-from evalbus_shared.telemetry import CALL_SECONDS, CALL_TOKENS, CALLS
 
 _BYTES_PER_TOKEN = 4
 

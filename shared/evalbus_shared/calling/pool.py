@@ -7,14 +7,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
-from evalbus_shared.backends import Backends
 from evalbus_shared.calling.expiry import today
 from evalbus_shared.calling.holding import Holding
 from evalbus_shared.calling.pace import Booking, Pace
 from evalbus_shared.calling.shares import POOLS, Lease, PoolLimits, PoolRecord, lowest
 from evalbus_shared.calling.throttle import Throttle
 from evalbus_shared.calling.turns import Turns
-from evalbus_shared.collection import Collection
+from evalbus_shared.ports.backends import Backends
+from evalbus_shared.store.collection import Collection
 
 if TYPE_CHECKING:
     from evalbus_shared.calling.batch import Batch

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from pydantic import JsonValue
 from yarl import URL
 
-from evalbus_shared import prompting
 from evalbus_shared.contracts.plan import Endpoint
 from evalbus_shared.contracts.samples import ChatMessage
-from evalbus_shared.replies import as_text
+from evalbus_shared.text import prompting
+from evalbus_shared.text.replies import as_text
 
 _OUTPUT_LIMITS = ("max_completion_tokens", "max_tokens", "max_new_tokens")
 

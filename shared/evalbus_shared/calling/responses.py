@@ -9,8 +9,8 @@ from pydantic import JsonValue
 
 from evalbus_shared.calling.failures import CallError, Fault, error_in_reply
 from evalbus_shared.contracts.plan import Endpoint
-from evalbus_shared.jsonpaths import NoMatchError, compile_path
-from evalbus_shared.replies import as_text
+from evalbus_shared.text.jsonpaths import NoMatchError, compile_path
+from evalbus_shared.text.replies import as_text
 
 MAX_REPLY_BYTES = 4 * 2**20
 

@@ -2,8 +2,8 @@
 
 from collections import Counter
 
+from evalbus_shared.runtime.step import Step
 from evalbus_shared.specs.models import Limits
-from evalbus_shared.step import Step
 
 _MOST_OFFLINE_STEPS = 4
 _DEMAND_PER_SLOT = 1.5

@@ -21,7 +21,7 @@ from evalbus_shared.calling.responses import (
     text_of,
     too_large,
 )
-from evalbus_shared.replies import as_text
+from evalbus_shared.text.replies import as_text
 
 # Each token comes wrapped in some 250 bytes of JSON.
 _MAX_STREAM_BYTES = 32 * MAX_REPLY_BYTES

@@ -6,7 +6,6 @@ from contextlib import suppress
 import aiohttp
 from pydantic import JsonValue
 
-from evalbus_shared.addresses import DeniedAddressError
 from evalbus_shared.calling.credentials import Target
 from evalbus_shared.calling.failures import CallError, Fault, http_error
 from evalbus_shared.calling.responses import (
@@ -18,6 +17,7 @@ from evalbus_shared.calling.responses import (
 )
 from evalbus_shared.calling.streams import read_stream
 from evalbus_shared.contracts.plan import Endpoint
+from evalbus_shared.security.addresses import DeniedAddressError
 
 
 async def send(

@@ -5,9 +5,6 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 
-from evalbus_shared.addresses import guarded_session
-from evalbus_shared.backends import Backends
-from evalbus_shared.background import every, in_background
 from evalbus_shared.calling.caller import Caller
 from evalbus_shared.calling.dispatcher import Dispatcher
 from evalbus_shared.calling.expiry import expire, today
@@ -16,8 +13,11 @@ from evalbus_shared.calling.ledger import LEDGERS
 from evalbus_shared.calling.room import has_room
 from evalbus_shared.calling.shares import POOLS
 from evalbus_shared.contracts.steps import QUEUES, Stage, StepResult
-from evalbus_shared.step import Step
-from evalbus_shared.worker import Worker
+from evalbus_shared.ports.backends import Backends
+from evalbus_shared.process.background import every, in_background
+from evalbus_shared.runtime.step import Step
+from evalbus_shared.runtime.worker import Worker
+from evalbus_shared.security.addresses import guarded_session
 
 CallingHandler = Callable[[Caller, Step], Awaitable[StepResult]]
 
@@ -36,7 +36,7 @@ async def calling_worker(
             QUEUES[stage],
             {stage: partial(_handle, handler, caller)},
             most_steps=_MOST_STEPS,
-            has_room=partial(has_room, backends.settings.max_calls),
+            admits=partial(has_room, backends.settings.max_calls),
         )
         async with worker.working():
             yield caller

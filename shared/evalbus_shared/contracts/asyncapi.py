@@ -5,8 +5,9 @@ from typing import Any
 
 from pydantic.json_schema import models_json_schema
 
-from evalbus_shared.contracts.events import MEANINGS, BenchmarkNews, Event, EventType, event_subject
+from evalbus_shared.contracts.events import MEANINGS, BenchmarkNews, Event, event_subject
 from evalbus_shared.contracts.runs import Run
+from evalbus_shared.specs.webhooks import EventType
 
 _SCHEMAS = "#/components/schemas/"
 

@@ -7,20 +7,7 @@ from pydantic import Field
 
 from evalbus_shared.contracts.base import Message, Request, now
 from evalbus_shared.contracts.runs import Run
-
-EventType = Literal[
-    "run.queued",
-    "run.started",
-    "run.progress",
-    "run.paused",
-    "run.awaiting_review",
-    "run.completed",
-    "run.revised",
-    "run.failed",
-    "run.cancelled",
-    "benchmark.published",
-    "leaderboard.changed",
-]
+from evalbus_shared.specs.webhooks import EventType
 
 MEANINGS: dict[EventType, str] = {
     "run.queued": "A run was accepted.",

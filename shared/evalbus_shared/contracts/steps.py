@@ -39,6 +39,11 @@ class StepId(Message, frozen=True):
     chunk: int = 0
     models: tuple[int, ...] = ()
 
+    @property
+    def calls_per_record(self) -> int:
+        """In a step that calls an endpoint. A pair is judged in both orders."""
+        return len(self.models)
+
     def __str__(self) -> str:
         return "/".join([self.stage, f"{self.chunk:07}", *map(str, self.models)])
 

@@ -6,8 +6,7 @@ from pydantic import Field
 
 from evalbus_shared.contracts.base import Message, Request
 from evalbus_shared.contracts.catalogue import GetEntry, ListEntries, SaveEntry
-from evalbus_shared.contracts.events import EventType
-from evalbus_shared.specs.webhooks import WebhookSpec
+from evalbus_shared.specs.webhooks import EventType, WebhookSpec
 
 
 class WebhookAttempt(Message):

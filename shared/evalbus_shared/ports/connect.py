@@ -6,12 +6,12 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 
 import structlog
 
-from evalbus_shared.backends import Backends
 from evalbus_shared.errors import InvalidInputError, UnavailableError
 from evalbus_shared.ports import data_folder, sqlite_documents
+from evalbus_shared.ports.backends import Backends
 from evalbus_shared.ports.folder_blobs import FolderBlobs
 from evalbus_shared.ports.memory_bus import MemoryBus
-from evalbus_shared.settings import Settings
+from evalbus_shared.process.settings import Settings
 
 _CLUSTER_SETTINGS = ("nats_url", "mongo_url", "s3_url", "s3_access_key", "s3_secret_key")
 _RETRY_SECONDS = 1

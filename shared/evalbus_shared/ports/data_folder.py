@@ -10,7 +10,7 @@ from pathlib import Path
 from pydantic import SecretStr
 
 from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.settings import Settings
+from evalbus_shared.process.settings import Settings
 
 ADMIN_TOKEN_FILE = "admin-token"
 _SECRET_KEY_FILE = "secret-key"

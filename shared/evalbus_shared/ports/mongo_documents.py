@@ -12,7 +12,7 @@ from pymongo import errors
 
 from evalbus_shared.errors import InvalidInputError, TooLargeError, UnavailableError
 from evalbus_shared.ports.documents import Record, Selection, key_range, not_unicode
-from evalbus_shared.settings import Settings
+from evalbus_shared.process.settings import Settings
 
 _Stored = dict[str, Any]
 

@@ -14,8 +14,8 @@ from evalbus_shared.errors import UnavailableError
 from evalbus_shared.ports.bus import Delivery, Responder, no_responder, no_timely_reply
 from evalbus_shared.ports.nats_link import Link
 from evalbus_shared.ports.nats_streams import Streams, work_stream, work_subject
-from evalbus_shared.settings import Settings
-from evalbus_shared.tracing import current_trace, span
+from evalbus_shared.process.settings import Settings
+from evalbus_shared.process.tracing import current_trace, span
 
 _ROUND_TRIP_SECONDS = 3
 _ELECTION_WAITS, _ELECTION_WAIT_SECONDS = 8, 0.25

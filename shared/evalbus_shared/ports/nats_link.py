@@ -10,7 +10,7 @@ import structlog
 from nats.aio.client import Client
 
 from evalbus_shared.errors import InvalidInputError, UnavailableError
-from evalbus_shared.settings import Settings
+from evalbus_shared.process.settings import Settings
 
 log = structlog.get_logger()
 

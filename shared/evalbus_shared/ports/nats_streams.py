@@ -9,7 +9,7 @@ from nats.js.errors import NotFoundError
 
 from evalbus_shared.errors import UnavailableError
 from evalbus_shared.ports.nats_link import Link
-from evalbus_shared.settings import Settings
+from evalbus_shared.process.settings import Settings
 
 EVENTS_STREAM = "EVALBUS_EVENTS"
 

@@ -18,7 +18,7 @@ from minio.error import MinioException, S3Error
 
 from evalbus_shared.errors import InvalidInputError, UnavailableError
 from evalbus_shared.ports.blobs import BlobInfo, checked, no_such_blob
-from evalbus_shared.settings import Settings
+from evalbus_shared.process.settings import Settings
 
 ResultT = TypeVar("ResultT")
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.presets.catalogue import ORIGIN, PRESETS, Preset
 from evalbus_shared.presets.sources import download, read_folder, write_whole
-from evalbus_shared.settings import Settings
+from evalbus_shared.process.settings import Settings
 from evalbus_shared.specs.base import suggest
 from evalbus_shared.specs.datasets import FileSpec
 from evalbus_shared.specs.prompts import PromptChoice, PromptSpec

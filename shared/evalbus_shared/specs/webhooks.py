@@ -1,9 +1,24 @@
 """A webhook: where a workspace's result events are sent."""
 
+from typing import Literal
+
 from pydantic import Field
 
-from evalbus_shared.contracts.events import EventType
 from evalbus_shared.specs.base import Description, Name, Spec
+
+EventType = Literal[
+    "run.queued",
+    "run.started",
+    "run.progress",
+    "run.paused",
+    "run.awaiting_review",
+    "run.completed",
+    "run.revised",
+    "run.failed",
+    "run.cancelled",
+    "benchmark.published",
+    "leaderboard.changed",
+]
 
 
 class WebhookSpec(Spec):

@@ -5,7 +5,7 @@ import tempfile
 
 import pytest
 
-from evalbus_shared.storage import workspace_prefix
+from evalbus_shared.store.storage import workspace_prefix
 from tests.support.api import DEFAULT, ROWS, json_lines, problem_of
 
 LIMIT = 100_000

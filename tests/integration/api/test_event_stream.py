@@ -3,7 +3,7 @@ import json
 
 from evalbus_gateway import service
 from evalbus_shared.contracts.events import ListEvents
-from evalbus_shared.rpc import ask
+from evalbus_shared.runtime.rpc import ask
 from tests.support.api import DEFAULT, bearer, offline_spec
 
 

@@ -10,9 +10,9 @@ import pytest
 from evalbus_gateway import service
 from evalbus_shared.contracts.report import SampleIndex
 from evalbus_shared.contracts.runs import GetReportKey
-from evalbus_shared.results import Results
-from evalbus_shared.rpc import ask
-from evalbus_shared.storage import read
+from evalbus_shared.results.reader import Results
+from evalbus_shared.runtime.rpc import ask
+from evalbus_shared.store.storage import read
 from tests.support.api import DEFAULT, ROWS, json_lines, offline_spec
 
 

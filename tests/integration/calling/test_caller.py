@@ -11,15 +11,15 @@ from evalbus_shared.calling import Call, calling_worker
 from evalbus_shared.calling.expiry import expire, today
 from evalbus_shared.calling.journal import JOURNAL
 from evalbus_shared.calling.shares import POOLS, Lease, PoolLimits, PoolRecord
-from evalbus_shared.collection import Collection
 from evalbus_shared.contracts.plan import Credential, GetCredential
 from evalbus_shared.contracts.samples import ChatMessage
 from evalbus_shared.contracts.steps import Stage
-from evalbus_shared.crypto import seal
 from evalbus_shared.errors import UnavailableError
 from evalbus_shared.ports.documents import Selection
-from evalbus_shared.rpc import answering
-from evalbus_shared.worker import DrainedError
+from evalbus_shared.runtime.rpc import answering
+from evalbus_shared.runtime.worker import DrainedError
+from evalbus_shared.security.crypto import seal
+from evalbus_shared.store.collection import Collection
 from tests.support.calling import endpoint_for, held_until, questions, step_for, until
 from tests.support.fake_endpoint import Fail
 

@@ -7,14 +7,14 @@ import json
 import pytest
 from aiohttp import web
 
-from evalbus_shared.addresses import guarded_session
 from evalbus_shared.calling.credentials import Target
 from evalbus_shared.calling.failures import CallError, Fault
 from evalbus_shared.calling.requests import build_request
 from evalbus_shared.calling.transport import send
 from evalbus_shared.contracts.plan import Credential
 from evalbus_shared.contracts.samples import ChatMessage
-from evalbus_shared.settings import Settings
+from evalbus_shared.process.settings import Settings
+from evalbus_shared.security.addresses import guarded_session
 from tests.support.calling import endpoint_for
 from tests.support.fake_endpoint import Fail, Say, stream
 

@@ -7,13 +7,13 @@ import pytest
 
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.ports.connect import connected
-from evalbus_shared.settings import Settings
+from evalbus_shared.process.settings import Settings
 
 WRITE_THEN_DIE = """
 import asyncio, os, signal, sys
 from evalbus_shared.ports.connect import connected
 from evalbus_shared.ports.documents import Record
-from evalbus_shared.settings import Settings
+from evalbus_shared.process.settings import Settings
 
 async def main():
     async with connected(Settings(data=sys.argv[1])) as backends:

@@ -6,10 +6,10 @@ import nats
 import pytest
 
 from devstack.servers import Minio, Mongo, environment_for
-from evalbus_shared.background import patiently
 from evalbus_shared.errors import InvalidInputError, UnavailableError
 from evalbus_shared.ports.connect import connected
 from evalbus_shared.ports.documents import Record, Selection
+from evalbus_shared.process.background import patiently
 from tests.support.platform import settings_from
 
 FOR_EVER = 3600

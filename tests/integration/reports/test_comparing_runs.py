@@ -4,7 +4,7 @@ from evalbus import InvalidInputError
 from evalbus_shared.contracts.base import now
 from evalbus_shared.contracts.leaderboards import Entrant, RankEntrants
 from evalbus_shared.contracts.runs import GetReportKey
-from evalbus_shared.rpc import ask
+from evalbus_shared.runtime.rpc import ask
 from tests.integration.reports.specs import offline, quiz, run, task
 from tests.support.evals import run_eval, sdk
 

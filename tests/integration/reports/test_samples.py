@@ -9,8 +9,8 @@ import pytest
 from evalbus_shared.contracts.report import SampleFilter
 from evalbus_shared.contracts.runs import GetReportKey
 from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.results import Results
-from evalbus_shared.rpc import ask
+from evalbus_shared.results.reader import Results
+from evalbus_shared.runtime.rpc import ask
 from tests.integration.reports.specs import offline, quiz, run, saved_report, task
 from tests.support.evals import run_eval, sdk
 

@@ -10,7 +10,7 @@ import pytest
 from evalbus_shared import presets
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.presets.catalogue import PRESETS
-from evalbus_shared.settings import Settings
+from evalbus_shared.process.settings import Settings
 from evalbus_shared.specs.tasks import TaskSpec
 
 

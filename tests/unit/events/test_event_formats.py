@@ -7,7 +7,8 @@ from evalbus_reporter.events.deliveries import Delivery
 from evalbus_reporter.events.signing import signed_headers
 from evalbus_shared.contracts.asyncapi import asyncapi_document
 from evalbus_shared.contracts.base import now
-from evalbus_shared.contracts.events import BenchmarkNews, Event, EventType, event_source
+from evalbus_shared.contracts.events import BenchmarkNews, Event, event_source
+from evalbus_shared.specs.webhooks import EventType
 
 
 def test_a_signature_is_that_of_the_standard_webhooks_libraries():

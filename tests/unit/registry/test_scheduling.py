@@ -7,8 +7,8 @@ from datetime import timedelta
 
 import pytest
 
-from evalbus_registry.runs import holds, lanes, lifecycle, restarts
-from evalbus_registry.runs.state import Course, RunState
+from evalbus_registry.runs import lanes, leases, lifecycle, restarts
+from evalbus_registry.runs.state import RunContext, RunState
 from evalbus_shared.contracts.base import now
 from evalbus_shared.contracts.plan import (
     Endpoint,
@@ -65,35 +65,37 @@ def started(tasks=None, models=2, chunks=10, concurrency=16, **options):
     run = Run(
         id="r", workspace="w", name="n", status="queued", models=[], tasks=[], created_at=now()
     )
-    course = Course(RunState(run=run, plan="p", layout="l"), plan, Layout(prefix="", tasks=layouts))
-    advance(course)
-    return course
+    context = RunContext(
+        RunState(run=run, plan="p", layout="l"), plan, Layout(prefix="", tasks=layouts)
+    )
+    advance(context)
+    return context
 
 
-def advance(course):
-    lifecycle.advance(course, max_calls=512)
+def advance(context):
+    lifecycle.advance(context, max_calls=512)
 
 
-def open_steps(course, stage=None):
-    return [step.id for step in course.state.open.values() if stage in (None, step.id.stage)]
+def open_steps(context, stage=None):
+    return [step.id for step in context.state.open.values() if stage in (None, step.id.stage)]
 
 
-def finish(course, step, **result):
-    lifecycle.finish_step(course, step, StepResult(output="key", **result))
-    advance(course)
+def finish(context, step, **result):
+    lifecycle.finish_step(context, step, StepResult(output="key", **result))
+    advance(context)
 
 
-def finish_all(course, seed=0, result_of=lambda step: {}):
+def finish_all(context, seed=0, result_of=lambda step: {}):
     shuffler, finished = random.Random(seed), []
-    while steps := open_steps(course):
+    while steps := open_steps(context):
         step = shuffler.choice(steps)
-        finish(course, step, **result_of(step))
+        finish(context, step, **result_of(step))
         finished.append(step)
     return finished
 
 
-def event_types(course):
-    return [event.type for event in course.state.outbox if event.type != "run.progress"]
+def event_types(context):
+    return [event.type for event in context.state.outbox if event.type != "run.progress"]
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -103,17 +105,17 @@ def test_every_step_runs_once_and_after_its_inputs(seed):
         task("pairs", judge=judge("compare")),
         task("both", metrics=[ACCURACY], judge=judge("score")),
     ]
-    course = started(tasks, models=3)
+    context = started(tasks, models=3)
 
-    finished = finish_all(course, seed)
+    finished = finish_all(context, seed)
 
     assert len(set(finished)) == len(finished)
     stages = Counter(step.stage for step in finished)
     assert stages == {"answer": 90, "score": 60, "judge": 60, "report": 1}
     for place, step in enumerate(finished):
-        assert set(lanes.inputs_of(course, step)) <= set(finished[:place])
-    assert event_types(course) == ["run.started", "run.completed"]
-    assert all(stage.done == stage.total for stage in course.state.run.progress)
+        assert set(lanes.inputs_of(context, step)) <= set(finished[:place])
+    assert event_types(context) == ["run.started", "run.completed"]
+    assert all(stage.done == stage.total for stage in context.state.run.progress)
 
 
 def test_the_window_follows_the_concurrency_and_not_the_size_of_the_run():
@@ -122,17 +124,17 @@ def test_the_window_follows_the_concurrency_and_not_the_size_of_the_run():
 
 
 def test_a_step_that_only_waits_for_a_slow_answer_stalls_nothing():
-    course = started(models=1)
-    slow = open_steps(course)[0]
-    held = HeldStep(ticket=course.state.ticket(slow), done=15, all_started=True)
-    holds.renew(course, held, "worker", LEASE)
-    advance(course)
-    assert len(open_steps(course)) == 3
+    context = started(models=1)
+    slow = open_steps(context)[0]
+    held = HeldStep(ticket=context.state.ticket(slow), done=15, all_started=True)
+    leases.renew(context, held, "worker", LEASE)
+    advance(context)
+    assert len(open_steps(context)) == 3
 
-    while others := [step for step in open_steps(course) if step != slow]:
-        finish(course, others[0])
+    while others := [step for step in open_steps(context) if step != slow]:
+        finish(context, others[0])
 
-    assert {each.stage: each.done for each in course.state.view().progress} == {
+    assert {each.stage: each.done for each in context.state.view().progress} == {
         "answer": 159,
         "score": 144,
     }
@@ -147,52 +149,52 @@ def halting(kind, model, chunk):
 
 
 def test_a_stopped_model_lets_the_others_finish_and_retry_takes_it_from_there():
-    course = started()
+    context = started()
 
-    finished = finish_all(course, result_of=halting("endpoint", model=0, chunk=0))
+    finished = finish_all(context, result_of=halting("endpoint", model=0, chunk=0))
 
     scored = Counter(step.models for step in finished if step.stage is Stage.SCORE)
     assert scored == {(0,): 2, (1,): 10}
-    assert course.state.run.failure.reason == "stopped asking 'm0' on task 't': HTTP 401"
+    assert context.state.run.failure.reason == "stopped asking 'm0' on task 't': HTTP 401"
 
-    restarts.retry(course, "ann")
-    advance(course)
-    finish_all(course)
-    assert event_types(course)[-4:] == ["run.failed", "run.queued", "run.started", "run.completed"]
+    restarts.retry(context, "ann")
+    advance(context)
+    finish_all(context)
+    assert event_types(context)[-4:] == ["run.failed", "run.queued", "run.started", "run.completed"]
 
 
 def test_a_spent_budget_pauses_the_run_with_what_exists_scored():
-    course = started()
+    context = started()
 
-    finished = finish_all(course, result_of=halting("budget", model=0, chunk=0))
+    finished = finish_all(context, result_of=halting("budget", model=0, chunk=0))
 
     stages = Counter(step.stage for step in finished)
     assert stages["answer"] == stages["score"] < 20
-    assert course.state.run.status == "paused"
+    assert context.state.run.status == "paused"
 
 
 def test_rescore_releases_no_answer_step_and_revises_the_report():
-    course = started()
-    finish_all(course)
+    context = started()
+    finish_all(context)
 
-    restarts.rescore(course.state, course.plan, "ann")
-    advance(course)
+    restarts.rescore(context.state, context.plan, "ann")
+    advance(context)
 
-    assert Counter(step.stage for step in finish_all(course)) == {"score": 20, "report": 1}
-    assert event_types(course).count("run.completed") == 1
-    assert event_types(course)[-1] == "run.revised"
+    assert Counter(step.stage for step in finish_all(context)) == {"score": 20, "report": 1}
+    assert event_types(context).count("run.completed") == 1
+    assert event_types(context)[-1] == "run.revised"
 
 
-def rescored(course):
-    restarts.rescore(course.state, course.plan, "ann")
-    advance(course)
-    return Counter(step.stage for step in finish_all(course))
+def rescored(context):
+    restarts.rescore(context.state, context.plan, "ann")
+    advance(context)
+    return Counter(step.stage for step in finish_all(context))
 
 
 def test_rescore_calls_no_tested_model_when_it_was_the_judge_that_spent_the_budget():
-    course = started([task("t", judge=judge("score"))])
+    context = started([task("t", judge=judge("score"))])
     finish_all(
-        course,
+        context,
         result_of=lambda step: {
             "halt": Halt(kind="budget", reason="spent", step=step)
             if step.stage == "judge"
@@ -200,59 +202,59 @@ def test_rescore_calls_no_tested_model_when_it_was_the_judge_that_spent_the_budg
         },
     )
 
-    assert "answer" not in rescored(course)
-    assert course.state.run.status == "paused"
+    assert "answer" not in rescored(context)
+    assert context.state.run.status == "paused"
 
 
 def test_rescore_covers_the_answers_beyond_where_a_retry_was_stopped():
-    course = started()
-    finish_all(course)
-    restarts.retry(course, "ann")
-    advance(course)
-    finish_all(course, result_of=halting("endpoint", model=0, chunk=0))
+    context = started()
+    finish_all(context)
+    restarts.retry(context, "ann")
+    advance(context)
+    finish_all(context, result_of=halting("endpoint", model=0, chunk=0))
 
-    assert rescored(course) == {"score": 20, "report": 1}
+    assert rescored(context) == {"score": 20, "report": 1}
 
 
 def test_a_rescore_that_failed_can_be_put_right_by_another():
-    course = started()
-    finish_all(course)
-    restarts.rescore(course.state, course.plan, "ann")
-    advance(course)
-    lifecycle.fail(course.state, RunFailure(kind="internal", reason="the new metric broke"))
+    context = started()
+    finish_all(context)
+    restarts.rescore(context.state, context.plan, "ann")
+    advance(context)
+    lifecycle.fail(context.state, RunFailure(kind="internal", reason="the new metric broke"))
 
-    assert rescored(course) == {"score": 20, "report": 1}
-    assert course.state.run.status == "completed"
+    assert rescored(context) == {"score": 20, "report": 1}
+    assert context.state.run.status == "completed"
 
 
 @pytest.mark.parametrize(("calls", "status"), [(100, "paused"), (200, "completed")])
 def test_a_budget_raised_just_before_the_pause_keeps_the_run_going(calls, status):
-    course = started()
-    course.state.run.budget = Budget(calls=100)
-    step = open_steps(course)[0]
-    finish(course, step, halt=Halt(kind="budget", reason="spent", step=step))
+    context = started()
+    context.state.run.budget = Budget(calls=100)
+    step = open_steps(context)[0]
+    finish(context, step, halt=Halt(kind="budget", reason="spent", step=step))
 
-    restarts.resume(course, "ann", Budget(calls=calls))
-    advance(course)
-    finish_all(course)
+    restarts.resume(context, "ann", Budget(calls=calls))
+    advance(context)
+    finish_all(context)
 
-    assert course.state.run.status == status
+    assert context.state.run.status == status
 
 
-def take_ratings(course, number):
+def take_ratings(context, number):
     ratings = FinishReview(workspace="w", run="r", ratings=f"ratings {number}", number=number)
-    restarts.take_ratings(course.state, ratings)
-    advance(course)
+    restarts.take_ratings(context.state, ratings)
+    advance(context)
 
 
 @pytest.fixture
 def reviewed():
-    course = started([task("t", judge=judge("score"))])
-    course.state.run.reviewers = ["ann"]
-    finish_all(course)
-    take_ratings(course, 1)
-    finish_all(course)
-    return course
+    context = started([task("t", judge=judge("score"))])
+    context.state.run.reviewers = ["ann"]
+    finish_all(context)
+    take_ratings(context, 1)
+    finish_all(context)
+    return context
 
 
 def test_a_late_second_review_does_not_pass_for_the_review_of_a_retrys_answers(reviewed):
@@ -283,76 +285,76 @@ def test_no_order_of_commands_leaves_a_run_stuck_or_completed_with_work_undone(s
     chance = random.Random(seed)
     tasks = [task("a", metrics=[ACCURACY], judge=judge("compare")), task("b", metrics=[ACCURACY])]
     stop = StopRule(figure="accuracy.accuracy", when="decided") if seed % 2 else None
-    course = started(tasks, chunks=4, stop=stop)
-    state, whole = course.state, set()
+    context = started(tasks, chunks=4, stop=stop)
+    state, whole = context.state, set()
     commands = [
         lambda: restarts.cancel(state, "why"),
-        lambda: restarts.resume(course, "ann"),
-        lambda: restarts.retry(course, "ann"),
-        lambda: restarts.rescore(state, course.plan, "ann"),
+        lambda: restarts.resume(context, "ann"),
+        lambda: restarts.retry(context, "ann"),
+        lambda: restarts.rescore(state, context.plan, "ann"),
     ]
 
     for _ in range(300):
         if state.open and chance.random() > 0.02:
-            step = chance.choice(open_steps(course))
+            step = chance.choice(open_steps(context))
             assert not (step.stage is Stage.ANSWER and state.scoring == state.generation > 0)
             if step.stage in (Stage.ANSWER, Stage.JUDGE) and chance.random() < 0.05:
                 kind = chance.choice(["budget", "endpoint"])
-                finish(course, step, halt=Halt(kind=kind, reason="no", step=step))
+                finish(context, step, halt=Halt(kind=kind, reason="no", step=step))
             else:
                 whole.add(step)
-                finish(course, step, stop=chance.random() < 0.2)
+                finish(context, step, stop=chance.random() < 0.2)
         else:
             with suppress(ConflictError):
                 chance.choice(commands)()
-            advance(course)
+            advance(context)
 
         assert bool(state.open) == state.run.status.is_active
         if state.run.status == "completed":
-            assert wanted_steps(course) <= whole
+            assert wanted_steps(context) <= whole
 
 
-def wanted_steps(course):
-    state = course.state
+def wanted_steps(context):
+    state = context.state
     return {
         lane.step(chunk)
-        for number, layout in enumerate(course.layout.tasks)
+        for number, layout in enumerate(context.layout.tasks)
         for chunk in range(layout.first_chunk, state.stopped_at.get(number, layout.chunks.stop))
         for lane in state.lanes
-        if lanes.has_work_in(course.plan, lane, number)
+        if lanes.has_work_in(context.plan, lane, number)
     }
 
 
 @pytest.mark.parametrize("seed", range(10))
 def test_a_stop_rule_looks_in_order_and_keeps_the_calls_close_behind(seed):
     tasks = [task("a", metrics=[ACCURACY]), task("b", metrics=[ACCURACY])]
-    course = started(tasks, chunks=100, stop=StopRule(figure="accuracy.accuracy", when="decided"))
+    context = started(tasks, chunks=100, stop=StopRule(figure="accuracy.accuracy", when="decided"))
 
-    finished = finish_all(course, seed, lambda step: {"stop": step.chunk in (3, 105)})
+    finished = finish_all(context, seed, lambda step: {"stop": step.chunk in (3, 105)})
 
     looks = [step.chunk for step in finished if step.stage is Stage.LOOK]
     assert looks == [*range(4), *range(100, 106)]
     assert max(step.chunk % 100 for step in finished) <= 8
-    assert course.state.run.status == "completed"
+    assert context.state.run.status == "completed"
 
 
 def test_a_held_step_goes_to_another_worker_only_once_its_lease_lapses():
-    course = started()
-    ticket = course.state.ticket(open_steps(course)[0])
+    context = started()
+    ticket = context.state.ticket(open_steps(context)[0])
 
-    assert holds.claim(course, ticket, "first", LEASE)
-    assert not holds.claim(course, ticket, "second", LEASE)
-    assert holds.renew(course, HeldStep(ticket=ticket), "first", LAPSED)
-    assert holds.claim(course, ticket, "second", LEASE)
-    assert not holds.renew(course, HeldStep(ticket=ticket), "first", LEASE)
+    assert leases.claim(context, ticket, "first", LEASE)
+    assert not leases.claim(context, ticket, "second", LEASE)
+    assert leases.renew(context, HeldStep(ticket=ticket), "first", LAPSED)
+    assert leases.claim(context, ticket, "second", LEASE)
+    assert not leases.renew(context, HeldStep(ticket=ticket), "first", LEASE)
 
 
 def test_the_sweep_reissues_a_lost_step_but_not_one_that_waits_in_a_queue():
-    course = started(models=1)
-    lost, waiting = course.state.open.values()
+    context = started(models=1)
+    lost, waiting = context.state.open.values()
     lost.issued_at, waiting.issued_at = now() - 100 * LEASE, now() - 50 * LEASE
 
-    holds.reissue_lost(course, dict.fromkeys(QUEUES.values(), waiting.issued_at), LEASE)
+    leases.reissue_lost(context, dict.fromkeys(QUEUES.values(), waiting.issued_at), LEASE)
 
     assert lost.issued_at is None
     assert waiting.issued_at is not None
@@ -360,13 +362,13 @@ def test_the_sweep_reissues_a_lost_step_but_not_one_that_waits_in_a_queue():
 
 @pytest.mark.parametrize(("kind", "status"), [("error", "failed"), ("interruption", "running")])
 def test_a_step_that_keeps_failing_ends_its_run_but_interruptions_do_not(kind, status):
-    course = started()
-    ticket = course.state.ticket(open_steps(course)[0])
+    context = started()
+    ticket = context.state.ticket(open_steps(context)[0])
 
-    for _ in range(holds.MOST_FAILURES):
-        holds.claim(course, ticket, "worker", LEASE)
-        holds.take_back(
-            course, ReturnStep(ticket=ticket, worker="worker", kind=kind, reason="boom")
+    for _ in range(leases.MOST_FAILURES):
+        leases.claim(context, ticket, "worker", LEASE)
+        leases.take_back(
+            context, ReturnStep(ticket=ticket, worker="worker", kind=kind, reason="boom")
         )
 
-    assert course.state.run.status == status
+    assert context.state.run.status == status

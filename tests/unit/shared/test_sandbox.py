@@ -2,7 +2,7 @@ import pytest
 
 from evalbus_shared.contracts.outputs import Failure
 from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.sandbox import call_each, check_source
+from evalbus_shared.security.sandbox import call_each, check_source
 
 
 @pytest.mark.parametrize(

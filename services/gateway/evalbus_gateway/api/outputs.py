@@ -13,7 +13,7 @@ from evalbus_shared.contracts.api import OutputFile
 from evalbus_shared.contracts.base import Page
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.ports.blobs import checked
-from evalbus_shared.storage import output_root
+from evalbus_shared.store.storage import output_root
 
 routes = Routes("Output")
 

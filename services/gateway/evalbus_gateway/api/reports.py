@@ -10,7 +10,6 @@ from evalbus_gateway.call import Call, Download
 from evalbus_gateway.problems import blaming
 from evalbus_gateway.routes import Routes
 from evalbus_gateway.streaming import whole
-from evalbus_shared import exports
 from evalbus_shared.contracts.base import Page
 from evalbus_shared.contracts.report import (
     CompareRuns,
@@ -21,7 +20,8 @@ from evalbus_shared.contracts.report import (
     SampleLine,
 )
 from evalbus_shared.contracts.runs import GetReportKey
-from evalbus_shared.results import Results, SamplePage
+from evalbus_shared.results import exports
+from evalbus_shared.results.reader import Results, SamplePage
 from evalbus_shared.specs.base import Name, Spec
 
 routes = Routes("Results")

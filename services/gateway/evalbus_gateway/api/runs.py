@@ -27,9 +27,9 @@ from evalbus_shared.contracts.runs import (
     SubmitRun,
 )
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.runtime.telemetry import current_trace
 from evalbus_shared.specs.base import Name
 from evalbus_shared.specs.evals import EvalSpec, RescoreSpec, ResumeSpec, RetrySpec
-from evalbus_shared.telemetry import current_trace
 
 routes = Routes("Runs")
 

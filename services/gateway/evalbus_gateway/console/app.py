@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-ROOT = "/console"
+from evalbus_gateway.console import ROOT
 
 
 def mount(app: web.Application) -> None:

@@ -12,11 +12,11 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup, escape
 from pydantic_core import to_json
 
-from evalbus_gateway.console.app import ROOT
+from evalbus_gateway.console import ROOT
 from evalbus_gateway.console.forms import as_text
-from evalbus_shared.contracts.events import EventType
 from evalbus_shared.contracts.report import find_figure
 from evalbus_shared.specs.judging import Language
+from evalbus_shared.specs.webhooks import EventType
 
 HERE = Path(__file__).parent
 NO_VALUE = "–"

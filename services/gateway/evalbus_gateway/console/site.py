@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 
 from aiohttp import hdrs, web
 
-from evalbus_gateway.console.app import ROOT
+from evalbus_gateway.console import ROOT
 from evalbus_gateway.console.pages import (
     account,
     administration,

@@ -8,7 +8,7 @@ from aiohttp import hdrs, web
 
 from evalbus_gateway.api.shapes import Paging
 from evalbus_gateway.call import NO_WORKSPACE, Call
-from evalbus_gateway.console.app import ROOT
+from evalbus_gateway.console import ROOT
 from evalbus_gateway.console.forms import Form, read_form
 from evalbus_gateway.console.rendering import address, redirect, render
 from evalbus_gateway.signing_in import BACKENDS, SESSION_COOKIE, call_with, csrf_token

@@ -3,9 +3,9 @@
 from datetime import datetime
 from typing import TypeVar
 
-from evalbus_shared.collection import Collection, Document
 from evalbus_shared.contracts.base import now
 from evalbus_shared.ports.documents import Selection
+from evalbus_shared.store.collection import Collection, Document
 
 
 class Expiring(Document):

@@ -3,12 +3,12 @@
 from datetime import timedelta
 
 from evalbus_registry.access.expiry import Expiring
-from evalbus_shared.backends import Backends
-from evalbus_shared.collection import Collection
 from evalbus_shared.contracts.access import Claim, ClaimRequest, SettleRequest
 from evalbus_shared.contracts.base import now
-from evalbus_shared.crypto import seal, unseal
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.ports.backends import Backends
+from evalbus_shared.security.crypto import seal, unseal
+from evalbus_shared.store.collection import Collection
 
 REPLY_LIFETIME = timedelta(hours=24)
 

@@ -6,10 +6,10 @@ from datetime import timedelta
 
 from evalbus_registry.access.accounts import digest
 from evalbus_registry.access.expiry import Expiring
-from evalbus_shared.collection import Collection
 from evalbus_shared.contracts.base import now
 from evalbus_shared.errors import TooManyError
 from evalbus_shared.ports.documents import Documents
+from evalbus_shared.store.collection import Collection
 
 MOST_ATTEMPTS = 5
 ATTEMPT_WINDOW = timedelta(minutes=15)

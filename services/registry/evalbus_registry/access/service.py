@@ -11,9 +11,9 @@ from evalbus_registry.access.members import Members
 from evalbus_registry.access.passwords import Passwords
 from evalbus_registry.access.sessions import Sessions
 from evalbus_registry.access.workspaces import Workspaces
-from evalbus_shared.backends import Backends
-from evalbus_shared.background import every, in_background
-from evalbus_shared.rpc import answering
+from evalbus_shared.ports.backends import Backends
+from evalbus_shared.process.background import every, in_background
+from evalbus_shared.runtime.rpc import answering
 
 _TIDY_SECONDS = 3600
 

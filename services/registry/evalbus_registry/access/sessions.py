@@ -7,8 +7,6 @@ from evalbus_registry.access.accounts import Account, Accounts, account_key, dig
 from evalbus_registry.access.audit import AuditTrail
 from evalbus_registry.access.expiry import Expiring
 from evalbus_registry.access.passwords import Passwords
-from evalbus_shared.backends import Backends
-from evalbus_shared.collection import Collection
 from evalbus_shared.contracts.access import (
     FIRST_ADMINISTRATOR,
     AuditEntry,
@@ -24,7 +22,9 @@ from evalbus_shared.contracts.access import (
 )
 from evalbus_shared.contracts.base import now
 from evalbus_shared.errors import InvalidInputError, UnauthorizedError
+from evalbus_shared.ports.backends import Backends
 from evalbus_shared.ports.documents import Selection
+from evalbus_shared.store.collection import Collection
 
 SESSION_LIFETIME = timedelta(days=7)
 

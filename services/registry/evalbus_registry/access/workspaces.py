@@ -1,6 +1,5 @@
 """Workspaces. The default one always exists."""
 
-from evalbus_shared.collection import Collection, Document
 from evalbus_shared.contracts.access import (
     DEFAULT_WORKSPACE,
     CreateWorkspace,
@@ -11,6 +10,7 @@ from evalbus_shared.contracts.access import (
 from evalbus_shared.contracts.base import Page
 from evalbus_shared.errors import ConflictError, NotFoundError
 from evalbus_shared.ports.documents import Documents, Selection
+from evalbus_shared.store.collection import Collection, Document
 
 
 class StoredWorkspace(Document):

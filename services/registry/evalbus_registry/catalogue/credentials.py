@@ -3,12 +3,12 @@
 import structlog
 
 from evalbus_registry.catalogue.secrets import SplitModel, digest
-from evalbus_shared import crypto
-from evalbus_shared.backends import Backends
-from evalbus_shared.collection import Collection, Document
 from evalbus_shared.contracts.plan import Credential, Endpoint, GetCredential
 from evalbus_shared.errors import ConflictError, NotFoundError
+from evalbus_shared.ports.backends import Backends
 from evalbus_shared.ports.documents import Selection
+from evalbus_shared.security import crypto
+from evalbus_shared.store.collection import Collection, Document
 
 log = structlog.get_logger()
 

@@ -15,10 +15,10 @@ from evalbus_shared.contracts.catalogue import (
 )
 from evalbus_shared.contracts.datasets import DatasetFile
 from evalbus_shared.errors import InvalidInputError, NotFoundError, TooLargeError
-from evalbus_shared.paging import fit_page, fitting
-from evalbus_shared.rpc import Handler
+from evalbus_shared.runtime.rpc import Handler
 from evalbus_shared.specs.base import parse
 from evalbus_shared.specs.datasets import DatasetSpec
+from evalbus_shared.store.paging import fit_page, fitting
 
 MOST_FILES = 500
 

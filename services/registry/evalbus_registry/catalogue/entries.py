@@ -8,10 +8,10 @@ from evalbus_registry.catalogue.secrets import KeptModel
 from evalbus_registry.catalogue.shelf import Entry, Shelf
 from evalbus_registry.catalogue.versions import DatasetVersions
 from evalbus_registry.outbox import WithOutbox
-from evalbus_shared.backends import Backends
 from evalbus_shared.contracts.base import Message
 from evalbus_shared.contracts.catalogue import Benchmark
 from evalbus_shared.contracts.plan import PlannedTask
+from evalbus_shared.ports.backends import Backends
 from evalbus_shared.specs.judging import RubricSpec
 from evalbus_shared.specs.prompts import AdapterSpec, PromptSpec
 from evalbus_shared.specs.tasks import BenchmarkSpec

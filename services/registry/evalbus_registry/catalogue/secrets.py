@@ -7,7 +7,7 @@ from hashlib import sha256
 from evalbus_shared.contracts.base import Message
 from evalbus_shared.contracts.plan import Credential, Endpoint
 from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.masking import MASK, mask_url
+from evalbus_shared.security.masking import MASK, mask_url
 from evalbus_shared.specs.models import ModelKeys, ModelSpec
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)

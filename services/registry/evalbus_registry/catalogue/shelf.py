@@ -5,13 +5,13 @@ from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel
 
-from evalbus_shared.collection import Collection, Document
 from evalbus_shared.contracts.base import Page
 from evalbus_shared.contracts.catalogue import ListEntries
 from evalbus_shared.errors import ConflictError, InvalidInputError, NotFoundError
-from evalbus_shared.paging import fit_page
 from evalbus_shared.ports.documents import Documents, Selection
 from evalbus_shared.specs.base import suggest
+from evalbus_shared.store.collection import Collection, Document
+from evalbus_shared.store.paging import fit_page
 
 _NAMES_TO_SUGGEST_FROM = 200
 

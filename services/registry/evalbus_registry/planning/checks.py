@@ -4,7 +4,12 @@ from collections.abc import Iterator
 
 from evalbus_shared.contracts.plan import FigureInfo, Plan, PlannedTask
 from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.figures import is_ranked_in_pairs, known_figures, may_give, stated_figure
+from evalbus_shared.results.figures import (
+    is_ranked_in_pairs,
+    known_figures,
+    may_give,
+    stated_figure,
+)
 from evalbus_shared.specs.base import suggest
 from evalbus_shared.specs.evals import Gate, StopRule
 

@@ -10,9 +10,9 @@ from pydantic import JsonValue
 
 from evalbus_shared.contracts.plan import Plan, PlannedJudge, PlannedModel, PlannedTask, Prompt
 from evalbus_shared.presets.catalogue import PRESETS
-from evalbus_shared.prompting import PLACEHOLDER, Templates, texts_in
 from evalbus_shared.specs.judging import JudgeSpec, RubricSpec
 from evalbus_shared.specs.models import ModelSpec, RegisteredAnswers
+from evalbus_shared.text.prompting import PLACEHOLDER, Templates, texts_in
 
 _VARIABLE = re.compile(r"\$\{[A-Za-z_]\w{0,100}\}")
 _ONLY_FOR_CALLS = ("model", "api_key", "headers", "params", "stream", "limits", "price", "prompt")

@@ -7,13 +7,14 @@ from evalbus_registry.catalogue.entries import Catalogue
 from evalbus_registry.catalogue.secrets import KeptModel, SplitModel, split_model
 from evalbus_registry.catalogue.shelf import EntryT, Shelf, use_tag
 from evalbus_registry.catalogue.versions import Version
-from evalbus_shared import addresses, jsonpaths, prompting, sandbox
-from evalbus_shared.backends import Backends
 from evalbus_shared.contracts.plan import Adapter, Prompt
 from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.masking import MASK
+from evalbus_shared.ports.backends import Backends
+from evalbus_shared.security import addresses, sandbox
+from evalbus_shared.security.masking import MASK
 from evalbus_shared.specs.models import ModelSpec
 from evalbus_shared.specs.prompts import AdapterSpec, PromptSpec
+from evalbus_shared.text import jsonpaths, prompting
 
 
 class PartResolver:

@@ -9,7 +9,7 @@ from evalbus_shared.contracts.judging import CheckRubric
 from evalbus_shared.contracts.plan import PlannedJudge, PlannedMetric, PlannedTask
 from evalbus_shared.contracts.scoring import CheckMetrics
 from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.rpc import ask
+from evalbus_shared.runtime.rpc import ask
 from evalbus_shared.specs.base import suggest
 from evalbus_shared.specs.datasets import FileSpec
 from evalbus_shared.specs.judging import JudgeSpec, RubricSpec

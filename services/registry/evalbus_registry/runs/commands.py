@@ -9,13 +9,11 @@ from evalbus_registry.catalogue.entries import Catalogue
 from evalbus_registry.planning.checks import check_plan
 from evalbus_registry.planning.keys import new_credentials
 from evalbus_registry.planning.parts import PartResolver
-from evalbus_registry.planning.planner import Planner, check_reviewer
 from evalbus_registry.runs import restarts
-from evalbus_registry.runs.state import UNFINISHED, Course, RunState, request_tag
+from evalbus_registry.runs.planner import Planner, check_reviewer
+from evalbus_registry.runs.state import UNFINISHED, RunContext, RunState, request_tag
 from evalbus_registry.runs.store import RunStore
 from evalbus_registry.runs.submission import first_state, new_run_id
-from evalbus_shared import storage
-from evalbus_shared.backends import Backends
 from evalbus_shared.contracts.base import now
 from evalbus_shared.contracts.catalogue import DraftPlan
 from evalbus_shared.contracts.plan import Plan
@@ -29,8 +27,10 @@ from evalbus_shared.contracts.runs import (
     SwapReviewer,
 )
 from evalbus_shared.errors import ConflictError, NotFoundError, TooManyError
-from evalbus_shared.rpc import Handler
+from evalbus_shared.ports.backends import Backends
+from evalbus_shared.runtime.rpc import Handler
 from evalbus_shared.specs.evals import RunKeys
+from evalbus_shared.store import storage
 
 
 class RunCommands:
@@ -59,8 +59,8 @@ class RunCommands:
         return await planner.plan(request.spec)
 
     async def cancel(self, request: CancelRun) -> Run:
-        def cancel(course: Course) -> None:
-            restarts.cancel(course.state, f"{request.actor} cancelled the run.")
+        def cancel(context: RunContext) -> None:
+            restarts.cancel(context.state, f"{request.actor} cancelled the run.")
 
         return await self._change(request.workspace, request.run, cancel)
 
@@ -70,9 +70,9 @@ class RunCommands:
         check_plan(plan)
         plan_key = await self._store(plan)
 
-        def resume(course: Course) -> None:
-            restarts.resume(course, request.actor, request.budget)
-            _replace_plan(course.state, before.state.plan, plan_key)
+        def resume(context: RunContext) -> None:
+            restarts.resume(context, request.actor, request.budget)
+            _replace_plan(context.state, before.state.plan, plan_key)
 
         return await self._restart(before, request.credentials, resume)
 
@@ -89,20 +89,20 @@ class RunCommands:
         plan_key = await self._store(plan)
         await self._catalogue.credentials.keep(*parts.split_models)
 
-        def rescore(course: Course) -> None:
-            restarts.rescore(course.state, plan, request.actor)
-            _replace_plan(course.state, before.state.plan, plan_key)
-            course.state.uses = sorted(parts.uses.union(course.state.uses))
+        def rescore(context: RunContext) -> None:
+            restarts.rescore(context.state, plan, request.actor)
+            _replace_plan(context.state, before.state.plan, plan_key)
+            context.state.uses = sorted(parts.uses.union(context.state.uses))
 
         return await self._change(request.workspace, request.run, rescore)
 
     async def swap_reviewer(self, request: SwapReviewer) -> None:
-        def swap(course: Course) -> None:
-            run = course.state.run
+        def swap(context: RunContext) -> None:
+            run = context.state.run
             if request.old in run.reviewers:
                 names = (request.new if name == request.old else name for name in run.reviewers)
                 run.reviewers = list(dict.fromkeys(names))
-                course.state.note(f"{request.new} reviews in place of {request.old}.")
+                context.state.note(f"{request.new} reviews in place of {request.old}.")
 
         await check_reviewer(self._backends.documents, request.workspace, request.new, "new")
         await self._change(request.workspace, request.run, swap)
@@ -117,7 +117,9 @@ class RunCommands:
                     return state.view()
         return None
 
-    async def _restart(self, before: Course, keys: RunKeys, edit: Callable[[Course], None]) -> Run:
+    async def _restart(
+        self, before: RunContext, keys: RunKeys, edit: Callable[[RunContext], None]
+    ) -> Run:
         """The keys are in place before the first step can ask for them."""
         plan = before.plan
         credentials = await new_credentials(self._parts(plan.workspace), plan, keys)
@@ -126,20 +128,20 @@ class RunCommands:
             await self._catalogue.credentials.put(reference, credential)
         return await self._change(plan.workspace, plan.run, edit)
 
-    async def _change(self, workspace: str, run: str, edit: Callable[[Course], None]) -> Run:
-        course, _ = await self._runs.change(workspace, run, edit)
-        return course.state.view()
+    async def _change(self, workspace: str, run: str, edit: Callable[[RunContext], None]) -> Run:
+        context, _ = await self._runs.change(workspace, run, edit)
+        return context.state.view()
 
-    async def _restartable(self, workspace: str, run: str) -> Course:
-        course = await self._runs.course(await self._runs.get(workspace, run))
-        if course.state.run.status.is_final:
+    async def _restartable(self, workspace: str, run: str) -> RunContext:
+        context = await self._runs.context(await self._runs.get(workspace, run))
+        if context.state.run.status.is_final:
             await self._refuse_if_too_many(workspace)
-        for baseline in course.plan.baselines:
+        for baseline in context.plan.baselines:
             try:
                 await self._runs.get(workspace, baseline)
             except NotFoundError:
                 raise ConflictError(f"a gate needs run '{baseline}', which was deleted") from None
-        return course
+        return context
 
     async def _refuse_if_too_many(self, workspace: str) -> None:
         most = self._backends.settings.max_unfinished_runs

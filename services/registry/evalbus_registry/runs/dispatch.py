@@ -5,12 +5,11 @@ from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 
-from evalbus_registry.runs import holds, lifecycle, restarts
+from evalbus_registry.runs import leases, lifecycle, restarts
 from evalbus_registry.runs.results import StepResults
-from evalbus_registry.runs.state import Course
+from evalbus_registry.runs.stages import STAGES
+from evalbus_registry.runs.state import RunContext
 from evalbus_registry.runs.store import RunStore
-from evalbus_shared import storage
-from evalbus_shared.backends import Backends
 from evalbus_shared.contracts.steps import (
     Assignment,
     ClaimStep,
@@ -19,14 +18,15 @@ from evalbus_shared.contracts.steps import (
     HeldStep,
     RenewSteps,
     ReturnStep,
-    Stage,
     Ticket,
 )
 from evalbus_shared.errors import NotFoundError
-from evalbus_shared.rpc import Handler
+from evalbus_shared.ports.backends import Backends
+from evalbus_shared.runtime.rpc import Handler
+from evalbus_shared.store import storage
 
 
-class Dispatcher:
+class StepHandlers:
     def __init__(self, backends: Backends, runs: RunStore, results: StepResults) -> None:
         self._blobs = backends.blobs
         self._lease = timedelta(seconds=backends.settings.lease_seconds)
@@ -38,17 +38,17 @@ class Dispatcher:
 
     async def claim(self, request: ClaimStep) -> Assignment | None:
         ticket = request.ticket
-        claim = partial(holds.claim, ticket=ticket, worker=request.worker, lease=self._lease)
+        claim = partial(leases.claim, ticket=ticket, worker=request.worker, lease=self._lease)
         try:
-            course, is_claimed = await self._runs.change(ticket.workspace, ticket.run, claim)
+            context, is_claimed = await self._runs.change(ticket.workspace, ticket.run, claim)
         except NotFoundError:
             return None
         if not is_claimed:
             return None
-        assignment = await self._results.assignment(course, ticket.step)
-        if ticket.step.stage in (Stage.REVIEW, Stage.REPORT):
+        assignment = await self._results.assignment(context, ticket.step)
+        if STAGES[ticket.step.stage].needs_manifest:
             prefix = f"{storage.run_prefix(ticket.workspace, ticket.run)}manifest/"
-            manifest = await self._results.manifest(course)
+            manifest = await self._results.manifest(context)
             assignment.manifest = await storage.write(self._blobs, prefix, manifest)
         return assignment
 
@@ -57,8 +57,8 @@ class Dispatcher:
         for held in request.steps:
             by_run[held.ticket.workspace, held.ticket.run].append(held)
 
-        def renew_all(steps: list[HeldStep], course: Course) -> list[HeldStep]:
-            return [s for s in steps if not holds.renew(course, s, request.worker, self._lease)]
+        def renew_all(steps: list[HeldStep], context: RunContext) -> list[HeldStep]:
+            return [s for s in steps if not leases.renew(context, s, request.worker, self._lease)]
 
         unwanted = []
         for (workspace, run), steps in by_run.items():
@@ -80,10 +80,10 @@ class Dispatcher:
             return False
         result = await self._results.accept(ticket, request.result)
 
-        def move_on(course: Course) -> bool:
-            if course.state.open_step(ticket) is None:
+        def move_on(context: RunContext) -> bool:
+            if context.state.open_step(ticket) is None:
                 return False
-            lifecycle.finish_step(course, ticket.step, result)
+            lifecycle.finish_step(context, ticket.step, result)
             return True
 
         _, is_counted = await self._runs.change(ticket.workspace, ticket.run, move_on)
@@ -92,12 +92,12 @@ class Dispatcher:
     async def take_back(self, request: ReturnStep) -> None:
         ticket = request.ticket
         with suppress(NotFoundError):
-            take_back = partial(holds.take_back, request=request)
+            take_back = partial(leases.take_back, request=request)
             await self._runs.change(ticket.workspace, ticket.run, take_back)
 
     async def take_ratings(self, request: FinishReview) -> None:
         await self._runs.change(
             request.workspace,
             request.run,
-            lambda course: restarts.take_ratings(course.state, request),
+            lambda context: restarts.take_ratings(context.state, request),
         )

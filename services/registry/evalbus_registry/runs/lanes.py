@@ -7,11 +7,11 @@ decision, depend on the number of models and on the window, never on the number 
 from collections import defaultdict
 from dataclasses import dataclass
 
-from evalbus_registry.runs.state import Course, Lane
+from evalbus_registry.runs.stages import STAGES
+from evalbus_registry.runs.state import Lane, RunContext
 from evalbus_shared.contracts.plan import Endpoint, Plan
 from evalbus_shared.contracts.runs import StageProgress
 from evalbus_shared.contracts.steps import Stage, StepId
-from evalbus_shared.figures import may_give
 
 # Steps that call no endpoint: enough to keep many scorers busy, few enough to let other runs in.
 _LOCAL_WINDOW = 16
@@ -23,38 +23,26 @@ _LEAST_LOOKAHEAD = 2
 
 def new_lanes(plan: Plan) -> list[Lane]:
     """The answer lanes come first, in the order of the plan's models."""
-    models = [(number,) for number in range(len(plan.models))]
-    judged = dict.fromkeys(subject for task in plan.tasks for subject in plan.judged(task))
-    lanes = [Lane(stage=Stage.ANSWER, models=model) for model in models]
-    if any(task.metrics for task in plan.tasks):
-        lanes += [Lane(stage=Stage.SCORE, models=model) for model in models]
-    lanes += [Lane(stage=Stage.JUDGE, models=subject) for subject in judged]
-    if plan.stop:
-        lanes.append(Lane(stage=Stage.LOOK))
+    lanes = []
+    for stage, rules in STAGES.items():
+        subjects = (subject for task in plan.tasks for subject in rules.subjects_in(plan, task))
+        lanes += [Lane(stage=stage, models=subject) for subject in dict.fromkeys(subjects)]
     return lanes
 
 
 def has_work_in(plan: Plan, lane: Lane, task_number: int) -> bool:
-    task = plan.tasks[task_number]
-    match lane.stage:
-        case Stage.SCORE:
-            return bool(task.metrics)
-        case Stage.JUDGE:
-            return lane.models in plan.judged(task)
-        case Stage.LOOK:
-            return plan.stop is not None and may_give(task, plan.stop.figure)
-    return True
+    return lane.models in STAGES[lane.stage].subjects_in(plan, plan.tasks[task_number])
 
 
-def count_totals(course: Course) -> None:
+def count_totals(context: RunContext) -> None:
     """Set how many samples each stage has to get through."""
-    state = course.state
+    state = context.state
     totals: dict[Stage, int] = defaultdict(int)
-    for number, task in enumerate(course.layout.tasks):
+    for number, task in enumerate(context.layout.tasks):
         end = state.stopped_at.get(number, task.chunks.stop)
-        samples = sum(task.chunk_sizes[: end - task.first_chunk]) * course.plan.repeats
+        samples = sum(task.chunk_sizes[: end - task.first_chunk]) * context.plan.repeats
         for lane in state.lanes:
-            if lane.stage is not Stage.LOOK and has_work_in(course.plan, lane, number):
+            if lane.stage is not Stage.LOOK and has_work_in(context.plan, lane, number):
                 totals[lane.stage] += samples
     before = {Stage(progress.stage): progress for progress in state.run.progress}
     state.run.progress = []
@@ -64,22 +52,22 @@ def count_totals(course: Course) -> None:
         state.run.progress.append(progress)
 
 
-def inputs_of(course: Course, step: StepId) -> list[StepId]:
+def inputs_of(context: RunContext, step: StepId) -> list[StepId]:
     """The steps whose outputs this step reads."""
-    if step.stage in (Stage.SCORE, Stage.JUDGE):
+    if STAGES[step.stage].scores_answers:
         return [StepId(stage=Stage.ANSWER, chunk=step.chunk, models=(m,)) for m in step.models]
     if step.stage is not Stage.LOOK:
         return []
-    task = course.layout.task_of(step.chunk)
-    lanes = [lane for lane in course.state.lanes if has_work_in(course.plan, lane, task)]
+    task = context.layout.task_of(step.chunk)
+    lanes = [lane for lane in context.state.lanes if has_work_in(context.plan, lane, task)]
     inputs = [lane.step(step.chunk) for lane in lanes if lane.stage is not Stage.LOOK]
-    if step.chunk > course.layout.tasks[task].first_chunk:
+    if step.chunk > context.layout.tasks[task].first_chunk:
         inputs.append(StepId(stage=Stage.LOOK, chunk=step.chunk - 1))
     return inputs
 
 
-def release_ready_steps(course: Course, max_calls: int) -> None:
-    _Scheduler(course, max_calls).release()
+def release_ready_steps(context: RunContext, max_calls: int) -> None:
+    _Scheduler(context, max_calls).release()
 
 
 @dataclass
@@ -91,15 +79,15 @@ class _Load:
 
 
 class _Scheduler:
-    def __init__(self, course: Course, max_calls: int) -> None:
-        self._course = course
-        self._state = course.state
-        self._plan = course.plan
-        self._layout = course.layout
+    def __init__(self, context: RunContext, max_calls: int) -> None:
+        self._course = context
+        self._state = context.state
+        self._plan = context.plan
+        self._layout = context.layout
         self._max_calls = max_calls
-        self._lanes = {(lane.stage, lane.models): lane for lane in course.state.lanes}
+        self._lanes = {(lane.stage, lane.models): lane for lane in context.state.lanes}
         self._loads: dict[str, _Load] = defaultdict(_Load)
-        for step in course.state.open.values():
+        for step in context.state.open.values():
             # A step that only waits for its slowest answers leaves the endpoint room for another.
             if not step.all_started:
                 self._count(step.id)
@@ -118,7 +106,7 @@ class _Scheduler:
         if chunk is None:
             return False
         step = lane.step(chunk)
-        if self._is_halted(step) or not self._has_room(step) or self._is_too_far_ahead(step):
+        if self._is_halted(step) or not self._fits_the_window(step) or self._is_too_far_ahead(step):
             return False
         if chunk in lane.waiting:
             lane.waiting.remove(chunk)
@@ -169,7 +157,7 @@ class _Scheduler:
             return self._endpoint(step) is not None
         return any((h.step.stage, h.step.models) == (step.stage, step.models) for h in halts)
 
-    def _has_room(self, step: StepId) -> bool:
+    def _fits_the_window(self, step: StepId) -> bool:
         endpoint = self._endpoint(step)
         if endpoint is None:
             return self._loads[step.stage].steps < _LOCAL_WINDOW
@@ -195,7 +183,7 @@ class _Scheduler:
         load.steps += 1
         if endpoint:
             # One process holds the step, so it fills no more of the endpoint than a process can.
-            calls = self._layout.size_of(step.chunk) * self._plan.repeats
+            calls = self._layout.size_of(step.chunk) * self._plan.repeats * step.calls_per_record
             load.calls += min(calls, self._max_calls)
 
     def _endpoint(self, step: StepId) -> Endpoint | None:

@@ -10,8 +10,8 @@ from evalbus_registry.runs.state import BoardEntry, RunState, board_tag
 from evalbus_registry.runs.store import RunStore
 from evalbus_shared.contracts.leaderboards import Entrant, GetLeaderboard, RankEntrants
 from evalbus_shared.contracts.plan import Plan, PlannedModel, PlannedTask
-from evalbus_shared.figures import is_ranked_in_pairs
-from evalbus_shared.replies import as_text
+from evalbus_shared.results.figures import is_ranked_in_pairs
+from evalbus_shared.text.replies import as_text
 
 _ASKED = ("protocol", "url", "model", "params", "body", "answer_path")
 _LONGEST_SETTING = 60
@@ -89,7 +89,7 @@ async def _say_what_differs(runs: RunStore, rows: list[_Row]) -> None:
     for name, namesakes in by_name.items():
         if len(namesakes) == 1:
             continue
-        settings = [_settings((await runs.course(row.state)).plan, name) for row in namesakes]
+        settings = [_settings((await runs.context(row.state)).plan, name) for row in namesakes]
         keys = dict.fromkeys(key for each in settings for key in each)
         differing = [key for key in keys if len({each.get(key) for each in settings}) > 1]
         for row, own in zip(namesakes, settings, strict=True):
@@ -119,7 +119,7 @@ def _short(text: str) -> str:
 
 async def _unranked(runs: RunStore, rows: list[_Row], tasks: list[PlannedTask]) -> dict[int, str]:
     """Only win rates against the same opponents compare. The most common ones are ranked."""
-    opponents = [_opponents((await runs.course(row.state)).plan, tasks) for row in rows]
+    opponents = [_opponents((await runs.context(row.state)).plan, tasks) for row in rows]
     if not all(map(_baseline_of, tasks)) and len(set(opponents)) > 1:
         return dict.fromkeys(range(len(rows)), _NO_BASELINE)
     [(usual, _)] = Counter(opponents).most_common(1)

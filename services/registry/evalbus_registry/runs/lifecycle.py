@@ -1,17 +1,18 @@
 """How a run moves on when a step finishes, and how it ends."""
 
 from evalbus_registry.runs import lanes
-from evalbus_registry.runs.news import describe, set_status, tell, tell_progress
-from evalbus_registry.runs.state import BoardResult, Course, RunState
+from evalbus_registry.runs.events import describe, set_status, tell, tell_progress
+from evalbus_registry.runs.state import BoardResult, RunContext, RunState
 from evalbus_shared.contracts.base import now
-from evalbus_shared.contracts.events import BenchmarkNews, EventType
+from evalbus_shared.contracts.events import BenchmarkNews
 from evalbus_shared.contracts.runs import RunFailure, RunStatus
 from evalbus_shared.contracts.steps import Halt, Stage, StepId, StepResult
+from evalbus_shared.specs.webhooks import EventType
 
 
-def advance(course: Course, max_calls: int) -> None:
+def advance(context: RunContext, max_calls: int) -> None:
     """Release whatever comes next. Doing it again releases nothing more."""
-    state = course.state
+    state = context.state
     if not state.run.status.is_active:
         return
     if state.layout is None:
@@ -19,29 +20,29 @@ def advance(course: Course, max_calls: int) -> None:
             state.release(StepId(stage=Stage.PREPARE))
         return
     if state.run.status is RunStatus.QUEUED:
-        _start(course)
+        _start(context)
     if state.has_open(Stage.REVIEW, Stage.REPORT):
         return
-    lanes.release_ready_steps(course, max_calls)
+    lanes.release_ready_steps(context, max_calls)
     if not state.open:
         needs_review = state.run.reviewers and state.ratings is None and not state.halts
         state.release(StepId(stage=Stage.REVIEW if needs_review else Stage.REPORT))
 
 
-def finish_step(course: Course, step: StepId, result: StepResult) -> None:
-    state = course.state
+def finish_step(context: RunContext, step: StepId, result: StepResult) -> None:
+    state = context.state
     del state.open[str(step)]
     match step.stage:
         case Stage.PREPARE:
             state.layout = result.output
         case Stage.LOOK if result.stop:
-            _stop_task(course, step.chunk)
+            _stop_task(context, step.chunk)
         case Stage.ANSWER | Stage.SCORE | Stage.JUDGE:
-            _count_chunk(course, step, result)
+            _count_chunk(context, step, result)
         case Stage.REVIEW if state.ratings is None:
             _await_review(state)
         case Stage.REPORT:
-            _conclude(course, result)
+            _conclude(context, result)
 
 
 def outcome(state: RunState) -> RunStatus:
@@ -58,48 +59,48 @@ def fail(state: RunState, failure: RunFailure) -> None:
     set_status(state, RunStatus.FAILED, "run.failed")
 
 
-def _start(course: Course) -> None:
-    state = course.state
+def _start(context: RunContext) -> None:
+    state = context.state
     if not state.lanes:
-        for task, layout in zip(course.plan.tasks, course.layout.tasks, strict=True):
+        for task, layout in zip(context.plan.tasks, context.layout.tasks, strict=True):
             state.note(f"Task '{task.name}' has {layout.samples:,} samples from {task.dataset}.")
             for note in [*task.all_notes(), *layout.notes]:
                 state.note(f"Task '{task.name}': {note}", "warning")
-        state.lanes = lanes.new_lanes(course.plan)
-    lanes.count_totals(course)
+        state.lanes = lanes.new_lanes(context.plan)
+    lanes.count_totals(context)
     set_status(state, RunStatus.RUNNING, "run.started")
 
 
-def _count_chunk(course: Course, step: StepId, result: StepResult) -> None:
-    state = course.state
+def _count_chunk(context: RunContext, step: StepId, result: StepResult) -> None:
+    state = context.state
     progress = next(each for each in state.run.progress if each.stage == step.stage)
-    whole = course.layout.size_of(step.chunk) * course.plan.repeats
+    whole = context.layout.size_of(step.chunk) * context.plan.repeats
     progress.done += whole if result.records is None else result.records
     if step.stage is Stage.SCORE:  # A halted chunk has fewer answers to score than samples.
         progress.done = min(progress.done, state.run.progress[0].done)
     progress.errors += result.errors
     if result.errors:
-        _note_first_error(course, step, result.first_error or "see the samples")
+        _note_first_error(context, step, result.first_error or "see the samples")
     if result.halt:
-        _halt(course, result.halt)
+        _halt(context, result.halt)
     tell_progress(state)
 
 
-def _note_first_error(course: Course, step: StepId, error: str) -> None:
-    opening = f"Some samples failed while {describe(course, step)}."
-    if not any(line.message.startswith(opening) for line in course.state.log):
-        course.state.note(f"{opening} The first: {error}", "warning")
+def _note_first_error(context: RunContext, step: StepId, error: str) -> None:
+    opening = f"Some samples failed while {describe(context, step)}."
+    if not any(line.message.startswith(opening) for line in context.state.log):
+        context.state.note(f"{opening} The first: {error}", "warning")
 
 
-def _halt(course: Course, halt: Halt) -> None:
-    state = course.state
+def _halt(context: RunContext, halt: Halt) -> None:
+    state = context.state
     if _scope(halt) in map(_scope, state.halts):
         return
     state.halts.append(halt)
     if halt.kind == "budget":
         state.note(f"No more calls are made: {halt.reason}", "warning")
     else:
-        state.note(f"The run {_explain(course, halt)}", "error")
+        state.note(f"The run {_explain(context, halt)}", "error")
 
 
 def _scope(halt: Halt) -> tuple[Stage, tuple[int, ...]] | None:
@@ -107,22 +108,22 @@ def _scope(halt: Halt) -> tuple[Stage, tuple[int, ...]] | None:
     return None if halt.kind == "budget" else (halt.step.stage, halt.step.models)
 
 
-def _explain(course: Course, halt: Halt) -> str:
-    return f"stopped {describe(course, halt.step)}: {halt.reason}"
+def _explain(context: RunContext, halt: Halt) -> str:
+    return f"stopped {describe(context, halt.step)}: {halt.reason}"
 
 
-def _stop_task(course: Course, last_chunk: int) -> None:
-    state = course.state
-    number = course.layout.task_of(last_chunk)
-    task = course.layout.tasks[number]
+def _stop_task(context: RunContext, last_chunk: int) -> None:
+    state = context.state
+    number = context.layout.task_of(last_chunk)
+    task = context.layout.tasks[number]
     left_out = range(last_chunk + 1, task.chunks.stop)
     state.stopped_at[number] = left_out.start
     state.open = {key: step for key, step in state.open.items() if step.id.chunk not in left_out}
     for lane in state.lanes:
         lane.waiting = [chunk for chunk in lane.waiting if chunk not in left_out]
-    lanes.count_totals(course)
+    lanes.count_totals(context)
     seen = sum(task.chunk_sizes[: left_out.start - task.first_chunk])
-    name = course.plan.tasks[number].name
+    name = context.plan.tasks[number].name
     state.note(f"Task '{name}' met the stop rule after {seen:,} of {task.samples:,} samples.")
 
 
@@ -133,29 +134,29 @@ def _await_review(state: RunState) -> None:
     set_status(state, RunStatus.AWAITING_REVIEW, "run.awaiting_review")
 
 
-def _conclude(course: Course, result: StepResult) -> None:
-    state = course.state
+def _conclude(context: RunContext, result: StepResult) -> None:
+    state = context.state
     state.report = result.output
     state.reports_made += 1
     state.run.revision = state.reports_made
     state.run.summary = result.summary
-    for model, lane in enumerate(state.lanes[: len(course.plan.models)]):
+    for model, lane in enumerate(state.lanes[: len(context.plan.models)]):
         state.answered[model] = max(lane.cursor, state.answered.get(model, 0))
     match outcome(state):
         case RunStatus.PAUSED:
             state.note("Paused with a partial report. Resume it under a higher budget to go on.")
             set_status(state, RunStatus.PAUSED, "run.paused")
         case RunStatus.FAILED:
-            reason = "; ".join(_explain(course, halt) for halt in state.halts[:5])
+            reason = "; ".join(_explain(context, halt) for halt in state.halts[:5])
             fail(state, RunFailure(kind="endpoint", reason=reason))
         case _ if result.failure:
             fail(state, RunFailure(kind="endpoint", reason=result.failure))
         case _:
-            _complete(course, result.output)
+            _complete(context, result.output)
 
 
-def _complete(course: Course, report: str) -> None:
-    state = course.state
+def _complete(context: RunContext, report: str) -> None:
+    state = context.state
     state.run.on_leaderboard = bool(state.entries)
     state.note("The report was revised." if state.has_completed else "The run is complete.")
     event: EventType = "run.revised" if state.has_completed else "run.completed"
@@ -163,7 +164,7 @@ def _complete(course: Course, report: str) -> None:
     state.has_completed = True
     if state.entries and state.run.benchmark:
         # A judge may say something else each time, so asking it again is another attempt.
-        attempts = 1 + state.rescores if any(task.judge for task in course.plan.tasks) else 1
+        attempts = 1 + state.rescores if any(task.judge for task in context.plan.tasks) else 1
         state.board_result = BoardResult(report=report, finished_at=now(), attempts=attempts)
-        news = BenchmarkNews(benchmark=state.run.benchmark, run=state.run.id)
-        tell(state, "leaderboard.changed", news)
+        about = BenchmarkNews(benchmark=state.run.benchmark, run=state.run.id)
+        tell(state, "leaderboard.changed", about)

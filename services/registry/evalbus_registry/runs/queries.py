@@ -21,10 +21,10 @@ from evalbus_shared.contracts.runs import (
     Run,
 )
 from evalbus_shared.errors import ConflictError
-from evalbus_shared.paging import fit_page
 from evalbus_shared.ports.bus import Bus
 from evalbus_shared.ports.documents import Selection
-from evalbus_shared.rpc import Handler, ask
+from evalbus_shared.runtime.rpc import Handler, ask
+from evalbus_shared.store.paging import fit_page
 
 
 class RunQueries:

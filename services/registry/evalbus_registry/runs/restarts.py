@@ -1,8 +1,8 @@
 """What users and reviewers can do to a run: cancel it, or start a new generation of its steps."""
 
 from evalbus_registry.runs import lanes
-from evalbus_registry.runs.news import set_status
-from evalbus_registry.runs.state import Course, RunState
+from evalbus_registry.runs.events import set_status
+from evalbus_registry.runs.state import RunContext, RunState
 from evalbus_shared.contracts.plan import Plan
 from evalbus_shared.contracts.runs import RunStatus
 from evalbus_shared.contracts.steps import FinishReview, Stage
@@ -20,24 +20,24 @@ def cancel(state: RunState, why: str) -> None:
     set_status(state, RunStatus.CANCELLED, "run.cancelled")
 
 
-def resume(course: Course, actor: str, budget: Budget | None = None) -> None:
+def resume(context: RunContext, actor: str, budget: Budget | None = None) -> None:
     """Steps under way hold the old budget, so an active run starts again for a new one."""
-    run = course.state.run
+    run = context.state.run
     if run.status in (RunStatus.COMPLETED, RunStatus.AWAITING_REVIEW):
         raise ConflictError(f"the run is {run.status}, so there is nothing to resume")
     has_same_caps = budget in (None, run.budget or Budget())
     run.budget = budget or run.budget
     if not (run.status.is_active and has_same_caps):
-        _start_again(course, f"{actor} resumed the run.")
+        _start_again(context, f"{actor} resumed the run.")
 
 
-def retry(course: Course, actor: str) -> None:
-    status = course.state.run.status
+def retry(context: RunContext, actor: str) -> None:
+    status = context.state.run.status
     if status is RunStatus.PAUSED:
         raise ConflictError("the run is paused; resume it under a higher budget")
     if not status.is_final:
         raise ConflictError(f"the run is {status}; retry it once it has ended")
-    _start_again(course, f"{actor} asked for the failed samples again.")
+    _start_again(context, f"{actor} asked for the failed samples again.")
 
 
 def rescore(state: RunState, plan: Plan, actor: str) -> None:
@@ -77,12 +77,12 @@ def _is_reported(state: RunState) -> bool:
     return was_halted or state.run.status in (RunStatus.COMPLETED, RunStatus.PAUSED)
 
 
-def _start_again(course: Course, why: str) -> None:
+def _start_again(context: RunContext, why: str) -> None:
     """Every step is released again, and its worker redoes only what failed or was never tried."""
-    state = course.state
+    state = context.state
     if state.run.failure and state.run.failure.kind == "input":
         raise ConflictError("the run's input was refused; mend it and submit a new run")
-    state.lanes = lanes.new_lanes(course.plan) if state.layout else []
+    state.lanes = lanes.new_lanes(context.plan) if state.layout else []
     state.halts, state.run.progress = [], []
     state.ratings = None  # New answers need reviewing. With none, the same ratings come back.
     _new_generation(state, why)

@@ -1,20 +1,18 @@
 """The accepted result of each finished step: the first to arrive in the latest generation."""
 
 from evalbus_registry.runs import lanes, lifecycle
-from evalbus_registry.runs.state import Course, RunState, run_key
-from evalbus_shared.collection import Collection, Document
+from evalbus_registry.runs.stages import STAGES
+from evalbus_registry.runs.state import RunContext, RunState, run_key
 from evalbus_shared.contracts.steps import (
     Assignment,
     Manifest,
     Output,
-    Stage,
     StepId,
     StepResult,
     Ticket,
 )
 from evalbus_shared.ports.documents import Documents, Selection
-
-_CHUNK_STAGES = (Stage.ANSWER, Stage.SCORE, Stage.JUDGE, Stage.LOOK)
+from evalbus_shared.store.collection import Collection, Document
 
 
 class AcceptedStep(Document):
@@ -45,11 +43,11 @@ class StepResults:
 
         return await self._steps.update(offered.key(), replace_older, missing=lambda: offered)
 
-    async def assignment(self, course: Course, step: StepId) -> Assignment:
-        state = course.state
+    async def assignment(self, context: RunContext, step: StepId) -> Assignment:
+        state = context.state
         assignment = Assignment(plan=state.plan, layout=state.layout, scoring=state.scoring)
-        wanted = lanes.inputs_of(course, step)
-        if state.generation > 0 and step.stage in (Stage.ANSWER, Stage.JUDGE):
+        wanted = lanes.inputs_of(context, step)
+        if state.generation > 0 and STAGES[step.stage].keeps_good_records:
             wanted.append(step)
         keys = [_key(state.ticket(each)) for each in wanted]
         for accepted in await self._steps.get_many(keys) if keys else []:
@@ -59,12 +57,12 @@ class StepResults:
                 assignment.previous = accepted.result.output
         return assignment
 
-    async def manifest(self, course: Course) -> Manifest:
-        state = course.state
+    async def manifest(self, context: RunContext) -> Manifest:
+        state = context.state
         outputs = [
             accepted.output()
             async for accepted in self._steps.scan(Selection(prefix=f"{state.key()}/"))
-            if _is_current(state, accepted) and accepted.ticket.step.stage in _CHUNK_STAGES
+            if _is_current(state, accepted) and STAGES[accepted.ticket.step.stage].subjects
         ]
         return Manifest(
             status=lifecycle.outcome(state),
@@ -86,5 +84,5 @@ def _key(ticket: Ticket) -> str:
 
 def _is_current(state: RunState, accepted: AcceptedStep) -> bool:
     """Scores and verdicts from before a rescore are not."""
-    is_scoring = accepted.ticket.step.stage in (Stage.SCORE, Stage.JUDGE)
+    is_scoring = STAGES[accepted.ticket.step.stage].scores_answers
     return not is_scoring or accepted.ticket.generation >= state.scoring

@@ -140,7 +140,7 @@ class RunState(WithOutbox):
 
 
 @dataclass(frozen=True)
-class Course:
+class RunContext:
     """A run's state with the frozen blobs that it names. Before prepare, the layout is empty."""
 
     state: RunState

@@ -10,16 +10,16 @@ import structlog
 
 from evalbus_registry.outbox import Outbox
 from evalbus_registry.runs import lifecycle
-from evalbus_registry.runs.state import Course, RunState, run_key
-from evalbus_shared.backends import Backends
-from evalbus_shared.collection import Collection
+from evalbus_registry.runs.state import RunContext, RunState, run_key
 from evalbus_shared.contracts.base import now
 from evalbus_shared.contracts.plan import Plan
 from evalbus_shared.contracts.samples import Layout
 from evalbus_shared.contracts.steps import QUEUES, QueuedStep
 from evalbus_shared.errors import NotFoundError, UnavailableError
+from evalbus_shared.ports.backends import Backends
 from evalbus_shared.ports.documents import Selection
-from evalbus_shared.storage import BlobCache
+from evalbus_shared.store.collection import Collection
+from evalbus_shared.store.storage import BlobCache
 
 ResultT = TypeVar("ResultT")
 
@@ -49,7 +49,7 @@ class RunStore:
         return state
 
     async def add(self, state: RunState) -> None:
-        due = self._advance(await self.course(state))
+        due = self._advance(await self.context(state))
         await self.collection.add(state)
         self._outbox.nudge()
         await self._enqueue(due)
@@ -57,43 +57,43 @@ class RunStore:
     def tagged(self, workspace: str, tag: str) -> AsyncIterator[RunState]:
         return self.collection.scan(Selection(prefix=f"{workspace}/", tag=tag))
 
-    async def course(self, state: RunState) -> Course:
+    async def context(self, state: RunState) -> RunContext:
         plan = await self._plans.read(state.plan)
         layout = await self._layouts.read(state.layout) if state.layout else _no_layout()
-        return Course(state, plan, layout)
+        return RunContext(state, plan, layout)
 
     async def change(
-        self, workspace: str, run: str, edit: Callable[[Course], ResultT]
-    ) -> tuple[Course, ResultT]:
+        self, workspace: str, run: str, edit: Callable[[RunContext], ResultT]
+    ) -> tuple[RunContext, ResultT]:
         """Apply `edit` and release what comes next, as one compare-and-set."""
         key = run_key(workspace, run)
         # The lock only spares this replica lost races. Between replicas the store decides.
         async with self._locks.setdefault(key, asyncio.Lock()):
             while True:
                 try:
-                    course, result, due = await self.collection.update(
+                    context, result, due = await self.collection.update(
                         key, partial(self._apply, edit)
                     )
                     break
                 except _NotCachedError as missing:
-                    await self.course(missing.state)
+                    await self.context(missing.state)
                 except NotFoundError:
                     raise _no_such_run(run) from None
-        if course.state.outbox:
+        if context.state.outbox:
             self._outbox.nudge()
         await self._enqueue(due)
-        return course, result
+        return context, result
 
     def _apply(
-        self, edit: Callable[[Course], ResultT], state: RunState
-    ) -> tuple[Course, ResultT, list[QueuedStep]]:
+        self, edit: Callable[[RunContext], ResultT], state: RunState
+    ) -> tuple[RunContext, ResultT, list[QueuedStep]]:
         result = edit(self._cached_course(state))
-        course = self._cached_course(state)  # The edit may have named a new plan or layout.
-        return course, result, self._advance(course)
+        context = self._cached_course(state)  # The edit may have named a new plan or layout.
+        return context, result, self._advance(context)
 
-    def _advance(self, course: Course) -> list[QueuedStep]:
-        lifecycle.advance(course, self._backends.settings.max_calls)
-        state, due = course.state, []
+    def _advance(self, context: RunContext) -> list[QueuedStep]:
+        lifecycle.advance(context, self._backends.settings.max_calls)
+        state, due = context.state, []
         for step in state.open.values():
             if step.issued_at is None:
                 step.issued_at = now()
@@ -101,12 +101,12 @@ class RunStore:
                 due.append(QueuedStep(ticket=ticket, issued_at=step.issued_at, trace=state.trace))
         return due
 
-    def _cached_course(self, state: RunState) -> Course:
+    def _cached_course(self, state: RunState) -> RunContext:
         plan = self._plans.peek(state.plan)
         layout = self._layouts.peek(state.layout) if state.layout else _no_layout()
         if plan is None or layout is None:
             raise _NotCachedError(state)
-        return Course(state, plan, layout)
+        return RunContext(state, plan, layout)
 
     async def _enqueue(self, due: list[QueuedStep]) -> None:
         try:

@@ -3,13 +3,13 @@
 import secrets
 import time
 
+from evalbus_registry.runs.events import tell
 from evalbus_registry.runs.leaderboards import board_entry
-from evalbus_registry.runs.news import tell
 from evalbus_registry.runs.state import RunState
 from evalbus_shared.contracts.base import now
 from evalbus_shared.contracts.plan import Plan
 from evalbus_shared.contracts.runs import Blindfold, Run, RunStatus, SubmitRun
-from evalbus_shared.fingerprint import fingerprint
+from evalbus_shared.specs.fingerprint import fingerprint
 
 
 def new_run_id() -> str:

@@ -5,13 +5,13 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import partial
 
-from evalbus_registry.runs import holds, restarts
-from evalbus_registry.runs.state import ACTIVE, Course
+from evalbus_registry.runs import leases, restarts
+from evalbus_registry.runs.state import ACTIVE, RunContext
 from evalbus_registry.runs.store import RunStore
-from evalbus_shared.backends import Backends
 from evalbus_shared.contracts.base import now
 from evalbus_shared.contracts.steps import QUEUES, QueuedStep
 from evalbus_shared.errors import NotFoundError
+from evalbus_shared.ports.backends import Backends
 from evalbus_shared.ports.documents import Selection
 
 
@@ -29,7 +29,7 @@ class Sweep:
         await self._backends.documents.ping()
         # After an outage every lease looks lapsed, so live workers get one round to renew theirs.
         if last_round and now() - last_round < self._lease:
-            reissue = partial(holds.reissue_lost, queued_since=queued_since, lease=self._lease)
+            reissue = partial(leases.reissue_lost, queued_since=queued_since, lease=self._lease)
             await self._change_active_runs(reissue)
         self._last_round = now()
 
@@ -42,16 +42,16 @@ class Sweep:
         body = await self._backends.bus.peek(queue)
         return QueuedStep.model_validate_json(body).issued_at if body else asked_at
 
-    async def _change_active_runs(self, edit: Callable[[Course], None]) -> None:
+    async def _change_active_runs(self, edit: Callable[[RunContext], None]) -> None:
         async for state in self._runs.collection.scan(Selection(tag=ACTIVE)):
             with suppress(NotFoundError):
                 await self._runs.change(state.run.workspace, state.run.id, edit)
 
 
-def _adopt(course: Course) -> None:
-    for step in course.state.open.values():
-        holds.make_due(step)
+def _adopt(context: RunContext) -> None:
+    for step in context.state.open.values():
+        leases.make_due(step)
 
 
-def _set_aside(course: Course) -> None:
-    restarts.cancel(course.state, "The process that ran it ended. Resume it to go on.")
+def _set_aside(context: RunContext) -> None:
+    restarts.cancel(context.state, "The process that ran it ended. Resume it to go on.")

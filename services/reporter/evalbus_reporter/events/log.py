@@ -11,11 +11,11 @@ from typing import Literal
 
 from pydantic import Field
 
-from evalbus_shared.collection import Collection, Document
 from evalbus_shared.contracts.base import now
 from evalbus_shared.contracts.events import Event, EventBatch
-from evalbus_shared.paging import fitting
 from evalbus_shared.ports.documents import Documents, Selection
+from evalbus_shared.store.collection import Collection, Document
+from evalbus_shared.store.paging import fitting
 
 Outlet = Literal["bus", "webhooks"]
 

@@ -10,11 +10,11 @@ from evalbus_reporter.events.courier import Courier
 from evalbus_reporter.events.deliveries import Deliveries
 from evalbus_reporter.events.log import Entry, EventLog
 from evalbus_reporter.events.webhooks import Webhooks
-from evalbus_shared.backends import Backends
-from evalbus_shared.background import every, in_background, patiently
 from evalbus_shared.contracts.base import now
 from evalbus_shared.contracts.events import EventBatch, ListEvents, RecordEvents, event_subject
-from evalbus_shared.rpc import answering
+from evalbus_shared.ports.backends import Backends
+from evalbus_shared.process.background import every, in_background, patiently
+from evalbus_shared.runtime.rpc import answering
 
 _SEND_SECONDS = 0.25
 _EXPIRE_SECONDS = 3600
@@ -25,29 +25,29 @@ class _Events:
         self._backends = backends
         self._log = EventLog(backends.documents)
         self._deliveries = Deliveries(backends.documents)
-        self._news: dict[str, asyncio.Event] = defaultdict(asyncio.Event)
+        self._arrivals: dict[str, asyncio.Event] = defaultdict(asyncio.Event)
         self.webhooks = Webhooks(backends)
         self.courier = Courier(backends.settings, self._log, self.webhooks, self._deliveries)
 
     async def record(self, request: RecordEvents) -> None:
         for event in request.events:
             await self._log.append(event)
-            if news := self._news.pop(event.workspace, None):
-                news.set()
+            if arrival := self._arrivals.pop(event.workspace, None):
+                arrival.set()
 
     async def read(self, request: ListEvents) -> EventBatch:
         """What another replica records is found when the wait is over."""
-        news = self._news[request.workspace]
+        arrival = self._arrivals[request.workspace]
         batch = await self._log.read(request.workspace, request.after)
         if batch.events or not request.wait:
             return batch
         with suppress(TimeoutError):
-            await asyncio.wait_for(news.wait(), request.wait)
+            await asyncio.wait_for(arrival.wait(), request.wait)
         return await self._log.read(request.workspace, batch.cursor)
 
     def end_waits(self) -> None:
-        for news in self._news.values():
-            news.set()
+        for arrival in self._arrivals.values():
+            arrival.set()
 
     async def send_to_bus(self) -> None:
         await self._log.hand_over("bus", self._publish)

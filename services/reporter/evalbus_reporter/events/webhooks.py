@@ -7,9 +7,6 @@ from uuid import uuid4
 import structlog
 
 from evalbus_reporter.events.signing import new_secret
-from evalbus_shared import addresses, crypto
-from evalbus_shared.backends import Backends
-from evalbus_shared.collection import Collection, Document
 from evalbus_shared.contracts.base import Page
 from evalbus_shared.contracts.events import Event
 from evalbus_shared.contracts.webhooks import (
@@ -21,8 +18,11 @@ from evalbus_shared.contracts.webhooks import (
     WebhookAttempt,
 )
 from evalbus_shared.errors import ConflictError, InvalidInputError, NotFoundError
-from evalbus_shared.masking import MASK, mask_url
+from evalbus_shared.ports.backends import Backends
 from evalbus_shared.ports.documents import Selection
+from evalbus_shared.security import addresses, crypto
+from evalbus_shared.security.masking import MASK, mask_url
+from evalbus_shared.store.collection import Collection, Document
 
 MAX_WEBHOOKS = 30
 

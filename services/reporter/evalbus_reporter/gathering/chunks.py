@@ -6,7 +6,6 @@ from functools import partial
 
 from pydantic import JsonValue
 
-from evalbus_shared.background import patiently
 from evalbus_shared.contracts.base import Message, Stored
 from evalbus_shared.contracts.outputs import (
     Answer,
@@ -18,7 +17,8 @@ from evalbus_shared.contracts.outputs import (
 )
 from evalbus_shared.contracts.steps import Output, Stage, StepId
 from evalbus_shared.formats import added
-from evalbus_shared.step import Step
+from evalbus_shared.process.background import patiently
+from evalbus_shared.runtime.step import Step
 
 CHUNK_STAGES = (Stage.ANSWER, Stage.SCORE, Stage.JUDGE)
 

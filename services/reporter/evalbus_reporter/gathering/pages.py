@@ -8,7 +8,7 @@ import numpy as np
 
 from evalbus_reporter.stats.base import Integers, Mask
 from evalbus_shared.contracts.report import SampleIndex, SampleResult
-from evalbus_shared.results import pack
+from evalbus_shared.results.reader import pack
 
 _PAGE_BYTES = 2**19
 

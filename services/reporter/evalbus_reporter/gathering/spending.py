@@ -4,7 +4,7 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from evalbus_reporter.gathering.shelf import Shelf
+from evalbus_reporter.gathering.numbers import NumberStore
 from evalbus_shared.contracts.outputs import Answer, Verdict
 from evalbus_shared.contracts.report import Percentiles, Spending
 from evalbus_shared.specs.models import Price
@@ -13,8 +13,8 @@ _PRICED_TOKENS = 1_000_000
 
 
 class Meter:
-    def __init__(self, shelf: Shelf, key: Hashable, price: Price | None) -> None:
-        self._shelf = shelf
+    def __init__(self, numbers: NumberStore, key: Hashable, price: Price | None) -> None:
+        self._numbers = numbers
         self._key = key
         self._price = price
         self._spent = Spending()
@@ -36,9 +36,9 @@ class Meter:
         if usage.input_tokens is None or usage.output_tokens is None:
             spent.unknown += 1
         if usage.latency is not None:
-            self._shelf.add((self._key, "latency"), record.position, usage.latency)
+            self._numbers.add((self._key, "latency"), record.position, usage.latency)
         if usage.first_token is not None:
-            self._shelf.add((self._key, "first token"), record.position, usage.first_token)
+            self._numbers.add((self._key, "first token"), record.position, usage.first_token)
 
     def reading(self) -> Spending:
         spent = self._spent.model_copy()
@@ -55,7 +55,7 @@ class Meter:
         return spent
 
     def _percentiles(self, name: str) -> Percentiles | None:
-        seconds = self._shelf.values((self._key, name))
+        seconds = self._numbers.values((self._key, name))
         if len(seconds) == 0:
             return None
         p50, p90, p95, p99 = np.percentile(seconds, [50, 90, 95, 99]).tolist()

@@ -12,7 +12,7 @@ from pydantic_core import to_json
 from evalbus_reporter.gathering.chunks import Chunk, SampleHead
 from evalbus_reporter.gathering.groups import Groups
 from evalbus_reporter.gathering.joining import POINTS
-from evalbus_reporter.gathering.shelf import Shelf
+from evalbus_reporter.gathering.numbers import NumberStore
 from evalbus_reporter.gathering.spending import Meter
 from evalbus_reporter.gathering.task_figures import JUDGE, REVIEW, WIN_RATE, FigureKey, TaskFigures
 from evalbus_reporter.series import Series
@@ -66,15 +66,15 @@ class Tally:
         self.models = [model.name for model in plan.models]
         judged = plan.judged(task) if figures.comparing else []
         self.pairs = [(self.models[a], self.models[b]) for a, b in judged]
-        self._shelf = Shelf(scratch, layout.samples)
+        self._numbers = NumberStore(scratch, layout.samples)
         self.counts = {
             m.name: ModelCounts(
-                Meter(self._shelf, m.name, m.endpoint.price if m.endpoint else None)
+                Meter(self._numbers, m.name, m.endpoint.price if m.endpoint else None)
             )
             for m in plan.models
         }
         self.judge_meter = Meter(
-            self._shelf, None, task.judge.endpoint.price if task.judge else None
+            self._numbers, None, task.judge.endpoint.price if task.judge else None
         )
         self.outcomes: dict[tuple[str, str], Counter[str]] = {p: Counter() for p in self.pairs}
         self.first_place_won: Counter[bool] = Counter()
@@ -95,7 +95,9 @@ class Tally:
             self._add_matches(result)
         for ((model,), position, _), score in chunk.scores.items():
             for label, counts in score.bleu.items():
-                self._shelf.add_row(("bleu", self.models[model], label), position, [*counts, 1, 0])
+                self._numbers.add_row(
+                    ("bleu", self.models[model], label), position, [*counts, 1, 0]
+                )
         for ((model,), _, _), reply in chunk.answers.items():
             self.counts[self.models[model]].meter.add(reply)
         for (models, _, _), verdict in chunk.verdicts.items():
@@ -103,7 +105,7 @@ class Tally:
             if self.pairs and not verdict.error:
                 self._add_leanings(chunk, models, verdict)
         self.signatures |= chunk.signatures
-        self._shelf.flush()
+        self._numbers.flush()
 
     def _add_sample(self, sample: SampleHead, result: SampleResult) -> None:
         content = to_json([result.id, result.input, result.reference])
@@ -120,20 +122,20 @@ class Tally:
 
     def _add_answer(self, position: int, answer: ScoredAnswer) -> None:
         model, counts = answer.model, self.counts[answer.model]
-        self._shelf.add(("asked", model), position)
+        self._numbers.add(("asked", model), position)
         counts.answers += 1
         counts.truncated += answer.truncated
         counts.errors += answer.error is not None
         if answer.answer is None:
             counts.unanswered += answer.error_cause not in _NOT_THE_MODELS
             counts.add_error(CALL, answer.error_cause or "", answer.error or "")
-            self._shelf.add(("failed call", model), position)
+            self._numbers.add(("failed call", model), position)
         for group, failure in answer.score_errors.items():
             counts.add_error(group, failure.cause, str(failure))
-            self._shelf.add(("failed", model, group), position)
+            self._numbers.add(("failed", model, group), position)
         for group, figures in answer.scores.items():
             for name, value in figures.items():
-                self._shelf.add(("score", model, group, name), position, value)
+                self._numbers.add(("score", model, group, name), position, value)
 
     def _add_matches(self, result: SampleResult) -> None:
         for match in result.matches:
@@ -141,7 +143,9 @@ class Tally:
             outcomes[match.winner or "error"] += 1
             outcomes["inconsistent"] += match.inconsistent
             if match.winner:
-                self._shelf.add(("match", match.a, match.b), result.position, POINTS[match.winner])
+                self._numbers.add(
+                    ("match", match.a, match.b), result.position, POINTS[match.winner]
+                )
 
     def _add_leanings(self, chunk: Chunk, pair: tuple[int, ...], verdict: Verdict) -> None:
         a, b = (chunk.answers.get(((m,), verdict.position, verdict.repeat)) for m in pair)
@@ -152,18 +156,18 @@ class Tally:
                     self.longer_answer_won[(winner == "a") == (len(a.text) > len(b.text))] += 1
 
     def asked(self, model: str) -> Mask:
-        return self._shelf.counts(("asked", model)) > 0
+        return self._numbers.counts(("asked", model)) > 0
 
     def answered(self, model: str) -> Mask:
-        return self._shelf.counts(("asked", model)) > self._shelf.counts(("failed call", model))
+        return self._numbers.counts(("asked", model)) > self._numbers.counts(("failed call", model))
 
     def series(self, model: str, figure: FigureKey) -> Series:
         info = self.figures.all()[figure]
         if info.kind == "bleu":
-            totals = self._shelf.row_sums(("bleu", model, figure.group), bleu.COUNTS + 2)
+            totals = self._numbers.row_sums(("bleu", model, figure.group), bleu.COUNTS + 2)
             scored = totals[:, bleu.COUNTS]
         else:
-            totals, scored = self._shelf.sums(("score", model, *figure))
+            totals, scored = self._numbers.sums(("score", model, *figure))
         return Series(info, totals, scored, self._failures(model, figure), self.clusters)
 
     def head_to_head(self, a: str, b: str) -> Series | None:
@@ -171,14 +175,14 @@ class Tally:
         if (a, b) not in self.outcomes:
             other = self.head_to_head(b, a) if (b, a) in self.outcomes else None
             return other.opposite() if other else None
-        points, games = self._shelf.sums(("match", a, b))
+        points, games = self._numbers.sums(("match", a, b))
         info = self.figures.all()[WIN_RATE]
         return Series(info, points, games, np.zeros_like(games), self.clusters)
 
     def _failures(self, model: str, figure: FigureKey) -> Floats:
         """For each sample, the errors that cost it this figure."""
-        failed = self._shelf.counts(("failed call", model))
-        failed += self._shelf.counts(("failed", model, figure.group))
+        failed = self._numbers.counts(("failed call", model))
+        failed += self._numbers.counts(("failed", model, figure.group))
         if figure.group == REVIEW:
             return failed * self._due_for_review()
         if figure.group == JUDGE and figure != WIN_RATE:
@@ -186,7 +190,7 @@ class Tally:
         if figure.group not in self.figures.hybrids:
             return failed
         if figure.name == "score" and not self.figures.comparing:
-            return failed + self._shelf.counts(("failed", model, JUDGE))
+            return failed + self._numbers.counts(("failed", model, JUDGE))
         return failed * self.rule_checked
 
     def _due_for_review(self) -> Mask:

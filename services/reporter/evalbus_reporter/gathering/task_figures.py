@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from evalbus_reporter.gathering.chunks import Chunk
 from evalbus_shared.contracts.plan import FigureInfo, Plan, PlannedTask
-from evalbus_shared.figures import known_figures, python_figure
+from evalbus_shared.results.figures import known_figures, python_figure
 
 JUDGE, REVIEW, HYBRID = "judge", "review", "hybrid"
 

@@ -9,7 +9,7 @@ from evalbus_reporter.series import Series, difference, direction_of, estimate, 
 from evalbus_reporter.stored_series import SampleIdentity, StoredTask
 from evalbus_shared.contracts.plan import FigureInfo
 from evalbus_shared.contracts.report import Figure, GateResult
-from evalbus_shared.figures import may_give
+from evalbus_shared.results.figures import may_give
 from evalbus_shared.specs.evals import EarlierRun, Gate
 
 # A mean that is exactly the limit may miss it in the last binary digit.

@@ -26,7 +26,7 @@ from evalbus_shared.contracts.report import (
     StopReport,
     TaskReport,
 )
-from evalbus_shared.figures import may_give
+from evalbus_shared.results.figures import may_give
 
 
 @dataclass(frozen=True)

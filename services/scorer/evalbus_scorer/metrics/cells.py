@@ -6,7 +6,7 @@ import orjson
 from pydantic import JsonValue
 
 from evalbus_scorer.metrics.base import UnscorableError
-from evalbus_shared.replies import as_text
+from evalbus_shared.text.replies import as_text
 
 _FENCE = "```"
 _FENCE_LANGUAGE = re.compile(r"\A ?[A-Za-z]\w*")

@@ -9,8 +9,8 @@ import regex
 from evalbus_scorer.metrics.base import UnscorableError
 from evalbus_scorer.metrics.cells import json_in
 from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.jsonpaths import NoMatchError, compile_path, is_path
-from evalbus_shared.replies import Reply, as_text
+from evalbus_shared.text.jsonpaths import NoMatchError, compile_path, is_path
+from evalbus_shared.text.replies import Reply, as_text
 
 MAX_SECONDS = 1
 

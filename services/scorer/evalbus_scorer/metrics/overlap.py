@@ -10,7 +10,7 @@ from pydantic import JsonValue
 from evalbus_scorer.metrics.base import Figures
 from evalbus_scorer.metrics.cells import accepted_texts
 from evalbus_scorer.metrics.text import bare, tokens
-from evalbus_shared.replies import as_text
+from evalbus_shared.text.replies import as_text
 
 _RECALL_WEIGHT = 2  # the beta of `f1_r`
 

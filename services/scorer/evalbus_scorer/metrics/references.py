@@ -8,7 +8,7 @@ from evalbus_scorer.metrics.registry import BUILT_IN
 from evalbus_shared.contracts.plan import PlannedMetric, PlannedTask
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.jsonpaths import find_column
+from evalbus_shared.text.jsonpaths import find_column
 
 
 def needs_reference(planned: PlannedMetric) -> bool:

@@ -6,10 +6,10 @@ from typing import NamedTuple
 from evalbus_scorer.prepare.fields import choose_places
 from evalbus_scorer.prepare.pages import Page
 from evalbus_scorer.readers.rows import MAX_DEPTH, Cells, is_deeper
-from evalbus_shared import sandbox
 from evalbus_shared.contracts.datasets import Row
 from evalbus_shared.contracts.outputs import Failure
 from evalbus_shared.contracts.plan import PlannedTask
+from evalbus_shared.security import sandbox
 
 _ROWS_AT_ONCE = 64  # Each result may be 4 MiB.
 
@@ -41,7 +41,7 @@ def has_ids(task: PlannedTask, first_page: Page) -> bool:
     return "id" in choose_places(task.fields, next(adapted, {}), [])
 
 
-def _as_cells(result: sandbox.Outcome) -> Cells | Failure:
+def _as_cells(result: sandbox.Returned) -> Cells | Failure:
     if isinstance(result, Failure):
         return result
     if not isinstance(result, dict):

@@ -10,8 +10,8 @@ from evalbus_scorer.prepare.row_shape import RowShape
 from evalbus_scorer.prepare.sending import Sending
 from evalbus_shared.contracts.plan import Plan, PlannedTask
 from evalbus_shared.contracts.samples import Sample
-from evalbus_shared.jsonpaths import find_column
-from evalbus_shared.prompting import Templates
+from evalbus_shared.text.jsonpaths import find_column
+from evalbus_shared.text.prompting import Templates
 
 
 class Doubts:

@@ -8,9 +8,9 @@ from pydantic import JsonValue, TypeAdapter, ValidationError
 from evalbus_scorer.columns import USUAL_COLUMNS
 from evalbus_scorer.readers.rows import Cells
 from evalbus_shared.contracts.samples import ChatMessage, Sample
-from evalbus_shared.jsonpaths import NoMatchError, find_column, lookup
-from evalbus_shared.replies import as_text
 from evalbus_shared.specs.tasks import Fields
+from evalbus_shared.text.jsonpaths import NoMatchError, find_column, lookup
+from evalbus_shared.text.replies import as_text
 
 # For each field that a row has, its column or JSONPath.
 Places = dict[str, str]

@@ -10,8 +10,8 @@ from evalbus_scorer.metrics.text import fold
 from evalbus_scorer.prepare.fields import Places, input_text, is_at
 from evalbus_scorer.readers.rows import Cells
 from evalbus_shared.contracts.samples import Sample
-from evalbus_shared.replies import as_text
 from evalbus_shared.specs.judging import Language
+from evalbus_shared.text.replies import as_text
 
 _HAN = re.compile(r"[\u3400-\u9fff]")
 _WORD = re.compile(r"[A-Za-z]{2,}")

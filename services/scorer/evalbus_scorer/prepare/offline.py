@@ -14,11 +14,11 @@ from evalbus_shared.contracts.datasets import DatasetFile
 from evalbus_shared.contracts.plan import AnswersInRun, Plan, PlannedModel, PlannedTask
 from evalbus_shared.contracts.report import Report, SampleFilter, SampleLine, TaskReport
 from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.jsonpaths import find_column, is_path
 from evalbus_shared.ports.blobs import Blobs
-from evalbus_shared.results import Results
+from evalbus_shared.results.reader import Results
 from evalbus_shared.specs.base import suggest
 from evalbus_shared.specs.tasks import Fields
+from evalbus_shared.text.jsonpaths import find_column, is_path
 
 _ANSWERS_AT_ONCE = 500
 _BATCH_ANSWER = "$.response.body.choices[0].message.content"

@@ -4,9 +4,9 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from functools import partial
 
-from evalbus_shared.background import patiently
 from evalbus_shared.contracts.datasets import DatasetFile, Row, RowPage
 from evalbus_shared.ports.blobs import Blobs
+from evalbus_shared.process.background import patiently
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,11 @@ from typing import Self
 from evalbus_scorer.metrics.references import check_sample
 from evalbus_scorer.prepare.fields import is_at
 from evalbus_scorer.prepare.row_shape import RowShape
-from evalbus_shared import prompting
 from evalbus_shared.contracts.plan import Plan, PlannedModel, PlannedTask, Prompt
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.specs.judging import RubricSpec
+from evalbus_shared.text import prompting
 
 _COLUMNS_SHOWN = 20
 

@@ -11,7 +11,7 @@ from evalbus_scorer.prepare.offline import reads_own_rows
 from evalbus_scorer.readers.rows import Cells
 from evalbus_shared.contracts.plan import Plan, PlannedModel, PlannedTask
 from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.jsonpaths import find_column, is_path
+from evalbus_shared.text.jsonpaths import find_column, is_path
 
 _REVEALING_COLUMNS = {
     *USUAL_COLUMNS["reference"],

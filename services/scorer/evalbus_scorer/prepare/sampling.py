@@ -25,7 +25,7 @@ from evalbus_shared.contracts.outputs import Failure
 from evalbus_shared.contracts.plan import Plan, PlannedTask
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.errors import InvalidInputError, TooLargeError
-from evalbus_shared.jsonpaths import find_column
+from evalbus_shared.text.jsonpaths import find_column
 
 _MAX_PREPARED_BYTES = 128 * 2**20
 

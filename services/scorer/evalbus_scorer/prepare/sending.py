@@ -10,9 +10,9 @@ from evalbus_scorer.prepare.fields import Places, cell_at, input_text
 from evalbus_scorer.prepare.findings import listed
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.jsonpaths import find_column, is_path
-from evalbus_shared.prompting import Templates
-from evalbus_shared.replies import as_text
+from evalbus_shared.text.jsonpaths import find_column, is_path
+from evalbus_shared.text.prompting import Templates
+from evalbus_shared.text.replies import as_text
 
 _FIELDS = ("id", "input", "reference", "system", "category")
 _IN_SINGLE_BRACES = re.compile(r"(?<!\\boxed)(?<!\\text)\{ ?(\w[\w -]{0,100}?) ?\}")

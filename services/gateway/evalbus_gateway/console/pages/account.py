@@ -3,7 +3,7 @@
 from aiohttp import web
 
 from evalbus_gateway.api import account
-from evalbus_gateway.console.app import ROOT
+from evalbus_gateway.console import ROOT
 from evalbus_gateway.console.forms import Form
 from evalbus_gateway.console.pages import signing_in
 from evalbus_gateway.console.rendering import redirect

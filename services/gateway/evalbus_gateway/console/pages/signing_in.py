@@ -4,13 +4,13 @@ import secrets
 
 from aiohttp import hdrs, web
 
-from evalbus_gateway.console.app import ROOT
+from evalbus_gateway.console import ROOT
 from evalbus_gateway.console.forms import Form, read_form
 from evalbus_gateway.console.rendering import redirect, render
 from evalbus_gateway.signing_in import BACKENDS, SESSION_COOKIE, csrf_token
 from evalbus_shared.contracts.access import SignInWithPassword, SignInWithToken
 from evalbus_shared.errors import EvalbusError
-from evalbus_shared.rpc import ask
+from evalbus_shared.runtime.rpc import ask
 
 PATH = f"{ROOT}/sign-in"
 

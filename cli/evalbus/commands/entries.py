@@ -10,8 +10,8 @@ from evalbus.evalfile.loading import (
     complete_tasks,
     inline_adapter,
 )
-from evalbus.evalfile.uploads import Uploader
 from evalbus.sdk.catalogue import Datasets
+from evalbus.sdk.uploads import Uploader
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.specs.base import Spec, parse
 from evalbus_shared.specs.datasets import DatasetSpec

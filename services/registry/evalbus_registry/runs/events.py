@@ -2,11 +2,13 @@
 
 from datetime import timedelta
 
-from evalbus_registry.runs.state import Course, RunState
+from evalbus_registry.runs.stages import STAGES
+from evalbus_registry.runs.state import RunContext, RunState
 from evalbus_shared.contracts.base import now
-from evalbus_shared.contracts.events import BenchmarkNews, Event, EventType, event_source
+from evalbus_shared.contracts.events import BenchmarkNews, Event, event_source
 from evalbus_shared.contracts.runs import RunStatus
-from evalbus_shared.contracts.steps import Stage, StepId
+from evalbus_shared.contracts.steps import StepId
+from evalbus_shared.specs.webhooks import EventType
 
 _PROGRESS_PAUSE = timedelta(seconds=2)
 
@@ -17,7 +19,7 @@ def set_status(state: RunState, status: RunStatus, event: EventType) -> None:
     tell(state, event)
 
 
-def tell(state: RunState, event: EventType, news: BenchmarkNews | None = None) -> None:
+def tell(state: RunState, event: EventType, about: BenchmarkNews | None = None) -> None:
     """The id is counted in the run's own document, so a repeated change cannot make a second."""
     state.events_made += 1
     state.outbox.append(
@@ -25,8 +27,8 @@ def tell(state: RunState, event: EventType, news: BenchmarkNews | None = None) -
             id=f"{state.run.id}-{state.events_made}",
             source=event_source(state.run.workspace),
             type=event,
-            subject=news.benchmark if news else state.run.id,
-            data=news or state.view(),
+            subject=about.benchmark if about else state.run.id,
+            data=about or state.view(),
         )
     )
 
@@ -38,18 +40,11 @@ def tell_progress(state: RunState) -> None:
         tell(state, "run.progress")
 
 
-def describe(course: Course, step: StepId) -> str:
+def describe(context: RunContext, step: StepId) -> str:
     """A step in the user's words, such as "asking 'qwen' on task 'faq'"."""
-    whole_run = {
-        Stage.PREPARE: "preparing the samples",
-        Stage.REVIEW: "setting up the review",
-        Stage.REPORT: "writing the report",
-    }
-    if step.stage in whole_run:
-        return whole_run[step.stage]
-    task = course.plan.tasks[course.layout.task_of(step.chunk)].name
-    if step.stage is Stage.LOOK:
-        return f"checking the stop rule on task '{task}'"
-    verb = {Stage.ANSWER: "asking", Stage.SCORE: "scoring", Stage.JUDGE: "judging"}[step.stage]
-    models = " against ".join(f"'{course.plan.models[number].name}'" for number in step.models)
-    return f"{verb} {models} on task '{task}'"
+    rules = STAGES[step.stage]
+    if rules.subjects is None:
+        return rules.doing
+    task = context.plan.tasks[context.layout.task_of(step.chunk)].name
+    models = " against ".join(f"'{context.plan.models[number].name}'" for number in step.models)
+    return rules.doing.format(models=models, task=task)

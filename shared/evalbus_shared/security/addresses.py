@@ -9,10 +9,10 @@ import aiohttp
 from aiohttp import AddrInfoType
 from yarl import URL
 
-from evalbus_shared.address_rules import Entry, Rule, Rules, parse_entries, rules_for_host
-from evalbus_shared.background import in_background
 from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.settings import Settings
+from evalbus_shared.process.address_rules import Entry, Rule, Rules, parse_entries, rules_for_host
+from evalbus_shared.process.background import in_background
+from evalbus_shared.process.settings import Settings
 
 _RESOLVE_SECONDS = 3
 _REFRESH_SECONDS = 10

@@ -13,7 +13,7 @@ from typing import Literal
 from pydantic import JsonValue
 
 from evalbus_shared.contracts.report import Report, SampleFilter, SampleLine, SampleMatch
-from evalbus_shared.results import Results
+from evalbus_shared.results.reader import Results
 
 ExportFormat = Literal["jsonl", "csv", "xlsx"]
 Cell = str | float | None

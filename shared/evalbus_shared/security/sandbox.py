@@ -25,7 +25,7 @@ _MAX_MESSAGE_LENGTH = 500
 _USERS_CODE = "<python-input-0>"  # what monty calls the first code that a session is fed
 _JSON: TypeAdapter[JsonValue] = TypeAdapter(JsonValue, config=ConfigDict(defer_build=True))
 
-Outcome = JsonValue | Failure
+Returned = JsonValue | Failure
 
 
 def check_source(source: str, function: str | None, field: str) -> None:
@@ -43,21 +43,21 @@ def check_source(source: str, function: str | None, field: str) -> None:
         raise InvalidInputError(f"the code must define {signatures}", field)
 
 
-def call_each(source: str, function: str, calls: Sequence[Sequence[Any]]) -> list[Outcome]:
+def call_each(source: str, function: str, calls: Sequence[Sequence[Any]]) -> list[Returned]:
     """Call `function` once per list of arguments. A call that fails gives a Failure."""
     from pydantic_monty import MontyError
 
-    outcomes: list[Outcome] = []
+    returned: list[Returned] = []
     with _interpreter() as interpreter:
-        while len(outcomes) < len(calls):
+        while len(returned) < len(calls):
             # A limit can stop a session in the middle of anything, so a failure ends the session.
             try:
                 with _loaded(interpreter, source) as session:
-                    while len(outcomes) < len(calls):
-                        outcomes.append(_call(session, function, calls[len(outcomes)]))
+                    while len(returned) < len(calls):
+                        returned.append(_call(session, function, calls[len(returned)]))
             except MontyError as error:
-                outcomes.append(Failure(cause=f"{function} failed", detail=_describe(error)))
-    return outcomes
+                returned.append(Failure(cause=f"{function} failed", detail=_describe(error)))
+    return returned
 
 
 def _interpreter() -> "Monty":
@@ -85,7 +85,7 @@ def _defines(session: "MontySession", function: str) -> bool:
         return False
 
 
-def _call(session: "MontySession", function: str, arguments: Sequence[Any]) -> Outcome:
+def _call(session: "MontySession", function: str, arguments: Sequence[Any]) -> Returned:
     # The result leaves as JSON text: its size is then known, and shared parts cannot multiply.
     text = session.feed_run(
         f"import json as __json\n__json.dumps({function}(*__arguments), ensure_ascii=False)",

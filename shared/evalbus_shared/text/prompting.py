@@ -13,8 +13,8 @@ from pydantic import JsonValue
 from evalbus_shared.contracts.plan import Endpoint, Prompt
 from evalbus_shared.contracts.samples import ChatMessage, Sample
 from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.replies import as_text
-from evalbus_shared.templates import compile_template
+from evalbus_shared.text.replies import as_text
+from evalbus_shared.text.templates import compile_template
 
 Variables = Mapping[str, JsonValue]
 

@@ -10,8 +10,6 @@ from typing import Literal
 
 import structlog
 
-from evalbus_shared.backends import Backends
-from evalbus_shared.background import every, in_background, patiently
 from evalbus_shared.contracts.plan import Plan
 from evalbus_shared.contracts.samples import Layout
 from evalbus_shared.contracts.steps import (
@@ -27,16 +25,18 @@ from evalbus_shared.contracts.steps import (
     Ticket,
 )
 from evalbus_shared.errors import EvalbusError, InvalidInputError, TooLargeError, UnavailableError
+from evalbus_shared.ports.backends import Backends
 from evalbus_shared.ports.bus import Delivery
-from evalbus_shared.rpc import ask
-from evalbus_shared.step import Step
-from evalbus_shared.storage import BlobCache
-from evalbus_shared.telemetry import observing_step
+from evalbus_shared.process.background import every, in_background, patiently
+from evalbus_shared.runtime.rpc import ask
+from evalbus_shared.runtime.step import Step
+from evalbus_shared.runtime.telemetry import observing_step
+from evalbus_shared.store.storage import BlobCache
 
 StepHandler = Callable[[Step], Awaitable[StepResult]]
 
 _TAKE_SECONDS = 1.0
-_ROOM_CHECK_SECONDS = 0.02
+_ADMISSION_CHECK_SECONDS = 0.02
 
 log = structlog.get_logger()
 
@@ -60,7 +60,7 @@ class _Held:
 
 
 class Worker:
-    """Holds at most `most_steps`. `has_room` can hold it back further, given the steps in hand."""
+    """Holds at most `most_steps`. `admits` can hold it back further, given the steps in hand."""
 
     def __init__(
         self,
@@ -68,13 +68,13 @@ class Worker:
         queue: str,
         handlers: Mapping[Stage, StepHandler],
         most_steps: int = 4,
-        has_room: Callable[[list[Step]], bool] | None = None,
+        admits: Callable[[list[Step]], bool] | None = None,
     ) -> None:
         self._backends = backends
         self._queue = queue
         self._handlers = handlers
         self._most_steps = most_steps
-        self._has_room = has_room
+        self._admits = admits
         self._name = f"{queue}-{secrets.token_hex(6)}"
         self._held: dict[Ticket, _Held] = {}
         self._draining = asyncio.Event()
@@ -95,7 +95,7 @@ class Worker:
 
     async def _take_steps(self) -> None:
         while True:
-            await self._wait_for_room()
+            await self._wait_for_admission()
             delivery = await self._backends.bus.take(self._queue, _TAKE_SECONDS)
             if delivery is None:
                 continue
@@ -110,20 +110,20 @@ class Worker:
             task = asyncio.create_task(self._hold(queued, delivery))
             self._held[queued.ticket] = _Held(delivery, task)
 
-    async def _wait_for_room(self) -> None:
+    async def _wait_for_admission(self) -> None:
         while not self._can_take():
             self._changed.clear()
             with suppress(TimeoutError):
-                async with asyncio.timeout(_ROOM_CHECK_SECONDS):
+                async with asyncio.timeout(_ADMISSION_CHECK_SECONDS):
                     await self._changed.wait()
 
     def _can_take(self) -> bool:
         if len(self._held) >= self._most_steps:
             return False
-        if self._has_room is None:
+        if self._admits is None:
             return True
         steps = [held.step for held in self._held.values() if held.step]
-        return len(steps) == len(self._held) and self._has_room(steps)
+        return len(steps) == len(self._held) and self._admits(steps)
 
     async def _hold(self, queued: QueuedStep, delivery: Delivery) -> None:
         ticket = queued.ticket

@@ -10,10 +10,10 @@ from jinja2 import StrictUndefined, Template, TemplateSyntaxError, Undefined, me
 from jinja2.runtime import LoopContext
 from jinja2.sandbox import SandboxedEnvironment
 
-from evalbus_shared import template_limits as limits
 from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.jsonpaths import find_column
 from evalbus_shared.specs.base import suggest
+from evalbus_shared.text import template_limits as limits
+from evalbus_shared.text.jsonpaths import find_column
 
 _MAX_PARTS = 2_000  # compiling is slow, and happens wherever a template is first used
 _STATEMENTS = (nodes.Output, nodes.If, nodes.For, nodes.Assign)

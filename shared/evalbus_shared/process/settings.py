@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import Field, FilePath, SecretStr
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from evalbus_shared.address_rules import AddressList
+from evalbus_shared.process.address_rules import AddressList
 
 
 class Settings(BaseSettings):

@@ -9,7 +9,6 @@ from evalbus_registry.outbox import Outbox
 from evalbus_registry.planning.checks import check_baselines, check_figure, check_tasks
 from evalbus_registry.planning.parts import PartResolver
 from evalbus_registry.planning.tasks import plan_tasks
-from evalbus_shared.backends import Backends
 from evalbus_shared.contracts.base import Page, now
 from evalbus_shared.contracts.catalogue import (
     Benchmark,
@@ -22,7 +21,8 @@ from evalbus_shared.contracts.events import BenchmarkNews, Event, event_source
 from evalbus_shared.contracts.plan import PlannedTask
 from evalbus_shared.contracts.previews import CheckRows
 from evalbus_shared.errors import ConflictError
-from evalbus_shared.rpc import Handler, ask
+from evalbus_shared.ports.backends import Backends
+from evalbus_shared.runtime.rpc import Handler, ask
 from evalbus_shared.specs.models import ModelSpec
 
 

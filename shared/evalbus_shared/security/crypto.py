@@ -6,7 +6,7 @@ from hashlib import sha256
 from cryptography.fernet import Fernet, InvalidToken, MultiFernet
 
 from evalbus_shared.errors import ConflictError
-from evalbus_shared.settings import Settings
+from evalbus_shared.process.settings import Settings
 
 
 def seal(settings: Settings, text: str) -> str:

@@ -3,8 +3,8 @@
 from datetime import datetime, timedelta
 
 from evalbus_registry.runs import lifecycle
-from evalbus_registry.runs.news import describe, tell_progress
-from evalbus_registry.runs.state import Course, OpenStep
+from evalbus_registry.runs.events import describe, tell_progress
+from evalbus_registry.runs.state import OpenStep, RunContext
 from evalbus_shared.contracts.base import now
 from evalbus_shared.contracts.runs import RunFailure
 from evalbus_shared.contracts.steps import QUEUES, HeldStep, ReturnStep, Stage, Ticket
@@ -12,57 +12,57 @@ from evalbus_shared.contracts.steps import QUEUES, HeldStep, ReturnStep, Stage, 
 MOST_FAILURES = 5
 
 
-def claim(course: Course, ticket: Ticket, worker: str, lease: timedelta) -> bool:
-    step = course.state.open_step(ticket)
+def claim(context: RunContext, ticket: Ticket, worker: str, lease: timedelta) -> bool:
+    step = context.state.open_step(ticket)
     if step is None:
         return False
     if step.worker not in (None, worker):
         if not _has_lapsed(step):
             return False
-        _count_failure(course, step, "its worker stopped responding")
-        if not course.state.run.status.is_active:
+        _count_failure(context, step, "its worker stopped responding")
+        if not context.state.run.status.is_active:
             return False
     step.worker, step.held_until = worker, now() + lease
     step.issued_at = step.issued_at or now()
     return True
 
 
-def renew(course: Course, held: HeldStep, worker: str, lease: timedelta) -> bool:
+def renew(context: RunContext, held: HeldStep, worker: str, lease: timedelta) -> bool:
     """A worker that was only slow keeps its step, unless another has taken it since."""
-    step = course.state.open_step(held.ticket)
+    step = context.state.open_step(held.ticket)
     if step is None or step.worker not in (None, worker):
         return False
     step.worker, step.held_until = worker, now() + lease
     step.all_started = held.all_started
     if held.done != step.done:
         step.done = held.done
-        tell_progress(course.state)
+        tell_progress(context.state)
     return True
 
 
-def take_back(course: Course, request: ReturnStep) -> None:
-    step = course.state.open_step(request.ticket)
+def take_back(context: RunContext, request: ReturnStep) -> None:
+    step = context.state.open_step(request.ticket)
     if step is None or step.worker != request.worker:
         return
     if request.kind == "interruption":
         make_due(step)
     elif request.kind == "input" and step.id.stage is Stage.PREPARE:
-        lifecycle.fail(course.state, RunFailure(kind="input", reason=request.reason))
+        lifecycle.fail(context.state, RunFailure(kind="input", reason=request.reason))
     else:
-        _count_failure(course, step, request.reason)
+        _count_failure(context, step, request.reason)
 
 
-def reissue_lost(course: Course, queued_since: dict[str, datetime], lease: timedelta) -> None:
+def reissue_lost(context: RunContext, queued_since: dict[str, datetime], lease: timedelta) -> None:
     """Make due each step that no live worker holds and no queue has.
 
     Queues keep their order, so a step issued well before its queue's oldest message is not in it.
     """
-    for step in list(course.state.open.values()):
-        if not course.state.run.status.is_active:
+    for step in list(context.state.open.values()):
+        if not context.state.run.status.is_active:
             return
         if step.worker is not None:
             if _has_lapsed(step):
-                _count_failure(course, step, "its worker stopped responding")
+                _count_failure(context, step, "its worker stopped responding")
         elif step.issued_at and step.issued_at + lease < queued_since[QUEUES[step.id.stage]]:
             make_due(step)
 
@@ -76,12 +76,12 @@ def _has_lapsed(step: OpenStep) -> bool:
     return step.held_until is None or step.held_until < now()
 
 
-def _count_failure(course: Course, step: OpenStep, cause: str) -> None:
+def _count_failure(context: RunContext, step: OpenStep, cause: str) -> None:
     step.failures += 1
     make_due(step)
-    doing = describe(course, step.id)
+    doing = describe(context, step.id)
     if step.failures >= MOST_FAILURES:
         reason = f"{doing} failed {step.failures} times: {cause}"
-        lifecycle.fail(course.state, RunFailure(kind="internal", reason=reason))
+        lifecycle.fail(context.state, RunFailure(kind="internal", reason=reason))
     else:
-        course.state.note(f"Trying again, since {doing} was cut short: {cause}", "warning")
+        context.state.note(f"Trying again, since {doing} was cut short: {cause}", "warning")

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import TypeVar
 
-from evalbus_shared import storage
-from evalbus_shared.background import patiently
 from evalbus_shared.contracts.base import Stored
 from evalbus_shared.contracts.plan import Endpoint, Plan, PlannedModel, PlannedTask
 from evalbus_shared.contracts.samples import Layout, Sample, SampleChunk, TaskLayout
 from evalbus_shared.contracts.steps import Assignment, Manifest, Stage, StepId, Ticket
 from evalbus_shared.ports.blobs import Blobs
+from evalbus_shared.process.background import patiently
+from evalbus_shared.store import storage
 
 StoredT = TypeVar("StoredT", bound=Stored)
 

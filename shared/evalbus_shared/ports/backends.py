@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from evalbus_shared.ports.blobs import Blobs
 from evalbus_shared.ports.bus import Bus
 from evalbus_shared.ports.documents import Documents
-from evalbus_shared.settings import Settings
+from evalbus_shared.process.settings import Settings
 
 
 @dataclass(frozen=True)

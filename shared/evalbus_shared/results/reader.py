@@ -10,7 +10,6 @@ from functools import reduce
 from operator import or_
 from typing import Self
 
-from evalbus_shared import storage
 from evalbus_shared.contracts.base import Page
 from evalbus_shared.contracts.report import (
     Plot,
@@ -27,6 +26,7 @@ from evalbus_shared.contracts.report import (
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.ports.blobs import Blobs
 from evalbus_shared.specs.base import suggest
+from evalbus_shared.store import storage
 
 # A page of long answers ends early, so that no reply grows without bound.
 _MOST_PAGE_BYTES = 8 * 2**20

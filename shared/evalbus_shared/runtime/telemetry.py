@@ -9,10 +9,10 @@ import structlog
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, Counter, Gauge, Histogram, generate_latest
 
-from evalbus_shared.backends import Backends
 from evalbus_shared.contracts.base import now
 from evalbus_shared.contracts.steps import QueuedStep
-from evalbus_shared.tracing import current_trace, span
+from evalbus_shared.ports.backends import Backends
+from evalbus_shared.process.tracing import current_trace, span
 
 __all__ = [
     "CALLS",

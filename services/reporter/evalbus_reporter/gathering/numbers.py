@@ -10,7 +10,7 @@ import numpy as np
 from evalbus_reporter.stats.base import Floats, Integers
 
 
-class Shelf:
+class NumberStore:
     """Under each key, any number of entries: a sample's position and a fixed number of values."""
 
     def __init__(self, file: IO[bytes], samples: int) -> None:

@@ -9,13 +9,13 @@ from evalbus_registry.catalogue.entries import (
     RubricEntry,
 )
 from evalbus_registry.planning.parts import PartResolver
-from evalbus_shared.backends import Backends
 from evalbus_shared.contracts import catalogue as requests
 from evalbus_shared.contracts.base import Page
 from evalbus_shared.contracts.judging import CheckRubric
 from evalbus_shared.contracts.plan import Endpoint
 from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.rpc import Handler, ask
+from evalbus_shared.ports.backends import Backends
+from evalbus_shared.runtime.rpc import Handler, ask
 from evalbus_shared.specs.judging import RubricSpec
 from evalbus_shared.specs.models import ModelSpec
 from evalbus_shared.specs.prompts import AdapterSpec, PromptSpec

@@ -1,0 +1,57 @@
+"""How the registry treats each stage of a run. A new stage is a new row of `STAGES`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from evalbus_shared.contracts.plan import Plan, PlannedTask
+from evalbus_shared.contracts.steps import Stage
+from evalbus_shared.results.figures import may_give
+
+# What one lane is about: a model, a compared pair, or the task as a whole.
+Subject = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class StageRules:
+    """`doing` words a step for the log. A stage without `subjects` has one step for the run."""
+
+    doing: str
+    subjects: Callable[[Plan, PlannedTask], list[Subject]] | None = None
+    scores_answers: bool = False  # so it reads its models' answers, and a rescore redoes it
+    keeps_good_records: bool = False  # so it gets its own output of an earlier generation
+    needs_manifest: bool = False
+
+    def subjects_in(self, plan: Plan, task: PlannedTask) -> list[Subject]:
+        return self.subjects(plan, task) if self.subjects else []
+
+
+def _every_model(plan: Plan, task: PlannedTask) -> list[Subject]:
+    return [(number,) for number in range(len(plan.models))]
+
+
+def _scored_by_rule(plan: Plan, task: PlannedTask) -> list[Subject]:
+    return _every_model(plan, task) if task.metrics else []
+
+
+def _watched(plan: Plan, task: PlannedTask) -> list[Subject]:
+    return [()] if plan.stop and may_give(task, plan.stop.figure) else []
+
+
+STAGES = {
+    Stage.PREPARE: StageRules("preparing the samples"),
+    Stage.ANSWER: StageRules(
+        "asking {models} on task '{task}'", _every_model, keeps_good_records=True
+    ),
+    Stage.SCORE: StageRules(
+        "scoring {models} on task '{task}'", _scored_by_rule, scores_answers=True
+    ),
+    Stage.JUDGE: StageRules(
+        "judging {models} on task '{task}'",
+        Plan.judged,
+        scores_answers=True,
+        keeps_good_records=True,
+    ),
+    Stage.LOOK: StageRules("checking the stop rule on task '{task}'", _watched),
+    Stage.REVIEW: StageRules("setting up the review", needs_manifest=True),
+    Stage.REPORT: StageRules("writing the report", needs_manifest=True),
+}

@@ -1,0 +1,1 @@
+"""A run's figures and samples, as several services read them."""

@@ -1,0 +1,1 @@
+"""What a service runs on: requests over the bus, the worker loop and its metrics."""

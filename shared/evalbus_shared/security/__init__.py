@@ -1,0 +1,1 @@
+"""What guards secrets, addresses and users' code."""

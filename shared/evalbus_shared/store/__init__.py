@@ -1,0 +1,1 @@
+"""Typed documents and blobs, over the ports."""
