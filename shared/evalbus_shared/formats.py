@@ -5,7 +5,7 @@ that changes what must be done is declared with `added`: it is left out until it
 use raises the format number, so that an older release refuses the whole in place of misreading it.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, get_args
@@ -18,13 +18,24 @@ FIRST_FORMAT = 1
 
 @dataclass(frozen=True)
 class _Since:
+    """Without a `value`, it holds for any value but the default."""
+
     format: int
+    value: str | None = None
 
 
 def added(default: object, *, format: int, **options: Any) -> Any:
     """A field that needs a reader of this `format` whenever it is not at its default."""
     field: FieldInfo = Field(default, exclude_if=lambda value: value == default, **options)
     field.metadata.append(_Since(format))
+    return field
+
+
+def with_added_values(formats: Mapping[str, int], **options: Any) -> Any:
+    """A field of which only some values need a later reader. `formats` has each value's."""
+    later = {value: version for value, version in formats.items() if version > FIRST_FORMAT}
+    field: FieldInfo = Field(json_schema_extra={"x-added": [*later]}, **options)
+    field.metadata += [_Since(version, value) for value, version in later.items()]
     return field
 
 
@@ -43,7 +54,7 @@ def format_needed(value: object) -> int:
     if not isinstance(value, BaseModel):
         return FIRST_FORMAT
     return _highest(
-        max(_since(field), format_needed(getattr(value, name)))
+        _needed_in_field(field, getattr(value, name))
         for name, field in _fields_with_additions(type(value)).items()
         if getattr(value, name) != field.default
     )
@@ -55,8 +66,15 @@ def _fields_with_additions(shape: type[BaseModel]) -> dict[str, FieldInfo]:
     return {name: field for name, field in fields if _newest_in_field(field) > FIRST_FORMAT}
 
 
+def _needed_in_field(field: FieldInfo, value: object) -> int:
+    marked = (mark.format for mark in _marks(field) if mark.value in (None, value))
+    return _highest([*marked, format_needed(value)])
+
+
 def _newest_in_field(field: FieldInfo) -> int:
-    return FIRST_FORMAT if field.exclude else max(_since(field), _newest_in(field.annotation))
+    if field.exclude:
+        return FIRST_FORMAT
+    return _highest([*(mark.format for mark in _marks(field)), _newest_in(field.annotation)])
 
 
 def _newest_in(annotation: object) -> int:
@@ -65,8 +83,8 @@ def _newest_in(annotation: object) -> int:
     return _highest(map(_newest_in, get_args(annotation)))
 
 
-def _since(field: FieldInfo) -> int:
-    return _highest(mark.format for mark in field.metadata if isinstance(mark, _Since))
+def _marks(field: FieldInfo) -> list[_Since]:
+    return [mark for mark in field.metadata if isinstance(mark, _Since)]
 
 
 def _highest(formats: Iterable[int]) -> int:

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.command import evalbus
 from tests.support.evals import write_eval
-from tests.support.fake_endpoint import Fail
+from tests.support.fake_protocols import Fail
 
 ROWS = [{"input": str(number), "reference": str(number)} for number in range(10)]
 TASK = {"name": "echo", "files": ["rows.jsonl"], "metrics": ["accuracy"]}

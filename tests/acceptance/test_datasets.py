@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.evals import run_eval, sdk
-from tests.support.fake_endpoint import Fail
+from tests.support.fake_protocols import Fail
 
 TASK = {"name": "faq", "files": ["faq.jsonl"], "metrics": ["accuracy"]}
 ROWS = [{"id": name, "question": f"say {name}", "reference": name} for name in "abc"]

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from tests.support.evals import finish_eval, run_eval, sdk
-from tests.support.fake_endpoint import Fail
+from tests.support.fake_protocols import Fail
 
 
 def rows_of(**answers):

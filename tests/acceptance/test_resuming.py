@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.command import ended, evalbus, started, wait_until
 from tests.support.evals import write_eval
-from tests.support.fake_endpoint import Fail
+from tests.support.fake_protocols import Fail
 
 SAMPLES, AT_ONCE, BEFORE_THE_STALL = 60, 4, 20
 

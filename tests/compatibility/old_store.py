@@ -13,7 +13,7 @@ from tests.support.api import PASSWORD
 from tests.support.command import evalbus, wait_until
 from tests.support.console import Visitor
 from tests.support.evals import client_for, finish, submit, write_eval
-from tests.support.fake_endpoint import Fail
+from tests.support.fake_protocols import Fail
 
 SAMPLES, AT_ONCE = 32, 4
 ANSWERED, JUDGED = 20, 8  # how far the killed run gets

@@ -99,7 +99,9 @@ class Surface:
             self.offers |= _forms(place, node)
             self.offers |= {(place, f"gives {key}") for key in node.get("required", [])}
             if not is_written_by_users:
-                self.demands |= _forms(place, node)
+                # A value that raises the format is given only to a reader that knows it.
+                guarded = {(place, f"may be {value!r}") for value in node.get("x-added", [])}
+                self.demands |= _forms(place, node) - guarded
 
 
 def _forms(place, node):

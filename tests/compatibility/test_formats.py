@@ -14,6 +14,7 @@ from evalbus_shared.runtime.rpc import answering, ask
 from evalbus_shared.store import storage
 from evalbus_shared.store.collection import Collection, Document
 from tests.support.api import Api, offline_spec
+from tests.support.calling import run_echo
 from tests.support.preparing import plan
 
 SCORE = "def score(row, answer):\n    return 1"
@@ -116,7 +117,27 @@ async def test_release_1_reads_a_plan_unless_it_uses_a_new_key(
     async with Api(embedded_platform) as api:
         await api.upload()
         run = await api.run(offline_spec(task_keys, **keys))
-    blobs = embedded_platform.backends.blobs
+    await check_format_of_plan(embedded_platform, release_1, run, version)
+
+
+@pytest.mark.parametrize(
+    ("keys", "version"),
+    [
+        ({"protocol": "tgi"}, 1),
+        ({"protocol": "anthropic"}, 2),
+        ({"capture": {"id": "$.id"}}, 2),
+        ({"usage_paths": {"input": "$.n"}}, 2),
+    ],
+)
+async def test_release_1_reads_a_plan_unless_its_model_is_called_in_a_new_way(
+    embedded_platform, release_1, endpoint, keys, version
+):
+    outcome = await run_echo(embedded_platform, endpoint.model(**keys), ["q"])
+    await check_format_of_plan(embedded_platform, release_1, outcome.run.id, version)
+
+
+async def check_format_of_plan(platform, release_1, run, version):
+    blobs = platform.backends.blobs
     [key] = [blob.key async for blob in blobs.scan(f"workspaces/default/runs/{run}/plan/")]
     text = (await blobs.get(key)).decode()
     assert json.loads(text)["format"] == version

@@ -28,6 +28,12 @@ def event_types(surface):
     return surface["asyncapi"]["components"]["schemas"]["Event"]["properties"]["type"]["enum"]
 
 
+def add_a_protocol_without_a_format(surface):
+    for message in surface["messages"].values():
+        if endpoint := message["reply"].get("$defs", {}).get("Endpoint"):
+            endpoint["properties"]["protocol"]["enum"].append("new")
+
+
 BREAKS = {
     "GET /v1/me: no longer": lambda s: s["openapi"]["paths"].pop("/v1/me"),
     "body.seed: no longer": lambda s: schema(s, "EvalSpec")["properties"].pop("seed"),
@@ -36,6 +42,7 @@ BREAKS = {
     ),
     ".verdict: no longer": lambda s: schema(s, "Report")["properties"].pop("verdict"),
     "event.type: now may be 'run.new'": lambda s: event_types(s).append("run.new"),
+    "protocol: now may be 'new'": add_a_protocol_without_a_format,
     "evalbus.ask.ClaimStep: no longer": lambda s: s["subjects"].remove("evalbus.ask.ClaimStep"),
     "ClaimStep.worker: no longer": lambda s: s["messages"]["ClaimStep"]["request"][
         "properties"

@@ -13,7 +13,7 @@ from evalbus_registry.runs.results import StepResults
 from evalbus_registry.runs.store import RunStore
 from evalbus_shared.errors import ConflictError, InvalidInputError, NotFoundError, TooManyError
 from tests.support.evals import finish_eval, sdk, write_eval
-from tests.support.fake_endpoint import Fail
+from tests.support.fake_protocols import Fail
 
 ROWS = [{"input": f"q{n}", "reference": f"q{n}"} for n in range(4)]
 TASK = {"name": "t", "dataset": "faq", "metrics": ["accuracy"]}

@@ -7,7 +7,7 @@ import pytest
 import evalbus
 from evalbus.sdk.catalogue import Datasets
 from tests.support.evals import finish, submit, write_eval
-from tests.support.fake_endpoint import Fail
+from tests.support.fake_protocols import Fail
 
 ROWS = [{"input": f"q{n}", "reference": "yes\u2028sir", "answer": "yes\u2028sir"} for n in range(3)]
 OFFLINE = {"name": "old", "protocol": "offline"}

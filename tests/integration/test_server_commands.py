@@ -10,7 +10,7 @@ from evalbus.commands.app import app
 from evalbus.embedded import serving_in_thread
 from tests.support.command import started
 from tests.support.evals import write_eval
-from tests.support.fake_endpoint import Fail
+from tests.support.fake_protocols import Fail
 
 ROWS = [{"input": word, "reference": word} for word in ("one", "[two]", "三")]
 TASK = {"name": "echo", "files": ["rows.jsonl"], "metrics": ["accuracy"]}

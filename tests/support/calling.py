@@ -1,19 +1,27 @@
 """Small evals against the fake endpoint, whose default script makes every answer right."""
 
 import asyncio
+from contextlib import asynccontextmanager
 
-from evalbus_shared.contracts.plan import Endpoint, Plan, PlannedModel
+from evalbus_shared.calling.credentials import Target
+from evalbus_shared.calling.transport import open_transport
+from evalbus_shared.contracts.chat import ChatMessage, ChatRequest
+from evalbus_shared.contracts.plan import Credential, Endpoint, Plan, PlannedModel
 from evalbus_shared.contracts.samples import Layout, TaskLayout
 from evalbus_shared.contracts.steps import Assignment, Stage, StepId, Ticket
+from evalbus_shared.process.settings import Settings
+from evalbus_shared.protocols import protocol_for
+from evalbus_shared.protocols.failures import CallError
 from evalbus_shared.runtime.step import Step
+from evalbus_shared.specs import protocols
 from tests.support.evals import run_eval, submit_eval
 
+# Every protocol in the product's table, whole and streamed.
 PROTOCOLS = {
-    "openai": {"protocol": "openai"},
-    "openai-stream": {"protocol": "openai", "stream": True},
-    "tgi": {"protocol": "tgi"},
-    "tgi-stream": {"protocol": "tgi", "stream": True},
-    "custom": {"protocol": "custom"},
+    f"{name}-stream" if streams else name: {"protocol": name, "stream": streams}
+    for name in protocols.PROTOCOLS
+    for streams in (False, True)
+    if not (streams and name == "custom")
 }
 
 
@@ -79,3 +87,23 @@ def step_for(endpoint, size, workspace="w", run="r", generation=0, chunk=0, **pl
         Layout(prefix="", tasks=[TaskLayout(first_chunk=0, chunk_sizes=[size] * (chunk + 1))]),
         blobs=None,
     )
+
+
+@asynccontextmanager
+async def asking(fake, **settings):
+    """One try of one call, under a script. It gives the `Completion`, or else the `CallError`."""
+    async with open_transport(Settings(**settings)) as transport:
+
+        async def ask(script, messages=None, host="127.0.0.1", headers=None, proxy=None, **keys):
+            fake.script = script
+            protocol = protocol_for(endpoint_for(fake, **keys))
+            url = protocol.endpoint.url.replace("127.0.0.1", host)
+            credential = Credential(url=url, api_key="the-key", headers=headers or {}, proxy=proxy)
+            request = ChatRequest(messages or [ChatMessage(role="user", content="q")])
+            try:
+                target = Target.of(protocol, credential)
+                return (await transport.send(protocol, target, protocol.body(request))).completion
+            except CallError as error:
+                return error
+
+        yield ask

@@ -5,7 +5,7 @@ import zlib
 
 from tests.support.api import PASSWORD, bearer
 from tests.support.evals import finish_eval
-from tests.support.fake_endpoint import Fail
+from tests.support.fake_protocols import Fail
 
 QUESTIONS = [
     ("billing", "When is an invoice sent for the {} plan?", "On the first day of the month"),

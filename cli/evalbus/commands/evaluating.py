@@ -83,7 +83,9 @@ def _keys_in(spec: EvalSpec) -> RunKeys:
 
 
 def _keys_of(model: ModelSpec) -> ModelKeys:
-    return ModelKeys(url=model.url, api_key=model.api_key or "", headers=model.headers)
+    return ModelKeys(
+        url=model.url, api_key=model.api_key or "", headers=model.headers, proxy=model.proxy
+    )
 
 
 def _latest(client: Client, spec: EvalSpec, *statuses: RunStatus) -> Run | None:

@@ -9,7 +9,7 @@ import typer
 
 from evalbus.commands.listing import server, show_deleted, show_many, show_one
 from evalbus.commands.options import Json, Out, group
-from evalbus.commands.terminal import say, say_json
+from evalbus.commands.terminal import say, say_json, warn
 
 if TYPE_CHECKING:
     from evalbus.sdk.client import Client
@@ -182,6 +182,8 @@ def _act(
     make_folder(out)
     with server() as client:
         run = action(client)
+        for note in run.notes if run.status.is_active else []:
+            warn(note)
         if wait:
             raise typer.Exit(conclude(client, wait_in_view(client, run), as_json, out))
     return say_json(run) if as_json else say(f"Run {run.id} is {run.status}.")

@@ -1,4 +1,4 @@
-"""`${NAME}` in a model's `url`, `model`, `api_key` and `headers`, and in the run's `labels`.
+"""`${NAME}` in a model's `url`, `model`, `api_key`, `headers` and `proxy`, and in `labels`.
 
 Only the client ever fills these in.
 """
@@ -16,6 +16,7 @@ def fill_model(model: ModelSpec, prefix: str) -> None:
     model.url = model.url and fill(model.url, f"{prefix}url")
     model.model = model.model and fill(model.model, f"{prefix}model")
     model.api_key = model.api_key and fill(model.api_key, f"{prefix}api_key")
+    model.proxy = model.proxy and fill(model.proxy, f"{prefix}proxy")
     for name, value in model.headers.items():
         model.headers[name] = fill(value, f"{prefix}headers.{name}")
 

@@ -9,9 +9,9 @@ from evalbus_shared.contracts.api import DatasetRow
 from evalbus_shared.contracts.base import Page
 from evalbus_shared.contracts.calling import ConnectionResult
 from evalbus_shared.contracts.catalogue import Benchmark, Dataset, DatasetVersion
+from evalbus_shared.contracts.chat import ChatMessage
 from evalbus_shared.contracts.leaderboards import LeaderboardRow
 from evalbus_shared.contracts.previews import PromptPreview
-from evalbus_shared.contracts.samples import ChatMessage
 from evalbus_shared.specs.judging import Language, RubricSpec
 from evalbus_shared.specs.models import ModelSpec
 from evalbus_shared.specs.prompts import PromptSpec

@@ -11,7 +11,7 @@ from evalbus.sdk.http import Body, Http, path
 from evalbus.sdk.lines import split_lines
 from evalbus.sdk.review import RunReview
 from evalbus.sdk.uploads import with_uploaded_data
-from evalbus_shared.contracts.previews import DryRun
+from evalbus_shared.contracts.previews import DryRun, RequestPreview
 from evalbus_shared.contracts.report import Plot, Report, RunComparison, SampleLine
 from evalbus_shared.contracts.runs import LogLine, Run
 from evalbus_shared.errors import InvalidInputError
@@ -127,6 +127,19 @@ class Runs:
         with self._http.stream(route, query) as response:
             for line in split_lines(response.iter_bytes()):
                 yield SampleLine.model_validate_json(line)
+
+    def sample_request(
+        self,
+        run: str,
+        position: int,
+        *,
+        task: str | None = None,
+        model: str | None = None,
+        repeat: int = 0,
+    ) -> RequestPreview:
+        """The request that a model was sent for the sample at that position, without headers."""
+        query = {"position": position, "task": task, "model": model, "repeat": repeat}
+        return self._http.get(self._at(run, "samples", "request"), RequestPreview, **query)
 
     def export_samples(
         self,

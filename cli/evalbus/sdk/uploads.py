@@ -7,10 +7,12 @@ finished by the next one, and runs on the same files are runs on the same datase
 from dataclasses import dataclass
 from hashlib import file_digest, sha256
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from evalbus.evalfile.loading import EvalFile, find_file
 from evalbus.sdk.catalogue import Datasets
 from evalbus_shared.contracts.catalogue import Dataset, FileSummary
+from evalbus_shared.contracts.datasets import is_image_archive
 from evalbus_shared.errors import InvalidInputError, NotFoundError, TooLargeError
 from evalbus_shared.presets import PresetFile
 from evalbus_shared.specs.datasets import FileSpec
@@ -56,6 +58,9 @@ class Uploader:
                 files = self._find(dict(zip(places, task.files, strict=True)))
                 task.dataset = self._upload(files)
                 task.files = [file.name for file in files]
+                if task.fields.images and not any(map(is_image_archive, (f.name for f in files))):
+                    place = f"tasks[{number}].fields.images"
+                    task.dataset = self._with_images(task.dataset, files, task.fields.images, place)
 
     def upload_answers(self, model: ModelSpec, prefix: str = "") -> None:
         place = f"{prefix}answers"
@@ -64,6 +69,24 @@ class Uploader:
                 model.answers[task] = self._registered(source, f"{place}.{task}")
         elif model.answers is not None:
             model.answers = self._registered(model.answers, place)
+
+    def _with_images(self, dataset: str, files: list[_LocalFile], column: str, place: str) -> str:
+        """Only the server reads rows, so the images that they name are known once it has them."""
+        from evalbus.sdk.image_archive import ImageArchive
+
+        paths = {file.name: file.path for file in files}
+        archive = ImageArchive(column, [self._folder, *(path.parent for path in paths.values())])
+        name, _, version = dataset.partition("@")
+        for row in self._datasets.rows(name, version=int(version)):
+            try:
+                archive.add_images_of(row, beside=paths.get(row.file, files[0].path))
+            except InvalidInputError as error:
+                raise InvalidInputError(error.detail, place) from None
+        if not archive.files:
+            return dataset
+        with TemporaryDirectory(prefix="evalbus-images-") as folder:
+            archive.write(target := Path(folder, "images.zip"))
+            return self._upload([*files, *self._find({place: str(target)})])
 
     def _registered(
         self, source: str | FileSpec | RegisteredAnswers, place: str

@@ -4,12 +4,20 @@ from dataclasses import dataclass
 from hashlib import sha256
 from typing import Literal, NamedTuple
 
+from pydantic import JsonValue
+
 from evalbus_judge.verdicts import form_for
 from evalbus_judge.wording import WORDING, Wording
-from evalbus_shared.contracts.samples import ChatMessage, Sample
+from evalbus_shared.contracts.chat import ChatMessage
+from evalbus_shared.contracts.outputs import Answer
+from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.specs.judging import RubricSpec
+from evalbus_shared.text.images import image_part, images_in, url_in
 from evalbus_shared.text.jsonpaths import lookup
+from evalbus_shared.text.prompting import parts_of, text_in
 from evalbus_shared.text.replies import as_text
+
+_IMAGE_MARK = "[image]"
 
 
 class _Part(NamedTuple):
@@ -23,18 +31,23 @@ class JudgePrompt:
     mode: Literal["score", "compare"]
 
     def messages(
-        self, sample: Sample, answers: list[str], again: bool = False
+        self, sample: Sample, answers: list[Answer], again: bool = False
     ) -> list[ChatMessage]:
         """Raises NoMatchError if the row lacks a column of the rubric's `context`."""
         wording = WORDING[self.rubric.language or "en"]
         tags = ["answer"] if self.mode == "score" else ["answer_A", "answer_B"]
+        shown = dict(zip(tags, answers, strict=True))
+        parts = [*self._background(sample, shown), *(_Part(t, a.text) for t, a in shown.items())]
         paragraphs = [
             *self._instructions(wording),
-            *_fenced([*self._background(sample), *map(_Part, tags, answers)], wording),
+            *_fenced(parts, wording),
             form_for(self.rubric, self.mode).request(wording),
             wording.reminder if again else "",
         ]
-        return [ChatMessage(role="user", content="\n\n".join(filter(None, paragraphs)))]
+        text = "\n\n".join(filter(None, paragraphs))
+        images = _images(sample) if self.rubric.include_question is not False else []
+        content: JsonValue = [*images, {"type": "text", "text": text}] if images else text
+        return [ChatMessage(role="user", content=content)]
 
     def _instructions(self, wording: Wording) -> list[str]:
         rubric = self.rubric
@@ -47,21 +60,41 @@ class JudgePrompt:
             f"{wording.strategy}\n{rubric.strategy}" if rubric.strategy else "",
         ]
 
-    def _background(self, sample: Sample) -> list[_Part]:
+    def _background(self, sample: Sample, shown: dict[str, Answer]) -> list[_Part]:
         parts = []
         if self.rubric.include_question is not False:
             parts += [_Part("system", sample.system or ""), _Part("question", _question(sample))]
         for column in self.rubric.context:
-            parts.append(_Part("context", f"{column}:\n{as_text(lookup(sample.row, column))}"))
+            parts += _context(column, sample, shown)
         if self.rubric.include_reference is not False:
             parts.append(_Part("reference", as_text(sample.reference)))
         return [part for part in parts if part.text.strip()]
 
 
+def _context(column: str, sample: Sample, shown: dict[str, Answer]) -> list[_Part]:
+    """What was captured belongs to one answer, so a pair has it twice."""
+    found = {tag: as_text(lookup(sample.for_answer(a).row, column)) for tag, a in shown.items()}
+    if len(set(found.values())) == 1:
+        return [_Part("context", f"{column}:\n{found.popitem()[1]}")]
+    return [_Part(f"context_of_{tag}", f"{column}:\n{text}") for tag, text in found.items()]
+
+
 def _question(sample: Sample) -> str:
     if isinstance(sample.input, list):
-        return "\n\n".join(f"{turn.role}: {as_text(turn.content)}" for turn in sample.input)
+        return "\n\n".join(f"{turn.role}: {_in_words(turn)}" for turn in sample.input)
     return sample.input or ""
+
+
+def _in_words(turn: ChatMessage) -> str:
+    """An image is attached to the prompt, and leaves only a mark where it stood."""
+    if not images_in([turn]):
+        return as_text(turn.content)
+    return "\n".join(_IMAGE_MARK if url_in(p) else text_in(p) or as_text(p) for p in parts_of(turn))
+
+
+def _images(sample: Sample) -> list[JsonValue]:
+    turns = sample.input if isinstance(sample.input, list) else []
+    return [*images_in(turns), *map(image_part, sample.images)]
 
 
 def _fenced(parts: list[_Part], wording: Wording) -> list[str]:

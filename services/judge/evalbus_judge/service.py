@@ -8,15 +8,16 @@ from evalbus_judge.presets import preset_rubrics
 from evalbus_judge.prompts import JudgePrompt
 from evalbus_judge.rubrics import completed
 from evalbus_judge.wording import WORDING
-from evalbus_shared.calling import calling_worker
+from evalbus_shared.calling.worker import calling_worker
+from evalbus_shared.contracts.chat import ChatMessage
 from evalbus_shared.contracts.judging import CheckRubric, ListPresetRubrics, PreviewJudgePrompt
-from evalbus_shared.contracts.samples import ChatMessage
+from evalbus_shared.contracts.outputs import Answer, Captured
 from evalbus_shared.contracts.steps import Stage
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.runtime.rpc import answering
 from evalbus_shared.specs.judging import Language, RubricSpec
-from evalbus_shared.text.jsonpaths import NoMatchError
+from evalbus_shared.text.jsonpaths import NoMatchError, captured_name
 
 
 @asynccontextmanager
@@ -38,9 +39,11 @@ async def list_presets(request: ListPresetRubrics) -> list[RubricSpec]:
 
 async def preview_prompt(request: PreviewJudgePrompt) -> list[ChatMessage]:
     prompt = JudgePrompt(completed(request.rubric, request.language, "rubric"), request.mode)
-    answers = (
-        [request.answer] if request.mode == "score" else [request.answer, request.other_answer]
-    )
+    texts = [request.answer] if request.mode == "score" else [request.answer, request.other_answer]
+    # No model has answered, so each captured value is shown by its name.
+    names = filter(None, map(captured_name, request.rubric.context))
+    captured: Captured = {name: f"({name})" for name in names}
+    answers = [Answer(position=0, text=text, captured=captured) for text in texts]
     try:
         return prompt.messages(request.sample, answers)
     except NoMatchError as error:

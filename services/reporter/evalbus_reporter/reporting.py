@@ -68,9 +68,10 @@ class _ReportWriter:
             layout.first_chunk, self._manifest.stopped_at.get(number, layout.chunks.stop)
         )
         cases = [case for case in self._cases if case.task == task.name]
+        spent = [each for each in self._manifest.spent if each.task == number]
         joiner = Joiner(plan, task, halts, cases)
         with TemporaryFile(dir=self._folder) as numbers, TemporaryFile(dir=self._folder) as lines:
-            tally = Tally(plan, task, layout, joiner.figures, cases, numbers)
+            tally = Tally(plan, task, layout, joiner.figures, cases, spent, numbers)
             pages = TaskPages(lines, layout.samples, tally.models)
             await self._gather(chunks, joiner, tally, pages)
             await self._store_pages(tally, pages)

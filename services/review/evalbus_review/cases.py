@@ -7,7 +7,8 @@ from pydantic import JsonValue
 from pydantic_core import to_json
 
 from evalbus_review.casebook import StoredCase
-from evalbus_shared.contracts.samples import ChatMessage, Sample
+from evalbus_shared.contracts.chat import ChatMessage
+from evalbus_shared.contracts.samples import Sample
 
 # A case crosses the bus with its marks, and a message holds 1 MB.
 _CASE_BYTES = 600_000

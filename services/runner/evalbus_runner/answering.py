@@ -2,114 +2,91 @@
 
 import asyncio
 from collections.abc import Mapping
-from dataclasses import dataclass
+from functools import partial
 
-from evalbus_runner.answers import adapted, adapter_input, live_answer, offline_answer
-from evalbus_shared.calling import Call, Caller
-from evalbus_shared.contracts.outputs import Answer, AnswerChunk, Failure
-from evalbus_shared.contracts.plan import Adapter, Prompt
+from evalbus_runner import answers
+from evalbus_runner.solvers import Solver
+from evalbus_runner.solvers.single_answer import SingleAnswer
+from evalbus_shared.calling.programs import CallResults, run_programs
+from evalbus_shared.calling.session import CallFailedError, Session
+from evalbus_shared.calling.step_calls import Calling
+from evalbus_shared.contracts.outputs import Answer, AnswerChunk, Failure, RecordId
+from evalbus_shared.contracts.plan import Adapter
 from evalbus_shared.contracts.samples import Sample
-from evalbus_shared.contracts.steps import Halt, StepResult
+from evalbus_shared.contracts.steps import StepResult
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.runtime.step import Step
 from evalbus_shared.security import sandbox
-from evalbus_shared.text import prompting
+from evalbus_shared.text.prompting import Prompter, visible_row
+
+Answers = dict[RecordId, Answer]
 
 
-@dataclass(slots=True)
-class _Wanted:
-    """A sample, and those of its repeats that have no good answer yet."""
+async def answer_step(calling: Calling, step: Step) -> StepResult:
+    repeats = range(step.plan.repeats)
+    samples = {RecordId(s.position, repeat): s for s in await step.samples() for repeat in repeats}
+    earlier = await _earlier_answers(step)
+    unadapted = {id: reply for id, each in earlier.items() if (reply := answers.unadapted(each))}
+    settled = {id for id, answer in earlier.items() if answer.error is None} | unadapted.keys()
+    step.done = len(settled)
 
-    sample: Sample
-    repeats: list[int]
-
-    def failed(self, failure: Failure) -> list[Answer]:
-        position = self.sample.position
-        return [Answer(position=position, repeat=repeat, error=failure) for repeat in self.repeats]
-
-
-async def answer_step(caller: Caller, step: Step) -> StepResult:
-    samples = await step.samples()
-    answers = await _earlier_answers(step)
-    good = {place for place, answer in answers.items() if answer.error is None}
-    step.done = len(good)
-    fresh, halt = await _get_answers(caller, step, _wanted(samples, step.plan.repeats, good))
+    got = await _get_answers(
+        calling, step, {id: s for id, s in samples.items() if id not in settled}
+    )
+    fresh = unadapted | got.results
     if adapter := step.models[0].adapter:
-        fresh = await _adapt(adapter, fresh, {sample.position: sample for sample in samples})
-    # An earlier failure stays on record until something replaces it.
-    answers |= {(answer.position, answer.repeat): answer for answer in fresh}
-    places = ((each.position, repeat) for each in samples for repeat in range(step.plan.repeats))
-    in_order = [answers[place] for place in places if place in answers]
+        fresh |= await _adapt(adapter, fresh, samples)
+
+    latest = earlier | fresh  # An earlier failure stays on record until something replaces it.
+    in_order = [latest[id] for id in samples if id in latest]
     errors = [answer.error for answer in in_order if answer.error]
     return StepResult(
         output=await step.write(AnswerChunk(answers=in_order)),
         errors=len(errors),
         first_error=str(errors[0]) if errors else None,
-        halt=halt,
-        records=len(in_order) if halt else None,
+        halt=got.halt,
+        records=len(in_order) if got.halt else None,
     )
 
 
-async def _earlier_answers(step: Step) -> dict[tuple[int, int], Answer]:
+async def _earlier_answers(step: Step) -> Answers:
     if step.assignment.previous is None:
         return {}
     previous = await step.read(step.assignment.previous, AnswerChunk)
-    return {(answer.position, answer.repeat): answer for answer in previous.answers}
-
-
-def _wanted(samples: list[Sample], repeats: int, good: set[tuple[int, int]]) -> list[_Wanted]:
-    wanted = []
-    for sample in samples:
-        if missing := [n for n in range(repeats) if (sample.position, n) not in good]:
-            wanted.append(_Wanted(sample, missing))
-    return wanted
+    return {RecordId(answer.position, answer.repeat): answer for answer in previous.answers}
 
 
 async def _get_answers(
-    caller: Caller, step: Step, wanted: list[_Wanted]
-) -> tuple[list[Answer], Halt | None]:
+    calling: Calling, step: Step, wanted: Mapping[RecordId, Sample]
+) -> CallResults[Answer]:
     model = step.models[0]
-    prompt = step.plan.prompt_for(model, step.task)
-    answers: list[Answer] = []
-    calls: list[tuple[Sample, Call]] = []
-    for each in wanted:
-        if each.sample.error:
-            answers += each.failed(each.sample.error)
-        elif model.endpoint is None:
-            answers += [offline_answer(each.sample, n, model.name) for n in each.repeats]
-        else:
-            try:
-                calls += [(each.sample, call) for call in _calls(prompt, each)]
-            except InvalidInputError as error:
-                answers += each.failed(Failure(cause="cannot fill the prompt", detail=str(error)))
-    step.done += len(answers)
-    if not calls:
-        return answers, None
-    made = await caller.make(step, [call for _, call in calls])
-    for sample, call in calls:
-        if outcome := made.outcomes.get(call.key):
-            answers.append(live_answer(sample, call.repeat, outcome))
-    return answers, made.halt
+    known = {id: answers.failed(id, each.error) for id, each in wanted.items() if each.error}
+    askable = {id: sample for id, sample in wanted.items() if not sample.error}
+    if model.endpoint is None:
+        offline = {id: answers.offline(id, sample, model.name) for id, sample in askable.items()}
+        return CallResults(known | offline)
+    step.done += len(known)
+    solver = SingleAnswer(model.endpoint, Prompter.of(step.plan, model, step.task))
+    programs = {id: partial(_solve, solver, id, sample) for id, sample in askable.items()}
+    called = await run_programs(calling, step, [model.endpoint], programs)
+    return CallResults(known | called.results, called.halt)
 
 
-def _calls(prompt: Prompt, wanted: _Wanted) -> list[Call]:
-    sample = wanted.sample
-    messages = prompting.render_messages(prompt, sample)
-    variables = prompting.variables(sample)
-    return [Call(f"{sample.position}/{n}", messages, variables, n) for n in wanted.repeats]
+async def _solve(solver: Solver, id: RecordId, sample: Sample, session: Session) -> Answer:
+    try:
+        transcript = await solver(sample, session)
+    except CallFailedError as error:
+        return answers.failed(id, error.failure, session.usage)
+    except InvalidInputError as error:
+        return answers.failed(id, Failure(cause="cannot fill the prompt", detail=str(error)))
+    return answers.live(id, transcript.reply, session.usage)
 
 
-async def _adapt(
-    adapter: Adapter, answers: list[Answer], samples: Mapping[int, Sample]
-) -> list[Answer]:
-    failed = [answer for answer in answers if answer.error]
-    replied = [answer for answer in answers if not answer.error]
+async def _adapt(adapter: Adapter, fresh: Answers, samples: Mapping[RecordId, Sample]) -> Answers:
+    replied = {id: answer for id, answer in fresh.items() if not answer.error}
     arguments = [
-        (
-            adapter_input(answer),
-            prompting.visible_row(samples[answer.position].for_repeat(answer.repeat)),
-        )
-        for answer in replied
+        (answers.adapter_input(answer), visible_row(samples[id].for_answer(answer)))
+        for id, answer in replied.items()
     ]
     results = await asyncio.to_thread(sandbox.call_each, adapter.source, "adapt_answer", arguments)
-    return [*failed, *map(adapted, replied, results)]
+    return dict(zip(replied, map(answers.adapted, replied.values(), results), strict=True))

@@ -2,35 +2,52 @@
 
 from pydantic import JsonValue
 
-from evalbus_shared.calling import Outcome
-from evalbus_shared.contracts.outputs import Answer, Failure
+from evalbus_shared.contracts.chat import Completion
+from evalbus_shared.contracts.outputs import Answer, Failure, RecordId, Usage
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.text.replies import read_reply
 
 _NO_OFFLINE_ANSWER = Failure(cause="no offline answer")
+_ADAPTER_FAILED = "adapt_answer failed"
 
 
-def offline_answer(sample: Sample, repeat: int, model: str) -> Answer:
-    reply = sample.offline_answer(model, repeat)
+def failed(id: RecordId, failure: Failure, usage: Usage | None = None) -> Answer:
+    return Answer(position=id.position, repeat=id.repeat, error=failure, usage=usage)
+
+
+def offline(id: RecordId, sample: Sample, model: str) -> Answer:
+    reply = sample.offline_answer(model, id.repeat)
     if reply is None:
-        return Answer(position=sample.position, repeat=repeat, error=_NO_OFFLINE_ANSWER)
+        return failed(id, _NO_OFFLINE_ANSWER)
     text, reasoning, value = read_reply(reply)
     return Answer(
-        position=sample.position, repeat=repeat, text=text, reasoning=reasoning, value=value
+        position=id.position,
+        repeat=id.repeat,
+        text=text,
+        reasoning=reasoning,
+        value=value,
+        captured=sample.captured_with(model, id.repeat),
     )
 
 
-def live_answer(sample: Sample, repeat: int, outcome: Outcome) -> Answer:
-    text, inline_reasoning, value = read_reply(outcome.value)
+def live(id: RecordId, reply: Completion, usage: Usage | None) -> Answer:
+    text, inline_reasoning, value = read_reply(reply.answer)
+    words = None
+    if reply.tool_calls:
+        words, inline_reasoning, _ = read_reply(reply.text)
     return Answer(
-        position=sample.position,
-        repeat=repeat,
+        position=id.position,
+        repeat=id.repeat,
         text=text,
         value=value,
-        reasoning=outcome.reasoning or inline_reasoning,
-        truncated=outcome.truncated,
-        error=outcome.error,
-        usage=outcome.usage,
+        reasoning=reply.reasoning or inline_reasoning,
+        truncated=reply.finish == "length",
+        usage=usage,
+        finish="stop" if reply.finish == "unknown" else reply.finish,
+        unknown_finish=reply.unknown_finish,
+        tool_calls=reply.tool_calls,
+        words=words,
+        captured=reply.captured,
     )
 
 
@@ -39,8 +56,15 @@ def adapter_input(answer: Answer) -> JsonValue:
 
 
 def adapted(answer: Answer, result: JsonValue | Failure) -> Answer:
-    """When the adapter fails the reply stays, so that the user can see what it failed on."""
+    """When the adapter fails the reply stays, so that a retry need not pay for it again."""
     if isinstance(result, Failure):
         return answer.model_copy(update={"error": result})
     text, _, value = read_reply(result)
     return answer.model_copy(update={"text": text, "value": value})
+
+
+def unadapted(answer: Answer) -> Answer | None:
+    """The reply on which the adapter failed, if that is what this answer is."""
+    if answer.error is None or answer.error.cause != _ADAPTER_FAILED:
+        return None
+    return answer.model_copy(update={"error": None})

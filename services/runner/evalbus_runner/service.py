@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 
 from evalbus_runner.answering import answer_step
 from evalbus_runner.connection import ConnectionChecker
-from evalbus_shared.calling import calling_worker
+from evalbus_shared.calling.worker import calling_worker
 from evalbus_shared.contracts.steps import Stage
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.runtime.rpc import answering
@@ -14,7 +14,7 @@ from evalbus_shared.runtime.rpc import answering
 @asynccontextmanager
 async def running(backends: Backends) -> AsyncIterator[None]:
     async with (
-        calling_worker(backends, Stage.ANSWER, answer_step) as caller,
-        answering(backends.bus, ConnectionChecker(backends, caller.session).check),
+        calling_worker(backends, Stage.ANSWER, answer_step) as calling,
+        answering(backends.bus, ConnectionChecker(calling).check),
     ):
         yield

@@ -18,6 +18,7 @@ USUAL_COLUMNS = {
     "check_type": ("check_type", "规则类型"),
     "check": ("check", "正确性校验"),
     "cluster": (),
+    "images": (),
 }
 
 USUAL_ANSWER_COLUMN = "answer"

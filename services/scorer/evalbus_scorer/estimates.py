@@ -5,21 +5,21 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from evalbus_scorer.prepare.fields import cell_at, input_text
-from evalbus_shared.calling.metering import estimated_tokens
-from evalbus_shared.calling.requests import output_limit
 from evalbus_shared.contracts.plan import Endpoint, Plan, PlannedModel, PlannedTask
 from evalbus_shared.contracts.previews import Estimate, ModelEstimate
 from evalbus_shared.contracts.samples import Sample
+from evalbus_shared.protocols import protocol_for
 from evalbus_shared.specs.judging import RubricSpec
 from evalbus_shared.text.prompting import render_messages
 from evalbus_shared.text.replies import as_text
+from evalbus_shared.text.tokens import TOKENS_PER_IMAGE, estimated_tokens
 
 _USUAL_REPLY_TOKENS = 300
 _JUDGE_FORMAT_TOKENS = 120  # the instructions around a rubric
 _JUDGE = None  # its key in a tally, which no model's name can be
 
 ASSUMPTIONS = [
-    "A token is taken as four bytes of UTF-8 text.",
+    f"A token is taken as four bytes of UTF-8 text, and an image as {TOKENS_PER_IMAGE:,} tokens.",
     f"A reply is taken as its model's `max_tokens`, or else as {_USUAL_REPLY_TOKENS} tokens.",
     "Retries would add calls; `reuse` and `stop` would save some.",
 ]
@@ -70,7 +70,7 @@ def _framing_tokens(rubric: RubricSpec, sample: Sample) -> int:
     texts += [criterion.guide for criterion in rubric.criteria]
     texts += [as_text(cell_at(sample.row, column)) for column in rubric.context]
     if rubric.include_question is not False:
-        texts.append(input_text(sample.input))
+        texts += [input_text(sample.input), *sample.images]
     if rubric.include_reference is not False:
         texts.append(as_text(sample.reference))
     return _JUDGE_FORMAT_TOKENS + sum(map(_tokens, texts))
@@ -83,11 +83,11 @@ def _answer_tokens(model: PlannedModel, sample: Sample) -> int:
 
 
 def _reply_tokens(endpoint: Endpoint) -> int:
-    return output_limit(endpoint) or _USUAL_REPLY_TOKENS
+    return protocol_for(endpoint).output_limit() or _USUAL_REPLY_TOKENS
 
 
 def _tokens(text: str) -> int:
-    return estimated_tokens(len(text.encode()))
+    return estimated_tokens(text.encode())
 
 
 def estimates_of(plan: Plan, task: PlannedTask, tally: Tally) -> Iterator[ModelEstimate]:

@@ -11,6 +11,7 @@ from pydantic_core import PydanticSerializationError, to_json
 
 from evalbus_scorer.cpu import compute
 from evalbus_scorer.readers import is_packed, read_rows
+from evalbus_scorer.readers.archive import check_archive
 from evalbus_scorer.readers.rows import (
     MAX_DEPTH,
     MAX_ROW_BYTES,
@@ -24,7 +25,7 @@ from evalbus_scorer.readers.rows import (
 )
 from evalbus_scorer.readers.source import Source
 from evalbus_scorer.scratch import scratch_folder
-from evalbus_shared.contracts.datasets import DatasetFile, IngestFile
+from evalbus_shared.contracts.datasets import DatasetFile, IngestFile, is_image_archive
 from evalbus_shared.errors import InvalidInputError, TooLargeError
 from evalbus_shared.formats import FIRST_FORMAT
 from evalbus_shared.ports.blobs import Blobs
@@ -55,7 +56,7 @@ async def ingest(blobs: Blobs, request: IngestFile) -> DatasetFile:
 
 def _is_heavy(name: str, original: Path) -> bool:
     """Even a small file can unpack to a great deal."""
-    return original.stat().st_size > _HEAVY_BYTES or is_packed(name)
+    return original.stat().st_size > _HEAVY_BYTES or is_image_archive(name) or is_packed(name)
 
 
 def cut_into_pages(request: IngestFile, original: Path) -> DatasetFile:
@@ -65,7 +66,7 @@ def cut_into_pages(request: IngestFile, original: Path) -> DatasetFile:
     columns: dict[str, None] = {}
     page_rows: list[int] = []
     try:
-        for rows in _pages(read_rows(source), columns):
+        for rows in _pages(_rows_of(source), columns):
             page = b'{"format":%d,"rows":[%s]}' % (FIRST_FORMAT, b",".join(rows))
             _page_path(original, len(page_rows)).write_bytes(page)
             page_rows.append(len(rows))
@@ -74,7 +75,7 @@ def cut_into_pages(request: IngestFile, original: Path) -> DatasetFile:
         raise InvalidInputError(f"{place}: {error.cause}") from None
     except OversizedError as error:
         raise TooLargeError(f"{request.name}: {error}") from None
-    if not page_rows:
+    if not (page_rows or is_image_archive(request.name)):
         raise InvalidInputError(f"{request.name}: the file has no rows")
     with original.open("rb") as file:
         sha256 = hashlib.file_digest(file, "sha256").hexdigest()
@@ -90,6 +91,15 @@ def cut_into_pages(request: IngestFile, original: Path) -> DatasetFile:
         headerless=bool(request.columns),
         notes=source.notes,
     )
+
+
+def _rows_of(source: Source) -> Rows:
+    if not is_image_archive(source.name):
+        return read_rows(source)
+    if source.encoding or source.columns:
+        raise UnreadableError("it holds images, not a table; remove `encoding` and `columns`")
+    check_archive(source.path, source.most_bytes)
+    return iter(())
 
 
 def _page_path(original: Path, page: int) -> Path:

@@ -9,10 +9,9 @@ from yarl import URL
 
 from evalbus_scorer.columns import USUAL_COLUMNS
 from evalbus_scorer.estimates import ASSUMPTIONS, Tally, estimates_of, tally_samples, total_of
-from evalbus_scorer.prepare.fields import choose_places, make_sample
+from evalbus_scorer.prepare.fields import cell_at, choose_places, make_sample
 from evalbus_scorer.prepare.pages import pages_of
 from evalbus_scorer.prepare.task_samples import TaskSamples
-from evalbus_shared.calling.requests import build_request, request_url
 from evalbus_shared.contracts.plan import Plan, PlannedTask
 from evalbus_shared.contracts.previews import (
     DryRun,
@@ -26,11 +25,14 @@ from evalbus_shared.contracts.previews import (
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.ports.blobs import Blobs
+from evalbus_shared.protocols import protocol_for
 from evalbus_shared.text import prompting
+from evalbus_shared.text.images import images_listed_in
 from evalbus_shared.text.jsonpaths import compile_path, is_path
 
 # The whole dry run must fit in one reply.
 _LONGEST_TEXT_SHOWN = 10_000
+_LONGEST_IMAGE_SHOWN = 200
 _MAX_REQUESTS_BYTES = 300_000
 
 
@@ -44,7 +46,10 @@ async def sample_at(blobs: Blobs, request: PreviewSample | PreviewPrompt) -> Sam
     page = await anext(pages_of(blobs, request.files, limit=request.row + 1, first=request.row))
     _, row = (await asyncio.to_thread(page.rows))[-1]
     places = choose_places(request.fields, page.file.columns, USUAL_COLUMNS["reference"])
-    return make_sample(request.row, row.cells, places)
+    sample = make_sample(request.row, row.cells, places)
+    listed = images_listed_in(cell_at(row.cells, places.get("images")))
+    sample.images = [image[:_LONGEST_IMAGE_SHOWN] for image in listed]
+    return sample
 
 
 async def preview_prompt(blobs: Blobs, request: PreviewPrompt) -> PromptPreview:
@@ -120,13 +125,14 @@ def _first_to_be_sent(batch: list[bytes]) -> Sample | None:
 def _requests(plan: Plan, task: PlannedTask, sample: Sample) -> Iterator[RequestPreview]:
     for model in plan.models:
         if endpoint := model.endpoint:
-            messages = prompting.render_messages(plan.prompt_for(model, task), sample)
+            protocol = protocol_for(endpoint)
+            request = prompting.Prompter.of(plan, model, task).first_request(sample, repeat=0)
             yield RequestPreview(
                 task=task.name,
                 model=model.name,
                 sample=sample.id,
-                url=str(request_url(endpoint, URL(endpoint.url))),
-                body=_shortened(build_request(endpoint, messages, prompting.variables(sample))),
+                url=str(protocol.url(URL(endpoint.url))),
+                body=_shortened(protocol.encode(request)),
             )
 
 

@@ -37,7 +37,7 @@ def score_answers(
     by_position = {sample.position: sample for sample in samples}
     cases = [
         _Case(
-            by_position[answer.position].for_repeat(answer.repeat),
+            by_position[answer.position].for_answer(answer),
             Reply(answer.text, value=answer.value),
             _blank(answer),
         )

@@ -1,41 +1,72 @@
-"""The jobs of one batch that are not in flight."""
+"""The calls of one channel that are not in flight."""
 
 import asyncio
 from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass
 
-from evalbus_shared.calling.jobs import Job
+from evalbus_shared.calling.session import HaltedError
+from evalbus_shared.contracts.chat import ChatRequest
+
+
+@dataclass(slots=True, eq=False)
+class PendingCall:
+    """A call from its first try to its end. Only `failures` count against `limits.retries`."""
+
+    key: str
+    request: ChatRequest
+    body: bytes
+    request_tokens: int
+    is_follow_up: bool = False
+    is_probe: bool = False
+    tries: int = 0
+    failures: int = 0
+    charged_tokens: float = 0
+    rate_limited_at: float | None = None
+
+
+Turn = asyncio.Future[None]
+Waiter = tuple[PendingCall, Turn]
 
 
 class Backlog:
-    """A job is `fresh` until its first try. A failed one rests, with no slot, until it is `due`."""
+    """A sample's first call is `fresh`. Any other is `due` and goes first, so that what was
+    started is finished. A call that waits for its retry rests, and holds no slot.
+    """
 
-    def __init__(self, jobs: list[Job], on_due: Callable[[], None]) -> None:
-        self.fresh = deque(jobs)
-        self.due: deque[Job] = deque()
-        self._resting: dict[Job, asyncio.TimerHandle] = {}
+    def __init__(self, on_due: Callable[[], None]) -> None:
+        self.fresh: deque[Waiter] = deque()
+        self.due: deque[Waiter] = deque()
+        self.resting: dict[Waiter, asyncio.TimerHandle] = {}
         self._on_due = on_due
+        self._loop = asyncio.get_running_loop()
 
-    @property
-    def has_retries(self) -> bool:
-        return bool(self.due or self._resting)
+    def add(self, call: PendingCall, rest_seconds: float) -> Turn:
+        """The future is done when the call has a slot."""
+        waiter = call, self._loop.create_future()
+        if rest_seconds:
+            self.resting[waiter] = self._loop.call_later(rest_seconds, self._wake, waiter)
+        elif call.is_probe:
+            self.due.appendleft(waiter)
+        else:
+            (self.due if call.tries or call.is_follow_up else self.fresh).append(waiter)
+        return waiter[1]
 
-    def take(self, fresh_first: bool) -> Job:
+    def take(self, fresh_first: bool) -> Waiter:
         if self.fresh and (fresh_first or not self.due):
             return self.fresh.popleft()
         return self.due.popleft()
 
-    def rest(self, job: Job, seconds: float) -> None:
-        self._resting[job] = asyncio.get_running_loop().call_later(seconds, self._wake, job)
-
-    def abandon(self) -> None:
-        for timer in self._resting.values():
+    def halt(self) -> None:
+        for timer in self.resting.values():
             timer.cancel()
-        self._resting.clear()
-        self.fresh.clear()
-        self.due.clear()
+        for waiters in (self.fresh, self.due, self.resting):
+            for _, turn in waiters:
+                if not turn.cancelled():
+                    turn.set_exception(HaltedError())
+            waiters.clear()
 
-    def _wake(self, job: Job) -> None:
-        del self._resting[job]
-        self.due.append(job)
+    def _wake(self, waiter: Waiter) -> None:
+        del self.resting[waiter]
+        self.due.append(waiter)
         self._on_due()

@@ -9,13 +9,13 @@ from urllib.parse import quote, quote_plus
 
 from yarl import URL
 
-from evalbus_shared.calling.failures import CallError
-from evalbus_shared.calling.requests import request_url
 from evalbus_shared.contracts.outputs import Failure
-from evalbus_shared.contracts.plan import Credential, Endpoint, GetCredential
+from evalbus_shared.contracts.plan import Credential, GetCredential
 from evalbus_shared.errors import ConflictError, NotFoundError
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.process.background import patiently
+from evalbus_shared.protocols.base import WireProtocol
+from evalbus_shared.protocols.failures import CallError
 from evalbus_shared.runtime.rpc import ask
 from evalbus_shared.security.crypto import unseal
 from evalbus_shared.security.masking import MASK
@@ -27,20 +27,22 @@ _LONGEST_DETAIL = 500
 
 @dataclass(frozen=True)
 class Target:
+    """A protocol's URL and headers, with the secrets in them."""
+
     url: URL = field(repr=False)
     headers: dict[str, str] = field(repr=False)
     secrets: list[str] = field(repr=False)
+    proxy: URL | None = field(repr=False)
 
     @classmethod
-    def of(cls, endpoint: Endpoint, credential: Credential) -> "Target":
-        url = request_url(endpoint, URL(credential.url))
+    def of(cls, protocol: WireProtocol, credential: Credential) -> "Target":
         defaults = {"Content-Type": "application/json"}
-        if credential.api_key:
-            defaults["Authorization"] = f"Bearer {credential.api_key.strip()}"
+        defaults |= protocol.headers(credential.api_key and credential.api_key.strip())
         given = {name.lower() for name in credential.headers}
         headers = {name: value for name, value in defaults.items() if name.lower() not in given}
         headers |= {name: value.strip() for name, value in credential.headers.items()}
-        return cls(url, headers, _secrets(url, credential))
+        proxy = URL(credential.proxy) if credential.proxy else None
+        return cls(protocol.url(URL(credential.url)), headers, _secrets(credential), proxy)
 
     def scrub(self, text: str) -> str:
         """Endpoints often echo the key that they refuse."""
@@ -53,17 +55,17 @@ class Target:
         return Failure(cause=error.cause, detail=" ".join(printable.split()))
 
 
-async def fetch_target(backends: Backends, endpoint: Endpoint) -> Target:
-    sealed = await ask(backends.bus, GetCredential(reference=endpoint.credential))
-    return Target.of(endpoint, Credential.model_validate_json(unseal(backends.settings, sealed)))
+async def fetch_target(backends: Backends, protocol: WireProtocol) -> Target:
+    sealed = await ask(backends.bus, GetCredential(reference=protocol.endpoint.credential))
+    return Target.of(protocol, Credential.model_validate_json(unseal(backends.settings, sealed)))
 
 
-class Access:
+class RotatingCredential:
     """An endpoint's target, fetched again every few seconds so that a key can change mid-run."""
 
-    def __init__(self, backends: Backends, endpoint: Endpoint, target: Target) -> None:
+    def __init__(self, backends: Backends, protocol: WireProtocol, target: Target) -> None:
         self.target = target
-        self._fetch = partial(fetch_target, backends, endpoint)
+        self._fetch = partial(fetch_target, backends, protocol)
         self._looking = asyncio.Lock()
 
     async def has_changed_from(self, refused: Target) -> bool:
@@ -82,9 +84,11 @@ class Access:
             self.target = await patiently(self._fetch)
 
 
-def _secrets(url: URL, credential: Credential) -> list[str]:
+def _secrets(credential: Credential) -> list[str]:
     """Each in the spellings that an echo may have, longest first as one may contain another."""
-    values = [credential.api_key or "", url.password or "", *url.query.values()]
+    url, proxy = URL(credential.url), URL(credential.proxy or "")
+    values = [credential.api_key or "", url.password or "", proxy.password or ""]
+    values += url.query.values()
     values += [pair.partition("=")[2] for pair in url.raw_query_string.split("&")]
     for value in credential.headers.values():
         values += [value, *value.split()[1:]]  # the token of "Bearer TOKEN" too

@@ -1,4 +1,4 @@
-"""The caller's documents are tagged with the day of their last change, and expire by it."""
+"""Documents about calls are tagged with the day of their last change, and expire by it."""
 
 import time
 

@@ -4,24 +4,19 @@ import asyncio
 import secrets
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from hashlib import sha256
+from collections.abc import Iterator
+from hashlib import blake2b
 from typing import NamedTuple
 
-import orjson
-
-from evalbus_shared.calling.calls import Outcome
-from evalbus_shared.calling.credentials import Target
 from evalbus_shared.calling.expiry import Dated
-from evalbus_shared.contracts.outputs import Usage
-from evalbus_shared.contracts.plan import Endpoint
+from evalbus_shared.calling.records import CallRecord
+from evalbus_shared.calling.reuse import ReusableAnswers
 from evalbus_shared.contracts.steps import Stage
 from evalbus_shared.ports.documents import Documents, Selection
 from evalbus_shared.runtime.step import Step
 from evalbus_shared.store.collection import Collection
 
 JOURNAL = "call_journal"
-REUSABLE = "call_answers"
 FLUSH_SECONDS = 0.1
 
 _MOST_LAG_SECONDS = 0.4
@@ -29,24 +24,24 @@ _PAGE_BYTES = 2**20
 _ENTRY_BYTES = 1000  # at most, beside the reply itself
 
 
-class Shelf(NamedTuple):
+class Section(NamedTuple):
     """Where one step's calls are kept. All generations of the step share the prefix."""
 
     prefix: str
     generation: int
 
     @classmethod
-    def of(cls, step: Step) -> "Shelf":
+    def of(cls, step: Step) -> "Section":
         ticket = step.ticket
         # A rescore may have another judge or rubric, so it must not find the old verdicts.
         scoring = step.assignment.scoring if step.id.stage is Stage.JUDGE else 0
         return cls(f"{ticket.workspace}/{ticket.run}/{step.id}@{scoring}/", ticket.generation)
 
 
-class Entry(NamedTuple):
-    shelf: Shelf
+class JournalEntry(NamedTuple):
+    section: Section
     key: str
-    outcome: Outcome
+    record: CallRecord
     size: int
     reuse_key: str | None
     ended_at: float
@@ -55,32 +50,21 @@ class Entry(NamedTuple):
 class _Page(Dated):
     id: str
     generation: int
-    outcomes: dict[str, Outcome] = {}
+    outcomes: dict[str, CallRecord] = {}
 
     def key(self) -> str:
         return self.id
 
 
-class _Reusable(Dated):
-    id: str
-    outcome: Outcome
-
-    def key(self) -> str:
-        return self.id
-
-
-def reuse_key(workspace: str, endpoint: Endpoint, target: Target, body: bytes, repeat: int) -> str:
-    """The headers count too: many applications behind one URL differ only in their key."""
-    request = [endpoint.model, endpoint.answer_path, str(target.url), target.headers, repeat]
-    digest = sha256(orjson.dumps(request, option=orjson.OPT_SORT_KEYS) + body)
-    return f"{workspace}/{digest.hexdigest()}"
+def request_hash(body: bytes) -> str:
+    return blake2b(body, digest_size=8).hexdigest()
 
 
 class Journal:
     def __init__(self, documents: Documents) -> None:
+        self.reusable = ReusableAnswers(documents)
         self._pages = Collection(documents, JOURNAL, _Page)
-        self._reusable = Collection(documents, REUSABLE, _Reusable)
-        self._unsaved: list[Entry] = []
+        self._unsaved: list[JournalEntry] = []
         self._flushing = asyncio.Lock()
 
     @property
@@ -89,7 +73,7 @@ class Journal:
         unsaved = self._unsaved
         return bool(unsaved) and time.monotonic() - unsaved[0].ended_at > _MOST_LAG_SECONDS
 
-    def record(self, entry: Entry) -> None:
+    def add(self, entry: JournalEntry) -> None:
         self._unsaved.append(entry)
 
     async def flush(self) -> None:
@@ -97,47 +81,44 @@ class Journal:
             entries = self._unsaved.copy()
             if entries:
                 await self._pages.add_many(list(_paginate(entries)))
-            if reusable := list(_reusable(entries)):
-                await self._reusable.add_many(reusable)
+                await self.reusable.keep({e.reuse_key: e.record for e in entries if e.reuse_key})
             del self._unsaved[: len(entries)]
 
-    async def recall(self, shelf: Shelf) -> dict[str, Outcome]:
+    async def recall(self, section: Section) -> "Recalled":
         """A failure counts only in its own generation, since a later one is there to retry it."""
-        successes: dict[str, Outcome] = {}
-        failures: dict[str, Outcome] = {}
-        async for page in self._pages.scan(Selection(shelf.prefix)):
-            for key, outcome in page.outcomes.items():
-                if outcome.error is None:
-                    successes[key] = outcome
-                elif page.generation == shelf.generation:
-                    failures[key] = outcome
-        return failures | successes
+        successes: dict[tuple[str, str | None], CallRecord] = {}
+        failures: dict[tuple[str, str | None], CallRecord] = {}
+        async for page in self._pages.scan(Selection(section.prefix)):
+            for key, record in page.outcomes.items():
+                if record.error is None:
+                    successes[key, record.request] = record
+                elif page.generation == section.generation:
+                    failures[key, record.request] = record
+        return Recalled(failures | successes)
 
-    async def find_reusable(self, reuse_keys: Sequence[str]) -> dict[str, Outcome]:
-        free = Usage(input_tokens=0, output_tokens=0, reused=True)
-        found = await self._reusable.get_many(reuse_keys)
-        return {each.id: each.outcome.model_copy(update={"usage": free}) for each in found}
-
-    async def drop(self, shelf: Shelf) -> None:
-        await self._pages.delete_prefix(shelf.prefix)
+    async def drop(self, section: Section) -> None:
+        await self._pages.delete_prefix(section.prefix)
 
 
-def _paginate(entries: list[Entry]) -> Iterator[_Page]:
-    by_shelf: dict[Shelf, list[Entry]] = defaultdict(list)
+class Recalled(NamedTuple):
+    """A step's records, by key and by the hash of their request. Release 1 kept no hash."""
+
+    records: dict[tuple[str, str | None], CallRecord]
+
+    def take(self, key: str, request: str) -> CallRecord | None:
+        return self.records.pop((key, request), None) or self.records.pop((key, None), None)
+
+
+def _paginate(entries: list[JournalEntry]) -> Iterator[_Page]:
+    by_section: dict[Section, list[JournalEntry]] = defaultdict(list)
     for entry in entries:
-        by_shelf[entry.shelf].append(entry)
-    for shelf, shelved in by_shelf.items():
-        while shelved:
-            page = _Page(id=shelf.prefix + secrets.token_hex(8), generation=shelf.generation)
+        by_section[entry.section].append(entry)
+    for section, unpaged in by_section.items():
+        while unpaged:
+            page = _Page(id=section.prefix + secrets.token_hex(8), generation=section.generation)
             size = 0
-            while shelved and size < _PAGE_BYTES:
-                entry = shelved.pop()
-                page.outcomes[entry.key] = entry.outcome
+            while unpaged and size < _PAGE_BYTES:
+                entry = unpaged.pop()
+                page.outcomes[entry.key] = entry.record
                 size += entry.size + _ENTRY_BYTES
             yield page
-
-
-def _reusable(entries: list[Entry]) -> Iterator[_Reusable]:
-    for entry in entries:
-        if entry.reuse_key and entry.outcome.error is None:
-            yield _Reusable(id=entry.reuse_key, outcome=entry.outcome)

@@ -1,88 +1,123 @@
 """One try of one call over HTTP."""
 
 import asyncio
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import aiohttp
 from pydantic import JsonValue
 
 from evalbus_shared.calling.credentials import Target
-from evalbus_shared.calling.failures import CallError, Fault, http_error
-from evalbus_shared.calling.responses import (
-    MAX_REPLY_BYTES,
-    Response,
-    parse_json,
-    read_response,
-    too_large,
-)
-from evalbus_shared.calling.streams import read_stream
-from evalbus_shared.contracts.plan import Endpoint
-from evalbus_shared.security.addresses import DeniedAddressError
+from evalbus_shared.contracts.chat import Completion
+from evalbus_shared.process.settings import Settings
+from evalbus_shared.protocols.base import WireProtocol
+from evalbus_shared.protocols.failures import CallError, Fault, fault_of
+from evalbus_shared.protocols.loose_json import MAX_REPLY_BYTES, parse_json, too_large
+from evalbus_shared.protocols.sse import read_stream
+from evalbus_shared.security.addresses import AddressGuard, DeniedAddressError
 
 
-async def send(
-    session: aiohttp.ClientSession, endpoint: Endpoint, target: Target, body: bytes
-) -> Response:
-    """Raises `CallError`. The deadline is total, as keep-alive lines defeat a read timeout."""
-    try:
-        async with (
-            asyncio.timeout(endpoint.limits.timeout),
-            session.post(
-                target.url, data=body, headers=target.headers, allow_redirects=False
-            ) as reply,
-        ):
-            return await _read(endpoint, reply)
-    except aiohttp.ClientConnectorError as error:
-        raise _not_connected(error) from None
-    except TimeoutError:
-        detail = f"no whole answer within {endpoint.limits.timeout:g} s"
-        raise CallError(Fault.PASSING, "timeout", detail) from None
-    except ValueError as error:
-        raise CallError(Fault.LASTING, "cannot use the URL or a header", str(error)) from None
-    except (aiohttp.ClientError, OSError) as error:
-        raise CallError(Fault.PASSING, "connection broken", str(error)) from None
-    except RecursionError:
-        raise CallError(Fault.REPLY, "reply nested too deeply") from None
+class Received(NamedTuple):
+    completion: Completion
+    size: int
+    first_token_at: float | None = None
 
 
-async def _read(endpoint: Endpoint, reply: aiohttp.ClientResponse) -> Response:
-    if not 200 <= reply.status < 300:
-        raise http_error(reply.status, reply.headers, await _error_body(reply))
-    if endpoint.protocol != "custom" and _is_stream(endpoint, reply):
-        return await read_stream(endpoint.protocol, reply.content.iter_any())
-    data = await _whole_body(reply)
-    response = read_response(endpoint, reply.headers, parse_json(data))
-    response.size = len(data)
-    return response
+@dataclass(frozen=True)
+class Transport:
+    guard: AddressGuard
+    http: aiohttp.ClientSession
+
+    async def send(self, protocol: WireProtocol, target: Target, body: bytes) -> Received:
+        """Raises `CallError`. The deadline is total, as keep-alive lines defeat a read timeout."""
+        seconds = protocol.endpoint.limits.timeout
+        if target.proxy:
+            await self._check_behind_proxy(target)
+        try:
+            async with (
+                asyncio.timeout(seconds),
+                self.http.post(
+                    target.url,
+                    data=body,
+                    headers=target.headers,
+                    proxy=target.proxy,
+                    allow_redirects=False,
+                ) as response,
+            ):
+                return await _read(protocol, response)
+        except (aiohttp.ClientError, OSError, ValueError, RecursionError) as error:
+            raise _as_call_error(error, seconds) from None
+
+    async def _check_behind_proxy(self, target: Target) -> None:
+        host, port = target.url.raw_host or "", target.url.port or 0
+        if refusal := await self.guard.refusal_behind_proxy(host, port):
+            raise _denied(f"{host}:{port}", refusal)
 
 
-def _is_stream(endpoint: Endpoint, reply: aiohttp.ClientResponse) -> bool:
+@asynccontextmanager
+async def open_transport(settings: Settings) -> AsyncIterator[Transport]:
+    guard = AddressGuard(settings)
+    async with guard.session() as http:
+        yield Transport(guard, http)
+
+
+async def _read(protocol: WireProtocol, response: aiohttp.ClientResponse) -> Received:
+    headers = response.headers
+    if not 200 <= response.status < 300:
+        raise protocol.classify_failure(response.status, headers, await _error_body(response))
+    if protocol.stream and _is_stream(protocol.endpoint.stream, headers.get("Content-Type", "")):
+        reply, size, first_token_at = await read_stream(protocol, response.content.iter_any())
+        return Received(protocol.read(reply, headers), size, first_token_at)
+    data = await _whole_body(response)
+    return Received(protocol.read(parse_json(data), headers), len(data))
+
+
+def _is_stream(was_asked_for: bool, content_type: str) -> bool:
     """Some servers stream whatever they are asked, and some never do."""
-    content_type = reply.headers.get("Content-Type", "")
-    return "event-stream" in content_type or (endpoint.stream and "json" not in content_type)
+    return "event-stream" in content_type or (was_asked_for and "json" not in content_type)
 
 
-async def _whole_body(reply: aiohttp.ClientResponse) -> bytes:
+async def _whole_body(response: aiohttp.ClientResponse) -> bytes:
     data = bytearray()
-    while chunk := await reply.content.readany():
+    while chunk := await response.content.readany():
         data += chunk
         if len(data) > MAX_REPLY_BYTES:
             raise too_large()
     return bytes(data)
 
 
-async def _error_body(reply: aiohttp.ClientResponse) -> JsonValue:
+async def _error_body(response: aiohttp.ClientResponse) -> JsonValue:
     """The status stands, whatever is wrong with the body."""
     data = b""
     with suppress(CallError, aiohttp.ClientError):
-        data = await _whole_body(reply)
+        data = await _whole_body(response)
         return parse_json(data)
     return data.decode(errors="replace")
 
 
-def _not_connected(error: aiohttp.ClientConnectorError) -> CallError:
-    place = f"{error.host}:{error.port}"
-    if isinstance(error.os_error, DeniedAddressError):
-        detail = f"{place} may not be called: {error.os_error}"
-        return CallError(Fault.LASTING, "address denied", detail)
-    return CallError(Fault.PASSING, "cannot connect", f"{place}: {error.os_error}")
+def _as_call_error(error: Exception, seconds: float) -> CallError:
+    match error:
+        case aiohttp.ClientConnectorCertificateError():
+            advice = "for a private CA, set EVALBUS_CA_FILE"
+            detail = f"{error.host}:{error.port}: {error.certificate_error}; {advice}"
+            return CallError(Fault.FATAL, "certificate not trusted", detail)
+        case aiohttp.ClientConnectorError(os_error=DeniedAddressError() as refusal):
+            return _denied(f"{error.host}:{error.port}", str(refusal))
+        case aiohttp.ClientConnectorError():
+            detail = f"{error.host}:{error.port}: {error.os_error}"
+            return CallError(Fault.TRANSIENT, "cannot connect", detail)
+        case aiohttp.ClientHttpProxyError():
+            return CallError(fault_of(error.status), f"HTTP {error.status} from the proxy")
+        case TimeoutError():
+            return CallError(Fault.TRANSIENT, "timeout", f"no whole answer within {seconds:g} s")
+        case ValueError():
+            return CallError(Fault.FATAL, "cannot use the URL or a header", str(error))
+        case RecursionError():
+            return CallError(Fault.REFUSED, "reply nested too deeply")
+    return CallError(Fault.TRANSIENT, "connection broken", str(error))
+
+
+def _denied(place: str, refusal: str) -> CallError:
+    return CallError(Fault.FATAL, "address denied", f"{place} may not be called: {refusal}")

@@ -7,6 +7,8 @@ from pydantic import Field
 from evalbus_shared.contracts.base import Message, Request
 from evalbus_shared.contracts.plan import Endpoint
 
+PLAIN_PROMPT = "Reply with one word: ready."
+
 
 class ConnectionResult(Message):
     """The answer to one real call, or the cause of its failure."""
@@ -23,4 +25,4 @@ class CheckConnection(Request[ConnectionResult]):
     timeout: ClassVar[float] = 75
 
     endpoint: Endpoint
-    prompt: str = "Reply with one word: ready."
+    prompt: str = PLAIN_PROMPT

@@ -10,6 +10,11 @@ from evalbus_shared.formats import added
 RowUnit = Literal["line", "item", "row"]
 
 
+def is_image_archive(name: str) -> bool:
+    """Such a file has no rows. It holds the images that the other files' rows name."""
+    return name.lower().endswith(".zip")
+
+
 class Row(Message):
     line: int = Field(description="Or its number as an item or a row, where a file has no lines.")
     cells: dict[str, JsonValue]
@@ -39,6 +44,10 @@ class DatasetFile(Message):
 
     def place_of(self, row: Row) -> str:
         return f"{self.name}, {self.unit} {row.line}"
+
+    @property
+    def original_key(self) -> str:
+        return f"{self.prefix}original"
 
     def page_key(self, page: int) -> str:
         return f"{self.prefix}rows/{page:07}.json"

@@ -3,7 +3,8 @@
 from typing import Literal
 
 from evalbus_shared.contracts.base import Request
-from evalbus_shared.contracts.samples import ChatMessage, Sample
+from evalbus_shared.contracts.chat import ChatMessage
+from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.specs.judging import Language, RubricSpec
 
 

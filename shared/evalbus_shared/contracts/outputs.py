@@ -4,11 +4,21 @@ Each record is about one `position` and `repeat`. Work that was never tried, bec
 out or the model was stopped, has no record.
 """
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import Field, JsonValue
 
 from evalbus_shared.contracts.base import Message, Stored
+from evalbus_shared.contracts.chat import ToolCall
+from evalbus_shared.specs.models import Price
+
+CAPTURED = "captured"  # where a row has what was captured beside its answer
+Captured = dict[str, JsonValue]
+
+
+class RecordId(NamedTuple):
+    position: int
+    repeat: int
 
 
 class Failure(Message):
@@ -32,6 +42,18 @@ class Usage(Message):
     reused: bool = False
 
 
+class Spent(Message):
+    """All that was sent to one model on one task at one price, whatever became of the replies."""
+
+    task: int
+    model: int | None = Field(description="Its place in the plan. None for the task's judge.")
+    price: Price | None = None
+    calls: int = 0
+    unknown: int = Field(0, description="Replies that came without their token counts.")
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+
+
 class Answer(Message):
     position: int
     repeat: int = 0
@@ -41,6 +63,11 @@ class Answer(Message):
     truncated: bool = False
     error: Failure | None = None
     usage: Usage | None = None
+    finish: str | None = Field(None, description="Why a live reply ended.")
+    unknown_finish: str | None = Field(None, description="A reason that was taken for `stop`.")
+    tool_calls: list[ToolCall] | None = None
+    words: str | None = Field(None, description="What the reply says beside its tool calls.")
+    captured: Captured | None = None
 
 
 class AnswerChunk(Stored):
@@ -81,6 +108,7 @@ class Verdict(Message):
     reasons: list[str] = []
     error: Failure | None = None
     usage: Usage | None = None
+    unknown_finish: str | None = None
 
 
 class VerdictChunk(Stored):

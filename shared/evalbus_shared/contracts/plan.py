@@ -9,10 +9,11 @@ from evalbus_shared.contracts.base import Message, Request, Stored
 from evalbus_shared.contracts.datasets import DatasetFile
 from evalbus_shared.contracts.samples import Layout
 from evalbus_shared.contracts.steps import Stage, StepId
-from evalbus_shared.formats import added
+from evalbus_shared.formats import added, with_added_values
 from evalbus_shared.specs.evals import USUAL_MAX_ERRORS, Budget, Gate, StopRule
 from evalbus_shared.specs.judging import ReviewSpec, RubricSpec
-from evalbus_shared.specs.models import Limits, ModelKind, Price
+from evalbus_shared.specs.models import Limits, ModelKind, Price, UsagePaths
+from evalbus_shared.specs.protocols import PROTOCOL_FORMATS, CalledProtocol
 from evalbus_shared.specs.tasks import Better, Direction, Fields, Range
 
 
@@ -22,6 +23,7 @@ class Credential(Message):
     url: str = Field(repr=False)
     api_key: str | None = Field(None, repr=False)
     headers: dict[str, str] = Field({}, repr=False)
+    proxy: str | None = added(None, format=2, repr=False)
 
 
 class GetCredential(Request[str]):
@@ -31,9 +33,9 @@ class GetCredential(Request[str]):
 
 
 class Endpoint(Message):
-    """How to call a model. `url` is for display; the one to call is in the credential."""
+    """How to call a model. `url` and `proxy` are for display; the credential has them whole."""
 
-    protocol: Literal["openai", "tgi", "custom"]
+    protocol: CalledProtocol = with_added_values(PROTOCOL_FORMATS)
     url: str
     model: str
     credential: str
@@ -44,6 +46,9 @@ class Endpoint(Message):
     price: Price | None = None
     body: JsonValue = None
     answer_path: str | None = None
+    capture: dict[str, str] = added({}, format=2)
+    usage_paths: UsagePaths | None = added(None, format=2)
+    proxy: str | None = added(None, format=2)
 
 
 class Prompt(Message):
@@ -78,6 +83,12 @@ class PlannedModel(Message):
     field: str | None = None
     prompt: Prompt = Field(default_factory=Prompt)
     adapter: Adapter | None = None
+    offline_capture: dict[str, str] = added({}, format=2)
+
+    @property
+    def capture(self) -> dict[str, str]:
+        """JSONPaths into its replies, or into the rows of its offline answers, by name."""
+        return self.endpoint.capture if self.endpoint else self.offline_capture
 
 
 class FigureInfo(Message):
@@ -130,6 +141,7 @@ class PlannedTask(Message):
     judge: PlannedJudge | None = None
     review: ReviewSpec | None = None
     notes: list[str] = []
+    image_archives: list[DatasetFile] = added([], format=2)
 
     @property
     def rows(self) -> int:

@@ -5,9 +5,10 @@ from typing import ClassVar
 from pydantic import Field, JsonValue
 
 from evalbus_shared.contracts.base import Message, Request
+from evalbus_shared.contracts.chat import ChatMessage
 from evalbus_shared.contracts.datasets import DatasetFile
 from evalbus_shared.contracts.plan import Plan, PlannedTask, Prompt
-from evalbus_shared.contracts.samples import ChatMessage, Sample
+from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.specs.tasks import Fields
 
 

@@ -5,7 +5,8 @@ from typing import ClassVar, Literal
 from pydantic import Field, JsonValue
 
 from evalbus_shared.contracts.base import Message, Request, Stored
-from evalbus_shared.contracts.outputs import Failure, Rating, Usage, Winner
+from evalbus_shared.contracts.chat import ToolCall
+from evalbus_shared.contracts.outputs import Captured, Failure, Rating, Usage, Winner
 from evalbus_shared.contracts.plan import FigureInfo
 from evalbus_shared.contracts.runs import RunStatus
 
@@ -300,6 +301,10 @@ class ScoredAnswer(Message):
     judge_reasons: list[str] = []
     ratings: list[Rating] = Field([], description="The reviewers' first scores.")
     usage: Usage | None = None
+    finish: str | None = Field(None, description="Of a live reply: stop, length or tool_calls.")
+    tool_calls: list[ToolCall] | None = None
+    text: str | None = Field(None, description="The reply's words. With tool calls, not `answer`.")
+    captured: Captured | None = None
 
     @property
     def failed(self) -> bool:

@@ -80,6 +80,7 @@ class Run(Message):
     progress: list[StageProgress] = []
     failure: RunFailure | None = None
     summary: Summary | None = None
+    notes: list[str] = Field([], description="On its last retry or resume.")
     revision: int = Field(0, description="Of the report; 0 while there is none.")
     fingerprint: str = Field(
         "", description="Equal for runs of one eval file, whatever its budget."
@@ -135,6 +136,20 @@ class GetRunLog(Request[Page[LogLine]]):
 
 class GetReportKey(Request[str]):
     """The blob of the run's latest report. A conflict while it has none."""
+
+    workspace: str
+    run: str
+
+
+class RunInputs(Message):
+    """The keys of the blobs that say what a run asks."""
+
+    plan: str
+    layout: str
+
+
+class GetRunInputs(Request[RunInputs]):
+    """A conflict until the run's samples are prepared."""
 
     workspace: str
     run: str

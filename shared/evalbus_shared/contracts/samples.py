@@ -5,15 +5,9 @@ from typing import Literal
 from pydantic import Field, JsonValue
 
 from evalbus_shared.contracts.base import Message, Stored
-from evalbus_shared.contracts.outputs import Failure
+from evalbus_shared.contracts.chat import ChatMessage
+from evalbus_shared.contracts.outputs import CAPTURED, Answer, Captured, Failure
 from evalbus_shared.formats import added
-
-
-class ChatMessage(Message, extra="allow"):
-    """Other keys of a dataset's message, such as `tool_calls`, are passed on."""
-
-    role: str
-    content: JsonValue = None
 
 
 class Sample(Message):
@@ -37,6 +31,10 @@ class Sample(Message):
     repeat_rows: list[dict[str, JsonValue]] = added(
         [], format=2, description="From the second repeat on, where each has a row of its own."
     )
+    images: list[str] = added([], format=2, description="URLs, or stand-ins for stored images.")
+    offline_captured: dict[str, list[Captured]] = added(
+        {}, format=2, description="By model: for each repeat, or one for them all."
+    )
 
     def offline_answer(self, model: str, repeat: int) -> JsonValue:
         """Null if there is none."""
@@ -44,6 +42,18 @@ class Sample(Message):
             return self.offline.get(model)
         answers = self.offline_repeats[model]
         return answers[repeat] if repeat < len(answers) else None
+
+    def captured_with(self, model: str, repeat: int) -> Captured | None:
+        """What was captured from the row of that offline answer."""
+        each = self.offline_captured.get(model)
+        return each[min(repeat, len(each) - 1)] if each else None
+
+    def for_answer(self, answer: Answer) -> "Sample":
+        """With the row of that repeat, and in it `captured`, unless a column has that name."""
+        sample = self.for_repeat(answer.repeat)
+        if answer.captured is None or CAPTURED in sample.row:
+            return sample
+        return sample.model_copy(update={"row": {**sample.row, CAPTURED: answer.captured}})
 
     def for_repeat(self, repeat: int) -> "Sample":
         if not 0 < repeat <= len(self.repeat_rows):

@@ -7,6 +7,7 @@ from typing import ClassVar, Literal
 from pydantic import Field
 
 from evalbus_shared.contracts.base import Message, Request, Stored
+from evalbus_shared.contracts.outputs import Spent
 from evalbus_shared.contracts.runs import RunStatus, Summary
 
 
@@ -90,6 +91,7 @@ class Manifest(Stored):
     halts: list[Halt] = []
     stopped_at: dict[int, int] = Field({}, description="By task: the first chunk that is left out.")
     ratings: str | None = None
+    spent: list[Spent] = []
     created_at: datetime
 
 

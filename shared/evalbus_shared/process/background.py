@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
 
 import structlog
@@ -45,3 +45,9 @@ async def patiently(attempt: Callable[[], Awaitable[ResultT]]) -> ResultT:
             return await attempt()
         except UnavailableError:
             await asyncio.sleep(_RETRY_SECONDS)
+
+
+async def wait_briefly(event: asyncio.Event, seconds: float) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()

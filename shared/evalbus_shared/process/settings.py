@@ -1,9 +1,10 @@
 """A service's settings. Each is read from `EVALBUS_` and its name in capitals."""
 
+import ssl
 from pathlib import Path
 from typing import Literal
 
-from pydantic import Field, FilePath, SecretStr
+from pydantic import Field, FilePath, SecretStr, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from evalbus_shared.process.address_rules import AddressList
@@ -49,6 +50,9 @@ class Settings(BaseSettings):
     deny_addresses: AddressList = Field(
         "", description="Addresses that models and webhooks may not have."
     )
+    ca_file: FilePath | None = Field(
+        None, description="A private CA, trusted for models and webhooks beside the system's."
+    )
     reuse_days: int = Field(30, ge=1, description="How long answers are kept for `reuse`.")
 
     preset_source: str | None = Field(
@@ -76,6 +80,16 @@ class Settings(BaseSettings):
         "info", description="The least important log lines that are written."
     )
     otlp_url: str | None = Field(None, description="An OTLP/HTTP collector that gets the traces.")
+
+    @field_validator("ca_file")
+    @classmethod
+    def _holds_a_certificate(cls, path: Path | None) -> Path | None:
+        try:
+            if path:
+                ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(path)
+        except OSError:
+            raise ValueError("no certificate in PEM form can be read from this file") from None
+        return path
 
     @property
     def embedded(self) -> bool:

@@ -175,6 +175,8 @@ def _lines_of(text: bytes, wanted: SampleFilter) -> Iterator[SampleLine]:
                 for match in sample.matches
                 if match.repeat == answer.repeat and answer.model in (match.a, match.b)
             ]
+            if not answer.tool_calls:  # Then it is stored only once.
+                answer.text = answer.answer
             yield SampleLine(**question, **vars(answer), matches=matches)
 
 

@@ -27,7 +27,7 @@ from evalbus_shared.contracts.steps import (
 from evalbus_shared.errors import EvalbusError, InvalidInputError, TooLargeError, UnavailableError
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.ports.bus import Delivery
-from evalbus_shared.process.background import every, in_background, patiently
+from evalbus_shared.process.background import every, in_background, patiently, wait_briefly
 from evalbus_shared.runtime.rpc import ask
 from evalbus_shared.runtime.step import Step
 from evalbus_shared.runtime.telemetry import observing_step
@@ -113,9 +113,7 @@ class Worker:
     async def _wait_for_admission(self) -> None:
         while not self._can_take():
             self._changed.clear()
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_ADMISSION_CHECK_SECONDS):
-                    await self._changed.wait()
+            await wait_briefly(self._changed, _ADMISSION_CHECK_SECONDS)
 
     def _can_take(self) -> bool:
         if len(self._held) >= self._most_steps:

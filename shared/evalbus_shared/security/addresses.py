@@ -2,8 +2,12 @@
 
 import asyncio
 import socket
+import ssl
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
 
 import aiohttp
 from aiohttp import AddrInfoType
@@ -16,6 +20,7 @@ from evalbus_shared.process.settings import Settings
 
 _RESOLVE_SECONDS = 3
 _REFRESH_SECONDS = 10
+_PROXIED_SECONDS = 60
 _DEFAULT_PORTS = {"mongodb": 27017, "http": 80, "ws": 80, "https": 443, "wss": 443}
 _NATS_PORT = 4222
 
@@ -24,31 +29,19 @@ class DeniedAddressError(OSError):
     """aiohttp raises it as the `os_error` of a `ClientConnectorError`."""
 
 
+class _Lookup(NamedTuple):
+    addresses: asyncio.Task[list[str]]
+    expires_at: float
+
+
 async def check_url(url: str, settings: Settings, field: str) -> None:
     """A name that does not resolve yet is let through: every connection is checked again."""
     host, port = _host_and_port(url, field)
-    guard = _Guard(settings)
+    guard = AddressGuard(settings)
     addresses, _ = await asyncio.gather(_resolve(host), guard.refresh())
     refusals = [guard.rules.refusal(address, port) for address in addresses]
     if refusals and all(refusals):
         raise InvalidInputError(f"{host}:{port} may not be called: {refusals[0]}", field)
-
-
-@asynccontextmanager
-async def guarded_session(settings: Settings) -> AsyncIterator[aiohttp.ClientSession]:
-    """A session that checks each address it connects to, and keeps no cookies.
-
-    It sets no deadline, and each request should say `allow_redirects=False`.
-    """
-    guard = _Guard(settings)
-    await guard.refresh()
-    session = aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0, socket_factory=guard.open_socket),
-        cookie_jar=aiohttp.DummyCookieJar(),
-        timeout=aiohttp.ClientTimeout(total=None),
-    )
-    async with session, in_background(guard.keep_fresh()):
-        yield session
 
 
 def _host_and_port(text: str, field: str) -> tuple[str, int]:
@@ -61,21 +54,64 @@ def _host_and_port(text: str, field: str) -> tuple[str, int]:
     raise InvalidInputError("write a whole http or https URL, such as http://host:8000/v1", field)
 
 
-class _Guard:
+class AddressGuard:
     """The rules, with the host names in them resolved."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._addresses: dict[str, list[str]] = {}
+        self._proxied: dict[str, _Lookup] = {}
         self.rules = Rules()
 
-    def open_socket(self, address_info: AddrInfoType) -> socket.socket:
+    @asynccontextmanager
+    async def session(self) -> AsyncIterator[aiohttp.ClientSession]:
+        """A session that checks each address it connects to, and keeps no cookies.
+
+        It sets no deadline, and each request should say `allow_redirects=False`.
+        """
+        await self.refresh()
+        trust = _trusting(self._settings.ca_file) if self._settings.ca_file else True
+        session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, socket_factory=self._open_socket, ssl=trust),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(total=None),
+        )
+        async with session, in_background(self._keep_fresh()):
+            yield session
+
+    async def refusal_behind_proxy(self, host: str, port: int) -> str | None:
+        """The session sees only the proxy's address, so the URL's own is checked here.
+
+        The proxy may pick any of a name's addresses. A name that only it can resolve goes by name.
+        """
+        if addresses := await self._addresses_behind_proxy(host):
+            return next(filter(None, (self.rules.refusal(each, port) for each in addresses)), None)
+        allowed = parse_entries(self._settings.allow_addresses)
+        if _names(_backends(self._settings), host, port):
+            return "it is one of evalbus's own back ends"
+        if _names(parse_entries(self._settings.deny_addresses), host, port):
+            return "it is in EVALBUS_DENY_ADDRESSES"
+        if allowed and not _names(allowed, host, port):
+            return "it is not in EVALBUS_ALLOW_ADDRESSES"
+        return None
+
+    async def _addresses_behind_proxy(self, host: str) -> list[str]:
+        now = time.monotonic()
+        if host not in self._proxied or self._proxied[host].expires_at < now:
+            self._proxied = {
+                name: each for name, each in self._proxied.items() if each.expires_at >= now
+            }
+            lookup = asyncio.create_task(_resolve(host))
+            self._proxied[host] = _Lookup(lookup, now + _PROXIED_SECONDS)
+        return await asyncio.shield(self._proxied[host].addresses)
+
+    def _open_socket(self, address_info: AddrInfoType) -> socket.socket:
         family, kind, protocol, _, address = address_info
         if refusal := self.rules.refusal(address[0], address[1]):
             raise DeniedAddressError(refusal)
         return socket.socket(family, kind, protocol)
 
-    async def keep_fresh(self) -> None:
+    async def _keep_fresh(self) -> None:
         while True:
             await asyncio.sleep(_REFRESH_SECONDS)
             await self.refresh()
@@ -100,6 +136,17 @@ class _Guard:
             self._addresses[entry.host] = addresses
         known = self._addresses.get(entry.host, [])
         return [rule for address in known for rule in rules_for_host(address, entry.port)]
+
+
+def _trusting(ca_file: Path) -> ssl.SSLContext:
+    context = ssl.create_default_context()
+    context.load_verify_locations(ca_file)
+    return context
+
+
+def _names(entries: list[Entry], host: str, port: int) -> bool:
+    named = (entry for entry in entries if entry.port in (None, port))
+    return host.lower().rstrip(".") in (str(entry.host).lower().rstrip(".") for entry in named)
 
 
 def _backends(settings: Settings) -> list[Entry]:

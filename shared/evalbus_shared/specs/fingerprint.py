@@ -17,5 +17,10 @@ def fingerprint(spec: EvalSpec) -> str:
         if isinstance(model, ModelSpec):
             model.api_key = None
             model.headers = {}
-            model.url = model.url and model.url.partition("?")[0].rpartition("@")[2]
+            model.url = model.url and _without_secrets(model.url)
+            model.proxy = model.proxy and _without_secrets(model.proxy)
     return sha256(public.model_dump_json(exclude_defaults=True).encode()).hexdigest()[:32]
+
+
+def _without_secrets(url: str) -> str:
+    return url.partition("?")[0].rpartition("@")[2]

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Discriminator, Field, JsonValue, Tag, model_validator
 
+from evalbus_shared.formats import added, with_added_values
 from evalbus_shared.specs.base import (
     AS_MAPPING,
     AS_TEXT,
@@ -15,8 +16,8 @@ from evalbus_shared.specs.base import (
 )
 from evalbus_shared.specs.datasets import FileSpec, ReadOptions
 from evalbus_shared.specs.prompts import AdapterSpec, PromptChoice
+from evalbus_shared.specs.protocols import PROTOCOL_FORMATS, AnyProtocol
 
-Protocol = Literal["openai", "tgi", "custom", "offline"]
 ModelKind = Literal["llm", "small_model", "application", "external"]
 
 
@@ -34,6 +35,16 @@ class Price(Spec):
 
     input: float = Field(0, ge=0)
     output: float = Field(0, ge=0)
+
+    def of(self, input_tokens: int, output_tokens: int) -> float:
+        return (input_tokens * self.input + output_tokens * self.output) / 1_000_000
+
+
+class UsagePaths(Spec):
+    """JSONPaths of the token counts in a reply."""
+
+    input: str | None = None
+    output: str | None = None
 
 
 class RegisteredAnswers(Spec):
@@ -91,13 +102,16 @@ class ModelKeys(Spec):
     )
     api_key: str | None = Field(None, max_length=16_000, repr=False)
     headers: dict[str, str] | None = Field(None, repr=False)
+    proxy: str | None = added(
+        None, format=2, max_length=4000, repr=False, description="Only its login may differ."
+    )
 
 
 class ModelSpec(Spec):
     name: Name
     description: Description = ""
     kind: ModelKind = "llm"
-    protocol: Protocol = "openai"
+    protocol: AnyProtocol = with_added_values(PROTOCOL_FORMATS, default="openai")
     url: str | None = Field(None, max_length=4000, repr=False)
     model: str | None = Field(None, description="The endpoint's name for it; by default `name`.")
     api_key: str | None = Field(None, max_length=16_000, repr=False)
@@ -112,6 +126,11 @@ class ModelSpec(Spec):
     field: str | None = Field(None, description="Column or JSONPath of an offline answer.")
     prompt: PromptChoice | None = None
     adapter: AdapterSpec | None = None
+    capture: dict[Name, str] = added(
+        {}, format=2, max_length=50, description="JSONPaths of what else to keep of a reply."
+    )
+    usage_paths: UsagePaths | None = added(None, format=2)
+    proxy: str | None = added(None, format=2, max_length=4000, repr=False)
 
     @model_validator(mode="after")
     def _fits_its_protocol(self) -> Self:

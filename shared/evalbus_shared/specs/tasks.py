@@ -31,6 +31,7 @@ class Fields(Spec):
     check_type: str | None = None
     check: str | None = None
     cluster: str | None = added(None, format=2, description="Rows that share it are one draw.")
+    images: str | None = added(None, format=2, description="Paths, data URLs or Parquet bytes.")
 
 
 class MetricSpec(Spec):

@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 from pydantic import JsonValue
 
+from evalbus_shared.contracts.outputs import CAPTURED, Captured
 from evalbus_shared.errors import InvalidInputError
 
 _MAX_LENGTH = 1000
@@ -18,6 +20,7 @@ _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _NAME = r"""[^\s.\[\]()'"*=!<>&|,\\]+"""
 _DECIMAL = r"(?<=[\s=<>])-?\d+\.\d+"
 _DOTTED_NAME = re.compile(rf"{_QUOTED}|{_DECIMAL}|(?P<dots>\.\.?)(?P<name>{_NAME})")
+_FANS_OUT = re.compile(r"\.\.|\.\*|\[[^\]]*[*?:,]")
 
 _UNSUPPORTED = {
     r"\.(\w+\()": "the function '{})'",
@@ -50,7 +53,19 @@ class JsonPath:
     _parsed: Any
 
     def find(self, data: object) -> list[JsonValue]:
-        return [match.value for match in self._parsed.find(data)]
+        try:
+            return [match.value for match in self._parsed.find(data)]
+        except (TypeError, LookupError):  # as from an index into a number
+            return []
+
+    def capture(self, data: object) -> JsonValue:
+        """Like `value`, but a path that can match several things always gives a list."""
+        fans_out = _FANS_OUT.search(re.sub(_QUOTED, lambda name: "_" * len(name[0]), self.text))
+        if fans_out is None:
+            return self.value(data)
+        if not _compiled(self.text[: fans_out.start()]).find(data):
+            raise NoMatchError(self.text, data)
+        return self.find(data)
 
     def value(self, data: object) -> JsonValue:
         """The one match, or a list of several. A path that ends in `[*]` always gives a list."""
@@ -72,13 +87,36 @@ def compile_path(text: str, field: str | None = None) -> JsonPath:
 
 
 def lookup(row: Mapping[str, JsonValue], place: str) -> JsonValue:
-    """The value of a column or a JSONPath. Raises NoMatchError."""
+    """The value of a column, a JSONPath or `captured.NAME`. Raises NoMatchError."""
     if place not in row and is_path(place):
         return compile_path(place).value(row)
     column = find_column(row, place)
-    if column is None:
+    if column is not None:
+        return row[column]
+    name, captured = captured_name(place), row.get(CAPTURED)
+    if name is None or not isinstance(captured, dict):
         raise NoMatchError(place, row)
-    return row[column]
+    if name not in captured:
+        raise NoMatchError(place, captured)
+    return captured[name]
+
+
+def captured_name(place: str) -> str | None:
+    """The NAME of `captured.NAME`."""
+    first, _, name = place.partition(".")
+    return name if first == CAPTURED and name else None
+
+
+def capture(places: Mapping[str, str], data: JsonValue) -> Captured:
+    """What each JSONPath or key finds, by name. One that finds nothing is left out."""
+    found = {}
+    for name, place in places.items():
+        with suppress(NoMatchError):
+            if is_path(place):
+                found[name] = compile_path(place).capture(data)
+            elif isinstance(data, dict):
+                found[name] = lookup(data, place)
+    return found
 
 
 def find_column(row: Mapping[str, object], name: str) -> str | None:

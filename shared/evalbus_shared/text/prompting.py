@@ -7,12 +7,17 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Self, cast
+from uuid import NAMESPACE_OID, uuid5
 
 from pydantic import JsonValue
 
-from evalbus_shared.contracts.plan import Endpoint, Prompt
-from evalbus_shared.contracts.samples import ChatMessage, Sample
+from evalbus_shared.contracts.chat import ChatMessage, ChatRequest
+from evalbus_shared.contracts.outputs import CAPTURED
+from evalbus_shared.contracts.plan import Endpoint, Plan, PlannedModel, PlannedTask, Prompt
+from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.text.images import image_part, images_in
+from evalbus_shared.text.jsonpaths import find_column
 from evalbus_shared.text.replies import as_text
 from evalbus_shared.text.templates import compile_template
 
@@ -98,6 +103,10 @@ class Templates:
         return self.prompt.user is not None and not self.names
 
 
+def has_images(sample: Sample) -> bool:
+    return bool(sample.images or (isinstance(sample.input, list) and images_in(sample.input)))
+
+
 def visible_row(sample: Sample) -> dict[str, JsonValue]:
     """The row as prompts and a model's adapter may see it."""
     if not sample.withheld:
@@ -128,9 +137,11 @@ def render_messages(prompt: Prompt, sample: Sample) -> list[ChatMessage]:
         turns = _with_question(turns, _render(prompt.user, values, "prompt"))
     elif isinstance(sample.input, str) and sample.input.strip():
         turns = [ChatMessage(role="user", content=sample.input)]
-    elif not turns:
+    elif not (turns or sample.images):
         detail = "the row has no input; name its column in `fields.input`, or write a `prompt`"
         raise InvalidInputError(detail)
+    if sample.images:
+        turns = _with_images(turns, sample.images)
 
     system = sample.system
     if prompt.system is not None:
@@ -141,9 +152,39 @@ def render_messages(prompt: Prompt, sample: Sample) -> list[ChatMessage]:
     return [ChatMessage(role="system", content=system), *later_turns]
 
 
+@dataclass(frozen=True)
+class Prompter:
+    """Makes what one model is asked on one task. `scope` tells their sessions from all others."""
+
+    prompt: Prompt
+    has_custom_body: bool
+    scope: str
+
+    @classmethod
+    def of(cls, plan: Plan, model: PlannedModel, task: PlannedTask) -> Self:
+        is_custom = model.endpoint is not None and model.endpoint.protocol == "custom"
+        return cls(plan.prompt_for(model, task), is_custom, repr((plan.run, model.name, task.name)))
+
+    def first_request(self, sample: Sample, repeat: int) -> ChatRequest:
+        request = ChatRequest(render_messages(self.prompt, sample), {}, sample.images)
+        if self.has_custom_body:
+            request.variables = with_session(variables(sample), self._session(sample, repeat))
+        return request
+
+    def _session(self, sample: Sample, repeat: int) -> str:
+        return str(uuid5(NAMESPACE_OID, f"{self.scope} {sample.position} {repeat}"))
+
+
+def with_session(values: Variables, session: str) -> Variables:
+    """What a body has before anything is captured. A column of either name keeps its place."""
+    ours: dict[str, JsonValue] = {"session": session, CAPTURED: {}}
+    free = {name: value for name, value in ours.items() if find_column(values, name) is None}
+    return {**values, **free}
+
+
 def body_variables(messages: list[ChatMessage], values: Variables) -> dict[str, JsonValue]:
     """Adds `prompt`, `system` and `messages`, the three views of a call that a body can use."""
-    systems = (_text_of(message) for message in messages if message.role == "system")
+    systems = (text_of(message) for message in messages if message.role == "system")
     return {
         **values,
         "prompt": _last_question(messages) or "",
@@ -168,7 +209,7 @@ def _render(template: str, values: Variables, field: str) -> str:
 
 
 def _last_question(turns: list[ChatMessage]) -> str | None:
-    return next((_text_of(turn) for turn in reversed(turns) if turn.role == "user"), None)
+    return next((text_of(turn) for turn in reversed(turns) if turn.role == "user"), None)
 
 
 def _with_question(turns: list[ChatMessage], question: str) -> list[ChatMessage]:
@@ -179,17 +220,34 @@ def _with_question(turns: list[ChatMessage], question: str) -> list[ChatMessage]
     last = asked[-1]
     content: JsonValue = question
     if isinstance(parts := turns[last].content, list):
-        attachments = [part for part in parts if _text_in(part) is None]
+        attachments = [part for part in parts if text_in(part) is None]
         content = [{"type": "text", "text": question}, *attachments]
     return [*turns[:last], turns[last].model_copy(update={"content": content}), *turns[last + 1 :]]
 
 
-def _text_of(message: ChatMessage) -> str:
+def _with_images(turns: list[ChatMessage], urls: list[str]) -> list[ChatMessage]:
+    """They go before the text of the last user turn."""
+    images = list(map(image_part, urls))
+    asked = [number for number, turn in enumerate(turns) if turn.role == "user"]
+    if not asked:
+        return [*turns, ChatMessage(role="user", content=images)]
+    last = asked[-1]
+    asking = turns[last].model_copy(update={"content": [*images, *parts_of(turns[last])]})
+    return [*turns[:last], asking, *turns[last + 1 :]]
+
+
+def parts_of(message: ChatMessage) -> list[JsonValue]:
+    """Its content as a list of parts, which is empty if it says nothing."""
+    parts = message.content if isinstance(message.content, list) else [as_text(message.content)]
+    return [{"type": "text", "text": p} if isinstance(p, str) else p for p in parts if p]
+
+
+def text_of(message: ChatMessage) -> str:
     if isinstance(message.content, list):
-        return "\n".join(filter(None, map(_text_in, message.content)))
+        return "\n".join(filter(None, map(text_in, message.content)))
     return as_text(message.content)
 
 
-def _text_in(part: JsonValue) -> str | None:
+def text_in(part: JsonValue) -> str | None:
     text = part.get("text") if isinstance(part, dict) else part
     return text if isinstance(text, str) else None

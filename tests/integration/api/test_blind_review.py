@@ -5,7 +5,7 @@ import pytest
 from evalbus_gateway.table import ROUTES
 from tests.support.api import bearer
 from tests.support.console import Visitor
-from tests.support.fake_endpoint import Fail
+from tests.support.fake_protocols import Fail
 from tests.support.reviewing import Reviewer, review_of
 
 MODELS = ("model-live", "model-filed")

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.api import bearer, offline_spec, problem_of
-from tests.support.fake_endpoint import Fail
+from tests.support.fake_protocols import Fail
 
 REVIEW = {"criteria": [{"name": "good"}], "reviewers": ["admin"]}
 

@@ -7,7 +7,7 @@ import pytest
 from tests.support.api import PASSWORD, bearer, offline_spec
 from tests.support.console import Visitor, csrf_of, elements
 from tests.support.evals import finish_eval
-from tests.support.fake_endpoint import Fail
+from tests.support.fake_protocols import Fail
 from tests.support.reviewing import awaiting_review, review_of, revised
 from tests.support.showcase import fill_workspace
 

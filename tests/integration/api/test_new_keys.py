@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.api import offline_spec, problem_of, stored_bytes
-from tests.support.fake_endpoint import Fail
+from tests.support.fake_protocols import Fail
 
 
 @pytest.fixture

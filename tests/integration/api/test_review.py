@@ -8,7 +8,7 @@ from evalbus_review.store import Store
 from evalbus_shared.ports.documents import Selection
 from tests.support.api import offline_spec, problem_of
 from tests.support.evals import finish_eval
-from tests.support.fake_endpoint import Fail
+from tests.support.fake_protocols import Fail
 from tests.support.reviewing import Reviewer, awaiting_review, review_of, revised
 
 

@@ -7,7 +7,7 @@ from evalbus_gateway.table import ROUTES
 from evalbus_shared.contracts.events import ListEvents
 from evalbus_shared.runtime.rpc import ask
 from tests.support.api import PASSWORD, offline_spec, stored_bytes
-from tests.support.fake_endpoint import Fail
+from tests.support.fake_protocols import Fail
 
 API_KEY, HEADER, QUERY = "sk-key-4f9a61c0", "header-7be2d5a1", "query-c83e07f9"
 

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.calling import echo_and_judge, questions, run_echo
 from tests.support.evals import finish_eval, sdk
-from tests.support.fake_endpoint import Fail, Say
+from tests.support.fake_protocols import Fail, Say
 
 
 async def resumed(platform, outcome, **budget):

@@ -19,7 +19,7 @@ from tests.support.calling import (
     until,
 )
 from tests.support.evals import client_for, finish, finish_eval, submit
-from tests.support.fake_endpoint import Fail, Say
+from tests.support.fake_protocols import Fail, Say
 
 
 def assert_paced(calls, per_minute, since):

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.calling import PROTOCOLS, questions, run_echo
-from tests.support.fake_endpoint import Fail, Say
+from tests.support.fake_protocols import Fail, Say
 
 
 @pytest.fixture(params=PROTOCOLS)
@@ -36,21 +36,16 @@ async def test_retry_after_is_waited_out(embedded_platform, endpoint):
 
     assert [line.answer for line in outcome.samples] == ["q"] * len(PROTOCOLS)
     for refused in (call for call in endpoint.calls if call.attempt == 1):
-        [again] = [c for c in endpoint.calls if c.body == refused.body and c is not refused]
+        [again] = [
+            c
+            for c in endpoint.calls
+            if (c.body, c.model) == (refused.body, refused.model) and c is not refused
+        ]
         assert again.time - refused.time >= 2
 
 
-@pytest.mark.parametrize(
-    ("refusal", "cause"),
-    [
-        (Fail(401, "bad key"), "HTTP 401: bad key"),
-        (Fail(429, "pay up", code="insufficient_quota"), "insufficient_quota"),
-    ],
-)
-async def test_a_refusal_that_will_not_heal_stops_the_model(
-    embedded_platform, endpoint, refusal, cause
-):
-    endpoint.script = lambda call: refusal
+async def test_a_refusal_that_will_not_heal_stops_the_model(embedded_platform, endpoint):
+    endpoint.script = lambda call: Fail(401, "bad key")
     models = [
         endpoint.model(name, **keys, params={"seed": name}, limits={"concurrency": 2})
         for name, keys in PROTOCOLS.items()
@@ -59,7 +54,7 @@ async def test_a_refusal_that_will_not_heal_stops_the_model(
     outcome = await run_echo(embedded_platform, models, questions(50))
 
     assert outcome.run.status == "failed"
-    assert cause in outcome.run.failure.model_dump_json()
+    assert "HTTP 401: bad key" in outcome.run.failure.model_dump_json()
     assert len(endpoint.calls) <= 2 * len(models)
     assert {call.attempt for call in endpoint.calls} == {1}
 
@@ -110,8 +105,11 @@ async def test_the_query_and_headers_are_sent_and_never_shown(embedded_platform,
     outcome = await run_echo(embedded_platform, model, ["q"])
 
     [call] = endpoint.calls
-    assert dict(call.request.query) == {"api-version": "2024-06", "key": "query+secret"}
-    assert call.headers["Authorization"] == "Bearer sk-secret-key"
+    assert dict(call.request.query).items() - {("alt", "sse")} == {
+        ("api-version", "2024-06"),
+        ("key", "query+secret"),
+    }
+    assert call.wire.key(call.headers) == "sk-secret-key"
     assert call.headers["X-Auth-Token"] == "Token header-secret"
     assert "***" in outcome.samples[0].error
     assert "secret" not in outcome.samples[0].error + outcome.report.model_dump_json()

@@ -6,7 +6,7 @@ from evalbus_shared.calling.journal import JOURNAL
 from evalbus_shared.ports.documents import Selection
 from tests.support.calling import held_until, questions, run_echo, submit_echo, until
 from tests.support.evals import finish_eval, run_eval, sdk
-from tests.support.fake_endpoint import Fail
+from tests.support.fake_protocols import WIRES, Fail
 
 
 async def test_a_retry_asks_only_for_what_failed(platform, endpoint):
@@ -54,7 +54,9 @@ async def test_a_model_that_never_answers_is_stopped_and_the_others_finish(
     assert sum(call.model == "good" for call in endpoint.calls) == 200
 
 
-async def test_refused_samples_never_stop_a_model(embedded_platform, endpoint):
+async def test_refused_samples_never_stop_a_model_that_may_have_any_share_of_errors(
+    embedded_platform, endpoint
+):
     endpoint.script = lambda call: Fail(400, "too long")
 
     outcome = await run_echo(embedded_platform, endpoint.model(), questions(40), max_errors=1)
@@ -135,7 +137,7 @@ async def test_a_missing_offline_answer_is_an_error_of_that_sample(embedded_plat
     assert outcome.figure("accuracy.accuracy").value == 1
 
 
-@pytest.mark.parametrize("protocol", ["openai", "tgi", "custom"])
+@pytest.mark.parametrize("protocol", list(WIRES))
 async def test_the_connection_test_makes_one_call(embedded_platform, endpoint, protocol):
     models = sdk(embedded_platform).models
     await models.create(endpoint.model(protocol=protocol, api_key="sk-secret"))

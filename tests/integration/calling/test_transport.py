@@ -2,38 +2,19 @@
 
 import asyncio
 import gzip
-import json
 
 import pytest
 from aiohttp import web
 
-from evalbus_shared.calling.credentials import Target
-from evalbus_shared.calling.failures import CallError, Fault
-from evalbus_shared.calling.requests import build_request
-from evalbus_shared.calling.transport import send
-from evalbus_shared.contracts.plan import Credential
-from evalbus_shared.contracts.samples import ChatMessage
-from evalbus_shared.process.settings import Settings
-from evalbus_shared.security.addresses import guarded_session
-from tests.support.calling import endpoint_for
-from tests.support.fake_endpoint import Fail, Say, stream
+from evalbus_shared.protocols.failures import Fault
+from tests.support.calling import asking
+from tests.support.fake_endpoint import stream
+from tests.support.fake_protocols import Fail, Say
 
 
 @pytest.fixture
 async def ask(endpoint, setting_overrides):
-    async with guarded_session(Settings(**setting_overrides)) as session:
-
-        async def ask(script, host="127.0.0.1", headers=None, **keys):
-            endpoint.script = script
-            model = endpoint_for(endpoint, **keys)
-            credential = Credential(url=model.url.replace("127.0.0.1", host), headers=headers or {})
-            body = build_request(model, [ChatMessage(role="user", content="q")], {})
-            try:
-                target = Target.of(model, credential)
-                return await send(session, model, target, json.dumps(body).encode())
-            except CallError as error:
-                return error
-
+    async with asking(endpoint, **setting_overrides) as ask:
         yield ask
 
 
@@ -45,19 +26,6 @@ def raw(body, **keys):
     return lambda call: web.Response(body=body, content_type="application/json", **keys)
 
 
-@pytest.mark.parametrize("protocol", ["openai", "tgi"])
-@pytest.mark.parametrize("streams", [False, True])
-async def test_usage_is_read_and_unknown_usage_is_not_zero(ask, protocol, streams):
-    keys = {"protocol": protocol, "stream": streams, "params": {"temperature": 0, "top_p": 1.0}}
-
-    known = await ask(lambda call: Say("an answer", usage=(7, 3)), **keys)
-    unknown = await ask(lambda call: Say("an answer", usage=None), **keys)
-
-    assert (known.value, known.input_tokens, known.output_tokens) == ("an answer", 7, 3)
-    assert (unknown.input_tokens, unknown.output_tokens) == (None, None)
-    assert (known.first_token_at is not None) == streams
-
-
 @pytest.mark.parametrize("streams", [False, True])
 async def test_reasoning_refusals_and_tool_calls_are_read(ask, streams):
     async def read(**message):
@@ -66,16 +34,38 @@ async def test_reasoning_refusals_and_tool_calls_are_read(ask, streams):
     tool_call = {"id": "1", "type": "function", "function": {"name": "f", "arguments": "{}"}}
     assert (await read(reasoning="hm")).reasoning == "hm"
     assert (await read(reasoning_content="hm")).reasoning == "hm"
-    assert (await read(refusal="I won't")).value == "I won't"
-    assert (await read(tool_calls=[tool_call])).value == [tool_call]
+    assert (await read(refusal="I won't")).answer == "I won't"
+    assert (await read(tool_calls=[tool_call])).answer == [tool_call]
+
+
+@pytest.mark.parametrize("marks", [({}, {}), ({"id": "a"}, {"id": "b"})])
+async def test_streamed_tool_calls_without_an_index_stay_apart(ask, marks):
+    pieces = [
+        {"function": {"name": "weather", "arguments": '{"city":'}, **marks[0]},
+        {"function": {"arguments": '"Oslo"}'}},
+        {"function": {"name": "weather", "arguments": '{"city":"Rome"}'}, **marks[1]},
+    ]
+    events = [*(delta(tool_calls=[piece]) for piece in pieces), b"data: [DONE]\n\n"]
+
+    reply = await ask(lambda call: stream(call, events), stream=True)
+
+    arguments = [call.function.arguments for call in reply.tool_calls]
+    assert arguments == ['{"city":"Oslo"}', '{"city":"Rome"}']
+
+
+async def test_anthropic_gets_the_key_in_its_own_header(ask, endpoint):
+    await ask(lambda call: "a", protocol="anthropic")
+
+    assert endpoint.calls[0].headers["x-api-key"] == "the-key"
 
 
 @pytest.mark.parametrize(
     ("status", "fault"),
     [
-        *((status, Fault.PASSING) for status in (408, 409, 424, 429, 500, 503)),
-        *((status, Fault.LASTING) for status in (401, 402, 403, 404)),
-        *((status, Fault.SAMPLE) for status in (400, 413, 422)),
+        *((status, Fault.TRANSIENT) for status in (408, 409, 424, 500, 503, 529)),
+        (429, Fault.RATE_LIMITED),
+        *((status, Fault.FATAL) for status in (401, 402, 404, 407)),
+        *((status, Fault.REFUSED) for status in (400, 403, 413, 422)),
     ],
 )
 async def test_a_status_says_whether_to_retry(ask, status, fault):
@@ -87,12 +77,12 @@ async def test_a_status_says_whether_to_retry(ask, status, fault):
 @pytest.mark.parametrize(
     ("events", "cause", "fault"),
     [
-        ([delta(content="half")], "connection broken", Fault.PASSING),
-        ([delta(content="a"), {"error": {"message": "x"}}], "error in the reply", Fault.PASSING),
-        ([{"error": {"message": "too long", "code": 400}}], "error in the reply", Fault.SAMPLE),
-        ([b"data: [DONE]\n\n"], "no answer in the reply", Fault.PASSING),
-        ([delta(content="x" * 2**20)] * 5, "reply too large", Fault.REPLY),
-        ([b"x" * 2**20] * 6, "reply too large", Fault.REPLY),
+        ([delta(content="half")], "connection broken", Fault.TRANSIENT),
+        ([delta(content="a"), {"error": {"message": "x"}}], "error in the reply", Fault.TRANSIENT),
+        ([{"error": {"message": "too long", "code": 400}}], "error in the reply", Fault.REFUSED),
+        ([b"data: [DONE]\n\n"], "no answer in the reply", Fault.TRANSIENT),
+        ([delta(content="x" * 2**20)] * 5, "reply too large", Fault.REFUSED),
+        ([b"x" * 2**20] * 6, "reply too large", Fault.REFUSED),
     ],
 )
 async def test_a_stream_that_goes_wrong_is_no_answer(ask, events, cause, fault):
@@ -110,7 +100,7 @@ async def test_keep_alive_lines_do_not_put_off_the_deadline(ask):
 
     error = await ask(script, stream=True, limits={"timeout": 0.2})
 
-    assert (error.cause, error.fault) == ("timeout", Fault.PASSING)
+    assert (error.cause, error.fault) == ("timeout", Fault.TRANSIENT)
 
 
 @pytest.mark.parametrize(
@@ -132,7 +122,7 @@ async def test_a_body_without_an_answer_has_a_cause(ask, body, cause):
 async def test_half_an_emoji_does_not_cost_the_answer(ask):
     body = rb'{"choices": [{"message": {"content": "hi \ud83d"}, "logprobs": -Infinity}]}'
 
-    assert (await ask(raw(body))).value == "hi ?"
+    assert (await ask(raw(body))).answer == "hi ?"
 
 
 async def test_the_size_limit_is_on_the_unpacked_reply(ask):
@@ -144,11 +134,11 @@ async def test_the_size_limit_is_on_the_unpacked_reply(ask):
 async def test_a_dropped_connection_is_retried(ask):
     error = await ask(lambda call: call.request.transport.abort())
 
-    assert (error.cause, error.fault) == ("connection broken", Fault.PASSING)
+    assert (error.cause, error.fault) == ("connection broken", Fault.TRANSIENT)
 
 
 async def test_tgi_may_answer_with_a_list_of_one(ask):
-    assert (await ask(raw(b'[{"generated_text": "a"}]'), protocol="tgi")).value == "a"
+    assert (await ask(raw(b'[{"generated_text": "a"}]'), protocol="tgi")).answer == "a"
 
 
 async def test_a_custom_reply_with_no_match_shows_its_keys(ask):
@@ -176,7 +166,7 @@ async def test_redirects_are_not_followed_and_cookies_not_kept(ask, endpoint):
 async def test_a_header_that_cannot_be_sent_stops_the_model(ask):
     error = await ask(lambda call: "a", headers={"X-Key": "two\nlines"})
 
-    assert error.fault is Fault.LASTING
+    assert error.fault is Fault.FATAL
 
 
 @pytest.mark.parametrize(
@@ -186,4 +176,4 @@ async def test_a_header_that_cannot_be_sent_stops_the_model(ask):
 async def test_a_denied_address_is_never_connected_to(ask, endpoint, host):
     error = await ask(lambda call: "a", host=host)
 
-    assert (error.cause, error.fault, endpoint.calls) == ("address denied", Fault.LASTING, [])
+    assert (error.cause, error.fault, endpoint.calls) == ("address denied", Fault.FATAL, [])

@@ -5,7 +5,7 @@ from sacrebleu.metrics import BLEU
 
 from tests.integration.reports.specs import ACCURACY, offline, quiz, run
 from tests.support.evals import finish_eval, sdk
-from tests.support.fake_endpoint import Fail, Say
+from tests.support.fake_protocols import Fail, Say
 
 
 async def test_an_error_is_neither_wrong_nor_hidden(embedded_platform, endpoint):

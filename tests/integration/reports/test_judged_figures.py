@@ -4,7 +4,7 @@ import pytest
 
 from tests.integration.reports.specs import offline, run, saved_report, shown_to_judge
 from tests.support.evals import run_eval
-from tests.support.fake_endpoint import Fail
+from tests.support.fake_protocols import Fail
 
 
 def judged(endpoint, mode, metrics=(), **keys):

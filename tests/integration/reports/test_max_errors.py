@@ -5,7 +5,7 @@ import pytest
 from tests.integration.reports.specs import offline, quiz, run, saved_report
 from tests.support.calling import questions, run_echo
 from tests.support.evals import finish_eval, sdk
-from tests.support.fake_endpoint import Fail, Say
+from tests.support.fake_protocols import Fail, Say
 
 
 async def test_one_right_answer_and_nine_timeouts_fail_the_run(platform, endpoint, tmp_path):

@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from evalbus_shared.calling.ledger import Spending, reservation
-from evalbus_shared.calling.pace import Pace
-from evalbus_shared.calling.room import has_room
-from evalbus_shared.calling.shares import PoolLimits, fair_shares
-from evalbus_shared.calling.throttle import Throttle
+from evalbus_shared.calling.budget.ledger import Totals, reservation
+from evalbus_shared.calling.limits.admission import admits
+from evalbus_shared.calling.limits.pace import Pace
+from evalbus_shared.calling.limits.shares import PoolLimits, fair_shares
+from evalbus_shared.calling.limits.throttle import Throttle
 from evalbus_shared.contracts.plan import Endpoint
 from evalbus_shared.specs.evals import Budget
 from tests.support.calling import step_for
@@ -93,13 +93,13 @@ def test_a_call_far_larger_than_usual_puts_off_the_next():
 @pytest.mark.parametrize(
     ("budget", "spent", "calls"),
     [
-        (Budget(calls=1000), Spending(), 20),
-        (Budget(calls=1000), Spending(calls=997), 3),
-        (Budget(calls=10), Spending(calls=12), 0),
-        (Budget(tokens=10_000), Spending(), 1),
-        (Budget(tokens=10_000), Spending(calls=50, ended=50, tokens=5000), 12),
-        (Budget(tokens=10_000), Spending(calls=99, ended=50, tokens=5000), 1),
-        (Budget(cost=1), Spending(calls=9, ended=9, cost=1), 0),
+        (Budget(calls=1000), Totals(), 20),
+        (Budget(calls=1000), Totals(calls=997), 3),
+        (Budget(calls=10), Totals(calls=12), 0),
+        (Budget(tokens=10_000), Totals(), 1),
+        (Budget(tokens=10_000), Totals(calls=50, ended=50, tokens=5000), 12),
+        (Budget(tokens=10_000), Totals(calls=99, ended=50, tokens=5000), 1),
+        (Budget(cost=1), Totals(calls=9, ended=9, cost=1), 0),
     ],
 )
 def test_reservations_shrink_towards_the_cap(budget, spent, calls):
@@ -112,13 +112,13 @@ def step_of(size, **limits):
 
 
 def test_a_long_chunk_for_a_narrow_pool_leaves_room_for_other_steps():
-    assert has_room(64, [step_of(1000, concurrency=16), step_of(1000, concurrency=16)])
-    assert has_room(64, [step_of(1000, concurrency=256, rpm=60)])
+    assert admits(64, [step_of(1000, concurrency=16), step_of(1000, concurrency=16)])
+    assert admits(64, [step_of(1000, concurrency=256, rpm=60)])
 
 
 def test_a_full_process_takes_a_step_only_when_it_is_about_to_run_out():
     step = step_of(1000, concurrency=256)
-    assert not has_room(64, [step])
+    assert not admits(64, [step])
 
     step.done = 910
-    assert has_room(64, [step])
+    assert admits(64, [step])

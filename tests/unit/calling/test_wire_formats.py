@@ -7,17 +7,22 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from yarl import URL
 
-from evalbus_shared.calling.failures import asked_wait
-from evalbus_shared.calling.requests import build_request, request_url
-from evalbus_shared.calling.streams import read_stream
+from evalbus_shared.contracts.chat import ChatMessage, ChatRequest
 from evalbus_shared.contracts.plan import Endpoint
-from evalbus_shared.contracts.samples import ChatMessage
+from evalbus_shared.protocols import protocol_for
+from evalbus_shared.protocols.failures import asked_wait
+from evalbus_shared.protocols.sse import read_stream
 
 MESSAGES = [ChatMessage(role="system", content="Be brief."), ChatMessage(role="user", content="Hi")]
 
 
 def planned(protocol, **keys):
-    return Endpoint(protocol=protocol, url="", model="m", credential="", pool="", **keys)
+    keys = {"url": "", "model": "m", "credential": "", "pool": ""} | keys
+    return protocol_for(Endpoint(protocol=protocol, **keys))
+
+
+def encoded(protocol, **params):
+    return planned(protocol, params=params).encode(ChatRequest(MESSAGES))
 
 
 @pytest.mark.parametrize(
@@ -28,28 +33,81 @@ def planned(protocol, **keys):
         ("openai", "/a%2Fb?api-version=1", "/a%2Fb/chat/completions?api-version=1"),
         ("tgi", "", "/generate_stream"),
         ("tgi", "/generate", "/generate_stream"),
+        ("anthropic", "/v1/messages/", "/v1/messages"),
+        ("responses", "/v1", "/v1/responses"),
+        ("completions", "/v1", "/v1/completions"),
+        ("gemini", "/v1beta?key=k", "/v1beta/models/m:streamGenerateContent?key=k&alt=sse"),
+        ("gemini", "/v1beta/models/", "/v1beta/models/m:streamGenerateContent?alt=sse"),
+        ("gemini", "/v1/models/x:generateContent", "/v1/models/x:streamGenerateContent?alt=sse"),
         ("custom", "/ask/?a=1", "/ask/?a=1"),
     ],
 )
 def test_the_protocols_path_is_added_once(protocol, given_path, called_path):
-    url = request_url(planned(protocol, stream=True), URL(f"http://host{given_path}"))
+    url = planned(protocol, stream=True).url(URL(f"http://host{given_path}"))
 
     assert str(url) == f"http://host{called_path}"
 
 
 def test_only_the_parameters_that_the_user_set_are_sent():
-    body = build_request(planned("openai", params={"max_completion_tokens": 9}), MESSAGES, {})
+    body = encoded("openai", max_completion_tokens=9)
 
     assert set(body) == {"model", "messages", "max_completion_tokens"}
 
 
-def test_tgi_gets_one_text_and_none_of_the_values_that_it_refuses():
-    params = {"temperature": 0.0, "top_p": 1, "top_k": 1, "max_tokens": 9}
-
-    assert build_request(planned("tgi", params=params), MESSAGES, {}) == {
+@pytest.mark.parametrize(
+    ("params", "sent"),
+    [
+        ({"temperature": 0.0, "top_p": 1, "max_tokens": 9}, {"max_new_tokens": 9}),
+        ({"temperature": 0, "top_p": 0.9, "top_k": 5, "do_sample": True}, {}),
+        ({"temperature": 0.5, "top_p": 0.9}, {"temperature": 0.5, "top_p": 0.9}),
+    ],
+)
+def test_tgi_gets_one_text_and_is_greedy_at_temperature_0(params, sent):
+    assert encoded("tgi", **params) == {
         "inputs": "Be brief.\n\nHi",
-        "parameters": {"details": True, "return_full_text": False, "top_k": 1, "max_new_tokens": 9},
+        "parameters": {"details": True, "return_full_text": False, **sent},
     }
+
+
+def test_usual_parameters_get_each_protocols_own_names():
+    usual = {"max_tokens": 9, "top_p": 0.5, "stop": "END"}
+    safety = {"safety_settings": [], "generationConfig": {"topK": 2}}
+
+    assert encoded("gemini", **usual, **safety) == {
+        "safetySettings": [],
+        "generationConfig": {
+            "maxOutputTokens": 9,
+            "topP": 0.5,
+            "stopSequences": ["END"],
+            "topK": 2,
+        },
+        "systemInstruction": {"parts": [{"text": "Be brief."}]},
+        "contents": [{"role": "user", "parts": [{"text": "Hi"}]}],
+    }
+    assert encoded("anthropic", **usual)["stop_sequences"] == ["END"]
+    assert encoded("anthropic")["max_tokens"] == 4096
+
+
+@pytest.mark.parametrize(
+    ("name", "path"),
+    [
+        ("models/a", "/models/a"),
+        ("tunedModels/a", "/tunedModels/a"),
+        ("../a?b", "/models/..%2Fa%3Fb"),
+    ],
+)
+def test_a_gemini_models_name_stays_a_name_in_the_url(name, path):
+    url = planned("gemini", model=name).url(URL("http://host"))
+
+    assert str(url) == f"http://host{path}:generateContent"
+
+
+def test_gemini_says_in_the_body_how_long_to_wait():
+    body = [{"error": {"message": "slow down", "details": [{}, {"retryDelay": "37s"}]}}]
+
+    error = planned("gemini").classify_failure(429, {}, body)
+
+    assert (error.detail, error.asked_wait) == ("slow down", 37)
 
 
 @pytest.mark.parametrize(
@@ -76,10 +134,12 @@ async def test_a_stream_reads_the_same_wherever_it_is_cut(pieces, newline, size)
     for piece in pieces:
         choices = json.dumps([{"delta": {"content": piece}}], ensure_ascii=False)
         lines += ["event: message", 'data: {"choices":', f"data:{choices}}}", ""]
-    data = newline.join([*lines, "data: [DONE]"]).encode()
+    lines += ['data: {"choices": [{"finish_reason": "stop"}]}', "", "data: [DONE]"]
+    data = newline.join(lines).encode()
 
     async def chunks():
         for start in range(0, len(data), size):
             yield data[start : start + size]
 
-    assert (await read_stream("openai", chunks())).value == "".join(pieces)
+    protocol = planned("openai")
+    assert protocol.read((await read_stream(protocol, chunks())).reply, {}).text == "".join(pieces)

@@ -115,7 +115,7 @@ async def reread_file(call: Call, name: Name, file: Name, body: ReadOptions) -> 
         body.columns = stored.columns
     with TemporaryDirectory(prefix="evalbus-upload-") as folder:
         source = Path(folder, ORIGINAL)
-        await call.backends.blobs.download(stored.prefix + ORIGINAL, source)
+        await call.backends.blobs.download(stored.original_key, source)
         return await add_file(call, name, file, source, body)
 
 
@@ -123,7 +123,7 @@ async def reread_file(call: Call, name: Name, file: Name, body: ReadOptions) -> 
 async def download_file(call: Call, name: Name, file: Name, query: VersionQuery) -> Download:
     """Download a file, byte for byte as it was uploaded."""
     stored = _named(await visible_files(call, name, query.version), file)
-    return Download(BYTES, blob_chunks(call.backends.blobs, stored.prefix + ORIGINAL), file)
+    return Download(BYTES, blob_chunks(call.backends.blobs, stored.original_key), file)
 
 
 @routes.delete("/datasets/{name}/files/{file}", "developer")

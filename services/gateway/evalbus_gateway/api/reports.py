@@ -9,8 +9,10 @@ from evalbus_gateway.api.shapes import Paging, RunId
 from evalbus_gateway.call import Call, Download
 from evalbus_gateway.problems import blaming
 from evalbus_gateway.routes import Routes
+from evalbus_gateway.sample_requests import RequestQuery, rendered_request
 from evalbus_gateway.streaming import whole
 from evalbus_shared.contracts.base import Page
+from evalbus_shared.contracts.previews import RequestPreview
 from evalbus_shared.contracts.report import (
     CompareRuns,
     Plot,
@@ -19,7 +21,7 @@ from evalbus_shared.contracts.report import (
     SampleFilter,
     SampleLine,
 )
-from evalbus_shared.contracts.runs import GetReportKey
+from evalbus_shared.contracts.runs import GetReportKey, GetRunInputs
 from evalbus_shared.results import exports
 from evalbus_shared.results.reader import Results, SamplePage
 from evalbus_shared.specs.base import Name, Spec
@@ -73,6 +75,14 @@ async def list_samples(call: Call, id: RunId, query: SamplesQuery) -> Page[Sampl
 async def list_side_by_side(call: Call, id: RunId, query: SamplesQuery) -> SamplePage:
     """List the samples, each with every model's answers."""
     return await (await _results(call, id)).samples(query, query.cursor, query.limit)
+
+
+@routes.get("/runs/{id}/samples/request", "viewer")
+async def get_sample_request(call: Call, id: RunId, query: RequestQuery) -> RequestPreview:
+    """Get the request that a model was sent for one sample, without its headers."""
+    await blindfold.check_run(call, id)
+    inputs = await call.ask(GetRunInputs(workspace=call.workspace, run=id))
+    return await rendered_request(call.backends.blobs, inputs, query)
 
 
 @routes.get("/runs/{id}/samples.{format}", "viewer", *exports.MEDIA_TYPES.values())

@@ -10,9 +10,10 @@ from evalbus_gateway.routes import Routes
 from evalbus_shared.contracts.api import RubricPreviewSpec
 from evalbus_shared.contracts.base import Page
 from evalbus_shared.contracts.catalogue import DeleteEntry, GetRubric, ListRubrics, SaveRubric
+from evalbus_shared.contracts.chat import ChatMessage
 from evalbus_shared.contracts.judging import PreviewJudgePrompt
 from evalbus_shared.contracts.previews import PreviewSample
-from evalbus_shared.contracts.samples import ChatMessage, Sample
+from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.errors import NotFoundError
 from evalbus_shared.specs.base import Name
 from evalbus_shared.specs.judging import RubricSpec

@@ -25,7 +25,7 @@ Tree = dict[str, Any]
 _NAME = re.compile(r"[^.\[\]]{1,200}(\.[^.\[\]]{1,200}|\[[0-9]{0,6}\]){0,12}")
 _PART = re.compile(r"\[([0-9]{0,6})\]|([^.\[\]]+)")
 # Mappings whose keys the user chooses. A form holds them as rows of `key` and `value`.
-_PAIRS = ("headers", "params", "labels")
+_PAIRS = ("headers", "params", "labels", "capture")
 
 
 class _Unreadable(str):

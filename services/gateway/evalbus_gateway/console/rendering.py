@@ -16,6 +16,7 @@ from evalbus_gateway.console import ROOT
 from evalbus_gateway.console.forms import as_text
 from evalbus_shared.contracts.report import find_figure
 from evalbus_shared.specs.judging import Language
+from evalbus_shared.specs.protocols import PROTOCOLS
 from evalbus_shared.specs.webhooks import EventType
 
 HERE = Path(__file__).parent
@@ -102,7 +103,11 @@ def _environment() -> Environment:
         extensions=["jinja2.ext.do"],
     )
     environment.globals.update(
-        root=ROOT, address=address, find_figure=find_figure, event_types=list(get_args(EventType))
+        root=ROOT,
+        address=address,
+        find_figure=find_figure,
+        event_types=list(get_args(EventType)),
+        protocols=PROTOCOLS,
     )
     environment.filters.update(
         number=number,

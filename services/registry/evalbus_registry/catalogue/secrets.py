@@ -31,9 +31,10 @@ def split_model(
 ) -> SplitModel:
     """`scope` starts the credential's reference. `stored` is what the model had until now."""
     if spec.protocol == "offline" or spec.url is None:
-        without_secrets = spec.model_copy(update={"api_key": None, "headers": {}})
+        without_secrets = spec.model_copy(update={"api_key": None, "headers": {}, "proxy": None})
         return SplitModel(KeptModel(spec=without_secrets))
-    credential = _merge(spec.url, spec.api_key, spec.headers, stored, place)
+    given = Credential(url=spec.url, api_key=spec.api_key, headers=spec.headers, proxy=spec.proxy)
+    credential = _merge(given, stored, place)
     model = spec.model or spec.name
     pool = (workspace, spec.limits.pool) if spec.limits.pool else (model, _identity(credential))
     endpoint = Endpoint(
@@ -41,7 +42,7 @@ def split_model(
         url=mask_url(credential.url),
         model=model,
         # The host is part of the reference, so a run that froze one URL never gets another's key.
-        credential=scope + digest(spec.name, mask_url(credential.url)),
+        credential=scope + digest(spec.name, *_route(credential)),
         pool=digest(*pool),
         params=spec.params,
         stream=spec.stream,
@@ -49,9 +50,13 @@ def split_model(
         price=spec.price,
         body=spec.body,
         answer_path=spec.answer_path,
+        capture=spec.capture,
+        usage_paths=spec.usage_paths,
+        proxy=mask_url(credential.proxy) if credential.proxy else None,
     )
     masks = {
         "url": endpoint.url,
+        "proxy": endpoint.proxy,
         "api_key": MASK if credential.api_key else None,
         "headers": dict.fromkeys(credential.headers, MASK),
     }
@@ -65,9 +70,13 @@ def with_new_keys(
         raise InvalidInputError(
             f"the run calls {endpoint.url}; another URL needs a new run", f"{place}url"
         )
+    if keys.proxy is not None and mask_url(keys.proxy) != endpoint.proxy:
+        raise InvalidInputError("another proxy needs a new run", f"{place}proxy")
     kept_headers = dict.fromkeys(stored.headers, MASK) if stored else {}
     headers = kept_headers if keys.headers is None else keys.headers
-    return _merge(keys.url or endpoint.url, keys.api_key, headers, stored, place)
+    url, proxy = keys.url or endpoint.url, keys.proxy or endpoint.proxy
+    given = Credential(url=url, api_key=keys.api_key, headers=headers, proxy=proxy)
+    return _merge(given, stored, place)
 
 
 def digest(*parts: str) -> str:
@@ -79,33 +88,44 @@ def _identity(credential: Credential) -> str:
     return repr((url, credential.api_key, sorted(credential.headers.items())))
 
 
-def _merge(
-    url: str, api_key: str | None, headers: dict[str, str], stored: Credential | None, place: str
-) -> Credential:
-    """A stored secret is kept only for the URL that it was given for."""
-    kept = Credential(url=url)
-    if stored and mask_url(url) == mask_url(stored.url):
+def _route(credential: Credential) -> list[str]:
+    """Who gets to see its secrets: the endpoint, and any proxy."""
+    return [mask_url(url) for url in (credential.url, credential.proxy) if url]
+
+
+def _merge(given: Credential, stored: Credential | None, place: str) -> Credential:
+    """A stored secret is kept only for the URL, and the proxy, that it was given for."""
+    kept = Credential(url=given.url, proxy=given.proxy)
+    if stored and _route(given) == _route(stored):
         kept = stored
-        url = stored.url if url == mask_url(stored.url) else url
-    elif stored and stored.api_key and api_key in (None, MASK):
+    elif stored and stored.api_key and given.api_key in (None, MASK):
+        what = "proxy" if mask_url(given.url) == mask_url(stored.url) else "URL"
         raise InvalidInputError(
-            'the URL has changed, so enter the key again, or "" for none', f"{place}api_key"
+            f'the {what} has changed, so enter the key again, or "" for none', f"{place}api_key"
         )
-    if MASK in url:
-        raise InvalidInputError(f"write the whole URL, without {MASK}", f"{place}url")
-    if api_key == MASK and kept.api_key is None:
+    url = _unmasked(given.url, kept.url, f"{place}url")
+    proxy = _unmasked(given.proxy, kept.proxy, f"{place}proxy") if given.proxy else None
+    if given.api_key == MASK and kept.api_key is None:
         raise InvalidInputError("no key is stored for this URL; enter it", f"{place}api_key")
-    merged = {}
-    for name, value in headers.items():
+    headers = {}
+    for name, value in given.headers.items():
         if value == MASK and name not in kept.headers:
             raise InvalidInputError(
                 "no value is stored for this URL; enter it again", f"{place}headers.{name}"
             )
-        merged[name] = kept.headers[name] if value == MASK else value.strip()
-    api_key = kept.api_key if api_key in (None, MASK) else api_key
-    credential = Credential(url=url, api_key=(api_key or "").strip() or None, headers=merged)
+        headers[name] = kept.headers[name] if value == MASK else value.strip()
+    api_key = kept.api_key if given.api_key in (None, MASK) else given.api_key
+    api_key = (api_key or "").strip() or None
+    credential = Credential(url=url, api_key=api_key, headers=headers, proxy=proxy)
     _check_header_values(credential, place)
     return credential
+
+
+def _unmasked(given: str, kept: str | None, place: str) -> str:
+    url = kept if kept and given == mask_url(kept) else given
+    if MASK in url:
+        raise InvalidInputError(f"write the whole URL, without {MASK}", place)
+    return url
 
 
 def _check_header_values(credential: Credential, place: str) -> None:

@@ -8,32 +8,49 @@ from collections.abc import Iterator
 
 from pydantic import JsonValue
 
-from evalbus_shared.contracts.plan import Plan, PlannedJudge, PlannedModel, PlannedTask, Prompt
+from evalbus_shared.contracts.datasets import DatasetFile
+from evalbus_shared.contracts.plan import (
+    Endpoint,
+    Plan,
+    PlannedJudge,
+    PlannedModel,
+    PlannedTask,
+    Prompt,
+)
 from evalbus_shared.presets.catalogue import PRESETS
+from evalbus_shared.protocols import protocol_for
 from evalbus_shared.specs.judging import JudgeSpec, RubricSpec
 from evalbus_shared.specs.models import ModelSpec, RegisteredAnswers
+from evalbus_shared.specs.tasks import TaskSpec
 from evalbus_shared.text.prompting import PLACEHOLDER, Templates, texts_in
 
 _VARIABLE = re.compile(r"\$\{[A-Za-z_]\w{0,100}\}")
-_ONLY_FOR_CALLS = ("model", "api_key", "headers", "params", "stream", "limits", "price", "prompt")
+_ONLY_FOR_CALLS = (
+    *("model", "api_key", "headers", "params", "stream", "limits", "price", "prompt"),
+    *("usage_paths", "proxy"),
+)
 _NOT_FOR_JUDGES = ("prompt", "adapter")
 _WHAT_IS_A_TEMPLATE = "Only a `prompt` and a custom `body` are templates."
 _WHAT_IS_FILLED = (
-    "Only an eval file fills in ${NAME}, and only in `url`, `model`, `api_key`, `headers` and the "
-    "values of `labels`."
+    "Only an eval file fills in ${NAME}, and only in `url`, `model`, `api_key`, `headers`, "
+    "`proxy` and the values of `labels`."
 )
 
 
-def on_model(spec: ModelSpec) -> list[str]:
-    notes = _on_offline_model(spec) if spec.protocol == "offline" else _on_called_model(spec)
+def on_model(spec: ModelSpec, endpoint: Endpoint | None) -> list[str]:
+    notes = _on_called_model(spec, endpoint) if endpoint else _on_offline_model(spec)
     return [f"Model {spec.name}: {note}" for note in notes]
 
 
-def on_judge(spec: JudgeSpec, model: ModelSpec, rubric: RubricSpec) -> list[str]:
+def on_judge(
+    spec: JudgeSpec, model: ModelSpec, endpoint: Endpoint, rubric: RubricSpec
+) -> list[str]:
     """`rubric` is the one that the judge gets."""
-    notes = list(_on_called_model(model))
+    notes = list(_on_called_model(model, endpoint))
     for key in _written(model, _NOT_FOR_JUDGES):
         notes.append(f"a judge's `{key}` is not used; remove it, and instruct it in the `rubric`.")
+    if model.capture:
+        notes.append("nothing is kept of a judge's reply but its verdict; remove its `capture`.")
     wording = [rubric.persona, rubric.task, rubric.strategy, *(c.guide for c in rubric.criteria)]
     for found in _unfilled([*wording]):
         notes.append(
@@ -62,6 +79,12 @@ def on_new_judge(judge: PlannedJudge) -> list[str]:
     ]
 
 
+def on_archives(spec: TaskSpec, archives: list[DatasetFile]) -> list[str]:
+    if not archives or spec.fields.images:
+        return []
+    return [f"No image of {archives[0].name} is sent. Name their column in `fields.images`."]
+
+
 def on_run(plan: Plan) -> list[str]:
     notes = [*_on_prompts(plan), *_on_spending(plan)]
     for found in _unfilled([*plan.labels, *plan.labels.values(), plan.name, plan.output or ""]):
@@ -86,24 +109,22 @@ def _on_offline_model(spec: ModelSpec) -> Iterator[str]:
     registered = [source for source in sources if isinstance(source, RegisteredAnswers)]
     if any(source.dataset and source.model for source in registered):
         yield "`model` under `answers` is for a `run`; name a dataset's column in `field`."
-    if spec.field and all(isinstance(each, RegisteredAnswers) and each.run for each in sources):
-        yield "a run's answers have no columns, so `field` has no effect; remove it."
+    if all(isinstance(each, RegisteredAnswers) and each.run for each in sources):
+        for key in _written(spec, ("field", "capture")):
+            yield f"a run's answers have no columns, so `{key}` has no effect; remove it."
 
 
-def _on_called_model(spec: ModelSpec) -> Iterator[str]:
+def _on_called_model(spec: ModelSpec, endpoint: Endpoint) -> Iterator[str]:
     sent: JsonValue = [spec.url, spec.model, spec.api_key, *spec.headers.values(), spec.params]
     for found in [*_unfilled(sent), *_unfilled(spec.body, _VARIABLE)]:
         advice = _WHAT_IS_FILLED if found.startswith("$") else _WHAT_IS_A_TEMPLATE
         yield f"{found} is sent as it stands. {advice}"
-    if spec.api_key and "authorization" in map(str.lower, spec.headers):
-        yield "its Authorization header is sent in place of its `api_key`; remove one of them."
-    if spec.protocol == "openai" and "messages" in spec.params:
-        yield "`messages` under `params` is not sent; write a `prompt` in its place."
-    if spec.protocol == "openai" and spec.params.get("n") not in (None, 1):
-        yield "only the first of its `n` answers is scored; write `repeats` in place of `n`."
-    if spec.protocol == "custom" and spec.params and not isinstance(spec.body, dict):
-        yield "`params` join only a `body` of keys and values; write them in the `body`."
-    if spec.protocol != "openai" and spec.model not in (None, spec.name):
+    protocol = protocol_for(endpoint)
+    for header in protocol.headers("key").keys() - protocol.headers(None):
+        if spec.api_key and header.lower() in map(str.lower, spec.headers):
+            yield f"its {header} header is sent in place of its `api_key`; remove one of them."
+    yield from protocol.doubts()
+    if not protocol.sends_model and spec.model not in (None, spec.name):
         yield f"protocol {spec.protocol} does not send `model`; remove it, or put it in `params`."
 
 

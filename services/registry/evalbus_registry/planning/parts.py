@@ -10,6 +10,7 @@ from evalbus_registry.catalogue.versions import Version
 from evalbus_shared.contracts.plan import Adapter, Prompt
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.ports.backends import Backends
+from evalbus_shared.protocols import protocol_for
 from evalbus_shared.security import addresses, sandbox
 from evalbus_shared.security.masking import MASK
 from evalbus_shared.specs.models import ModelSpec
@@ -42,15 +43,15 @@ class PartResolver:
         """`prefix` goes before the name of a faulty key."""
         if spec.url is not None:
             await self.check_url(spec.url, f"{prefix}url")
-        if spec.protocol == "custom" and spec.stream:
-            raise InvalidInputError("a custom model cannot stream", f"{prefix}stream")
-        if spec.answer_path is not None:
-            jsonpaths.compile_path(spec.answer_path, f"{prefix}answer_path")
-        check_column(spec.field, f"{prefix}field")
+            if spec.proxy is not None:
+                await self.check_url(spec.proxy, f"{prefix}proxy")
+        _check_paths(spec, prefix)
         _refuse_templates_in_params(spec, prefix)
         prompting.check_body(spec.body, f"{prefix}body")
         stored = await self.catalogue.credentials.behind(previous.endpoint if previous else None)
         split = split_model(spec, self.workspace, scope, stored, prefix)
+        if (endpoint := split.kept.endpoint) and spec.stream and not protocol_for(endpoint).stream:
+            raise InvalidInputError(f"a {spec.protocol} model cannot stream", f"{prefix}stream")
         self.split_models.append(split)
         return split.kept
 
@@ -96,6 +97,19 @@ class PartResolver:
         if version is None or not version.files:
             raise InvalidInputError(f"dataset '{reference}' has no files; upload one", place)
         return version
+
+
+def _check_paths(spec: ModelSpec, prefix: str) -> None:
+    """A reply is reached by JSONPaths. The row of an offline answer also has columns."""
+    if spec.answer_path is not None:
+        jsonpaths.compile_path(spec.answer_path, f"{prefix}answer_path")
+    check_column(spec.field, f"{prefix}field")
+    paths = {f"capture.{name}": path for name, path in spec.capture.items()}
+    paths |= {f"usage_paths.{name}": path for name, path in spec.usage_paths or () if path}
+    for key, path in paths.items():
+        if spec.protocol != "offline" and not jsonpaths.is_path(path):
+            raise InvalidInputError(f"write a JSONPath, such as $.{path[:100]}", prefix + key)
+        check_column(path, prefix + key)
 
 
 def _refuse_templates_in_params(spec: ModelSpec, prefix: str) -> None:

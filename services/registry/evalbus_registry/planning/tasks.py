@@ -4,7 +4,7 @@ from evalbus_registry.catalogue.secrets import KeptModel
 from evalbus_registry.catalogue.versions import Version
 from evalbus_registry.planning import notes
 from evalbus_registry.planning.parts import PartResolver, check_column
-from evalbus_shared.contracts.datasets import DatasetFile
+from evalbus_shared.contracts.datasets import DatasetFile, is_image_archive
 from evalbus_shared.contracts.judging import CheckRubric
 from evalbus_shared.contracts.plan import PlannedJudge, PlannedMetric, PlannedTask
 from evalbus_shared.contracts.scoring import CheckMetrics
@@ -67,7 +67,7 @@ async def plan_judge(
         mode=spec.mode,
         rubrics=rubrics,
         baseline=spec.baseline,
-        notes=notes.on_judge(spec, model.spec, rubrics["en"]),
+        notes=notes.on_judge(spec, model.spec, model.endpoint, rubrics["en"]),
     )
 
 
@@ -81,16 +81,22 @@ async def _plan_data(parts: PartResolver, spec: TaskSpec, place: str) -> Planned
     dataset = await parts.catalogue.datasets.get(parts.workspace, version.dataset)
     for field, column in spec.fields:
         check_column(column, f"{place}.fields.{field}")
+    archives = [file for file in version.files if is_image_archive(file.name)]
     return PlannedTask(
         name=spec.name,
         dataset=f"{version.dataset}@{version.number}",
-        files=_pick_files(version, spec.files, f"{place}.files"),
+        files=without_archives(_pick_files(version, spec.files, f"{place}.files")),
+        image_archives=archives if spec.fields.images else [],
         fields=spec.fields,
         prompt=await parts.prompt(spec.prompt, f"{place}.prompt"),
         adapter=await parts.adapter(spec.adapter, "adapt_row", f"{place}.adapter"),
         review=spec.review,
-        notes=dataset.notes,
+        notes=[*dataset.notes, *notes.on_archives(spec, archives)],
     )
+
+
+def without_archives(files: list[DatasetFile]) -> list[DatasetFile]:
+    return [file for file in files if not is_image_archive(file.name)]
 
 
 def _pick_files(version: Version, choices: list[str | FileSpec], place: str) -> list[DatasetFile]:

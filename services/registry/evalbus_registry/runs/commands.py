@@ -7,6 +7,7 @@ from functools import partial
 from evalbus_registry.access.idempotency import REPLY_LIFETIME
 from evalbus_registry.catalogue.entries import Catalogue
 from evalbus_registry.planning.checks import check_plan
+from evalbus_registry.planning.drift import notes_on_changed_models
 from evalbus_registry.planning.keys import new_credentials
 from evalbus_registry.planning.parts import PartResolver
 from evalbus_registry.runs import restarts
@@ -126,7 +127,15 @@ class RunCommands:
         edit(replace(before, state=before.state.model_copy(deep=True)))  # A refusal changes no key.
         for reference, credential in credentials.items():
             await self._catalogue.credentials.put(reference, credential)
-        return await self._change(plan.workspace, plan.run, edit)
+        notes = await notes_on_changed_models(self._catalogue, plan)
+
+        def edit_and_note(context: RunContext) -> None:
+            edit(context)
+            context.state.run.notes = notes
+            for note in notes:
+                context.state.note(note, "warning")
+
+        return await self._change(plan.workspace, plan.run, edit_and_note)
 
     async def _change(self, workspace: str, run: str, edit: Callable[[RunContext], None]) -> Run:
         context, _ = await self._runs.change(workspace, run, edit)

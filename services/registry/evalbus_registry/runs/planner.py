@@ -6,7 +6,7 @@ from evalbus_registry.catalogue.shelf import use_tag
 from evalbus_registry.planning import notes
 from evalbus_registry.planning.checks import check_limits, check_plan
 from evalbus_registry.planning.parts import PartResolver
-from evalbus_registry.planning.tasks import plan_judge, plan_metrics, plan_tasks
+from evalbus_registry.planning.tasks import plan_judge, plan_metrics, plan_tasks, without_archives
 from evalbus_registry.runs.store import RunStore
 from evalbus_shared.contracts.plan import (
     AnswersInRun,
@@ -109,13 +109,16 @@ class Planner:
     ) -> PlannedModel:
         kept = await self._parts.model(choice, self._scope, place)
         spec = kept.spec
-        self._model_notes += notes.on_model(spec if isinstance(choice, str) else choice)
+        self._model_notes += notes.on_model(
+            spec if isinstance(choice, str) else choice, kept.endpoint
+        )
         return PlannedModel(
             name=spec.name,
             kind=spec.kind,
             endpoint=kept.endpoint,
             offline={} if kept.endpoint else await self._offline(spec, tasks, f"{place}.answers"),
             field=spec.field,
+            offline_capture={} if kept.endpoint else spec.capture,
             prompt=await self._parts.prompt(spec.prompt, f"{place}.prompt"),
             adapter=await self._parts.adapter(spec.adapter, "adapt_answer", f"{place}.adapter"),
         )
@@ -141,7 +144,9 @@ class Planner:
             )
         if answers.dataset is not None:
             version = await self._parts.dataset(answers.dataset, f"{place}.dataset")
-            return OfflineSource(dataset=f"{version.dataset}@{version.number}", files=version.files)
+            return OfflineSource(
+                dataset=f"{version.dataset}@{version.number}", files=without_archives(version.files)
+            )
         assert answers.run is not None and answers.model is not None
         report = await self._earlier_report(answers.run, [answers.model], place)
         return OfflineSource(run=AnswersInRun(run=answers.run, model=answers.model, report=report))

@@ -15,10 +15,12 @@ from evalbus_shared.contracts.runs import (
     GetBlindfold,
     GetReportKey,
     GetRun,
+    GetRunInputs,
     GetRunLog,
     ListRuns,
     LogLine,
     Run,
+    RunInputs,
 )
 from evalbus_shared.errors import ConflictError
 from evalbus_shared.ports.bus import Bus
@@ -34,7 +36,8 @@ class RunQueries:
         self._runs = runs
 
     def handlers(self) -> list[Handler]:
-        return [self.get, self.page, self.log, self.report_key, self.blindfold, self.leaderboard]
+        blobs: list[Handler] = [self.report_key, self.inputs]
+        return [self.get, self.page, self.log, self.blindfold, self.leaderboard, *blobs]
 
     async def get(self, request: GetRun) -> Run:
         return (await self._runs.get(request.workspace, request.run)).view()
@@ -60,6 +63,12 @@ class RunQueries:
         if state.report is None:
             raise ConflictError(f"the run is {state.run.status} and has no report")
         return state.report
+
+    async def inputs(self, request: GetRunInputs) -> RunInputs:
+        state = await self._runs.get(request.workspace, request.run)
+        if state.layout is None:
+            raise ConflictError(f"the run is {state.run.status} and has no samples")
+        return RunInputs(plan=state.plan, layout=state.layout)
 
     async def blindfold(self, request: GetBlindfold) -> Blindfold:
         runs, datasets = set(), set()

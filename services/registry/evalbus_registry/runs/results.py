@@ -13,6 +13,7 @@ from evalbus_shared.contracts.steps import (
 )
 from evalbus_shared.ports.documents import Documents, Selection
 from evalbus_shared.store.collection import Collection, Document
+from evalbus_shared.store.receipts import Receipts
 
 
 class AcceptedStep(Document):
@@ -29,6 +30,7 @@ class AcceptedStep(Document):
 class StepResults:
     def __init__(self, documents: Documents) -> None:
         self._steps = Collection(documents, "steps", AcceptedStep)
+        self._receipts = Receipts(documents)
 
     async def accept(self, ticket: Ticket, result: StepResult) -> StepResult:
         """The result that counts: this one, unless another came first."""
@@ -71,11 +73,13 @@ class StepResults:
             halts=state.halts,
             stopped_at=state.stopped_at,
             ratings=state.ratings,
+            spent=await self._receipts.spent_by(state.key()),
             created_at=state.run.created_at,
         )
 
     async def forget(self, workspace: str, run: str) -> None:
         await self._steps.delete_prefix(f"{run_key(workspace, run)}/")
+        await self._receipts.forget(run_key(workspace, run))
 
 
 def _key(ticket: Ticket) -> str:

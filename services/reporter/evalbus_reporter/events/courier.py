@@ -97,7 +97,7 @@ class Courier:
         headers["Content-Type"] = "application/cloudevents+json"
         async with (
             asyncio.timeout(_TIMEOUT_SECONDS),
-            addresses.guarded_session(self._settings) as session,
+            addresses.AddressGuard(self._settings).session() as session,
             session.post(url, data=body, headers=headers, allow_redirects=False) as response,
         ):
             return response.status

@@ -80,6 +80,10 @@ class Joiner:
             judge_reasons=[],
             ratings=[],
             usage=answer.usage,
+            finish=answer.finish,
+            tool_calls=answer.tool_calls,
+            text=answer.words,
+            captured=answer.captured,
         )
         if answer.error:
             return scored

@@ -1,19 +1,27 @@
 """Calls, tokens, cost and waiting times of one endpoint."""
 
+from collections import Counter
 from collections.abc import Hashable
+from math import fsum
 
 import numpy as np
 
 from evalbus_reporter.gathering.numbers import NumberStore
-from evalbus_shared.contracts.outputs import Answer, Verdict
+from evalbus_shared.contracts.outputs import Answer, Spent, Verdict
 from evalbus_shared.contracts.report import Percentiles, Spending
 from evalbus_shared.specs.models import Price
 
-_PRICED_TOKENS = 1_000_000
-
 
 class Meter:
-    def __init__(self, numbers: NumberStore, key: Hashable, price: Price | None) -> None:
+    """`receipts` have all that was sent, but for a killed process's last moment and what release 1
+    sent. The present records have those, so each total is the larger of the two.
+    """
+
+    def __init__(
+        self, numbers: NumberStore, key: Hashable, price: Price | None, receipts: list[Spent]
+    ) -> None:
+        self.unknown_finishes: Counter[str] = Counter()
+        self._receipts = receipts
         self._numbers = numbers
         self._key = key
         self._price = price
@@ -24,6 +32,8 @@ class Meter:
         if usage is None:
             return
         spent.calls += usage.calls
+        if record.unknown_finish:
+            self.unknown_finishes[record.unknown_finish] += 1
         if usage.reused:
             spent.reused += 1
             return
@@ -41,18 +51,31 @@ class Meter:
             self._numbers.add((self._key, "first token"), record.position, usage.first_token)
 
     def reading(self) -> Spending:
-        spent = self._spent.model_copy()
+        spent, receipts = self._spent.model_copy(), self._receipts
+        spent.calls = max(spent.calls, sum(each.calls for each in receipts))
+        spent.unknown = max(spent.unknown, sum(each.unknown for each in receipts))
+        spent.input_tokens = _larger(spent.input_tokens, [e.input_tokens for e in receipts])
+        spent.output_tokens = _larger(spent.output_tokens, [e.output_tokens for e in receipts])
         if spent.calls == 0:
-            spent.input_tokens, spent.output_tokens = (
-                spent.input_tokens or 0,
-                spent.output_tokens or 0,
-            )
-        if self._price and spent.input_tokens is not None and spent.output_tokens is not None:
-            bill = spent.input_tokens * self._price.input + spent.output_tokens * self._price.output
-            spent.cost = bill / _PRICED_TOKENS
+            spent.input_tokens = spent.output_tokens = 0
+        spent.cost = self._cost(spent)
         spent.latency = self._percentiles("latency")
         spent.first_token = self._percentiles("first token")
         return spent
+
+    def _cost(self, spent: Spending) -> float | None:
+        """A rescore may have brought a judge with another price, or with none."""
+        if self._price is None or spent.input_tokens is None or spent.output_tokens is None:
+            return None
+        read, written, earlier_costs = spent.input_tokens, spent.output_tokens, []
+        for receipt in self._receipts:
+            tokens = (receipt.input_tokens or 0, receipt.output_tokens or 0)
+            if receipt.price != self._price and any(tokens):
+                if receipt.price is None:
+                    return None
+                earlier_costs.append(receipt.price.of(*tokens))
+                read, written = read - tokens[0], written - tokens[1]
+        return fsum([self._price.of(read, written), *earlier_costs])
 
     def _percentiles(self, name: str) -> Percentiles | None:
         seconds = self._numbers.values((self._key, name))
@@ -60,3 +83,8 @@ class Meter:
             return None
         p50, p90, p95, p99 = np.percentile(seconds, [50, 90, 95, 99]).tolist()
         return Percentiles(p50=p50, p90=p90, p95=p95, p99=p99)
+
+
+def _larger(of_records: int | None, of_receipts: list[int | None]) -> int | None:
+    told = [count for count in of_receipts if count is not None]
+    return max(of_records or 0, sum(told)) if told else of_records

@@ -18,8 +18,8 @@ from evalbus_reporter.gathering.task_figures import JUDGE, REVIEW, WIN_RATE, Fig
 from evalbus_reporter.series import Series
 from evalbus_reporter.stats import bleu
 from evalbus_reporter.stats.base import Floats, Mask
-from evalbus_shared.contracts.outputs import RatedCase, Verdict
-from evalbus_shared.contracts.plan import Plan, PlannedTask
+from evalbus_shared.contracts.outputs import RatedCase, Spent, Verdict
+from evalbus_shared.contracts.plan import Endpoint, Plan, PlannedTask
 from evalbus_shared.contracts.report import ErrorCause, SampleResult, ScoredAnswer
 from evalbus_shared.contracts.samples import TaskLayout
 
@@ -38,6 +38,7 @@ class ModelCounts:
     unanswered: int = 0
     errors: int = 0
     truncated: int = 0
+    uncaptured: Counter[str] = field(default_factory=Counter)
     causes: dict[tuple[str, str], ErrorCause] = field(default_factory=dict)
 
     def add_error(self, source: str, cause: str, example: str) -> None:
@@ -59,6 +60,7 @@ class Tally:
         layout: TaskLayout,
         figures: TaskFigures,
         cases: list[RatedCase],
+        spent: list[Spent],
         scratch: IO[bytes],
     ) -> None:
         self.plan, self.task, self.layout = plan, task, layout
@@ -67,15 +69,13 @@ class Tally:
         judged = plan.judged(task) if figures.comparing else []
         self.pairs = [(self.models[a], self.models[b]) for a, b in judged]
         self._numbers = NumberStore(scratch, layout.samples)
-        self.counts = {
-            m.name: ModelCounts(
-                Meter(self._numbers, m.name, m.endpoint.price if m.endpoint else None)
-            )
-            for m in plan.models
-        }
-        self.judge_meter = Meter(
-            self._numbers, None, task.judge.endpoint.price if task.judge else None
-        )
+
+        def meter(model: int | None, endpoint: Endpoint | None) -> Meter:
+            receipts = [each for each in spent if each.model == model]
+            return Meter(self._numbers, model, endpoint.price if endpoint else None, receipts)
+
+        self.counts = {m.name: ModelCounts(meter(n, m.endpoint)) for n, m in enumerate(plan.models)}
+        self.judge_meter = meter(None, task.judge.endpoint if task.judge else None)
         self.outcomes: dict[tuple[str, str], Counter[str]] = {p: Counter() for p in self.pairs}
         self.first_place_won: Counter[bool] = Counter()
         self.longer_answer_won: Counter[bool] = Counter()
@@ -99,7 +99,12 @@ class Tally:
                     ("bleu", self.models[model], label), position, [*counts, 1, 0]
                 )
         for ((model,), _, _), reply in chunk.answers.items():
-            self.counts[self.models[model]].meter.add(reply)
+            counts_of_model = self.counts[self.models[model]]
+            counts_of_model.meter.add(reply)
+            if reply.captured is not None:
+                counts_of_model.uncaptured.update(
+                    self.plan.models[model].capture.keys() - reply.captured
+                )
         for (models, _, _), verdict in chunk.verdicts.items():
             self.judge_meter.add(verdict)
             if self.pairs and not verdict.error:

@@ -28,6 +28,8 @@ from evalbus_shared.contracts.report import (
 )
 from evalbus_shared.results.figures import may_give
 
+_MOST_REASONS = 5
+
 
 @dataclass(frozen=True)
 class TaskSections:
@@ -62,6 +64,7 @@ def task_sections(
             *tally.layout.notes,
             *_notes(tally),
             *_on_python_figures(tally),
+            *_on_replies(tally),
         ],
         judge=judge_report(tally),
         stop=_stop_report(tally, samples_used, compared),
@@ -88,6 +91,20 @@ def _notes(tally: Tally) -> list[str]:
         if not all(UNIT.hold(series.means()[series.scored > 0]) for series in each_model):
             notes.append(f"`stop` could not watch {watched}, whose scores leave 0 to 1.")
     return notes
+
+
+def _on_replies(tally: Tally) -> Iterator[str]:
+    meters = {name: counts.meter for name, counts in tally.counts.items()}
+    for who, meter in [*meters.items(), ("the judge", tally.judge_meter)]:
+        if reasons := meter.unknown_finishes:
+            commonest = ", ".join(f"'{reason}'" for reason, _ in reasons.most_common(_MOST_REASONS))
+            yield (
+                f"{reasons.total():,} of the replies of {who} ended for a reason that evalbus does "
+                f"not know ({commonest}). They count as whole answers; check that they are."
+            )
+    for model, counts in tally.counts.items():
+        for name, count in sorted(counts.uncaptured.items()):
+            yield f"`capture.{name}` found nothing in {count:,} of the answers of {model}."
 
 
 def _on_short_repeats(tally: Tally, result: Result) -> Iterator[str]:

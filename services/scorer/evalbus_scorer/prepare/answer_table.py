@@ -11,6 +11,7 @@ from pydantic import JsonValue
 from pydantic_core import from_json, to_json
 
 from evalbus_scorer.scratch import scratch_database
+from evalbus_shared.contracts.outputs import Captured
 from evalbus_shared.errors import InvalidInputError
 
 JoinKey = Literal["position", "id", "custom_id"]
@@ -32,6 +33,7 @@ class OfflineAnswer(NamedTuple):
     ids: dict[str, str]
     input: str = ""
     input_column: str | None = None
+    captured: Captured | None = None
 
 
 class Entry(NamedTuple):

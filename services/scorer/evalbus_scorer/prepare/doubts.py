@@ -8,10 +8,11 @@ from evalbus_scorer.prepare.alignment import id_columns
 from evalbus_scorer.prepare.findings import listed
 from evalbus_scorer.prepare.row_shape import RowShape
 from evalbus_scorer.prepare.sending import Sending
-from evalbus_shared.contracts.plan import Plan, PlannedTask
+from evalbus_shared.contracts.outputs import CAPTURED
+from evalbus_shared.contracts.plan import Plan, PlannedTask, Prompt
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.text.jsonpaths import find_column
-from evalbus_shared.text.prompting import Templates
+from evalbus_shared.text.prompting import Templates, has_images
 
 
 class Doubts:
@@ -30,6 +31,8 @@ class Doubts:
             Sending(templates, columns, shape.places, spoken_for)
             for templates in _templates_of(plan, task)
         ]
+        self._hides_captured = CAPTURED in columns and any(model.capture for model in plan.models)
+        self._judge_body = Templates.of(Prompt(), task.judge.endpoint) if task.judge else None
         others = {*columns} - spoken_for - {*id_columns(columns)}
         self._other_columns = [name for name in columns if name in others]
 
@@ -39,6 +42,10 @@ class Doubts:
         return dict.fromkeys([*sent, *self._on_scoring(sample), *self._on_judging(sample)])
 
     def _on_scoring(self, sample: Sample) -> Iterator[str]:
+        if self._hides_captured:
+            yield "The column 'captured' hides from scoring what `capture` keeps; rename it."
+        if sample.images and self._task.review:
+            yield "Reviewers are not shown the row's images, only its text."
         if self._task.fields.cluster and sample.cluster is None:
             yield "A row with nothing at `fields.cluster` is taken as a cluster of its own."
         check = rule_check(sample.check_type, sample.check) if sample.rule_checked else None
@@ -62,6 +69,9 @@ class Doubts:
                 "The input ends in an assistant message, which the judge is shown as part of the "
                 "question. If that is an answer, move it to a column of its own in an `adapter`."
             )
+        sends_images = self._judge_body is None or self._judge_body.has("messages")
+        if shows_question and has_images(sample) and not sends_images:
+            yield "The judge is never sent the row's images. Use {{ messages }} in its `body`."
         if rubric.name == "faithfulness" and not rubric.context:
             yield from self._on_material(sample, shows_question)
 

@@ -7,7 +7,8 @@ from pydantic import JsonValue, TypeAdapter, ValidationError
 
 from evalbus_scorer.columns import USUAL_COLUMNS
 from evalbus_scorer.readers.rows import Cells
-from evalbus_shared.contracts.samples import ChatMessage, Sample
+from evalbus_shared.contracts.chat import ChatMessage
+from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.specs.tasks import Fields
 from evalbus_shared.text.jsonpaths import NoMatchError, find_column, lookup
 from evalbus_shared.text.replies import as_text
@@ -82,6 +83,8 @@ def make_sample(number: int, cells: Cells, places: Places) -> Sample:
         offline={},
         offline_repeats={},
         repeat_rows=[],
+        images=[],
+        offline_captured={},
     )
     sample.row = cells  # It was validated when it was read, and doing so again is slow.
     return sample

@@ -44,6 +44,7 @@ class Findings:
     twins: Counter[tuple[str, int]] = field(default_factory=Counter)
     rows: int = 0
     failed: int = 0
+    has_attachments: bool = False  # images, or what was captured beside offline answers
     text: Counter[str] = field(default_factory=Counter)
 
     def add(self, other: "Findings") -> None:
@@ -59,6 +60,7 @@ class Findings:
         self.twins.update(other.twins)
         self.rows += other.rows
         self.failed += other.failed
+        self.has_attachments |= other.has_attachments
         self.text += other.text
 
     def doubt(self, note: str, place: str, rows: int = 1) -> None:
@@ -72,6 +74,8 @@ class Findings:
 
     def count(self, sample: Sample) -> None:
         self.rows += 1
+        if sample.images or sample.offline_captured:
+            self.has_attachments = True
         if sample.position < _SAMPLES_ALL_READ and sample.cluster is None:
             self.twins[sample.id, crc32(input_text(sample.input).encode())] += 1
         if sample.category is not None:

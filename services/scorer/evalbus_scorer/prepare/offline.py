@@ -10,7 +10,9 @@ from evalbus_scorer.prepare.alignment import comparable, id_columns, ids_in, on_
 from evalbus_scorer.prepare.answer_table import AnswerTable, Entry, JoinKey, OfflineAnswer
 from evalbus_scorer.prepare.fields import cell_at, choose_places, label_at
 from evalbus_scorer.prepare.pages import Page, pages_of
+from evalbus_scorer.readers.rows import Cells
 from evalbus_shared.contracts.datasets import DatasetFile
+from evalbus_shared.contracts.outputs import Captured
 from evalbus_shared.contracts.plan import AnswersInRun, Plan, PlannedModel, PlannedTask
 from evalbus_shared.contracts.report import Report, SampleFilter, SampleLine, TaskReport
 from evalbus_shared.errors import InvalidInputError
@@ -18,7 +20,7 @@ from evalbus_shared.ports.blobs import Blobs
 from evalbus_shared.results.reader import Results
 from evalbus_shared.specs.base import suggest
 from evalbus_shared.specs.tasks import Fields
-from evalbus_shared.text.jsonpaths import find_column, is_path
+from evalbus_shared.text.jsonpaths import capture, find_column, is_path
 
 _ANSWERS_AT_ONCE = 500
 _BATCH_ANSWER = "$.response.body.choices[0].message.content"
@@ -82,7 +84,8 @@ class AnswerLoader:
             place = file.place_of(row)
             if (key := label_at(row.cells, id_place)) is None:
                 raise InvalidInputError(f"{place}: the answer has no id to join it on; give it one")
-            yield Entry(key, OfflineAnswer(cell_at(row.cells, answer_place), place, {}))
+            value, captured = cell_at(row.cells, answer_place), self._captured(row.cells)
+            yield Entry(key, OfflineAnswer(value, place, {}, captured=captured))
 
     def _by_position(self, page: Page) -> Iterator[Entry]:
         file, answer_place = page.file, self._answer_place(page.file)
@@ -95,8 +98,12 @@ class AnswerLoader:
                 ids=ids_in(row.cells, shared_ids),
                 input=comparable(cell_at(row.cells, input_place)),
                 input_column=other_name,
+                captured=self._captured(row.cells),
             )
             yield Entry(str(number), answer)
+
+    def _captured(self, cells: Cells) -> Captured | None:
+        return capture(self.model.capture, cells) if self.model.capture else None
 
     def _shared_ids(self, file: DatasetFile) -> dict[str, str]:
         """The task's name for each of the file's id columns that it has too."""
@@ -162,7 +169,9 @@ class AnswerLoader:
         return min(made, self.plan.repeats)
 
     def _entry_of(self, line: SampleLine, task: TaskReport, joined_on: JoinKey, run: str) -> Entry:
-        answer = OfflineAnswer(line.answer, f"{run}, sample {line.id[:50]}", {})
+        answer = OfflineAnswer(
+            line.answer, f"{run}, sample {line.id[:50]}", {}, captured=line.captured
+        )
         if joined_on == "id":
             return Entry(line.id, answer, line.repeat)
         if task.dataset != self.task.dataset:

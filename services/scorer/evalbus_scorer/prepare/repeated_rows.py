@@ -83,6 +83,9 @@ class RepeatedRows:
         if self.models and self.has_repeats:
             for model in self.models:
                 sample.offline_repeats[model] = [each.offline.get(model) for each in tries]
+                if model in sample.offline_captured:
+                    captured = (each.captured_with(model, 0) for each in tries)
+                    sample.offline_captured[model] = [each or {} for each in captured]
             if len(tries) < self.repeats:
                 self.short += 1
         return sample

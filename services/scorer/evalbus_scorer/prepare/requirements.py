@@ -1,66 +1,94 @@
 """What a sample must have before any model is called. Each refusal says how to mend it."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 from evalbus_scorer.metrics.references import check_sample
 from evalbus_scorer.prepare.fields import is_at
 from evalbus_scorer.prepare.row_shape import RowShape
-from evalbus_shared.contracts.plan import Plan, PlannedModel, PlannedTask, Prompt
+from evalbus_shared.contracts.outputs import CAPTURED
+from evalbus_shared.contracts.plan import Plan, PlannedJudge, PlannedModel, PlannedTask, Prompt
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.specs.judging import RubricSpec
+from evalbus_shared.protocols import protocol_for
+from evalbus_shared.protocols.base import WireProtocol
 from evalbus_shared.text import prompting
+from evalbus_shared.text.jsonpaths import captured_name
 
 _COLUMNS_SHOWN = 20
+
+
+class _Asked(NamedTuple):
+    model: str
+    prompter: prompting.Prompter
+    protocol: WireProtocol
 
 
 @dataclass(frozen=True)
 class Requirements:
     task: PlannedTask
     has_hybrid: bool
-    asked: list[tuple[PlannedModel, Prompt]]
-    is_being_published: bool
+    asked: list[_Asked]
+    models: list[PlannedModel]
 
     @classmethod
     def of(cls, plan: Plan, task: PlannedTask) -> Self:
-        asked: list[tuple[PlannedModel, Prompt]] = []
+        asked: dict[object, _Asked] = {}
         for model in plan.models:
-            prompt = plan.prompt_for(model, task)
-            is_new = all(prompt != other for _, other in asked)
-            if model.endpoint and (is_new or model.endpoint.protocol == "custom"):
-                asked.append((model, prompt))
-        return cls(
-            task, any(metric.name == "hybrid" for metric in task.metrics), asked, not plan.models
-        )
+            if endpoint := model.endpoint:
+                prompter = prompting.Prompter.of(plan, model, task)
+                # Models that would be sent the same messages in the same way are checked once.
+                way = repr((prompter.prompt, endpoint.protocol, endpoint.body))
+                asked.setdefault(way, _Asked(model.name, prompter, protocol_for(endpoint)))
+        has_hybrid = any(metric.name == "hybrid" for metric in task.metrics)
+        return cls(task, has_hybrid, list(asked.values()), plan.models)
 
     def check(self, sample: Sample, shape: RowShape) -> None:
         for label, place in shape.references.items():
             if not is_at(sample.row, place):
                 raise _missing(sample, f"metric {label}", "reference", place)
         check_sample(self.task, sample)
-        for model, prompt in self.asked:
-            _check_request(model, prompt, sample)
-        if self.is_being_published:
+        for asked in self.asked:
+            _check_request(asked, sample)
+        if not self.models:  # as when a benchmark is being published
             _check_own_prompt(self.task.prompt, sample)
         if sample.rule_checked:
             return
         if self.task.judge is not None:
-            _check_rubric(self.task.judge.rubrics["en"], sample, shape)
+            _check_question(self.task.judge, sample, shape)
+            for column in self.task.judge.rubrics["en"].context:
+                self._check_context(column, sample)
         elif self.has_hybrid:
             raise InvalidInputError(
                 f"{_why_unchecked(sample)}; mend it, or give the task a `judge`"
             )
 
+    def _check_context(self, column: str, sample: Sample) -> None:
+        if is_at(sample.row, column):
+            return
+        name = captured_name(column)
+        if name is None or CAPTURED in sample.row:
+            raise InvalidInputError(
+                f"the row has no '{column}' for the judge to see; add it, or change the rubric's "
+                f"`context` ({_columns_of(sample)})"
+            )
+        for model in self.models:
+            source = model.offline.get(self.task.name)
+            if name not in model.capture and not (source and source.run):
+                raise InvalidInputError(
+                    f"the judge is to see '{column}', which {model.name} does not capture; "
+                    f"give the model `capture: {{{name}: PATH}}`"
+                )
 
-def _check_request(model: PlannedModel, prompt: Prompt, sample: Sample) -> None:
+
+def _check_request(asked: _Asked, sample: Sample) -> None:
     try:
-        messages = prompting.render_messages(prompt, sample)
-        if model.endpoint and model.endpoint.protocol == "custom":
-            variables = prompting.body_variables(messages, prompting.variables(sample))
-            prompting.render_body(model.endpoint.body, variables)
+        request = asked.prompter.first_request(sample, repeat=0)
+        # Every protocol can express a plain text, and encoding it would only take time.
+        if asked.prompter.has_custom_body or sample.images or isinstance(sample.input, list):
+            asked.protocol.encode(request)
     except InvalidInputError as error:
-        raise InvalidInputError(f"for model {model.name}, {error}{_hint(sample)}") from None
+        raise InvalidInputError(f"for model {asked.model}, {error}{_hint(sample)}") from None
 
 
 def _check_own_prompt(prompt: Prompt, sample: Sample) -> None:
@@ -75,17 +103,18 @@ def _hint(sample: Sample) -> str:
     return " (a published benchmark hides its references)" if sample.withheld else ""
 
 
-def _check_rubric(rubric: RubricSpec, sample: Sample, shape: RowShape) -> None:
-    if rubric.include_question is not False and sample.input is None:
-        raise _missing(sample, "the judge", "input", shape.places.get("input"))
+def _check_question(judge: PlannedJudge, sample: Sample, shape: RowShape) -> None:
+    rubric = judge.rubrics["en"]
+    if rubric.include_question is not False:
+        if sample.input is None and not sample.images:
+            raise _missing(sample, "the judge", "input", shape.places.get("input"))
+        if prompting.has_images(sample) and not protocol_for(judge.endpoint).takes_images:
+            raise InvalidInputError(
+                "the input has an image, and the judge's protocol takes only text; use another, "
+                "or write `include_question: false` in the rubric"
+            )
     if rubric.include_reference and sample.reference in (None, ""):
         raise _missing(sample, "the judge", "reference", shape.places.get("reference"))
-    for column in rubric.context:
-        if not is_at(sample.row, column):
-            raise InvalidInputError(
-                f"the row has no '{column}' for the judge to see; add it, or change the rubric's "
-                f"`context` ({_columns_of(sample)})"
-            )
 
 
 def _why_unchecked(sample: Sample) -> str:

@@ -14,6 +14,7 @@ from evalbus_scorer.prepare.answer_table import AnswerTable
 from evalbus_scorer.prepare.doubts import Doubts
 from evalbus_scorer.prepare.fields import cell_at, choose_places, is_at, label_at, make_sample
 from evalbus_scorer.prepare.findings import Findings
+from evalbus_scorer.prepare.images import ImageFolders, ImageTaker
 from evalbus_scorer.prepare.offline import reads_own_rows
 from evalbus_scorer.prepare.pages import Page
 from evalbus_scorer.prepare.repeated_rows import identity_of
@@ -25,7 +26,7 @@ from evalbus_shared.contracts.outputs import Failure
 from evalbus_shared.contracts.plan import Plan, PlannedTask
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.errors import InvalidInputError, TooLargeError
-from evalbus_shared.text.jsonpaths import find_column
+from evalbus_shared.text.jsonpaths import capture, find_column
 
 _MAX_PREPARED_BYTES = 128 * 2**20
 
@@ -46,10 +47,13 @@ class Joins:
     merges_rows: bool = False
 
 
-def prepare_page(plan: Plan, task: PlannedTask, joins: Joins, page: Page) -> PreparedPage:
+def prepare_page(
+    plan: Plan, task: PlannedTask, joins: Joins, page: Page, images: ImageFolders | None = None
+) -> PreparedPage:
     with ExitStack() as stack:
         databases = {m: stack.enter_context(table.opened()) for m, table in joins.tables.items()}
-        return _Sampler(plan, task, page, joins, databases).prepare()
+        taker = ImageTaker(images, stack) if images else None
+        return _Sampler(plan, task, page, joins, databases, taker).prepare()
 
 
 class _Sampler:
@@ -60,12 +64,15 @@ class _Sampler:
         page: Page,
         joins: Joins,
         databases: dict[str, sqlite3.Connection],
+        images: ImageTaker | None,
     ) -> None:
         self._plan = plan
         self._task = task
         self._page = page
         self._joins = joins
         self._databases = databases
+        self._images = images
+        self._captures = {model.name: model.offline_capture for model in plan.models}
         self._answer_places = {
             model.name: model.field or USUAL_ANSWER_COLUMN
             for model in plan.models
@@ -100,6 +107,8 @@ class _Sampler:
         # fall back on another column unnoticed.
         shape, doubts = self._shape(tuple(cells) if self._task.adapter else self._file_columns)
         sample = make_sample(number, cells, shape.places)
+        if self._images:
+            _take_images(sample, shape.places["images"], self._images)
         if self._plan.published:
             sample.withheld = withheld_columns(shape, cells)
         if sample.check_type:
@@ -137,6 +146,8 @@ class _Sampler:
         for model, place in self._answer_places.items():
             cells = sample.row if is_at(sample.row, place) else original
             self._set_answer(sample, model, cell_at(cells, place))
+            if places := self._captures[model]:
+                sample.offline_captured[model] = [capture(places, cells)]
 
     def _join_answers(self, sample: Sample, row: Row, shape: RowShape, model: str) -> None:
         table = self._joins.tables[model]
@@ -150,6 +161,10 @@ class _Sampler:
         values = [answers[n].value if n in answers else None for n in range(self._plan.repeats)]
         given = [value for value in values if value is not None]
         self._set_answer(sample, model, given[0] if given else None)
+        if any(answer.captured is not None for answer in answers.values()):
+            repeats = range(self._plan.repeats if table.has_repeats else 1)
+            captured = (answers[n].captured if n in answers else None for n in repeats)
+            sample.offline_captured[model] = [each or {} for each in captured]
         if table.has_repeats:
             sample.offline_repeats[model] = values
             if 0 < len(given) < len(values):
@@ -163,6 +178,15 @@ class _Sampler:
             self._findings.unanswered[model] += 1
         else:
             sample.offline[model] = answer
+
+
+def _take_images(sample: Sample, place: str, taker: ImageTaker) -> None:
+    """Their column keeps the stand-ins, so that a custom body can put them where it wants."""
+    cell = cell_at(sample.row, place)
+    sample.images = taker.take(cell)
+    if sample.images and place in sample.row:
+        is_one = len(sample.images) == 1 and not isinstance(cell, list)
+        sample.row = {**sample.row, place: sample.images[0] if is_one else [*sample.images]}
 
 
 def _key_of(sample: Sample, row: Row, shape: RowShape, table: AnswerTable) -> str | None:

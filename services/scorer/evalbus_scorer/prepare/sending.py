@@ -8,10 +8,11 @@ from pydantic import JsonValue
 
 from evalbus_scorer.prepare.fields import Places, cell_at, input_text
 from evalbus_scorer.prepare.findings import listed
+from evalbus_shared.contracts.outputs import CAPTURED
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.text.jsonpaths import find_column, is_path
-from evalbus_shared.text.prompting import Templates
+from evalbus_shared.text.prompting import Templates, has_images
 from evalbus_shared.text.replies import as_text
 
 _FIELDS = ("id", "input", "reference", "system", "category")
@@ -39,7 +40,7 @@ _MEANT_FOR_THE_MODEL = [
     _Meant("system[ _](prompt|message)", "name it in `fields.system`"),
     _Meant("tools|functions", "write the tools under the model's `params`"),
     _Meant("turns|history|messages|conversations?", "name a list of messages in `fields.input`"),
-    _Meant("images?|image_url", "put them in a list of messages, and name it in `fields.input`"),
+    _Meant("images?|image_url", "name it in `fields.images`"),
 ]
 
 
@@ -59,6 +60,9 @@ class Sending:
             if not (name in spoken_for or name in paths or templates.uses(name))
         ]
         self._unsent = dict(self._on_unsent_columns(columns, unsent))
+        images = places.get("images")
+        self._sends_images = templates.has("messages") or bool(images and templates.uses(images))
+        self._on_every_row += self._on_taken_names(dict.fromkeys(columns))
         question = places.get("input")
         is_sent = templates.sends_the_input or templates.is_constant
         if question and question in columns and not (is_sent or templates.uses(question)):
@@ -74,6 +78,8 @@ class Sending:
                 yield note
         if self._templates.sends_the_input:
             yield from self._on_the_input(sample)
+        if has_images(sample) and not self._sends_images:
+            yield "The row's images are never sent. Use {{ messages }} in the `body`."
         if sample.system and not self._templates.sends_the_system_message:
             yield "The row's system message is never sent. Use {{ system }} in a template."
 
@@ -85,6 +91,14 @@ class Sending:
             if self._templates.is_constant:
                 raise InvalidInputError(problem, "prompt")
             yield f"In the prompt, {problem}."
+
+    def _on_taken_names(self, columns: dict[str, None]) -> Iterator[str]:
+        for name in ("session", CAPTURED):
+            if name in (self._templates.body_names or ()) and find_column(columns, name):
+                yield (
+                    f"In the `body`, `{name}` is the row's column. For evalbus's own `{name}`, "
+                    "rename the column."
+                )
 
     def _on_unsent_columns(
         self, every: Collection[str], unsent: list[str]

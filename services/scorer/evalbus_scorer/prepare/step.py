@@ -29,14 +29,15 @@ async def prepare_step(step: Step) -> StepResult:
 
 
 async def _prepare_task(step: Step, task: PlannedTask, layout: Layout) -> TaskLayout:
-    samples = TaskSamples(step.blobs, step.plan, task)
+    samples = TaskSamples(step.blobs, step.plan, task, run_prefix=step.prefix)
     batches = samples.batches()
     if step.plan.stop is not None:
         batches = _shuffled(batches, step.plan.seed)
     first_chunk = layout.tasks[-1].chunks.stop if layout.tasks else 0
     sizes: list[int] = []
     async for chunk in in_chunks(batches, step.plan, task, samples.expected):
-        version = _FORMAT_OF_ADDITIONS if samples.repeated or task.fields.cluster else FIRST_FORMAT
+        has_additions = samples.repeated or task.fields.cluster or samples.findings.has_attachments
+        version = _FORMAT_OF_ADDITIONS if has_additions else FIRST_FORMAT
         data = b'{"format":%d,"samples":[%s]}' % (version, b",".join(chunk))
         await patiently(partial(step.blobs.put, layout.chunk_key(first_chunk + len(sizes)), data))
         sizes.append(len(chunk))

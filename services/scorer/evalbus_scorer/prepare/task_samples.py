@@ -13,6 +13,7 @@ from evalbus_scorer.cpu import compute
 from evalbus_scorer.prepare.adapting import has_ids
 from evalbus_scorer.prepare.drawing import Draw, lots_of, notes_on_limit
 from evalbus_scorer.prepare.findings import Findings
+from evalbus_scorer.prepare.images import ImageFolders
 from evalbus_scorer.prepare.offline import AnswerLoader, reads_own_rows
 from evalbus_scorer.prepare.pages import Page, pages_of
 from evalbus_scorer.prepare.repeated_rows import RepeatedRows
@@ -21,7 +22,9 @@ from evalbus_scorer.scratch import scratch_folder
 from evalbus_shared.contracts.plan import Plan, PlannedModel, PlannedTask
 from evalbus_shared.errors import InvalidInputError, TooLargeError
 from evalbus_shared.ports.blobs import Blobs
+from evalbus_shared.process.background import patiently
 from evalbus_shared.specs.base import suggest
+from evalbus_shared.store.images import image_key
 
 ResultT = TypeVar("ResultT")
 
@@ -30,11 +33,15 @@ _HEAVY_ROWS = 50_000
 
 @dataclass
 class TaskSamples:
-    """What it found, `made`, `repeated` and `notes` are whole once `batches` has ended."""
+    """What it found, `made`, `repeated` and `notes` are whole once `batches` has ended.
+
+    With a `run_prefix`, it stores the samples' images under it.
+    """
 
     blobs: Blobs
     plan: Plan
     task: PlannedTask
+    run_prefix: str | None = None
     findings: Findings = field(default_factory=Findings)
     made: int = 0
     repeated: list[str] = field(default_factory=list)
@@ -94,10 +101,30 @@ class TaskSamples:
         pages = pages_of(self.blobs, self.task.files, self.plan.limit)
         if self.plan.sample and self.plan.sample < self.task.rows:
             pages = self._drawn_pages(self.plan.sample, joins.merges_rows, scratch)
+        images = await self._image_folders(scratch) if self.task.fields.images else None
         async for page in pages:
-            prepared = await self.compute(partial(prepare_page, self.plan, self.task, joins, page))
+            work = partial(prepare_page, self.plan, self.task, joins, page, images)
+            prepared = await self.compute(work)
             self.findings.add(prepared.findings)
+            if images:
+                await self._store_images(images.taken)
             yield prepared.samples
+
+    async def _image_folders(self, scratch: Path) -> ImageFolders:
+        folders = ImageFolders([], scratch / "images")
+        folders.taken.mkdir()
+        for number, file in enumerate(self.task.image_archives):
+            folders.archives.append(path := scratch / f"archive-{number}")
+            await patiently(partial(self.blobs.download, file.original_key, path))
+        return folders
+
+    async def _store_images(self, folder: Path) -> None:
+        for path in await asyncio.to_thread(lambda: list(folder.iterdir())):
+            if self.run_prefix:
+                await patiently(
+                    partial(self.blobs.upload, image_key(self.run_prefix, path.name), path)
+                )
+            path.unlink()
 
     async def _drawn_pages(self, wanted: int, by_id: bool, scratch: Path) -> AsyncIterator[Page]:
         draw = Draw(scratch / "draw")

@@ -1,0 +1,81 @@
+"""A sample's request, rendered again from what the run froze."""
+
+import asyncio
+from typing import TypeVar
+
+import orjson
+from pydantic import Field
+from yarl import URL
+
+from evalbus_shared.contracts.plan import Plan, PlannedModel, PlannedTask
+from evalbus_shared.contracts.previews import RequestPreview
+from evalbus_shared.contracts.runs import RunInputs
+from evalbus_shared.contracts.samples import Layout, Sample, SampleChunk, TaskLayout
+from evalbus_shared.errors import ConflictError, InvalidInputError
+from evalbus_shared.ports.blobs import Blobs
+from evalbus_shared.protocols import protocol_for
+from evalbus_shared.specs.base import Name, Spec, suggest
+from evalbus_shared.store import storage
+from evalbus_shared.store.images import with_images
+from evalbus_shared.text.prompting import Prompter
+
+NamedT = TypeVar("NamedT", PlannedModel, PlannedTask)
+
+
+class RequestQuery(Spec):
+    task: Name | None = Field(None, description="It may be left out if the run has only one.")
+    model: Name | None = Field(None, description="It may be left out if the run has only one.")
+    position: int = Field(ge=0, description="The sample's, from 0.")
+    repeat: int = Field(0, ge=0)
+
+
+async def rendered_request(blobs: Blobs, inputs: RunInputs, query: RequestQuery) -> RequestPreview:
+    plan = await storage.read(blobs, inputs.plan, Plan)
+    layout = await storage.read(blobs, inputs.layout, Layout)
+    task, model = _named(plan.tasks, query.task, "task"), _named(plan.models, query.model, "model")
+    if model.endpoint is None:
+        raise InvalidInputError(f"{model.name} is offline, so it was sent nothing", "model")
+    if query.repeat >= plan.repeats:
+        raise InvalidInputError(f"the run has {plan.repeats}, counted from 0", "repeat")
+    task_layout = layout.tasks[plan.tasks.index(task)]
+    sample = await _sample_at(blobs, layout, task_layout, query.position, plan.stop is not None)
+    if sample.error:
+        raise ConflictError(f"the sample was never sent: {sample.error}")
+    protocol, prompter = protocol_for(model.endpoint), Prompter.of(plan, model, task)
+    body = await asyncio.to_thread(
+        lambda: protocol.body(prompter.first_request(sample, query.repeat))
+    )
+    body = await with_images(
+        body, sample.images, blobs, storage.run_prefix(plan.workspace, plan.run)
+    )
+    return RequestPreview(
+        task=task.name,
+        model=model.name,
+        sample=sample.id,
+        url=str(protocol.url(URL(model.endpoint.url))),
+        body=orjson.loads(body),
+    )
+
+
+def _named(choices: list[NamedT], name: str | None, kind: str) -> NamedT:
+    by_name = {choice.name: choice for choice in choices}
+    if name is None and len(choices) == 1:
+        return choices[0]
+    if name not in by_name:
+        problem = "name one" if name is None else f"the run has no such {kind}"
+        raise InvalidInputError(f"{problem}; {suggest(name or '', by_name)}", kind)
+    return by_name[name]
+
+
+async def _sample_at(
+    blobs: Blobs, layout: Layout, task: TaskLayout, position: int, is_shuffled: bool
+) -> Sample:
+    end = 0
+    for chunk in task.chunks if position < task.samples else ():
+        end += layout.size_of(chunk)
+        if is_shuffled or position < end:
+            data = await blobs.get(layout.chunk_key(chunk))
+            for sample in (await asyncio.to_thread(SampleChunk.model_validate_json, data)).samples:
+                if sample.position == position:
+                    return sample
+    raise InvalidInputError(f"the task has {task.samples:,} samples, counted from 0", "position")

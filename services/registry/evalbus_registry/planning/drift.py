@@ -1,0 +1,32 @@
+"""How registered models have changed since a run froze them."""
+
+from evalbus_registry.catalogue.credentials import scope_of
+from evalbus_registry.catalogue.entries import Catalogue
+from evalbus_shared.contracts.plan import Endpoint, Plan
+
+# These follow from the others, or from a key, which a run does take up.
+_DERIVED = ("credential", "pool")
+
+
+async def notes_on_changed_models(catalogue: Catalogue, plan: Plan) -> list[str]:
+    """For a retry or a resume, whose user may expect a correction to apply."""
+    called = [(model.name, model.endpoint) for model in plan.models]
+    called += [(task.judge.name, task.judge.endpoint) for task in plan.tasks if task.judge]
+    notes = []
+    for name, frozen in called:
+        if frozen and frozen.credential.startswith(scope_of(plan.workspace, "model", name)):
+            entry = await catalogue.models.find(plan.workspace, name)
+            if entry and (changed := _changed_keys(frozen, entry.model.endpoint)):
+                notes.append(
+                    f"Model {name} has had its {changed} changed since this run began. A run keeps "
+                    "its settings, so the old ones are still sent. To use the new ones, start a "
+                    "new run."
+                )
+    return list(dict.fromkeys(notes))
+
+
+def _changed_keys(frozen: Endpoint, present: Endpoint | None) -> str:
+    if present is None:
+        return "`protocol`"
+    keys = (key for key in Endpoint.model_fields if key not in _DERIVED)
+    return ", ".join(f"`{key}`" for key in keys if getattr(frozen, key) != getattr(present, key))

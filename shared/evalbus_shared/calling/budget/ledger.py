@@ -1,0 +1,97 @@
+"""What a run has spent, how many more calls its budget allows, and which models have stopped."""
+
+from collections.abc import Iterable
+
+from pydantic import Field
+
+from evalbus_shared.calling.expiry import Dated
+from evalbus_shared.contracts.base import Message
+from evalbus_shared.specs.evals import Budget
+from evalbus_shared.specs.models import Price
+
+LEDGERS = "call_ledgers"
+
+# A killed process takes its reserved calls with it, so it never has many.
+_RESERVATIONS_PER_CAP = 50
+_LARGEST_RESERVATION = 1000
+_RESERVATIONS_PER_REMAINDER = 4
+_GUESSED_TOKENS = 2000  # read and written by a call, until one has told
+
+
+class Totals(Message):
+    calls: int = Field(0, description="Those sent, and in the store also those reserved.")
+    ended: int = 0
+    tokens: int = 0
+    cost: float = 0
+
+
+class Stop(Message):
+    generation: int
+    reason: str
+
+
+class Ledger(Dated):
+    """Each process writes its own totals, so a write that is repeated counts nothing twice."""
+
+    run: str
+    spenders: dict[str, Totals] = {}
+    answered: list[str] = Field([], description="The models that have had a success.")
+    stops: dict[str, Stop] = {}
+
+    def key(self) -> str:
+        return self.run
+
+
+def total(spenders: Iterable[Totals]) -> Totals:
+    result = Totals()
+    for spender in spenders:
+        result.calls += spender.calls
+        result.ended += spender.ended
+        result.tokens += spender.tokens
+        result.cost += spender.cost
+    return result
+
+
+def spent_cap(budget: Budget, own: Totals, others: Totals) -> str | None:
+    """The cap that allows no more calls, in words."""
+    if budget.calls is not None and own.calls + others.calls >= budget.calls:
+        return f"{budget.calls:,} calls"
+    if budget.tokens is not None and own.tokens + others.tokens >= budget.tokens:
+        return f"{budget.tokens:,} tokens"
+    if budget.cost is not None and own.cost + others.cost >= budget.cost:
+        return f"{budget.cost:g} in cost"
+    return None
+
+
+def may_reach_a_cap(budget: Budget, spent: Totals, in_flight: int, price: Price | None) -> bool:
+    """Whether the calls in flight will, at the usual size, use up the tokens or the money."""
+    tokens: float = 2 * _GUESSED_TOKENS
+    cost = price.of(_GUESSED_TOKENS, _GUESSED_TOKENS) if price else 0
+    if spent.tokens:
+        tokens, cost = spent.tokens / spent.ended, spent.cost / spent.ended
+    if budget.tokens is not None and spent.tokens + in_flight * tokens >= budget.tokens:
+        return True
+    return budget.cost is not None and spent.cost + in_flight * cost >= budget.cost
+
+
+def reservation(budget: Budget, spent: Totals, wanted: int) -> int:
+    """How many calls one process may send before it must ask again."""
+    allowed = [wanted, _LARGEST_RESERVATION]
+    if budget.calls is not None:
+        allowed += [budget.calls - spent.calls, max(1, budget.calls // _RESERVATIONS_PER_CAP)]
+    if budget.tokens is not None:
+        allowed.append(_calls_that_surely_fit(budget.tokens, spent.tokens, spent))
+    if budget.cost is not None:
+        allowed.append(_calls_that_surely_fit(budget.cost, spent.cost, spent))
+    return max(0, min(allowed))
+
+
+def _calls_that_surely_fit(cap: float, used: float, spent: Totals) -> int:
+    """Near the cap this is one, so that a process sees the others' spending before each call."""
+    if used >= cap:
+        return 0
+    fitting: float = spent.ended  # an average is trusted only as far as it is founded
+    if used:
+        calls_left = (cap - used) / used * spent.ended - (spent.calls - spent.ended)
+        fitting = min(fitting, calls_left / _RESERVATIONS_PER_REMAINDER)
+    return max(1, int(fitting))

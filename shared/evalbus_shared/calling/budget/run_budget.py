@@ -1,0 +1,136 @@
+"""This process's part of one run's ledger."""
+
+import secrets
+from functools import partial
+
+from evalbus_shared.calling.budget.ledger import (
+    LEDGERS,
+    Ledger,
+    Stop,
+    Totals,
+    may_reach_a_cap,
+    reservation,
+    spent_cap,
+    total,
+)
+from evalbus_shared.calling.circuit import CircuitBreaker
+from evalbus_shared.calling.expiry import today
+from evalbus_shared.calling.renewal import Claimant, RenewedShare
+from evalbus_shared.contracts.outputs import Spent
+from evalbus_shared.ports.backends import Backends
+from evalbus_shared.specs.evals import Budget
+from evalbus_shared.store.collection import Collection
+from evalbus_shared.store.receipts import Receipt, Receipts
+
+
+class RunBudget(RenewedShare[Claimant]):
+    """The calls that this process has reserved for a run, what it spent, and the run's breakers.
+
+    Spending is counted without a budget too, since a resume may set one.
+    """
+
+    def __init__(self, backends: Backends, holder: str, run: str) -> None:
+        super().__init__()
+        self._breakers: dict[tuple[str, int], CircuitBreaker] = {}
+        self._ledgers = Collection(backends.documents, LEDGERS, Ledger)
+        self._receipts = Receipts(backends.documents)
+        self._receipt = Receipt(run=run, writer=secrets.token_hex(8))
+        self._holder = holder
+        self._run = run
+        self._budget: Budget | None = None
+        self._generation = -1
+        self._is_open = False
+        self._own = Totals()
+        self._others = Totals()
+        self._reserved_until = 0
+        self._refill_at = 0
+        self._on_receipt = (0, 0)
+
+    def hold_to(self, budget: Budget | None, generation: int) -> None:
+        """The latest generation's caps are the ones that count."""
+        if generation > self._generation:
+            self._generation, self._budget = generation, budget
+
+    def breaker_of(self, model: str, generation: int) -> CircuitBreaker:
+        return self._breakers.setdefault((model, generation), CircuitBreaker())
+
+    def line_for(self, wanted: Spent) -> Spent:
+        """The line of the receipt on which calls of that task, model and price are counted."""
+        for line in self._receipt.spent:
+            if (line.task, line.model, line.price) == (wanted.task, wanted.model, wanted.price):
+                return line
+        self._receipt.spent.append(wanted)
+        return wanted
+
+    def can_spend(self, line: Spent) -> bool:
+        if self._budget is None:
+            return self._is_open
+        if self._own.calls >= self._reserved_until or self.spent_cap():
+            return False
+        in_flight = sum(each.in_flight for each in self.claimants)
+        spent = total([self._own, self._others])
+        return not may_reach_a_cap(self._budget, spent, in_flight, line.price)
+
+    def spent_cap(self) -> str | None:
+        return spent_cap(self._budget, self._own, self._others) if self._budget else None
+
+    def start_call(self, line: Spent) -> None:
+        self._own.calls += 1
+        line.calls += 1
+        self.ask_for_more()
+
+    def ask_for_more(self) -> None:
+        if self._budget and self._own.calls >= self._refill_at:
+            self.hurry()
+
+    def end_call(self, line: Spent, input_tokens: int, output_tokens: int) -> None:
+        own = self._own
+        own.ended += 1
+        own.tokens += input_tokens + output_tokens
+        if line.price:
+            own.cost += line.price.of(input_tokens, output_tokens)
+
+    async def save_receipt(self) -> None:
+        counted = (self._own.calls, self._own.ended)
+        if counted != self._on_receipt:
+            await self._receipts.save(self._receipt)
+            self._on_receipt = counted
+
+    async def renew(self) -> None:
+        if not self._is_open and (ledger := await self._ledgers.get(self._run)):
+            self._own = ledger.spenders.get(self._holder, self._own)
+        missing = partial(Ledger, run=self._run)
+        self._reserved_until = await self._ledgers.update(self._run, self._reconcile, missing)
+        self._refill_at = (self._own.calls + self._reserved_until + 1) // 2
+        self._is_open = True
+        await self.save_receipt()
+
+    def _reconcile(self, ledger: Ledger) -> int:
+        """Returns the number that this process's calls may reach."""
+        ledger.day = today()
+        for (model, generation), breaker in self._breakers.items():
+            _share_breaker(ledger, model, generation, breaker)
+        others = (each for holder, each in ledger.spenders.items() if holder != self._holder)
+        self._others = total(others)
+        reserved_until = self._own.calls
+        if self._budget:
+            spent = total([self._own, self._others])
+            reserved_until += reservation(self._budget, spent, self.waiting)
+        # Calls are given back from this moment, and new ones count only once the store has them.
+        self._reserved_until = min(self._reserved_until, reserved_until)
+        ledger.spenders[self._holder] = self._own.model_copy(update={"calls": reserved_until})
+        return reserved_until
+
+
+def _share_breaker(ledger: Ledger, model: str, generation: int, breaker: CircuitBreaker) -> None:
+    """Processes tell one another, through the ledger, that a model has answered or has stopped."""
+    breaker.is_known = True
+    if model in ledger.answered:
+        breaker.has_answered = True
+    elif breaker.has_answered:
+        ledger.answered.append(model)
+    stop = ledger.stops.get(model)
+    if stop and stop.generation == generation:
+        breaker.stop(stop.reason)
+    elif breaker.stop_reason and (stop is None or stop.generation < generation):
+        ledger.stops[model] = Stop(generation=generation, reason=breaker.stop_reason)

@@ -1,0 +1,261 @@
+"""One step's calls to one endpoint: waiting for a slot, trying, and trying again."""
+
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from evalbus_shared.calling.backlog import Backlog, PendingCall
+from evalbus_shared.calling.budget import metering
+from evalbus_shared.calling.credentials import RotatingCredential, Target
+from evalbus_shared.calling.limits.shares import PoolLimits
+from evalbus_shared.calling.retrying import may_heal, retry_wait
+from evalbus_shared.calling.scheduler import Scheduler
+from evalbus_shared.calling.session import CallResult, HaltedError
+from evalbus_shared.calling.transport import Received, Transport
+from evalbus_shared.contracts.outputs import Spent, Usage
+from evalbus_shared.contracts.plan import Endpoint
+from evalbus_shared.contracts.steps import Halt, Stage
+from evalbus_shared.protocols.base import WireProtocol
+from evalbus_shared.protocols.failures import CallError, Fault
+from evalbus_shared.runtime.step import Step
+from evalbus_shared.store.images import with_images
+
+_GUESSED_OUTPUT_TOKENS = 256
+_REFUSED_KEY = (401, 403)
+_REFUSED_INPUT = (400, 413, 422)
+
+# Told of a call's end while it still has its slot, with the size of its reply.
+OnEnd = Callable[[CallResult, int], None]
+
+
+class Route(NamedTuple):
+    """How to reach one endpoint."""
+
+    protocol: WireProtocol
+    credential: RotatingCredential
+    transport: Transport
+
+
+class Channel:
+    """The scheduler asks whether it `is_ready`, and tells it when to `start_next`.
+
+    `unstarted` gives the calls that the step's samples will make but have not yet asked for.
+    """
+
+    def __init__(
+        self, scheduler: Scheduler, step: Step, route: Route, unstarted: Callable[[], int]
+    ) -> None:
+        endpoint = route.protocol.endpoint
+        self.workspace = step.ticket.workspace
+        self.run = f"{self.workspace}/{step.ticket.run}"
+        self.chunk = step.id.chunk
+        self.limits = PoolLimits.model_validate(endpoint.limits, from_attributes=True)
+        self.route = route
+        self.backlog = Backlog(self._call_is_due)
+        self.in_flight = 0
+        self.is_halted = False
+        self._scheduler = scheduler
+        self._step = step
+        self._unstarted = unstarted
+        self._retries = endpoint.limits.retries
+        self._output_limit = route.protocol.output_limit() or 0
+        self._pool = scheduler.pools.get(endpoint.pool)
+        self.budget = scheduler.budgets.get(self.run)
+        self.breaker = self.budget.breaker_of(_model_of(step, endpoint), step.ticket.generation)
+        self._spent = self.budget.line_for(_line_of(step, endpoint))
+
+    def open(self, first: PendingCall) -> None:
+        self._pool.expect(first.request_tokens + (self._output_limit or _GUESSED_OUTPUT_TOKENS))
+        self._pool.join(self)
+        self.budget.hold_to(self._step.plan.budget, self._step.ticket.generation)
+        self.budget.join(self)
+
+    def halt(self) -> None:
+        """Each call that waits, now or later, raises `HaltedError`."""
+        self.is_halted = True
+        self.backlog.halt()
+
+    def close(self) -> None:
+        """After its calls have ended. One that was cancelled as it got a slot still has it."""
+        while self.in_flight:
+            self._give_slot_back()
+        self._pool.leave(self)
+        self.budget.leave(self)
+        self._scheduler.forget_idle_turns()
+
+    @property
+    def must_halt(self) -> bool:
+        is_ending = self.is_halted or self._step.draining.is_set()
+        return bool(is_ending or self.breaker.stop_reason or self.budget.spent_cap())
+
+    def why_halted(self) -> Halt | None:
+        if reason := self.breaker.stop_reason:
+            return Halt(kind="endpoint", reason=reason, step=self._step.id)
+        if cap := self.budget.spent_cap():
+            reason = f"the budget of {cap} is spent"
+            return Halt(kind="budget", reason=reason, step=self._step.id)
+        return None
+
+    @property
+    def waiting(self) -> int:
+        if self.must_halt:
+            return 0
+        fresh = 0 if self.breaker.is_open else len(self.backlog.fresh) + self._unstarted()
+        return fresh + len(self.backlog.due)
+
+    def is_ready(self) -> bool:
+        breaker = self.breaker
+        if not (self.backlog.due or (self.backlog.fresh and not breaker.is_open)):
+            return False
+        return breaker.is_known and self.budget.can_spend(self._spent) and not self.must_halt
+
+    def start_next(self) -> None:
+        # A call that may well be refused should be one that has not been waiting already.
+        call, turn = self.backlog.take(self._pool.is_probing and not self.breaker.is_open)
+        if not call.tries:
+            self.breaker.calls_under_way += 1
+        call.tries += 1
+        self.in_flight += 1
+        self.budget.start_call(self._spent)
+        call.charged_tokens = self._pool.start(self, self._least_tokens(call))
+        if not turn.cancelled():
+            turn.set_result(None)
+        if not (self.backlog.fresh or self._unstarted()):
+            self._step.all_started.set()
+
+    async def make(self, call: PendingCall, on_end: OnEnd) -> CallResult:
+        """Raises `HaltedError` if the call is left unmade."""
+        rest_seconds = 0.0
+        try:
+            while not self.is_halted:
+                turn = self.backlog.add(call, rest_seconds)
+                self._call_is_due()
+                await turn
+                try:
+                    ended = await self._try(call, on_end)
+                finally:
+                    self._give_slot_back()
+                if isinstance(ended, CallResult):
+                    return ended
+                rest_seconds = ended
+            raise HaltedError
+        finally:
+            if call.tries:
+                self.breaker.calls_under_way -= 1
+
+    async def _try(self, call: PendingCall, on_end: OnEnd) -> CallResult | float:
+        """The call's end, or the seconds to wait before its next try."""
+        protocol, credential, transport = self.route
+        body, target = call.body, credential.target
+        if call.request.images:
+            body = await with_images(body, call.request.images, self._step.blobs, self._step.prefix)
+        started = time.monotonic()
+        try:
+            received = await transport.send(protocol, target, body)
+        except CallError as error:
+            tokens = metering.meter_failure(self._spent, error, time.monotonic() - started)
+            self.budget.end_call(self._spent, *tokens)
+            if (wait := await self._wait_after(call, target, error)) is not None:
+                return wait
+            result, size = self._failed(call, target, error), 0
+        else:
+            result, size = self._succeeded(call, received, started), received.size
+        on_end(result, size)
+        return result
+
+    def _succeeded(self, call: PendingCall, received: Received, started: float) -> CallResult:
+        completion, _, first_token_at = received
+        latency = time.monotonic() - started
+        tokens = metering.meter_success(self._spent, completion, call.request_tokens, latency)
+        self.budget.end_call(self._spent, *tokens)
+        self._pool.settle(call.charged_tokens, max(sum(tokens), self._least_tokens(call)))
+        self.breaker.succeeded(call)
+        usage = Usage(
+            calls=call.tries,
+            input_tokens=completion.tokens.input,
+            output_tokens=completion.tokens.output,
+            latency=latency,
+            first_token=first_token_at and first_token_at - started,
+        )
+        return CallResult(completion, usage)
+
+    async def _wait_after(self, call: PendingCall, sent: Target, error: CallError) -> float | None:
+        """Seconds until the next try, or None if there is to be none."""
+        if error.status in _REFUSED_KEY and await self.route.credential.has_changed_from(sent):
+            return 0
+        if error.fault is Fault.RATE_LIMITED:
+            self._pool.back_off(error.asked_wait)
+            if self._waits_for_free(call):
+                return retry_wait(error, call.tries)
+        elif self._counts_against_model(error) and not call.is_probe:
+            self.breaker.failed(call)
+        call.failures += 1
+        if may_heal(error) and call.failures <= self._retries_of(call):
+            return retry_wait(error, call.failures)
+        return None
+
+    def _waits_for_free(self, call: PendingCall) -> bool:
+        """A 429 uses no retry, unless a probe has shown that only this call is refused."""
+        call.rate_limited_at = call.rate_limited_at or time.monotonic()
+        if call.rate_limited_at < self.breaker.stall_disproved_at:
+            return False
+        if self._pool.throttle.is_stalled(time.time()):
+            self.breaker.stalled(call)
+        return not (call.is_probe and self.breaker.is_stalled)
+
+    def _counts_against_model(self, error: CallError) -> bool:
+        """A model that has answered may be away for a moment, which is what retries are for."""
+        if error.fault is Fault.TRANSIENT:
+            return not self.breaker.has_answered
+        if error.status in _REFUSED_INPUT and self._step.plan.max_errors == 1:
+            return False
+        return error.fault is Fault.REFUSED
+
+    def _retries_of(self, call: PendingCall) -> int:
+        """A probe that follows calls which have had their retries needs none of its own."""
+        last = self.breaker.last_failed
+        follows_retries = self.breaker.is_stalled or (last and last.tries > 1)
+        return 0 if call.is_probe and follows_retries else self._retries
+
+    def _failed(self, call: PendingCall, sent: Target, error: CallError) -> CallResult:
+        failure = sent.failure(error)
+        if error.fault is Fault.FATAL:
+            self.breaker.stop(str(failure))
+        elif error.fault is Fault.FILTERED:
+            self._pool.settle(call.charged_tokens, self._least_tokens(call))
+            self.breaker.close()
+        elif call.is_probe:
+            self.breaker.probe_failed(failure)
+        if self.breaker.stop_reason:
+            self.budget.hurry()
+        read, written = error.tokens
+        return CallResult(
+            failure, Usage(calls=call.tries, input_tokens=read, output_tokens=written)
+        )
+
+    def _least_tokens(self, call: PendingCall) -> int:
+        """Providers count the most that an answer may have against `tpm`, used or not."""
+        return call.request_tokens + self._output_limit
+
+    def _give_slot_back(self) -> None:
+        self.in_flight -= 1
+        self._pool.end()
+        self._scheduler.call_ended()
+
+    def _call_is_due(self) -> None:
+        if self.backlog.due:  # The leases were asked for with only first calls in view.
+            self._pool.ask_for_more()
+            self.budget.ask_for_more()
+        self._scheduler.start_calls()
+
+
+def _model_of(step: Step, endpoint: Endpoint) -> str:
+    """Its name in the run's ledger."""
+    if step.id.stage is Stage.JUDGE:
+        return f"judge {endpoint.credential} {endpoint.model}"
+    return f"model {step.id.models[0]}"
+
+
+def _line_of(step: Step, endpoint: Endpoint) -> Spent:
+    model = None if step.id.stage is Stage.JUDGE else step.id.models[0]
+    return Spent(task=step.layout.task_of(step.id.chunk), model=model, price=endpoint.price)

@@ -1,0 +1,1 @@
+"""An endpoint's limits, and how processes, workspaces and runs share them."""

@@ -1,0 +1,106 @@
+"""Runs a worker whose steps call endpoints."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from functools import partial
+
+from evalbus_shared.calling.budget.ledger import LEDGERS
+from evalbus_shared.calling.expiry import expire, today
+from evalbus_shared.calling.journal import FLUSH_SECONDS, JOURNAL, Journal, Section
+from evalbus_shared.calling.limits.admission import admits
+from evalbus_shared.calling.limits.shares import POOLS
+from evalbus_shared.calling.reuse import REUSABLE
+from evalbus_shared.calling.scheduler import Scheduler
+from evalbus_shared.calling.step_calls import Calling
+from evalbus_shared.calling.transport import open_transport
+from evalbus_shared.contracts.steps import QUEUES, Stage, StepResult
+from evalbus_shared.ports.backends import Backends
+from evalbus_shared.process.background import every, in_background
+from evalbus_shared.runtime.step import Step
+from evalbus_shared.runtime.worker import Worker
+
+CallingHandler = Callable[[Calling, Step], Awaitable[StepResult]]
+
+_MOST_STEPS = 256
+_EXPIRY_SECONDS = 3600
+_KEEP_DAYS = {JOURNAL: 30, POOLS: 1, LEDGERS: 365}
+
+
+@asynccontextmanager
+async def calling_worker(
+    backends: Backends, stage: Stage, handler: CallingHandler
+) -> AsyncIterator[Calling]:
+    async with _shared_calling(backends) as calling:
+        worker = Worker(
+            backends,
+            QUEUES[stage],
+            {stage: partial(_handle, handler, calling)},
+            most_steps=_MOST_STEPS,
+            admits=partial(admits, backends.settings.max_calls),
+        )
+        async with worker.working():
+            yield calling
+
+
+async def _handle(handler: CallingHandler, calling: Calling, step: Step) -> StepResult:
+    result = await handler(calling, step)
+    # A halted step may have paid for a part of a record, which its next generation can use.
+    if result.halt is None and step.endpoint:
+        step.after_acceptance.append(partial(calling.journal.drop, Section.of(step)))
+    return result
+
+
+@dataclass
+class _Shared:
+    calling: Calling
+    resources: AsyncExitStack
+    users: int = 0
+
+
+_shared: dict[int, _Shared] = {}
+
+
+@asynccontextmanager
+async def _shared_calling(backends: Backends) -> AsyncIterator[Calling]:
+    """A runner and a judge in one process have one scheduler, and so one `max_calls`."""
+    key = id(backends)
+    if key not in _shared:
+        resources = AsyncExitStack()
+        opened = _Shared(await resources.enter_async_context(_open_calling(backends)), resources)
+        if _shared.setdefault(key, opened) is not opened:  # the other was starting too, and won
+            await resources.aclose()
+    shared = _shared[key]
+    shared.users += 1
+    try:
+        yield shared.calling
+    finally:
+        shared.users -= 1
+        if not shared.users:
+            del _shared[key]
+            await shared.resources.aclose()
+
+
+@asynccontextmanager
+async def _open_calling(backends: Backends) -> AsyncIterator[Calling]:
+    journal = Journal(backends.documents)
+    scheduler = Scheduler(backends, journal)
+
+    async def save_journal() -> None:
+        await journal.flush()
+        scheduler.start_calls()
+
+    async def expire_old_documents() -> None:
+        for collection, days in {**_KEEP_DAYS, REUSABLE: backends.settings.reuse_days}.items():
+            await expire(backends.documents, collection, days, today())
+
+    async with (
+        open_transport(backends.settings) as transport,
+        in_background(every(FLUSH_SECONDS, save_journal)),
+        in_background(every(_EXPIRY_SECONDS, expire_old_documents)),
+    ):
+        try:
+            yield Calling(backends, transport, journal, scheduler)
+        finally:
+            await scheduler.budgets.hand_back()
+            await scheduler.pools.hand_back()

@@ -1,0 +1,100 @@
+"""What is said to a model and what it says back, in OpenAI's shapes whatever the protocol."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from pydantic import JsonValue
+
+from evalbus_shared.contracts.base import Message
+
+# Why a reply ended. One that was `aborted` or `filtered` is a failed call, and never an answer.
+Finish = Literal["stop", "length", "tool_calls", "unknown", "aborted", "filtered"]
+
+PROVIDER_STATE = "provider_state"
+
+
+class ChatMessage(Message, extra="allow"):
+    """Other keys of a dataset's message, such as `tool_calls`, are passed on."""
+
+    role: str
+    content: JsonValue = None
+
+
+class FunctionCall(Message):
+    name: str
+    arguments: str
+
+
+class ToolCall(Message):
+    id: str
+    type: str = "function"
+    function: FunctionCall
+
+    @classmethod
+    def of(cls, id: str, name: str, arguments: str) -> "ToolCall":
+        return cls(id=id, function=FunctionCall(name=name, arguments=arguments))
+
+
+class Tokens(NamedTuple):
+    """A count is None when the reply does not tell it. `output` includes reasoning."""
+
+    input: int | None = None
+    output: int | None = None
+
+
+@dataclass(slots=True)
+class ChatRequest:
+    """`variables` are for a custom body. `images` are the sample's, which travel by reference."""
+
+    messages: list[ChatMessage]
+    variables: Mapping[str, JsonValue] = field(default_factory=dict)
+    images: Sequence[str] = ()
+
+
+@dataclass(slots=True)
+class Completion:
+    """One reply, in any protocol.
+
+    `value` is the answer as it came, when that was not text, and `finish_reason` is the endpoint's
+    own word for `finish`. `provider_state` is what must go back with the reply on the next turn,
+    such as signed thinking.
+    """
+
+    text: str = ""
+    value: JsonValue = None
+    reasoning: str | None = None
+    tool_calls: list[ToolCall] | None = None
+    finish: Finish = "stop"
+    finish_reason: str | None = None
+    tokens: Tokens = field(default=Tokens())
+    captured: dict[str, JsonValue] | None = None
+    provider_state: dict[str, JsonValue] | None = None
+
+    @property
+    def answer(self) -> JsonValue:
+        """What is scored: the tool calls if there are any, and otherwise the text."""
+        if self.value is not None:
+            return self.value
+        return [call.model_dump() for call in self.tool_calls] if self.tool_calls else self.text
+
+    @property
+    def unknown_finish(self) -> str | None:
+        return self.finish_reason if self.finish == "unknown" else None
+
+    def as_message(self) -> ChatMessage:
+        """The reply as a turn of the conversation that goes on from it."""
+        more: dict[str, JsonValue] = {}
+        if self.tool_calls:
+            more["tool_calls"] = [call.model_dump() for call in self.tool_calls]
+        if self.provider_state:
+            more[PROVIDER_STATE] = self.provider_state
+        return ChatMessage(role="assistant", content=self.text, **more)
+
+
+@dataclass(slots=True)
+class Transcript:
+    """What a solver gives: the messages before the model's last reply, and that reply."""
+
+    messages: list[ChatMessage]
+    reply: Completion

@@ -1,0 +1,43 @@
+"""Any application that takes and gives JSON: the user writes the body, and finds the answer."""
+
+from collections.abc import Iterator, Mapping
+
+from pydantic import JsonValue
+from yarl import URL
+
+from evalbus_shared.contracts.chat import ChatRequest, Completion
+from evalbus_shared.protocols.base import WireProtocol
+from evalbus_shared.protocols.failures import CallError, Fault
+from evalbus_shared.protocols.loose_json import mapping, shallow
+from evalbus_shared.protocols.openai_chat import tokens_in
+from evalbus_shared.text import prompting
+from evalbus_shared.text.jsonpaths import NoMatchError, compile_path
+from evalbus_shared.text.replies import as_text
+
+
+class Custom(WireProtocol):
+    sends_model = False
+
+    def url(self, base: URL) -> URL:
+        return base
+
+    def encode(self, request: ChatRequest) -> JsonValue:
+        variables = prompting.body_variables(request.messages, request.variables)
+        body = prompting.render_body(self.endpoint.body, variables)
+        return {**body, **self.endpoint.params} if isinstance(body, dict) else body
+
+    def decode(self, reply: JsonValue, headers: Mapping[str, str]) -> Completion:
+        try:
+            answer = compile_path(self.endpoint.answer_path or "$").value(shallow(reply))
+        except NoMatchError as error:
+            # It is scrubbed before it is cut short, so a reply that is no object is shown whole.
+            detail = str(error) if isinstance(reply, dict) else f"the reply is {as_text(reply)}"
+            raise CallError(Fault.REFUSED, "no match for answer_path", detail) from None
+        if answer in (None, ""):
+            self.refuse_error(mapping(reply))
+        value = None if isinstance(answer, str) else answer
+        return Completion(text=as_text(answer), value=value, tokens=tokens_in(mapping(reply)))
+
+    def doubts(self) -> Iterator[str]:
+        if self.endpoint.params and not isinstance(self.endpoint.body, dict):
+            yield "`params` join only a `body` of keys and values; write them in the `body`."

@@ -1,0 +1,73 @@
+"""Takes apart messages and tools in OpenAI's shapes, for the protocols that have other shapes."""
+
+import json
+from contextlib import suppress
+
+import orjson
+from pydantic import JsonValue
+
+from evalbus_shared.contracts.chat import PROVIDER_STATE, ChatMessage, ToolCall
+from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.protocols.loose_json import JsonObject, mapping, mappings
+from evalbus_shared.text.prompting import parts_of, text_in, text_of
+from evalbus_shared.text.replies import as_text
+
+_SYSTEM_ROLES = ("system", "developer")
+
+
+def split_system(messages: list[ChatMessage]) -> tuple[str, list[ChatMessage]]:
+    """The system messages as one text, and the other messages."""
+    systems = [text_of(message) for message in messages if message.role in _SYSTEM_ROLES]
+    return "\n\n".join(systems), [each for each in messages if each.role not in _SYSTEM_ROLES]
+
+
+def as_one_text(messages: list[ChatMessage]) -> str:
+    """For endpoints that apply no chat template. Only a conversation gets its roles spelt out."""
+    for message in messages:
+        if isinstance(message.content, list) and None in map(text_in, parts_of(message)):
+            raise InvalidInputError("its protocol takes only text, and the input has an image")
+    if all(message.role in ("system", "user") for message in messages):
+        return "\n\n".join(map(text_of, messages))
+    turns = [f"{message.role}: {text_of(message)}" for message in messages]
+    return "\n\n".join([*turns, "assistant:"])
+
+
+def extra(message: ChatMessage, key: str) -> JsonValue:
+    return (message.model_extra or {}).get(key)
+
+
+def state_of(message: ChatMessage, protocol: str) -> list[JsonValue] | None:
+    """An earlier reply as it came, if it came over this protocol and must go back unchanged."""
+    state = mapping(extra(message, PROVIDER_STATE)).get(protocol)
+    return state if isinstance(state, list) else None
+
+
+def read_tool_calls(value: JsonValue) -> list[ToolCall]:
+    calls = []
+    for call in mappings(value):
+        function = mapping(call.get("function"))
+        name, arguments = as_text(function.get("name")), as_text(function.get("arguments"))
+        calls.append(ToolCall.of(as_text(call.get("id")), name, arguments))
+    return calls
+
+
+def arguments_of(call: ToolCall) -> JsonObject:
+    """For the protocols that take an object, and not its JSON text."""
+    with suppress(orjson.JSONDecodeError):
+        if isinstance(arguments := orjson.loads(call.function.arguments or "{}"), dict):
+            return arguments
+    raise InvalidInputError(f"the arguments of the call to '{call.function.name}' are no object")
+
+
+def as_arguments(value: JsonValue) -> str:
+    return value if isinstance(value, str) else json.dumps(value or {}, ensure_ascii=False)
+
+
+def function_in(tool: JsonValue) -> JsonObject:
+    """The `name`, `description` and `parameters` of a tool in OpenAI's shape, or else nothing."""
+    return mapping(mapping(tool).get("function"))
+
+
+def as_list(stop: JsonValue) -> JsonValue:
+    """OpenAI takes one stop sequence as it is."""
+    return [stop] if isinstance(stop, str) else stop
