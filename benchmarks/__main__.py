@@ -1,9 +1,9 @@
-"""Runs the named benchmarks, by default all but `lm_eval`. Exits 1 if a target is missed."""
+"""Runs the named benchmarks, by default the usual ones. Exits 1 if a target is missed."""
 
 import argparse
 import sys
 
-from benchmarks import bench, footprint, packed, peer, throughput
+from benchmarks import bench, footprint, packed, peer, regression, throughput
 
 USUAL = [
     throughput.instant,
@@ -16,7 +16,8 @@ USUAL = [
     footprint.start_up,
     packed.packed,
 ]
-BY_NAME = {benchmark.__name__: benchmark for benchmark in [*USUAL, peer.lm_eval]}
+ON_REQUEST = [regression.release_1, peer.lm_eval]
+BY_NAME = {benchmark.__name__: benchmark for benchmark in [*USUAL, *ON_REQUEST]}
 
 
 def main() -> None:

@@ -14,6 +14,7 @@ from tempfile import TemporaryDirectory, mkdtemp
 from urllib.request import urlopen
 
 from benchmarks.endpoint import Traffic
+from devstack import releases
 from devstack.cluster import Cluster, cluster_with_servers
 from devstack.processes import HOST, Process, free_port, listens
 
@@ -69,9 +70,15 @@ def _cpu_of_children() -> float:
 
 
 class Bench:
-    def __init__(self, folder: Path, port: int) -> None:
+    """`code` is the environment that chooses which evalbus runs. With none, it is the present."""
+
+    def __init__(self, folder: Path, base: str, code: Mapping[str, str] | None = None) -> None:
         self._folder = folder
-        self._base = f"http://{HOST}:{port}"
+        self._base = base
+        self._code = dict(code or {})
+
+    def of_release(self, commit: str) -> "Bench":
+        return Bench(self._folder, self._base, releases.unpack(commit, self.new_folder()))
 
     def new_folder(self) -> Path:
         return Path(mkdtemp(dir=self._folder))
@@ -114,9 +121,9 @@ class Bench:
         self.traffic()
         if cluster:
             server = {"EVALBUS_URL": cluster.url, "EVALBUS_TOKEN": cluster.admin_token}
-            timing = timed(command, server)
+            timing = timed(command, self._code | server)
         else:
-            timing = timed([*command, "--data", file.with_name("store")])
+            timing = timed([*command, "--data", file.with_name("store")], self._code)
         scored = json.loads(timing.output)["results"][0]["metrics"]["accuracy"]["accuracy"]["n"]
         assert scored == load.samples, f"{scored} of {load.samples} samples were scored"
         return timing
@@ -126,7 +133,7 @@ class Bench:
         """After one small run, since services that have only just started still load modules."""
         settings = {"EVALBUS_MAX_CALLS": str(max_calls)} if max_calls else {}
         with cluster_with_servers(self.new_folder()) as cluster:
-            cluster.start(settings, runner=runners)
+            cluster.start(self._code | settings, runner=runners)
             self.evalbus(Load("instant", samples=200, concurrency=64), cluster)
             yield cluster
 
@@ -139,4 +146,4 @@ def opened() -> Iterator[Bench]:
         TemporaryDirectory(prefix="evalbus-bench-") as folder,
         Process(command, Path(folder, "endpoint.log"), lambda: listens(port)),
     ):
-        yield Bench(Path(folder), port)
+        yield Bench(Path(folder), f"http://{HOST}:{port}")

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from statistics import median
 
 from benchmarks.bench import Bench, Finding, Load
@@ -9,6 +10,9 @@ from devstack.cluster import Cluster
 from evalbus import Client
 
 _ROUNDS = 3
+INSTANT = Load("instant", samples=30_000, concurrency=64)
+STEADY = Load("200ms", samples=10_240, concurrency=256)
+LONG_TAIL = Load("long-tail", samples=20_000, concurrency=64)
 
 
 def _back_ends(bench: Bench) -> Iterator[tuple[str, Cluster | None]]:
@@ -21,29 +25,27 @@ def instant(bench: Bench) -> Iterator[Finding]:
     for name, cluster in _back_ends(bench):
         bare, ours = [], []
         for extra in range(_ROUNDS):  # Another size is another file, so each round uploads.
-            load = Load("instant", samples=30_000 + extra, concurrency=64)
+            load = replace(INSTANT, samples=INSTANT.samples + extra)
             bare.append(load.samples / bench.bare(load).seconds)
             ours.append(load.samples / bench.evalbus(load, cluster).seconds)
         yield _rates(f"Instant endpoint, {name}", median(ours), median(bare), at_least=0.5)
 
 
 def steady(bench: Bench) -> Iterator[Finding]:
-    load = Load("200ms", samples=10_240, concurrency=256)
     for name, cluster in _back_ends(bench):
         bare, ours = [], []
         for _ in range(_ROUNDS):
-            bench.bare(load)
+            bench.bare(STEADY)
             bare.append(bench.traffic().rate)
-            bench.evalbus(load, cluster)
+            bench.evalbus(STEADY, cluster)
             ours.append(bench.traffic().rate)
         yield _rates(f"200 ms endpoint, {name}", median(ours), median(bare), at_least=0.9)
 
 
 def long_tail(bench: Bench) -> Iterator[Finding]:
-    load = Load("long-tail", samples=20_000, concurrency=64)
-    bare = load.samples / bench.bare(load).seconds
+    bare = LONG_TAIL.samples / bench.bare(LONG_TAIL).seconds
     for name, cluster in _back_ends(bench):
-        ours = load.samples / bench.evalbus(load, cluster).seconds
+        ours = LONG_TAIL.samples / bench.evalbus(LONG_TAIL, cluster).seconds
         yield _rates(f"Long-tailed latency, {name}", ours, bare, at_least=0.95)
 
 

@@ -17,6 +17,7 @@ _CONDA_PACKAGES = {
     "etcd": "etcd",
     "kube-apiserver": "kubernetes-server",
     "kustomize": "kustomize",
+    "llama-server": "llama.cpp * cpu*",
     "mc": "minio-client",
     "minio": "minio-server",
     "mongod": "mongodb 8.0.*",

@@ -1,6 +1,7 @@
 import pytest
 
-from tests.compatibility.releases import RELEASE_1, Release
+from devstack.releases import RELEASE_1
+from tests.compatibility.releases import Release
 
 
 @pytest.fixture(scope="session")

@@ -9,8 +9,7 @@ import tarfile
 from dataclasses import dataclass
 from pathlib import Path
 
-ROOT = Path(__file__).parents[2]
-RELEASE_1 = "253fdc6"
+from devstack import releases
 
 
 @dataclass(frozen=True)
@@ -21,13 +20,7 @@ class Release:
 
     @classmethod
     def unpack(cls, commit, folder):
-        command = ["git", "archive", commit, "cli", "shared", "services"]
-        archive = subprocess.run(command, cwd=ROOT, capture_output=True)
-        assert archive.returncode == 0, f"these tests need commit {commit}: git fetch --unshallow"
-        with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-            files.extractall(folder, filter="data")
-        roots = [folder / "cli", folder / "shared", *(folder / "services").iterdir()]
-        release = cls({"PYTHONPATH": os.pathsep.join(map(str, roots))})
+        release = cls(releases.unpack(commit, folder))
         assert release.python("-c", "import evalbus; print(evalbus.__file__)").startswith(
             str(folder)
         )

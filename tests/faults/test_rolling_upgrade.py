@@ -3,7 +3,8 @@
 import pytest
 
 from evalbus.launcher import ALL
-from tests.compatibility.releases import RELEASE_1, Release
+from devstack.releases import RELEASE_1
+from tests.compatibility.releases import Release
 from tests.support.evals import run_eval_blocking
 
 pytestmark = [pytest.mark.chaos, pytest.mark.timeout(400)]

@@ -40,7 +40,6 @@ _TOP_LEVEL = (
     *("tools", "toolConfig", "safetySettings", "systemInstruction", "cachedContent"),
     *("labels", "serviceTier", "store", "contents"),
 )
-_RENAMED = {"stop": "stopSequences", "n": "candidateCount"}
 _FILTERS = (
     *("safety", "recitation", "blocklist", "prohibited_content", "spii", "model_armor"),
     *("image_safety", "image_prohibited_content", "image_recitation"),
@@ -160,9 +159,9 @@ def _as_gemini_says(parameter: tuple[str, JsonValue]) -> tuple[str, JsonValue]:
     name, value = parameter
     if name in OUTPUT_LIMITS:
         return "maxOutputTokens", value
-    return _RENAMED.get(name) or to_camel(name), messages.as_list(
-        value
-    ) if name == "stop" else value
+    if name == "stop":
+        return "stopSequences", messages.as_list(value)
+    return "candidateCount" if name == "n" else to_camel(name), value
 
 
 def _role(message: ChatMessage) -> str:

@@ -1,0 +1,43 @@
+"""Is it as fast as release 1? The two take turns at the work of the throughput benchmarks."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from statistics import median
+
+from benchmarks.bench import Bench, Finding, Load
+from benchmarks.throughput import INSTANT, LONG_TAIL, STEADY
+from devstack.cluster import Cluster
+from devstack.releases import RELEASE_1
+
+_ROUNDS = {INSTANT: 5, STEADY: 3, LONG_TAIL: 1}
+
+
+@dataclass(frozen=True)
+class _Contender:
+    bench: Bench
+    cluster: Cluster | None = None
+
+    def rate(self, load: Load) -> float:
+        timing = self.bench.evalbus(load, self.cluster)
+        if load.latency == STEADY.latency:  # It is measured from the first call to the last.
+            return self.bench.traffic().rate
+        return load.samples / timing.seconds
+
+
+def release_1(bench: Bench) -> Iterator[Finding]:
+    released = bench.of_release(RELEASE_1)
+    yield from _compare("embedded", _Contender(bench), _Contender(released))
+    with bench.cluster() as ours, released.cluster() as theirs:
+        yield from _compare("real servers", _Contender(bench, ours), _Contender(released, theirs))
+
+
+def _compare(back_end: str, present: _Contender, released: _Contender) -> Iterator[Finding]:
+    for load, rounds in _ROUNDS.items():
+        now, then = [], []
+        for extra in range(rounds):  # Another size is another file, so each round uploads.
+            work = replace(load, samples=load.samples + extra)
+            now.append(present.rate(work))
+            then.append(released.rate(work))
+        detail = f"{median(now):,.0f} samples a second, release 1 {median(then):,.0f}"
+        name = f"Against release 1: {load.latency} endpoint, {back_end}"
+        yield Finding(name, median(now) / median(then), detail, at_least=0.98)
