@@ -1,11 +1,9 @@
 """Runs a released evalbus from its commit, on this environment's packages."""
 
-import io
 import json
 import os
 import subprocess
 import sys
-import tarfile
 from dataclasses import dataclass
 from pathlib import Path
 

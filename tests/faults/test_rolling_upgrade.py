@@ -2,8 +2,8 @@
 
 import pytest
 
-from evalbus.launcher import ALL
 from devstack.releases import RELEASE_1
+from evalbus.launcher import ALL
 from tests.compatibility.releases import Release
 from tests.support.evals import run_eval_blocking
 
