@@ -32,7 +32,7 @@ def run(request, embedded_platform, url):
         return address | {"params": params, "limits": {"concurrency": 1}} | keys
 
     async def run(models, rows=ROWS):
-        metric = {"name": "accuracy", "extract": r"is (\w+)"}
+        metric = {"name": "accuracy", "extract": r"capital of \w+ is (\w+)"}
         spec = {
             "models": [model(name, **keys) for name, keys in models.items()],
             "prompt": PROMPTS.get(request.param, QUESTION),

@@ -52,6 +52,10 @@ class Backlog:
             (self.due if call.tries or call.is_follow_up else self.fresh).append(waiter)
         return waiter[1]
 
+    @property
+    def has_probe(self) -> bool:
+        return bool(self.due) and self.due[0][0].is_probe
+
     def take(self, fresh_first: bool) -> Waiter:
         if self.fresh and (fresh_first or not self.due):
             return self.fresh.popleft()

@@ -107,6 +107,8 @@ class Channel:
         breaker = self.breaker
         if not (self.backlog.due or (self.backlog.fresh and not breaker.is_open)):
             return False
+        if breaker.is_stalled and not self.backlog.has_probe:
+            return False  # An earlier chunk's retries would take every turn from the probe.
         return breaker.is_known and self.budget.can_spend(self._spent) and not self.must_halt
 
     def start_next(self) -> None:

@@ -92,7 +92,13 @@ class OpenAiResponses(WireProtocol):
         if thought or asides:
             completion.provider_state = {self.endpoint.protocol: [*items]}
         reason = mapping(whole.get("incomplete_details")).get("reason")
+        if not reason and whole.get("status") == "completed" and self._used_its_limit(completion):
+            reason = "max_output_tokens"  # llama.cpp calls a response that it has cut complete.
         return self.ended(completion, reason or whole.get("status"))
+
+    def _used_its_limit(self, completion: Completion) -> bool:
+        limit, written = self.output_limit(), completion.tokens.output
+        return bool(limit and written and written >= limit)
 
 
 def _items(message: ChatMessage) -> list[JsonValue]:

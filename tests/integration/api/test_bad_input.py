@@ -26,6 +26,7 @@ BAD_BODIES = {
     MODEL % (b"[" * 300 + b"]" * 300): (422, "params"),
     MODEL % (b"[" * 100_000 + b"]" * 100_000): (400, "body"),
 }
+REQUIRED_QUERIES = {"get_sample_request": "?position=0"}
 ODD_TEXTS = (
     "%00",
     "%FF",
@@ -88,6 +89,7 @@ async def test_no_text_in_a_path_is_a_server_error(api):
     for route in filter(lambda route: route.variables and "body" not in route.inputs, ROUTES):
         for text in ODD_TEXTS:
             path = route.path.format_map(defaultdict(text.__str__, workspace="default"))
+            path += REQUIRED_QUERIES.get(route.name, "")
             status, field = problem_of(await api.request(route.method, api.root(path)))
             assert status in (404, 422) and field in route.variables, (route.name, text)
     for text in ODD_TEXTS:

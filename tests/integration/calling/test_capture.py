@@ -20,7 +20,7 @@ def retrieved(prompt):
 
 
 def judged_by_context(endpoint, model, context="captured.ids"):
-    rubric = {"task": "Is the answer founded on the documents?", "context": [context]}
+    rubric = {"criteria": [{"name": "founded on the documents"}], "context": [context]}
     task = {
         "name": "t",
         "files": ["rows.jsonl"],
@@ -47,10 +47,11 @@ async def test_what_is_captured_reaches_the_line_a_metric_and_the_judge(
     spec = judged_by_context(endpoint, model | {"capture": CAPTURE})
     outcome = await run_eval(embedded_platform, spec, files)
 
-    judged = sorted(call.prompt for call in endpoint.calls if call.model == "judge")
+    prompts = [call.prompt for call in endpoint.calls if call.model == "judge"]
+    judged = sorted(prompts, key=lambda prompt: "\nq1\n" in prompt)
     assert outcome.samples[1].captured == {"ids": ["d1", "other"], "thread": "t-q1"}
     assert [figure.value for figure in outcome.result().metrics["first"].values()] == [0.5]
-    assert ['"d0"' in judged[0], '"d1"' in judged[1], '"d0"' in judged[1]] == [True, True, False]
+    assert "captured.ids:\nd0\nother" in judged[0] and "captured.ids:\nd1\nother" in judged[1]
 
 
 async def test_a_judge_cannot_be_promised_what_no_model_captures(embedded_platform, endpoint):

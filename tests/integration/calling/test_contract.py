@@ -85,6 +85,14 @@ async def test_a_cap_on_tokens_is_sent_and_a_truncated_answer_is_an_answer(ask, 
     ]
 
 
+@ways(lambda keys: keys["protocol"] == "responses")
+async def test_a_response_that_used_its_whole_cap_is_truncated_though_called_complete(ask):
+    cut = await ask(Say("The capi", usage=(9, 2)), params={"max_tokens": 2})
+    whole = await ask(Say("Paris", usage=(9, 1)), params={"max_tokens": 2})
+
+    assert (cut.finish, whole.finish) == ("length", "stop")
+
+
 @standard
 async def test_an_empty_answer_that_ends_well_is_an_answer(ask):
     reply = await ask(Say(""))
