@@ -5,9 +5,10 @@ that changes what must be done is declared with `added`: it is left out until it
 use raises the format number, so that an older release refuses the whole in place of misreading it.
 """
 
+import operator
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any, get_args
 
 from pydantic import BaseModel, Field
@@ -26,7 +27,11 @@ class _Since:
 
 def added(default: object, *, format: int, **options: Any) -> Any:
     """A field that needs a reader of this `format` whenever it is not at its default."""
-    field: FieldInfo = Field(default, exclude_if=lambda value: value == default, **options)
+    if isinstance(default, list | dict):  # pydantic would deep-copy it for every instance.
+        options["default_factory"] = type(default)
+    else:
+        options["default"] = default
+    field: FieldInfo = Field(exclude_if=partial(operator.eq, default), **options)
     field.metadata.append(_Since(format))
     return field
 
@@ -56,7 +61,7 @@ def format_needed(value: object) -> int:
     return _highest(
         _needed_in_field(field, getattr(value, name))
         for name, field in _fields_with_additions(type(value)).items()
-        if getattr(value, name) != field.default
+        if getattr(value, name) != field.get_default(call_default_factory=True)
     )
 
 

@@ -1,5 +1,6 @@
 """Runs: starting and steering them, and reading their results."""
 
+import math
 import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -18,7 +19,7 @@ from evalbus_shared.errors import InvalidInputError
 
 Only = Literal["wrong", "failed", "disagreeing"]
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.25
+_FIRST_PAUSE, _USUAL_PAUSE, _LONGEST_PAUSE = 0.02, 0.25, 1
 
 
 class Runs:
@@ -74,7 +75,7 @@ class Runs:
             waited = time.monotonic() - started
             if timeout is not None and waited >= timeout:
                 raise TimeoutError(f"run {run} is still {latest.status} after {timeout} s")
-            time.sleep(min(_FIRST_PAUSE + waited / 20, _LONGEST_PAUSE))
+            time.sleep(_pause(latest, waited, timeout))
 
     def cancel(self, run: str) -> Run:
         return self._http.post(self._at(run, "cancel"), Run)
@@ -174,3 +175,12 @@ def _suffix(target: str | Path, *known: str) -> str:
     if suffix not in known:
         raise InvalidInputError(f"end the file's name with one of {', '.join(known)}", str(target))
     return suffix
+
+
+def _pause(run: Run, waited: float, timeout: float | None) -> float:
+    """Long while the end is far off, since every look takes time from the run itself."""
+    done = sum(stage.done for stage in run.progress)
+    left = sum(stage.total for stage in run.progress) - done
+    expected = waited * left / done if done else 0
+    far_off = min(expected / 4, waited / 4, _LONGEST_PAUSE, (timeout or math.inf) - waited)
+    return max(min(_FIRST_PAUSE + waited / 20, _USUAL_PAUSE), far_off)

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Mapping
 from functools import partial
+from typing import NamedTuple
 
 from evalbus_runner import answers
 from evalbus_runner.solvers import Solver
@@ -10,6 +11,7 @@ from evalbus_runner.solvers.single_answer import SingleAnswer
 from evalbus_shared.calling.programs import CallResults, run_programs
 from evalbus_shared.calling.session import CallFailedError, Session
 from evalbus_shared.calling.step_calls import Calling
+from evalbus_shared.contracts.chat import Transcript
 from evalbus_shared.contracts.outputs import Answer, AnswerChunk, Failure, RecordId
 from evalbus_shared.contracts.plan import Adapter
 from evalbus_shared.contracts.samples import Sample
@@ -20,6 +22,11 @@ from evalbus_shared.security import sandbox
 from evalbus_shared.text.prompting import Prompter, visible_row
 
 Answers = dict[RecordId, Answer]
+
+
+class _Solved(NamedTuple):
+    outcome: Transcript | Failure
+    session: Session
 
 
 async def answer_step(calling: Calling, step: Step) -> StepResult:
@@ -41,12 +48,17 @@ async def answer_step(calling: Calling, step: Step) -> StepResult:
     in_order = [latest[id] for id in samples if id in latest]
     errors = [answer.error for answer in in_order if answer.error]
     return StepResult(
-        output=await step.write(AnswerChunk(answers=in_order)),
+        output=await step.write_bytes(_compact(AnswerChunk(answers=in_order)), "json"),
         errors=len(errors),
         first_error=str(errors[0]) if errors else None,
         halt=got.halt,
         records=len(in_order) if got.halt else None,
     )
+
+
+def _compact(chunk: AnswerChunk) -> bytes:
+    """Most fields of most answers are null, and the chunk is parsed again by every later stage."""
+    return chunk.model_dump_json(exclude_none=True).encode()
 
 
 async def _earlier_answers(step: Step) -> Answers:
@@ -67,19 +79,22 @@ async def _get_answers(
         return CallResults(known | offline)
     step.done += len(known)
     solver = SingleAnswer(model.endpoint, Prompter.of(step.plan, model, step.task))
-    programs = {id: partial(_solve, solver, id, sample) for id, sample in askable.items()}
+    programs = {id: partial(_solve, solver, sample) for id, sample in askable.items()}
     called = await run_programs(calling, step, [model.endpoint], programs)
-    return CallResults(known | called.results, called.halt)
+    live = {
+        id: answers.live(id, each.outcome, each.session.usage)
+        for id, each in called.results.items()
+    }
+    return CallResults(known | live, called.halt)
 
 
-async def _solve(solver: Solver, id: RecordId, sample: Sample, session: Session) -> Answer:
+async def _solve(solver: Solver, sample: Sample, session: Session) -> _Solved:
     try:
-        transcript = await solver(sample, session)
+        return _Solved(await solver(sample, session), session)
     except CallFailedError as error:
-        return answers.failed(id, error.failure, session.usage)
+        return _Solved(error.failure, session)
     except InvalidInputError as error:
-        return answers.failed(id, Failure(cause="cannot fill the prompt", detail=str(error)))
-    return answers.live(id, transcript.reply, session.usage)
+        return _Solved(Failure(cause="cannot fill the prompt", detail=str(error)), session)
 
 
 async def _adapt(adapter: Adapter, fresh: Answers, samples: Mapping[RecordId, Sample]) -> Answers:

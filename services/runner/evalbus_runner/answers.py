@@ -2,7 +2,7 @@
 
 from pydantic import JsonValue
 
-from evalbus_shared.contracts.chat import Completion
+from evalbus_shared.contracts.chat import Transcript
 from evalbus_shared.contracts.outputs import Answer, Failure, RecordId, Usage
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.text.replies import read_reply
@@ -30,7 +30,10 @@ def offline(id: RecordId, sample: Sample, model: str) -> Answer:
     )
 
 
-def live(id: RecordId, reply: Completion, usage: Usage | None) -> Answer:
+def live(id: RecordId, solved: Transcript | Failure, usage: Usage | None) -> Answer:
+    if isinstance(solved, Failure):
+        return failed(id, solved, usage)
+    reply = solved.reply
     text, inline_reasoning, value = read_reply(reply.answer)
     words = None
     if reply.tool_calls:

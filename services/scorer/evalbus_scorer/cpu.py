@@ -6,6 +6,7 @@ They are loky's, because the standard library's would each run the user's main s
 """
 
 import asyncio
+import gc
 import os
 import signal
 import threading
@@ -58,12 +59,13 @@ def _pool() -> Any:
     return loky.ProcessPoolExecutor(
         max_workers=min(loky.cpu_count(), _MOST_PROCESSES),
         timeout=_IDLE_SECONDS,
-        initializer=_tie_to_parent,
-        initargs=(os.getpid(),),
+        initializer=_set_up_child,
+        initargs=(os.getpid(), gc.get_threshold()[0]),
     )
 
 
-def _tie_to_parent(parent: int) -> None:
+def _set_up_child(parent: int, gc_threshold: int) -> None:
+    gc.set_threshold(gc_threshold)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which drains
     threading.Thread(target=_exit_with_parent, args=(parent,), daemon=True).start()
 

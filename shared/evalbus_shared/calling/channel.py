@@ -12,7 +12,7 @@ from evalbus_shared.calling.retrying import may_heal, retry_wait
 from evalbus_shared.calling.scheduler import Scheduler
 from evalbus_shared.calling.session import CallResult, HaltedError
 from evalbus_shared.calling.transport import Received, Transport
-from evalbus_shared.contracts.outputs import Spent, Usage
+from evalbus_shared.contracts.outputs import Spent
 from evalbus_shared.contracts.plan import Endpoint
 from evalbus_shared.contracts.steps import Halt, Stage
 from evalbus_shared.protocols.base import WireProtocol
@@ -172,14 +172,8 @@ class Channel:
         self.budget.end_call(self._spent, *tokens)
         self._pool.settle(call.charged_tokens, max(sum(tokens), self._least_tokens(call)))
         self.breaker.succeeded(call)
-        usage = Usage(
-            calls=call.tries,
-            input_tokens=completion.tokens.input,
-            output_tokens=completion.tokens.output,
-            latency=latency,
-            first_token=first_token_at and first_token_at - started,
-        )
-        return CallResult(completion, usage)
+        first_token = first_token_at and first_token_at - started
+        return CallResult(completion, call.tries, completion.tokens, latency, first_token)
 
     async def _wait_after(self, call: PendingCall, sent: Target, error: CallError) -> float | None:
         """Seconds until the next try, or None if there is to be none."""
@@ -230,10 +224,7 @@ class Channel:
             self.breaker.probe_failed(failure)
         if self.breaker.stop_reason:
             self.budget.hurry()
-        read, written = error.tokens
-        return CallResult(
-            failure, Usage(calls=call.tries, input_tokens=read, output_tokens=written)
-        )
+        return CallResult(failure, call.tries, error.tokens)
 
     def _least_tokens(self, call: PendingCall) -> int:
         """Providers count the most that an answer may have against `tpm`, used or not."""
@@ -248,7 +239,8 @@ class Channel:
         if self.backlog.due:  # The leases were asked for with only first calls in view.
             self._pool.ask_for_more()
             self.budget.ask_for_more()
-        self._scheduler.start_calls()
+        if self._pool.has_a_free_slot:
+            self._scheduler.start_calls()
 
 
 def _model_of(step: Step, endpoint: Endpoint) -> str:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from evalbus_shared.calling.expiry import Dated
 from evalbus_shared.calling.records import CallRecord
 from evalbus_shared.calling.reuse import ReusableAnswers
+from evalbus_shared.calling.session import CallResult
 from evalbus_shared.contracts.steps import Stage
 from evalbus_shared.ports.documents import Documents, Selection
 from evalbus_shared.runtime.step import Step
@@ -39,9 +40,12 @@ class Section(NamedTuple):
 
 
 class JournalEntry(NamedTuple):
+    """A finished call. Its record is made when it is saved, which is quicker in a batch."""
+
     section: Section
     key: str
-    record: CallRecord
+    request: str
+    result: CallResult
     size: int
     reuse_key: str | None
     ended_at: float
@@ -80,8 +84,9 @@ class Journal:
         async with self._flushing:
             entries = self._unsaved.copy()
             if entries:
-                await self._pages.add_many(list(_paginate(entries)))
-                await self.reusable.keep({e.reuse_key: e.record for e in entries if e.reuse_key})
+                recorded = [(each, CallRecord.of(each.result, each.request)) for each in entries]
+                await self._pages.add_many(list(_paginate(recorded)))
+                await self.reusable.keep({e.reuse_key: made for e, made in recorded if e.reuse_key})
             del self._unsaved[: len(entries)]
 
     async def recall(self, section: Section) -> "Recalled":
@@ -109,16 +114,18 @@ class Recalled(NamedTuple):
         return self.records.pop((key, request), None) or self.records.pop((key, None), None)
 
 
-def _paginate(entries: list[JournalEntry]) -> Iterator[_Page]:
-    by_section: dict[Section, list[JournalEntry]] = defaultdict(list)
-    for entry in entries:
-        by_section[entry.section].append(entry)
+def _paginate(recorded: list[tuple[JournalEntry, CallRecord]]) -> Iterator[_Page]:
+    by_section: dict[Section, list[tuple[JournalEntry, CallRecord]]] = defaultdict(list)
+    for entry, record in recorded:
+        by_section[entry.section].append((entry, record))
     for section, unpaged in by_section.items():
         while unpaged:
             page = _Page(id=section.prefix + secrets.token_hex(8), generation=section.generation)
             size = 0
             while unpaged and size < _PAGE_BYTES:
-                entry = unpaged.pop()
-                page.outcomes[entry.key] = entry.record
-                size += entry.size + _ENTRY_BYTES
+                entry, record = unpaged.pop()
+                page.outcomes[entry.key] = record
+                repeats_the_reply = record.captured or record.provider_state
+                size += len(record.model_dump_json()) if repeats_the_reply else entry.size
+                size += _ENTRY_BYTES
             yield page

@@ -27,7 +27,7 @@ class CallRecord(Message):
 
     @classmethod
     def of(cls, result: CallResult, request: str) -> "CallRecord":
-        reply, usage = result
+        reply, usage = result.reply, result.usage
         if isinstance(reply, Failure):
             return cls(error=reply, usage=usage, request=request)
         return cls(
@@ -44,13 +44,19 @@ class CallRecord(Message):
         )
 
     def result(self) -> CallResult:
-        if self.error:
-            return CallResult(self.error, self.usage)
+        usage = self.usage
+        tokens = Tokens(usage.input_tokens, usage.output_tokens)
+        reply = self.error or self._completion(tokens)
+        return CallResult(
+            reply, usage.calls, tokens, usage.latency, usage.first_token, usage.reused
+        )
+
+    def _completion(self, tokens: Tokens) -> Completion:
         completion = Completion(
             reasoning=self.reasoning,
             finish=self.finish or ("length" if self.truncated else "stop"),
             finish_reason=self.finish_reason,
-            tokens=Tokens(self.usage.input_tokens, self.usage.output_tokens),
+            tokens=tokens,
             captured=self.captured,
             provider_state=self.provider_state,
         )
@@ -60,4 +66,4 @@ class CallRecord(Message):
             completion.value = self.value
         if self.words is not None:
             completion.text, completion.tool_calls = self.words, read_tool_calls(self.value)
-        return CallResult(completion, self.usage)
+        return completion

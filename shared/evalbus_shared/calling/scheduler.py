@@ -4,6 +4,7 @@ import secrets
 import time
 from functools import partial
 
+from evalbus_shared.calling.budget import metering
 from evalbus_shared.calling.budget.run_budget import RunBudget
 from evalbus_shared.calling.journal import Journal
 from evalbus_shared.calling.limits.pool import Pool
@@ -25,7 +26,7 @@ class Scheduler:
         self.pools = RenewedShares(partial(Pool, backends, holder, wake), seconds, wake)
         self.budgets = RenewedShares(partial(RunBudget, backends, holder), seconds, wake)
         self._journal = journal
-        self._free_slots = backends.settings.max_calls
+        self._free_slots = self._slots = backends.settings.max_calls
         self._turns = Turns()
 
     def start_calls(self) -> None:
@@ -39,13 +40,15 @@ class Scheduler:
             chosen = self._turns.next_of(nominees)
             self._turns.note(chosen)
             self._free_slots -= 1
-            CALLS_IN_FLIGHT.inc()
             chosen.start_next()
 
     def call_ended(self) -> None:
         self._free_slots += 1
-        CALLS_IN_FLIGHT.dec()
         self.start_calls()
+
+    async def publish_metrics(self) -> None:
+        CALLS_IN_FLIGHT.set(self._slots - self._free_slots)
+        metering.publish()
 
     def forget_idle_turns(self) -> None:
         self._turns.keep_only(

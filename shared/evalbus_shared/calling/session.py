@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
-from evalbus_shared.contracts.chat import ChatRequest, Completion
+from evalbus_shared.contracts.chat import ChatRequest, Completion, Tokens
 from evalbus_shared.contracts.outputs import Failure, Usage
 from evalbus_shared.contracts.plan import Endpoint
 
@@ -33,8 +33,25 @@ class CallId(NamedTuple):
 
 
 class CallResult(NamedTuple):
+    """`usage` is made only when it is asked for, off the path that keeps an endpoint busy."""
+
     reply: Completion | Failure
-    usage: Usage
+    tries: int = 0
+    tokens: Tokens = Tokens()
+    latency: float | None = None
+    first_token: float | None = None
+    is_reused: bool = False
+
+    @property
+    def usage(self) -> Usage:
+        return Usage(
+            calls=self.tries,
+            input_tokens=self.tokens.input,
+            output_tokens=self.tokens.output,
+            latency=self.latency,
+            first_token=self.first_token,
+            reused=self.is_reused,
+        )
 
 
 MakeCall = Callable[[CallId, Endpoint, ChatRequest], Awaitable[CallResult]]
@@ -52,7 +69,7 @@ class Session:
     repeat: int
     _branch: str = ""
     _calls: int = 0
-    _usages: list[Usage] = field(default_factory=list)
+    _results: list[CallResult] = field(default_factory=list)
 
     async def call(self, endpoint: Endpoint, request: ChatRequest) -> Completion:
         """Raises `CallFailedError`."""
@@ -61,11 +78,11 @@ class Session:
             key += f"/{self._calls}"
         call = CallId(key, self.repeat, is_follow_up=self._calls > 0)
         self._calls += 1
-        reply, usage = await self.make_call(call, endpoint, request)
-        self._usages.append(usage)
-        if isinstance(reply, Failure):
-            raise CallFailedError(reply)
-        return reply
+        result = await self.make_call(call, endpoint, request)
+        self._results.append(result)
+        if isinstance(result.reply, Failure):
+            raise CallFailedError(result.reply)
+        return result.reply
 
     async def side_by_side(
         self, programs: Sequence[Callable[["Session"], Awaitable[ResultT]]]
@@ -85,19 +102,17 @@ class Session:
     @property
     def usage(self) -> Usage | None:
         """Of all its calls so far, with the times of the last."""
-        paid = [usage for usage in self._usages if not usage.reused] or self._usages
+        paid = [result for result in self._results if not result.is_reused] or self._results
         if len(paid) <= 1:
-            return paid[0] if paid else None
-        totals = {
-            "calls": sum(usage.calls for usage in paid),
-            "input_tokens": _sum_if_known([usage.input_tokens for usage in paid]),
-            "output_tokens": _sum_if_known([usage.output_tokens for usage in paid]),
-        }
-        return paid[-1].model_copy(update=totals)
+            return paid[0].usage if paid else None
+        read = _sum_if_known([result.tokens.input for result in paid])
+        written = _sum_if_known([result.tokens.output for result in paid])
+        tries = sum(result.tries for result in paid)
+        return paid[-1]._replace(tries=tries, tokens=Tokens(read, written)).usage
 
     def _branched(self, number: int) -> "Session":
         branch = f"{self._branch}/{number}"
-        return Session(self.make_call, self.position, self.repeat, branch, _usages=self._usages)
+        return Session(self.make_call, self.position, self.repeat, branch, _results=self._results)
 
 
 def _sum_if_known(counts: list[int | None]) -> int | None:

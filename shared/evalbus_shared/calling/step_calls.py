@@ -11,13 +11,12 @@ from evalbus_shared.calling.backlog import PendingCall
 from evalbus_shared.calling.channel import Channel, Route
 from evalbus_shared.calling.credentials import RotatingCredential, fetch_target
 from evalbus_shared.calling.journal import Journal, JournalEntry, Recalled, Section, request_hash
-from evalbus_shared.calling.records import CallRecord
 from evalbus_shared.calling.reuse import ReuseLookup, reuse_key
 from evalbus_shared.calling.scheduler import Scheduler
 from evalbus_shared.calling.session import CallId, CallResult, HaltedError
 from evalbus_shared.calling.transport import Transport
 from evalbus_shared.contracts.chat import ChatRequest
-from evalbus_shared.contracts.outputs import Failure, Usage
+from evalbus_shared.contracts.outputs import Failure
 from evalbus_shared.contracts.plan import Endpoint
 from evalbus_shared.contracts.steps import Halt, Stage
 from evalbus_shared.errors import ConflictError, InvalidInputError, NotFoundError
@@ -81,7 +80,7 @@ class StepCalls:
         try:
             body = self._protocols[endpoint.credential].body(request)
         except InvalidInputError as error:
-            return CallResult(Failure(cause="cannot build the request", detail=str(error)), Usage())
+            return CallResult(Failure(cause="cannot build the request", detail=str(error)))
         digest = request_hash(body)
         if record := self._recalled.take(id.key, digest):
             return record.result()
@@ -114,8 +113,5 @@ class StepCalls:
     def _record(
         self, key: str, digest: str, reuse_key: str | None, result: CallResult, size: int
     ) -> None:
-        record = CallRecord.of(result, digest)
-        if record.captured or record.provider_state:
-            size = len(record.model_dump_json())
-        entry = JournalEntry(self._section, key, record, size, reuse_key, time.monotonic())
+        entry = JournalEntry(self._section, key, digest, result, size, reuse_key, time.monotonic())
         self._calling.journal.add(entry)

@@ -1,9 +1,10 @@
 """One try of one call over HTTP."""
 
-import asyncio
+import math
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 import aiohttp
@@ -36,16 +37,14 @@ class Transport:
         if target.proxy:
             await self._check_behind_proxy(target)
         try:
-            async with (
-                asyncio.timeout(seconds),
-                self.http.post(
-                    target.url,
-                    data=body,
-                    headers=target.headers,
-                    proxy=target.proxy,
-                    allow_redirects=False,
-                ) as response,
-            ):
+            async with self.http.post(
+                target.url,
+                data=aiohttp.BytesPayload(body),
+                headers=target.headers,
+                proxy=target.proxy,
+                allow_redirects=False,
+                timeout=_deadline(seconds),
+            ) as response:
                 return await _read(protocol, response)
         except (aiohttp.ClientError, OSError, ValueError, RecursionError) as error:
             raise _as_call_error(error, seconds) from None
@@ -61,6 +60,11 @@ async def open_transport(settings: Settings) -> AsyncIterator[Transport]:
     guard = AddressGuard(settings)
     async with guard.session() as http:
         yield Transport(guard, http)
+
+
+@lru_cache
+def _deadline(seconds: float) -> aiohttp.ClientTimeout:
+    return aiohttp.ClientTimeout(total=seconds, ceil_threshold=math.inf)
 
 
 async def _read(protocol: WireProtocol, response: aiohttp.ClientResponse) -> Received:

@@ -23,6 +23,7 @@ from evalbus_shared.runtime.worker import Worker
 CallingHandler = Callable[[Calling, Step], Awaitable[StepResult]]
 
 _MOST_STEPS = 256
+_METRICS_SECONDS = 0.25
 _EXPIRY_SECONDS = 3600
 _KEEP_DAYS = {JOURNAL: 30, POOLS: 1, LEDGERS: 365}
 
@@ -45,6 +46,7 @@ async def calling_worker(
 
 async def _handle(handler: CallingHandler, calling: Calling, step: Step) -> StepResult:
     result = await handler(calling, step)
+    await calling.scheduler.publish_metrics()
     # A halted step may have paid for a part of a record, which its next generation can use.
     if result.halt is None and step.endpoint:
         step.after_acceptance.append(partial(calling.journal.drop, Section.of(step)))
@@ -97,6 +99,7 @@ async def _open_calling(backends: Backends) -> AsyncIterator[Calling]:
     async with (
         open_transport(backends.settings) as transport,
         in_background(every(FLUSH_SECONDS, save_journal)),
+        in_background(every(_METRICS_SECONDS, scheduler.publish_metrics)),
         in_background(every(_EXPIRY_SECONDS, expire_old_documents)),
     ):
         try:

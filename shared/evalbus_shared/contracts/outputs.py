@@ -4,6 +4,7 @@ Each record is about one `position` and `repeat`. Work that was never tried, bec
 out or the model was stopped, has no record.
 """
 
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from pydantic import Field, JsonValue
@@ -42,14 +43,15 @@ class Usage(Message):
     reused: bool = False
 
 
-class Spent(Message):
+@dataclass(slots=True)
+class Spent:
     """All that was sent to one model on one task at one price, whatever became of the replies."""
 
     task: int
-    model: int | None = Field(description="Its place in the plan. None for the task's judge.")
+    model: int | None  # its place in the plan, or None for the task's judge
     price: Price | None = None
     calls: int = 0
-    unknown: int = Field(0, description="Replies that came without their token counts.")
+    unknown: int = 0  # replies that came without their token counts
     input_tokens: int | None = None
     output_tokens: int | None = None
 

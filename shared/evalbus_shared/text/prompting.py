@@ -171,6 +171,12 @@ class Prompter:
             request.variables = with_session(variables(sample), self._session(sample, repeat))
         return request
 
+    def sends_text_as_it_is(self, sample: Sample) -> bool:
+        """If so nothing can go wrong with its request, in any protocol."""
+        has_templates = self.prompt.user is not None or self.prompt.system is not None
+        is_text = isinstance(sample.input, str) and bool(sample.input.strip())
+        return is_text and not (has_templates or self.has_custom_body or sample.images)
+
     def _session(self, sample: Sample, repeat: int) -> str:
         return str(uuid5(NAMESPACE_OID, f"{self.scope} {sample.position} {repeat}"))
 

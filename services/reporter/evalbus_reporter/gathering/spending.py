@@ -25,7 +25,8 @@ class Meter:
         self._numbers = numbers
         self._key = key
         self._price = price
-        self._spent = Spending()
+        self._spent = Spent(task=0, model=None)
+        self._reused = 0
 
     def add(self, record: Answer | Verdict) -> None:
         usage, spent = record.usage, self._spent
@@ -35,7 +36,7 @@ class Meter:
         if record.unknown_finish:
             self.unknown_finishes[record.unknown_finish] += 1
         if usage.reused:
-            spent.reused += 1
+            self._reused += 1
             return
         if usage.input_tokens is not None:
             spent.input_tokens = (spent.input_tokens or 0) + usage.input_tokens
@@ -51,11 +52,14 @@ class Meter:
             self._numbers.add((self._key, "first token"), record.position, usage.first_token)
 
     def reading(self) -> Spending:
-        spent, receipts = self._spent.model_copy(), self._receipts
-        spent.calls = max(spent.calls, sum(each.calls for each in receipts))
-        spent.unknown = max(spent.unknown, sum(each.unknown for each in receipts))
-        spent.input_tokens = _larger(spent.input_tokens, [e.input_tokens for e in receipts])
-        spent.output_tokens = _larger(spent.output_tokens, [e.output_tokens for e in receipts])
+        own, receipts = self._spent, self._receipts
+        spent = Spending(
+            calls=max(own.calls, sum(each.calls for each in receipts)),
+            reused=self._reused,
+            unknown=max(own.unknown, sum(each.unknown for each in receipts)),
+            input_tokens=_larger(own.input_tokens, [each.input_tokens for each in receipts]),
+            output_tokens=_larger(own.output_tokens, [each.output_tokens for each in receipts]),
+        )
         if spent.calls == 0:
             spent.input_tokens = spent.output_tokens = 0
         spent.cost = self._cost(spent)

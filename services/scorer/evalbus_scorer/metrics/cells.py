@@ -34,6 +34,8 @@ def json_in(answer: str) -> JsonValue:
 def texts_in(reference: JsonValue) -> list[str]:
     """The accepted answers, of which there may be none."""
     listed = _without_offsets(structured(reference))
+    if listed is reference and isinstance(reference, str):
+        return [reference] if reference.strip() else []
     # The text "[1, 2]" is more likely one answer than two.
     if isinstance(listed, list) and (not listed or any(isinstance(item, str) for item in listed)):
         reference = listed

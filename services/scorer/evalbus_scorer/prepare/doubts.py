@@ -38,8 +38,13 @@ class Doubts:
 
     def about(self, sample: Sample) -> dict[str, None]:
         """In order, and each once though several models raise it."""
-        sent = (note for sending in self._sendings for note in sending.doubts(sample))
-        return dict.fromkeys([*sent, *self._on_scoring(sample), *self._on_judging(sample)])
+        notes: list[str] = []
+        for sending in self._sendings:
+            notes += sending.doubts(sample)
+        notes += self._on_scoring(sample)
+        if self._rubric:
+            notes += self._on_judging(sample)
+        return dict.fromkeys(notes)
 
     def _on_scoring(self, sample: Sample) -> Iterator[str]:
         if self._hides_captured:

@@ -16,6 +16,7 @@ from evalbus_shared.text.replies import as_text
 # For each field that a row has, its column or JSONPath.
 Places = dict[str, str]
 
+_LABELS = ("id", "category", "check_type", "cluster")
 _CHAT = TypeAdapter(list[ChatMessage])
 
 
@@ -57,8 +58,11 @@ def cell_at(cells: Cells, place: str | None) -> JsonValue:
 
 
 def label_at(cells: Cells, place: str | None) -> str | None:
+    return _as_label(cell_at(cells, place))
+
+
+def _as_label(value: JsonValue) -> str | None:
     """An id or a category. The number 7, 7.0 and the text "7" are the same label."""
-    value = cell_at(cells, place)
     if value is None:
         return None
     if isinstance(value, float) and value.is_integer():
@@ -68,23 +72,21 @@ def label_at(cells: Cells, place: str | None) -> str | None:
 
 def make_sample(number: int, cells: Cells, places: Places) -> Sample:
     """`number` is the row's in the task, from 0."""
+    found = {field: cell_at(cells, place) for field, place in places.items()}
+    labels = {field: _as_label(found[field]) for field in _LABELS if field in found}
     sample = Sample(
         position=number,
-        id=label_at(cells, places.get("id")) or str(number + 1),
-        input=as_input(cell_at(cells, places.get("input"))),
-        reference=cell_at(cells, places.get("reference")),
-        system=as_text(cell_at(cells, places.get("system"))) or None,
-        category=label_at(cells, places.get("category")),
-        check_type=label_at(cells, places.get("check_type")),
-        check=_as_check(cell_at(cells, places.get("check"))),
-        cluster=label_at(cells, places.get("cluster")),
+        id=labels.get("id") or str(number + 1),
+        input=as_input(found.get("input")),
+        reference=found.get("reference"),
+        system=as_text(found.get("system")) or None,
+        category=labels.get("category"),
+        check_type=labels.get("check_type"),
+        check=_as_check(found.get("check")),
+        cluster=labels.get("cluster"),
         row={},
         withheld=[],
         offline={},
-        offline_repeats={},
-        repeat_rows=[],
-        images=[],
-        offline_captured={},
     )
     sample.row = cells  # It was validated when it was read, and doing so again is slow.
     return sample

@@ -82,6 +82,8 @@ class Requirements:
 
 
 def _check_request(asked: _Asked, sample: Sample) -> None:
+    if asked.prompter.sends_text_as_it_is(sample):
+        return
     try:
         request = asked.prompter.first_request(sample, repeat=0)
         # Every protocol can express a plain text, and encoding it would only take time.

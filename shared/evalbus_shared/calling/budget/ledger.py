@@ -1,6 +1,7 @@
 """What a run has spent, how many more calls its budget allows, and which models have stopped."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 from pydantic import Field
 
@@ -18,8 +19,9 @@ _RESERVATIONS_PER_REMAINDER = 4
 _GUESSED_TOKENS = 2000  # read and written by a call, until one has told
 
 
-class Totals(Message):
-    calls: int = Field(0, description="Those sent, and in the store also those reserved.")
+@dataclass(slots=True)
+class Totals:
+    calls: int = 0  # those sent, and in the store also those reserved
     ended: int = 0
     tokens: int = 0
     cost: float = 0

@@ -1,6 +1,7 @@
 """This process's part of one run's ledger."""
 
 import secrets
+from dataclasses import replace
 from functools import partial
 
 from evalbus_shared.calling.budget.ledger import (
@@ -118,7 +119,7 @@ class RunBudget(RenewedShare[Claimant]):
             reserved_until += reservation(self._budget, spent, self.waiting)
         # Calls are given back from this moment, and new ones count only once the store has them.
         self._reserved_until = min(self._reserved_until, reserved_until)
-        ledger.spenders[self._holder] = self._own.model_copy(update={"calls": reserved_until})
+        ledger.spenders[self._holder] = replace(self._own, calls=reserved_until)
         return reserved_until
 
 

@@ -57,6 +57,10 @@ class Pool(RenewedShare[CallSource]):
     def is_probing(self) -> bool:
         return self.throttle.is_probing(self._in_flight)
 
+    @property
+    def has_a_free_slot(self) -> bool:
+        return self._in_flight + 1 <= min(self._slots, self.throttle.window)
+
     def join(self, source: CallSource) -> None:
         # A newcomer may have lower limits, and must not start a call under the present ones.
         if lowest([self._limits, source.limits]) != self._limits:
@@ -73,7 +77,7 @@ class Pool(RenewedShare[CallSource]):
 
     def nominee(self, now: float) -> CallSource | None:
         """The source whose turn it is, if the pool's limits let a call start now."""
-        if self._free_slots() < 1 or now >= self._usable_until:
+        if not self.has_a_free_slot or now >= self._usable_until:
             return None
         ready = [source for source in self.claimants if source.is_ready()]
         return self._turns.next_of(ready) if ready and self._is_time(now) else None
@@ -160,9 +164,6 @@ class Pool(RenewedShare[CallSource]):
         if booking.end > now:
             record.booked_until = booking.end
         return booking
-
-    def _free_slots(self) -> float:
-        return min(self._slots, self.throttle.window) - self._in_flight
 
     def _is_time(self, now: float) -> bool:
         opens_at = self.throttle.paused_until
