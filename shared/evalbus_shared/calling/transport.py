@@ -85,8 +85,8 @@ def _is_stream(was_asked_for: bool, content_type: str) -> bool:
 
 async def _whole_body(response: aiohttp.ClientResponse) -> bytes:
     data = bytearray()
-    while chunk := await response.content.readany():
-        data += chunk
+    while not response.content.at_eof():
+        data += await response.content.readany()
         if len(data) > MAX_REPLY_BYTES:
             raise too_large()
     return bytes(data)

@@ -144,7 +144,8 @@ class OpenAiChat(WireProtocol):
     def decode(self, reply: JsonValue, headers: Mapping[str, str]) -> Completion:
         whole = mapping(reply)
         choice = first(whole.get("choices"))
-        self.refuse_error(choice)
+        if "error" in choice:
+            self.refuse_error(choice)
         message = mapping(choice.get("message"))
         completion = Completion(
             text=_content_of(message),
@@ -196,6 +197,8 @@ def _reasoning_of(message: JsonObject) -> str:
 
 def _joined(content: JsonValue) -> str:
     """Content is text, or a list of parts."""
+    if content is None or isinstance(content, str):
+        return content or ""
     if isinstance(content, list):
         return "".join(as_text(mapping(part).get("text")) for part in content)
     return as_text(content)

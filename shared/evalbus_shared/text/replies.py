@@ -61,6 +61,8 @@ def _is_lines(value: JsonValue) -> bool:
 
 
 def _without_reasoning(reply: str) -> Reply:
+    if not ("think>" in reply or "final" in reply or "analysis" in reply):
+        return Reply(reply)
     return _final_channel(reply) or _without_thinking(reply)
 
 

@@ -3,8 +3,8 @@
 from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import special
 
 from evalbus_shared.contracts.report import Figure
 
@@ -14,7 +14,7 @@ Mask = NDArray[np.bool_]
 FigureT = TypeVar("FigureT", bound=Figure)
 
 ALPHA = 0.05
-Z = float(special.ndtri(1 - ALPHA / 2))
+Z = 1.959963984540054  # the normal quantile at 1 - ALPHA / 2, so that a share needs no SciPy
 
 
 class Bounds(NamedTuple):
@@ -47,7 +47,7 @@ class Difference(Figure):
 
 
 def t_quantile(degrees_of_freedom: float) -> float:
-    return float(special.stdtrit(degrees_of_freedom, 1 - ALPHA / 2))
+    return float(scipy.special.stdtrit(degrees_of_freedom, 1 - ALPHA / 2))
 
 
 def is_constant(values: Floats) -> bool:

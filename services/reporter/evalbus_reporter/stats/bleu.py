@@ -5,7 +5,7 @@ many answers were scored and how many count as failed. BLEU shrinks by the faile
 """
 
 import numpy as np
-from scipy import special
+import scipy
 
 from evalbus_reporter.stats.base import (
     ALPHA,
@@ -66,7 +66,7 @@ def _p_value(gaps: Floats, n: int) -> float:
     if against == 0 and gaps.std() > 0:
         # Resamples cannot show less than 0.002, which Holm's correction would swallow for eight
         # models or more. Beyond them, the normal tail stands in.
-        p = min(p, 2 * float(special.ndtr(-abs(gaps.mean()) / gaps.std())))
+        p = min(p, 2 * float(scipy.special.ndtr(-abs(gaps.mean()) / gaps.std())))
     # A handful of samples that all lean one way are no better evidence than their signs.
     fewest_that_tell = np.log2(2 / ALPHA)
     return min(1.0, max(p, 2 * 0.5**n) if n < fewest_that_tell else p)

@@ -1,7 +1,7 @@
 """Ratings from matches, on the Elo scale."""
 
 import numpy as np
-from scipy import special
+import scipy
 
 from evalbus_reporter.stats.base import Floats
 from evalbus_reporter.stats.bootstrap import resampled_sums
@@ -34,7 +34,7 @@ def _fit(sides: Floats, points: Floats, games: Floats) -> Floats:
     curvature_by_pair = np.einsum("pi,pj->pij", sides, sides).reshape(len(sides), -1)
     strengths = np.zeros((len(points), models))
     for _ in range(_MOST_STEPS):
-        chance = special.expit(strengths @ sides.T)
+        chance = scipy.special.expit(strengths @ sides.T)
         slope = (points - games * chance) @ sides
         curvature = (games * chance * (1 - chance)) @ curvature_by_pair
         # Only differences matter. Adding 1 everywhere pins the mean at zero.

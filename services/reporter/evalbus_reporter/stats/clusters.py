@@ -8,7 +8,7 @@ from math import hypot, sqrt
 from typing import Self
 
 import numpy as np
-from scipy import special
+import scipy
 
 from evalbus_reporter.stats.base import (
     Bounds,
@@ -124,7 +124,9 @@ def clustered_difference(
     # A few clusters that all lean one way are no better evidence than their signs.
     p_values = [plain.p or 0, min(1.0, 2 * 0.5**differing)]
     if not is_constant(differences):
-        p_values.append(2 * float(special.stdtr(clusters.degrees_of_freedom, -abs(mean) / error)))
+        p_values.append(
+            2 * float(scipy.special.stdtr(clusters.degrees_of_freedom, -abs(mean) / error))
+        )
     widened = _covering(plain, around(mean, margin, plain.n, limits))
     return widened.model_copy(update={"p": max(p_values), "test": "paired_t"})
 

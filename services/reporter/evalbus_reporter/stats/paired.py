@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from math import sqrt
 
 import numpy as np
-from scipy import special
+import scipy
 
 from evalbus_reporter.stats.base import Bounds, Difference, Floats, Z, around, is_constant
 from evalbus_reporter.stats.intervals import standard_error, t_interval
@@ -40,7 +40,7 @@ def paired_t(differences: Floats, bounds: Bounds | None) -> Difference:
     interval = t_interval(differences, limits)
     if not is_constant(differences):
         t = float(differences.mean()) / standard_error(differences)
-        p = 2 * float(special.stdtr(n - 1, -abs(t)))
+        p = 2 * float(scipy.special.stdtr(n - 1, -abs(t)))
         return Difference(**vars(interval), p=p, test="paired_t")
     # With no spread there is no t. The signs still tell, and one unseen sample may differ.
     value = float(differences[0])
@@ -52,7 +52,7 @@ def paired_t(differences: Floats, bounds: Bounds | None) -> Difference:
 def _sign_test(above: int, below: int) -> float:
     if above == below:
         return 1.0
-    return min(1.0, 2 * float(special.bdtr(min(above, below), above + below, 0.5)))
+    return min(1.0, 2 * float(scipy.special.bdtr(min(above, below), above + below, 0.5)))
 
 
 def p_from_interval(difference: Figure) -> float | None:
@@ -62,7 +62,7 @@ def p_from_interval(difference: Figure) -> float | None:
     margin = abs(difference.value - (difference.low if difference.value > 0 else difference.high))
     if margin == 0:
         return None
-    return 2 * float(special.ndtr(-Z * abs(difference.value) / margin))
+    return 2 * float(scipy.special.ndtr(-Z * abs(difference.value) / margin))
 
 
 def holm(p_values: Sequence[float | None]) -> list[float | None]:

@@ -1,6 +1,6 @@
 """Unbiased estimates of what k tries at a sample would give, from its scored repeats."""
 
-from scipy import special
+import scipy
 
 from evalbus_reporter.stats.base import Floats
 
@@ -8,7 +8,7 @@ from evalbus_reporter.stats.base import Floats
 def all_of_k(hits: Floats, tries: Floats, k: int) -> Floats:
     """pass^k, for the samples that have at least k tries."""
     enough = tries >= k
-    chances: Floats = special.comb(hits[enough], k) / special.comb(tries[enough], k)
+    chances: Floats = scipy.special.comb(hits[enough], k) / scipy.special.comb(tries[enough], k)
     return chances
 
 
