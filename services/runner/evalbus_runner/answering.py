@@ -3,30 +3,21 @@
 import asyncio
 from collections.abc import Mapping
 from functools import partial
-from typing import NamedTuple
 
 from evalbus_runner import answers
 from evalbus_runner.solvers import Solver
 from evalbus_runner.solvers.single_answer import SingleAnswer
 from evalbus_shared.calling.programs import CallResults, run_programs
-from evalbus_shared.calling.session import CallFailedError, Session
 from evalbus_shared.calling.step_calls import Calling
-from evalbus_shared.contracts.chat import Transcript
-from evalbus_shared.contracts.outputs import Answer, AnswerChunk, Failure, RecordId
+from evalbus_shared.contracts.outputs import Answer, AnswerChunk, RecordId
 from evalbus_shared.contracts.plan import Adapter
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.contracts.steps import StepResult
-from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.runtime.step import Step
 from evalbus_shared.security import sandbox
 from evalbus_shared.text.prompting import Prompter, visible_row
 
 Answers = dict[RecordId, Answer]
-
-
-class _Solved(NamedTuple):
-    outcome: Transcript | Failure
-    session: Session
 
 
 async def answer_step(calling: Calling, step: Step) -> StepResult:
@@ -78,23 +69,11 @@ async def _get_answers(
         offline = {id: answers.offline(id, sample, model.name) for id, sample in askable.items()}
         return CallResults(known | offline)
     step.done += len(known)
-    solver = SingleAnswer(model.endpoint, Prompter.of(step.plan, model, step.task))
-    programs = {id: partial(_solve, solver, sample) for id, sample in askable.items()}
+    solver: Solver = SingleAnswer(model.endpoint, Prompter.of(step.plan, model, step.task))
+    programs = {id: partial(solver, sample) for id, sample in askable.items()}
     called = await run_programs(calling, step, [model.endpoint], programs)
-    live = {
-        id: answers.live(id, each.outcome, each.session.usage)
-        for id, each in called.results.items()
-    }
+    live = {id: answers.live(id, transcript) for id, transcript in called.results.items()}
     return CallResults(known | live, called.halt)
-
-
-async def _solve(solver: Solver, sample: Sample, session: Session) -> _Solved:
-    try:
-        return _Solved(await solver(sample, session), session)
-    except CallFailedError as error:
-        return _Solved(error.failure, session)
-    except InvalidInputError as error:
-        return _Solved(Failure(cause="cannot fill the prompt", detail=str(error)), session)
 
 
 async def _adapt(adapter: Adapter, fresh: Answers, samples: Mapping[RecordId, Sample]) -> Answers:

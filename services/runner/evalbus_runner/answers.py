@@ -2,7 +2,7 @@
 
 from pydantic import JsonValue
 
-from evalbus_shared.contracts.chat import Transcript
+from evalbus_runner.solvers import Solution
 from evalbus_shared.contracts.outputs import Answer, Failure, RecordId, Usage
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.text.replies import read_reply
@@ -30,11 +30,13 @@ def offline(id: RecordId, sample: Sample, model: str) -> Answer:
     )
 
 
-def live(id: RecordId, solved: Transcript | Failure, usage: Usage | None) -> Answer:
-    if isinstance(solved, Failure):
-        return failed(id, solved, usage)
-    reply = solved.reply
+def live(id: RecordId, solution: Solution) -> Answer:
+    reply, usage = solution.reply, solution.session.usage
+    if isinstance(reply, Failure):
+        return failed(id, reply, usage)
     text, inline_reasoning, value = read_reply(reply.answer)
+    if reply.is_plain and inline_reasoning is None:
+        return Answer(position=id.position, repeat=id.repeat, text=text, usage=usage, finish="stop")
     words = None
     if reply.tool_calls:
         words, inline_reasoning, _ = read_reply(reply.text)

@@ -59,6 +59,9 @@ class _Page(Dated):
     def key(self) -> str:
         return self.id
 
+    def as_json(self) -> str:
+        return self.model_dump_json(exclude_none=True)
+
 
 def request_hash(body: bytes) -> str:
     return blake2b(body, digest_size=8).hexdigest()

@@ -30,6 +30,8 @@ class CallRecord(Message):
         reply, usage = result.reply, result.usage
         if isinstance(reply, Failure):
             return cls(error=reply, usage=usage, request=request)
+        if reply.is_plain:
+            return cls(value=reply.text, usage=usage, request=request)
         return cls(
             value=reply.answer,
             reasoning=reply.reasoning,

@@ -79,6 +79,12 @@ class Completion:
         return [call.model_dump() for call in self.tool_calls] if self.tool_calls else self.text
 
     @property
+    def is_plain(self) -> bool:
+        """Whether it is a whole text and nothing more, as most replies are."""
+        extras = self.reasoning or self.tool_calls or self.provider_state
+        return self.finish == "stop" and self.value is None and self.captured is None and not extras
+
+    @property
     def unknown_finish(self) -> str | None:
         return self.finish_reason if self.finish == "unknown" else None
 
@@ -90,11 +96,3 @@ class Completion:
         if self.provider_state:
             more[PROVIDER_STATE] = self.provider_state
         return ChatMessage(role="assistant", content=self.text, **more)
-
-
-@dataclass(slots=True)
-class Transcript:
-    """What a solver gives: the messages before the model's last reply, and that reply."""
-
-    messages: list[ChatMessage]
-    reply: Completion

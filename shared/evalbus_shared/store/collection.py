@@ -13,6 +13,9 @@ class Document(Stored):
     def key(self) -> str:
         raise NotImplementedError
 
+    def as_json(self) -> str:
+        return self.model_dump_json()
+
     def tags(self) -> tuple[str, ...]:
         """What it can be found by, besides its key."""
         return ()
@@ -97,4 +100,4 @@ class Collection(Generic[DocumentT]):
 
 
 def _encode(document: Document, revision: int = 1) -> Record:
-    return Record(document.key(), document.model_dump_json(), document.tags(), revision)
+    return Record(document.key(), document.as_json(), document.tags(), revision)

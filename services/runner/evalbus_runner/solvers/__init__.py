@@ -1,9 +1,20 @@
 """Solvers: each gets one model through one sample, as a coroutine that reads from top to bottom."""
 
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 
 from evalbus_shared.calling.session import Session
-from evalbus_shared.contracts.chat import Transcript
+from evalbus_shared.contracts.chat import Completion
+from evalbus_shared.contracts.outputs import Failure
 from evalbus_shared.contracts.samples import Sample
 
-Solver = Callable[[Sample, Session], Awaitable[Transcript]]
+
+@dataclass(slots=True)
+class Solution:
+    """The model's last reply, or why there is none. The session knows what it cost."""
+
+    reply: Completion | Failure
+    session: Session
+
+
+Solver = Callable[[Sample, Session], Awaitable[Solution]]

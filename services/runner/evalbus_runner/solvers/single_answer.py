@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 
-from evalbus_shared.calling.session import Session
-from evalbus_shared.contracts.chat import Transcript
+from evalbus_runner.solvers import Solution
+from evalbus_shared.calling.session import CallFailedError, Session
+from evalbus_shared.contracts.outputs import Failure
 from evalbus_shared.contracts.plan import Endpoint
 from evalbus_shared.contracts.samples import Sample
+from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.text.prompting import Prompter
 
 
@@ -14,7 +16,11 @@ class SingleAnswer:
     endpoint: Endpoint
     prompter: Prompter
 
-    async def __call__(self, sample: Sample, session: Session) -> Transcript:
-        request = self.prompter.first_request(sample, session.repeat)
-        reply = await session.call(self.endpoint, request)
-        return Transcript(request.messages, reply)
+    async def __call__(self, sample: Sample, session: Session) -> Solution:
+        try:
+            request = self.prompter.first_request(sample, session.repeat)
+            return Solution(await session.call(self.endpoint, request), session)
+        except InvalidInputError as error:
+            return Solution(Failure(cause="cannot fill the prompt", detail=str(error)), session)
+        except CallFailedError as error:
+            return Solution(error.failure, session)

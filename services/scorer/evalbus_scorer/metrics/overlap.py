@@ -62,7 +62,7 @@ def exact_texts(reference: JsonValue) -> list[str]:
     texts = accepted_texts(reference)
     if isinstance(reference, list) and any(isinstance(item, str) for item in reference):
         return texts
-    return [*texts, as_text(reference)]
+    return texts if texts == [reference] else [*texts, as_text(reference)]
 
 
 def accuracy(references: list[str], answer: str) -> Figures:

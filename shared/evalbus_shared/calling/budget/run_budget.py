@@ -1,6 +1,7 @@
 """This process's part of one run's ledger."""
 
 import secrets
+import time
 from dataclasses import replace
 from functools import partial
 
@@ -22,6 +23,8 @@ from evalbus_shared.ports.backends import Backends
 from evalbus_shared.specs.evals import Budget
 from evalbus_shared.store.collection import Collection
 from evalbus_shared.store.receipts import Receipt, Receipts
+
+_RECEIPT_SECONDS = 1
 
 
 class RunBudget(RenewedShare[Claimant]):
@@ -46,6 +49,7 @@ class RunBudget(RenewedShare[Claimant]):
         self._reserved_until = 0
         self._refill_at = 0
         self._on_receipt = (0, 0)
+        self._receipt_is_due_at = 0.0
 
     def hold_to(self, budget: Budget | None, generation: int) -> None:
         """The latest generation's caps are the ones that count."""
@@ -96,6 +100,7 @@ class RunBudget(RenewedShare[Claimant]):
         if counted != self._on_receipt:
             await self._receipts.save(self._receipt)
             self._on_receipt = counted
+            self._receipt_is_due_at = time.monotonic() + _RECEIPT_SECONDS
 
     async def renew(self) -> None:
         if not self._is_open and (ledger := await self._ledgers.get(self._run)):
@@ -104,7 +109,8 @@ class RunBudget(RenewedShare[Claimant]):
         self._reserved_until = await self._ledgers.update(self._run, self._reconcile, missing)
         self._refill_at = (self._own.calls + self._reserved_until + 1) // 2
         self._is_open = True
-        await self.save_receipt()
+        if not self.claimants or time.monotonic() > self._receipt_is_due_at:
+            await self.save_receipt()
 
     def _reconcile(self, ledger: Ledger) -> int:
         """Returns the number that this process's calls may reach."""
