@@ -9,7 +9,7 @@ from benchmarks.throughput import INSTANT, LONG_TAIL, STEADY
 from devstack.cluster import Cluster
 from devstack.releases import RELEASE_1
 
-_ROUNDS = {INSTANT: 5, STEADY: 3, LONG_TAIL: 1}
+_ROUNDS = {INSTANT: 6, STEADY: 4, LONG_TAIL: 1}
 
 
 @dataclass(frozen=True)
@@ -33,11 +33,13 @@ def release_1(bench: Bench) -> Iterator[Finding]:
 
 def _compare(back_end: str, present: _Contender, released: _Contender) -> Iterator[Finding]:
     for load, rounds in _ROUNDS.items():
-        now, then = [], []
+        now: list[float] = []
+        then: list[float] = []
+        turns = [(present, now), (released, then)]
         for extra in range(rounds):  # Another size is another file, so each round uploads.
-            work = replace(load, samples=load.samples + extra)
-            now.append(present.rate(work))
-            then.append(released.rate(work))
+            for contender, rates in turns:
+                rates.append(contender.rate(replace(load, samples=load.samples + extra)))
+            turns.reverse()
         detail = f"{median(now):,.0f} samples a second, release 1 {median(then):,.0f}"
         name = f"Against release 1: {load.latency} endpoint, {back_end}"
         yield Finding(name, median(now) / median(then), detail, at_least=0.98)
