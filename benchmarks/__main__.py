@@ -9,6 +9,7 @@ USUAL = [
     throughput.instant,
     throughput.steady,
     throughput.long_tail,
+    throughput.conversations,
     throughput.scale_out,
     throughput.fairness,
     footprint.cost,

@@ -53,6 +53,7 @@ class Load:
     latency: str
     samples: int
     concurrency: int
+    has_tools: bool = False
 
 
 def timed(command: Sequence[str | Path], environment: Mapping[str, str] | None = None) -> Timing:
@@ -100,19 +101,24 @@ class Bench:
                     file.write(json.dumps(row) + "\n")
         return path
 
-    def eval_file(self, load: Load) -> Path:
+    def eval_file(self, load: Load, **keys: object) -> Path:
         """With the latency `offline`, the answers are the rows' own."""
         live = {"url": self.url(load), "limits": {"concurrency": load.concurrency}}
         model = {"protocol": "offline"} if load.latency == "offline" else live
-        task = {"name": "t", "files": [str(self.rows(load.samples))], "metrics": ["accuracy"]}
+        files = [str(self.rows(load.samples))]
+        task: dict[str, object] = {"name": "t", "files": files, "metrics": ["accuracy"]}
+        if load.has_tools:
+            task["environment"] = {"mcp": f"{self.url(load)}/mcp"}
         path = self.new_folder() / "eval.json"
-        path.write_text(json.dumps({"models": [{"name": "m", **model}], "tasks": [task]}))
+        path.write_text(json.dumps({"models": [{"name": "m", **model}], "tasks": [task], **keys}))
         return path
 
     def bare(self, load: Load) -> Timing:
         arguments = [self.url(load), str(self.rows(load.samples)), str(load.concurrency)]
         self.traffic()
-        return timed([sys.executable, "-m", "benchmarks.bare_loop", *arguments])
+        return timed(
+            [sys.executable, "-m", "benchmarks.bare_loop", *arguments, str(load.has_tools)]
+        )
 
     def evalbus(self, load: Load, cluster: Cluster | None = None) -> Timing:
         """`evalbus run` from start to exit: embedded in a new store, or through the cluster."""

@@ -1,11 +1,11 @@
-"""A loopback chat endpoint whose latency is named in its path. It runs as its own process."""
+"""A loopback chat endpoint whose latency is named in its path, and a tool. It is its own process."""
 
 import asyncio
 import math
 import random
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import orjson
 import uvloop
@@ -19,6 +19,16 @@ def long_tail(prompt: str) -> float:
     return 10 if draw.random() < 0.01 else draw.lognormvariate(math.log(0.2), 0.5)
 
 
+def length_of(prompt: str) -> int:
+    """How many calls the conversation takes that starts with it."""
+    return random.Random(prompt).randint(2, 30)
+
+
+ANSWER = {"role": "assistant", "content": "42"}
+TOOL_CALL = {
+    "role": "assistant",
+    "tool_calls": [{"id": "c", "function": {"name": "count", "arguments": "{}"}}],
+}
 LATENCIES: dict[str, Callable[[str], float]] = {
     "instant": lambda _: 0,
     "200ms": lambda _: 0.2,
@@ -31,6 +41,7 @@ class Traffic(BaseModel):
     calls: int = 0
     first_call: float = 0
     last_reply: float = 0
+    half_done: int = 0  # conversations
 
     @property
     def rate(self) -> float:
@@ -44,13 +55,32 @@ class Endpoint:
     async def chat(self, request: web.Request) -> web.Response:
         traffic = self._traffic
         traffic.first_call = traffic.first_call or time.monotonic()
-        prompt = orjson.loads(await request.read())["messages"][-1]["content"]
+        body = orjson.loads(await request.read())
+        prompt = body["messages"][0]["content"]
         if latency := LATENCIES[request.match_info["latency"]](prompt):
             await asyncio.sleep(latency)
         traffic.calls += 1
         traffic.last_reply = time.monotonic()
-        choice = {"index": 0, "message": {"content": "42"}, "finish_reason": "stop"}
+        message = self._next_step(body["messages"]) if "tools" in body else ANSWER
+        choice = {"index": 0, "message": message, "finish_reason": "stop"}
         reply = {"choices": [choice], "usage": {"prompt_tokens": 30, "completion_tokens": 1}}
+        return web.Response(body=orjson.dumps(reply), content_type="application/json")
+
+    def _next_step(self, messages: list[dict[str, str]]) -> Mapping[str, object]:
+        """Uses the tool until the conversation has its length."""
+        calls = len(messages) // 2 + 1
+        is_last = calls == length_of(messages[0]["content"])
+        self._traffic.half_done += (calls == 1) - is_last
+        return ANSWER if is_last else TOOL_CALL
+
+    async def mcp(self, request: web.Request) -> web.Response:
+        """The least that is an MCP server: one result, which answers any request."""
+        result = {
+            "supportedVersions": ["2026-07-28"],
+            "tools": [{"name": "count"}],
+            "content": [{"type": "text", "text": "A box holds seven parts. " * 20}],
+        }
+        reply = {"jsonrpc": "2.0", "id": orjson.loads(await request.read())["id"], "result": result}
         return web.Response(body=orjson.dumps(reply), content_type="application/json")
 
     async def take_traffic(self, _: web.Request) -> web.Response:
@@ -62,6 +92,7 @@ class Endpoint:
 if __name__ == "__main__":
     endpoint, app = Endpoint(), web.Application()
     app.router.add_post("/{latency}/v1/chat/completions", endpoint.chat)
+    app.router.add_post("/{latency}/v1/mcp", endpoint.mcp)
     app.router.add_get("/traffic", endpoint.take_traffic)
     port, loop = int(sys.argv[1]), uvloop.new_event_loop()
     web.run_app(app, host="127.0.0.1", port=port, backlog=2048, access_log=None, loop=loop)

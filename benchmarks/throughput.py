@@ -49,6 +49,24 @@ def long_tail(bench: Bench) -> Iterator[Finding]:
         yield _rates(f"Long-tailed latency, {name}", ours, bare, at_least=0.95)
 
 
+def conversations(bench: Bench) -> Iterator[Finding]:
+    load = Load("200ms", samples=1_000, concurrency=64, has_tools=True)
+    bench.bare(load)
+    bare = bench.traffic()
+    for name, cluster in _back_ends(bench):
+        bench.evalbus(load, cluster)
+        ours = bench.traffic()
+        assert ours.calls == bare.calls
+        detail = f"{ours.rate:,.0f} calls a second, the bare loop {bare.rate:,.0f}"
+        yield Finding(f"Conversations, {name}", ours.rate / bare.rate, detail, at_least=0.9)
+    on_a_budget = bench.eval_file(load, budget={"calls": bare.calls // 2})
+    with bench.cluster(runners=2) as cluster, Client(cluster.url, cluster.admin_token) as client:
+        assert client.runs.wait(client.runs.create_from_file(on_a_budget).id).status == "paused"
+    half_done = bench.traffic().half_done
+    work, detail = "Half done at half the budget, for each slot", f"{half_done} conversations"
+    yield Finding(work, half_done / load.concurrency, detail, at_most=2)
+
+
 def scale_out(bench: Bench) -> Iterator[Finding]:
     load = Load("1s", samples=7_680, concurrency=256)
     seconds = {}

@@ -11,6 +11,7 @@ pytest_plugins = [
     "tests.support.fake_endpoint",
     "tests.support.platform",
     "tests.support.seaweed",
+    "tests.support.tool_server",
 ]
 
 PUBLIC_DATA = os.environ.get("EVALBUS_TEST_DATA")

@@ -7,7 +7,9 @@ from playwright.async_api import expect
 
 from tests.support.api import PASSWORD, ROWS, Api, json_lines, offline_spec
 from tests.support.console import control, fill, follow, opened_chromium, press, sign_in_by_token
-from tests.support.evals import finish_eval
+from tests.support.conversations import converse, in_order, with_environment
+from tests.support.evals import finish_eval, sdk
+from tests.support.fake_protocols import Say
 from tests.support.reviewing import review_of
 
 
@@ -263,16 +265,82 @@ async def test_saving_a_form_untouched_changes_nothing(chromium, embedded_platfo
         "judge": {"model": endpoint.model(), "rubric": {"criteria": [{"name": "tone"}]}},
         "review": review_of("ann", blind=False, sample=2),
     }
+    server = {"mcp": endpoint.url(), "headers": {"X-Key": "k"}, "verify": "grade", "ends": ["bye"]}
+    agent = {
+        "name": "agent",
+        "dataset": "sums@1",
+        "fields": {"turns": "turns"},
+        "metrics": [{"name": "f1", "per_turn": True}],
+        "judge": {"model": endpoint.model(), "per_turn": True},
+        "environment": server | {"timeout": 2.5, "range": [0, 10]},
+        "user": {"model": endpoint.model(api_key="k"), "prompt": "Say BYE", "stop": "BYE"},
+        "max_calls": 7,
+    }
+    mocked = {
+        "name": "mocked",
+        "dataset": "sums@1",
+        "tools": [{"name": "add"}],
+        "environment": {
+            "adapter": {"source": "def call_tool(a, b, c, d):\n    return 1"},
+            "verify": "v",
+        },
+    }
+    benchmark = {"name": "b", "tasks": [task, agent, mocked]}
     page = await chromium.as_administrator(embedded_platform)
     async with Api(embedded_platform) as api:
         await api.upload()
         await api.token("ann", "reviewer")
-        for kind, entry in [("models", model), ("benchmarks", {"name": "b", "tasks": [task]})]:
+        for kind, entry in [("models", model), ("benchmarks", benchmark)]:
             before = await api.ok("POST", kind, entry)
             await open_section(page, kind.title())
             await follow(page, entry["name"])
             await press_and_leave(page, "Save")
             assert await api.every_item(kind) == [before]
+
+
+async def test_a_transcript_is_a_dialogue_in_a_blind_review_the_samples_and_the_report(
+    chromium, embedded_platform, endpoint, tool_server, tmp_path
+):
+    look = Say("<b>One moment</b>", tool_calls=[("look", {"shelf": 7})], reasoning="Best check")
+    endpoint.script = in_order(look, "It is in")
+    environment = with_environment(tool_server, "look")
+    tool_server.script = lambda use: {"reward": 0} if use.name == "grade" else "On the shelf"
+    model = endpoint.model("model-seven", prompt={"system": "You are model-seven"})
+    task = {"environment": environment, "review": review_of("ann", criteria=[{"name": "right"}])}
+    async with Api(embedded_platform) as api:
+        await api.ok("POST", "members", {"name": "ann", "role": "reviewer", "password": PASSWORD})
+    run = (await converse(embedded_platform, model, [{"input": "Is it in?"}], **task)).run
+
+    async def read_the_dialogue(page):
+        await see(page, "<b>One moment</b>")
+        folds = {
+            "Reasoning": "Best check",
+            "Calls look": '{"shelf": 7}',
+            "Result of look": "On the shelf",
+        }
+        for title, text in folds.items():
+            await expect(page.get_by_text(text)).to_be_hidden()
+            await page.locator(".dialogue").get_by_text(title).click()
+            await see(page, text)
+
+    page = await chromium.as_member(embedded_platform, "ann", PASSWORD)
+    await follow(page, "eval")
+    await follow(page, "Start reviewing")
+    await read_the_dialogue(page)
+    assert not re.search("model-seven|call_0", await page.content())
+    await score(page, **{"It is in": 4})
+    await follow(page, "Finish")
+    await press_and_leave(page, "Submit my review")
+    await finish_eval(embedded_platform, run.id)
+
+    page = await chromium.as_administrator(embedded_platform)
+    await open_section(page, "Runs")
+    await follow(page, "eval")
+    await follow(page, "Samples")
+    await read_the_dialogue(page)
+    file = await sdk(embedded_platform).runs.export_report(run.id, tmp_path / "report.html")
+    await page.goto(file.as_uri())
+    await read_the_dialogue(page)
 
 
 async def test_a_form_outlives_its_session(chromium, embedded_platform):

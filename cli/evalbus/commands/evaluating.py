@@ -76,9 +76,17 @@ def _keys_in(spec: EvalSpec) -> RunKeys:
     """The file's present secrets, since the run may have stopped for want of them."""
     inline = [model for model in spec.models if isinstance(model, ModelSpec)]
     judges = {task.name: task.judge.model for task in spec.tasks if task.judge}
+    users = {task.name: task.user.model for task in spec.tasks if task.user}
+    environments = {task.name: task.environment for task in spec.tasks if task.environment}
     return RunKeys(
         models={model.name: _keys_of(model) for model in inline if model.url},
         judges={t: _keys_of(judge) for t, judge in judges.items() if isinstance(judge, ModelSpec)},
+        users={t: _keys_of(user) for t, user in users.items() if isinstance(user, ModelSpec)},
+        environments={
+            task: ModelKeys(url=each.mcp, headers=each.headers)
+            for task, each in environments.items()
+            if each.mcp
+        },
     )
 
 

@@ -6,7 +6,7 @@ from itertools import groupby
 
 from evalbus.commands.terminal import say, say_table
 from evalbus_shared.contracts.leaderboards import LeaderboardRow
-from evalbus_shared.contracts.previews import DryRun, Estimate
+from evalbus_shared.contracts.previews import DryRun, Estimate, ModelEstimate
 from evalbus_shared.contracts.report import Comparison, Overall, Report, Result, TaskReport
 
 _MOST_COMPARISONS = 15
@@ -115,6 +115,7 @@ def _show_matches(report: Report, task: TaskReport) -> None:
 
 def _show_usage(task: TaskReport, results: list[Result]) -> None:
     spenders = [(result.model, result.usage, result.truncated) for result in results]
+    spenders += [(f"the user of {result.model}", result.user_usage, 0) for result in results]
     if task.judge:
         spenders.append((f"{task.judge.name} (judge)", task.judge.usage, 0))
     rows = [
@@ -169,16 +170,18 @@ def show_dry_run(preview: DryRun) -> None:
         columns = ", ".join(f"{field} from {column}" for field, column in task.columns.items())
         say(f"{task.name}: {task.samples} samples; {columns}")
         _show_notes(task.notes)
-    rows = [
-        [each.task, f"{each.model} (judge)" if each.judge else each.model, *_estimate(each)]
-        for each in preview.estimates
-    ]
+    rows = [[each.task, _who(each), *_estimate(each)] for each in preview.estimates]
     rows.append(["Total", "", *_estimate(preview.total)])
     _section(["Task", "Model", "Calls", "Tokens in", "Tokens out", "Cost"], rows)
     say()
     _show_notes(note for note in preview.notes if note not in preview.assumptions)
     for line in [*preview.assumptions, "No model was called."]:
         say(line)
+
+
+def _who(estimate: ModelEstimate) -> str:
+    role = "judge" if estimate.judge else "user" if estimate.user else None
+    return f"{estimate.model} ({role})" if role else estimate.model
 
 
 def _estimate(estimate: Estimate) -> list[str]:

@@ -1,4 +1,4 @@
-"""`${NAME}` in a model's `url`, `model`, `api_key`, `headers` and `proxy`, and in `labels`.
+"""`${NAME}` in `url`, `model`, `api_key`, `headers`, `proxy`, `mcp` and `labels`.
 
 Only the client ever fills these in.
 """

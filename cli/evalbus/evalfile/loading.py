@@ -49,6 +49,7 @@ def complete_tasks(
         place = f"tasks[{number}]"
         inline_adapter(task.adapter, folder, f"{place}.adapter.")
         complete_scoring(task, folder, place)
+        _complete_conversation(task, folder, place)
         completed.append(presets.expand(task, base=folder, place=place, run_prompt=run_prompt))
     return completed
 
@@ -59,6 +60,17 @@ def complete_scoring(task: TaskSpec | TaskRescore, folder: Path, place: str) -> 
             inline_adapter(metric.adapter, folder, f"{place}.metrics[{number}].adapter.")
     if task.judge and isinstance(task.judge.model, ModelSpec):
         complete_model(task.judge.model, folder, f"{place}.judge.model.")
+
+
+def _complete_conversation(task: TaskSpec, folder: Path, place: str) -> None:
+    if task.user and isinstance(task.user.model, ModelSpec):
+        complete_model(task.user.model, folder, f"{place}.user.model.")
+    if environment := task.environment:
+        prefix = f"{place}.environment."
+        inline_adapter(environment.adapter, folder, f"{prefix}adapter.")
+        environment.mcp = environment.mcp and fill(environment.mcp, f"{prefix}mcp")
+        for name, value in environment.headers.items():
+            environment.headers[name] = fill(value, f"{prefix}headers.{name}")
 
 
 def inline_adapter(adapter: AdapterSpec | None, folder: Path, prefix: str = "") -> None:

@@ -35,6 +35,8 @@ async def rendered_request(blobs: Blobs, inputs: RunInputs, query: RequestQuery)
     task, model = _named(plan.tasks, query.task, "task"), _named(plan.models, query.model, "model")
     if model.endpoint is None:
         raise InvalidInputError(f"{model.name} is offline, so it was sent nothing", "model")
+    if task.environment or task.user:
+        raise InvalidInputError("its requests depend on the conversation; see `transcript`", "task")
     if query.repeat >= plan.repeats:
         raise InvalidInputError(f"the run has {plan.repeats}, counted from 0", "repeat")
     task_layout = layout.tasks[plan.tasks.index(task)]

@@ -3,6 +3,7 @@
 from functools import partial
 
 from evalbus_judge.graders import Grader
+from evalbus_judge.graders.per_turn import PerTurnGrader
 from evalbus_judge.graders.rubric import RubricGrader
 from evalbus_judge.prompts import JudgePrompt
 from evalbus_shared.calling.programs import Program, run_programs
@@ -18,7 +19,9 @@ async def judge_step(calling: Calling, step: Step) -> StepResult:
     prompt = JudgePrompt(judge.rubrics[step.task_layout.language], judge.mode)
     earlier = await _earlier_verdicts(step)
     settled = {id: verdict for id, verdict in earlier.items() if verdict.error is None}
-    programs = await _programs(step, RubricGrader(judge.endpoint, prompt), set(settled))
+    by_rubric = RubricGrader(judge.endpoint, prompt)
+    grader: Grader = PerTurnGrader(by_rubric) if judge.per_turn else by_rubric
+    programs = await _programs(step, grader, set(settled))
     step.done = step.layout.size_of(step.id.chunk) * step.plan.repeats - len(programs)
     graded = await run_programs(calling, step, [judge.endpoint], programs)
 

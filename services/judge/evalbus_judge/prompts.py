@@ -12,6 +12,7 @@ from evalbus_shared.contracts.chat import ChatMessage
 from evalbus_shared.contracts.outputs import Answer
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.specs.judging import RubricSpec
+from evalbus_shared.text.dialogue import after_the_input, lines_of
 from evalbus_shared.text.images import image_part, images_in, url_in
 from evalbus_shared.text.jsonpaths import lookup
 from evalbus_shared.text.prompting import parts_of, text_in
@@ -37,9 +38,13 @@ class JudgePrompt:
         wording = WORDING[self.rubric.language or "en"]
         tags = ["answer"] if self.mode == "score" else ["answer_A", "answer_B"]
         shown = dict(zip(tags, answers, strict=True))
-        parts = [*self._background(sample, shown), *(_Part(t, a.text) for t, a in shown.items())]
+        parts = [
+            *self._background(sample, shown),
+            *(_Part(tag, _answer(sample, each)) for tag, each in shown.items()),
+        ]
         paragraphs = [
             *self._instructions(wording),
+            wording.conversation if any(answer.conversation for answer in answers) else "",
             *_fenced(parts, wording),
             form_for(self.rubric, self.mode).request(wording),
             wording.reminder if again else "",
@@ -79,6 +84,25 @@ def _context(column: str, sample: Sample, shown: dict[str, Answer]) -> list[_Par
     return [_Part(f"context_of_{tag}", f"{column}:\n{text}") for tag, text in found.items()]
 
 
+def _answer(sample: Sample, answer: Answer) -> str:
+    if (conversation := answer.conversation) is None:
+        return answer.text
+    messages = after_the_input(
+        conversation.messages, conversation.opening, sample.input is not None
+    )
+    return as_dialogue(messages)
+
+
+def as_dialogue(messages: list[ChatMessage]) -> str:
+    """Each message has a fence of its own, so that none can pose as another speaker."""
+    parts = []
+    for line in lines_of(messages):
+        if line.text or not line.tool_calls:
+            parts.append(_Part("tool_result" if line.role == "tool" else line.role, line.text))
+        parts += [_Part("tool_call", f"{call.name} {call.arguments}") for call in line.tool_calls]
+    return "\n".join(_in_fences(parts, _mark_of(parts)))
+
+
 def _question(sample: Sample) -> str:
     if isinstance(sample.input, list):
         return "\n\n".join(f"{turn.role}: {_in_words(turn)}" for turn in sample.input)
@@ -98,7 +122,14 @@ def _images(sample: Sample) -> list[JsonValue]:
 
 
 def _fenced(parts: list[_Part], wording: Wording) -> list[str]:
+    mark = _mark_of(parts)
+    return [wording.fences.format(mark=mark), *_in_fences(parts, mark)]
+
+
+def _mark_of(parts: list[_Part]) -> str:
     """No text can hold its own hash, so none can close its fence, and none needs escaping."""
-    mark = sha256("\0".join(part.text for part in parts).encode()).hexdigest()[:16]
-    fenced = (f"<{tag}-{mark}>\n{text}\n</{tag}-{mark}>" for tag, text in parts)
-    return [wording.fences.format(mark=mark), *fenced]
+    return sha256("\0".join(part.text for part in parts).encode()).hexdigest()[:16]
+
+
+def _in_fences(parts: list[_Part], mark: str) -> list[str]:
+    return [f"<{tag}-{mark}>\n{text}\n</{tag}-{mark}>" for tag, text in parts]

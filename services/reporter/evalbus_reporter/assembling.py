@@ -1,6 +1,6 @@
 """The whole report, from the sections of its tasks."""
 
-from evalbus_reporter.gathering.tally import CALL
+from evalbus_reporter.gathering.tally import UNANSWERED
 from evalbus_reporter.rendering.verdict import verdict
 from evalbus_reporter.sections.overall import overall
 from evalbus_reporter.sections.task import TaskSections
@@ -52,7 +52,7 @@ def too_many_errors(report: Report) -> str | None:
     """Why `max_errors` fails the run, if it does."""
     reasons = []
     for result in report.past_max_errors()[:_MOST_REASONS]:
-        cause = next(each for each in result.error_causes if each.source == CALL)
+        cause = next(each for each in result.error_causes if each.source in UNANSWERED)
         reasons.append(
             f"{result.unanswered:,} of the {result.answers:,} answers of {result.model} on "
             f"task {result.task} failed ({cause.example[:200] or cause.cause})"
@@ -69,6 +69,7 @@ def _explain(plan: Plan, halt: Halt) -> str:
     if halt.kind == "budget":
         return f"Samples that were not asked or judged are left out of the figures: {halt.reason}"
     who = "The judge" if halt.step.stage is Stage.JUDGE else plan.models[halt.step.models[0]].name
+    who = f"The simulated user of {who}" if halt.is_users else who
     return f"{who} was stopped, and the samples that it never got count as errors: {halt.reason}"
 
 

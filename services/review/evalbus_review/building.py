@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 
 from evalbus_review.casebook import Casebook, CasePage, PageInfo, StoredCase
 from evalbus_review.cases import choose, make_case
-from evalbus_shared.contracts.outputs import AnswerChunk
+from evalbus_shared.contracts.outputs import Answer, AnswerChunk
 from evalbus_shared.contracts.samples import SampleChunk
 from evalbus_shared.contracts.steps import Manifest, Stage, StepId
 from evalbus_shared.runtime.step import Step
@@ -43,22 +43,22 @@ async def _cases_of(
             answers = await _answers_in(step, outputs, chunk)
             for place in places:
                 sample = samples[place - start]
-                if texts := answers.get(sample.position):
-                    yield make_case(first_id + place, name, sample, texts, len(step.plan.models))
+                if given := answers.get(sample.position):
+                    yield make_case(first_id + place, name, sample, given, len(step.plan.models))
         start += size
 
 
 async def _answers_in(
     step: Step, outputs: dict[StepId, str], chunk: int
-) -> dict[int, dict[str, str]]:
+) -> dict[int, dict[str, Answer]]:
     """By position, then model: the first repeat of each call that did not fail."""
-    texts: dict[int, dict[str, str]] = defaultdict(dict)
+    given: dict[int, dict[str, Answer]] = defaultdict(dict)
     for number, model in enumerate(step.plan.models):
         if key := outputs.get(StepId(stage=Stage.ANSWER, chunk=chunk, models=(number,))):
             for answer in (await step.read(key, AnswerChunk)).answers:
                 if answer.repeat == 0 and answer.error is None:
-                    texts[answer.position][model.name] = answer.text
-    return texts
+                    given[answer.position][model.name] = answer
+    return given
 
 
 async def _in_pages(cases: AsyncIterator[StoredCase]) -> AsyncIterator[list[StoredCase]]:
@@ -66,7 +66,7 @@ async def _in_pages(cases: AsyncIterator[StoredCase]) -> AsyncIterator[list[Stor
     characters = 0
     async for case in cases:
         page.append(case)
-        characters += sum(map(len, [case.input, case.reference, *case.answers.values()]))
+        characters += len(case.model_dump_json())
         if len(page) == _PAGE_CASES or characters >= _PAGE_CHARACTERS:
             yield page
             page, characters = [], 0

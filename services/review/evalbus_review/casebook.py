@@ -4,7 +4,9 @@ from collections.abc import AsyncIterator, Collection
 from dataclasses import dataclass
 
 from evalbus_shared.contracts.base import Message, Stored
+from evalbus_shared.contracts.chat import Line
 from evalbus_shared.errors import NotFoundError
+from evalbus_shared.formats import added
 from evalbus_shared.specs.judging import ReviewSpec
 from evalbus_shared.store.storage import BlobCache
 
@@ -19,6 +21,7 @@ class StoredCase(Message):
     reference: str
     answers: dict[str, str]
     clipped: bool = False
+    dialogues: dict[str, list[Line]] = added({}, format=2, description="Up to each answer.")
 
 
 class CasePage(Stored):

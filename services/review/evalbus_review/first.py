@@ -55,13 +55,16 @@ class _Desk:
         models, rated = self.models_by_label(case), sheet.marks.ratings
         answers = [
             ShownAnswer(
-                label=label, text=case.answers[model], model=None if review.blind else model
+                label=label,
+                text=case.answers[model],
+                model=None if review.blind else model,
+                dialogue=case.dialogues.get(model, []),
             )
             for label, model in models.items()
         ]
         ratings = {label: rated[model] for label, model in models.items() if model in rated}
         return Case(
-            **case.model_dump(exclude={"answers", "position"}),
+            **case.model_dump(exclude={"answers", "dialogues", "position"}),
             **asdict(place),
             criteria=review.criteria,
             answers=answers,

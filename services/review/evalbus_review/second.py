@@ -109,13 +109,15 @@ class SecondReview:
         overruling = await self.store.overrulings.get(case_key(state.key(), case.id))
         ruling = overruling.as_of(state.second_reviews + 1) if overruling else None
         return SecondCase(
-            **case.model_dump(exclude={"answers", "position"}),
+            **case.model_dump(exclude={"answers", "dialogues", "position"}),
             number=index + 1,
             previous=order[index - 1] if index else None,
             next=order[index + 1] if index + 1 < len(order) else None,
             criteria=docket.cases.book.reviews[case.task].criteria,
             answers=[
-                ShownAnswer(label=model, model=model, text=text)
+                ShownAnswer(
+                    label=model, model=model, text=text, dialogue=case.dialogues.get(model, [])
+                )
                 for model, text in case.answers.items()
             ],
             ratings=rated_case(sheets, reviewers).ratings,

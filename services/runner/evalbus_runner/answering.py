@@ -1,16 +1,21 @@
 """The answer step: one model's answers to one chunk."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from functools import partial
 
 from evalbus_runner import answers
 from evalbus_runner.solvers import Solver
+from evalbus_runner.solvers.conversation import Converser
 from evalbus_runner.solvers.single_answer import SingleAnswer
+from evalbus_runner.tools import Toolbox
+from evalbus_runner.tools.mcp_tools import mcp_tools
+from evalbus_runner.tools.mocked import MockedTools
 from evalbus_shared.calling.programs import CallResults, run_programs
 from evalbus_shared.calling.step_calls import Calling
 from evalbus_shared.contracts.outputs import Answer, AnswerChunk, RecordId
-from evalbus_shared.contracts.plan import Adapter
+from evalbus_shared.contracts.plan import Adapter, Endpoint, PlannedEnvironment
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.contracts.steps import StepResult
 from evalbus_shared.runtime.step import Step
@@ -28,9 +33,8 @@ async def answer_step(calling: Calling, step: Step) -> StepResult:
     settled = {id for id, answer in earlier.items() if answer.error is None} | unadapted.keys()
     step.done = len(settled)
 
-    got = await _get_answers(
-        calling, step, {id: s for id, s in samples.items() if id not in settled}
-    )
+    wanted = {id: sample for id, sample in samples.items() if id not in settled}
+    got = await _get_answers(calling, step, wanted, earlier)
     fresh = unadapted | got.results
     if adapter := step.models[0].adapter:
         fresh |= await _adapt(adapter, fresh, samples)
@@ -60,20 +64,49 @@ async def _earlier_answers(step: Step) -> Answers:
 
 
 async def _get_answers(
-    calling: Calling, step: Step, wanted: Mapping[RecordId, Sample]
+    calling: Calling, step: Step, wanted: Mapping[RecordId, Sample], earlier: Answers
 ) -> CallResults[Answer]:
     model = step.models[0]
     known = {id: answers.failed(id, each.error) for id, each in wanted.items() if each.error}
     askable = {id: sample for id, sample in wanted.items() if not sample.error}
     if model.endpoint is None:
-        offline = {id: answers.offline(id, sample, model.name) for id, sample in askable.items()}
+        offline = {id: answers.offline(id, sample, model) for id, sample in askable.items()}
         return CallResults(known | offline)
     step.done += len(known)
-    solver: Solver = SingleAnswer(model.endpoint, Prompter.of(step.plan, model, step.task))
-    programs = {id: partial(solver, sample) for id, sample in askable.items()}
-    called = await run_programs(calling, step, [model.endpoint], programs)
-    live = {id: answers.live(id, transcript) for id, transcript in called.results.items()}
+    if not askable:
+        return CallResults(known)
+    task, endpoint = step.task, model.endpoint
+    endpoints = [endpoint, task.user.endpoint] if task.user else [endpoint]
+    async with _solver_for(calling, step, endpoint, earlier) as solver:
+        programs = {id: partial(solver, sample) for id, sample in askable.items()}
+        called = await run_programs(calling, step, endpoints, programs, bool(task.conversation))
+    live = {id: answers.live(id, solution, endpoint) for id, solution in called.results.items()}
     return CallResults(known | live, called.halt)
+
+
+@asynccontextmanager
+async def _solver_for(
+    calling: Calling, step: Step, endpoint: Endpoint, earlier: Answers
+) -> AsyncIterator[Solver]:
+    prompter, plan = Prompter.of(step.plan, step.models[0], step.task), step.task.conversation
+    if plan is None:
+        yield SingleAnswer(endpoint, prompter)
+        return
+    attempts = {
+        id: each.conversation.attempt + 1 for id, each in earlier.items() if each.conversation
+    }
+    async with _toolbox_for(calling, plan.environment) as toolbox:
+        yield Converser(endpoint, prompter, plan, toolbox, attempts)
+
+
+def _toolbox_for(
+    calling: Calling, environment: PlannedEnvironment | None
+) -> AbstractAsyncContextManager[Toolbox | None]:
+    if environment and environment.server:
+        return mcp_tools(calling, environment.server)
+    return nullcontext(
+        MockedTools(environment.adapter) if environment and environment.adapter else None
+    )
 
 
 async def _adapt(adapter: Adapter, fresh: Answers, samples: Mapping[RecordId, Sample]) -> Answers:

@@ -3,8 +3,11 @@
 from pydantic import JsonValue
 
 from evalbus_runner.solvers import Solution
+from evalbus_shared.contracts.chat import Completion
 from evalbus_shared.contracts.outputs import Answer, Failure, RecordId, Usage
+from evalbus_shared.contracts.plan import Endpoint, PlannedModel
 from evalbus_shared.contracts.samples import Sample
+from evalbus_shared.text.dialogue import last_reply, read_transcript, reply_in
 from evalbus_shared.text.replies import read_reply
 
 _NO_OFFLINE_ANSWER = Failure(cause="no offline answer")
@@ -15,25 +18,36 @@ def failed(id: RecordId, failure: Failure, usage: Usage | None = None) -> Answer
     return Answer(position=id.position, repeat=id.repeat, error=failure, usage=usage)
 
 
-def offline(id: RecordId, sample: Sample, model: str) -> Answer:
-    reply = sample.offline_answer(model, id.repeat)
+def offline(id: RecordId, sample: Sample, model: PlannedModel) -> Answer:
+    reply = sample.offline_answer(model.name, id.repeat)
     if reply is None:
         return failed(id, _NO_OFFLINE_ANSWER)
-    text, reasoning, value = read_reply(reply)
+    conversation = read_transcript(reply) if model.has_transcripts else None
+    text, reasoning, value = (
+        reply_in(last_reply(conversation.messages)) if conversation else read_reply(reply)
+    )
     return Answer(
         position=id.position,
         repeat=id.repeat,
         text=text,
         reasoning=reasoning,
         value=value,
-        captured=sample.captured_with(model, id.repeat),
+        captured=sample.captured_with(model.name, id.repeat),
+        conversation=conversation,
     )
 
 
-def live(id: RecordId, solution: Solution) -> Answer:
-    reply, usage = solution.reply, solution.session.usage
-    if isinstance(reply, Failure):
-        return failed(id, reply, usage)
+def live(id: RecordId, solution: Solution, endpoint: Endpoint) -> Answer:
+    reply, usage = solution.reply, solution.session.usage_at(endpoint)
+    answer = failed(id, reply, usage) if isinstance(reply, Failure) else _replied(id, reply, usage)
+    if solution.conversation:
+        answer.conversation = solution.conversation
+        answer.truncated = solution.was_truncated
+        answer.finish = "max_calls" if solution.reached_max_calls else answer.finish
+    return answer
+
+
+def _replied(id: RecordId, reply: Completion, usage: Usage | None) -> Answer:
     text, inline_reasoning, value = read_reply(reply.answer)
     if reply.is_plain and inline_reasoning is None:
         return Answer(position=id.position, repeat=id.repeat, text=text, usage=usage, finish="stop")

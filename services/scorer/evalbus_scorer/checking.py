@@ -9,8 +9,12 @@ from evalbus_shared.contracts.plan import PlannedMetric
 from evalbus_shared.contracts.scoring import CheckMetrics, ListMetrics, MetricInfo
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.security import sandbox
-from evalbus_shared.specs.base import parse, suggest
+from evalbus_shared.specs.base import Spec, parse, suggest
 from evalbus_shared.specs.tasks import ScaleSpec
+
+
+class _TurnsSpec(Spec):
+    per_turn: bool
 
 
 async def check_metrics(request: CheckMetrics) -> list[PlannedMetric]:
@@ -28,11 +32,15 @@ def checked(planned: PlannedMetric, place: str) -> PlannedMetric:
     if planned.extract is not None:
         check_extract(planned.extract, f"{place}.extract")
     if adapter := planned.adapter:
+        planned = _with_turns(planned, own_options=(), place=place)
         planned = _with_scale(planned, own_options=(), place=place)
         _refuse_options(planned, place)
         sandbox.check_source(adapter.source, "score", f"{place}.adapter")
         return planned
     metric = find_metric(planned.name, place)
+    planned = _with_turns(planned, metric.options.model_fields, place)
+    if planned.per_turn and not metric.has_turns:
+        raise InvalidInputError(f"{planned.name} cannot score turn by turn", f"{place}.per_turn")
     if metric.figures:
         _refuse_a_scale(planned, place)
     else:
@@ -41,6 +49,14 @@ def checked(planned: PlannedMetric, place: str) -> PlannedMetric:
         _refuse_options(planned, place)
     parse(metric.options, planned.options, place)
     return planned.model_copy(update={"figures": metric.figures})
+
+
+def _with_turns(planned: PlannedMetric, own_options: Container[str], place: str) -> PlannedMetric:
+    if "per_turn" not in planned.options or "per_turn" in own_options:
+        return planned
+    options = dict(planned.options)
+    stated = parse(_TurnsSpec, {"per_turn": options.pop("per_turn")}, place)
+    return planned.model_copy(update={"options": options, "per_turn": stated.per_turn})
 
 
 def _with_scale(planned: PlannedMetric, own_options: Container[str], place: str) -> PlannedMetric:
@@ -67,7 +83,12 @@ def _refuse_a_scale(planned: PlannedMetric, place: str) -> None:
 
 
 def _refuse_options(planned: PlannedMetric, place: str) -> None:
-    keys = ["label", "extract", *([] if planned.name in BUILT_IN else ScaleSpec.model_fields)]
+    keys = [
+        "label",
+        "extract",
+        "per_turn",
+        *([] if planned.name in BUILT_IN else ScaleSpec.model_fields),
+    ]
     for key in planned.options:
         problem = f"unknown key; {planned.label} has no options of its own; {suggest(key, keys)}"
         raise InvalidInputError(problem, f"{place}.{key}")

@@ -19,6 +19,8 @@ USUAL_COLUMNS = {
     "check": ("check", "正确性校验"),
     "cluster": (),
     "images": (),
+    "turns": (),
+    "tools": (),
 }
 
 USUAL_ANSWER_COLUMN = "answer"

@@ -10,15 +10,15 @@ from evalbus_shared.contracts.previews import Estimate, ModelEstimate
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.protocols import protocol_for
 from evalbus_shared.specs.judging import RubricSpec
-from evalbus_shared.text.prompting import render_messages
+from evalbus_shared.text.prompting import Prompter, render_user_prompt
 from evalbus_shared.text.replies import as_text
 from evalbus_shared.text.tokens import TOKENS_PER_IMAGE, estimated_tokens
 
 _USUAL_REPLY_TOKENS = 300
 _JUDGE_FORMAT_TOKENS = 120  # the instructions around a rubric
-_JUDGE = None  # its key in a tally, which no model's name can be
+_JUDGE, _USER = None, ""  # their keys in a tally, which no model's name can be
 
-ASSUMPTIONS = [
+_ASSUMPTIONS = [
     f"A token is taken as four bytes of UTF-8 text, and an image as {TOKENS_PER_IMAGE:,} tokens.",
     f"A reply is taken as its model's `max_tokens`, or else as {_USUAL_REPLY_TOKENS} tokens.",
     "Retries would add calls; `reuse` and `stop` would save some.",
@@ -39,18 +39,33 @@ class Tally:
 
 def tally_samples(plan: Plan, task: PlannedTask, samples: list[bytes]) -> Tally:
     tally = Tally()
-    prompts = {model.name: plan.prompt_for(model, task) for model in plan.models if model.endpoint}
+    asked = [(m.name, m.endpoint, Prompter.of(plan, m, task)) for m in plan.models if m.endpoint]
     for sample in map(Sample.model_validate_json, samples):
         if sample.error:
             continue
-        for name, prompt in prompts.items():
-            messages = render_messages(prompt, sample)
-            tally.calls[name] += 1
-            tally.input_tokens[name] += sum(_tokens(as_text(each.content)) for each in messages)
+        for name, endpoint, prompter in asked:
+            sizes = list(_scripted_calls(prompter, endpoint, sample))
+            tally.calls[name] += len(sizes)
+            tally.input_tokens[name] += sum(sizes)
+            if task.user:
+                tally.calls[_USER] += 1
+                tally.input_tokens[_USER] += (
+                    _tokens(render_user_prompt(task.user, sample)) + sizes[-1]
+                )
         for tokens in _judge_calls(plan, task, sample):
             tally.calls[_JUDGE] += 1
             tally.input_tokens[_JUDGE] += tokens
     return tally
+
+
+def _scripted_calls(prompter: Prompter, endpoint: Endpoint, sample: Sample) -> Iterator[int]:
+    """The input tokens of each. Every turn sends the earlier ones again."""
+    tokens = sum(_tokens(as_text(each.content)) for each in prompter.opening(sample))
+    tokens += sum(_tokens(tool.model_dump_json()) for tool in sample.tools or prompter.task.tools)
+    yield tokens
+    for turn in sample.turns:
+        tokens += _reply_tokens(endpoint) + _tokens(as_text(turn.content))
+        yield tokens
 
 
 def _judge_calls(plan: Plan, task: PlannedTask, sample: Sample) -> Iterator[int]:
@@ -61,8 +76,9 @@ def _judge_calls(plan: Plan, task: PlannedTask, sample: Sample) -> Iterator[int]
     for numbers in plan.judged(task):
         models = [plan.models[number] for number in numbers]
         if all(model.endpoint or model.name in sample.offline for model in models):
+            turns = len(sample.turns) + 1
             tokens = framing + sum(_answer_tokens(model, sample) for model in models)
-            yield from [tokens] * len(models)
+            yield from [tokens] * (turns if task.judge.per_turn else len(models))
 
 
 def _framing_tokens(rubric: RubricSpec, sample: Sample) -> int:
@@ -78,7 +94,7 @@ def _framing_tokens(rubric: RubricSpec, sample: Sample) -> int:
 
 def _answer_tokens(model: PlannedModel, sample: Sample) -> int:
     if model.endpoint:
-        return _reply_tokens(model.endpoint)
+        return _reply_tokens(model.endpoint) * (len(sample.turns) + 1)
     return _tokens(as_text(sample.offline[model.name]))
 
 
@@ -90,11 +106,15 @@ def _tokens(text: str) -> int:
     return estimated_tokens(text.encode())
 
 
-def estimates_of(plan: Plan, task: PlannedTask, tally: Tally) -> Iterator[ModelEstimate]:
+def estimates_of(
+    plan: Plan, task: PlannedTask, tally: Tally, samples: int
+) -> Iterator[ModelEstimate]:
     called: list[tuple[str | None, str, Endpoint]]
     called = [(model.name, model.name, model.endpoint) for model in plan.models if model.endpoint]
     if task.judge:
         called.append((_JUDGE, task.judge.name, task.judge.endpoint))
+    if task.user:
+        called.append((_USER, task.user.name, task.user.endpoint))
     for key, name, endpoint in called:
         calls = tally.calls[key] * plan.repeats
         sent, received = tally.input_tokens[key] * plan.repeats, calls * _reply_tokens(endpoint)
@@ -103,11 +123,39 @@ def estimates_of(plan: Plan, task: PlannedTask, tally: Tally) -> Iterator[ModelE
             task=task.name,
             model=name,
             judge=key is _JUDGE,
+            user=key == _USER,
             calls=calls,
+            most_calls=_most_calls(plan, task, key, samples * plan.repeats),
             input_tokens=sent,
             output_tokens=received,
             cost=(sent * price.input + received * price.output) / 1e6 if price else None,
         )
+
+
+def _most_calls(plan: Plan, task: PlannedTask, key: str | None, answers: int) -> int | None:
+    """None where the rows alone say how many calls there will be."""
+    if task.conversation is None or not (task.environment or task.user):
+        return None
+    most = answers * task.conversation.max_calls
+    if key is _JUDGE:
+        return most * len(plan.models) if task.judge and task.judge.per_turn else None
+    return most * sum(bool(model.endpoint) for model in plan.models) if key == _USER else most
+
+
+def assumptions_for(plan: Plan, estimates: list[ModelEstimate]) -> list[str]:
+    open_ended = []
+    for task in plan.tasks:
+        own = [each for each in estimates if each.task == task.name]
+        if any(each.most_calls for each in own):
+            most = sum(each.most_calls or each.calls for each in own)
+            open_ended.append(
+                f"How long the conversations of task {task.name} will be cannot be estimated. Its "
+                f"numbers count no tool call and no reply to a simulated user; `max_calls` allows "
+                f"{most:,} calls in all. To learn its cost, run a small `sample` first."
+            )
+        elif task.judge and task.judge.per_turn and any(m.has_transcripts for m in plan.models):
+            open_ended.append(f"On task {task.name} a recorded conversation is taken as one turn.")
+    return [*_ASSUMPTIONS, *open_ended] if estimates else []
 
 
 def total_of(estimates: list[ModelEstimate]) -> Estimate:

@@ -8,8 +8,8 @@ from pydantic import JsonValue
 from yarl import URL
 
 from evalbus_scorer.columns import USUAL_COLUMNS
-from evalbus_scorer.estimates import ASSUMPTIONS, Tally, estimates_of, tally_samples, total_of
-from evalbus_scorer.prepare.fields import cell_at, choose_places, make_sample
+from evalbus_scorer.estimates import Tally, assumptions_for, estimates_of, tally_samples, total_of
+from evalbus_scorer.prepare.fields import cell_at, choose_places, make_sample, take_turns_and_tools
 from evalbus_scorer.prepare.pages import pages_of
 from evalbus_scorer.prepare.task_samples import TaskSamples
 from evalbus_shared.contracts.plan import Plan, PlannedTask
@@ -47,6 +47,7 @@ async def sample_at(blobs: Blobs, request: PreviewSample | PreviewPrompt) -> Sam
     _, row = (await asyncio.to_thread(page.rows))[-1]
     places = choose_places(request.fields, page.file.columns, USUAL_COLUMNS["reference"])
     sample = make_sample(request.row, row.cells, places)
+    take_turns_and_tools(sample, places)
     listed = images_listed_in(cell_at(row.cells, places.get("images")))
     sample.images = [image[:_LONGEST_IMAGE_SHOWN] for image in listed]
     return sample
@@ -80,10 +81,10 @@ async def dry_run(blobs: Blobs, plan: Plan) -> DryRun:
                 notes=[*task.all_notes(), *samples.notes],
             )
         )
-        estimates += estimates_of(plan, task, tally)
+        estimates += estimates_of(plan, task, tally, samples.made)
         if first:
             requests += await asyncio.to_thread(list, _requests(plan, task, first))
-    assumptions = ASSUMPTIONS if estimates else []
+    assumptions = assumptions_for(plan, estimates)
     return DryRun(
         tasks=tasks,
         requests=list(_as_many_as_fit(requests)),

@@ -7,7 +7,7 @@ from evalbus_scorer.cpu import compute
 from evalbus_scorer.metrics.registry import BUILT_IN
 from evalbus_scorer.scoring import score_answers
 from evalbus_shared.contracts.outputs import AnswerChunk
-from evalbus_shared.contracts.plan import PlannedMetric, PlannedTask
+from evalbus_shared.contracts.plan import VERIFY, PlannedMetric, PlannedTask
 from evalbus_shared.contracts.samples import SampleChunk
 from evalbus_shared.contracts.steps import Stage, StepResult
 from evalbus_shared.process.background import patiently
@@ -57,5 +57,5 @@ def _is_heavy(step: Step, chunk_bytes: int) -> bool:
 
 def _may_be_slow(metric: PlannedMetric) -> bool:
     """Users' code can use up its time limit on every sample, and only a process can be stopped."""
-    by_user = metric.name not in BUILT_IN or metric.extract is not None
+    by_user = metric.name not in (*BUILT_IN, VERIFY) or metric.extract is not None
     return by_user or metric.name == "long_bench"  # which loads jieba's large dictionary

@@ -1,22 +1,27 @@
 """Every rule metric of a task over a chunk of answers. Whatever fails costs one sample's figure."""
 
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from itertools import chain, islice
 from numbers import Real
-from typing import NamedTuple, cast
+from statistics import fmean
+from typing import cast
 
+from evalbus_scorer.cases import Case
 from evalbus_scorer.metrics.base import Figures, Metric, UnscorableError
 from evalbus_scorer.metrics.bleu import BleuSample, common_signature
+from evalbus_scorer.metrics.cells import json_in
 from evalbus_scorer.metrics.extraction import extracted
-from evalbus_scorer.metrics.references import expected_by
+from evalbus_scorer.metrics.references import expected_by, is_scored
 from evalbus_scorer.metrics.registry import find_metric
+from evalbus_scorer.metrics.tool_calls import ToolUsage
 from evalbus_shared.contracts.outputs import Answer, Failure, Score, ScoreChunk
-from evalbus_shared.contracts.plan import PlannedMetric, PlannedTask
+from evalbus_shared.contracts.plan import VERIFY, PlannedMetric, PlannedTask
 from evalbus_shared.contracts.samples import Sample
-from evalbus_shared.results.figures import range_of
+from evalbus_shared.results.figures import MOST_TURNS_LISTED, range_of, turn_name
 from evalbus_shared.security import sandbox
 from evalbus_shared.specs.judging import Language
-from evalbus_shared.text.replies import Reply
 
 Measurement = Figures | BleuSample | Failure
 
@@ -25,61 +30,83 @@ _MAX_NAME_LENGTH = 200
 _MAX_VALUE = 1e100  # its square, which the statistics need, is still a float
 
 
-class _Case(NamedTuple):
-    sample: Sample
-    reply: Reply
-    score: Score
-
-
 def score_answers(
     task: PlannedTask, language: Language, samples: list[Sample], answers: list[Answer]
 ) -> ScoreChunk:
     by_position = {sample.position: sample for sample in samples}
-    cases = [
-        _Case(
-            by_position[answer.position].for_answer(answer),
-            Reply(answer.text, value=answer.value),
-            _blank(answer),
-        )
-        for answer in answers
-        if answer.error is None
-    ]
+    answered = [answer for answer in answers if answer.error is None]
+    cases = [Case.of(by_position[answer.position], answer) for answer in answered]
+    scores = list(map(_blank, answered))
     signatures = {}
     for planned in task.metrics:
-        ready = _extract(planned, cases)
-        if planned.adapter is None:
-            measurements = _by_function(planned, task, language, ready)
-        else:
-            measurements = _in_sandbox(planned.adapter.source, ready)
-        for case, measurement in zip(ready, measurements, strict=True):
-            _record(case.score, planned.label, _within_range(planned, measurement))
-        if used := {
-            measurement.signature
-            for measurement in measurements
-            if isinstance(measurement, BleuSample)
-        }:
+        measure = _measure_turns if planned.per_turn else _measure_all
+        measurements = measure(planned, task, language, cases)
+        for score, measurement in zip(scores, measurements, strict=True):
+            _record(score, planned.label, measurement)
+        if used := {each.signature for each in measurements if isinstance(each, BleuSample)}:
             signatures[planned.label] = common_signature(used)
-    return ScoreChunk(scores=[case.score for case in cases], signatures=signatures)
+    return ScoreChunk(scores=scores, signatures=signatures)
 
 
 def _blank(answer: Answer) -> Score:
     return Score(position=answer.position, repeat=answer.repeat, figures={}, bleu={}, errors={})
 
 
-def _extract(planned: PlannedMetric, cases: list[_Case]) -> list[_Case]:
-    if planned.extract is None:
-        return cases
-    ready = []
-    for case in cases:
-        try:
-            ready.append(case._replace(reply=extracted(planned.extract, case.reply)))
-        except UnscorableError as error:
-            case.score.errors[planned.label] = Failure(cause="extract failed", detail=str(error))
-    return ready
+def _measure_all(
+    planned: PlannedMetric, task: PlannedTask, language: Language, cases: list[Case]
+) -> list[Measurement]:
+    extractions = (
+        [_extract(planned.extract, case) for case in cases]
+        if planned.extract is not None
+        else cases
+    )
+    ready = [case for case in extractions if isinstance(case, Case)]
+    if planned.name == VERIFY:
+        found = [_users_figures(case.conversation and case.conversation.figures) for case in ready]
+        measured: Iterator[Measurement] = iter(found)
+    elif planned.adapter:
+        measured = iter(_in_sandbox(planned.adapter.source, ready))
+    else:
+        measured = iter(_by_function(planned, task, language, ready))
+    return [
+        _within_range(planned, next(measured)) if isinstance(each, Case) else each
+        for each in extractions
+    ]
+
+
+def _measure_turns(
+    planned: PlannedMetric, task: PlannedTask, language: Language, cases: list[Case]
+) -> list[Measurement]:
+    turns = [case.turns() for case in cases]
+    measured = iter(_measure_all(planned, task, language, list(chain.from_iterable(turns))))
+    counts = {info.name for info in planned.figures if info.kind == "count"}
+    return [_over_turns(list(islice(measured, len(each))), counts) for each in turns]
+
+
+def _over_turns(turns: list[Measurement], counts: set[str]) -> Measurement:
+    """Each figure's mean, or the sum of a count, and then each turn's own."""
+    values: dict[str, list[float]] = defaultdict(list)
+    of_turns: Figures = {}
+    for turn, figures in enumerate(turns, start=1):
+        if not isinstance(figures, dict):
+            return figures
+        for name, value in figures.items():
+            values[name].append(value)
+            if turn <= MOST_TURNS_LISTED:
+                of_turns[turn_name(name, turn)] = value
+    whole = {name: sum(each) if name in counts else fmean(each) for name, each in values.items()}
+    return whole | of_turns
+
+
+def _extract(pattern: str, case: Case) -> Case | Failure:
+    try:
+        return case._replace(reply=extracted(pattern, case.reply), messages=None)
+    except UnscorableError as error:
+        return Failure(cause="extract failed", detail=str(error))
 
 
 def _by_function(
-    planned: PlannedMetric, task: PlannedTask, language: Language, cases: list[_Case]
+    planned: PlannedMetric, task: PlannedTask, language: Language, cases: list[Case]
 ) -> list[Measurement]:
     metric = find_metric(planned.name)
     options = dict(metric.options.model_validate(planned.options))
@@ -90,12 +117,13 @@ def _by_function(
 
 
 def _measure(
-    metric: Metric, score: Callable[[object, str], Measurement], task: PlannedTask, case: _Case
+    metric: Metric, score: Callable[[object, object], Measurement], task: PlannedTask, case: Case
 ) -> Measurement:
-    # As text, an empty list is an empty answer. As JSON it says that there is nothing to find.
-    answer = "[]" if metric.answers_in_json and case.reply.value == [] else case.reply.text
+    if case.turn and not is_scored(metric, task, case.sample, case.turn):
+        return {}
     try:
-        measurement = score(expected_by(metric, task, case.sample), answer)
+        expected = expected_by(metric, task, case.sample, case.turn)
+        measurement = score(expected, _answer_for(metric, task, case))
     except UnscorableError as error:
         return Failure(cause="cannot be scored", detail=str(error))
     except Exception as error:  # a plug-in can raise anything
@@ -103,7 +131,16 @@ def _measure(
     return measurement if metric.figures else _users_figures(measurement)
 
 
-def _in_sandbox(source: str, cases: list[_Case]) -> list[Measurement]:
+def _answer_for(metric: Metric, task: PlannedTask, case: Case) -> str | ToolUsage:
+    if metric.reads_tool_calls:
+        calls = case.tool_calls_made()
+        calls = json_in(case.reply.text) if calls is None else calls
+        return ToolUsage(calls, case.sample.tools or task.tools)
+    # As text, an empty list is an empty answer. As JSON it says that there is nothing to find.
+    return "[]" if metric.answers_in_json and case.reply.value == [] else case.reply.text
+
+
+def _in_sandbox(source: str, cases: list[Case]) -> list[Measurement]:
     calls = [(case.sample.row, case.reply.text) for case in cases]
     results = sandbox.call_each(source, "score", calls)
     return [result if isinstance(result, Failure) else _users_figures(result) for result in results]

@@ -3,7 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from evalbus_shared.calling.session import HaltedError
 from evalbus_shared.contracts.chat import ChatRequest
@@ -24,9 +24,30 @@ class PendingCall:
     charged_tokens: float = 0
     rate_limited_at: float | None = None
 
+    @property
+    def program(self) -> str:
+        return "/".join(self.key.split("/")[:2])
+
 
 Turn = asyncio.Future[None]
 Waiter = tuple[PendingCall, Turn]
+
+
+@dataclass
+class Progress:
+    """How far one step's programs have come, which its channels need to know.
+
+    `unstarted` gives the calls that programs will make but have not yet asked for.
+    """
+
+    unstarted: Callable[[], int]
+    converses: bool = False
+    setting_up: int = 0  # programs that use a tool before their first call
+    backlogs: list["Backlog"] = field(default_factory=list)
+
+    def have_all_begun(self) -> bool:
+        is_any_waiting = any(backlog.fresh for backlog in self.backlogs)
+        return not (is_any_waiting or self.setting_up or self.unstarted())
 
 
 class Backlog:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from evalbus_shared.calling.backlog import Backlog, PendingCall
+from evalbus_shared.calling.backlog import Backlog, PendingCall, Progress
 from evalbus_shared.calling.budget import metering
 from evalbus_shared.calling.credentials import RotatingCredential, Target
 from evalbus_shared.calling.limits.shares import PoolLimits
@@ -21,6 +21,7 @@ from evalbus_shared.runtime.step import Step
 from evalbus_shared.store.images import with_images
 
 _GUESSED_OUTPUT_TOKENS = 256
+_BEGUN_PER_SLOT, _BEGUN_PER_SLOT_ON_A_BUDGET = 4, 2
 _REFUSED_KEY = (401, 403)
 _REFUSED_INPUT = (400, 413, 422)
 
@@ -39,12 +40,10 @@ class Route(NamedTuple):
 class Channel:
     """The scheduler asks whether it `is_ready`, and tells it when to `start_next`.
 
-    `unstarted` gives the calls that the step's samples will make but have not yet asked for.
+    `begun` has the conversations that made their first call here and have not ended.
     """
 
-    def __init__(
-        self, scheduler: Scheduler, step: Step, route: Route, unstarted: Callable[[], int]
-    ) -> None:
+    def __init__(self, scheduler: Scheduler, step: Step, route: Route, progress: Progress) -> None:
         endpoint = route.protocol.endpoint
         self.workspace = step.ticket.workspace
         self.run = f"{self.workspace}/{step.ticket.run}"
@@ -54,9 +53,11 @@ class Channel:
         self.backlog = Backlog(self._call_is_due)
         self.in_flight = 0
         self.is_halted = False
+        self.begun: set[str] = set()
         self._scheduler = scheduler
         self._step = step
-        self._unstarted = unstarted
+        self._progress = progress
+        self._is_users = endpoint is not step.endpoint
         self._retries = endpoint.limits.retries
         self._output_limit = route.protocol.output_limit() or 0
         self._pool = scheduler.pools.get(endpoint.pool)
@@ -66,6 +67,7 @@ class Channel:
 
     def open(self, first: PendingCall) -> None:
         self._pool.expect(first.request_tokens + (self._output_limit or _GUESSED_OUTPUT_TOKENS))
+        self._progress.backlogs.append(self.backlog)
         self._pool.join(self)
         self.budget.hold_to(self._step.plan.budget, self._step.ticket.generation)
         self.budget.join(self)
@@ -90,7 +92,7 @@ class Channel:
 
     def why_halted(self) -> Halt | None:
         if reason := self.breaker.stop_reason:
-            return Halt(kind="endpoint", reason=reason, step=self._step.id)
+            return Halt(kind="endpoint", reason=reason, step=self._step.id, is_users=self._is_users)
         if cap := self.budget.spent_cap():
             reason = f"the budget of {cap} is spent"
             return Halt(kind="budget", reason=reason, step=self._step.id)
@@ -100,12 +102,12 @@ class Channel:
     def waiting(self) -> int:
         if self.must_halt:
             return 0
-        fresh = 0 if self.breaker.is_open else len(self.backlog.fresh) + self._unstarted()
+        fresh = 0 if self.breaker.is_open else len(self.backlog.fresh) + self._progress.unstarted()
         return fresh + len(self.backlog.due)
 
     def is_ready(self) -> bool:
         breaker = self.breaker
-        if not (self.backlog.due or (self.backlog.fresh and not breaker.is_open)):
+        if not (self.backlog.due or (self.backlog.fresh and self._may_begin())):
             return False
         if breaker.is_stalled and not self.backlog.has_probe:
             return False  # An earlier chunk's retries would take every turn from the probe.
@@ -113,16 +115,18 @@ class Channel:
 
     def start_next(self) -> None:
         # A call that may well be refused should be one that has not been waiting already.
-        call, turn = self.backlog.take(self._pool.is_probing and not self.breaker.is_open)
+        call, turn = self.backlog.take(self._pool.is_probing and self._may_begin())
         if not call.tries:
             self.breaker.calls_under_way += 1
+            if self._progress.converses and not (call.is_follow_up or call.is_probe):
+                self.begun.add(call.program)
         call.tries += 1
         self.in_flight += 1
         self.budget.start_call(self._spent)
         call.charged_tokens = self._pool.start(self, self._least_tokens(call))
         if not turn.cancelled():
             turn.set_result(None)
-        if not (self.backlog.fresh or self._unstarted()):
+        if not self.backlog.fresh and self._progress.have_all_begun():
             self._step.all_started.set()
 
     async def make(self, call: PendingCall, on_end: OnEnd) -> CallResult:
@@ -144,6 +148,14 @@ class Channel:
         finally:
             if call.tries:
                 self.breaker.calls_under_way -= 1
+
+    def _may_begin(self) -> bool:
+        """Few conversations are under way at once, so that a halt leaves few half done."""
+        if self.breaker.is_open or not self._progress.converses:
+            return not self.breaker.is_open
+        per_slot = _BEGUN_PER_SLOT_ON_A_BUDGET if self._step.plan.budget else _BEGUN_PER_SLOT
+        begun = sum(len(each.begun) for each in self._pool.claimants if each.run == self.run)
+        return begun < per_slot * self._pool.slots
 
     async def _try(self, call: PendingCall, on_end: OnEnd) -> CallResult | float:
         """The call's end, or the seconds to wait before its next try."""
@@ -247,9 +259,12 @@ def _model_of(step: Step, endpoint: Endpoint) -> str:
     """Its name in the run's ledger."""
     if step.id.stage is Stage.JUDGE:
         return f"judge {endpoint.credential} {endpoint.model}"
+    if endpoint is not step.endpoint:
+        return f"user {endpoint.credential} {endpoint.model}"
     return f"model {step.id.models[0]}"
 
 
 def _line_of(step: Step, endpoint: Endpoint) -> Spent:
     model = None if step.id.stage is Stage.JUDGE else step.id.models[0]
-    return Spent(task=step.layout.task_of(step.id.chunk), model=model, price=endpoint.price)
+    task, is_user = step.layout.task_of(step.id.chunk), endpoint is not step.endpoint
+    return Spent(task, model, endpoint.price, is_user=is_user)

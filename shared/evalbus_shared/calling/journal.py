@@ -72,6 +72,7 @@ class Journal:
         self.reusable = ReusableAnswers(documents)
         self._pages = Collection(documents, JOURNAL, _Page)
         self._unsaved: list[JournalEntry] = []
+        self._saved = 0
         self._flushing = asyncio.Lock()
 
     @property
@@ -84,13 +85,16 @@ class Journal:
         self._unsaved.append(entry)
 
     async def flush(self) -> None:
+        """Saves what has been added so far. Those who wait together share one write."""
+        wanted = self._saved + len(self._unsaved)
         async with self._flushing:
-            entries = self._unsaved.copy()
-            if entries:
+            if self._saved < wanted:
+                entries = self._unsaved.copy()
                 recorded = [(each, CallRecord.of(each.result, each.request)) for each in entries]
                 await self._pages.add_many(list(_paginate(recorded)))
                 await self.reusable.keep({e.reuse_key: made for e, made in recorded if e.reuse_key})
-            del self._unsaved[: len(entries)]
+                del self._unsaved[: len(entries)]
+                self._saved += len(entries)
 
     async def recall(self, section: Section) -> "Recalled":
         """A failure counts only in its own generation, since a later one is there to retry it."""

@@ -1,6 +1,8 @@
 """The one call that settles whether a model's failures are its samples' or its own."""
 
 from contextlib import suppress
+from dataclasses import replace
+from uuid import uuid4
 
 from evalbus_shared.calling.backlog import PendingCall
 from evalbus_shared.calling.channel import Channel
@@ -37,4 +39,8 @@ def _call_that_should_succeed(channel: Channel) -> PendingCall | None:
         # A custom body may be made of columns alone.
         if body == earlier.body and breaker.has_answered and not breaker.is_stalled:
             return None
+    if "session" in request.variables:  # It must not become a turn of a sample's conversation.
+        request = replace(request, variables={**request.variables, "session": str(uuid4())})
+        with suppress(InvalidInputError):
+            body = channel.route.protocol.body(request)
     return PendingCall("probe", request, body, estimated_tokens(body), is_probe=True)

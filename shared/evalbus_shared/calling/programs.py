@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+from evalbus_shared.calling.backlog import Progress
 from evalbus_shared.calling.probe import probe
 from evalbus_shared.calling.session import HaltedError, Session
 from evalbus_shared.calling.step_calls import Calling, StepCalls
@@ -36,11 +37,12 @@ async def run_programs(
     step: Step,
     endpoints: list[Endpoint],
     programs: Mapping[RecordId, Program[ResultT]],
+    converses: bool = False,
 ) -> CallResults[ResultT]:
     """The programs may call these `endpoints`. Raises `DrainedError` if the service is stopping."""
     if not programs:
         return CallResults({})
-    return await _ProgramRunner(calling, step, endpoints, programs).run()
+    return await _ProgramRunner(calling, step, endpoints, programs, converses).run()
 
 
 class _ProgramRunner(Generic[ResultT]):
@@ -52,11 +54,13 @@ class _ProgramRunner(Generic[ResultT]):
         step: Step,
         endpoints: list[Endpoint],
         programs: Mapping[RecordId, Program[ResultT]],
+        converses: bool,
     ) -> None:
+        self._converses = converses
         self._step = step
         self._endpoints = endpoints
         self._unstarted = deque(programs.items())
-        self._calls = StepCalls(calling, step, self._unstarted_calls)
+        self._calls = StepCalls(calling, step, Progress(self._unstarted_calls, converses))
         slots = min(
             sum(e.limits.concurrency for e in endpoints), calling.backends.settings.max_calls
         )
@@ -89,7 +93,7 @@ class _ProgramRunner(Generic[ResultT]):
             if channel.must_halt:
                 if not (channel.in_flight or channel.is_halted):
                     self._halt = self._halt or channel.why_halted()
-                    channel.halt()
+                    self._calls.halt()
             elif channel.breaker.is_open:
                 is_in_doubt = True
                 if channel.breaker.needs_probe:
@@ -118,10 +122,12 @@ class _ProgramRunner(Generic[ResultT]):
 
     async def _run_program(self, id: RecordId, program: Program[ResultT]) -> None:
         try:
-            self._results[id] = await program(Session(self._calls.make, *id))
+            self._results[id] = await program(Session(self._calls, *id))
             self._step.done += 1
         except HaltedError:
             self._is_unfinished = True
+        if self._converses:
+            self._calls.end_conversation(id)
 
     def _ended(self, task: asyncio.Task[None]) -> None:
         self._live.remove(task)
@@ -135,8 +141,7 @@ class _ProgramRunner(Generic[ResultT]):
         return len(self._unstarted) * self._step.id.calls_per_record
 
     async def _abandon(self) -> None:
-        for channel in self._calls.channels.values():
-            channel.halt()
+        self._calls.halt()
         for task in self._live:
             task.cancel()
         try:

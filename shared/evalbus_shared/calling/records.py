@@ -6,7 +6,7 @@ from evalbus_shared.calling.session import CallResult
 from evalbus_shared.contracts.base import Message
 from evalbus_shared.contracts.chat import Completion, Finish, Tokens
 from evalbus_shared.contracts.outputs import Captured, Failure, Usage
-from evalbus_shared.protocols.messages import read_tool_calls
+from evalbus_shared.text.tools import read_tool_calls
 
 
 class CallRecord(Message):

@@ -1,11 +1,13 @@
-"""How a solver or a grader calls a model. It sees no limits, budgets, retries or crashes."""
+"""How a solver or a grader makes calls. It sees no limits, budgets, retries or crashes."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
-from evalbus_shared.contracts.chat import ChatRequest, Completion, Tokens
+from pydantic import JsonValue
+
+from evalbus_shared.contracts.chat import ChatRequest, Completion, Tokens, ToolResult
 from evalbus_shared.contracts.outputs import Failure, Usage
 from evalbus_shared.contracts.plan import Endpoint
 
@@ -29,7 +31,7 @@ class CallId(NamedTuple):
 
     key: str
     repeat: int
-    is_follow_up: bool
+    is_follow_up: bool  # its program has called a model before
 
 
 class CallResult(NamedTuple):
@@ -54,7 +56,24 @@ class CallResult(NamedTuple):
         )
 
 
-MakeCall = Callable[[CallId, Endpoint, ChatRequest], Awaitable[CallResult]]
+class ToolUse(NamedTuple):
+    """`request` tells it from any other. `run` is given its number, and may raise
+    `CallFailedError`. One that `has_effects` changes something outside evalbus.
+    """
+
+    request: JsonValue
+    run: Callable[[int], Awaitable[ToolResult]]
+    has_effects: bool = False
+
+
+class Calls(Protocol):
+    """What makes a session's calls, or finds them recorded."""
+
+    async def make(
+        self, call_id: CallId, endpoint: Endpoint, request: ChatRequest
+    ) -> CallResult: ...
+
+    async def use_tool(self, call_id: CallId, use: ToolUse, number: int) -> ToolResult: ...
 
 
 @dataclass(slots=True)
@@ -64,25 +83,31 @@ class Session:
     Its calls are numbered, so a program that is run again gets the recorded replies in order.
     """
 
-    make_call: MakeCall
+    calls: Calls
     position: int
     repeat: int
     _branch: str = ""
-    _calls: int = 0
-    _results: list[CallResult] = field(default_factory=list)
+    _made: int = 0
+    _has_called_a_model: bool = False
+    _results: list[tuple[Endpoint, CallResult]] = field(default_factory=list)
 
     async def call(self, endpoint: Endpoint, request: ChatRequest) -> Completion:
         """Raises `CallFailedError`."""
-        key = f"{self.position}/{self.repeat}{self._branch}"
-        if self._calls or self._branch:  # A first call has the key that release 1 journaled.
-            key += f"/{self._calls}"
-        call = CallId(key, self.repeat, is_follow_up=self._calls > 0)
-        self._calls += 1
-        result = await self.make_call(call, endpoint, request)
-        self._results.append(result)
+        result = await self.calls.make(self._next_id(), endpoint, request)
+        self._has_called_a_model = True
+        self._results.append((endpoint, result))
         if isinstance(result.reply, Failure):
             raise CallFailedError(result.reply)
         return result.reply
+
+    async def use_tool(self, use: ToolUse) -> ToolResult:
+        """Raises `CallFailedError`."""
+        number = self._made
+        return await self.calls.use_tool(self._next_id(), use, number)
+
+    def start_afresh(self, attempt: int) -> None:
+        """So that nothing which an earlier attempt recorded is replayed."""
+        self._branch = f"/attempt-{attempt}"
 
     async def side_by_side(
         self, programs: Sequence[Callable[["Session"], Awaitable[ResultT]]]
@@ -99,10 +124,10 @@ class Session:
             results.append(result)
         return results
 
-    @property
-    def usage(self) -> Usage | None:
-        """Of all its calls so far, with the times of the last."""
-        paid = [result for result in self._results if not result.is_reused] or self._results
+    def usage_at(self, endpoint: Endpoint) -> Usage | None:
+        """Of all its calls there so far, with the times of the last."""
+        results = [result for called, result in self._results if called is endpoint]
+        paid = [result for result in results if not result.is_reused] or results
         if len(paid) <= 1:
             return paid[0].usage if paid else None
         read = _sum_if_known([result.tokens.input for result in paid])
@@ -110,9 +135,16 @@ class Session:
         tries = sum(result.tries for result in paid)
         return paid[-1]._replace(tries=tries, tokens=Tokens(read, written)).usage
 
+    def _next_id(self) -> CallId:
+        key = f"{self.position}/{self.repeat}{self._branch}"
+        if self._made or self._branch:  # A first call has the key that release 1 journaled.
+            key += f"/{self._made}"
+        self._made += 1
+        return CallId(key, self.repeat, self._has_called_a_model)
+
     def _branched(self, number: int) -> "Session":
         branch = f"{self._branch}/{number}"
-        return Session(self.make_call, self.position, self.repeat, branch, _results=self._results)
+        return Session(self.calls, self.position, self.repeat, branch, _results=self._results)
 
 
 def _sum_if_known(counts: list[int | None]) -> int | None:

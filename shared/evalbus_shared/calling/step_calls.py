@@ -2,21 +2,22 @@
 
 import asyncio
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-from evalbus_shared.calling.backlog import PendingCall
+from pydantic_core import to_json
+
+from evalbus_shared.calling.backlog import PendingCall, Progress
 from evalbus_shared.calling.channel import Channel, Route
 from evalbus_shared.calling.credentials import RotatingCredential, fetch_target
 from evalbus_shared.calling.journal import Journal, JournalEntry, Recalled, Section, request_hash
 from evalbus_shared.calling.reuse import ReuseLookup, reuse_key
 from evalbus_shared.calling.scheduler import Scheduler
-from evalbus_shared.calling.session import CallId, CallResult, HaltedError
+from evalbus_shared.calling.session import CallId, CallResult, HaltedError, ToolUse
 from evalbus_shared.calling.transport import Transport
-from evalbus_shared.contracts.chat import ChatRequest
-from evalbus_shared.contracts.outputs import Failure
+from evalbus_shared.contracts.chat import ChatRequest, Completion, ToolResult
+from evalbus_shared.contracts.outputs import Failure, RecordId
 from evalbus_shared.contracts.plan import Endpoint
 from evalbus_shared.contracts.steps import Halt, Stage
 from evalbus_shared.errors import ConflictError, InvalidInputError, NotFoundError
@@ -41,18 +42,22 @@ class Calling:
 
 
 class StepCalls:
-    """A channel to an endpoint is opened only for the first call that has to be sent."""
+    """A channel to an endpoint is opened only for the first call that has to be sent.
 
-    def __init__(self, calling: Calling, step: Step, unstarted: Callable[[], int]) -> None:
-        self.channels: dict[str, Channel] = {}
+    Endpoints go by their `id`, since one registered model may be both tested and the user.
+    """
+
+    def __init__(self, calling: Calling, step: Step, progress: Progress) -> None:
+        self.channels: dict[int, Channel] = {}
         self.unreachable: Halt | None = None
         self._calling = calling
         self._step = step
-        self._unstarted = unstarted
+        self._progress = progress
+        self._is_halted = False
         self._section = Section.of(step)
         self._recalled = Recalled({})
-        self._protocols: dict[str, WireProtocol] = {}
-        self._routes: dict[str, Route] = {}
+        self._protocols: dict[int, WireProtocol] = {}
+        self._routes: dict[int, Route] = {}
         self._rotations: list[asyncio.Task[None]] = []
         reuses = step.plan.reuse and step.id.stage is Stage.ANSWER
         self._reusable = ReuseLookup(calling.journal.reusable) if reuses else None
@@ -60,11 +65,25 @@ class StepCalls:
     async def open(self, endpoints: list[Endpoint]) -> None:
         self._recalled = await patiently(partial(self._calling.journal.recall, self._section))
         for endpoint in endpoints:
-            self._protocols[endpoint.credential] = protocol = protocol_for(endpoint)
+            self._protocols[id(endpoint)] = protocol = protocol_for(endpoint)
             try:
-                self._routes[endpoint.credential] = await self._route(protocol)
+                self._routes[id(endpoint)] = await self._route(protocol)
             except (NotFoundError, ConflictError) as error:
-                self.unreachable = Halt(kind="endpoint", reason=str(error), step=self._step.id)
+                step, is_users = self._step.id, endpoint is not self._step.endpoint
+                self.unreachable = Halt(
+                    kind="endpoint", reason=str(error), step=step, is_users=is_users
+                )
+
+    def halt(self) -> None:
+        """A program needs all its endpoints, so they halt together."""
+        self._is_halted = True
+        for channel in self.channels.values():
+            channel.halt()
+
+    def end_conversation(self, record: RecordId) -> None:
+        for channel in self.channels.values():
+            channel.begun.discard(f"{record.position}/{record.repeat}")
+        self._calling.scheduler.start_calls()
 
     async def close(self) -> None:
         for rotation in self._rotations:
@@ -76,26 +95,45 @@ class StepCalls:
             async with asyncio.timeout(_LAST_FLUSH_SECONDS):
                 await patiently(self._calling.journal.flush)
 
-    async def make(self, id: CallId, endpoint: Endpoint, request: ChatRequest) -> CallResult:
+    async def make(self, call_id: CallId, endpoint: Endpoint, request: ChatRequest) -> CallResult:
         try:
-            body = self._protocols[endpoint.credential].body(request)
+            body = self._protocols[id(endpoint)].body(request)
         except InvalidInputError as error:
             return CallResult(Failure(cause="cannot build the request", detail=str(error)))
         digest = request_hash(body)
-        if record := self._recalled.take(id.key, digest):
+        if record := self._recalled.take(call_id.key, digest):
             return record.result()
-        route = self._routes.get(endpoint.credential)
-        if route is None:
+        if self.unreachable:
             raise HaltedError
-        key = None
-        if self._reusable:
+        route, key = self._routes[id(endpoint)], None
+        # An application that keeps the conversation must hear every turn of it.
+        if self._reusable and not (self._progress.converses and endpoint.protocol == "custom"):
             target = route.credential.target
-            key = reuse_key(self._step.ticket.workspace, endpoint, target, body, id.repeat)
+            key = reuse_key(self._step.ticket.workspace, endpoint, target, body, call_id.repeat)
             if record := await self._reusable.find(key):
                 return record.result()
-        call = PendingCall(id.key, request, body, estimated_tokens(body), id.is_follow_up)
-        channel = self.channels.get(endpoint.credential) or self._open_channel(route, call)
-        return await channel.make(call, partial(self._record, id.key, digest, key))
+        call = PendingCall(call_id.key, request, body, estimated_tokens(body), call_id.is_follow_up)
+        channel = self.channels.get(id(endpoint)) or self._open_channel(route, call)
+        return await channel.make(call, partial(self._record, call_id.key, digest, key))
+
+    async def use_tool(self, call_id: CallId, use: ToolUse, number: int) -> ToolResult:
+        digest = request_hash(to_json(use.request))
+        if record := self._recalled.take(call_id.key, digest):
+            return ToolResult.model_validate(record.value)
+        is_setting_up = not call_id.is_follow_up
+        if is_setting_up and (self._is_halted or self.unreachable or self._step.draining.is_set()):
+            raise HaltedError
+        self._progress.setting_up += is_setting_up
+        try:
+            if use.has_effects:
+                # Were the reply that asks for it lost in a crash, the next might ask for another.
+                await patiently(self._calling.journal.flush)
+            result = await use.run(number)
+        finally:
+            self._progress.setting_up -= is_setting_up
+        as_a_reply = CallResult(Completion(value=result.model_dump()))
+        self._record(call_id.key, digest, None, as_a_reply, len(result.model_dump_json().encode()))
+        return result
 
     async def _route(self, protocol: WireProtocol) -> Route:
         backends = self._calling.backends
@@ -105,9 +143,11 @@ class StepCalls:
         return Route(protocol, credential, self._calling.transport)
 
     def _open_channel(self, route: Route, first: PendingCall) -> Channel:
-        channel = Channel(self._calling.scheduler, self._step, route, self._unstarted)
+        channel = Channel(self._calling.scheduler, self._step, route, self._progress)
         channel.open(first)
-        self.channels[route.protocol.endpoint.credential] = channel
+        self.channels[id(route.protocol.endpoint)] = channel
+        if self._is_halted:
+            channel.halt()
         return channel
 
     def _record(

@@ -43,11 +43,11 @@ class Transport:
                 headers=target.headers,
                 proxy=target.proxy,
                 allow_redirects=False,
-                timeout=_deadline(seconds),
+                timeout=deadline(seconds),
             ) as response:
                 return await _read(protocol, response)
         except (aiohttp.ClientError, OSError, ValueError, RecursionError) as error:
-            raise _as_call_error(error, seconds) from None
+            raise as_call_error(error, seconds) from None
 
     async def _check_behind_proxy(self, target: Target) -> None:
         host, port = target.url.raw_host or "", target.url.port or 0
@@ -63,7 +63,7 @@ async def open_transport(settings: Settings) -> AsyncIterator[Transport]:
 
 
 @lru_cache
-def _deadline(seconds: float) -> aiohttp.ClientTimeout:
+def deadline(seconds: float) -> aiohttp.ClientTimeout:
     return aiohttp.ClientTimeout(total=seconds, ceil_threshold=math.inf)
 
 
@@ -74,7 +74,7 @@ async def _read(protocol: WireProtocol, response: aiohttp.ClientResponse) -> Rec
     if protocol.stream and _is_stream(protocol.endpoint.stream, headers.get("Content-Type", "")):
         reply, size, first_token_at = await read_stream(protocol, response.content.iter_any())
         return Received(protocol.read(reply, headers), size, first_token_at)
-    data = await _whole_body(response)
+    data = await whole_body(response)
     return Received(protocol.read(parse_json(data), headers), len(data))
 
 
@@ -83,7 +83,7 @@ def _is_stream(was_asked_for: bool, content_type: str) -> bool:
     return "event-stream" in content_type or (was_asked_for and "json" not in content_type)
 
 
-async def _whole_body(response: aiohttp.ClientResponse) -> bytes:
+async def whole_body(response: aiohttp.ClientResponse) -> bytes:
     data = bytearray()
     while not response.content.at_eof():
         data += await response.content.readany()
@@ -96,12 +96,12 @@ async def _error_body(response: aiohttp.ClientResponse) -> JsonValue:
     """The status stands, whatever is wrong with the body."""
     data = b""
     with suppress(CallError, aiohttp.ClientError):
-        data = await _whole_body(response)
+        data = await whole_body(response)
         return parse_json(data)
     return data.decode(errors="replace")
 
 
-def _as_call_error(error: Exception, seconds: float) -> CallError:
+def as_call_error(error: Exception, seconds: float) -> CallError:
     match error:
         case aiohttp.ClientConnectorCertificateError():
             advice = "for a private CA, set EVALBUS_CA_FILE"

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from pydantic import JsonValue
+from pydantic import Field, JsonValue
 
 from evalbus_shared.contracts.base import Message
 
@@ -19,6 +19,9 @@ class ChatMessage(Message, extra="allow"):
 
     role: str
     content: JsonValue = None
+
+    def extra(self, key: str) -> JsonValue:
+        return (self.model_extra or {}).get(key)
 
 
 class FunctionCall(Message):
@@ -36,6 +39,34 @@ class ToolCall(Message):
         return cls(id=id, function=FunctionCall(name=name, arguments=arguments))
 
 
+class Tool(Message):
+    """A function that a model is offered. `parameters` is a JSON Schema."""
+
+    name: str
+    description: str = ""
+    parameters: dict[str, JsonValue]
+    strict: bool | None = None
+
+
+class ToolResult(Message):
+    """`text` is what the model is sent. `is_error` is the tool's own word that it failed."""
+
+    text: str = ""
+    is_error: bool = False
+    structured: JsonValue = None
+
+
+class Line(Message):
+    """One message of a dialogue as people read it, with nothing that tells its provider."""
+
+    role: str
+    text: str = ""
+    reasoning: str | None = None
+    tool_calls: list[FunctionCall] = []
+    tool: str | None = Field(None, description="The tool whose result this is.")
+    is_error: bool = False
+
+
 class Tokens(NamedTuple):
     """A count is None when the reply does not tell it. `output` includes reasoning."""
 
@@ -50,6 +81,7 @@ class ChatRequest:
     messages: list[ChatMessage]
     variables: Mapping[str, JsonValue] = field(default_factory=dict)
     images: Sequence[str] = ()
+    tools: Sequence[JsonValue] = ()
 
 
 @dataclass(slots=True)

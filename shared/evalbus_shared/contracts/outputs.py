@@ -10,11 +10,14 @@ from typing import Literal, NamedTuple
 from pydantic import Field, JsonValue
 
 from evalbus_shared.contracts.base import Message, Stored
-from evalbus_shared.contracts.chat import ToolCall
+from evalbus_shared.contracts.chat import ChatMessage, ToolCall
+from evalbus_shared.formats import added
 from evalbus_shared.specs.models import Price
 
 CAPTURED = "captured"  # where a row has what was captured beside its answer
 Captured = dict[str, JsonValue]
+
+ENVIRONMENT, USER = "environment", "user"
 
 
 class RecordId(NamedTuple):
@@ -27,6 +30,10 @@ class Failure(Message):
 
     cause: str
     detail: str = ""
+
+    def by(self, source: str) -> "Failure":
+        """The same, as the failure of the `ENVIRONMENT` or the `USER`, and not the model's."""
+        return Failure(cause=f"{source}: {self.cause}", detail=self.detail)
 
     def __str__(self) -> str:
         return f"{self.cause}: {self.detail}" if self.detail else self.cause
@@ -54,6 +61,17 @@ class Spent:
     unknown: int = 0  # replies that came without their token counts
     input_tokens: int | None = None
     output_tokens: int | None = None
+    is_user: bool = False  # the calls went to the simulated user that `model` talked to
+
+
+class Conversation(Message):
+    """Every message sent and received. A reply may have `reasoning`, and a result `is_error`."""
+
+    messages: list[ChatMessage]
+    opening: int = Field(description="How many of them the row and the prompt gave at the start.")
+    attempt: int = Field(0, description="How often a retry has started it again.")
+    figures: dict[str, float] = Field({}, description="What the environment's `verify` gave.")
+    user_usage: Usage | None = None
 
 
 class Answer(Message):
@@ -70,6 +88,7 @@ class Answer(Message):
     tool_calls: list[ToolCall] | None = None
     words: str | None = Field(None, description="What the reply says beside its tool calls.")
     captured: Captured | None = None
+    conversation: Conversation | None = added(None, format=2)
 
 
 class AnswerChunk(Stored):
@@ -111,6 +130,7 @@ class Verdict(Message):
     error: Failure | None = None
     usage: Usage | None = None
     unknown_finish: str | None = None
+    turn_scores: list[dict[str, float]] = added([], format=2, description="With `per_turn`.")
 
 
 class VerdictChunk(Stored):

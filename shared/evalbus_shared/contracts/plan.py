@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import Field, JsonValue
 
 from evalbus_shared.contracts.base import Message, Request, Stored
+from evalbus_shared.contracts.chat import Tool
 from evalbus_shared.contracts.datasets import DatasetFile
 from evalbus_shared.contracts.samples import Layout
 from evalbus_shared.contracts.steps import Stage, StepId
@@ -14,7 +15,9 @@ from evalbus_shared.specs.evals import USUAL_MAX_ERRORS, Budget, Gate, StopRule
 from evalbus_shared.specs.judging import ReviewSpec, RubricSpec
 from evalbus_shared.specs.models import Limits, ModelKind, Price, UsagePaths
 from evalbus_shared.specs.protocols import PROTOCOL_FORMATS, CalledProtocol
-from evalbus_shared.specs.tasks import Better, Direction, Fields, Range
+from evalbus_shared.specs.tasks import USUAL_MAX_CALLS, Better, Direction, Fields, Range
+
+VERIFY = ".verify"  # The metric that has the figures of `verify`. No other name starts with a dot.
 
 
 class Credential(Message):
@@ -84,6 +87,7 @@ class PlannedModel(Message):
     prompt: Prompt = Field(default_factory=Prompt)
     adapter: Adapter | None = None
     offline_capture: dict[str, str] = added({}, format=2)
+    has_transcripts: bool = added(False, format=2, description="They are at its `field`.")
 
     @property
     def capture(self) -> dict[str, str]:
@@ -116,6 +120,7 @@ class PlannedMetric(Message):
     figures: list[FigureInfo] = []
     better: Better | None = added(None, format=2)
     range: Range | None = added(None, format=2)
+    per_turn: bool = added(False, format=2)
     notes: list[str] = []
 
 
@@ -127,7 +132,31 @@ class PlannedJudge(Message):
     mode: Literal["score", "compare"]
     rubrics: dict[Literal["en", "zh"], RubricSpec]
     baseline: str | None = None
+    per_turn: bool = added(False, format=2)
     notes: list[str] = []
+
+
+class PlannedEnvironment(Message):
+    """It has either an MCP `server` or an `adapter`."""
+
+    server: Endpoint | None = None
+    adapter: Adapter | None = None
+    setup: str | None = None
+    verify: str | None = None
+    ends: list[str] = []
+
+
+class PlannedUser(Message):
+    name: str
+    endpoint: Endpoint
+    prompt: str
+    stop: str | None = None
+
+
+class PlannedConversation(Message):
+    max_calls: int = USUAL_MAX_CALLS
+    environment: PlannedEnvironment | None = None
+    user: PlannedUser | None = None
 
 
 class PlannedTask(Message):
@@ -142,6 +171,16 @@ class PlannedTask(Message):
     review: ReviewSpec | None = None
     notes: list[str] = []
     image_archives: list[DatasetFile] = added([], format=2)
+    tools: list[Tool] = added([], format=2)
+    conversation: PlannedConversation | None = added(None, format=2)
+
+    @property
+    def user(self) -> PlannedUser | None:
+        return self.conversation.user if self.conversation else None
+
+    @property
+    def environment(self) -> PlannedEnvironment | None:
+        return self.conversation.environment if self.conversation else None
 
     @property
     def rows(self) -> int:
@@ -186,6 +225,12 @@ class Plan(Stored):
         systems = (prompt.system for prompt in prompts if prompt.system is not None)
         users = (prompt.user for prompt in prompts if prompt.user is not None)
         return Prompt(system=next(systems, None), user=next(users, None))
+
+    def called(self) -> list[tuple[str, Endpoint]]:
+        """Every model that the run calls, with its name: tested ones, judges and users."""
+        helpers = [each for task in self.tasks for each in (task.judge, task.user) if each]
+        tested = [(model.name, model.endpoint) for model in self.models if model.endpoint]
+        return [*tested, *((each.name, each.endpoint) for each in helpers)]
 
     def endpoint_for(self, step: StepId, layout: Layout) -> Endpoint | None:
         """What the step calls. None for an offline model, and for a stage that calls nothing."""

@@ -65,6 +65,10 @@ class ModelEstimate(Estimate):
     task: str
     model: str
     judge: bool = False
+    user: bool = False
+    most_calls: int | None = Field(
+        None, description="What `max_calls` allows, where a conversation's length is open."
+    )
 
 
 class DryRun(Message):

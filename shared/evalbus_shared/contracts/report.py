@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 from pydantic import Field, JsonValue
 
 from evalbus_shared.contracts.base import Message, Request, Stored
-from evalbus_shared.contracts.chat import ToolCall
+from evalbus_shared.contracts.chat import ChatMessage, ToolCall
 from evalbus_shared.contracts.outputs import Captured, Failure, Rating, Usage, Winner
 from evalbus_shared.contracts.plan import FigureInfo
 from evalbus_shared.contracts.runs import RunStatus
@@ -24,7 +24,7 @@ Metrics = dict[str, dict[str, Figure]]
 
 
 class ErrorCause(Message):
-    """`source` is `model` for a failed call, and otherwise `judge` or a metric's label."""
+    """`source` is `model`, `user`, `environment`, `judge` or a metric's label."""
 
     source: str
     cause: str
@@ -76,6 +76,9 @@ class Result(Message):
     check_types: dict[str, Metrics] = {}
     error_causes: list[ErrorCause] = []
     usage: Spending | None = Field(None, description="Null for an offline model.")
+    user_usage: Spending | None = Field(
+        None, description="Of the simulated user that it talked to."
+    )
 
     def figure(self, name: str) -> Figure:
         """By its full name, such as `rouge.rouge_l`."""
@@ -301,10 +304,11 @@ class ScoredAnswer(Message):
     judge_reasons: list[str] = []
     ratings: list[Rating] = Field([], description="The reviewers' first scores.")
     usage: Usage | None = None
-    finish: str | None = Field(None, description="Of a live reply: stop, length or tool_calls.")
+    finish: str | None = Field(None, description="stop, length, tool_calls or max_calls, if live.")
     tool_calls: list[ToolCall] | None = None
     text: str | None = Field(None, description="The reply's words. With tool calls, not `answer`.")
     captured: Captured | None = None
+    transcript: list[ChatMessage] | None = Field(None, description="Of a conversation.")
 
     @property
     def failed(self) -> bool:

@@ -5,6 +5,7 @@ from typing import ClassVar
 from pydantic import Field
 
 from evalbus_shared.contracts.base import Message, Page, Request
+from evalbus_shared.contracts.chat import Line
 from evalbus_shared.contracts.outputs import Rating
 from evalbus_shared.specs.judging import ReviewCriterion
 from evalbus_shared.specs.review import MarksSpec, OverrulingSpec
@@ -30,6 +31,7 @@ class ShownAnswer(Message):
     label: str
     text: str
     model: str | None = Field(None, description="Null when the review is blind.")
+    dialogue: list[Line] = Field([], description="What came between the input and this reply.")
 
 
 class ShownCase(Message):

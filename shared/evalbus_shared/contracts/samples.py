@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field, JsonValue
 
 from evalbus_shared.contracts.base import Message, Stored
-from evalbus_shared.contracts.chat import ChatMessage
+from evalbus_shared.contracts.chat import ChatMessage, Tool
 from evalbus_shared.contracts.outputs import CAPTURED, Answer, Captured, Failure
 from evalbus_shared.formats import added
 
@@ -35,6 +35,8 @@ class Sample(Message):
     offline_captured: dict[str, list[Captured]] = added(
         {}, format=2, description="By model: for each repeat, or one for them all."
     )
+    turns: list[ChatMessage] = added([], format=2, description="The user's, after the input.")
+    tools: list[Tool] = added([], format=2)
 
     def offline_answer(self, model: str, repeat: int) -> JsonValue:
         """Null if there is none."""

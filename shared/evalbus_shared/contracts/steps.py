@@ -77,6 +77,7 @@ class Halt(Message):
     kind: Literal["budget", "endpoint"]
     reason: str
     step: StepId
+    is_users: bool = Field(False, description="The endpoint is the simulated user's.")
 
 
 class Manifest(Stored):

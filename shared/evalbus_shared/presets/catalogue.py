@@ -9,7 +9,7 @@ from pydantic import Field
 from evalbus_shared.contracts.base import Message
 from evalbus_shared.presets import layouts
 from evalbus_shared.specs.judging import RubricSpec
-from evalbus_shared.specs.tasks import MetricSpec
+from evalbus_shared.specs.tasks import Fields, MetricSpec
 
 ORIGIN = "https://raw.githubusercontent.com"
 
@@ -26,7 +26,7 @@ class Preset:
     """`file_pattern` finds its files in a folder, and its group is the subset's name.
 
     `is_own` tells them from another benchmark's files of the same name. `leaves_out` describes the
-    questions that `read` passes over.
+    questions that `read` passes over. A subset's lines in `keys`, if any, follow its own.
     """
 
     name: str
@@ -39,8 +39,10 @@ class Preset:
     is_own: Callable[[bytes], bool] = lambda file: True
     leaves_out: str = ""
     pinned: dict[str, Pinned] = field(default_factory=dict)
+    keys: dict[str, Pinned] = field(default_factory=dict)
     prompt: str | None = None
     id_column: str | None = None
+    fields: Fields | None = None
     metrics: tuple[MetricSpec, ...] = ()
     rubric: RubricSpec | None = None
 
@@ -72,6 +74,35 @@ _CHOOSE_IN_CHINESE = (
     "下面是一道单项选择题。请先简要分析，再在最后一行写“最终答案：”和选项字母。\n\n{{ input }}"
 )
 _CHOICE = (MetricSpec(name="choice"),)
+
+_MT_BENCH_QUESTIONS = Pinned(
+    "lm-sys/FastChat/0e6d3e4beaab66f4d3f93db72541a4abab8af28d"
+    "/fastchat/llm_judge/data/mt_bench/question.jsonl",
+    "119565adbab82227089cefdb44c8d7e2cf04dc0a0ec233634c82e7d4e2a944f7",
+)
+
+_BFCL_FILES = (
+    "ShishirPatil/gorilla/6ea57973c7a6097fd7c5915698c54c17c5b1b6c8"
+    "/berkeley-function-call-leaderboard/bfcl_eval/data"
+)
+_BFCL_QUESTIONS = {
+    "simple_python": "82dd63ba502eb2520c6b5d1d9a5c4b590e03ff261565175561f6228a367d1991",
+    "multiple": "aef168155ebd74b7ac2401198b201343bc7d16d7a3d7e0d4e6d8ee82c6969b2a",
+    "parallel": "19f51a82eff42e5d62541aa500115a056eb78f437c2ba1f10415fd7c8e5dda84",
+    "parallel_multiple": "8863ea8433239f55c5f016154cf0830853c89f693c6ea270396a2fa121960579",
+    "irrelevance": "2b6ed4c2e992cdcf5f1678a701851f944bef7550ee026ed1ddb89efed5be01a6",
+}
+_BFCL_KEYS = {
+    "simple_python": "90cd5bc653690ee8e459b5b3f3fc9458606f7f3fcbf795bb51b7dc581f8c86dc",
+    "multiple": "244e00ce9395df948bcafc7bee64e8f9c87ef70887587d83cae45b13699f3047",
+    "parallel": "8a6aa19c1adddc6a5a2f7e40f9dbf30cc7e95815e7b830c90589ab318229e0f0",
+    "parallel_multiple": "5ebf24f458c1f16300c05505d83d6f0a1b68b79be273a033febd0d4f840507e3",
+}
+
+
+def _bfcl_files(folder: str, hashes: dict[str, str]) -> dict[str, Pinned]:
+    return {name: Pinned(f"{folder}/BFCL_v4_{name}.json", sha) for name, sha in hashes.items()}
+
 
 _PRESETS = (
     Preset(
@@ -163,15 +194,34 @@ _PRESETS = (
         homepage="https://github.com/lm-sys/FastChat",
         file_pattern=r"question\.jsonl",
         read=layouts.mt_bench,
-        pinned={
-            "first_turns": Pinned(
-                "lm-sys/FastChat/0e6d3e4beaab66f4d3f93db72541a4abab8af28d"
-                "/fastchat/llm_judge/data/mt_bench/question.jsonl",
-                "119565adbab82227089cefdb44c8d7e2cf04dc0a0ec233634c82e7d4e2a944f7",
-            )
-        },
+        pinned={"first_turns": _MT_BENCH_QUESTIONS},
         id_column="question_id",
         rubric=RubricSpec(name="helpfulness", scale=[1, 10]),
+    ),
+    Preset(
+        name="mt_bench_two_turns",
+        title="MT-Bench (both turns)",
+        description="80 conversations of two turns, each scored from 1 to 10 by your judge.",
+        licence="Apache-2.0",
+        homepage="https://github.com/lm-sys/FastChat",
+        file_pattern=r"question\.jsonl",
+        read=layouts.mt_bench_two_turns,
+        pinned={"both_turns": _MT_BENCH_QUESTIONS},
+        fields=Fields(turns="turns"),
+        rubric=RubricSpec(name="helpfulness", scale=[1, 10]),
+    ),
+    Preset(
+        name="bfcl",
+        title="Berkeley Function Calling Leaderboard",
+        description="1,240 requests that need one tool call, several, or none (five of its sets).",
+        licence="Apache-2.0",
+        homepage="https://github.com/ShishirPatil/gorilla",
+        file_pattern=rf"BFCL_v4_({'|'.join(_BFCL_QUESTIONS)})\.json",
+        read=layouts.bfcl,
+        pinned=_bfcl_files(_BFCL_FILES, _BFCL_QUESTIONS),
+        keys=_bfcl_files(f"{_BFCL_FILES}/possible_answer", _BFCL_KEYS),
+        fields=Fields(tools="tools"),
+        metrics=(MetricSpec(name="tool_calls"),),
     ),
     Preset(
         name="mmlu",
@@ -223,7 +273,10 @@ def describe() -> list[PresetInfo]:
             homepage=preset.homepage,
             metrics=[str(metric.name) for metric in preset.metrics],
             subsets=list(preset.pinned),
-            downloads={f"{ORIGIN}/{file.path}": file.sha256 for file in preset.pinned.values()},
+            downloads={
+                f"{ORIGIN}/{file.path}": file.sha256
+                for file in [*preset.pinned.values(), *preset.keys.values()]
+            },
         )
         for preset in _PRESETS
     ]

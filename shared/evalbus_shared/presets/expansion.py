@@ -84,6 +84,10 @@ def _with_defaults(task: TaskSpec, preset: Preset, run_prompt: PromptChoice | No
         raise InvalidInputError(f"{preset.title} has no rule metric; give the task a `judge`")
     if task.judge and preset.rubric and "rubric" not in task.judge.model_fields_set:
         task.judge.rubric = preset.rubric
+    if preset.fields:
+        task.fields = preset.fields.model_copy(update=task.fields.model_dump(exclude_none=True))
+        if task.judge and task.judge.mode == "score" and preset.fields.turns:
+            task.judge.per_turn |= "per_turn" not in task.judge.model_fields_set
     if preset.id_column and task.fields.id is None:
         task.fields.id = preset.id_column
     if preset.prompt and not (_words_the_question(task.prompt) or _words_the_question(run_prompt)):

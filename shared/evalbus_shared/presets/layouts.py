@@ -49,6 +49,31 @@ def mt_bench(text: str, subset: str) -> Rows:
         }
 
 
+def mt_bench_two_turns(text: str, subset: str) -> Rows:
+    for question in _json_lines(text):
+        yield {
+            "id": question["question_id"],
+            "turns": question["turns"],
+            "reference": question.get("reference"),
+            "category": question["category"],
+        }
+
+
+def bfcl(text: str, subset: str) -> Rows:
+    """The questions, and then their key. A set that has none is one where no call is right."""
+    lines = list(_json_lines(text))
+    key = {line["id"]: line["ground_truth"] for line in lines if "ground_truth" in line}
+    for question in (line for line in lines if "question" in line):
+        [messages] = question["question"]
+        yield {
+            "id": question["id"],
+            "messages": messages,
+            "tools": question["function"],
+            "ground_truth": key[question["id"]] if key else [],
+            "category": subset,
+        }
+
+
 def mmlu(text: str, subset: str) -> Rows:
     for question, a, b, c, d, answer in filter(None, csv.reader(io.StringIO(text, newline=""))):
         yield _exam_row(question, (a, b, c, d), answer, subset)

@@ -31,7 +31,14 @@ def read_folder(preset: Preset, subsets: list[str], folder: Path) -> dict[str, b
             f"{folder} has no files of {preset.title}; get them from {preset.homepage}"
         )
     chosen = _choose(subsets, sorted(found), f"in {folder}")
-    return {subset: _the_one(found[subset], preset.pinned.get(subset)) for subset in chosen}
+    return {
+        subset: b"\n".join(_the_one(found[subset], file) for file in _files_of(preset, subset))
+        for subset in chosen
+    }
+
+
+def _files_of(preset: Preset, subset: str) -> list[Pinned | None]:
+    return [preset.pinned.get(subset), *filter(None, [preset.keys.get(subset)])]
 
 
 def _the_one(paths: list[Path], pinned: Pinned | None) -> bytes:
@@ -55,7 +62,12 @@ def download(preset: Preset, subsets: list[str], origin: str, cache: Path) -> di
             "folder in the preset's `source` or in EVALBUS_PRESET_SOURCE"
         )
     chosen = _choose(subsets, list(preset.pinned), "to download (a folder may have more)")
-    return {subset: _cached(preset.pinned[subset], origin, cache) for subset in chosen}
+    return {
+        subset: b"\n".join(
+            _cached(file, origin, cache) for file in _files_of(preset, subset) if file
+        )
+        for subset in chosen
+    }
 
 
 def _cached(pinned: Pinned, origin: str, cache: Path) -> bytes:

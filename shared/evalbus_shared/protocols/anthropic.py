@@ -14,6 +14,7 @@ from evalbus_shared.protocols.base import Stream, WireProtocol
 from evalbus_shared.protocols.failures import no_answer
 from evalbus_shared.protocols.loose_json import JsonObject, mapping, mappings, shallow, total
 from evalbus_shared.text import images
+from evalbus_shared.text.dialogue import calls_in
 from evalbus_shared.text.prompting import parts_of
 from evalbus_shared.text.replies import as_text
 
@@ -102,7 +103,7 @@ class Anthropic(WireProtocol):
         body |= self.params_with("max_tokens")
         if "stop" in body:
             body["stop_sequences"] = messages.as_list(body.pop("stop"))
-        if isinstance(tools := body.get("tools"), list):
+        if tools := self.tools_for(request):
             body["tools"] = list(map(_tool, tools))
         system, dialogue = messages.split_system(request.messages)
         if system:
@@ -142,9 +143,9 @@ def _blocks(message: ChatMessage) -> list[JsonValue]:
         return as_it_came
     blocks = list(map(_block, parts_of(message)))
     if message.role == "tool":
-        call_id = messages.extra(message, "tool_call_id")
+        call_id = message.extra("tool_call_id")
         return [{"type": "tool_result", "tool_use_id": call_id, "content": blocks}]
-    for call in messages.read_tool_calls(messages.extra(message, "tool_calls")):
+    for call in calls_in([message]):
         name, arguments = call.function.name, messages.arguments_of(call)
         blocks.append({"type": "tool_use", "id": call.id, "name": name, "input": arguments})
     return blocks

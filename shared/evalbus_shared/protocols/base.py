@@ -54,6 +54,7 @@ class WireProtocol(ABC):
     path: ClassVar[str] = ""
     stream: ClassVar[type[Stream] | None] = None
     takes_images: ClassVar[bool] = True
+    takes_tools: ClassVar[bool] = True
     sends_model: ClassVar[bool] = True
     prompt_key: ClassVar[str | None] = None  # where a request has its messages
     finishes: ClassVar[Mapping[str, Finish]] = {}  # by the endpoint's word, in lower case
@@ -151,6 +152,11 @@ class WireProtocol(ABC):
         if completion.finish in ("stop", "tool_calls"):
             completion.finish = "tool_calls" if completion.tool_calls else "stop"
         return completion
+
+    def tools_for(self, request: ChatRequest) -> list[JsonValue]:
+        """Those under `params`, and then the sample's, which are in OpenAI's shape."""
+        own = self.endpoint.params.get("tools")
+        return [*(own if isinstance(own, list) else []), *request.tools]
 
     def params_with(self, output_limit: str) -> JsonObject:
         """The user's `params`, with the cap on an answer under the protocol's own name for it."""

@@ -30,6 +30,7 @@ class Completions(WireProtocol):
     path = "/completions"
     stream = _TextStream
     takes_images = False
+    takes_tools = False
     prompt_key = "prompt"
     finishes = FINISHES
 

@@ -23,6 +23,8 @@ class Custom(WireProtocol):
 
     def encode(self, request: ChatRequest) -> JsonValue:
         variables = prompting.body_variables(request.messages, request.variables)
+        if request.tools:
+            variables["tools"] = list(request.tools)
         body = prompting.render_body(self.endpoint.body, variables)
         return {**body, **self.endpoint.params} if isinstance(body, dict) else body
 

@@ -31,6 +31,7 @@ from evalbus_shared.protocols.loose_json import (
     total,
 )
 from evalbus_shared.text import images
+from evalbus_shared.text.dialogue import calls_in
 from evalbus_shared.text.prompting import parts_of, text_in, text_of
 from evalbus_shared.text.replies import as_text
 
@@ -99,7 +100,7 @@ class Gemini(WireProtocol):
 
     def encode(self, request: ChatRequest) -> JsonValue:
         body = self._params()
-        if isinstance(tools := body.get("tools"), list):
+        if tools := self.tools_for(request):
             body["tools"] = _tools(tools)
         system, dialogue = messages.split_system(request.messages)
         if system:
@@ -170,13 +171,13 @@ def _role(message: ChatMessage) -> str:
 
 def _parts(message: ChatMessage, names: dict[str, str]) -> list[JsonValue]:
     """A tool's result must name its function, so `names` keeps each call's, by its id."""
-    calls = messages.read_tool_calls(messages.extra(message, "tool_calls"))
+    calls = calls_in([message])
     names |= {call.id: call.function.name for call in calls}
     if as_it_came := messages.state_of(message, "gemini"):
         return as_it_came
     if message.role == "tool":
-        call_id = as_text(messages.extra(message, "tool_call_id"))
-        name = names.get(call_id) or messages.extra(message, "name")
+        call_id = as_text(message.extra("tool_call_id"))
+        name = names.get(call_id) or message.extra("name")
         return [{"functionResponse": {"name": name, "response": {"output": text_of(message)}}}]
     parts = list(map(_part, parts_of(message)))
     for call in calls:

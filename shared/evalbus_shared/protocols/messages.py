@@ -1,16 +1,14 @@
 """Takes apart messages and tools in OpenAI's shapes, for the protocols that have other shapes."""
 
 import json
-from contextlib import suppress
 
-import orjson
 from pydantic import JsonValue
 
 from evalbus_shared.contracts.chat import PROVIDER_STATE, ChatMessage, ToolCall
 from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.protocols.loose_json import JsonObject, mapping, mappings
+from evalbus_shared.protocols.loose_json import JsonObject, mapping
 from evalbus_shared.text.prompting import parts_of, text_in, text_of
-from evalbus_shared.text.replies import as_text
+from evalbus_shared.text.tools import read_arguments
 
 _SYSTEM_ROLES = ("system", "developer")
 
@@ -32,31 +30,19 @@ def as_one_text(messages: list[ChatMessage]) -> str:
     return "\n\n".join([*turns, "assistant:"])
 
 
-def extra(message: ChatMessage, key: str) -> JsonValue:
-    return (message.model_extra or {}).get(key)
-
-
 def state_of(message: ChatMessage, protocol: str) -> list[JsonValue] | None:
     """An earlier reply as it came, if it came over this protocol and must go back unchanged."""
-    state = mapping(extra(message, PROVIDER_STATE)).get(protocol)
+    state = mapping(message.extra(PROVIDER_STATE)).get(protocol)
     return state if isinstance(state, list) else None
-
-
-def read_tool_calls(value: JsonValue) -> list[ToolCall]:
-    calls = []
-    for call in mappings(value):
-        function = mapping(call.get("function"))
-        name, arguments = as_text(function.get("name")), as_text(function.get("arguments"))
-        calls.append(ToolCall.of(as_text(call.get("id")), name, arguments))
-    return calls
 
 
 def arguments_of(call: ToolCall) -> JsonObject:
     """For the protocols that take an object, and not its JSON text."""
-    with suppress(orjson.JSONDecodeError):
-        if isinstance(arguments := orjson.loads(call.function.arguments or "{}"), dict):
-            return arguments
-    raise InvalidInputError(f"the arguments of the call to '{call.function.name}' are no object")
+    if (arguments := read_arguments(call.function.arguments)) is None:
+        raise InvalidInputError(
+            f"the arguments of the call to '{call.function.name}' are no object"
+        )
+    return arguments
 
 
 def as_arguments(value: JsonValue) -> str:

@@ -23,9 +23,9 @@ from evalbus_shared.protocols.loose_json import (
     mappings,
     shallow,
 )
-from evalbus_shared.protocols.messages import read_tool_calls
 from evalbus_shared.text.prompting import texts_in
 from evalbus_shared.text.replies import as_text
+from evalbus_shared.text.tools import read_tool_calls
 
 # An open set: servers that copy the protocol add words of their own.
 FINISHES: dict[str, Finish] = {
@@ -138,8 +138,11 @@ class OpenAiChat(WireProtocol):
     finishes = FINISHES
 
     def encode(self, request: ChatRequest) -> JsonValue:
-        body = opening(self.endpoint.model, self.endpoint.stream)
-        return {**body, **self.endpoint.params, "messages": list(map(_dump, request.messages))}
+        body = opening(self.endpoint.model, self.endpoint.stream) | self.endpoint.params
+        if request.tools:
+            body["tools"] = self.tools_for(request)
+        body["messages"] = list(map(_dump, request.messages))
+        return body
 
     def decode(self, reply: JsonValue, headers: Mapping[str, str]) -> Completion:
         whole = mapping(reply)

@@ -10,6 +10,7 @@ from evalbus_shared.protocols.base import Stream, WireProtocol
 from evalbus_shared.protocols.failures import no_answer
 from evalbus_shared.protocols.loose_json import JsonObject, mapping, mappings, shallow, total
 from evalbus_shared.text import images
+from evalbus_shared.text.dialogue import calls_in
 from evalbus_shared.text.prompting import parts_of, text_in, text_of
 from evalbus_shared.text.replies import as_text
 
@@ -67,7 +68,7 @@ class OpenAiResponses(WireProtocol):
         if self.endpoint.stream:
             body["stream"] = True
         body |= self.params_with("max_output_tokens")
-        if isinstance(tools := body.get("tools"), list):
+        if tools := self.tools_for(request):
             body["tools"] = list(map(_tool, tools))
         body["input"] = [item for message in request.messages for item in _items(message)]
         return body
@@ -105,12 +106,12 @@ def _items(message: ChatMessage) -> list[JsonValue]:
     if as_it_came := messages.state_of(message, "responses"):
         return as_it_came
     if message.role == "tool":
-        call_id = messages.extra(message, "tool_call_id")
+        call_id = message.extra("tool_call_id")
         return [{"type": "function_call_output", "call_id": call_id, "output": text_of(message)}]
     content: JsonValue = text_of(message)
     if isinstance(message.content, list) and message.role != "assistant":
         content = list(map(_part, parts_of(message)))
-    calls = messages.read_tool_calls(messages.extra(message, "tool_calls"))
+    calls = calls_in([message])
     items: list[JsonValue] = []
     if content or not calls:
         items.append({"role": message.role, "content": content})

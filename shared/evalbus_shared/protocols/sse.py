@@ -24,7 +24,7 @@ async def read_stream(protocol: WireProtocol, chunks: AsyncIterable[bytes]) -> S
     assert protocol.stream, "only a protocol that streams is read as a stream"
     stream = protocol.stream()
     first_token_at = None
-    async for data in _events(chunks):
+    async for data in events(chunks):
         if data == b"[DONE]":
             return Streamed(stream.reply(), stream.size, first_token_at)
         event = mapping(parse_json(data))
@@ -39,7 +39,8 @@ async def read_stream(protocol: WireProtocol, chunks: AsyncIterable[bytes]) -> S
     return Streamed(stream.reply(), stream.size, first_token_at)
 
 
-async def _events(chunks: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
+async def events(chunks: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
+    """The data of each."""
     parser = _EventParser()
     async for chunk in chunks:
         for data in parser.feed(chunk):

@@ -37,6 +37,7 @@ class _TgiStream(Stream):
 class Tgi(WireProtocol):
     stream = _TgiStream
     takes_images = False
+    takes_tools = False
     sends_model = False
     finishes = FINISHES
     error_statuses = {"validation": 422, "overloaded": 429}

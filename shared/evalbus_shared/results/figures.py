@@ -1,15 +1,23 @@
 """Which figures a task gives, by their full names, such as `rouge.rouge_l` or `judge.score`."""
 
+import re
+
 from evalbus_shared.contracts.plan import FigureInfo, PlannedMetric, PlannedTask
 
+CONVERSATION = "conversation"
+MOST_TURNS_LISTED = 20
+
 _SHARE_RANGE = [0.0, 1.0]
+_OF_A_TURN = re.compile(r"_turn_[1-9][0-9]?\Z")
 
 
 def known_figures(task: PlannedTask) -> dict[str, FigureInfo]:
     """In the report's order. A metric in Python may add others when it runs."""
-    groups = {metric.label: metric.figures for metric in task.metrics}
+    groups = {metric.label: _metric_figures(metric) for metric in task.metrics}
     groups["judge"] = _judge_figures(task)
     groups["review"] = _review_figures(task)
+    if task.conversation:
+        groups[CONVERSATION] = _conversation_figures()
     return {f"{group}.{info.name}": info for group, infos in groups.items() for info in infos}
 
 
@@ -19,8 +27,9 @@ def may_give(task: PlannedTask, figure: str) -> bool:
 
 def python_figure(metric: PlannedMetric, name: str, is_binary: bool = False) -> FigureInfo:
     """A figure of a metric in Python. With only scores of 0 and 1 so far, it is a share."""
-    better = metric.better.get(name) if isinstance(metric.better, dict) else metric.better
-    ends = range_of(metric, name)
+    whole = whole_name(name) if metric.per_turn else name
+    better = metric.better.get(whole) if isinstance(metric.better, dict) else metric.better
+    ends = range_of(metric, whole)
     info = FigureInfo(name=name, better=better, assumed=better is None)
     if is_binary and ends in (None, _SHARE_RANGE):
         info.kind, ends = "share", _SHARE_RANGE
@@ -39,7 +48,37 @@ def stated_figure(task: PlannedTask, figure: str) -> FigureInfo | None:
     for metric in task.metrics:
         if metric.label == label and not metric.figures:
             return python_figure(metric, name)
-    return known_figures(task).get(figure)
+    return known_figures(task).get(figure) or turn_figure(task, label, name)
+
+
+def is_descriptive(figure: str, info: FigureInfo) -> bool:
+    """Whether it has no better end, as the number of a conversation's turns has none."""
+    has_a_direction = info.better or info.assumed or info.worst is not None
+    return figure.startswith(f"{CONVERSATION}.") and not has_a_direction
+
+
+def turn_name(name: str, turn: int) -> str:
+    return f"{name}_turn_{turn}"
+
+
+def whole_name(name: str) -> str:
+    """That of the figure over all turns."""
+    return _OF_A_TURN.sub("", name)
+
+
+def scored_per_turn(task: PlannedTask) -> dict[str, list[FigureInfo]]:
+    """The groups with `per_turn`, and the figures that each gives one turn."""
+    groups = {metric.label: metric.figures for metric in task.metrics if metric.per_turn}
+    if task.judge and task.judge.per_turn:
+        groups["judge"] = [info for info in _judge_figures(task) if info.kind != "count"]
+    return groups
+
+
+def turn_figure(task: PlannedTask, group: str, name: str) -> FigureInfo | None:
+    for info in scored_per_turn(task).get(group, []):
+        if info.name == whole_name(name) != name:
+            return info.model_copy(update={"name": name})
+    return None
 
 
 def is_ranked_in_pairs(task: PlannedTask, primary: str | None) -> bool:
@@ -49,6 +88,24 @@ def is_ranked_in_pairs(task: PlannedTask, primary: str | None) -> bool:
     if primary is not None:
         return primary == "judge.win_rate"
     return not task.metrics or task.metrics[0].name == "hybrid"
+
+
+def _metric_figures(metric: PlannedMetric) -> list[FigureInfo]:
+    """A mean over turns is no longer 0 or 1."""
+    return [
+        info.model_copy(update={"kind": "mean"})
+        if metric.per_turn and info.kind == "share"
+        else info
+        for info in metric.figures
+    ]
+
+
+def _conversation_figures() -> list[FigureInfo]:
+    return [
+        *(FigureInfo(name=name) for name in ("turns", "calls", "tool_calls")),
+        *(FigureInfo(name=name, better="lower") for name in ("tool_errors", "cost")),
+        FigureInfo(name="max_calls", kind="share", worst=1, best=0),
+    ]
 
 
 def _judge_figures(task: PlannedTask) -> list[FigureInfo]:

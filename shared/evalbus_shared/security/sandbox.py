@@ -19,7 +19,12 @@ MAX_SECONDS = 2
 MAX_MEMORY_BYTES = 64 * 2**20
 MAX_RESULT_BYTES = 4 * 2**20
 
-PARAMETERS = {"adapt_row": ["row"], "adapt_answer": ["answer", "row"], "score": ["row", "answer"]}
+PARAMETERS = {
+    "adapt_row": ["row"],
+    "adapt_answer": ["answer", "row"],
+    "score": ["row", "answer"],
+    "call_tool": ["name", "arguments", "row", "history"],
+}
 
 _MAX_MESSAGE_LENGTH = 500
 _USERS_CODE = "<python-input-0>"  # what monty calls the first code that a session is fed

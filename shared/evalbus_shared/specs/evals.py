@@ -130,10 +130,14 @@ class RescoreSpec(Spec):
 
 
 class RunKeys(Spec):
-    """New secrets for the models and judges that were written inline in a run."""
+    """New secrets for what a run calls, where that was written inline."""
 
     models: dict[Name, ModelKeys] = Field({}, max_length=50, description="By the model's name.")
     judges: dict[Name, ModelKeys] = Field({}, max_length=200, description="By the task's name.")
+    users: dict[Name, ModelKeys] = added({}, format=2, max_length=200, description="By task.")
+    environments: dict[Name, ModelKeys] = added(
+        {}, format=2, max_length=200, description="By task. `url` is the `mcp` server's."
+    )
 
 
 class RetrySpec(Spec):

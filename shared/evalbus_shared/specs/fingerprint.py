@@ -13,7 +13,11 @@ def fingerprint(spec: EvalSpec) -> str:
     """
     public = spec.model_copy(update={"budget": None}, deep=True)
     judges = [task.judge.model for task in public.tasks if task.judge]
-    for model in [*public.models, *judges]:
+    users = [task.user.model for task in public.tasks if task.user]
+    for environment in filter(None, (task.environment for task in public.tasks)):
+        environment.headers = {}
+        environment.mcp = environment.mcp and _without_secrets(environment.mcp)
+    for model in [*public.models, *judges, *users]:
         if isinstance(model, ModelSpec):
             model.api_key = None
             model.headers = {}

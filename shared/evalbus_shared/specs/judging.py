@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from evalbus_shared.formats import added
 from evalbus_shared.specs.base import (
     AS_MAPPING,
     AS_TEXT,
@@ -63,11 +64,14 @@ class JudgeSpec(Spec):
     mode: Literal["score", "compare"] = "score"
     rubric: RubricChoice = "correctness"
     baseline: Name | None = Field(None, description="Compare with this model, not every pair.")
+    per_turn: bool = added(False, format=2, description="Score each reply of a conversation.")
 
     @model_validator(mode="after")
     def _baseline_is_compared(self) -> Self:
         if self.baseline is not None and self.mode != "compare":
             raise mistake("baseline", "this key needs `mode: compare`")
+        if self.per_turn and self.mode != "score":
+            raise mistake("per_turn", "this key needs `mode: score`; a pair is compared whole")
         return self
 
 

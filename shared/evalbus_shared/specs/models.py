@@ -131,6 +131,9 @@ class ModelSpec(Spec):
     )
     usage_paths: UsagePaths | None = added(None, format=2)
     proxy: str | None = added(None, format=2, max_length=4000, repr=False)
+    transcript: str | None = added(
+        None, format=2, description="Column or JSONPath of a recorded conversation."
+    )
 
     @model_validator(mode="after")
     def _fits_its_protocol(self) -> Self:
@@ -143,10 +146,13 @@ class ModelSpec(Spec):
             "answer_path": "custom",
             "answers": "offline",
             "field": "offline",
+            "transcript": "offline",
         }
         for key, protocol in only_for.items():
             if getattr(self, key) is not None and self.protocol != protocol:
                 raise mistake(key, f"this key needs `protocol: {protocol}`")
+        if self.field is not None and self.transcript is not None:
+            raise mistake("transcript", "give either `field` or `transcript`")
         if self.protocol == "offline" and self.url is not None:
             raise mistake("url", "an offline model is never called; remove this key")
         return self

@@ -2,7 +2,15 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, ConfigDict, Discriminator, Field, Tag, model_validator
+from pydantic import (
+    AfterValidator,
+    ConfigDict,
+    Discriminator,
+    Field,
+    JsonValue,
+    Tag,
+    model_validator,
+)
 
 from evalbus_shared.formats import added
 from evalbus_shared.specs.base import (
@@ -17,7 +25,10 @@ from evalbus_shared.specs.base import (
 )
 from evalbus_shared.specs.datasets import FileSpec
 from evalbus_shared.specs.judging import JudgeSpec, ReviewSpec, Scale
-from evalbus_shared.specs.prompts import AdapterSpec, PromptChoice
+from evalbus_shared.specs.models import ModelChoice
+from evalbus_shared.specs.prompts import AdapterSpec, PromptChoice, Template
+
+USUAL_MAX_CALLS = 30
 
 
 class Fields(Spec):
@@ -32,12 +43,15 @@ class Fields(Spec):
     check: str | None = None
     cluster: str | None = added(None, format=2, description="Rows that share it are one draw.")
     images: str | None = added(None, format=2, description="Paths, data URLs or Parquet bytes.")
+    turns: str | None = added(None, format=2, description="The user's messages, in order.")
+    tools: str | None = added(None, format=2, description="The tools that the model is offered.")
 
 
 class MetricSpec(Spec):
     """A metric by name, or an `adapter` that defines `score`. Other keys are its options.
 
-    A metric in Python also takes `better` and `range`, unless it has options of those names.
+    Every metric also takes `per_turn`, and one in Python `better` and `range`, unless it has
+    options of those names.
     """
 
     model_config = ConfigDict(extra="allow")
@@ -70,6 +84,38 @@ class ScaleSpec(Spec):
 
     better: Better | None = None
     range: Range | None = None
+
+
+class EnvironmentSpec(ScaleSpec):
+    """Where tool calls are carried out. `better` and `range` are for the figures of `verify`."""
+
+    mcp: str | None = Field(None, max_length=4000, repr=False, description="The server's URL.")
+    headers: dict[str, str] = Field({}, repr=False)
+    timeout: float = Field(60, gt=0, le=3600, description="Seconds for one call to the server.")
+    adapter: AdapterSpec | None = Field(None, description="Python that defines `call_tool`.")
+    setup: Name | None = Field(None, description="The tool that is given the row first.")
+    verify: Name | None = Field(None, description="The tool that is given the messages last.")
+    ends: list[Name] = Field([], max_length=100, description="Tools that end the conversation.")
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if (self.mcp is None) == (self.adapter is None):
+            raise mistake("mcp", "give either `mcp`, or an `adapter` that defines call_tool")
+        for key in self.model_dump(include={"headers", "timeout"}, exclude_defaults=True):
+            if self.mcp is None:
+                raise mistake(key, "this key needs `mcp`")
+        for key in self.model_dump(include={"better", "range"}, exclude_defaults=True):
+            if self.verify is None:
+                raise mistake(key, "this key needs `verify`")
+        return self
+
+
+class UserSpec(Spec):
+    """A model that plays the user."""
+
+    model: ModelChoice
+    prompt: Template = Field(description="Its system message, which can use the row's columns.")
+    stop: str | None = Field(None, min_length=1, max_length=200, description="Its last words.")
 
 
 MetricChoice = Annotated[Annotated[Name, AS_TEXT] | Annotated[MetricSpec, AS_MAPPING], BY_SHAPE]
@@ -106,6 +152,32 @@ class TaskSpec(Spec):
     metrics: list[MetricChoice] = Field([], max_length=50)
     judge: JudgeSpec | None = None
     review: ReviewSpec | None = None
+    tools: list[JsonValue] = added([], format=2, description="Offered with every row.")
+    environment: EnvironmentSpec | None = added(None, format=2)
+    user: UserSpec | None = added(None, format=2)
+    max_calls: int = added(
+        USUAL_MAX_CALLS, format=2, ge=1, le=500, description="To the tested model, in one sample."
+    )
+
+    @property
+    def is_conversation(self) -> bool:
+        return bool(self.fields.turns or self.environment or self.user)
+
+    @model_validator(mode="after")
+    def _has_one_source_of_tools(self) -> Self:
+        environment = self.environment
+        if self.tools and self.fields.tools:
+            raise mistake("tools", "give either `tools` or `fields.tools`")
+        has_own_tools = bool(self.tools or self.fields.tools)
+        if environment and environment.mcp and has_own_tools:
+            raise mistake("tools", "the server lists its own; remove `tools` and `fields.tools`")
+        if environment and environment.adapter and not (has_own_tools or self.preset):
+            raise mistake("tools", "describe the mocked tools in `tools` or `fields.tools`")
+        if self.max_calls != USUAL_MAX_CALLS and not (self.is_conversation or self.preset):
+            raise mistake(
+                "max_calls", "this key needs `fields.turns`, an `environment` or a `user`"
+            )
+        return self
 
     @model_validator(mode="after")
     def _has_data_and_scoring(self) -> Self:
@@ -113,7 +185,8 @@ class TaskSpec(Spec):
             raise mistake("files", "give `files`, a `dataset` or a `preset`")
         if self.preset and (self.files or self.dataset):
             raise mistake("preset", "a preset brings its own data; remove `files` and `dataset`")
-        if not (self.metrics or self.judge or self.review or self.preset):
+        is_verified = self.environment and self.environment.verify
+        if not (self.metrics or self.judge or self.review or self.preset or is_verified):
             raise mistake("metrics", "give `metrics`, a `judge` or a `review`")
         return self
 

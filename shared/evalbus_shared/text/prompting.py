@@ -12,14 +12,22 @@ from uuid import NAMESPACE_OID, uuid5
 from pydantic import JsonValue
 
 from evalbus_shared.contracts.chat import ChatMessage, ChatRequest
-from evalbus_shared.contracts.outputs import CAPTURED
-from evalbus_shared.contracts.plan import Endpoint, Plan, PlannedModel, PlannedTask, Prompt
+from evalbus_shared.contracts.outputs import CAPTURED, Captured
+from evalbus_shared.contracts.plan import (
+    Endpoint,
+    Plan,
+    PlannedModel,
+    PlannedTask,
+    PlannedUser,
+    Prompt,
+)
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.text.images import image_part, images_in
 from evalbus_shared.text.jsonpaths import find_column
 from evalbus_shared.text.replies import as_text
 from evalbus_shared.text.templates import compile_template
+from evalbus_shared.text.tools import Toolset
 
 Variables = Mapping[str, JsonValue]
 
@@ -159,17 +167,33 @@ class Prompter:
     prompt: Prompt
     has_custom_body: bool
     scope: str
+    task: PlannedTask
 
     @classmethod
     def of(cls, plan: Plan, model: PlannedModel, task: PlannedTask) -> Self:
         is_custom = model.endpoint is not None and model.endpoint.protocol == "custom"
-        return cls(plan.prompt_for(model, task), is_custom, repr((plan.run, model.name, task.name)))
+        scope = repr((plan.run, model.name, task.name))
+        return cls(plan.prompt_for(model, task), is_custom, scope, task)
 
     def first_request(self, sample: Sample, repeat: int) -> ChatRequest:
-        request = ChatRequest(render_messages(self.prompt, sample), {}, sample.images)
+        request = ChatRequest(self.opening(sample), {}, sample.images)
+        if sample.tools or self.task.tools:
+            request.tools = self.toolset(sample).offered
         if self.has_custom_body:
-            request.variables = with_session(variables(sample), self._session(sample, repeat))
+            request.variables = with_session(variables(sample), self.session(sample, repeat))
         return request
+
+    def opening(self, sample: Sample) -> list[ChatMessage]:
+        if self.task.conversation is None or not self.is_opened_by_the_user(sample):
+            return render_messages(self.prompt, sample)
+        return render_messages(Prompt(system=self.prompt.system, user=""), sample)[:-1]
+
+    def is_opened_by_the_user(self, sample: Sample) -> bool:
+        has_input = sample.input or sample.images or self.prompt.user is not None
+        return self.task.user is not None and not has_input
+
+    def toolset(self, sample: Sample) -> Toolset:
+        return Toolset(sample.tools or self.task.tools)
 
     def sends_text_as_it_is(self, sample: Sample) -> bool:
         """If so nothing can go wrong with its request, in any protocol."""
@@ -177,13 +201,23 @@ class Prompter:
         is_text = isinstance(sample.input, str) and bool(sample.input.strip())
         return is_text and not (has_templates or self.has_custom_body or sample.images)
 
-    def _session(self, sample: Sample, repeat: int) -> str:
-        return str(uuid5(NAMESPACE_OID, f"{self.scope} {sample.position} {repeat}"))
+    def session(self, sample: Sample, repeat: int, attempt: int = 0) -> str:
+        """The id of one conversation, for whatever keeps its state."""
+        return str(uuid5(NAMESPACE_OID, f"{self.scope} {sample.position} {repeat} {attempt}"))
 
 
-def with_session(values: Variables, session: str) -> Variables:
-    """What a body has before anything is captured. A column of either name keeps its place."""
-    ours: dict[str, JsonValue] = {"session": session, CAPTURED: {}}
+def user_variables(sample: Sample) -> dict[str, JsonValue]:
+    """A simulated user is a part of the task, so nothing is withheld from it."""
+    return variables(sample.model_copy(update={"withheld": []}))
+
+
+def render_user_prompt(user: PlannedUser, sample: Sample) -> str:
+    return _render(user.prompt, user_variables(sample), "user.prompt")
+
+
+def with_session(values: Variables, session: str, captured: Captured | None = None) -> Variables:
+    """Adds what only a body has. A column of either name keeps its place."""
+    ours: dict[str, JsonValue] = {"session": session, CAPTURED: captured or {}}
     free = {name: value for name, value in ours.items() if find_column(values, name) is None}
     return {**values, **free}
 

@@ -18,6 +18,7 @@ from evalbus_shared.contracts.report import find_figure
 from evalbus_shared.specs.judging import Language
 from evalbus_shared.specs.protocols import PROTOCOLS
 from evalbus_shared.specs.webhooks import EventType
+from evalbus_shared.text.dialogue import lines_of
 
 HERE = Path(__file__).parent
 NO_VALUE = "–"
@@ -113,6 +114,7 @@ def _environment() -> Environment:
         number=number,
         moment=moment,
         readable=readable,
+        lines=lines_of,
         verbatim=verbatim,
         as_text=as_text,
         unquote=unquote,

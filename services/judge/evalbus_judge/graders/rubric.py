@@ -41,7 +41,7 @@ class RubricGrader:
             position=session.position,
             repeat=session.repeat,
             reasons=[ruling.reasons for ruling in rulings],
-            usage=session.usage,
+            usage=session.usage_at(self.endpoint),
             unknown_finish=next(filter(None, (each.unknown_finish for each in rulings)), None),
         )
         for order, (finding, *_) in enumerate(rulings):

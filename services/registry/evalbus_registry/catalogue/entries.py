@@ -4,13 +4,14 @@ from datetime import datetime
 from typing import Any
 
 from evalbus_registry.catalogue.credentials import Credentials
-from evalbus_registry.catalogue.secrets import KeptModel
+from evalbus_registry.catalogue.secrets import KeptModel, KeptParts
 from evalbus_registry.catalogue.shelf import Entry, Shelf
 from evalbus_registry.catalogue.versions import DatasetVersions
 from evalbus_registry.outbox import WithOutbox
 from evalbus_shared.contracts.base import Message
 from evalbus_shared.contracts.catalogue import Benchmark
 from evalbus_shared.contracts.plan import PlannedTask
+from evalbus_shared.formats import added
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.specs.judging import RubricSpec
 from evalbus_shared.specs.prompts import AdapterSpec, PromptSpec
@@ -47,11 +48,19 @@ class Publication(Message):
 
 
 class BenchmarkEntry(Entry, WithOutbox):
-    """`judges` has, by task, the judges that are written inline. In `spec` they are masked."""
+    """`judges`, `users` and `servers` have, by task, what is written inline. `spec` masks it."""
 
     spec: BenchmarkSpec
     judges: dict[str, KeptModel] = {}
+    users: dict[str, KeptModel] = added({}, format=2)
+    servers: dict[str, KeptModel] = added({}, format=2)
     publication: Publication | None = None
+
+    def kept_parts(self) -> dict[str, KeptParts]:
+        return {
+            name: KeptParts(self.judges.get(name), self.users.get(name), self.servers.get(name))
+            for name in (task.name for task in self.spec.tasks)
+        }
 
     def tags(self) -> tuple[str, ...]:
         return (*super().tags(), *(self.publication.uses if self.publication else ()))

@@ -21,6 +21,15 @@ class KeptModel(Message):
 
 
 @dataclass(frozen=True)
+class KeptParts:
+    """What one task of a benchmark calls, where that was written inline and is kept already."""
+
+    judge: KeptModel | None = None
+    user: KeptModel | None = None
+    server: KeptModel | None = None
+
+
+@dataclass(frozen=True)
 class SplitModel:
     kept: KeptModel
     credential: Credential | None = None

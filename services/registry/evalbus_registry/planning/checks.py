@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from evalbus_registry.planning.conversations import check_conversations
 from evalbus_shared.contracts.plan import FigureInfo, Plan, PlannedTask
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.results.figures import (
@@ -9,6 +10,7 @@ from evalbus_shared.results.figures import (
     known_figures,
     may_give,
     stated_figure,
+    turn_figure,
 )
 from evalbus_shared.specs.base import suggest
 from evalbus_shared.specs.evals import Gate, StopRule
@@ -18,6 +20,7 @@ _HYBRID_SCALE = [1, 5]
 
 def check_plan(plan: Plan) -> None:
     check_tasks(plan.tasks)
+    check_conversations(plan)
     for number, task in enumerate(plan.tasks):
         _check_comparison(plan, task, f"tasks[{number}].judge")
     for number, gate in enumerate(plan.gates):
@@ -141,13 +144,16 @@ def _check_stop(plan: Plan, stop: StopRule) -> None:
 
 
 def _infos(tasks: list[PlannedTask], figure: str) -> list[FigureInfo]:
-    return [info for task in tasks if (info := known_figures(task).get(figure))]
+    return [info for task in tasks if (info := _built_in_figure(task, figure))]
+
+
+def _built_in_figure(task: PlannedTask, figure: str) -> FigureInfo | None:
+    group, _, name = figure.partition(".")
+    return known_figures(task).get(figure) or turn_figure(task, group, name)
 
 
 def _check_prices(plan: Plan) -> None:
-    called = [(model.name, model.endpoint) for model in plan.models]
-    called += [(task.judge.name, task.judge.endpoint) for task in plan.tasks if task.judge]
-    endpoints = {name: endpoint for name, endpoint in called if endpoint}
+    endpoints = dict(plan.called())
     if endpoints and not any(endpoint.price for endpoint in endpoints.values()):
         raise InvalidInputError(
             f"a cap on cost needs prices; give '{next(iter(endpoints))}' a `price`", "budget.cost"

@@ -10,11 +10,9 @@ _DERIVED = ("credential", "pool")
 
 async def notes_on_changed_models(catalogue: Catalogue, plan: Plan) -> list[str]:
     """For a retry or a resume, whose user may expect a correction to apply."""
-    called = [(model.name, model.endpoint) for model in plan.models]
-    called += [(task.judge.name, task.judge.endpoint) for task in plan.tasks if task.judge]
     notes = []
-    for name, frozen in called:
-        if frozen and frozen.credential.startswith(scope_of(plan.workspace, "model", name)):
+    for name, frozen in plan.called():
+        if frozen.credential.startswith(scope_of(plan.workspace, "model", name)):
             entry = await catalogue.models.find(plan.workspace, name)
             if entry and (changed := _changed_keys(frozen, entry.model.endpoint)):
                 notes.append(

@@ -1,4 +1,4 @@
-"""New secrets for the models and judges that were written inline in a run."""
+"""New secrets for the models, judges, users and tool servers that were written inline in a run."""
 
 from collections.abc import Mapping
 
@@ -16,10 +16,15 @@ async def new_credentials(parts: PartResolver, plan: Plan, keys: RunKeys) -> dic
     """By reference. Nothing is stored."""
     models = {model.name: model.endpoint for model in plan.models if model.endpoint}
     judges = {task.name: task.judge.endpoint for task in plan.tasks if task.judge}
+    users = {task.name: task.user.endpoint for task in plan.tasks if task.user}
+    environments = {task.name: task.environment for task in plan.tasks}
+    servers = {name: each.server for name, each in environments.items() if each and each.server}
     scope = scope_of(plan.workspace, "run", plan.run)
     return {
         **await _for_each(parts, scope, models, keys.models, "credentials.models"),
         **await _for_each(parts, scope, judges, keys.judges, "credentials.judges"),
+        **await _for_each(parts, scope, users, keys.users, "credentials.users"),
+        **await _for_each(parts, scope, servers, keys.environments, "credentials.environments"),
     }
 
 

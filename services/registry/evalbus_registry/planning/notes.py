@@ -5,6 +5,7 @@ Each says how to settle it. What only the rows can tell is noted when they are p
 
 import re
 from collections.abc import Iterator
+from itertools import product
 
 from pydantic import JsonValue
 
@@ -21,7 +22,7 @@ from evalbus_shared.presets.catalogue import PRESETS
 from evalbus_shared.protocols import protocol_for
 from evalbus_shared.specs.judging import JudgeSpec, RubricSpec
 from evalbus_shared.specs.models import ModelSpec, RegisteredAnswers
-from evalbus_shared.specs.tasks import TaskSpec
+from evalbus_shared.specs.tasks import TaskSpec, UserSpec
 from evalbus_shared.text.prompting import PLACEHOLDER, Templates, texts_in
 
 _VARIABLE = re.compile(r"\$\{[A-Za-z_]\w{0,100}\}")
@@ -33,7 +34,7 @@ _NOT_FOR_JUDGES = ("prompt", "adapter")
 _WHAT_IS_A_TEMPLATE = "Only a `prompt` and a custom `body` are templates."
 _WHAT_IS_FILLED = (
     "Only an eval file fills in ${NAME}, and only in `url`, `model`, `api_key`, `headers`, "
-    "`proxy` and the values of `labels`."
+    "`proxy`, `mcp` and the values of `labels`."
 )
 
 
@@ -68,6 +69,17 @@ def on_judge(
     return [f"Judge {model.name}: {note}" for note in notes]
 
 
+def on_user(spec: UserSpec, model: ModelSpec, endpoint: Endpoint) -> list[str]:
+    notes = list(_on_called_model(model, endpoint))
+    for key in _written(model, (*_NOT_FOR_JUDGES, "capture")):
+        notes.append(f"its model's `{key}` is not used; remove it.")
+    if spec.stop is None:
+        notes.append("it has no `stop`, so it talks until `max_calls` or a tool in `ends`.")
+    elif spec.stop not in spec.prompt and "{{" not in spec.prompt:
+        notes.append(f"its `prompt` never tells it to say {spec.stop}; add that.")
+    return [f"User {model.name}: {note}" for note in notes]
+
+
 def on_new_judge(judge: PlannedJudge) -> list[str]:
     """A rescore does not read the rows again, so it cannot tell whether they hold more."""
     rubric = judge.rubrics["en"]
@@ -86,7 +98,7 @@ def on_archives(spec: TaskSpec, archives: list[DatasetFile]) -> list[str]:
 
 
 def on_run(plan: Plan) -> list[str]:
-    notes = [*_on_prompts(plan), *_on_spending(plan)]
+    notes = [*_on_prompts(plan), *_on_spending(plan), *_on_conversations(plan)]
     for found in _unfilled([*plan.labels, *plan.labels.values(), plan.name, plan.output or ""]):
         notes.append(f"The run's name, labels or output keep {found} as it is. {_WHAT_IS_FILLED}")
     is_drawn = plan.sample or plan.stop or any(t.review for t in plan.tasks)
@@ -159,11 +171,26 @@ def _on_request(model: PlannedModel, task: PlannedTask, prompt: Prompt) -> Itera
         yield f"The `prompt` for task {task.name} is the same for every row; add {{{{ input }}}}."
 
 
+def _on_conversations(plan: Plan) -> Iterator[str]:
+    for task, model in product(plan.tasks, plan.models):
+        on_task = f"On task {task.name}, {model.name}"
+        if model.endpoint is None and (task.environment or task.user):
+            yield f"{on_task} is offline, so it meets neither the `environment` nor the `user`."
+        if model.endpoint is None and task.fields.turns and not model.has_transcripts:
+            yield f"{on_task} has one answer, taken as the last reply. For all, use `transcript`."
+        if model.adapter and task.conversation:
+            yield f"{on_task} has its `adapter` applied only where the last reply alone is scored."
+        if model.endpoint and task.environment:
+            names = Templates.of(Prompt(), model.endpoint).body_names
+            if names is not None and "tools" not in names:
+                yield f"{on_task} is not offered the tools. If it should be, add {{{{ tools }}}}."
+
+
 def _on_spending(plan: Plan) -> Iterator[str]:
     called = {model.name: model.endpoint for model in plan.models if model.endpoint}
     if plan.reuse and not called:
         yield "`reuse` is for the answers of models that are called, and none is; remove it."
-    called |= {task.judge.name: task.judge.endpoint for task in plan.tasks if task.judge}
+    called = dict(plan.called())
     if plan.budget and not called:
         yield "Nothing is called, so `budget` has no effect; remove it."
     for name, endpoint in called.items():

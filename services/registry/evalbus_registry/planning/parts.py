@@ -104,6 +104,7 @@ def _check_paths(spec: ModelSpec, prefix: str) -> None:
     if spec.answer_path is not None:
         jsonpaths.compile_path(spec.answer_path, f"{prefix}answer_path")
     check_column(spec.field, f"{prefix}field")
+    check_column(spec.transcript, f"{prefix}transcript")
     paths = {f"capture.{name}": path for name, path in spec.capture.items()}
     paths |= {f"usage_paths.{name}": path for name, path in spec.usage_paths or () if path}
     for key, path in paths.items():

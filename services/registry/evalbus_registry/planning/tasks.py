@@ -1,8 +1,11 @@
 """Freezes a task: its dataset's version, its metrics, and its judge with the rubric."""
 
-from evalbus_registry.catalogue.secrets import KeptModel
+from collections.abc import Mapping
+
+from evalbus_registry.catalogue.secrets import KeptModel, KeptParts
 from evalbus_registry.catalogue.versions import Version
 from evalbus_registry.planning import notes
+from evalbus_registry.planning.conversations import plan_conversation
 from evalbus_registry.planning.parts import PartResolver, check_column
 from evalbus_shared.contracts.datasets import DatasetFile, is_image_archive
 from evalbus_shared.contracts.judging import CheckRubric
@@ -19,17 +22,17 @@ _RESERVED_LABELS = ("judge", "review", "model")
 
 
 async def plan_tasks(
-    parts: PartResolver, specs: list[TaskSpec], scope: str, judges: dict[str, KeptModel]
+    parts: PartResolver, specs: list[TaskSpec], scope: str, kept: Mapping[str, KeptParts]
 ) -> list[PlannedTask]:
-    """`judges` has, by task, the inline judges whose credentials are already kept."""
     tasks = []
     for number, spec in enumerate(specs):
         place = f"tasks[{number}]"
         task = await _plan_data(parts, spec, place)
         task.metrics = await plan_metrics(parts, spec.metrics, f"{place}.metrics")
+        own_scope, own = f"{scope}{number}/", kept.get(spec.name, KeptParts())
         if spec.judge:
-            judge_scope, kept = f"{scope}{number}/", judges.get(spec.name)
-            task.judge = await plan_judge(parts, spec.judge, judge_scope, f"{place}.judge", kept)
+            task.judge = await plan_judge(parts, spec.judge, own_scope, f"{place}.judge", own.judge)
+        await plan_conversation(parts, spec, task, own_scope, place, own)
         tasks.append(task)
     return tasks
 
@@ -67,6 +70,7 @@ async def plan_judge(
         mode=spec.mode,
         rubrics=rubrics,
         baseline=spec.baseline,
+        per_turn=spec.per_turn,
         notes=notes.on_judge(spec, model.spec, model.endpoint, rubrics["en"]),
     )
 

@@ -4,9 +4,10 @@ from uuid import uuid4
 
 from evalbus_registry.catalogue.credentials import scope_of
 from evalbus_registry.catalogue.entries import BenchmarkEntry, Catalogue, Publication
-from evalbus_registry.catalogue.secrets import digest
+from evalbus_registry.catalogue.secrets import KeptParts, digest
 from evalbus_registry.outbox import Outbox
 from evalbus_registry.planning.checks import check_baselines, check_figure, check_tasks
+from evalbus_registry.planning.conversations import keep_server
 from evalbus_registry.planning.parts import PartResolver
 from evalbus_registry.planning.tasks import plan_tasks
 from evalbus_shared.contracts.base import Page, now
@@ -43,13 +44,14 @@ class Benchmarks:
             refuse_if_published(previous)
         parts = PartResolver(self._backends, self._catalogue, workspace)
         draft = BenchmarkEntry(workspace=workspace, name=name, spec=request.spec)
-        await _take_out_judges(parts, draft, previous)
+        await _take_out_secrets(parts, draft, previous)
         await _plan(parts, draft)
         await self._catalogue.credentials.keep(*parts.split_models)
 
         def replace_draft(stored: BenchmarkEntry) -> None:
             refuse_if_published(stored)
             stored.spec, stored.judges = draft.spec, draft.judges
+            stored.users, stored.servers = draft.users, draft.servers
 
         if previous:
             await self._shelf.update(workspace, name, replace_draft)
@@ -93,22 +95,34 @@ def refuse_if_published(entry: BenchmarkEntry) -> None:
         )
 
 
-async def _take_out_judges(
+async def _take_out_secrets(
     parts: PartResolver, draft: BenchmarkEntry, previous: BenchmarkEntry | None
 ) -> None:
-    """Leaves each inline judge masked in the spec."""
+    """Leaves each inline judge, user and tool server masked in the spec."""
+    earlier = previous.kept_parts() if previous else {}
     for number, task in enumerate(draft.spec.tasks):
+        scope = f"{scope_of(draft.workspace, 'benchmark', draft.name)}{digest(task.name)}/"
+        place, before = f"tasks[{number}]", earlier.get(task.name, KeptParts())
         if task.judge and isinstance(task.judge.model, ModelSpec):
-            scope = f"{scope_of(draft.workspace, 'benchmark', draft.name)}{digest(task.name)}/"
-            before = previous.judges.get(task.name) if previous else None
-            prefix = f"tasks[{number}].judge.model."
-            kept = await parts.inline_model(task.judge.model, scope, prefix, before)
+            prefix = f"{place}.judge.model."
+            kept = await parts.inline_model(task.judge.model, scope, prefix, before.judge)
             draft.judges[task.name], task.judge.model = kept, kept.spec
+        if task.user and isinstance(task.user.model, ModelSpec):
+            prefix = f"{place}.user.model."
+            kept = await parts.inline_model(task.user.model, f"{scope}user/", prefix, before.user)
+            draft.users[task.name], task.user.model = kept, kept.spec
+        if environment := task.environment:
+            here = f"{place}.environment"
+            if server := await keep_server(
+                parts, environment, f"{scope}tools/", here, before.server
+            ):
+                draft.servers[task.name] = server
+                environment.mcp, environment.headers = server.spec.url, server.spec.headers
 
 
 async def _plan(parts: PartResolver, draft: BenchmarkEntry) -> list[PlannedTask]:
     scope = scope_of(draft.workspace, "benchmark", draft.name)
-    tasks = await plan_tasks(parts, draft.spec.tasks, scope, draft.judges)
+    tasks = await plan_tasks(parts, draft.spec.tasks, scope, draft.kept_parts())
     check_tasks(tasks)
     if draft.spec.primary:
         for task in tasks:

@@ -9,9 +9,11 @@ from evalbus_registry.planning.parts import PartResolver
 from evalbus_registry.planning.tasks import plan_judge, plan_metrics, plan_tasks, without_archives
 from evalbus_registry.runs.store import RunStore
 from evalbus_shared.contracts.plan import (
+    VERIFY,
     AnswersInRun,
     OfflineSource,
     Plan,
+    PlannedConversation,
     PlannedModel,
     PlannedTask,
 )
@@ -37,6 +39,9 @@ class Planner:
             await self._model(choice, tasks, f"models[{number}]")
             for number, choice in enumerate(spec.models)
         ]
+        if any(model.has_transcripts for model in models):
+            for task in tasks:
+                task.conversation = task.conversation or PlannedConversation()
         plan = Plan(
             workspace=self._parts.workspace,
             run=self._run,
@@ -78,7 +83,10 @@ class Planner:
                 raise InvalidInputError(problem, f"{place}.name")
             task = tasks[change.name]
             if change.metrics is not None:
-                task.metrics = await plan_metrics(self._parts, change.metrics, f"{place}.metrics")
+                verdicts = [metric for metric in task.metrics if metric.name == VERIFY]
+                task.metrics = verdicts + await plan_metrics(
+                    self._parts, change.metrics, f"{place}.metrics"
+                )
             if change.judge:
                 scope = f"{self._scope}{generation}/{number}/"
                 task.judge = await plan_judge(self._parts, change.judge, scope, f"{place}.judge")
@@ -95,7 +103,8 @@ class Planner:
         if benchmark.publication:
             parts.uses.update(benchmark.publication.uses)
             return benchmark.publication.tasks, True
-        return await plan_tasks(parts, benchmark.spec.tasks, self._scope, benchmark.judges), False
+        kept = benchmark.kept_parts()
+        return await plan_tasks(parts, benchmark.spec.tasks, self._scope, kept), False
 
     async def _check_reviewers(self, tasks: list[PlannedTask]) -> None:
         documents, workspace = self._parts.backends.documents, self._parts.workspace
@@ -117,7 +126,8 @@ class Planner:
             kind=spec.kind,
             endpoint=kept.endpoint,
             offline={} if kept.endpoint else await self._offline(spec, tasks, f"{place}.answers"),
-            field=spec.field,
+            field=spec.field or spec.transcript,
+            has_transcripts=spec.transcript is not None,
             offline_capture={} if kept.endpoint else spec.capture,
             prompt=await self._parts.prompt(spec.prompt, f"{place}.prompt"),
             adapter=await self._parts.adapter(spec.adapter, "adapt_answer", f"{place}.adapter"),

@@ -8,9 +8,11 @@ from pydantic import JsonValue
 
 from evalbus_reporter.gathering.marking import spread
 from evalbus_reporter.gathering.task_figures import FigureKey
+from evalbus_shared.contracts.chat import ChatMessage
 from evalbus_shared.contracts.report import SampleResult
 
 _MOST_EXAMPLES = 8
+_MOST_MESSAGES = 80
 _MOST_CHARACTERS = 1500
 
 
@@ -42,9 +44,24 @@ def _shortened(sample: SampleResult) -> SampleResult:
     for answer in short.answers:
         answer.answer, answer.reasoning = answer.answer and _cut(answer.answer), None
         answer.judge_reasons = [_cut(reason) for reason in answer.judge_reasons]
+        answer.transcript = answer.transcript and _shortened_transcript(answer.transcript)
     for match in short.matches:
         match.reasons = [_cut(reason) for reason in match.reasons]
     return short
+
+
+def _shortened_transcript(messages: list[ChatMessage]) -> list[ChatMessage]:
+    if len(messages) > _MOST_MESSAGES:
+        messages = [*messages[: _MOST_MESSAGES - 1], ChatMessage(role="system", content="…")]
+    return [ChatMessage.model_validate(_cut_within(each.model_dump())) for each in messages]
+
+
+def _cut_within(value: JsonValue) -> JsonValue:
+    if isinstance(value, dict):
+        return {key: _cut_within(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_cut_within, value))
+    return _cut(value) if isinstance(value, str) else value
 
 
 def _as_text(value: JsonValue) -> str:

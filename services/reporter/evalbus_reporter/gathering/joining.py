@@ -4,12 +4,22 @@ from collections import defaultdict
 from statistics import fmean
 
 from evalbus_reporter.gathering.chunks import Chunk, SampleHead
+from evalbus_reporter.gathering.conversations import conversation_figures
 from evalbus_reporter.gathering.marking import mark_samples
 from evalbus_reporter.gathering.task_figures import JUDGE, REVIEW, TaskFigures
-from evalbus_shared.contracts.outputs import Answer, Failure, RatedCase, Rating, Verdict, Winner
+from evalbus_shared.contracts.outputs import (
+    USER,
+    Answer,
+    Failure,
+    RatedCase,
+    Rating,
+    Verdict,
+    Winner,
+)
 from evalbus_shared.contracts.plan import Plan, PlannedTask
 from evalbus_shared.contracts.report import SampleMatch, SampleResult, ScoredAnswer
 from evalbus_shared.contracts.steps import Halt, Stage
+from evalbus_shared.results.figures import CONVERSATION, MOST_TURNS_LISTED, turn_name
 
 POINTS: dict[Winner, float] = {"a": 1.0, "tie": 0.5, "b": 0.0}
 
@@ -26,7 +36,7 @@ class Joiner:
         self._pairs = plan.judged(task) if self.figures.comparing else []
         self._cases = {case.position: case for case in cases if not case.void}
         self._stopped = {
-            (halt.step.stage, halt.step.models): Failure(cause="never asked", detail=halt.reason)
+            (halt.step.stage, halt.step.models): _never_asked(halt)
             for halt in halts
             if halt.kind == "endpoint"
         }
@@ -35,6 +45,7 @@ class Joiner:
         """One result for each of the chunk's samples, in the same order."""
         self.figures.discover(chunk)
         results = [self._sample(chunk, sample) for sample in chunk.samples]
+        self.figures.discover_turns(results)
         if lead := self.figures.lead():
             mark_samples(results, lead, self.figures.all()[lead])
         return results
@@ -84,9 +95,14 @@ class Joiner:
             tool_calls=answer.tool_calls,
             text=answer.words,
             captured=answer.captured,
+            transcript=answer.conversation.messages if answer.conversation else None,
         )
         if answer.error:
             return scored
+        if answer.conversation:
+            tested = self._plan.models[model]
+            figures = conversation_figures(self._plan, tested, answer, answer.conversation)
+            scored.scores[CONVERSATION] = figures
         if scored.score_errors:
             metric, failure = next(iter(scored.score_errors.items()))
             scored.error, scored.error_cause = f"{metric}: {failure}", failure.cause
@@ -113,6 +129,9 @@ class Joiner:
             return
         score = fmean(verdict.scores.values())
         answer.scores[JUDGE] = {**verdict.scores, "score": score, "errors": 0}
+        for turn, scores in enumerate(verdict.turn_scores[:MOST_TURNS_LISTED], start=1):
+            with_mean = {**scores, "score": fmean(scores.values())}
+            answer.scores[JUDGE] |= {turn_name(name, turn): v for name, v in with_mean.items()}
         for label in self.figures.hybrids:
             answer.scores[label] = {"score": score}
 
@@ -142,6 +161,11 @@ class Joiner:
         else:
             return None
         return match
+
+
+def _never_asked(halt: Halt) -> Failure:
+    failure = Failure(cause="never asked", detail=halt.reason)
+    return failure.by(USER) if halt.is_users else failure
 
 
 def _settle_by_rule(match: SampleMatch, a: ScoredAnswer, b: ScoredAnswer, label: str) -> None:

@@ -51,6 +51,10 @@ class Meter:
         if usage.first_token is not None:
             self._numbers.add((self._key, "first token"), record.position, usage.first_token)
 
+    @property
+    def recorded_calls(self) -> int:
+        return self._spent.calls
+
     def reading(self) -> Spending:
         own, receipts = self._spent, self._receipts
         spent = Spending(

@@ -18,12 +18,13 @@ from evalbus_reporter.gathering.task_figures import JUDGE, REVIEW, WIN_RATE, Fig
 from evalbus_reporter.series import Series
 from evalbus_reporter.stats import bleu
 from evalbus_reporter.stats.base import Floats, Mask
-from evalbus_shared.contracts.outputs import RatedCase, Spent, Verdict
+from evalbus_shared.contracts.outputs import ENVIRONMENT, USER, Answer, RatedCase, Spent, Verdict
 from evalbus_shared.contracts.plan import Endpoint, Plan, PlannedTask
 from evalbus_shared.contracts.report import ErrorCause, SampleResult, ScoredAnswer
 from evalbus_shared.contracts.samples import TaskLayout
 
 CALL = "model"  # The source of an error that is a failed call.
+UNANSWERED = (CALL, ENVIRONMENT, USER)  # The sources that leave a sample without an answer.
 
 _HAN = re.compile("[\u4e00-\u9fff]")
 _NOT_THE_MODELS = ("adapt_row failed", "adapt_answer failed")
@@ -34,6 +35,7 @@ _MOST_EXAMPLE_CHARACTERS = 500
 @dataclass
 class ModelCounts:
     meter: Meter
+    user_meter: Meter
     answers: int = 0
     unanswered: int = 0
     errors: int = 0
@@ -70,11 +72,16 @@ class Tally:
         self.pairs = [(self.models[a], self.models[b]) for a, b in judged]
         self._numbers = NumberStore(scratch, layout.samples)
 
-        def meter(model: int | None, endpoint: Endpoint | None) -> Meter:
-            receipts = [each for each in spent if each.model == model]
-            return Meter(self._numbers, model, endpoint.price if endpoint else None, receipts)
+        def meter(model: int | None, endpoint: Endpoint | None, is_user: bool = False) -> Meter:
+            receipts = [each for each in spent if (each.model, each.is_user) == (model, is_user)]
+            price = endpoint.price if endpoint else None
+            return Meter(self._numbers, (model, is_user), price, receipts)
 
-        self.counts = {m.name: ModelCounts(meter(n, m.endpoint)) for n, m in enumerate(plan.models)}
+        user = task.user.endpoint if task.user else None
+        self.counts = {
+            model.name: ModelCounts(meter(number, model.endpoint), meter(number, user, True))
+            for number, model in enumerate(plan.models)
+        }
         self.judge_meter = meter(None, task.judge.endpoint if task.judge else None)
         self.outcomes: dict[tuple[str, str], Counter[str]] = {p: Counter() for p in self.pairs}
         self.first_place_won: Counter[bool] = Counter()
@@ -101,6 +108,11 @@ class Tally:
         for ((model,), _, _), reply in chunk.answers.items():
             counts_of_model = self.counts[self.models[model]]
             counts_of_model.meter.add(reply)
+            if reply.conversation:
+                usage = reply.conversation.user_usage
+                counts_of_model.user_meter.add(
+                    Answer(position=reply.position, usage=usage, error=reply.error)
+                )
             if reply.captured is not None:
                 counts_of_model.uncaptured.update(
                     self.plan.models[model].capture.keys() - reply.captured
@@ -133,7 +145,9 @@ class Tally:
         counts.errors += answer.error is not None
         if answer.answer is None:
             counts.unanswered += answer.error_cause not in _NOT_THE_MODELS
-            counts.add_error(CALL, answer.error_cause or "", answer.error or "")
+            counts.add_error(
+                _source_of(answer.error_cause or ""), answer.error_cause or "", answer.error or ""
+            )
             self._numbers.add(("failed call", model), position)
         for group, failure in answer.score_errors.items():
             counts.add_error(group, failure.cause, str(failure))
@@ -204,6 +218,11 @@ class Tally:
         for case in self.cases:
             due[case.position] = not case.void
         return due
+
+
+def _source_of(cause: str) -> str:
+    source = cause.partition(": ")[0]
+    return source if source in UNANSWERED else CALL
 
 
 def _hash(content: bytes) -> int:

@@ -4,7 +4,15 @@ from typing import NamedTuple
 
 from evalbus_reporter.gathering.chunks import Chunk
 from evalbus_shared.contracts.plan import FigureInfo, Plan, PlannedTask
-from evalbus_shared.results.figures import known_figures, python_figure
+from evalbus_shared.contracts.report import SampleResult
+from evalbus_shared.results.figures import (
+    CONVERSATION,
+    known_figures,
+    python_figure,
+    scored_per_turn,
+    turn_figure,
+    whole_name,
+)
 
 JUDGE, REVIEW, HYBRID = "judge", "review", "hybrid"
 
@@ -29,6 +37,8 @@ class TaskFigures:
         for full_name, info in known_figures(task).items():
             group = full_name.removesuffix(f".{info.name}")
             self._groups.setdefault(group, {})[info.name] = info
+        self._task = task
+        self._per_turn = list(scored_per_turn(task))
         self.hybrids = [metric.label for metric in task.metrics if metric.name == HYBRID]
         self.comparing = task.judge is not None and task.judge.mode == "compare"
         if self.comparing:
@@ -46,6 +56,22 @@ class TaskFigures:
                     if value not in (0, 1) and infos[name].kind == "share":
                         infos[name] = python_figure(metric, name)
 
+    def discover_turns(self, samples: list[SampleResult]) -> None:
+        """How many turns there are shows only in the answers."""
+        for group in self._per_turn:
+            answers = (answer for sample in samples for answer in sample.answers)
+            names = {name for answer in answers for name in answer.scores.get(group, ())}
+            infos = self._groups[group]
+            for name in names - infos.keys():
+                if info := turn_figure(self._task, group, name):
+                    infos[name] = info
+            wholes = [name for name in infos if not self.is_of_a_turn(FigureKey(group, name))]
+            of_turns = sorted(infos.keys() - {*wholes}, key=lambda n: (whole_name(n), len(n), n))
+            self._groups[group] = {name: infos[name] for name in [*wholes, *of_turns]}
+
+    def is_of_a_turn(self, key: FigureKey) -> bool:
+        return key.group in self._per_turn and whole_name(key.name) != key.name
+
     def all(self) -> dict[FigureKey, FigureInfo]:
         """In the report's order."""
         return {
@@ -62,6 +88,8 @@ class TaskFigures:
         if watched := self.named(self._stop_figure):
             return watched
         means = {key: info for key, info in self.all().items() if info.kind != "count"}
+        if self._task.conversation:
+            means = {key: info for key, info in means.items() if key.group != CONVERSATION}
         for key, info in means.items():
             if key.group in self.hybrids and self.comparing:
                 return WIN_RATE  # Hybrid's own figures then cover only its rule rows.

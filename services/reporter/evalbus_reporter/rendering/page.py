@@ -10,6 +10,7 @@ from evalbus_reporter.rendering.verdict import task_verdict
 from evalbus_reporter.rendering.words import say
 from evalbus_shared.contracts.plan import FigureInfo
 from evalbus_shared.contracts.report import Plot, Report, find_figure
+from evalbus_shared.text.dialogue import lines_of
 
 
 def html_page(report: Report, plots: list[Plot], examples: dict[str, Examples]) -> str:
@@ -39,6 +40,7 @@ def _environment() -> Environment:
         number=numbers.number,
         interval=numbers.interval,
         p_value=numbers.p_value,
+        lines=lines_of,
         thousands="{:,}".format,
         list_under=lambda metrics, metric: list(metrics[metric]),
         group_figure=lambda groups, name, figure: find_figure(groups[name], figure),

@@ -9,6 +9,7 @@ from evalbus_reporter.stats.base import ALPHA, Difference
 from evalbus_reporter.stats.paired import holm
 from evalbus_shared.contracts.plan import FigureInfo
 from evalbus_shared.contracts.report import Comparison
+from evalbus_shared.results.figures import is_descriptive
 
 
 def comparisons(tally: Tally) -> list[Comparison]:
@@ -40,6 +41,7 @@ def corrected(
     sides: tuple[str, str] | None = None,
 ) -> list[Comparison]:
     """One family of tests. `better` is a model's name, or else one of the `sides`."""
+    direction = 0 if is_descriptive(figure, info) else direction_of(info)
     p_values = holm([gap.p for gap in gaps.values()])
     return [
         Comparison(
@@ -54,7 +56,7 @@ def corrected(
             p_uncorrected=gap.p,
             n=gap.n,
             test=gap.test,
-            better=better_of(sides or (a, b), gap.value, p, direction_of(info)),
+            better=better_of(sides or (a, b), gap.value, p, direction),
         )
         for ((a, b), gap), p in zip(gaps.items(), p_values, strict=True)
     ]
@@ -63,6 +65,6 @@ def corrected(
 def better_of(
     sides: tuple[str, str], gap: float | None, p: float | None, direction: int
 ) -> str | None:
-    if not gap or p is None or p > ALPHA:
+    if not (gap and direction) or p is None or p > ALPHA:
         return None
     return sides[0] if gap * direction > 0 else sides[1]

@@ -34,6 +34,7 @@ def _result(tally: Tally, model: PlannedModel) -> Result:
         metrics={metric.label: {} for metric in tally.task.metrics},
         error_causes=sorted(counts.causes.values(), key=lambda cause: -cause.count),
         usage=counts.meter.reading() if model.endpoint else None,
+        user_usage=counts.user_meter.reading() if model.endpoint and tally.task.user else None,
     )
     has_repeats = tally.plan.repeats > 1 and (model.endpoint or model.name in tally.layout.repeated)
     categories, check_types = tally.categories.positions(), tally.check_types.positions()
@@ -46,7 +47,12 @@ def _result(tally: Tally, model: PlannedModel) -> Result:
             every_model = (tally.series(name, key) for name in tally.models)
             worst = worst_of(series.info, every_model, direction_of(series.info))
             result.with_errors = estimate(series.with_errors_as(worst), sequential=is_watched)
-        if has_repeats and key != WIN_RATE and "pass@1" not in figures:
+        if (
+            has_repeats
+            and key != WIN_RATE
+            and "pass@1" not in figures
+            and not tally.figures.is_of_a_turn(key)
+        ):
             figures.update(_pass_figures(series, tally.plan.repeats))
         _break_down(result.categories, categories, key, series)
         _break_down(result.check_types, check_types, key, series)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from evalbus_shared.calling.session import Session
 from evalbus_shared.contracts.chat import Completion
-from evalbus_shared.contracts.outputs import Failure
+from evalbus_shared.contracts.outputs import Conversation, Failure
 from evalbus_shared.contracts.samples import Sample
 
 
@@ -15,6 +15,9 @@ class Solution:
 
     reply: Completion | Failure
     session: Session
+    conversation: Conversation | None = None
+    reached_max_calls: bool = False
+    was_truncated: bool = False  # in any reply
 
 
 Solver = Callable[[Sample, Session], Awaitable[Solution]]

@@ -19,8 +19,11 @@ class SingleAnswer:
     async def __call__(self, sample: Sample, session: Session) -> Solution:
         try:
             request = self.prompter.first_request(sample, session.repeat)
-            return Solution(await session.call(self.endpoint, request), session)
+            reply = await session.call(self.endpoint, request)
         except InvalidInputError as error:
             return Solution(Failure(cause="cannot fill the prompt", detail=str(error)), session)
         except CallFailedError as error:
             return Solution(error.failure, session)
+        return Solution(
+            self.prompter.toolset(sample).read(reply) if request.tools else reply, session
+        )

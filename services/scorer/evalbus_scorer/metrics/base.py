@@ -33,6 +33,8 @@ class Metric:
     column: str | None = None
     expects: Literal["reference", "check", "row"] = "reference"
     answers_in_json: bool = False
+    reads_tool_calls: bool = False  # so its answer is a `ToolUsage`, and not text
+    has_turns: bool = True  # whether a mean over turns makes sense
 
     @property
     def summary(self) -> str:

@@ -8,7 +8,9 @@ from evalbus_scorer.metrics.registry import BUILT_IN
 from evalbus_shared.contracts.plan import PlannedMetric, PlannedTask
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.text.dialogue import reference_of_turn
 from evalbus_shared.text.jsonpaths import find_column
+from evalbus_shared.text.tools import from_cell
 
 
 def needs_reference(planned: PlannedMetric) -> bool:
@@ -24,19 +26,54 @@ def reference_column(planned: PlannedMetric) -> str | None:
 def check_sample(task: PlannedTask, sample: Sample) -> None:
     """Refuse a sample that one of the task's metrics could not score, whatever the answer."""
     for planned in filter(needs_reference, task.metrics):
+        metric = BUILT_IN[planned.name]
         try:
-            expected_by(BUILT_IN[planned.name], task, sample)
+            if planned.per_turn:
+                _check_each_turn(metric, task, sample)
+            else:
+                expected_by(metric, task, sample)
         except UnscorableError as error:
             raise InvalidInputError(f"{error} (metric {planned.label})") from None
 
 
-def expected_by(metric: Metric, task: PlannedTask, sample: Sample) -> object:
+def _check_each_turn(metric: Metric, task: PlannedTask, sample: Sample) -> None:
+    reference = _reference(metric, task, sample)
+    check_one_for_each_turn(reference, task, sample)
+    listed = from_cell(reference)
+    turns = range(1, len(listed) + 1) if isinstance(listed, list) else [1]
+    turns = [turn for turn in turns if is_scored(metric, task, sample, turn)]
+    if not turns:
+        raise UnscorableError("no turn has a reference")
+    for turn in turns:
+        expected_by(metric, task, sample, turn)
+
+
+def check_one_for_each_turn(reference: JsonValue, task: PlannedTask, sample: Sample) -> None:
+    listed, turns = from_cell(reference), len(sample.turns) + 1
+    if isinstance(listed, list) and task.fields.turns and not task.user and len(listed) != turns:
+        raise InvalidInputError(
+            f"the row has {turns} turns and {len(listed)} references; with `per_turn`, give one "
+            "for each turn, and null for a turn that has none"
+        )
+
+
+def is_scored(metric: Metric, task: PlannedTask, sample: Sample, turn: int) -> bool:
+    """A turn without a reference is passed over."""
+    if metric.expects != "reference":
+        return True
+    return reference_of_turn(_reference(metric, task, sample), turn) is not None
+
+
+def expected_by(
+    metric: Metric, task: PlannedTask, sample: Sample, turn: int | None = None
+) -> object:
     """The first argument of the metric's function."""
     if metric.expects == "row":
         return sample.row
     if metric.expects == "check":
         return rule_check(sample.check_type, sample.check)
-    return metric.read_reference(_reference(metric, task, sample))
+    reference = _reference(metric, task, sample)
+    return metric.read_reference(reference_of_turn(reference, turn) if turn else reference)
 
 
 def _reference(metric: Metric, task: PlannedTask, sample: Sample) -> JsonValue:

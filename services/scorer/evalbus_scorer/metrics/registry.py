@@ -5,7 +5,15 @@ from importlib.metadata import entry_points
 
 from pydantic_core import to_jsonable_python
 
-from evalbus_scorer.metrics import hybrid, intelliqa, letters, numbers, overlap, structures
+from evalbus_scorer.metrics import (
+    hybrid,
+    intelliqa,
+    letters,
+    numbers,
+    overlap,
+    structures,
+    tool_calls,
+)
 from evalbus_scorer.metrics.base import Metric
 from evalbus_scorer.metrics.bleu import bleu
 from evalbus_scorer.metrics.cells import accepted_texts, texts_in
@@ -40,7 +48,12 @@ BUILT_IN = {
     "accuracy": Metric(overlap.accuracy, _ACCURACY, overlap.exact_texts),
     "f1": Metric(overlap.f1, _means("f1", "precision", "recall"), accepted_texts),
     "rouge": Metric(overlap.rouge, _means("rouge_1", "rouge_2", "rouge_l"), accepted_texts),
-    "bleu": Metric(bleu, [FigureInfo(name="bleu", kind="bleu", worst=0, best=1)], accepted_texts),
+    "bleu": Metric(
+        bleu,
+        [FigureInfo(name="bleu", kind="bleu", worst=0, best=1)],
+        accepted_texts,
+        has_turns=False,
+    ),
     "choice": Metric(letters.choice, [*_ACCURACY, _UNREAD], letters.accepted_letters),
     "number": Metric(numbers.number, [*_ACCURACY, _UNREAD], numbers.accepted_quantities),
     "intelliqa_keypoint": Metric(
@@ -81,6 +94,14 @@ BUILT_IN = {
         hybrid.hybrid,
         [FigureInfo(name="score", worst=hybrid.FAIL, best=hybrid.PASS), *_shares("pass_rate")],
         expects="check",
+        has_turns=False,
+    ),
+    "tool_calls": Metric(
+        tool_calls.tool_calls,
+        [*_shares("accuracy", "names"), *_means("precision", "recall"), *_shares("valid")],
+        tool_calls.expected_calls,
+        column="ground_truth",
+        reads_tool_calls=True,
     ),
 }
 

@@ -13,6 +13,7 @@ MAX_CHUNK_BYTES = 2_000_000
 _FEWEST_CALLS, _MOST_CALLS = 16, 1_000
 _MOST_PARTS, _FEWEST_PARTS = 128, 8
 _CONCURRENCY_PER_PART = 32
+_MOST_CONVERSATIONS = 100
 _OFFLINE_ROWS = 2_000
 _FIRST_LOOK_ROWS = 16
 _GROWTH_BETWEEN_LOOKS = 1 / 8
@@ -25,7 +26,9 @@ def rows_per_chunk(plan: Plan, task: PlannedTask, total: int, so_far: int) -> in
     if called:
         concurrency = max(endpoint.limits.concurrency for endpoint in called)
         calls = _calls_per_chunk(total * plan.repeats, so_far * plan.repeats, concurrency)
-        usual = max(1, calls // plan.repeats)
+        usual = max(
+            1, (min(calls, _MOST_CONVERSATIONS) if task.conversation else calls) // plan.repeats
+        )
     else:
         usual = _OFFLINE_ROWS // plan.repeats
     if plan.stop is None:

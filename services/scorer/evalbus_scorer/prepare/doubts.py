@@ -2,9 +2,10 @@
 
 from collections.abc import Collection, Iterator
 
-from evalbus_scorer.columns import USUAL_ANSWER_COLUMN
+from evalbus_scorer.columns import USUAL_ANSWER_COLUMN, USUAL_COLUMNS
 from evalbus_scorer.metrics.hybrid import rule_check
 from evalbus_scorer.prepare.alignment import id_columns
+from evalbus_scorer.prepare.fields import present_among
 from evalbus_scorer.prepare.findings import listed
 from evalbus_scorer.prepare.row_shape import RowShape
 from evalbus_scorer.prepare.sending import Sending
@@ -27,6 +28,13 @@ class Doubts:
         named = [*answers, *(self._rubric.context if self._rubric else [])]
         spoken_for = {*shape.places.values(), *shape.scored_against}
         spoken_for |= {find_column(dict.fromkeys(columns), name) or name for name in named}
+        if task.user:
+            of_the_user = Templates.of(Prompt(system=task.user.prompt), task.user.endpoint)
+            spoken_for |= set(filter(of_the_user.uses, columns))
+        unread = present_among(dict.fromkeys(columns), USUAL_COLUMNS["input"])
+        self._passed_over = [
+            name for name in unread if task.fields.turns and name not in spoken_for
+        ]
         self._sendings = [
             Sending(templates, columns, shape.places, spoken_for)
             for templates in _templates_of(plan, task)
@@ -47,6 +55,11 @@ class Doubts:
         return dict.fromkeys(notes)
 
     def _on_scoring(self, sample: Sample) -> Iterator[str]:
+        if self._passed_over and not self._task.fields.input:
+            yield (
+                f"The first turn is the input, and not {listed(self._passed_over)}. To send that "
+                "before the turns, name it in `fields.input`."
+            )
         if self._hides_captured:
             yield "The column 'captured' hides from scoring what `capture` keeps; rename it."
         if sample.images and self._task.review:

@@ -9,9 +9,11 @@ from evalbus_scorer.columns import USUAL_COLUMNS
 from evalbus_scorer.readers.rows import Cells
 from evalbus_shared.contracts.chat import ChatMessage
 from evalbus_shared.contracts.samples import Sample
+from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.specs.tasks import Fields
 from evalbus_shared.text.jsonpaths import NoMatchError, find_column, lookup
 from evalbus_shared.text.replies import as_text
+from evalbus_shared.text.tools import from_cell, read_tools
 
 # For each field that a row has, its column or JSONPath.
 Places = dict[str, str]
@@ -27,6 +29,8 @@ def choose_places(fields: Fields, columns: Iterable[str], references: Sequence[s
     for field, usual in (USUAL_COLUMNS | {"reference": references}).items():
         if (named := getattr(fields, field)) is not None:
             places[field] = find_column(present, named) or named
+        elif field == "input" and fields.turns:
+            continue  # The first turn is the input.
         elif found := present_among(present, usual):
             places[field] = found[0]
     return places
@@ -90,6 +94,38 @@ def make_sample(number: int, cells: Cells, places: Places) -> Sample:
     )
     sample.row = cells  # It was validated when it was read, and doing so again is slow.
     return sample
+
+
+def take_turns_and_tools(sample: Sample, places: Places) -> None:
+    """Raises `InvalidInputError` for a cell that holds something else."""
+    if "tools" in places:
+        sample.tools = read_tools(cell_at(sample.row, places["tools"]))
+    if "turns" in places:
+        sample.turns = _read_turns(cell_at(sample.row, places["turns"]))
+        if sample.input is None and sample.turns:
+            first = sample.turns.pop(0)
+            sample.input = first.content if isinstance(first.content, str) else [first]
+
+
+def _read_turns(cell: JsonValue) -> list[ChatMessage]:
+    listed = from_cell(cell)
+    if listed in (None, ""):
+        return []
+    if not isinstance(listed, list):
+        raise InvalidInputError('the turns are not a list, such as ["Hello", "And then?"]')
+    turns = []
+    for number, turn in enumerate(listed, start=1):
+        if isinstance(turn, dict) and turn.get("role") == "user":
+            turn = turn.get("content")
+        elif not isinstance(turn, str):
+            raise InvalidInputError(
+                f"turn {number} is neither text nor a message of the user. The model writes its "
+                "own replies; to give it earlier ones, put the messages in `fields.input`"
+            )
+        if not as_text(turn).strip():
+            raise InvalidInputError(f"turn {number} is empty; write it, or remove it")
+        turns.append(ChatMessage(role="user", content=turn))
+    return turns
 
 
 def as_input(value: JsonValue) -> str | list[ChatMessage] | None:

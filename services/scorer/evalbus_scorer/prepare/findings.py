@@ -44,7 +44,7 @@ class Findings:
     twins: Counter[tuple[str, int]] = field(default_factory=Counter)
     rows: int = 0
     failed: int = 0
-    has_attachments: bool = False  # images, or what was captured beside offline answers
+    has_attachments: bool = False  # images, turns, tools, or what an offline answer captured
     text: Counter[str] = field(default_factory=Counter)
 
     def add(self, other: "Findings") -> None:
@@ -74,7 +74,7 @@ class Findings:
 
     def count(self, sample: Sample) -> None:
         self.rows += 1
-        if sample.images or sample.offline_captured:
+        if sample.images or sample.offline_captured or sample.turns or sample.tools:
             self.has_attachments = True
         if sample.position < _SAMPLES_ALL_READ and sample.cluster is None:
             self.twins[sample.id, crc32(input_text(sample.input).encode())] += 1

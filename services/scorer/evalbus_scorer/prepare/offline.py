@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from pydantic import JsonValue
+
 from evalbus_scorer.columns import USUAL_ANSWER_COLUMN
 from evalbus_scorer.prepare.alignment import comparable, id_columns, ids_in, on_unchecked_ids
 from evalbus_scorer.prepare.answer_table import AnswerTable, Entry, JoinKey, OfflineAnswer
@@ -169,9 +171,10 @@ class AnswerLoader:
         return min(made, self.plan.repeats)
 
     def _entry_of(self, line: SampleLine, task: TaskReport, joined_on: JoinKey, run: str) -> Entry:
-        answer = OfflineAnswer(
-            line.answer, f"{run}, sample {line.id[:50]}", {}, captured=line.captured
-        )
+        value: JsonValue = line.answer
+        if self.model.has_transcripts:
+            value = [message.model_dump() for message in line.transcript or []] or None
+        answer = OfflineAnswer(value, f"{run}, sample {line.id[:50]}", {}, captured=line.captured)
         if joined_on == "id":
             return Entry(line.id, answer, line.repeat)
         if task.dataset != self.task.dataset:

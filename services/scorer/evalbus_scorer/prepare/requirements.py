@@ -3,11 +3,18 @@
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-from evalbus_scorer.metrics.references import check_sample
+from evalbus_scorer.metrics.references import check_one_for_each_turn, check_sample
 from evalbus_scorer.prepare.fields import is_at
 from evalbus_scorer.prepare.row_shape import RowShape
 from evalbus_shared.contracts.outputs import CAPTURED
-from evalbus_shared.contracts.plan import Plan, PlannedJudge, PlannedModel, PlannedTask, Prompt
+from evalbus_shared.contracts.plan import (
+    Plan,
+    PlannedConversation,
+    PlannedJudge,
+    PlannedModel,
+    PlannedTask,
+    Prompt,
+)
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.protocols import protocol_for
@@ -50,12 +57,14 @@ class Requirements:
         check_sample(self.task, sample)
         for asked in self.asked:
             _check_request(asked, sample)
+        if self.task.conversation:
+            _check_conversation(self.task, self.task.conversation, sample)
         if not self.models:  # as when a benchmark is being published
             _check_own_prompt(self.task.prompt, sample)
         if sample.rule_checked:
             return
         if self.task.judge is not None:
-            _check_question(self.task.judge, sample, shape)
+            _check_question(self.task.judge, sample, shape, bool(self.task.conversation))
             for column in self.task.judge.rubrics["en"].context:
                 self._check_context(column, sample)
         elif self.has_hybrid:
@@ -93,6 +102,20 @@ def _check_request(asked: _Asked, sample: Sample) -> None:
         raise InvalidInputError(f"for model {asked.model}, {error}{_hint(sample)}") from None
 
 
+def _check_conversation(
+    task: PlannedTask, conversation: PlannedConversation, sample: Sample
+) -> None:
+    if len(sample.turns) >= conversation.max_calls:
+        raise InvalidInputError(
+            f"the row has {len(sample.turns) + 1} turns, and `max_calls` is "
+            f"{conversation.max_calls}; raise it"
+        )
+    if conversation.user:
+        prompting.render_user_prompt(conversation.user, sample)
+    if task.judge and task.judge.per_turn:
+        check_one_for_each_turn(sample.reference, task, sample)
+
+
 def _check_own_prompt(prompt: Prompt, sample: Sample) -> None:
     """A row needs no input here, since a run may bring a prompt or only offline answers."""
     try:
@@ -105,10 +128,12 @@ def _hint(sample: Sample) -> str:
     return " (a published benchmark hides its references)" if sample.withheld else ""
 
 
-def _check_question(judge: PlannedJudge, sample: Sample, shape: RowShape) -> None:
+def _check_question(
+    judge: PlannedJudge, sample: Sample, shape: RowShape, has_dialogue: bool
+) -> None:
     rubric = judge.rubrics["en"]
     if rubric.include_question is not False:
-        if sample.input is None and not sample.images:
+        if sample.input is None and not (sample.images or has_dialogue):
             raise _missing(sample, "the judge", "input", shape.places.get("input"))
         if prompting.has_images(sample) and not protocol_for(judge.endpoint).takes_images:
             raise InvalidInputError(

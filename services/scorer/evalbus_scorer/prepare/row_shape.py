@@ -35,6 +35,11 @@ def shape_of(plan: Plan, task: PlannedTask, names: Iterable[str]) -> RowShape:
     columns = dict.fromkeys(names)
     own_rows = [model for model in plan.models if reads_own_rows(model, task)]
     places = choose_places(task.fields, columns, _reference_names(task, columns, own_rows))
+    recorded = (model.field or "" for model in own_rows if model.has_transcripts)
+    if not task.fields.input and any(
+        _is_same_place(at, places.get("input", "")) for at in recorded
+    ):
+        del places["input"]  # It has the replies too, which a judge would take for the question.
     references = {}
     for metric in filter(needs_reference, task.metrics):
         own = None if task.fields.reference else reference_column(metric)

@@ -3,6 +3,7 @@
 import sqlite3
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import product
 
 from pydantic import JsonValue
 
@@ -12,7 +13,14 @@ from evalbus_scorer.prepare.adapting import adapted_rows
 from evalbus_scorer.prepare.alignment import check_alignment
 from evalbus_scorer.prepare.answer_table import AnswerTable
 from evalbus_scorer.prepare.doubts import Doubts
-from evalbus_scorer.prepare.fields import cell_at, choose_places, is_at, label_at, make_sample
+from evalbus_scorer.prepare.fields import (
+    cell_at,
+    choose_places,
+    is_at,
+    label_at,
+    make_sample,
+    take_turns_and_tools,
+)
 from evalbus_scorer.prepare.findings import Findings
 from evalbus_scorer.prepare.images import ImageFolders, ImageTaker
 from evalbus_scorer.prepare.offline import reads_own_rows
@@ -26,6 +34,7 @@ from evalbus_shared.contracts.outputs import Failure
 from evalbus_shared.contracts.plan import Plan, PlannedTask
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.errors import InvalidInputError, TooLargeError
+from evalbus_shared.text.dialogue import read_transcript
 from evalbus_shared.text.jsonpaths import capture, find_column
 
 _MAX_PREPARED_BYTES = 128 * 2**20
@@ -78,6 +87,7 @@ class _Sampler:
             for model in plan.models
             if reads_own_rows(model, task)
         }
+        self._with_transcripts = [model.name for model in plan.models if model.has_transcripts]
         self._requirements = Requirements.of(plan, task)
         self._shapes: dict[tuple[str, ...], tuple[RowShape, Doubts]] = {}
         self._file_columns = tuple(page.file.columns)
@@ -107,6 +117,7 @@ class _Sampler:
         # fall back on another column unnoticed.
         shape, doubts = self._shape(tuple(cells) if self._task.adapter else self._file_columns)
         sample = make_sample(number, cells, shape.places)
+        take_turns_and_tools(sample, shape.places)
         if self._images:
             _take_images(sample, shape.places["images"], self._images)
         if self._plan.published:
@@ -118,6 +129,8 @@ class _Sampler:
         self._add_own_answers(sample, row.cells)
         for model in self._joins.tables:
             self._join_answers(sample, row, shape, model)
+        if self._with_transcripts:
+            self._check_transcripts(sample)
         for note in doubts.about(sample):
             self._findings.doubt(note, self._page.file.place_of(row))
         return sample
@@ -178,6 +191,14 @@ class _Sampler:
             self._findings.unanswered[model] += 1
         else:
             sample.offline[model] = answer
+
+    def _check_transcripts(self, sample: Sample) -> None:
+        for model, repeat in product(self._with_transcripts, range(self._plan.repeats)):
+            if (recorded := sample.offline_answer(model, repeat)) is not None:
+                try:
+                    read_transcript(recorded)
+                except InvalidInputError as error:
+                    raise InvalidInputError(f"for model {model}, {error}") from None
 
 
 def _take_images(sample: Sample, place: str, taker: ImageTaker) -> None:

@@ -38,8 +38,9 @@ _MEANT_FOR_THE_MODEL = [
     _Meant("options|choices|endings|candidates|选项", _IN_A_PROMPT),
     _Meant("instruction|contexts?|passages?|article", _IN_A_PROMPT, even_with_a_prompt=False),
     _Meant("system[ _](prompt|message)", "name it in `fields.system`"),
-    _Meant("tools|functions", "write the tools under the model's `params`"),
-    _Meant("turns|history|messages|conversations?", "name a list of messages in `fields.input`"),
+    _Meant("tools|functions?", "name it in `fields.tools`"),
+    _Meant("turns", "name it in `fields.turns`"),
+    _Meant("history|messages|conversations?", "name a list of messages in `fields.input`"),
     _Meant("images?|image_url", "name it in `fields.images`"),
 ]
 

@@ -4,6 +4,7 @@ import secrets
 import time
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 
 from evalbus_shared.calling.budget.ledger import (
     LEDGERS,
@@ -25,6 +26,7 @@ from evalbus_shared.store.collection import Collection
 from evalbus_shared.store.receipts import Receipt, Receipts
 
 _RECEIPT_SECONDS = 1
+_SUBJECT = attrgetter("task", "model", "is_user", "price")
 
 
 class RunBudget(RenewedShare[Claimant]):
@@ -62,7 +64,7 @@ class RunBudget(RenewedShare[Claimant]):
     def line_for(self, wanted: Spent) -> Spent:
         """The line of the receipt on which calls of that task, model and price are counted."""
         for line in self._receipt.spent:
-            if (line.task, line.model, line.price) == (wanted.task, wanted.model, wanted.price):
+            if _SUBJECT(line) == _SUBJECT(wanted):
                 return line
         self._receipt.spent.append(wanted)
         return wanted

@@ -49,7 +49,7 @@ class Pool(RenewedShare[CallSource]):
         self._limits = PoolLimits(concurrency=0)
         self._is_paced = False
         self._in_flight = 0
-        self._slots = 0
+        self.slots = 0
         self._usable_until = 0.0
         self._alarm: asyncio.TimerHandle | None = None
 
@@ -59,12 +59,12 @@ class Pool(RenewedShare[CallSource]):
 
     @property
     def has_a_free_slot(self) -> bool:
-        return self._in_flight + 1 <= min(self._slots, self.throttle.window)
+        return self._in_flight + 1 <= min(self.slots, self.throttle.window)
 
     def join(self, source: CallSource) -> None:
         # A newcomer may have lower limits, and must not start a call under the present ones.
         if lowest([self._limits, source.limits]) != self._limits:
-            self._slots = 0
+            self.slots = 0
         super().join(source)
 
     def expect(self, tokens: int) -> None:
@@ -100,7 +100,7 @@ class Pool(RenewedShare[CallSource]):
         self.throttle.refused(self._in_flight, time.time(), asked_wait)
 
     def ask_for_more(self) -> None:
-        if self._slots < self._limits.concurrency:
+        if self.slots < self._limits.concurrency:
             self.hurry()
 
     async def renew(self) -> None:
@@ -108,7 +108,7 @@ class Pool(RenewedShare[CallSource]):
         grant = await self._records.update(self._name, self._negotiate, missing)
         own_limits = (source.limits for source in self.claimants)
         is_current = lowest([grant.limits, *own_limits]) == grant.limits
-        self._slots = grant.slots if is_current else 0
+        self.slots = grant.slots if is_current else 0
         self._limits = grant.limits
         self._is_paced = grant.booking is not None
         self._usable_until = grant.expires_at - self._settings.lease_seconds * _UNUSED_AT_THE_END
@@ -124,12 +124,12 @@ class Pool(RenewedShare[CallSource]):
         }
         if not self.claimants:
             record.leases.pop(self._holder, None)
-            self._slots = 0
+            self.slots = 0
             return _Grant(0, self._limits, 0, self._book(record, self._limits, 0, now))
         lease = record.leases[self._holder] = self._lease(record.leases.get(self._holder), now)
         slots = record.slots_for(self._holder, now)
         # A smaller share holds from this moment, and a larger one only once the store has it.
-        self._slots = min(self._slots, slots)
+        self.slots = min(self.slots, slots)
         lease.slots = max(slots, self._in_flight)
         limits = record.limits()
         return _Grant(slots, limits, lease.expires_at, self._book(record, limits, slots, now))

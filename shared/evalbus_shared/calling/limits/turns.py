@@ -14,6 +14,7 @@ class CallSource(Claimant, Protocol):
     run: str
     chunk: int
     limits: PoolLimits
+    begun: set[str]
 
     def is_ready(self) -> bool:
         """Whether it has a call that may start, as far as its own run goes."""

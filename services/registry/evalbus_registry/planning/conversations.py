@@ -1,0 +1,155 @@
+"""Freezes what a task's conversation needs, and refuses a model that could not hold it."""
+
+from collections.abc import Iterator
+
+from evalbus_registry.catalogue.secrets import KeptModel, KeptParts
+from evalbus_registry.planning import notes
+from evalbus_registry.planning.parts import PartResolver
+from evalbus_shared.contracts.outputs import CAPTURED, ENVIRONMENT
+from evalbus_shared.contracts.plan import (
+    VERIFY,
+    Endpoint,
+    Plan,
+    PlannedConversation,
+    PlannedEnvironment,
+    PlannedMetric,
+    PlannedModel,
+    PlannedTask,
+    PlannedUser,
+    Prompt,
+)
+from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.protocols import protocol_for
+from evalbus_shared.results.figures import CONVERSATION, scored_per_turn
+from evalbus_shared.specs.base import suggest
+from evalbus_shared.specs.models import Limits, ModelSpec
+from evalbus_shared.specs.tasks import EnvironmentSpec, TaskSpec, UserSpec
+from evalbus_shared.text.prompting import Templates, check_template
+from evalbus_shared.text.tools import read_tools
+
+
+async def plan_conversation(
+    parts: PartResolver, spec: TaskSpec, task: PlannedTask, scope: str, place: str, kept: KeptParts
+) -> None:
+    """Completes `task`, whose metrics are planned already."""
+    try:
+        task.tools = read_tools(spec.tools)
+    except InvalidInputError as error:
+        raise InvalidInputError(error.detail, f"{place}.tools") from None
+    if not spec.is_conversation:
+        return
+    task.conversation = conversation = PlannedConversation(max_calls=spec.max_calls)
+    if user := spec.user:
+        model = kept.user or await parts.model(user.model, f"{scope}user/", f"{place}.user.model")
+        conversation.user = _plan_user(user, model, f"{place}.user")
+        task.notes += notes.on_user(user, model.spec, conversation.user.endpoint)
+    if environment := spec.environment:
+        here = f"{place}.environment"
+        server = kept.server or await keep_server(parts, environment, f"{scope}tools/", here)
+        conversation.environment = await _plan_environment(parts, environment, server, here)
+        for name in environment.ends if task.tools else []:
+            if name not in (names := [tool.name for tool in task.tools]):
+                problem = f"there is no tool '{name}'; {suggest(name, names)}"
+                raise InvalidInputError(problem, f"{here}.ends")
+        if environment.verify:
+            scale = {"better": environment.better, "range": environment.range}
+            task.metrics.insert(0, PlannedMetric(label=ENVIRONMENT, name=VERIFY, **scale))
+
+
+async def keep_server(
+    parts: PartResolver,
+    spec: EnvironmentSpec,
+    scope: str,
+    place: str,
+    previous: KeptModel | None = None,
+) -> KeptModel | None:
+    """A tool server's address and headers are checked and kept as a custom model's are."""
+    if spec.mcp is None:
+        return None
+    as_a_model = ModelSpec(
+        name=ENVIRONMENT,
+        protocol="custom",
+        url=spec.mcp,
+        headers=spec.headers,
+        limits=Limits(timeout=spec.timeout),
+        body={},
+        answer_path="$",
+    )
+    try:
+        return await parts.inline_model(as_a_model, scope, f"{place}.", previous)
+    except InvalidInputError as error:
+        field = f"{place}.mcp" if error.field == f"{place}.url" else error.field
+        raise InvalidInputError(error.detail, field) from None
+
+
+def _plan_user(spec: UserSpec, model: KeptModel, place: str) -> PlannedUser:
+    if model.endpoint is None:
+        raise InvalidInputError("a user is called, so it cannot be offline", f"{place}.model")
+    check_template(spec.prompt, f"{place}.prompt")
+    names = Templates.of(Prompt(), model.endpoint).body_names
+    if names is not None and "messages" not in names:
+        problem = "a user must see the whole dialogue; put {{ messages }} in its `body`"
+        raise InvalidInputError(problem, f"{place}.model.body")
+    return PlannedUser(
+        name=model.spec.name, endpoint=model.endpoint, prompt=spec.prompt, stop=spec.stop
+    )
+
+
+async def _plan_environment(
+    parts: PartResolver, spec: EnvironmentSpec, server: KeptModel | None, place: str
+) -> PlannedEnvironment:
+    return PlannedEnvironment(
+        server=server.endpoint if server else None,
+        adapter=await parts.adapter(spec.adapter, "call_tool", f"{place}.adapter"),
+        setup=spec.setup,
+        verify=spec.verify,
+        ends=spec.ends,
+    )
+
+
+def check_conversations(plan: Plan) -> None:
+    for number, task in enumerate(plan.tasks):
+        place = f"tasks[{number}]"
+        if scored_per_turn(task) and task.conversation is None:
+            raise InvalidInputError(
+                "`per_turn` needs a conversation: `fields.turns`, a `user` or a `transcript`",
+                place,
+            )
+        labels = [metric.label for metric in task.metrics]
+        if labels.count(ENVIRONMENT) > 1 or (task.conversation and CONVERSATION in labels):
+            problem = (
+                f"'{ENVIRONMENT}' and '{CONVERSATION}' are taken; give the metric its own `label`"
+            )
+            raise InvalidInputError(problem, f"{place}.metrics")
+        for position, model in enumerate(plan.models):
+            if obstacle := next(_obstacles(model, task), None):
+                problem = f"{model.name} cannot take task '{task.name}': {obstacle}"
+                raise InvalidInputError(problem, f"models[{position}]")
+
+
+def _obstacles(model: PlannedModel, task: PlannedTask) -> Iterator[str]:
+    if model.endpoint:
+        yield from _obstacles_to_calling(model.endpoint, task)
+    elif task.environment and task.environment.verify:
+        yield "it is offline, so it did nothing in the environment that `verify` could judge"
+    elif scored_per_turn(task) and not model.has_transcripts:
+        yield "`per_turn` needs every reply; name the column of its messages in `transcript`"
+
+
+def _obstacles_to_calling(endpoint: Endpoint, task: PlannedTask) -> Iterator[str]:
+    has_own_tools = bool(task.tools or task.fields.tools)
+    if (has_own_tools or task.environment) and not protocol_for(endpoint).takes_tools:
+        yield f"protocol {endpoint.protocol} has no tool calls; use a chat protocol"
+    names = Templates.of(Prompt(), endpoint).body_names
+    if names is None:
+        return
+    if has_own_tools and "tools" not in names:
+        yield "its `body` leaves out the tools; add {{ tools }}"
+    if task.environment and "tools" in names and "messages" not in names:
+        yield "its `body` has no place for the tools' results; add {{ messages }}"
+    keeps_the_history = "prompt" in names and names & {"session", CAPTURED}
+    if (task.fields.turns or task.user) and not ("messages" in names or keeps_the_history):
+        yield (
+            "its `body` must have either {{ messages }}, or {{ prompt }} and an id of the "
+            "conversation, such as {{ session }}"
+        )

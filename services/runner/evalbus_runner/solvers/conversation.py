@@ -1,0 +1,153 @@
+"""The solver for a conversation: scripted turns, an agent's tools and a simulated user."""
+
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from evalbus_runner.solvers import Solution
+from evalbus_runner.solvers.dialogue import Dialogue
+from evalbus_runner.tools import Toolbox
+from evalbus_runner.tools.environment import Environment
+from evalbus_shared.calling.session import CallFailedError, Session
+from evalbus_shared.contracts.chat import ChatMessage, ChatRequest, Completion, ToolCall
+from evalbus_shared.contracts.outputs import USER, Conversation, Failure, RecordId
+from evalbus_shared.contracts.plan import Endpoint, PlannedConversation, PlannedUser
+from evalbus_shared.contracts.samples import Sample
+from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.text import prompting
+from evalbus_shared.text.replies import read_reply
+
+# Most protocols refuse a request that has only a system message.
+_INVITATION = ChatMessage(role="user", content="(Write your first message.)")
+
+
+@dataclass(frozen=True)
+class Converser:
+    """`attempts` has the samples that a retry starts again."""
+
+    endpoint: Endpoint
+    prompter: prompting.Prompter
+    plan: PlannedConversation
+    toolbox: Toolbox | None
+    attempts: Mapping[RecordId, int]
+
+    async def __call__(self, sample: Sample, session: Session) -> Solution:
+        attempt = self.attempts.get(RecordId(session.position, session.repeat), 0)
+        session.start_afresh(attempt)
+        try:
+            return await _Exchange(self, sample, session, attempt).solve()
+        except InvalidInputError as error:
+            return Solution(Failure(cause="cannot fill the prompt", detail=str(error)), session)
+
+
+class _Exchange:
+    """One sample's conversation."""
+
+    def __init__(
+        self, converser: Converser, sample: Sample, session: Session, attempt: int
+    ) -> None:
+        self._endpoint, self._plan = converser.endpoint, converser.plan
+        self._sample, self._session, self._attempt = sample, session, attempt
+        self._prompter = prompter = converser.prompter
+        self._id = prompter.session(sample, session.repeat, attempt)
+        self._dialogue = Dialogue(prompter.opening(sample))
+        self._tools = prompter.toolset(sample)
+        self._turns = deque(sample.turns)
+        self._figures: dict[str, float] = {}
+        self._is_cut_short = False
+        self._environment = None
+        if self._plan.environment and converser.toolbox:
+            planned, toolbox = self._plan.environment, converser.toolbox
+            self._environment = Environment(planned, toolbox, sample, session, self._id)
+
+    async def solve(self) -> Solution:
+        dialogue, user = self._dialogue, self._plan.user
+        outcome: Completion | Failure
+        try:
+            outcome = replace(await self._converse(), captured=dialogue.captured)
+        except CallFailedError as error:
+            outcome = error.failure
+        conversation = Conversation(
+            messages=dialogue.transcript,
+            opening=dialogue.opening,
+            attempt=self._attempt,
+            figures=self._figures,
+            user_usage=self._session.usage_at(user.endpoint) if user else None,
+        )
+        return Solution(
+            outcome, self._session, conversation, self._is_cut_short, dialogue.was_truncated
+        )
+
+    async def _converse(self) -> Completion:
+        environment = self._environment
+        if environment:
+            self._tools = await environment.set_up(list(self._tools.tools.values()))
+        if self._prompter.is_opened_by_the_user(self._sample) and not await self._user_goes_on():
+            raise _users_failure("stopped at once", "its first message has the `stop` words")
+        for calls_left in reversed(range(self._plan.max_calls)):
+            reply, tool_calls = await self._ask_the_model()
+            is_someone_left = environment if tool_calls else self._turns or self._plan.user
+            self._is_cut_short = bool(is_someone_left) and not calls_left
+            if not (is_someone_left and calls_left):
+                break
+            if not await (self._tools_go_on(tool_calls) if tool_calls else self._user_goes_on()):
+                break
+        if environment:
+            self._figures = await environment.verify(self._dialogue.transcript)
+        return reply
+
+    async def _ask_the_model(self) -> tuple[Completion, list[ToolCall]]:
+        sample, dialogue = self._sample, self._dialogue
+        request = ChatRequest(list(dialogue.sent), {}, sample.images, self._tools.offered)
+        if self._prompter.has_custom_body:
+            values = prompting.variables(sample)
+            request.variables = prompting.with_session(values, self._id, dialogue.captured)
+        reply = await self._session.call(self._endpoint, request)
+        reply = self._tools.read(reply) if self._tools.offered else reply
+        return reply, dialogue.add_reply(reply, self._tools)
+
+    async def _tools_go_on(self, calls: list[ToolCall]) -> bool:
+        """Carries them out in order. False if one has ended the conversation."""
+        assert self._environment, "without one, a tool call is the answer"
+        goes_on = True
+        for call in calls:
+            history = list(self._dialogue.transcript)
+            result = await self._environment.carry_out(call, self._tools, history)
+            self._dialogue.add_result(call, result)
+            if call.function.name in self._environment.plan.ends and not result.is_error:
+                goes_on = False
+        return goes_on
+
+    async def _user_goes_on(self) -> bool:
+        """Adds the user's next message. False if it is their last."""
+        if self._turns:
+            self._dialogue.add_user(self._turns.popleft())
+            return True
+        user = self._plan.user
+        assert user, "somebody is left to speak"
+        said = await self._ask_the_user(user)
+        self._dialogue.add_user(ChatMessage(role="user", content=said))
+        return user.stop is None or user.stop not in said
+
+    async def _ask_the_user(self, user: PlannedUser) -> str:
+        system = ChatMessage(
+            role="system", content=prompting.render_user_prompt(user, self._sample)
+        )
+        request = ChatRequest([system, *(self._dialogue.as_the_user_sees_it() or [_INVITATION])])
+        if user.endpoint.protocol == "custom":
+            values = prompting.user_variables(self._sample)
+            request.variables = prompting.with_session(values, f"{self._id}-user")
+        try:
+            reply = await self._session.call(user.endpoint, request)
+        except CallFailedError as error:
+            raise CallFailedError(error.failure.by(USER)) from None
+        said = read_reply(reply.text).text
+        if reply.finish == "length":
+            raise _users_failure("cut off", "raise its `max_tokens`")
+        if not said.strip():
+            raise _users_failure("said nothing")
+        return said
+
+
+def _users_failure(cause: str, detail: str = "") -> CallFailedError:
+    return CallFailedError(Failure(cause=cause, detail=detail).by(USER))

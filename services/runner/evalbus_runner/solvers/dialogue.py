@@ -1,0 +1,89 @@
+"""A conversation so far: as it is kept, as the model is sent it, and as the user sees it."""
+
+from pydantic import JsonValue
+
+from evalbus_shared.calling.session import CallFailedError
+from evalbus_shared.contracts.chat import (
+    PROVIDER_STATE,
+    ChatMessage,
+    Completion,
+    ToolCall,
+    ToolResult,
+)
+from evalbus_shared.contracts.outputs import Captured, Failure
+from evalbus_shared.text.prompting import text_of
+from evalbus_shared.text.replies import read_reply
+from evalbus_shared.text.tools import Toolset, read_arguments
+
+MAX_TRANSCRIPT_BYTES = 4 * 2**20
+
+_SWAPPED = {"user": "assistant", "assistant": "user"}
+
+
+class Dialogue:
+    """The `transcript` has the tools' own names and the reasoning. What is `sent` has neither."""
+
+    def __init__(self, opening: list[ChatMessage]) -> None:
+        self.transcript = list(opening)
+        self.sent = list(opening)
+        self.opening = len(opening)
+        self.captured: Captured | None = None
+        self.was_truncated = False
+        self._size = 0
+
+    def add_reply(self, reply: Completion, tools: Toolset) -> list[ToolCall]:
+        """Gives its tool calls, each with an id."""
+        text, thoughts, _ = read_reply(reply.text)
+        calls = [
+            call.model_copy(update={"id": call.id or f"call_{len(self.sent)}_{number}"})
+            for number, call in enumerate(reply.tool_calls or [])
+        ]
+        kept: dict[str, JsonValue] = {"reasoning": reply.reasoning or thoughts}
+        sent: dict[str, JsonValue] = {PROVIDER_STATE: reply.provider_state}
+        kept["tool_calls"] = [call.model_dump() for call in calls]
+        sent["tool_calls"] = [_fit_to_send(call, tools).model_dump() for call in calls]
+        content = text or (None if calls else "")
+        self._add(_message("assistant", content, kept), _message("assistant", content, sent))
+        if reply.captured is not None:
+            self.captured = {**(self.captured or {}), **reply.captured}
+        self.was_truncated |= reply.finish == "length"
+        return calls
+
+    def add_result(self, call: ToolCall, result: ToolResult) -> None:
+        sent: dict[str, JsonValue] = {"tool_call_id": call.id}
+        kept: dict[str, JsonValue] = {
+            **sent,
+            "name": call.function.name,
+            "is_error": result.is_error,
+        }
+        self._add(_message("tool", result.text, kept), _message("tool", result.text, sent))
+
+    def add_user(self, message: ChatMessage) -> None:
+        self._add(message, message)
+
+    def as_the_user_sees_it(self) -> list[ChatMessage]:
+        spoken = (each for each in self.transcript if not each.extra("tool_calls"))
+        return [
+            ChatMessage(role=_SWAPPED[each.role], content=text_of(each))
+            for each in spoken
+            if each.role in _SWAPPED
+        ]
+
+    def _add(self, kept: ChatMessage, sent: ChatMessage) -> None:
+        self._size += len(kept.model_dump_json().encode())
+        if self._size > MAX_TRANSCRIPT_BYTES:
+            raise CallFailedError(
+                Failure(cause="transcript too large", detail="the limit is 4 MiB")
+            )
+        self.transcript.append(kept)
+        self.sent.append(sent)
+
+
+def _message(role: str, content: str | None, more: dict[str, JsonValue]) -> ChatMessage:
+    return ChatMessage(role=role, content=content, **{key: v for key, v in more.items() if v})
+
+
+def _fit_to_send(call: ToolCall, tools: Toolset) -> ToolCall:
+    """Servers refuse a history with unreadable arguments. The call's result quotes them."""
+    arguments = call.function.arguments if read_arguments(call.function.arguments) else "{}"
+    return ToolCall.of(call.id, tools.sent_name(call.function.name), arguments)

@@ -1,0 +1,118 @@
+"""One sample's dealings with its environment: setting it up, using it, and getting its verdict."""
+
+from dataclasses import dataclass
+from math import isfinite
+
+from pydantic import JsonValue
+
+from evalbus_runner.tools import Toolbox, ToolRequest
+from evalbus_shared.calling.session import CallFailedError, Session, ToolUse
+from evalbus_shared.contracts.chat import ChatMessage, Tool, ToolCall, ToolResult
+from evalbus_shared.contracts.outputs import ENVIRONMENT, Failure
+from evalbus_shared.contracts.plan import PlannedEnvironment
+from evalbus_shared.contracts.samples import Sample
+from evalbus_shared.specs.base import suggest
+from evalbus_shared.text.tools import Toolset, from_cell, read_arguments, read_tools
+
+MAX_RESULT_CHARACTERS = 100_000
+_LONGEST_DETAIL = 500
+
+
+@dataclass(frozen=True)
+class Environment:
+    """A `CallFailedError` from here names the environment as its cause, and never the model."""
+
+    plan: PlannedEnvironment
+    toolbox: Toolbox
+    sample: Sample
+    session: Session
+    session_id: str
+
+    async def set_up(self, own_tools: list[Tool]) -> Toolset:
+        """Gives the tools that the model is offered."""
+        plan = self.plan
+        tools = await self._listed_tools() if plan.server else own_tools
+        names = [tool.name for tool in tools]
+        for name in [plan.setup, plan.verify, *plan.ends] if plan.server else []:
+            if name and name not in names:
+                raise _failed("no such tool", f"there is no '{name}'; {suggest(name, names)}")
+        if plan.setup:
+            await self._use_for_ourselves(plan.setup, {"row": self.sample.row}, [], "setup failed")
+        return Toolset([tool for tool in tools if tool.name not in (plan.setup, plan.verify)])
+
+    async def carry_out(
+        self, call: ToolCall, offered: Toolset, history: list[ChatMessage]
+    ) -> ToolResult:
+        """The model's own mistakes go back to it as the result."""
+        name, arguments = call.function.name, read_arguments(call.function.arguments)
+        if name not in offered.tools:
+            return ToolResult(text=f"Error: there is no tool '{name[:100]}'.", is_error=True)
+        if arguments is None:
+            written = call.function.arguments[:_LONGEST_DETAIL]
+            problem = f"Error: the arguments are not a JSON object: {written}"
+            return ToolResult(text=problem, is_error=True)
+        return await self._use(name, arguments, history)
+
+    async def verify(self, messages: list[ChatMessage]) -> dict[str, float]:
+        if self.plan.verify is None:
+            return {}
+        arguments: dict[str, JsonValue] = {"messages": [each.model_dump() for each in messages]}
+        result = await self._use_for_ourselves(
+            self.plan.verify, arguments, messages, "verify failed"
+        )
+        named = from_cell(result.text) if result.structured is None else result.structured
+        figures = {
+            name: float(value)
+            for name, value in (named.items() if isinstance(named, dict) else ())
+            if isinstance(value, int | float) and isfinite(value)
+        }
+        if not figures:
+            wanted = 'named numbers, such as {"reward": 1}'
+            raise _failed("verify failed", f"it must return {wanted}, not {result.text!r:.200}")
+        return figures
+
+    async def _listed_tools(self) -> list[Tool]:
+        """Recorded like a result, so that a replay offers the model what it was offered then."""
+
+        async def list_them(_: int) -> ToolResult:
+            tools = await self.toolbox.list_tools() or []
+            return ToolResult(structured=[tool.model_dump() for tool in tools])
+
+        return read_tools((await self._recorded(ToolUse("tools/list", list_them))).structured)
+
+    async def _use_for_ourselves(
+        self, name: str, arguments: dict[str, JsonValue], history: list[ChatMessage], cause: str
+    ) -> ToolResult:
+        result = await self._use(name, arguments, history)
+        if result.is_error:
+            raise _failed(cause, result.text[:_LONGEST_DETAIL])
+        return result
+
+    async def _use(
+        self, name: str, arguments: dict[str, JsonValue], history: list[ChatMessage]
+    ) -> ToolResult:
+        async def run(number: int) -> ToolResult:
+            request = ToolRequest(name, arguments, self.session_id, number, self.sample, history)
+            result = await self.toolbox.call(request)
+            structured = result.structured if name == self.plan.verify else None
+            return ToolResult(
+                text=_cut(result.text), is_error=result.is_error, structured=structured
+            )
+
+        return await self._recorded(ToolUse([name, arguments], run, self.toolbox.has_effects))
+
+    async def _recorded(self, use: ToolUse) -> ToolResult:
+        try:
+            return await self.session.use_tool(use)
+        except CallFailedError as error:
+            raise CallFailedError(error.failure.by(ENVIRONMENT)) from None
+
+
+def _failed(cause: str, detail: str) -> CallFailedError:
+    return CallFailedError(Failure(cause=cause, detail=detail).by(ENVIRONMENT))
+
+
+def _cut(text: str) -> str:
+    if len(text) <= MAX_RESULT_CHARACTERS:
+        return text
+    return f"{text[:MAX_RESULT_CHARACTERS]}\n[Cut here. The result has {len(text):,} characters.]"

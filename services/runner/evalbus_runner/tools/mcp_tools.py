@@ -1,0 +1,122 @@
+"""The tools of an MCP server."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager
+from functools import partial
+
+from pydantic import JsonValue
+
+from evalbus_runner.tools import ToolRequest
+from evalbus_runner.tools.mcp_client import McpClient, RpcError
+from evalbus_shared.calling.credentials import RotatingCredential, fetch_target
+from evalbus_shared.calling.session import CallFailedError
+from evalbus_shared.calling.step_calls import Calling
+from evalbus_shared.contracts.chat import Tool, ToolResult
+from evalbus_shared.contracts.outputs import Failure
+from evalbus_shared.contracts.plan import Endpoint
+from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.process.background import in_background, patiently
+from evalbus_shared.protocols import protocol_for
+from evalbus_shared.protocols.failures import CallError, Fault
+from evalbus_shared.protocols.loose_json import JsonObject, mapping, mappings, shallow
+from evalbus_shared.text.replies import as_text
+from evalbus_shared.text.tools import MAX_TOOLS, read_tools
+
+_TOO_LARGE = ToolResult(text="Error: the result is larger than 4 MiB.", is_error=True)
+
+
+@asynccontextmanager
+async def mcp_tools(calling: Calling, server: Endpoint) -> AsyncIterator["McpTools"]:
+    protocol = protocol_for(server)
+    target = await patiently(partial(fetch_target, calling.backends, protocol))
+    credential = RotatingCredential(calling.backends, protocol, target)
+    client = McpClient(calling.transport.http, credential, server.limits)
+    try:
+        async with in_background(credential.keep_fresh()):
+            yield McpTools(client, credential)
+    finally:
+        await client.close()
+
+
+class McpTools:
+    """It lists the tools once. If that fails, so do all the samples of its step, and quickly."""
+
+    has_effects = True
+
+    def __init__(self, client: McpClient, credential: RotatingCredential) -> None:
+        self._client = client
+        self._credential = credential
+        self._listing = asyncio.Lock()
+        self._tools: dict[str, Tool] | Failure | None = None
+
+    async def list_tools(self) -> list[Tool]:
+        return list((await self._by_name()).values())
+
+    async def call(self, request: ToolRequest) -> ToolResult:
+        tool = (await self._by_name()).get(request.name)
+        mirrored = dict(_headers_in(tool.parameters if tool else {}, request.arguments))
+        params: JsonObject = {
+            "name": request.name,
+            "arguments": request.arguments,
+            "_meta": {"evalbus/session": request.session, "evalbus/call": request.number},
+        }
+        try:
+            mirrored["Mcp-Name"] = request.name
+            return _as_result(await self._client.request("tools/call", params, mirrored))
+        except RpcError as error:
+            return ToolResult(text=f"Error: {error}", is_error=True)
+        except CallError as error:
+            if error.cause == "reply too large":
+                return _TOO_LARGE
+            raise CallFailedError(self._credential.target.failure(error)) from None
+
+    async def _by_name(self) -> dict[str, Tool]:
+        async with self._listing:
+            if self._tools is None:
+                self._tools = await self._fetch_tools()
+        if isinstance(self._tools, Failure):
+            raise CallFailedError(self._tools)
+        return self._tools
+
+    async def _fetch_tools(self) -> dict[str, Tool] | Failure:
+        listed: list[JsonValue] = []
+        params: JsonObject = {}
+        try:
+            for _ in range(MAX_TOOLS):
+                page = await self._client.request("tools/list", params)
+                listed += mappings(shallow(page.get("tools")))
+                if not page.get("nextCursor") or len(listed) > MAX_TOOLS:
+                    break
+                params = {"cursor": page["nextCursor"]}
+            return {tool.name: tool for tool in read_tools(listed)}
+        except (RpcError, InvalidInputError) as error:
+            refusal = CallError(Fault.REFUSED, "cannot list the tools", str(error))
+            return self._credential.target.failure(refusal)
+        except CallError as error:
+            return self._credential.target.failure(error)
+
+
+def _as_result(result: JsonObject) -> ToolResult:
+    if result.get("resultType") not in (None, "complete"):
+        raise CallError(Fault.REFUSED, "the server wants more input", "evalbus has none to give")
+    structured = shallow(result.get("structuredContent"))
+    parts = mappings(result.get("content"))
+    text = "\n".join(map(_in_words, parts)) if parts else as_text(structured)
+    return ToolResult(text=text, is_error=result.get("isError") is True, structured=structured)
+
+
+def _in_words(part: JsonObject) -> str:
+    """An image or a sound leaves only a mark."""
+    text = part.get("text", mapping(part.get("resource")).get("text", part.get("uri")))
+    return text if isinstance(text, str) else f"[{as_text(part.get('type'))[:50]}]"
+
+
+def _headers_in(schema: JsonObject, arguments: JsonValue) -> Iterator[tuple[str, JsonValue]]:
+    """A schema can ask for an argument to be repeated as a header."""
+    for name, its_schema in mapping(schema.get("properties")).items():
+        value, header = mapping(arguments).get(name), mapping(its_schema).get("x-mcp-header")
+        if isinstance(value, dict):
+            yield from _headers_in(mapping(its_schema), value)
+        elif header and isinstance(value, str | int):
+            yield f"Mcp-Param-{header}", value

@@ -1,0 +1,52 @@
+"""What a metric is given: a whole answer, or one turn of a conversation."""
+
+from typing import NamedTuple
+
+from pydantic import JsonValue
+
+from evalbus_shared.contracts.chat import ChatMessage
+from evalbus_shared.contracts.outputs import Answer, Conversation
+from evalbus_shared.contracts.samples import Sample
+from evalbus_shared.text.dialogue import calls_in, turns_of
+from evalbus_shared.text.replies import Reply
+
+
+class Case(NamedTuple):
+    """In a conversation, `reply` is the last of the `messages` that are being scored."""
+
+    sample: Sample
+    reply: Reply
+    conversation: Conversation | None = None
+    messages: list[ChatMessage] | None = None
+    turn: int | None = None
+
+    @classmethod
+    def of(cls, sample: Sample, answer: Answer) -> "Case":
+        sample, reply = sample.for_answer(answer), Reply(answer.text, value=answer.value)
+        if (conversation := answer.conversation) is None:
+            return cls(sample, reply)
+        messages = conversation.messages
+        transcript: JsonValue = [message.model_dump() for message in messages]
+        sample = _with_column(sample, "transcript", transcript)
+        return cls(sample, reply, conversation, messages[conversation.opening :])
+
+    def turns(self) -> list["Case"]:
+        """A scripted turn that the model never reached has an empty reply."""
+        assert self.conversation, "`per_turn` is refused without a conversation"
+        replies = [(turn.reply, turn.messages) for turn in turns_of(self.conversation)]
+        replies += [(Reply(""), [])] * (len(self.sample.turns) + 1 - len(replies))
+        return [
+            Case(_with_column(self.sample, "turn", turn), reply, self.conversation, messages, turn)
+            for turn, (reply, messages) in enumerate(replies, start=1)
+        ]
+
+    def tool_calls_made(self) -> JsonValue:
+        """None for a single answer, whose reply is all there is."""
+        if self.messages is None:
+            return None
+        return [call.model_dump() for call in calls_in(self.messages)]
+
+
+def _with_column(sample: Sample, name: str, value: JsonValue) -> Sample:
+    """For a metric in Python. A column of that name keeps its place."""
+    return sample.model_copy(update={"row": {name: value, **sample.row}})

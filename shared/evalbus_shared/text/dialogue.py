@@ -1,0 +1,117 @@
+"""A conversation's messages: read from a log, cut into turns, and laid out to be read."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pydantic import JsonValue, TypeAdapter, ValidationError
+
+from evalbus_shared.contracts.chat import ChatMessage, Line, ToolCall
+from evalbus_shared.contracts.outputs import Conversation
+from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.text.prompting import parts_of, text_of
+from evalbus_shared.text.replies import Reply, as_text, read_reply
+from evalbus_shared.text.tools import from_cell, read_tool_calls
+
+_INSTRUCTIONS = ("system", "developer")
+_ROLES = (*_INSTRUCTIONS, "user", "assistant", "tool")
+_MESSAGES = TypeAdapter(list[ChatMessage])
+_IN_OPENAIS_SHAPE = "reshape it as OpenAI's messages in the task's `adapter`"
+
+
+class Turn(NamedTuple):
+    """All that the model did between two of the user's messages, and all that came `before`."""
+
+    before: list[ChatMessage]
+    messages: list[ChatMessage]
+
+    @property
+    def reply(self) -> Reply:
+        return reply_in(last_reply(self.messages))
+
+
+def read_transcript(cell: JsonValue) -> Conversation:
+    """Raises `InvalidInputError` for what would be misread."""
+    try:
+        messages = _MESSAGES.validate_python(from_cell(cell))
+    except ValidationError:
+        problem = "the transcript is not a list of messages that each have a `role`"
+        raise InvalidInputError(f"{problem}; {_IN_OPENAIS_SHAPE}") from None
+    for number, message in enumerate(messages, start=1):
+        if fault := _why_unreadable(message):
+            raise InvalidInputError(
+                f"message {number} of the transcript {fault}; {_IN_OPENAIS_SHAPE}"
+            )
+    roles = [message.role for message in messages]
+    if "assistant" not in roles:
+        raise InvalidInputError("the transcript has no message of the assistant, so none to score")
+    return Conversation(messages=messages, opening=roles.index("assistant"))
+
+
+def _why_unreadable(message: ChatMessage) -> str | None:
+    if message.role not in _ROLES:
+        return f"has the role '{message.role[:50]}'"
+    kinds = {part.get("type") for part in parts_of(message) if isinstance(part, dict)}
+    has_calls_elsewhere = message.extra("function_call") or kinds & {"tool_use", "tool_result"}
+    if has_calls_elsewhere or not all(call.function.name for call in calls_in([message])):
+        return "has tool traffic in another shape"
+    return None
+
+
+def calls_in(messages: Sequence[ChatMessage]) -> list[ToolCall]:
+    return [call for each in messages for call in read_tool_calls(each.extra("tool_calls"))]
+
+
+def last_reply(messages: Sequence[ChatMessage]) -> ChatMessage:
+    return next(message for message in reversed(messages) if message.role == "assistant")
+
+
+def reply_in(message: ChatMessage) -> Reply:
+    """What is scored: its tool calls if it has any, and otherwise its text."""
+    return read_reply(message.extra("tool_calls") or text_of(message))
+
+
+def turns_of(conversation: Conversation) -> list[Turn]:
+    messages, turns = conversation.messages, list[Turn]()
+    is_answering = False
+    for index in range(conversation.opening, len(messages)):
+        role = messages[index].role
+        if role == "assistant" and not is_answering:
+            turns.append(Turn(messages[:index], []))
+        is_answering = role == "assistant" or (is_answering and role != "user")
+        if is_answering:
+            turns[-1].messages.append(messages[index])
+    return turns
+
+
+def reference_of_turn(reference: JsonValue, turn: int) -> JsonValue:
+    """A list has one for each turn, counted from 1. Anything else serves them all."""
+    listed = from_cell(reference)
+    if not isinstance(listed, list):
+        return reference
+    return listed[turn - 1] if turn <= len(listed) and listed[turn - 1] != "" else None
+
+
+def after_the_input(
+    messages: Sequence[ChatMessage], opening: int, has_input: bool
+) -> list[ChatMessage]:
+    """What a judge or a reviewer sees. A model's own prompt would tell which model it is."""
+    shown = messages[opening:] if has_input else messages
+    return [message for message in shown if message.role not in _INSTRUCTIONS]
+
+
+def lines_of(messages: Sequence[ChatMessage]) -> list[Line]:
+    lines, names = [], dict[str, str]()
+    for message in messages:
+        calls = calls_in([message])
+        names |= {call.id: call.function.name for call in calls}
+        line = Line(role=message.role, text=text_of(message))
+        if message.role == "assistant":
+            line.text, thoughts, _ = read_reply(line.text)
+            given = message.extra("reasoning") or message.extra("reasoning_content")
+            line.reasoning = as_text(given) or thoughts
+            line.tool_calls = [call.function for call in calls]
+        elif message.role == "tool":
+            line.tool = names.get(as_text(message.extra("tool_call_id")))
+            line.is_error = message.extra("is_error") is True
+        lines.append(line)
+    return lines
