@@ -1,4 +1,4 @@
-"""A loopback chat endpoint whose latency is named in its path, and a tool. It is its own process."""
+"""A loopback chat endpoint with one tool, in its own process. Its path names its latency."""
 
 import asyncio
 import math

@@ -61,10 +61,6 @@ async def test_bfcl(embedded_platform, public_data, endpoint):
 
     ours = {line.id: bool(line.scores["tool_calls"]["accuracy"]) for line in outcome.samples}
     differing = {id: ours[id] for id in theirs if ours[id] != theirs[id]}
-    print(
-        differing,
-        {n: c["tool_calls"]["accuracy"].value for n, c in outcome.result().categories.items()},
-    )
     assert len(ours) == 1240
     assert len(differing) <= 0.02 * 1240
     assert not any("." in name for call in endpoint.calls for name in call.heard.tools)

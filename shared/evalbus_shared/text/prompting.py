@@ -180,8 +180,16 @@ class Prompter:
         if sample.tools or self.task.tools:
             request.tools = self.toolset(sample).offered
         if self.has_custom_body:
-            request.variables = with_session(variables(sample), self.session(sample, repeat))
+            request.variables = self.body_values(sample, self.session(sample, repeat))
         return request
+
+    def body_values(
+        self, sample: Sample, session: str, captured: Captured | None = None
+    ) -> Variables:
+        values = variables(sample)
+        if self.task.environment or self.task.fields.tools:
+            values["tools"] = []  # until the request has some
+        return with_session(values, session, captured)
 
     def opening(self, sample: Sample) -> list[ChatMessage]:
         if self.task.conversation is None or not self.is_opened_by_the_user(sample):

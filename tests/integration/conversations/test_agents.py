@@ -443,4 +443,4 @@ async def test_a_published_benchmark_keeps_its_secrets_and_ranks_agents(
     assert "s3cret" not in draft.model_dump_json()
     assert {headers["x-key"] for _, headers in tool_server.requests} == {"s3cret"}
     assert {c.wire.key(c.headers) for c in endpoint.calls if c.model == "customer"} == {"s3cret"}
-    assert [row.model for row in board.rows] == ["good", "idle"]
+    assert [row.model for row in board] == ["good", "idle"]

@@ -1,13 +1,12 @@
 """Scripted turns, scores for each turn, a simulated user, and recorded conversations."""
 
-import asyncio
 import re
 
 import pytest
 
 from evalbus import InvalidInputError
 from tests.support.calling import PROTOCOLS
-from tests.support.conversations import calling, conversation_eval, converse, in_order, spoken
+from tests.support.conversations import calling, converse, in_order, spoken
 from tests.support.evals import finish_eval, sdk, write_eval
 from tests.support.fake_protocols import Fail, Say
 
@@ -28,6 +27,7 @@ LOG = [
     {"role": "user", "content": "Thanks"},
     {"role": "assistant", "content": "<think>be kind</think>Welcome"},
 ]
+NO_WORSE = {"figure": "conversation.turns", "not_worse_than": "fake"}
 RECORDED = {"name": "log", "protocol": "offline", "transcript": "messages"}
 
 
@@ -288,11 +288,14 @@ async def test_the_dry_run_says_what_it_can_and_cannot_estimate(
 ):
     rows = [{"turns": ["a", "b", "c"], "wish": "tea", "reference": "c"}] * 2
 
+    client = sdk(embedded_platform)
+    await client.datasets.upload(
+        "rows", write_eval(tmp_path, {}, {"a.jsonl": rows}).with_name("a.jsonl")
+    )
+
     async def dry_run(**task):
-        spec = conversation_eval(endpoint.model(), rows, **TURNS, **task)
-        return await sdk(embedded_platform).runs.dry_run(
-            await asyncio.to_thread(write_eval, tmp_path, *spec)
-        )
+        task |= {"name": "t", "dataset": "rows", **TURNS}
+        return await client.runs.dry_run({"models": [endpoint.model()], "tasks": [task]})
 
     scripted = await dry_run(judge={"model": endpoint.model("judge"), "per_turn": True})
     open_ended = await dry_run(user=simulated(endpoint), max_calls=10, metrics=["f1"])
@@ -319,6 +322,7 @@ async def test_the_dry_run_says_what_it_can_and_cannot_estimate(
             TURNS | {"metrics": [{"name": "bleu", "per_turn": True}]},
             "cannot score turn by turn",
         ),
+        ({}, TURNS | {"run": {"gates": [NO_WORSE]}}, "neither more nor less of it is worse"),
         ({}, {"max_calls": 3}, "max_calls: this key needs"),
         ({}, {"tools": [{"type": "web_search"}]}, "tools: tool 1 has no name"),
         ({}, {"environment": {"mcp": "ftp://127.0.0.1/"}}, r"environment\.mcp"),

@@ -6,6 +6,7 @@ from evalbus_registry.planning.conversations import check_conversations
 from evalbus_shared.contracts.plan import FigureInfo, Plan, PlannedTask
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.results.figures import (
+    is_descriptive,
     is_ranked_in_pairs,
     known_figures,
     may_give,
@@ -104,6 +105,11 @@ def _check_gate(plan: Plan, gate: Gate, place: str) -> None:
     check_figure(tasks, gate.figure, f"{place}.figure")
     if gate.not_worse_than and any(info.kind == "count" for info in _infos(tasks, gate.figure)):
         raise InvalidInputError("a count takes `min` or `max`", f"{place}.not_worse_than")
+    if gate.not_worse_than and any(
+        is_descriptive(gate.figure, i) for i in _infos(tasks, gate.figure)
+    ):
+        problem = "neither more nor less of it is worse, so it takes `min` or `max`"
+        raise InvalidInputError(problem, f"{place}.not_worse_than")
     if isinstance(gate.not_worse_than, str):
         _check_name(gate.not_worse_than, _model_names(plan), "model", f"{place}.not_worse_than")
         if gate.not_worse_than == gate.model or len(plan.models) == 1:

@@ -100,8 +100,7 @@ class _Exchange:
         sample, dialogue = self._sample, self._dialogue
         request = ChatRequest(list(dialogue.sent), {}, sample.images, self._tools.offered)
         if self._prompter.has_custom_body:
-            values = prompting.variables(sample)
-            request.variables = prompting.with_session(values, self._id, dialogue.captured)
+            request.variables = self._prompter.body_values(sample, self._id, dialogue.captured)
         reply = await self._session.call(self._endpoint, request)
         reply = self._tools.read(reply) if self._tools.offered else reply
         return reply, dialogue.add_reply(reply, self._tools)

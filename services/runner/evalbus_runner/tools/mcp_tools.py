@@ -65,7 +65,7 @@ class McpTools:
             mirrored["Mcp-Name"] = request.name
             return _as_result(await self._client.request("tools/call", params, mirrored))
         except RpcError as error:
-            return ToolResult(text=f"Error: {error}", is_error=True)
+            return ToolResult(text=self._credential.target.scrub(f"Error: {error}"), is_error=True)
         except CallError as error:
             if error.cause == "reply too large":
                 return _TOO_LARGE
