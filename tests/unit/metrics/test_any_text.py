@@ -42,7 +42,12 @@ JSON = st.recursive(
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner, max_size=2),
     max_leaves=4,
 )
-VALID = {"choice": "B", "model_ie": [{"o_text": "A"}], "kbqa_intent": [["A"]]}
+VALID = {
+    "choice": "B",
+    "model_ie": [{"o_text": "A"}],
+    "kbqa_intent": [["A"]],
+    "tool_calls": [{"name": "x"}],
+}
 
 
 @pytest.mark.parametrize("name", [name for name in BUILT_IN if name != "hybrid"])

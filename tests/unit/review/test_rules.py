@@ -6,6 +6,7 @@ from evalbus_review.blinding import labelled, shuffled
 from evalbus_review.cases import make_case
 from evalbus_review.rules import is_disputed
 from evalbus_review.state import Sheet
+from evalbus_shared.contracts.outputs import Answer, Conversation
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.specs.judging import ReviewCriterion
 
@@ -35,11 +36,28 @@ def test_a_case_is_disputed_when_scores_are_far_apart_or_only_some_void_it(score
     assert is_disputed(sheets, [ReviewCriterion(name="c")]) == disputed
 
 
+def test_long_dialogues_fit_in_one_message_and_keep_what_was_said():
+    steps = [
+        {"role": "assistant", "content": "Looking"},
+        {"role": "tool", "content": "字" * 99_000},
+    ]
+    messages = [*steps * 29, {"role": "assistant", "content": "Found"}]
+    answer = Answer(
+        position=0, text="Found", conversation=Conversation(messages=messages, opening=0)
+    )
+    answers = dict.fromkeys("abcd", answer)
+
+    case = make_case(1, "task", Sample(position=0, id="1", input="q"), answers, models=4)
+
+    assert case.clipped and len(case.model_dump_json().encode()) < 610_000
+    assert [line.text for line in case.dialogues["a"]].count("Looking") == 29
+
+
 def test_a_case_shows_a_chat_as_text_and_nothing_else_of_the_row():
     chat = [{"role": "user", "content": "你好"}]
     sample = Sample(position=0, id="1", input=chat, reference=["a"], row={"model-x": "hi"})
 
-    case = make_case(1, "task", sample, {"m": "hi"}, models=1)
+    case = make_case(1, "task", sample, {"m": Answer(position=0, text="hi")}, models=1)
 
     assert (case.input, case.reference, case.clipped) == ("user: 你好", '["a"]', False)
     assert "model-x" not in case.model_dump_json()

@@ -69,7 +69,8 @@ class Environment:
         if not figures:
             wanted = 'named numbers, such as {"reward": 1}'
             raise _failed("verify failed", f"it must return {wanted}, not {result.text!r:.200}")
-        return figures
+        # The first figure leads the report.
+        return dict(sorted(figures.items(), key=lambda figure: figure[0] != "reward"))
 
     async def _listed_tools(self) -> list[Tool]:
         """Recorded like a result, so that a replay offers the model what it was offered then."""
