@@ -29,6 +29,7 @@ from evalbus_shared.runtime.step import Step
 from evalbus_shared.text.tokens import estimated_tokens
 
 _LAST_FLUSH_SECONDS = 2
+_HAND_OVER_SECONDS = 0.005
 
 
 @dataclass(frozen=True)
@@ -114,7 +115,11 @@ class StepCalls:
                 return record.result()
         call = PendingCall(call_id.key, request, body, estimated_tokens(body), call_id.is_follow_up)
         channel = self.channels.get(id(endpoint)) or self._open_channel(route, call)
-        return await channel.make(call, partial(self._record, call_id.key, digest, key))
+        result = await channel.make(call, partial(self._record, call_id.key, digest, key))
+        if self._progress.converses:
+            # The call that gets this one's slot goes out first, ahead of the work on its reply.
+            await asyncio.sleep(_HAND_OVER_SECONDS)
+        return result
 
     async def use_tool(self, call_id: CallId, use: ToolUse, number: int) -> ToolResult:
         digest = request_hash(to_json(use.request))
