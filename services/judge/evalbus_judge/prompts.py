@@ -87,10 +87,7 @@ def _context(column: str, sample: Sample, shown: dict[str, Answer]) -> list[_Par
 def _answer(sample: Sample, answer: Answer) -> str:
     if (conversation := answer.conversation) is None:
         return answer.text
-    messages = after_the_input(
-        conversation.messages, conversation.opening, sample.input is not None
-    )
-    return as_dialogue(messages)
+    return as_dialogue(after_the_input(conversation, sample))
 
 
 def as_dialogue(messages: list[ChatMessage]) -> str:

@@ -53,8 +53,7 @@ def _dialogue(sample: Sample, answer: Answer) -> list[Line]:
     """Without its last line if that is only the answer, which is shown apart to be marked."""
     if (conversation := answer.conversation) is None:
         return []
-    has_input = sample.input is not None
-    lines = lines_of(after_the_input(conversation.messages, conversation.opening, has_input))
+    lines = lines_of(after_the_input(conversation, sample))
     return lines[:-1] if lines[-1:] == [Line(role="assistant", text=answer.text)] else lines
 
 

@@ -19,6 +19,7 @@ class Case(NamedTuple):
     conversation: Conversation | None = None
     messages: list[ChatMessage] | None = None
     turn: int | None = None
+    turns_in_all: int = 1
 
     @classmethod
     def of(cls, sample: Sample, answer: Answer) -> "Case":
@@ -31,20 +32,29 @@ class Case(NamedTuple):
         return cls(sample, reply, conversation, messages[conversation.opening :])
 
     def turns(self) -> list["Case"]:
-        """A scripted turn that the model never reached has an empty reply."""
+        """A scripted turn that the model never reached has an empty reply, and no messages."""
         assert self.conversation, "`per_turn` is refused without a conversation"
         replies = [(turn.reply, turn.messages) for turn in turns_of(self.conversation)]
         replies += [(Reply(""), [])] * (len(self.sample.turns) + 1 - len(replies))
         return [
-            Case(_with_column(self.sample, "turn", turn), reply, self.conversation, messages, turn)
+            Case(
+                _with_column(self.sample, "turn", turn),
+                reply,
+                self.conversation,
+                messages,
+                turn,
+                len(replies),
+            )
             for turn, (reply, messages) in enumerate(replies, start=1)
         ]
 
-    def tool_calls_made(self) -> JsonValue:
-        """None for a single answer, whose reply is all there is."""
-        if self.messages is None:
-            return None
-        return [call.model_dump() for call in calls_in(self.messages)]
+    @property
+    def is_unreached(self) -> bool:
+        return self.messages == []
+
+    def tool_calls_made(self) -> list[JsonValue]:
+        """Those of a conversation. For a single answer, the reply is all there is."""
+        return [call.model_dump() for call in calls_in(self.messages or [])]
 
 
 def _with_column(sample: Sample, name: str, value: JsonValue) -> Sample:

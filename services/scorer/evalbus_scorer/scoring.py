@@ -11,11 +11,11 @@ from typing import cast
 from evalbus_scorer.cases import Case
 from evalbus_scorer.metrics.base import Figures, Metric, UnscorableError
 from evalbus_scorer.metrics.bleu import BleuSample, common_signature
-from evalbus_scorer.metrics.cells import json_in
 from evalbus_scorer.metrics.extraction import extracted
-from evalbus_scorer.metrics.references import expected_by, is_scored
+from evalbus_scorer.metrics.references import check_turns, expected_by, is_scored
 from evalbus_scorer.metrics.registry import find_metric
 from evalbus_scorer.metrics.tool_calls import ToolUsage
+from evalbus_scorer.metrics.written_calls import calls_in_text
 from evalbus_shared.contracts.outputs import Answer, Failure, Score, ScoreChunk
 from evalbus_shared.contracts.plan import VERIFY, PlannedMetric, PlannedTask
 from evalbus_shared.contracts.samples import Sample
@@ -100,7 +100,9 @@ def _over_turns(turns: list[Measurement], counts: set[str]) -> Measurement:
 
 def _extract(pattern: str, case: Case) -> Case | Failure:
     try:
-        return case._replace(reply=extracted(pattern, case.reply), messages=None)
+        return case._replace(
+            reply=extracted(pattern, case.reply), messages=None if case.messages else case.messages
+        )
     except UnscorableError as error:
         return Failure(cause="extract failed", detail=str(error))
 
@@ -119,9 +121,13 @@ def _by_function(
 def _measure(
     metric: Metric, score: Callable[[object, object], Measurement], task: PlannedTask, case: Case
 ) -> Measurement:
-    if case.turn and not is_scored(metric, task, case.sample, case.turn):
-        return {}
     try:
+        if case.turn and case.conversation:
+            check_turns(metric, task, case.sample, case.conversation, case.turns_in_all)
+            if not is_scored(metric, task, case.sample, case.turn):
+                return {}
+            if case.is_unreached and metric.figures:  # Saying nothing must not count as right.
+                return {info.name: info.worst for info in metric.figures if info.worst is not None}
         expected = expected_by(metric, task, case.sample, case.turn)
         measurement = score(expected, _answer_for(metric, task, case))
     except UnscorableError as error:
@@ -133,8 +139,7 @@ def _measure(
 
 def _answer_for(metric: Metric, task: PlannedTask, case: Case) -> str | ToolUsage:
     if metric.reads_tool_calls:
-        calls = case.tool_calls_made()
-        calls = json_in(case.reply.text) if calls is None else calls
+        calls = case.tool_calls_made() or calls_in_text(case.reply.text)
         return ToolUsage(calls, case.sample.tools or task.tools)
     # As text, an empty list is an empty answer. As JSON it says that there is nothing to find.
     return "[]" if metric.answers_in_json and case.reply.value == [] else case.reply.text

@@ -69,6 +69,7 @@ class Conversation(Message):
 
     messages: list[ChatMessage]
     opening: int = Field(description="How many of them the row and the prompt gave at the start.")
+    is_recorded: bool = Field(False, description="It is from a log, and was not held by evalbus.")
     attempt: int = Field(0, description="How often a retry has started it again.")
     figures: dict[str, float] = Field({}, description="What the environment's `verify` gave.")
     user_usage: Usage | None = None

@@ -7,6 +7,7 @@ from pydantic import JsonValue, TypeAdapter, ValidationError
 
 from evalbus_shared.contracts.chat import ChatMessage, Line, ToolCall
 from evalbus_shared.contracts.outputs import Conversation
+from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.text.prompting import parts_of, text_of
 from evalbus_shared.text.replies import Reply, as_text, read_reply
@@ -44,7 +45,10 @@ def read_transcript(cell: JsonValue) -> Conversation:
     roles = [message.role for message in messages]
     if "assistant" not in roles:
         raise InvalidInputError("the transcript has no message of the assistant, so none to score")
-    return Conversation(messages=messages, opening=roles.index("assistant"))
+    asked = roles.index("user") if "user" in roles else 0
+    # A greeting answers nothing, so it belongs to the opening.
+    opening = roles.index("assistant", asked if "assistant" in roles[asked:] else 0)
+    return Conversation(messages=messages, opening=opening, is_recorded=True)
 
 
 def _why_unreadable(message: ChatMessage) -> str | None:
@@ -91,11 +95,22 @@ def reference_of_turn(reference: JsonValue, turn: int) -> JsonValue:
     return listed[turn - 1] if turn <= len(listed) and listed[turn - 1] != "" else None
 
 
-def after_the_input(
-    messages: Sequence[ChatMessage], opening: int, has_input: bool
-) -> list[ChatMessage]:
+def unfitting_references(
+    reference: JsonValue, conversation: Conversation, turns: int
+) -> str | None:
+    """Why a list of references cannot be paired with the turns. A user may go on past its end."""
+    listed = from_cell(reference)
+    if not isinstance(listed, list) or len(listed) == turns:
+        return None
+    if len(listed) < turns and not conversation.is_recorded:
+        return None
+    return f"the conversation has {turns} turns, and the row {len(listed)} references"
+
+
+def after_the_input(conversation: Conversation, sample: Sample) -> list[ChatMessage]:
     """What a judge or a reviewer sees. A model's own prompt would tell which model it is."""
-    shown = messages[opening:] if has_input else messages
+    is_opened_by_the_input = sample.input is not None and not conversation.is_recorded
+    shown = conversation.messages[conversation.opening if is_opened_by_the_input else 0 :]
     return [message for message in shown if message.role not in _INSTRUCTIONS]
 
 

@@ -113,7 +113,7 @@ async def test_a_metric_scores_each_turn_against_its_own_reference(embedded_plat
 
 async def test_a_turn_that_was_never_reached_is_wrong(embedded_platform, endpoint):
     endpoint.script = lambda call: '{"score": 5}' if call.model == "judge" else calling("f")
-    rows = [{"turns": ["a", "b"], "reference": [[{"name": "f"}], [{"name": "g"}]]}]
+    rows = [{"turns": ["a", "b"], "reference": [[{"name": "f"}], []]}]
 
     outcome = await converse(
         embedded_platform,
@@ -127,6 +127,47 @@ async def test_a_turn_that_was_never_reached_is_wrong(embedded_platform, endpoin
 
     assert outcome.figure("tool_calls.accuracy").value == 0.5
     assert [outcome.figure(f"judge.score{end}").value for end in ("", "_turn_2")] == [3, 1]
+    assert "gets no further turn once it calls a tool" in outcome.report.notes[0]
+
+
+async def test_a_logs_greeting_is_no_turn_and_its_references_must_fit(embedded_platform, endpoint):
+    said = ["Hello!", "1+1", "2", "2+2", "4"]
+    log = [{"role": "user" if "+" in text else "assistant", "content": text} for text in said]
+    rows = [{"question": "2+2", "log": log, "reference": each} for each in (["2", "4"], ["2"] * 3)]
+    endpoint.script = lambda call: '{"score": 5}'
+    judge = {"model": endpoint.model("judge"), "per_turn": True}
+
+    outcome = await converse(
+        embedded_platform, RECORDED | {"transcript": "log"}, rows, metrics=EACH_TURN, judge=judge
+    )
+
+    fitting, unfitting = outcome.samples
+    assert (fitting.scores["accuracy"]["accuracy"], fitting.scores["conversation"]["turns"]) == (
+        1,
+        2,
+    )
+    assert len(endpoint.calls) == 2 and all("\n1+1\n" in prompt for prompt in endpoint.prompts)
+    assert {failure.detail for failure in unfitting.score_errors.values()} == {
+        "the conversation has 2 turns, and the row 3 references"
+    }
+    assert unfitting.score_errors.keys() == {"accuracy", "judge"}
+
+
+async def test_calls_that_are_written_out_count_in_a_conversation(embedded_platform, endpoint):
+    rows = [{"turns": ["Ready?", "[f(a=1)]"], "reference": [{"name": "f", "arguments": {"a": 1}}]}]
+
+    outcome = await converse(
+        embedded_platform, endpoint.model(), rows, **TURNS, metrics=["tool_calls"]
+    )
+
+    assert outcome.figure("tool_calls.accuracy").value == 1
+
+
+async def test_a_last_reply_alone_is_not_judged_as_a_conversation(embedded_platform, endpoint):
+    model, judge = {"name": "old", "protocol": "offline"}, {"model": endpoint.model()}
+
+    with pytest.raises(InvalidInputError, match="give it a `transcript`"):
+        await converse(embedded_platform, model, TWO_TURNS, **TURNS, judge=judge)
 
 
 async def test_a_judge_sees_the_transcript_without_reasoning_or_the_models_own_prompt(

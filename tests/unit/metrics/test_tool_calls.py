@@ -42,6 +42,36 @@ def test_accuracy(reference, answer, is_right):
     assert figures(reference, answer)["accuracy"] == is_right
 
 
+@pytest.mark.parametrize(
+    "answer",
+    [
+        {
+            "role": "assistant",
+            "content": [
+                {"type": "text", "text": "On it"},
+                {"type": "tool_use", "id": "t", "name": "f", "input": {"a": 1}},
+            ],
+        },
+        {
+            "role": "assistant",
+            "content": None,
+            "function_call": {"name": "f", "arguments": '{"a": 1}'},
+        },
+        {"role": "model", "parts": [{"functionCall": {"name": "f", "args": {"a": 1}}}]},
+        [{"function": "f", "arguments": {"a": 1}}],
+        'On it.\n<tool_call>\n{"name": "f", "arguments": {"a": 1}}\n</tool_call>',
+        "[f(a=1)]",
+    ],
+)
+def test_a_call_is_a_call_however_it_is_written(answer):
+    assert (figures([f(a=1)], answer)["accuracy"], figures([], answer)["accuracy"]) == (1, 0)
+
+
+@pytest.mark.parametrize("answer", ['<tool_call>{"name": "f", "argu', "[f(a=b)]", "[f(1)]"])
+def test_a_call_that_cannot_be_read_is_still_a_call(answer):
+    assert (figures([f(a=1)], answer)["accuracy"], figures([], answer)["accuracy"]) == (0, 0)
+
+
 def test_order_counts_only_when_it_is_asked_for():
     reference, answer = [f("a"), f("b"), f("c")], [f("b"), f("c"), f("a")]
 

@@ -8,9 +8,15 @@ from evalbus_judge.graders.rubric import RubricGrader
 from evalbus_judge.prompts import as_dialogue
 from evalbus_shared.calling.session import Session
 from evalbus_shared.contracts.chat import ChatMessage
-from evalbus_shared.contracts.outputs import Answer, Conversation, Verdict
+from evalbus_shared.contracts.outputs import Answer, Conversation, Failure, Verdict
 from evalbus_shared.contracts.samples import Sample
-from evalbus_shared.text.dialogue import Turn, after_the_input, reference_of_turn, turns_of
+from evalbus_shared.text.dialogue import (
+    Turn,
+    after_the_input,
+    reference_of_turn,
+    turns_of,
+    unfitting_references,
+)
 
 
 @dataclass(frozen=True)
@@ -21,13 +27,18 @@ class PerTurnGrader:
 
     async def __call__(self, sample: Sample, answers: list[Answer], session: Session) -> Verdict:
         [answer] = answers
-        assert answer.conversation, "`per_turn` is refused without a conversation"
-        turns = enumerate(turns_of(answer.conversation), start=1)
-        opening = answer.conversation.opening
+        conversation = answer.conversation
+        assert conversation, "`per_turn` is refused without a conversation"
+        turns = turns_of(conversation)
+        due = max(len(turns), len(sample.turns) + 1)
+        if problem := self._unfitting_references(sample, conversation, due):
+            return Verdict(position=session.position, repeat=session.repeat, error=problem)
         verdicts = await session.side_by_side(
             [
-                partial(self.each_turn, _asked(sample, opening, turn, n), [_given(answer, turn)])
-                for n, turn in turns
+                partial(
+                    self.each_turn, _asked(sample, conversation, turn, n), [_given(answer, turn)]
+                )
+                for n, turn in enumerate(turns, start=1)
             ]
         )
         whole = Verdict(
@@ -41,18 +52,28 @@ class PerTurnGrader:
         if whole.error is None:
             criteria = verdicts[0].scores
             lowest = dict.fromkeys(criteria, self.each_turn.prompt.rubric.scale[0])
-            unreached = len(sample.turns) + 1 - len(verdicts)
+            unreached = due - len(turns)
             whole.turn_scores = [*(each.scores for each in verdicts), *[lowest] * unreached]
             whole.scores = {
                 name: fmean(each[name] for each in whole.turn_scores) for name in criteria
             }
         return whole
 
+    def _unfitting_references(
+        self, sample: Sample, conversation: Conversation, turns: int
+    ) -> Failure | None:
+        if self.each_turn.prompt.rubric.include_reference is False:
+            return None
+        problem = unfitting_references(sample.reference, conversation, turns)
+        return Failure(cause="cannot be judged", detail=problem) if problem else None
 
-def _asked(sample: Sample, opening: int, turn: Turn, number: int) -> Sample:
+
+def _asked(sample: Sample, conversation: Conversation, turn: Turn, number: int) -> Sample:
     """The sample with the dialogue so far as its question, and that turn's reference."""
-    question = sample.input
-    if earlier := after_the_input(turn.before, opening, has_input=question is not None):
+    question = None if conversation.is_recorded else sample.input
+    if earlier := after_the_input(
+        conversation.model_copy(update={"messages": turn.before}), sample
+    ):
         if isinstance(question, str):
             question = [ChatMessage(role="user", content=question)]
         question = as_dialogue([*(question or []), *earlier])

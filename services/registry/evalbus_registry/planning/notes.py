@@ -178,6 +178,9 @@ def _on_conversations(plan: Plan) -> Iterator[str]:
             yield f"{on_task} is offline, so it meets neither the `environment` nor the `user`."
         if model.endpoint is None and task.fields.turns and not model.has_transcripts:
             yield f"{on_task} has one answer, taken as the last reply. For all, use `transcript`."
+        has_tools_alone = (task.tools or task.fields.tools) and not task.environment
+        if model.endpoint and has_tools_alone and (task.fields.turns or task.user):
+            yield f"{on_task} gets no further turn once it calls a tool; add an `environment`."
         if model.adapter and task.conversation:
             yield f"{on_task} has its `adapter` applied only where the last reply alone is scored."
         if model.endpoint and task.environment:

@@ -5,10 +5,11 @@ from pydantic import JsonValue
 from evalbus_scorer.metrics.base import Metric, UnscorableError
 from evalbus_scorer.metrics.hybrid import rule_check
 from evalbus_scorer.metrics.registry import BUILT_IN
+from evalbus_shared.contracts.outputs import Conversation
 from evalbus_shared.contracts.plan import PlannedMetric, PlannedTask
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.text.dialogue import reference_of_turn
+from evalbus_shared.text.dialogue import reference_of_turn, unfitting_references
 from evalbus_shared.text.jsonpaths import find_column
 from evalbus_shared.text.tools import from_cell
 
@@ -55,6 +56,15 @@ def check_one_for_each_turn(reference: JsonValue, task: PlannedTask, sample: Sam
             f"the row has {turns} turns and {len(listed)} references; with `per_turn`, give one "
             "for each turn, and null for a turn that has none"
         )
+
+
+def check_turns(
+    metric: Metric, task: PlannedTask, sample: Sample, conversation: Conversation, turns: int
+) -> None:
+    """For a log or a simulated user, only the conversation tells how many turns there are."""
+    reference = _reference(metric, task, sample) if metric.expects == "reference" else None
+    if problem := unfitting_references(reference, conversation, turns):
+        raise UnscorableError(problem)
 
 
 def is_scored(metric: Metric, task: PlannedTask, sample: Sample, turn: int) -> bool:

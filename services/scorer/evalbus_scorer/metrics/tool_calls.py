@@ -29,9 +29,9 @@ class Call(NamedTuple):
 
 
 class ToolUsage(NamedTuple):
-    """`calls` is the answer as JSON, and `tools` are those that the model was offered."""
+    """What may be the calls that the model made, and the tools that it was offered."""
 
-    calls: JsonValue
+    calls: list[JsonValue]
     tools: list[Tool]
 
 
@@ -65,10 +65,8 @@ def expected_calls(reference: JsonValue) -> list[Call]:
     return calls
 
 
-def _made_calls(answer: JsonValue) -> list[Call]:
-    if isinstance(answer, dict):
-        answer = answer.get("tool_calls", [answer])
-    calls = [_read_call(item) for item in answer] if isinstance(answer, list) else []
+def _made_calls(candidates: list[JsonValue]) -> list[Call]:
+    calls = map(_read_call, candidates)
     return [call._replace(bfcl=False) for call in calls if call]
 
 

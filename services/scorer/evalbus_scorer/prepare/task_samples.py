@@ -193,9 +193,10 @@ class TaskSamples:
 
     def _why_unanswered(self, model: PlannedModel, columns: list[str]) -> str:
         place = model.field or USUAL_ANSWER_COLUMN
+        key = "transcript" if model.has_transcripts else "field"
         if reads_own_rows(model, self.task):
             return (
                 f"no row has an answer of {model.name} at '{place}'; give the model a file of "
-                f"`answers`, or name their column in its `field`: {suggest(place, columns)}"
+                f"`answers`, or name their column in its `{key}`: {suggest(place, columns)}"
             )
-        return f"none of the `answers` of {model.name} fits a row; check the ids and its `field`"
+        return f"none of the `answers` of {model.name} fits a row; check the ids and its `{key}`"
