@@ -2,7 +2,7 @@
 
 from base64 import b64decode, b64encode
 
-from evalbus_shared.contracts.chat import ChatMessage
+from evalbus_shared.contracts.chat import PROVIDER_STATE, ChatMessage
 
 PNG = b64decode(  # one pixel
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAIAAACQd1PeAAAADElEQVR4nGP4z8AAAAMBAQDJ/pLvAAAAAElFTkSuQmCC"
@@ -40,3 +40,13 @@ def tool_results(reply):
 
 IMAGE = data_url(PNG)
 WITH_AN_IMAGE = about(IMAGE)
+
+
+def as_message(reply):
+    """The reply as a turn of the conversation that goes on from it."""
+    more = {}
+    if reply.tool_calls:
+        more["tool_calls"] = [call.model_dump() for call in reply.tool_calls]
+    if reply.provider_state:
+        more[PROVIDER_STATE] = reply.provider_state
+    return ChatMessage(role="assistant", content=reply.text, **more)

@@ -8,6 +8,7 @@ import re
 
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.specs.models import ModelSpec
+from evalbus_shared.specs.tasks import EnvironmentSpec
 
 _VARIABLE = re.compile(r"\$(?P<escaped>\$)?\{(?:(?P<name>[A-Za-z_][A-Za-z0-9_]*)\})?")
 
@@ -17,8 +18,17 @@ def fill_model(model: ModelSpec, prefix: str) -> None:
     model.model = model.model and fill(model.model, f"{prefix}model")
     model.api_key = model.api_key and fill(model.api_key, f"{prefix}api_key")
     model.proxy = model.proxy and fill(model.proxy, f"{prefix}proxy")
-    for name, value in model.headers.items():
-        model.headers[name] = fill(value, f"{prefix}headers.{name}")
+    _fill_headers(model.headers, prefix)
+
+
+def fill_environment(environment: EnvironmentSpec, prefix: str) -> None:
+    environment.mcp = environment.mcp and fill(environment.mcp, f"{prefix}mcp")
+    _fill_headers(environment.headers, prefix)
+
+
+def _fill_headers(headers: dict[str, str], prefix: str) -> None:
+    for name, value in headers.items():
+        headers[name] = fill(value, f"{prefix}headers.{name}")
 
 
 def fill(text: str, place: str) -> str:

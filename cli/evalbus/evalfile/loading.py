@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evalbus.evalfile.document import Document, read_document, read_text
-from evalbus.evalfile.environment import fill, fill_model
+from evalbus.evalfile.environment import fill, fill_environment, fill_model
 from evalbus_shared import presets
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.specs.base import parse, suggest
@@ -68,9 +68,7 @@ def _complete_conversation(task: TaskSpec, folder: Path, place: str) -> None:
     if environment := task.environment:
         prefix = f"{place}.environment."
         inline_adapter(environment.adapter, folder, f"{prefix}adapter.")
-        environment.mcp = environment.mcp and fill(environment.mcp, f"{prefix}mcp")
-        for name, value in environment.headers.items():
-            environment.headers[name] = fill(value, f"{prefix}headers.{name}")
+        fill_environment(environment, prefix)
 
 
 def inline_adapter(adapter: AdapterSpec | None, folder: Path, prefix: str = "") -> None:

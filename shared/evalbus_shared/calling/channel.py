@@ -57,7 +57,7 @@ class Channel:
         self._scheduler = scheduler
         self._step = step
         self._progress = progress
-        self._is_users = endpoint is not step.endpoint
+        self._is_users = step.is_users(endpoint)
         self._retries = endpoint.limits.retries
         self._output_limit = route.protocol.output_limit() or 0
         self._pool = scheduler.pools.get(endpoint.pool)
@@ -259,12 +259,12 @@ def _model_of(step: Step, endpoint: Endpoint) -> str:
     """Its name in the run's ledger."""
     if step.id.stage is Stage.JUDGE:
         return f"judge {endpoint.credential} {endpoint.model}"
-    if endpoint is not step.endpoint:
+    if step.is_users(endpoint):
         return f"user {endpoint.credential} {endpoint.model}"
     return f"model {step.id.models[0]}"
 
 
 def _line_of(step: Step, endpoint: Endpoint) -> Spent:
     model = None if step.id.stage is Stage.JUDGE else step.id.models[0]
-    task, is_user = step.layout.task_of(step.id.chunk), endpoint is not step.endpoint
+    task, is_user = step.layout.task_of(step.id.chunk), step.is_users(endpoint)
     return Spent(task, model, endpoint.price, is_user=is_user)

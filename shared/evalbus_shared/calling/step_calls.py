@@ -70,7 +70,7 @@ class StepCalls:
             try:
                 self._routes[id(endpoint)] = await self._route(protocol)
             except (NotFoundError, ConflictError) as error:
-                step, is_users = self._step.id, endpoint is not self._step.endpoint
+                step, is_users = self._step.id, self._step.is_users(endpoint)
                 self.unreachable = Halt(
                     kind="endpoint", reason=str(error), step=step, is_users=is_users
                 )

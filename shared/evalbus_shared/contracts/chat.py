@@ -12,6 +12,7 @@ from evalbus_shared.contracts.base import Message
 Finish = Literal["stop", "length", "tool_calls", "unknown", "aborted", "filtered"]
 
 PROVIDER_STATE = "provider_state"
+SYSTEM_ROLES = ("system", "developer")
 
 
 class ChatMessage(Message, extra="allow"):
@@ -119,12 +120,3 @@ class Completion:
     @property
     def unknown_finish(self) -> str | None:
         return self.finish_reason if self.finish == "unknown" else None
-
-    def as_message(self) -> ChatMessage:
-        """The reply as a turn of the conversation that goes on from it."""
-        more: dict[str, JsonValue] = {}
-        if self.tool_calls:
-            more["tool_calls"] = [call.model_dump() for call in self.tool_calls]
-        if self.provider_state:
-            more[PROVIDER_STATE] = self.provider_state
-        return ChatMessage(role="assistant", content=self.text, **more)

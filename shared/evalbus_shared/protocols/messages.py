@@ -4,19 +4,17 @@ import json
 
 from pydantic import JsonValue
 
-from evalbus_shared.contracts.chat import PROVIDER_STATE, ChatMessage, ToolCall
+from evalbus_shared.contracts.chat import PROVIDER_STATE, SYSTEM_ROLES, ChatMessage, ToolCall
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.protocols.loose_json import JsonObject, mapping
 from evalbus_shared.text.prompting import parts_of, text_in, text_of
 from evalbus_shared.text.tools import read_arguments
 
-_SYSTEM_ROLES = ("system", "developer")
-
 
 def split_system(messages: list[ChatMessage]) -> tuple[str, list[ChatMessage]]:
     """The system messages as one text, and the other messages."""
-    systems = [text_of(message) for message in messages if message.role in _SYSTEM_ROLES]
-    return "\n\n".join(systems), [each for each in messages if each.role not in _SYSTEM_ROLES]
+    systems = [text_of(message) for message in messages if message.role in SYSTEM_ROLES]
+    return "\n\n".join(systems), [each for each in messages if each.role not in SYSTEM_ROLES]
 
 
 def as_one_text(messages: list[ChatMessage]) -> str:

@@ -147,8 +147,7 @@ class OpenAiChat(WireProtocol):
     def decode(self, reply: JsonValue, headers: Mapping[str, str]) -> Completion:
         whole = mapping(reply)
         choice = first(whole.get("choices"))
-        if "error" in choice:
-            self.refuse_error(choice)
+        self.refuse_error(choice)
         message = mapping(choice.get("message"))
         completion = Completion(
             text=_content_of(message),

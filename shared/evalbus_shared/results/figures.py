@@ -48,7 +48,13 @@ def stated_figure(task: PlannedTask, figure: str) -> FigureInfo | None:
     for metric in task.metrics:
         if metric.label == label and not metric.figures:
             return python_figure(metric, name)
-    return known_figures(task).get(figure) or turn_figure(task, label, name)
+    return built_in_figure(task, figure)
+
+
+def built_in_figure(task: PlannedTask, figure: str) -> FigureInfo | None:
+    """Any figure but those of a metric in Python."""
+    group, _, name = figure.partition(".")
+    return known_figures(task).get(figure) or turn_figure(task, group, name)
 
 
 def is_descriptive(figure: str, info: FigureInfo) -> bool:

@@ -60,6 +60,10 @@ class Step:
         """The model's or the judge's. None for an offline model."""
         return self.plan.endpoint_for(self.id, self.layout)
 
+    def is_users(self, endpoint: Endpoint) -> bool:
+        """Whether it is the simulated user's, which is the only other one that a step calls."""
+        return endpoint is not self.endpoint
+
     async def samples(self) -> list[Sample]:
         return (await self.read(self.layout.chunk_key(self.id.chunk), SampleChunk)).samples
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from pydantic import JsonValue, TypeAdapter, ValidationError
 
-from evalbus_shared.contracts.chat import ChatMessage, Line, ToolCall
+from evalbus_shared.contracts.chat import SYSTEM_ROLES, ChatMessage, Line, ToolCall
 from evalbus_shared.contracts.outputs import Conversation
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.errors import InvalidInputError
@@ -13,8 +13,7 @@ from evalbus_shared.text.prompting import parts_of, text_of
 from evalbus_shared.text.replies import Reply, as_text, read_reply
 from evalbus_shared.text.tools import from_cell, read_tool_calls
 
-_INSTRUCTIONS = ("system", "developer")
-_ROLES = (*_INSTRUCTIONS, "user", "assistant", "tool")
+_ROLES = (*SYSTEM_ROLES, "user", "assistant", "tool")
 _MESSAGES = TypeAdapter(list[ChatMessage])
 _IN_OPENAIS_SHAPE = "reshape it as OpenAI's messages in the task's `adapter`"
 
@@ -111,7 +110,7 @@ def after_the_input(conversation: Conversation, sample: Sample) -> list[ChatMess
     """What a judge or a reviewer sees. A model's own prompt would tell which model it is."""
     is_opened_by_the_input = sample.input is not None and not conversation.is_recorded
     shown = conversation.messages[conversation.opening if is_opened_by_the_input else 0 :]
-    return [message for message in shown if message.role not in _INSTRUCTIONS]
+    return [message for message in shown if message.role not in SYSTEM_ROLES]
 
 
 def lines_of(messages: Sequence[ChatMessage]) -> list[Line]:

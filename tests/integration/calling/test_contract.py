@@ -8,7 +8,7 @@ from evalbus_shared.contracts.chat import ChatMessage
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.protocols.failures import Fault
 from tests.support.calling import PROTOCOLS, asking
-from tests.support.chats import CALLS, IMAGE, TOOLS, WITH_AN_IMAGE, tool_results, user
+from tests.support.chats import CALLS, IMAGE, TOOLS, WITH_AN_IMAGE, as_message, tool_results, user
 from tests.support.fake_endpoint import stream
 from tests.support.fake_protocols import SIGNATURE, Fail, Say
 
@@ -130,7 +130,7 @@ async def test_a_reply_goes_back_with_its_tools_results_and_signed_thinking(
 ):
     first = await ask(Say("Let me look.", reasoning=reasoning, tool_calls=CALLS))
 
-    await ask("Sunny.", [user("q"), first.as_message(), *tool_results(first)])
+    await ask("Sunny.", [user("q"), as_message(first), *tool_results(first)])
 
     heard = endpoint.calls[1].heard
     results = [("tool", f"result of {name}") for name, _ in CALLS]

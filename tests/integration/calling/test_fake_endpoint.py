@@ -14,7 +14,7 @@ from pydantic import TypeAdapter
 
 from evalbus_shared.contracts.chat import ChatMessage
 from tests.support.calling import asking
-from tests.support.chats import CALLS, TOOLS, WITH_AN_IMAGE, tool_results
+from tests.support.chats import CALLS, TOOLS, WITH_AN_IMAGE, as_message, tool_results
 from tests.support.fake_endpoint import stream
 from tests.support.fake_protocols import Fail, Say
 
@@ -208,7 +208,7 @@ async def test_our_requests_fit_the_sdks_own_types(endpoint, protocol, reasoning
     opening = [ChatMessage(role="system", content="Be brief."), WITH_AN_IMAGE]
     async with asking(endpoint) as ask:
         first = await ask(lambda call: Say("Wait.", reasoning=reasoning, tool_calls=CALLS), **keys)
-        await ask(lambda call: "a", [*opening, first.as_message(), *tool_results(first)], **keys)
+        await ask(lambda call: "a", [*opening, as_message(first), *tool_results(first)], **keys)
 
     body = endpoint.calls[1].body
     if protocol == "gemini":  # Its types refuse unknown keys.

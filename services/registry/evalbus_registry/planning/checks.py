@@ -6,12 +6,12 @@ from evalbus_registry.planning.conversations import check_conversations
 from evalbus_shared.contracts.plan import FigureInfo, Plan, PlannedTask
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.results.figures import (
+    built_in_figure,
     is_descriptive,
     is_ranked_in_pairs,
     known_figures,
     may_give,
     stated_figure,
-    turn_figure,
 )
 from evalbus_shared.specs.base import suggest
 from evalbus_shared.specs.evals import Gate, StopRule
@@ -150,12 +150,7 @@ def _check_stop(plan: Plan, stop: StopRule) -> None:
 
 
 def _infos(tasks: list[PlannedTask], figure: str) -> list[FigureInfo]:
-    return [info for task in tasks if (info := _built_in_figure(task, figure))]
-
-
-def _built_in_figure(task: PlannedTask, figure: str) -> FigureInfo | None:
-    group, _, name = figure.partition(".")
-    return known_figures(task).get(figure) or turn_figure(task, group, name)
+    return [info for task in tasks if (info := built_in_figure(task, figure))]
 
 
 def _check_prices(plan: Plan) -> None:

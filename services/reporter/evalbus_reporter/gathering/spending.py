@@ -7,7 +7,7 @@ from math import fsum
 import numpy as np
 
 from evalbus_reporter.gathering.numbers import NumberStore
-from evalbus_shared.contracts.outputs import Answer, Spent, Verdict
+from evalbus_shared.contracts.outputs import Answer, Spent, Usage, Verdict
 from evalbus_shared.contracts.report import Percentiles, Spending
 from evalbus_shared.specs.models import Price
 
@@ -29,12 +29,15 @@ class Meter:
         self._reused = 0
 
     def add(self, record: Answer | Verdict) -> None:
-        usage, spent = record.usage, self._spent
-        if usage is None:
+        if record.usage is None:
             return
-        spent.calls += usage.calls
         if record.unknown_finish:
             self.unknown_finishes[record.unknown_finish] += 1
+        self.add_usage(record.position, record.usage, has_failed=record.error is not None)
+
+    def add_usage(self, position: int, usage: Usage, has_failed: bool) -> None:
+        spent = self._spent
+        spent.calls += usage.calls
         if usage.reused:
             self._reused += 1
             return
@@ -42,14 +45,14 @@ class Meter:
             spent.input_tokens = (spent.input_tokens or 0) + usage.input_tokens
         if usage.output_tokens is not None:
             spent.output_tokens = (spent.output_tokens or 0) + usage.output_tokens
-        if record.error:
+        if has_failed:
             return  # A quick refusal would flatter the latency.
         if usage.input_tokens is None or usage.output_tokens is None:
             spent.unknown += 1
         if usage.latency is not None:
-            self._numbers.add((self._key, "latency"), record.position, usage.latency)
+            self._numbers.add((self._key, "latency"), position, usage.latency)
         if usage.first_token is not None:
-            self._numbers.add((self._key, "first token"), record.position, usage.first_token)
+            self._numbers.add((self._key, "first token"), position, usage.first_token)
 
     @property
     def recorded_calls(self) -> int:

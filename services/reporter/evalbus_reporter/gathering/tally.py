@@ -18,7 +18,7 @@ from evalbus_reporter.gathering.task_figures import JUDGE, REVIEW, WIN_RATE, Fig
 from evalbus_reporter.series import Series
 from evalbus_reporter.stats import bleu
 from evalbus_reporter.stats.base import Floats, Mask
-from evalbus_shared.contracts.outputs import ENVIRONMENT, USER, Answer, RatedCase, Spent, Verdict
+from evalbus_shared.contracts.outputs import ENVIRONMENT, USER, RatedCase, Spent, Verdict
 from evalbus_shared.contracts.plan import Endpoint, Plan, PlannedTask
 from evalbus_shared.contracts.report import ErrorCause, SampleResult, ScoredAnswer
 from evalbus_shared.contracts.samples import TaskLayout
@@ -108,11 +108,9 @@ class Tally:
         for ((model,), _, _), reply in chunk.answers.items():
             counts_of_model = self.counts[self.models[model]]
             counts_of_model.meter.add(reply)
-            if reply.conversation:
-                usage = reply.conversation.user_usage
-                counts_of_model.user_meter.add(
-                    Answer(position=reply.position, usage=usage, error=reply.error)
-                )
+            if reply.conversation and (usage := reply.conversation.user_usage):
+                has_failed = reply.error is not None
+                counts_of_model.user_meter.add_usage(reply.position, usage, has_failed)
             if reply.captured is not None:
                 counts_of_model.uncaptured.update(
                     self.plan.models[model].capture.keys() - reply.captured

@@ -159,12 +159,12 @@ def _stop_report(tally: Tally, used: int, compared: list[Comparison]) -> StopRep
 
 
 def _calls_per_sample(tally: Tally, used: int) -> float:
-    live_models = sum(model.endpoint is not None for model in tally.plan.models)
-    # A pair is judged in both orders, and `hybrid` keeps its rule rows from the judge.
-    verdicts = sum(len(subject) for subject in tally.plan.judged(tally.task))
-    judged_share = 1 - int(tally.rule_checked.sum()) / max(used, 1)
     if tally.task.conversation:  # Its calls vary, so those made so far are the guide.
         meters = [m for each in tally.counts.values() for m in (each.meter, each.user_meter)]
         calls = sum(meter.recorded_calls for meter in [*meters, tally.judge_meter])
         return calls / max(used, 1)
+    live_models = sum(model.endpoint is not None for model in tally.plan.models)
+    # A pair is judged in both orders, and `hybrid` keeps its rule rows from the judge.
+    verdicts = sum(len(subject) for subject in tally.plan.judged(tally.task))
+    judged_share = 1 - int(tally.rule_checked.sum()) / max(used, 1)
     return tally.plan.repeats * (live_models + verdicts * judged_share)

@@ -8,7 +8,7 @@ from evalbus_shared.protocols.failures import CallError, Fault
 from evalbus_shared.runtime.telemetry import CALL_SECONDS, CALL_TOKENS, CALLS
 from evalbus_shared.text.tokens import estimated_tokens
 
-# Prometheus is told in batches, which costs a third of telling it after each call.
+# Prometheus is told in batches, off the path that keeps an endpoint busy.
 _unpublished: deque[tuple[str, float, Tokens]] = deque()
 
 
