@@ -10,6 +10,8 @@ from evalbus_shared.contracts.report import Report
 from evalbus_shared.contracts.runs import Run, RunStatus
 from evalbus_shared.errors import ConflictError, InvalidInputError
 
+_EMBEDDED_PATIENCE = 1  # Services in this process are never restarted.
+
 
 def connect(data: str | Path | None = None) -> AbstractContextManager[Client]:
     """The server at `EVALBUS_URL`; if that is not set, an embedded one that keeps `data`."""
@@ -45,5 +47,8 @@ def raise_for_bad_input(ended: Run) -> None:
 def _embedded(data: str | Path | None) -> Iterator[Client]:
     from evalbus.embedded import serving_in_thread
 
-    with serving_in_thread(data) as server, Client(server.url, server.admin_token) as client:
+    with (
+        serving_in_thread(data) as server,
+        Client(server.url, server.admin_token, patience=_EMBEDDED_PATIENCE) as client,
+    ):
         yield client

@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import uvloop
 
 from evalbus.configuration import read_settings
 from evalbus.launcher import Launched, launched
+from evalbus_shared.errors import EvalbusError, UnavailableError
 
 
 @contextmanager
@@ -33,7 +35,16 @@ def serving_in_thread(data: str | Path | None) -> Iterator[Launched]:
     async def serve() -> Launched:
         async with launched(settings) as server:
             started.set_result(server)
-            await asyncio.wrap_future(stopping)
+            failure = server.backends.store_failure
+            endings: list[asyncio.Future[Any]] = [
+                asyncio.wrap_future(stopping),
+                asyncio.wrap_future(failure),
+            ]
+            await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+            if failure.done() and not stopping.done():
+                # Nobody is there to mend it, and answers that came now could not be saved.
+                server.backends.settings.drain_seconds = 0
+                raise UnavailableError(f"{failure.result()}. Make room, then resume the run")
         return server
 
     with ThreadPoolExecutor(1, "evalbus") as thread:
@@ -41,6 +52,10 @@ def serving_in_thread(data: str | Path | None) -> Iterator[Launched]:
             serving = thread.submit(uvloop.run, serve())
             # `serving` comes first only when the services could not start, and then it raises.
             yield next(as_completed([started, serving])).result()
+        except EvalbusError:
+            if started.done() and started.result().backends.store_failure.done():
+                serving.result()  # It raises the cause of what the client has met.
+            raise
         finally:
             stopping.set_result(None)
     serving.result()

@@ -58,17 +58,21 @@ def format_needed(value: object) -> int:
         return _highest(map(format_needed, value))
     if not isinstance(value, BaseModel):
         return FIRST_FORMAT
-    return _highest(
-        _needed_in_field(field, getattr(value, name))
-        for name, field in _fields_with_additions(type(value)).items()
-        if getattr(value, name) != field.get_default(call_default_factory=True)
-    )
+    needed = FIRST_FORMAT
+    for name, field, default in _fields_with_additions(type(value)):
+        if (given := getattr(value, name)) != default:
+            needed = max(needed, _needed_in_field(field, given))
+    return needed
 
 
 @cache
-def _fields_with_additions(shape: type[BaseModel]) -> dict[str, FieldInfo]:
-    fields = shape.model_fields.items()
-    return {name: field for name, field in fields if _newest_in_field(field) > FIRST_FORMAT}
+def _fields_with_additions(shape: type[BaseModel]) -> list[tuple[str, FieldInfo, object]]:
+    """With the name and the default of each."""
+    return [
+        (name, field, field.get_default(call_default_factory=True))
+        for name, field in shape.model_fields.items()
+        if _newest_in_field(field) > FIRST_FORMAT
+    ]
 
 
 def _needed_in_field(field: FieldInfo, value: object) -> int:

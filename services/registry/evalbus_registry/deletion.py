@@ -7,6 +7,7 @@ from evalbus_registry.catalogue.entries import BenchmarkEntry, Catalogue
 from evalbus_registry.catalogue.shelf import use_tag
 from evalbus_registry.outbox import Outbox
 from evalbus_registry.registering.benchmarks import refuse_if_published
+from evalbus_registry.runs.places import Places
 from evalbus_registry.runs.results import StepResults
 from evalbus_registry.runs.state import run_key
 from evalbus_registry.runs.store import RunStore
@@ -19,6 +20,7 @@ from evalbus_shared.ports.backends import Backends
 from evalbus_shared.ports.documents import Selection
 from evalbus_shared.runtime.rpc import Handler, ask
 from evalbus_shared.store import storage
+from evalbus_shared.store.receipts import forget_calls
 
 # Long enough that no upload or submission can still be on its way to naming the blob.
 ORPHAN_AGE = timedelta(days=1)
@@ -32,12 +34,14 @@ class Deletion:
         runs: RunStore,
         results: StepResults,
         outbox: Outbox,
+        places: Places,
     ) -> None:
         self._backends = backends
         self._catalogue = catalogue
         self._runs = runs
         self._results = results
         self._outbox = outbox
+        self._places = places
 
     def handlers(self) -> list[Handler]:
         return [self.delete_entry, self.delete_run]
@@ -110,5 +114,7 @@ class Deletion:
     async def _delete_remains(self, workspace: str, run: str) -> None:
         """The blobs go last, since they are how an interrupted deletion is found again."""
         await self._catalogue.credentials.forget(scope_of(workspace, "run", run))
+        await self._places.give_back(workspace, run)
         await self._results.forget(workspace, run)
+        await forget_calls(self._backends.documents, run_key(workspace, run))
         await self._backends.blobs.delete_prefix(storage.run_prefix(workspace, run))

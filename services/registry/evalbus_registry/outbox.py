@@ -10,8 +10,10 @@ from evalbus_shared.ports.bus import Bus
 from evalbus_shared.ports.documents import Selection
 from evalbus_shared.runtime.rpc import ask
 from evalbus_shared.store.collection import Collection, Document
+from evalbus_shared.store.paging import fitting
 
 _HAS_EVENTS = "outbox"
+_GATHERING_SECONDS = 0.1  # A short run's events then go together.
 
 
 class WithOutbox(Document):
@@ -22,28 +24,25 @@ class WithOutbox(Document):
 
 
 class Outbox:
-    def __init__(self, bus: Bus, pause: float) -> None:
+    def __init__(self, bus: Bus) -> None:
+        self.filled = asyncio.Event()
         self._bus = bus
-        self._pause = pause
-        self._nudged = asyncio.Event()
 
     def nudge(self) -> None:
-        self._nudged.set()
+        self.filled.set()
 
-    async def forward_forever(self, *collections: Collection[Any]) -> None:
-        """When nudged, and after each pause for what a crashed replica left."""
-        while True:
-            self._nudged.clear()
-            for collection in collections:
-                async for document in collection.scan(Selection(tag=_HAS_EVENTS)):
-                    await self.forward(collection, document)
-            with suppress(TimeoutError):
-                async with asyncio.timeout(self._pause):
-                    await self._nudged.wait()
+    async def forward_all(self, *collections: Collection[Any]) -> None:
+        """With what a crashed replica left."""
+        await asyncio.sleep(_GATHERING_SECONDS)
+        for collection in collections:
+            async for document in collection.scan(Selection(tag=_HAS_EVENTS)):
+                await self.forward(collection, document)
 
     async def forward(self, collection: Collection[Any], document: WithOutbox) -> None:
-        for event in document.outbox:
-            await ask(self._bus, RecordEvents(events=[event]))
+        unsent = document.outbox
+        while events := fitting(unsent):
+            await ask(self._bus, RecordEvents(events=events))
+            unsent = unsent[len(events) :]
         logged = {event.id for event in document.outbox}
 
         def drop_logged(stored: WithOutbox) -> None:

@@ -13,6 +13,7 @@ from evalbus_registry.registering.benchmarks import Benchmarks
 from evalbus_registry.registering.definitions import Definitions
 from evalbus_registry.runs.commands import RunCommands
 from evalbus_registry.runs.dispatch import StepHandlers
+from evalbus_registry.runs.places import Places
 from evalbus_registry.runs.queries import RunQueries
 from evalbus_registry.runs.results import StepResults
 from evalbus_registry.runs.store import RunStore
@@ -28,24 +29,25 @@ _EXPIRY_SECONDS = 12 * 3600
 @asynccontextmanager
 async def running(backends: Backends) -> AsyncIterator[None]:
     catalogue = Catalogue(backends)
-    outbox = Outbox(backends.bus, pause=backends.settings.lease_seconds / 3)
+    outbox = Outbox(backends.bus)
     runs = RunStore(backends, outbox)
     results = StepResults(backends.documents)
     sweep = Sweep(backends, runs)
-    deletion = Deletion(backends, catalogue, runs, results, outbox)
+    places = Places(backends, runs)
+    deletion = Deletion(backends, catalogue, runs, results, outbox, places)
     handlers = [
         catalogue.credentials.hand_out,
         *Definitions(backends, catalogue).handlers(),
         *Datasets(catalogue).handlers(),
         *Benchmarks(backends, catalogue, outbox).handlers(),
-        *RunCommands(backends, catalogue, runs).handlers(),
+        *RunCommands(backends, catalogue, runs, places).handlers(),
         *RunQueries(backends.bus, catalogue, runs).handlers(),
         *StepHandlers(backends, runs, results).handlers(),
         *deletion.handlers(),
     ]
 
     async def forward_events() -> None:
-        await outbox.forward_forever(runs.collection, catalogue.benchmarks.collection)
+        await outbox.forward_all(runs.collection, catalogue.benchmarks.collection)
 
     async def expire_orphans() -> None:
         await asyncio.sleep(_FIRST_EXPIRY_SECONDS)  # Reading every key would slow a short run.
@@ -58,7 +60,7 @@ async def running(backends: Backends) -> AsyncIterator[None]:
     async with (
         access.running(backends),
         answering(backends.bus, *handlers),
-        in_background(every(1, forward_events)),
+        in_background(every(sweep.pause, forward_events, nudge=outbox.filled)),
         in_background(every(sweep.pause, sweep.reissue_lost_steps)),
         in_background(expire_orphans()),
     ):

@@ -1,6 +1,6 @@
 """The whole report, from the sections of its tasks."""
 
-from evalbus_reporter.gathering.tally import UNANSWERED
+from evalbus_reporter.gathering.counts import UNANSWERED
 from evalbus_reporter.rendering.verdict import verdict
 from evalbus_reporter.sections.overall import overall
 from evalbus_reporter.sections.task import TaskSections

@@ -5,7 +5,7 @@ import asyncio
 import numpy as np
 from pydantic import Field
 
-from evalbus_reporter.gathering.chunks import RawChunk, read_chunk
+from evalbus_reporter.gathering.chunks import ChunkFiles, download_chunk
 from evalbus_reporter.gathering.joining import Joiner
 from evalbus_reporter.gathering.marking import model_scores
 from evalbus_reporter.series import bounds_of
@@ -13,6 +13,7 @@ from evalbus_reporter.stats import sequential
 from evalbus_reporter.stats.base import ALPHA, UNIT, Bounds, Floats
 from evalbus_shared.contracts.base import Stored
 from evalbus_shared.contracts.steps import Stage, StepResult
+from evalbus_shared.process.scratch import scratch_folder
 from evalbus_shared.runtime.step import Step
 from evalbus_shared.specs.evals import StopRule
 
@@ -28,19 +29,23 @@ class Look(Stored):
 async def look(step: Step) -> StepResult:
     earlier_key = step.input_key(Stage.LOOK)
     earlier = await step.read(earlier_key, Look) if earlier_key else Look()
-    chunk = await read_chunk(step, step.id.chunk, step.assignment.inputs)
-    latest = await asyncio.to_thread(_look_at, step, chunk, earlier)
+    samples, outputs = step.layout.chunk_key(step.id.chunk), step.assignment.inputs
+    with scratch_folder() as folder:
+        chunk = await download_chunk(step.blobs, samples, outputs, step.plan.repeats, folder)
+        latest = await asyncio.to_thread(_look_at, step, chunk, earlier)
     return StepResult(output=await step.write(latest), stop=latest.met)
 
 
-def _look_at(step: Step, chunk: RawChunk, earlier: Look) -> Look:
+def _look_at(step: Step, chunk: ChunkFiles, earlier: Look) -> Look:
     assert step.plan.stop, "only a run with a stop rule has look steps"
     joiner = Joiner(step.plan, step.task, halts=[], cases=[])
-    samples = joiner.join(chunk.parse())
-    key = joiner.figures.named(step.plan.stop.figure)
+    key, by_sample = None, []
+    for part in chunk.parts():
+        samples = joiner.join(part)
+        if key := joiner.figures.named(step.plan.stop.figure):
+            by_sample += [model_scores(sample, key) for sample in samples]
     if key is None:
         return earlier
-    by_sample = [model_scores(sample, key) for sample in samples]
     scores = [[each.get(model.name, np.nan) for each in by_sample] for model in step.plan.models]
     bounds = bounds_of(joiner.figures.all()[key]) or UNIT
     return next_look(earlier, np.array(scores), bounds, step.plan.stop)

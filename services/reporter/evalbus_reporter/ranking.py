@@ -1,13 +1,23 @@
-"""A leaderboard's ranks. Models that the data cannot tell apart share one."""
+"""A leaderboard's ranks. Models that the data cannot tell apart share one.
+
+The ranking is stored with every pair's difference, so a new entrant is compared with the others
+and no pair is compared twice.
+"""
 
 import asyncio
 from collections import Counter, defaultdict
-from contextlib import AsyncExitStack
+from contextlib import suppress
+from hashlib import sha256
 from itertools import combinations
+from typing import NamedTuple
+
+from pydantic import Field
+from pydantic_core import to_json
 
 from evalbus_reporter.series import Series, estimate
 from evalbus_reporter.standings import (
     MOST_JUDGE_ERRORS,
+    Pair,
     TaskStanding,
     against_itself,
     judge_error_share,
@@ -16,34 +26,87 @@ from evalbus_reporter.standings import (
 )
 from evalbus_reporter.stats.base import ALPHA
 from evalbus_reporter.stats.paired import holm
-from evalbus_reporter.stored_series import StoredTask, stored_task
+from evalbus_reporter.stored_series import StoredTask, fetch_task
+from evalbus_shared.contracts.base import Stored
 from evalbus_shared.contracts.leaderboards import LeaderboardRow, RankEntrants
 from evalbus_shared.contracts.report import Figure
 from evalbus_shared.contracts.runs import Headline
+from evalbus_shared.errors import NotFoundError
 from evalbus_shared.ports.blobs import Blobs
+from evalbus_shared.process.scratch import scratch_folder
 from evalbus_shared.results.reader import Results
+from evalbus_shared.store import storage
+
+_EDITION = 1  # Raise it when the statistics change, so that no stored ranking is used.
+
+
+class Gap(NamedTuple):
+    value: float | None
+    p: float | None
+
+
+class Ranking(Stored):
+    """`basis` names all else that a pair's gap depends on, such as the tasks' scales."""
+
+    question: str = ""
+    basis: str = ""
+    entrants: list[tuple[str, str]] = Field([], description="The report and the model of each.")
+    gaps: list[Gap] = Field([], description="Of each pair of entrants, in order.")
+    rows: list[LeaderboardRow] = []
+
+    def gaps_among(self, entrants: list[tuple[str, str]]) -> dict[Pair, Gap]:
+        known = dict(zip(combinations(self.entrants, 2), self.gaps, strict=True))
+        pairs = zip(combinations(range(len(entrants)), 2), combinations(entrants, 2), strict=True)
+        return {places: known[pair] for places, pair in pairs if pair in known}
 
 
 async def rank_entrants(blobs: Blobs, request: RankEntrants) -> list[LeaderboardRow]:
-    runs = {entrant.run for entrant in request.entrants}
-    results = {run: await Results.open(blobs, request.reports[run]) for run in sorted(runs)}
+    earlier = Ranking()
+    if request.memo:
+        with suppress(NotFoundError):
+            earlier = await storage.read(blobs, request.memo, Ranking)
+    if earlier.question == _question(request):
+        return earlier.rows
+    ranking = await _rank(blobs, request, earlier)
+    if earlier.gaps and ranking.basis != earlier.basis:
+        ranking = await _rank(blobs, request, Ranking())
+    if request.memo:
+        await blobs.put(request.memo, ranking.model_dump_json().encode())
+    return ranking.rows
+
+
+async def _rank(blobs: Blobs, request: RankEntrants, earlier: Ranking) -> Ranking:
+    runs = sorted({entrant.run for entrant in request.entrants})
+    results = {run: await Results.open(blobs, request.reports[run]) for run in runs}
     reports = {run: await each.report() for run, each in results.items()}
-    board = Board(request)
+    board = Board(request, earlier)
     for name in dict.fromkeys(task.name for report in reports.values() for task in report.tasks):
-        async with AsyncExitStack() as stack:
-            stored = {}
-            for run, report in reports.items():
-                if task := await stack.enter_async_context(stored_task(results[run], report, name)):
-                    stored[run] = task
+        with scratch_folder() as folder:
+            tasks = (fetch_task(results[run], reports[run], name, folder / run) for run in runs)
+            found = zip(runs, await asyncio.gather(*tasks), strict=True)
+            stored = {run: task for run, task in found if task}
             await asyncio.to_thread(board.add_task, name, stored)
-    return await asyncio.to_thread(board.rows)
+    return await asyncio.to_thread(board.ranking)
+
+
+def _question(request: RankEntrants) -> str:
+    """It names reports, which never change, so the same question has the same answer."""
+    return _hash(request.model_dump(mode="json", exclude={"start", "limit"}))
+
+
+def _hash(content: object) -> str:
+    return sha256(to_json([_EDITION, content])).hexdigest()
 
 
 class Board:
     """Entrants go by their place in the list, since two may have the same model name."""
 
-    def __init__(self, request: RankEntrants) -> None:
+    def __init__(self, request: RankEntrants, earlier: Ranking) -> None:
         self._request = request
+        self._entrants = [(request.reports[each.run], each.model) for each in request.entrants]
+        self._pairs = list(combinations(range(len(self._entrants)), 2))
+        self._gaps = earlier.gaps_among(self._entrants)
+        self._new_pairs = [pair for pair in self._pairs if pair not in self._gaps]
         self._tasks: list[TaskStanding] = []
         self._figures: dict[int, list[Headline]] = defaultdict(list)
         self._unranked = dict(request.unranked)
@@ -68,21 +131,33 @@ class Board:
                 "copy of the benchmark whose metric has `better: lower`."
             )
         source = next(iter(stored.values())).identity().data
-        standing = TaskStanding.of(name, figure, source, series)
+        standing = TaskStanding.of(name, figure, source, series, pairs=self._new_pairs)
         self._tasks.append(standing)
         for place, own in series.items():
             self._add_figure(place, standing, own, stored[self._request.entrants[place].run])
 
-    def rows(self) -> list[LeaderboardRow]:
+    def ranking(self) -> Ranking:
         tasks, left_out = self._on_one_scale()
-        notes = [*self._notes, *left_out]
+        for pair in self._new_pairs:
+            gap = mean_gap(tasks, *pair)
+            self._gaps[pair] = Gap(gap.value, gap.p)
+        scales = [(t.task, t.figure, t.direction, t.ends, t.error_score) for t in self._tasks]
+        return Ranking(
+            question=_question(self._request),
+            basis=_hash([scales, self._request.baselines]),
+            entrants=self._entrants,
+            gaps=[self._gaps[pair] for pair in self._pairs],
+            rows=self._rows(tasks, notes=[*self._notes, *left_out]),
+        )
+
+    def _rows(self, tasks: list[TaskStanding], notes: list[str]) -> list[LeaderboardRow]:
         direction = tasks[0].direction if tasks else 1
         means = {
             place: Figure() if place in self._unranked else mean_score(tasks, place)
             for place in range(len(self._request.entrants))
         }
         ranked = [place for place, mean in means.items() if mean.value is not None]
-        beaten_by = _count_defeats(tasks, ranked, direction)
+        beaten_by = _count_defeats({p: self._gaps[p] for p in combinations(ranked, 2)}, direction)
         rows = [
             LeaderboardRow(
                 **vars(self._request.entrants[place]),
@@ -128,8 +203,7 @@ class Board:
         return [task.on_unit_scale() for task in self._tasks if task.ends], notes
 
 
-def _count_defeats(tasks: list[TaskStanding], ranked: list[int], direction: int) -> Counter[int]:
-    gaps = {(a, b): mean_gap(tasks, a, b) for a, b in combinations(ranked, 2)}
+def _count_defeats(gaps: dict[Pair, Gap], direction: int) -> Counter[int]:
     p_values = holm([gap.p for gap in gaps.values()])
     defeats: Counter[int] = Counter()
     for ((a, b), gap), p in zip(gaps.items(), p_values, strict=True):

@@ -2,14 +2,13 @@
 
 import asyncio
 from collections import defaultdict
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, aclosing
 from functools import partial
-from hashlib import file_digest
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 
 from evalbus_reporter.assembling import assemble, summary_of, too_many_errors
-from evalbus_reporter.gathering.chunks import RawChunk, read_chunk
+from evalbus_reporter.digesting import Digested, Digests, digests_prefix
 from evalbus_reporter.gathering.examples import Examples
 from evalbus_reporter.gathering.joining import Joiner
 from evalbus_reporter.gathering.pages import IndexBuilder, TaskPages
@@ -41,6 +40,8 @@ async def report(step: Step) -> StepResult:
         if step.plan.output:
             await patiently(partial(_copy_to_output, step, files, Path(folder)))
     output = await step.write(files)
+    if any(map(step.plan.is_large, step.layout.tasks)):
+        step.after_acceptance.append(partial(step.blobs.delete_prefix, digests_prefix(step.plan)))
     return StepResult(output=output, summary=summary_of(whole), failure=too_many_errors(whole))
 
 
@@ -83,21 +84,20 @@ class _ReportWriter:
                 return await asyncio.to_thread(task_sections, tally, used, out_of_budget, earlier)
 
     async def _gather(self, chunks: range, joiner: Joiner, tally: Tally, pages: TaskPages) -> None:
-        examples = self._examples[tally.task.name] = Examples(shown=[])
-
-        def add(raw: RawChunk) -> None:
-            chunk = raw.parse()
-            results = joiner.join(chunk)
-            tally.add(chunk, results)
-            pages.add(results)
-            examples.add(results, joiner.figures.lead(), one_model=len(tally.models) == 1)
-
+        step = self._step
         # The samples that a stopped model never got are its errors, so those chunks are read too.
         has_stopped_model = any(halt.kind == "endpoint" for halt in self._manifest.halts)
-        for number in chunks:
-            if self._outputs[number] or has_stopped_model:
-                raw = await read_chunk(self._step, number, self._outputs[number])
-                await asyncio.to_thread(add, raw)
+        outputs = {n: self._outputs[n] for n in chunks if self._outputs[n] or has_stopped_model}
+        digests = Digests(step.blobs, step.assignment.plan, step.layout, joiner)
+
+        def add(digested: Digested) -> None:
+            tally.add(digested.digest)
+            pages.add(digested.digest.marks, digested.lines)
+
+        async with aclosing(digests.each(outputs)) as each:
+            async for digested in each:
+                await asyncio.to_thread(add, digested)
+        self._examples[tally.task.name] = tally.examples
 
     async def _store_pages(self, tally: Tally, pages: TaskPages) -> None:
         categories = await asyncio.to_thread(tally.categories.positions)
@@ -108,11 +108,8 @@ class _ReportWriter:
             self._index.add_page(await self._step.write_bytes(lines, "jsonl"), samples)
 
     async def _store_series(self, tally: Tally) -> str:
-        path = self._folder / "series.npz"
-        await asyncio.to_thread(write_series, tally, path)
-        key = self._step.key_for(await asyncio.to_thread(_digest_of, path), "npz")
-        await patiently(partial(self._step.blobs.upload, key, path))
-        return key
+        await asyncio.to_thread(write_series, tally, path := self._folder / "series.npz")
+        return await self._step.write_file(path, "npz")
 
     async def _baselines(self, task: str, stack: AsyncExitStack) -> dict[str, StoredTask | None]:
         earlier: dict[str, StoredTask | None] = {}
@@ -128,20 +125,17 @@ class _ReportWriter:
     async def store(self, whole: Report) -> ReportFiles:
         plots = await asyncio.to_thread(plots_of, whole)
         page = await asyncio.to_thread(html_page, whole, plots, self._examples)
-        return ReportFiles(
-            report=await self._step.write(whole),
-            html=await self._step.write_bytes(page.encode(), "html"),
-            markdown=await self._step.write_bytes(markdown_summary(whole).encode(), "md"),
-            junit=await self._step.write_bytes(junit_summary(whole).encode(), "xml"),
-            plots=await self._step.write(Plots(plots=plots)),
-            samples=await self._step.write(await asyncio.to_thread(self._index.index)),
-            series=self._series,
-        )
-
-
-def _digest_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return file_digest(file, "sha256").hexdigest()
+        step, index = self._step, await asyncio.to_thread(self._index.index)
+        writes = {
+            "report": step.write(whole),
+            "html": step.write_bytes(page.encode(), "html"),
+            "markdown": step.write_bytes(markdown_summary(whole).encode(), "md"),
+            "junit": step.write_bytes(junit_summary(whole).encode(), "xml"),
+            "plots": step.write(Plots(plots=plots)),
+            "samples": step.write(index),
+        }
+        keys = dict(zip(writes, await asyncio.gather(*writes.values()), strict=True))
+        return ReportFiles(**keys, series=self._series)
 
 
 async def _copy_to_output(step: Step, files: ReportFiles, folder: Path) -> None:

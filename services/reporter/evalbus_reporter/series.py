@@ -61,19 +61,6 @@ def bounds_of(info: FigureInfo) -> Bounds | None:
     return Bounds(min(info.worst, info.best), max(info.worst, info.best))
 
 
-def direction_of(info: FigureInfo) -> int:
-    """1 when more is better, which is assumed unless the figure says otherwise, or else -1."""
-    is_falling = info.worst is not None and info.best is not None and info.best < info.worst
-    return -1 if is_falling or info.better == "lower" else 1
-
-
-def ends_of(info: FigureInfo) -> tuple[float, float]:
-    """The worst score and the best. A figure with no stated scale is taken to run from 0 to 1."""
-    if info.worst is not None and info.best is not None:
-        return info.worst, info.best
-    return (0, 1) if direction_of(info) > 0 else (1, 0)
-
-
 def worst_of(info: FigureInfo, seen: Iterable[Series], direction: int) -> float:
     """A figure with no stated scale takes the worst score seen, or that of 0 to 1 if worse."""
     if info.worst is not None:

@@ -4,6 +4,7 @@ An error counts as the worst score, so that failing the hard samples never helps
 their place in a list.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import combinations
 from math import prod
@@ -11,22 +12,17 @@ from typing import Self
 
 import numpy as np
 
-from evalbus_reporter.series import (
-    Series,
-    bounds_of,
-    difference,
-    direction_of,
-    ends_of,
-    estimate,
-    worst_of,
-)
+from evalbus_reporter.series import Series, bounds_of, difference, estimate, worst_of
 from evalbus_reporter.stats.base import UNIT, Difference, FigureT
 from evalbus_reporter.stats.intervals import mean_of_figures
 from evalbus_reporter.stats.paired import p_from_interval
 from evalbus_shared.contracts.report import Figure, Result
+from evalbus_shared.results.figures import direction_of, ends_of
 
 # A judge's error is not the model's. Past this share, counting it as the worst score would mislead.
 MOST_JUDGE_ERRORS = 0.1
+
+Pair = tuple[int, int]
 
 
 @dataclass(frozen=True)
@@ -41,9 +37,10 @@ class TaskStanding:
     figure: str
     source: str
     direction: int
+    error_score: float
     ends: tuple[float, float] | None
     scores: dict[int, Figure]
-    gaps: dict[tuple[int, int], Difference]
+    gaps: dict[Pair, Difference]
 
     @classmethod
     def of(
@@ -53,7 +50,9 @@ class TaskStanding:
         source: str,
         series: dict[int, Series],
         sequential: bool = False,
+        pairs: Iterable[Pair] | None = None,
     ) -> Self:
+        """With `pairs`, no other difference is worked out."""
         # A metric in Python is a share only in those runs where it gave nothing but 0 and 1.
         info = min((each.info for each in series.values()), key=lambda info: info.kind == "share")
         worst = worst_of(info, list(series.values()), direction_of(info))
@@ -66,11 +65,13 @@ class TaskStanding:
             figure=figure,
             source=source,
             direction=direction_of(info),
+            error_score=worst,
             ends=ends_of(info) if has_scale else None,
             scores={place: estimate(each, sequential) for place, each in floored.items()},
             gaps={
                 (a, b): difference(floored[a], floored[b], sequential)
-                for a, b in combinations(floored, 2)
+                for a, b in (combinations(floored, 2) if pairs is None else pairs)
+                if a in floored and b in floored
             },
         )
 

@@ -6,7 +6,6 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 from zipfile import ZIP_DEFLATED, ZipFile
 
@@ -17,6 +16,7 @@ from evalbus_reporter.gathering.tally import Tally
 from evalbus_reporter.series import Series
 from evalbus_reporter.stats.base import Integers
 from evalbus_shared.contracts.report import Report, TaskReport
+from evalbus_shared.process.scratch import scratch_folder
 from evalbus_shared.results.reader import Results
 
 _PARTS = ("totals", "scored", "failed")
@@ -109,12 +109,14 @@ class StoredTask:
 
 @asynccontextmanager
 async def stored_task(results: Results, run: Report, name: str) -> AsyncIterator[StoredTask | None]:
+    with scratch_folder() as folder:
+        yield await fetch_task(results, run, name, folder / "series.npz")
+
+
+async def fetch_task(results: Results, run: Report, name: str, path: Path) -> StoredTask | None:
     """None if that run has no such task."""
     task = next((task for task in run.tasks if task.name == name), None)
     if task is None:
-        yield None
-        return
-    with TemporaryDirectory(prefix="evalbus-series-") as folder:
-        path = Path(folder) / "series.npz"
-        await results.blobs.download(results.files.series[name], path)
-        yield StoredTask(run, task, path)
+        return None
+    await results.blobs.download(results.files.series[name], path)
+    return StoredTask(run, task, path)

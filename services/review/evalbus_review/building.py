@@ -1,15 +1,16 @@
 """Turns a run's answers into a casebook, one chunk at a time."""
 
 from bisect import bisect_left
-from collections import defaultdict
 from collections.abc import AsyncIterator
+from contextlib import ExitStack
 
 from evalbus_review.casebook import Casebook, CasePage, PageInfo, StoredCase
 from evalbus_review.cases import choose, make_case
-from evalbus_shared.contracts.outputs import Answer, AnswerChunk
+from evalbus_shared.contracts.outputs import Answer, RecordId
 from evalbus_shared.contracts.samples import SampleChunk
 from evalbus_shared.contracts.steps import Manifest, Stage, StepId
 from evalbus_shared.runtime.step import Step
+from evalbus_shared.store.records import Answers
 
 _PAGE_CASES = 100
 _PAGE_CHARACTERS = 500_000
@@ -36,29 +37,35 @@ async def _cases_of(
     chosen = choose(sum(sizes), wanted, step.plan.seed, name)
     outputs = {output.step: output.key for output in manifest.outputs}
     first_id = 1 + sum(earlier.samples for earlier in step.layout.tasks[:task])
-    start = 0
+    start, models = 0, step.plan.models
     for chunk, size in zip(chunks, sizes, strict=True):
         if places := chosen[bisect_left(chosen, start) : bisect_left(chosen, start + size)]:
             samples = (await step.read(step.layout.chunk_key(chunk), SampleChunk)).samples
-            answers = await _answers_in(step, outputs, chunk)
-            for place in places:
-                sample = samples[place - start]
-                if given := answers.get(sample.position):
-                    yield make_case(first_id + place, name, sample, given, len(step.plan.models))
+            with ExitStack() as stack:
+                answers = await _answers_in(step, outputs, chunk, stack)
+                for place in places:
+                    sample = samples[place - start]
+                    if given := _given(answers, RecordId(sample.position, repeat=0)):
+                        yield make_case(first_id + place, name, sample, given, len(models))
         start += size
 
 
 async def _answers_in(
-    step: Step, outputs: dict[StepId, str], chunk: int
-) -> dict[int, dict[str, Answer]]:
-    """By position, then model: the first repeat of each call that did not fail."""
-    given: dict[int, dict[str, Answer]] = defaultdict(dict)
+    step: Step, outputs: dict[StepId, str], chunk: int, stack: ExitStack
+) -> dict[str, Answers]:
+    by_model = {}
     for number, model in enumerate(step.plan.models):
         if key := outputs.get(StepId(stage=Stage.ANSWER, chunk=chunk, models=(number,))):
-            for answer in (await step.read(key, AnswerChunk)).answers:
-                if answer.repeat == 0 and answer.error is None:
-                    given[answer.position][model.name] = answer
-    return given
+            path = await step.download(key)
+            stack.callback(path.unlink)
+            by_model[model.name] = stack.enter_context(Answers(path))
+    return by_model
+
+
+def _given(by_model: dict[str, Answers], id: RecordId) -> dict[str, Answer]:
+    """The answers whose calls did not fail."""
+    found = {model: answers[id] for model, answers in by_model.items() if id in answers}
+    return {model: answer for model, answer in found.items() if answer.error is None}
 
 
 async def _in_pages(cases: AsyncIterator[StoredCase]) -> AsyncIterator[list[StoredCase]]:

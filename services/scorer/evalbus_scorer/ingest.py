@@ -9,8 +9,7 @@ from pathlib import Path
 
 from pydantic_core import PydanticSerializationError, to_json
 
-from evalbus_scorer.cpu import compute
-from evalbus_scorer.readers import is_packed, read_rows
+from evalbus_scorer.readers import format_of, is_gzip, read_rows
 from evalbus_scorer.readers.archive import check_archive
 from evalbus_scorer.readers.rows import (
     MAX_DEPTH,
@@ -24,11 +23,12 @@ from evalbus_scorer.readers.rows import (
     is_deeper,
 )
 from evalbus_scorer.readers.source import Source
-from evalbus_scorer.scratch import scratch_folder
 from evalbus_shared.contracts.datasets import DatasetFile, IngestFile, is_image_archive
 from evalbus_shared.errors import InvalidInputError, TooLargeError
 from evalbus_shared.formats import FIRST_FORMAT
 from evalbus_shared.ports.blobs import Blobs
+from evalbus_shared.process.cpu import compute, compute_apart
+from evalbus_shared.process.scratch import scratch_folder
 
 PAGE_BYTES = 1_000_000
 PAGE_ROWS = 5_000
@@ -36,6 +36,7 @@ MAX_COLUMNS = 1_000
 MAX_COLUMN_NAME = 200
 
 _HEAVY_BYTES = 8_000_000
+_NATIVE_READER_BYTES = 2**30
 
 
 async def ingest(blobs: Blobs, request: IngestFile) -> DatasetFile:
@@ -43,20 +44,28 @@ async def ingest(blobs: Blobs, request: IngestFile) -> DatasetFile:
     with scratch_folder() as scratch:
         original = scratch / "original"
         await blobs.download(f"{request.prefix}original", original)
-        heavy = _is_heavy(request.name, original)
         try:
-            file = await compute(partial(cut_into_pages, request, original), heavy=heavy)
-        except BrokenExecutor:
-            detail = f"{request.name}: reading it takes too much memory; save it as JSON Lines"
+            file = await _read(request, original)
+        except (MemoryError, BrokenExecutor):
+            advice = "delete any stray cells far from the data, or save it as JSON Lines"
+            detail = f"{request.name}: reading it takes too much memory; {advice}"
             raise TooLargeError(detail) from None
         for page in range(len(file.page_rows)):
             await blobs.upload(file.page_key(page), _page_path(original, page))
     return file
 
 
-def _is_heavy(name: str, original: Path) -> bool:
+async def _read(request: IngestFile, original: Path) -> DatasetFile:
     """Even a small file can unpack to a great deal."""
-    return original.stat().st_size > _HEAVY_BYTES or is_image_archive(name) or is_packed(name)
+    name, work = request.name, partial(cut_into_pages, request, original)
+    if not (is_image_archive(name) or format_of(name).is_text):
+        return await compute_apart(work, _NATIVE_READER_BYTES)
+    is_packed = is_image_archive(name) or is_gzip(name)
+    return await compute(work, heavy=is_packed or _size_of(original) > _HEAVY_BYTES)
+
+
+def _size_of(path: Path) -> int:
+    return path.stat().st_size
 
 
 def cut_into_pages(request: IngestFile, original: Path) -> DatasetFile:
@@ -82,7 +91,7 @@ def cut_into_pages(request: IngestFile, original: Path) -> DatasetFile:
     return DatasetFile(
         name=request.name,
         sha256=sha256,
-        size=original.stat().st_size,
+        size=_size_of(original),
         columns=list(columns),
         prefix=request.prefix,
         page_rows=page_rows,

@@ -4,12 +4,12 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from evalbus_scorer.checking import check_metrics, describe_metrics
-from evalbus_scorer.cpu import release_processes
 from evalbus_scorer.data_handlers import DataHandlers
 from evalbus_scorer.prepare.step import prepare_step
 from evalbus_scorer.score_step import score_step
 from evalbus_shared.contracts.steps import QUEUES, Stage
 from evalbus_shared.ports.backends import Backends
+from evalbus_shared.process.cpu import using_processes
 from evalbus_shared.runtime.rpc import answering
 from evalbus_shared.runtime.worker import Worker
 
@@ -20,11 +20,9 @@ _MOST_STEPS = 8  # a few long prepare steps must leave room for scoring
 async def running(backends: Backends) -> AsyncIterator[None]:
     data = DataHandlers(backends.blobs)
     steps = {Stage.PREPARE: prepare_step, Stage.SCORE: score_step}
-    try:
+    with using_processes():
         async with (
             answering(backends.bus, check_metrics, describe_metrics, *data.requests),
             Worker(backends, QUEUES[Stage.SCORE], steps, _MOST_STEPS).working(),
         ):
             yield
-    finally:
-        release_processes()

@@ -22,6 +22,7 @@ class PendingCall:
     tries: int = 0
     failures: int = 0
     charged_tokens: float = 0
+    lapses: int = 0  # of its pool's lease, when it got its slot
     rate_limited_at: float | None = None
 
     @property

@@ -2,11 +2,13 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from evalbus_shared.calling.backlog import Backlog, PendingCall, Progress
 from evalbus_shared.calling.budget import metering
 from evalbus_shared.calling.credentials import RotatingCredential, Target
+from evalbus_shared.calling.http_client import NotSentError
 from evalbus_shared.calling.limits.shares import PoolLimits
 from evalbus_shared.calling.retrying import may_heal, retry_wait
 from evalbus_shared.calling.scheduler import Scheduler
@@ -15,6 +17,7 @@ from evalbus_shared.calling.transport import Received, Transport
 from evalbus_shared.contracts.outputs import Spent
 from evalbus_shared.contracts.plan import Endpoint
 from evalbus_shared.contracts.steps import Halt, Stage
+from evalbus_shared.process.waits import Wait
 from evalbus_shared.protocols.base import WireProtocol
 from evalbus_shared.protocols.failures import CallError, Fault
 from evalbus_shared.runtime.step import Step
@@ -98,6 +101,19 @@ class Channel:
             return Halt(kind="budget", reason=reason, step=self._step.id)
         return None
 
+    def why_waiting(self) -> Wait | None:
+        """None if it has no call to start, or its run is keeping the endpoint at work."""
+        backlog = self.backlog
+        if not (backlog.fresh or backlog.due or backlog.resting):
+            return None
+        if trouble := self._scheduler.journal.trouble or self._pool.trouble or self.budget.trouble:
+            return Wait(trouble)
+        if any(each.in_flight for each in self._pool.claimants if each.run == self.run):
+            return None
+        if backlog.fresh or backlog.due:
+            return Wait(self._pool.why_no_call_starts(), is_a_fault=False)
+        return Wait("failed calls wait for their next try", is_a_fault=False)
+
     @property
     def waiting(self) -> int:
         if self.must_halt:
@@ -121,6 +137,7 @@ class Channel:
             if self._progress.converses and not (call.is_follow_up or call.is_probe):
                 self.begun.add(call.program)
         call.tries += 1
+        call.lapses = self._pool.lapses
         self.in_flight += 1
         self.budget.start_call(self._spent)
         call.charged_tokens = self._pool.start(self, self._least_tokens(call))
@@ -160,12 +177,16 @@ class Channel:
     async def _try(self, call: PendingCall, on_end: OnEnd) -> CallResult | float:
         """The call's end, or the seconds to wait before its next try."""
         protocol, credential, transport = self.route
-        body, target = call.body, credential.target
+        body, target = call.body, credential.for_a_call()
         if call.request.images:
             body = await with_images(body, call.request.images, self._step.blobs, self._step.prefix)
         started = time.monotonic()
         try:
-            received = await transport.send(protocol, target, body)
+            is_ours = partial(self._pool.is_held_since, call.lapses)
+            received = await transport.send(protocol, target, body, is_ours)
+        except NotSentError:
+            self._take_back(call)
+            return 0
         except CallError as error:
             tokens = metering.meter_failure(self._spent, error, time.monotonic() - started)
             self.budget.end_call(self._spent, *tokens)
@@ -176,6 +197,15 @@ class Channel:
             result, size = self._succeeded(call, received, started), received.size
         on_end(result, size)
         return result
+
+    def _take_back(self, call: PendingCall) -> None:
+        """The lease lapsed before the call was written, so another process may have its slot."""
+        self.budget.take_call_back(self._spent)
+        call.tries -= 1
+        if not call.tries:
+            self.breaker.calls_under_way -= 1
+            if not call.is_follow_up:
+                self.begun.discard(call.program)
 
     def _succeeded(self, call: PendingCall, received: Received, started: float) -> CallResult:
         completion, _, first_token_at = received
@@ -245,14 +275,14 @@ class Channel:
     def _give_slot_back(self) -> None:
         self.in_flight -= 1
         self._pool.end()
-        self._scheduler.call_ended()
+        self._scheduler.call_ended(self.workspace, self._pool)
 
     def _call_is_due(self) -> None:
         if self.backlog.due:  # The leases were asked for with only first calls in view.
             self._pool.ask_for_more()
             self.budget.ask_for_more()
         if self._pool.has_a_free_slot:
-            self._scheduler.start_calls()
+            self._scheduler.start_calls(self._pool)
 
 
 def _model_of(step: Step, endpoint: Endpoint) -> str:

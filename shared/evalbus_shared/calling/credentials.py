@@ -2,9 +2,11 @@
 
 import asyncio
 import json
+import math
+import time
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from urllib.parse import quote, quote_plus
 
 from yarl import URL
@@ -44,6 +46,11 @@ class Target:
         proxy = URL(credential.proxy) if credential.proxy else None
         return cls(protocol.url(URL(credential.url)), headers, _secrets(credential), proxy)
 
+    @cached_property
+    def identity(self) -> str:
+        """Equal for targets whose calls can share a connection."""
+        return f"{self.url} {self.proxy} {self.headers}"
+
     def scrub(self, text: str) -> str:
         """Endpoints often echo the key that they refuse."""
         for secret in self.secrets:
@@ -61,12 +68,21 @@ async def fetch_target(backends: Backends, protocol: WireProtocol) -> Target:
 
 
 class RotatingCredential:
-    """An endpoint's target, fetched again every few seconds so that a key can change mid-run."""
+    """An endpoint's target. While it is in use it is fetched again, so a key can change mid-run."""
 
     def __init__(self, backends: Backends, protocol: WireProtocol, target: Target) -> None:
         self.target = target
         self._fetch = partial(fetch_target, backends, protocol)
         self._looking = asyncio.Lock()
+        self._fresh_until = time.monotonic() + _FRESH_SECONDS
+        self._refreshing: asyncio.Task[None] | None = None
+
+    def for_a_call(self) -> Target:
+        """The call does not wait for a newer one. If its key is refused, it asks again."""
+        if time.monotonic() > self._fresh_until:
+            self._fresh_until = math.inf
+            self._refreshing = asyncio.create_task(self._refresh())
+        return self.target
 
     async def has_changed_from(self, refused: Target) -> bool:
         async with self._looking:
@@ -74,14 +90,14 @@ class RotatingCredential:
                 await self._refresh()
         return self.target != refused
 
-    async def keep_fresh(self) -> None:
-        while True:
-            await asyncio.sleep(_FRESH_SECONDS)
-            await self._refresh()
+    def close(self) -> None:
+        if self._refreshing:
+            self._refreshing.cancel()
 
     async def _refresh(self) -> None:
         with suppress(NotFoundError, ConflictError):  # the last key that could be read stays
             self.target = await patiently(self._fetch)
+        self._fresh_until = time.monotonic() + _FRESH_SECONDS
 
 
 def _secrets(credential: Credential) -> list[str]:

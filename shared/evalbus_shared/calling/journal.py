@@ -8,21 +8,28 @@ from collections.abc import Iterator
 from hashlib import blake2b
 from typing import NamedTuple
 
+import structlog
+
 from evalbus_shared.calling.expiry import Dated
 from evalbus_shared.calling.records import CallRecord
 from evalbus_shared.calling.reuse import ReusableAnswers
 from evalbus_shared.calling.session import CallResult
 from evalbus_shared.contracts.steps import Stage
+from evalbus_shared.errors import UnavailableError
 from evalbus_shared.ports.documents import Documents, Selection
 from evalbus_shared.runtime.step import Step
 from evalbus_shared.store.collection import Collection
+from evalbus_shared.store.receipts import JOURNAL
+from evalbus_shared.store.spool import Spool
 
-JOURNAL = "call_journal"
 FLUSH_SECONDS = 0.1
 
 _MOST_LAG_SECONDS = 0.4
 _PAGE_BYTES = 2**20
 _ENTRY_BYTES = 1000  # at most, beside the reply itself
+_PAGES_AT_ONCE = 16
+
+log = structlog.get_logger()
 
 
 class Section(NamedTuple):
@@ -68,8 +75,11 @@ def request_hash(body: bytes) -> str:
 
 
 class Journal:
+    """`trouble` is why the last write failed."""
+
     def __init__(self, documents: Documents) -> None:
         self.reusable = ReusableAnswers(documents)
+        self.trouble: str | None = None
         self._pages = Collection(documents, JOURNAL, _Page)
         self._unsaved: list[JournalEntry] = []
         self._saved = 0
@@ -90,35 +100,61 @@ class Journal:
         async with self._flushing:
             if self._saved < wanted:
                 entries = self._unsaved.copy()
-                recorded = [(each, CallRecord.of(each.result, each.request)) for each in entries]
-                await self._pages.add_many(list(_paginate(recorded)))
-                await self.reusable.keep({e.reuse_key: made for e, made in recorded if e.reuse_key})
+                try:
+                    await self._save_what_can_be(entries)
+                except UnavailableError as error:
+                    self.trouble = str(error)
+                    raise
+                self.trouble = None
                 del self._unsaved[: len(entries)]
                 self._saved += len(entries)
 
-    async def recall(self, section: Section) -> "Recalled":
+    async def recall(self, section: Section, recalled: "Recalled") -> None:
         """A failure counts only in its own generation, since a later one is there to retry it."""
-        successes: dict[tuple[str, str | None], CallRecord] = {}
-        failures: dict[tuple[str, str | None], CallRecord] = {}
-        async for page in self._pages.scan(Selection(section.prefix)):
+        async for page in self._pages.scan(Selection(section.prefix), _PAGES_AT_ONCE):
             for key, record in page.outcomes.items():
-                if record.error is None:
-                    successes[key, record.request] = record
-                elif page.generation == section.generation:
-                    failures[key, record.request] = record
-        return Recalled(failures | successes)
+                if record.error is None or page.generation == section.generation:
+                    recalled.add(key, record)
 
     async def drop(self, section: Section) -> None:
         await self._pages.delete_prefix(section.prefix)
 
+    async def _save_what_can_be(self, entries: list[JournalEntry]) -> None:
+        """An entry that the store will never take is left out. A crash would repeat its call."""
+        try:
+            recorded = [(each, CallRecord.of(each.result, each.request)) for each in entries]
+            await self._pages.add_many(list(_paginate(recorded)))
+            await self.reusable.keep({e.reuse_key: made for e, made in recorded if e.reuse_key})
+        except UnavailableError:
+            raise
+        except Exception as error:
+            if len(entries) == 1:
+                place = entries[0].section.prefix + entries[0].key
+                log.warning("call not in the journal", call=place, cause=type(error).__name__)
+                return
+            for entry in entries:
+                await self._save_what_can_be([entry])
 
-class Recalled(NamedTuple):
+
+class Recalled:
     """A step's records, by key and by the hash of their request. Release 1 kept no hash."""
 
-    records: dict[tuple[str, str | None], CallRecord]
+    def __init__(self) -> None:
+        self._records: Spool[tuple[str, str | None]] = Spool()
+
+    def add(self, key: str, record: CallRecord) -> None:
+        """A failure never replaces a success."""
+        if record.error is None or (key, record.request) not in self._records:
+            self._records[key, record.request] = record.model_dump_json().encode()
 
     def take(self, key: str, request: str) -> CallRecord | None:
-        return self.records.pop((key, request), None) or self.records.pop((key, None), None)
+        for place in ((key, request), (key, None)):
+            if place in self._records:
+                return CallRecord.model_validate_json(self._records.pop(place))
+        return None
+
+    def close(self) -> None:
+        self._records.close()
 
 
 def _paginate(recorded: list[tuple[JournalEntry, CallRecord]]) -> Iterator[_Page]:

@@ -3,8 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
-from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from evalbus_shared.calling.backlog import Progress
 from evalbus_shared.calling.probe import probe
@@ -17,35 +16,30 @@ from evalbus_shared.process.background import patiently, wait_briefly
 from evalbus_shared.runtime.step import Step
 from evalbus_shared.runtime.worker import DrainedError
 
-ResultT = TypeVar("ResultT")
-Program = Callable[[Session], Awaitable[ResultT]]
+# It keeps its own result, so that no step has to hold all of them.
+Program = Callable[[Session], Awaitable[None]]
 
 _CHECK_SECONDS = 0.1
 _FEWEST_LIVE = 32
-
-
-@dataclass(frozen=True)
-class CallResults(Generic[ResultT]):
-    """A program that was left unfinished has no result, and `halt` says why."""
-
-    results: dict[RecordId, ResultT]
-    halt: Halt | None = None
 
 
 async def run_programs(
     calling: Calling,
     step: Step,
     endpoints: list[Endpoint],
-    programs: Mapping[RecordId, Program[ResultT]],
+    programs: Mapping[RecordId, Program],
     converses: bool = False,
-) -> CallResults[ResultT]:
-    """The programs may call these `endpoints`. Raises `DrainedError` if the service is stopping."""
+) -> Halt | None:
+    """The programs may call these `endpoints`. If some are left unfinished, it returns why.
+
+    Raises `DrainedError` if the service is stopping.
+    """
     if not programs:
-        return CallResults({})
+        return None
     return await _ProgramRunner(calling, step, endpoints, programs, converses).run()
 
 
-class _ProgramRunner(Generic[ResultT]):
+class _ProgramRunner:
     """Keeps a few times the concurrency live, which bounds the requests that are in memory."""
 
     def __init__(
@@ -53,7 +47,7 @@ class _ProgramRunner(Generic[ResultT]):
         calling: Calling,
         step: Step,
         endpoints: list[Endpoint],
-        programs: Mapping[RecordId, Program[ResultT]],
+        programs: Mapping[RecordId, Program],
         converses: bool,
     ) -> None:
         self._converses = converses
@@ -66,13 +60,12 @@ class _ProgramRunner(Generic[ResultT]):
         )
         self._least_live = max(2 * slots, _FEWEST_LIVE)
         self._live: set[asyncio.Task[None]] = set()
-        self._results: dict[RecordId, ResultT] = {}
         self._halt: Halt | None = None
         self._is_unfinished = False
         self._crash: BaseException | None = None
         self._changed = asyncio.Event()
 
-    async def run(self) -> CallResults[ResultT]:
+    async def run(self) -> Halt | None:
         try:
             await self._calls.open(self._endpoints)
             while self._tend():
@@ -82,7 +75,7 @@ class _ProgramRunner(Generic[ResultT]):
             await self._abandon()
         for channel in self._calls.channels.values():
             await patiently(channel.budget.save_receipt)  # The report may be next.
-        return CallResults(self._results, self._why_halted())
+        return self._why_halted()
 
     def _tend(self) -> bool:
         """Starts programs and probes, and halts a channel that must. False once all is over."""
@@ -90,6 +83,7 @@ class _ProgramRunner(Generic[ResultT]):
             raise self._crash
         is_in_doubt = False
         for channel in self._calls.channels.values():
+            self._step.waits.set(channel, channel.why_waiting())
             if channel.must_halt:
                 if not (channel.in_flight or channel.is_halted):
                     self._halt = self._halt or channel.why_halted()
@@ -120,9 +114,9 @@ class _ProgramRunner(Generic[ResultT]):
         self._live.add(task)
         return task
 
-    async def _run_program(self, id: RecordId, program: Program[ResultT]) -> None:
+    async def _run_program(self, id: RecordId, program: Program) -> None:
         try:
-            self._results[id] = await program(Session(self._calls, *id))
+            await program(Session(self._calls, *id))
             self._step.done += 1
         except HaltedError:
             self._is_unfinished = True
@@ -142,6 +136,8 @@ class _ProgramRunner(Generic[ResultT]):
 
     async def _abandon(self) -> None:
         self._calls.halt()
+        for channel in self._calls.channels.values():
+            self._step.waits.set(channel, None)
         for task in self._live:
             task.cancel()
         try:

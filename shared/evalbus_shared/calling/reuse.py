@@ -1,6 +1,5 @@
 """Answers that later runs of a workspace can have for nothing, by their whole request."""
 
-import asyncio
 from collections.abc import Mapping
 from functools import partial
 from hashlib import sha256
@@ -14,6 +13,7 @@ from evalbus_shared.contracts.outputs import Usage
 from evalbus_shared.contracts.plan import Endpoint
 from evalbus_shared.ports.documents import Documents
 from evalbus_shared.process.background import patiently
+from evalbus_shared.process.batching import Batcher
 from evalbus_shared.store.collection import Collection
 
 REUSABLE = "call_answers"
@@ -42,31 +42,17 @@ def reuse_key(workspace: str, endpoint: Endpoint, target: Target, body: bytes, r
 class ReusableAnswers:
     def __init__(self, documents: Documents) -> None:
         self._answers = Collection(documents, REUSABLE, _Reusable)
+        self._lookups = Batcher(self._find_many)
 
     async def keep(self, records: Mapping[str, CallRecord]) -> None:
         good = [_Reusable(id=key, outcome=each) for key, each in records.items() if not each.error]
         if good:
             await self._answers.add_many(good)
 
-    async def find(self, keys: list[str]) -> dict[str, CallRecord]:
-        free = Usage(input_tokens=0, output_tokens=0, reused=True)
-        found = await patiently(partial(self._answers.get_many, keys))
-        return {each.id: each.outcome.model_copy(update={"usage": free}) for each in found}
-
-
-class ReuseLookup:
-    """Makes one read of all the keys that a step's samples ask for in the same moment."""
-
-    def __init__(self, answers: ReusableAnswers) -> None:
-        self._answers = answers
-        self._keys: list[str] = []
-        self._reading: asyncio.Task[dict[str, CallRecord]] | None = None
-
     async def find(self, key: str) -> CallRecord | None:
-        self._keys.append(key)
-        self._reading = self._reading or asyncio.create_task(self._read())
-        return (await self._reading).get(key)
+        return (await patiently(partial(self._lookups.read, [key]))).get(key)
 
-    async def _read(self) -> dict[str, CallRecord]:
-        keys, self._keys, self._reading = self._keys, [], None
-        return await self._answers.find(keys)
+    async def _find_many(self, keys: list[str]) -> dict[str, CallRecord]:
+        free = Usage(input_tokens=0, output_tokens=0, reused=True)
+        found = await self._answers.get_many(keys)
+        return {each.id: each.outcome.model_copy(update={"usage": free}) for each in found}

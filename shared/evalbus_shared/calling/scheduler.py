@@ -2,13 +2,14 @@
 
 import secrets
 import time
+from collections import Counter
 from functools import partial
 
 from evalbus_shared.calling.budget import metering
 from evalbus_shared.calling.budget.run_budget import RunBudget
 from evalbus_shared.calling.journal import Journal
 from evalbus_shared.calling.limits.pool import Pool
-from evalbus_shared.calling.limits.turns import Turns
+from evalbus_shared.calling.limits.turns import CallSource, Turns
 from evalbus_shared.calling.renewal import RenewedShares
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.runtime.telemetry import CALLS_IN_FLIGHT
@@ -22,35 +23,52 @@ class Scheduler:
     def __init__(self, backends: Backends, journal: Journal) -> None:
         holder = secrets.token_hex(8)
         seconds = min(_RENEWAL_SECONDS, backends.settings.lease_seconds / 10)
-        wake = self.start_calls
-        self.pools = RenewedShares(partial(Pool, backends, holder, wake), seconds, wake)
-        self.budgets = RenewedShares(partial(RunBudget, backends, holder), seconds, wake)
-        self._journal = journal
+        pool_for = partial(Pool, backends, holder, self.start_calls)
+        self.pools = RenewedShares(pool_for, seconds, self.start_calls)
+        budget_for = partial(RunBudget, backends, holder)
+        self.budgets = RenewedShares(budget_for, seconds, lambda _: self.start_calls())
+        self.journal = journal
         self._free_slots = self._slots = backends.settings.max_calls
+        self._in_flight: Counter[str] = Counter()  # by workspace
         self._turns = Turns()
 
-    def start_calls(self) -> None:
-        if self._journal.is_behind:
+    def start_calls(self, changed: Pool | None = None) -> None:
+        """If only one pool has `changed`, no other has a call that could start."""
+        if not self._free_slots or self.journal.is_behind:
             return
+        pools = [changed] if changed else list(self.pools.held.values())
         while self._free_slots:
             now = time.time()
-            nominees = [each for pool in self.pools.held.values() if (each := pool.nominee(now))]
+            nominees = {nominee: pool for pool in pools if (nominee := pool.nominee(now))}
             if not nominees:
                 return
-            chosen = self._turns.next_of(nominees)
-            self._turns.note(chosen)
+            chosen = self._choose(list(nominees))
             self._free_slots -= 1
+            self._in_flight[chosen.workspace] += 1
             chosen.start_next()
+            pools = list(nominees.values())
 
-    def call_ended(self) -> None:
+    def call_ended(self, workspace: str, pool: Pool) -> None:
+        was_full = not self._free_slots
         self._free_slots += 1
-        self.start_calls()
+        self._in_flight[workspace] -= 1
+        self.start_calls(None if was_full else pool)
+
+    def _choose(self, nominees: list[CallSource]) -> CallSource:
+        """Turns alone would leave the slots to whoever has the slowest calls."""
+        if len(nominees) > 1:
+            fewest = min(self._in_flight[each.workspace] for each in nominees)
+            nominees = [each for each in nominees if self._in_flight[each.workspace] == fewest]
+        chosen = self._turns.next_of(nominees)
+        self._turns.note(chosen)
+        return chosen
 
     async def publish_metrics(self) -> None:
         CALLS_IN_FLIGHT.set(self._slots - self._free_slots)
         metering.publish()
 
     def forget_idle_turns(self) -> None:
+        self._in_flight = +self._in_flight
         self._turns.keep_only(
             [each for pool in self.pools.held.values() for each in pool.claimants]
         )

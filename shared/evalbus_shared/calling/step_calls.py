@@ -12,7 +12,7 @@ from evalbus_shared.calling.backlog import PendingCall, Progress
 from evalbus_shared.calling.channel import Channel, Route
 from evalbus_shared.calling.credentials import RotatingCredential, fetch_target
 from evalbus_shared.calling.journal import Journal, JournalEntry, Recalled, Section, request_hash
-from evalbus_shared.calling.reuse import ReuseLookup, reuse_key
+from evalbus_shared.calling.reuse import reuse_key
 from evalbus_shared.calling.scheduler import Scheduler
 from evalbus_shared.calling.session import CallId, CallResult, HaltedError, ToolUse
 from evalbus_shared.calling.transport import Transport
@@ -56,15 +56,14 @@ class StepCalls:
         self._progress = progress
         self._is_halted = False
         self._section = Section.of(step)
-        self._recalled = Recalled({})
+        self._recalled = Recalled()
         self._protocols: dict[int, WireProtocol] = {}
         self._routes: dict[int, Route] = {}
-        self._rotations: list[asyncio.Task[None]] = []
         reuses = step.plan.reuse and step.id.stage is Stage.ANSWER
-        self._reusable = ReuseLookup(calling.journal.reusable) if reuses else None
+        self._reusable = calling.journal.reusable if reuses else None
 
     async def open(self, endpoints: list[Endpoint]) -> None:
-        self._recalled = await patiently(partial(self._calling.journal.recall, self._section))
+        await patiently(partial(self._calling.journal.recall, self._section, self._recalled))
         for endpoint in endpoints:
             self._protocols[id(endpoint)] = protocol = protocol_for(endpoint)
             try:
@@ -87,8 +86,9 @@ class StepCalls:
         self._calling.scheduler.start_calls()
 
     async def close(self) -> None:
-        for rotation in self._rotations:
-            rotation.cancel()
+        self._recalled.close()
+        for route in self._routes.values():
+            route.credential.close()
         for channel in self.channels.values():
             channel.close()
         # If the store is away for longer, the journal's own timer saves them later.
@@ -144,7 +144,6 @@ class StepCalls:
         backends = self._calling.backends
         target = await patiently(partial(fetch_target, backends, protocol))
         credential = RotatingCredential(backends, protocol, target)
-        self._rotations.append(asyncio.create_task(credential.keep_fresh()))
         return Route(protocol, credential, self._calling.transport)
 
     def _open_channel(self, route: Route, first: PendingCall) -> Channel:

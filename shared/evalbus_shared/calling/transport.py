@@ -1,23 +1,25 @@
 """One try of one call over HTTP."""
 
-import math
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import NamedTuple
 
 import aiohttp
 from pydantic import JsonValue
 
 from evalbus_shared.calling.credentials import Target
+from evalbus_shared.calling.http_client import IDLE_SECONDS, HttpClient
 from evalbus_shared.contracts.chat import Completion
+from evalbus_shared.process.background import every, in_background
 from evalbus_shared.process.settings import Settings
 from evalbus_shared.protocols.base import WireProtocol
 from evalbus_shared.protocols.failures import CallError, Fault, fault_of
 from evalbus_shared.protocols.loose_json import MAX_REPLY_BYTES, parse_json, too_large
-from evalbus_shared.protocols.sse import read_stream
+from evalbus_shared.protocols.sse import StreamReader
 from evalbus_shared.security.addresses import AddressGuard, DeniedAddressError
+
+CONNECTION_ERRORS = (aiohttp.ClientError, OSError, ValueError, RecursionError)
 
 
 class Received(NamedTuple):
@@ -28,26 +30,29 @@ class Received(NamedTuple):
 
 @dataclass(frozen=True)
 class Transport:
-    guard: AddressGuard
-    http: aiohttp.ClientSession
+    """Models are called through `client`. `session` is for tool servers, which need more."""
 
-    async def send(self, protocol: WireProtocol, target: Target, body: bytes) -> Received:
-        """Raises `CallError`. The deadline is total, as keep-alive lines defeat a read timeout."""
-        seconds = protocol.endpoint.limits.timeout
+    guard: AddressGuard
+    session: aiohttp.ClientSession
+    client: HttpClient
+
+    async def send(
+        self,
+        protocol: WireProtocol,
+        target: Target,
+        body: bytes,
+        may_send: Callable[[], bool] = lambda: True,
+    ) -> Received:
+        """Raises `CallError`, or `NotSentError` if `may_send` says no at the last moment."""
+        seconds, reply = protocol.endpoint.limits.timeout, _Reply(protocol)
         if target.proxy:
             await self._check_behind_proxy(target)
         try:
-            async with self.http.post(
-                target.url,
-                data=aiohttp.BytesPayload(body),
-                headers=target.headers,
-                proxy=target.proxy,
-                allow_redirects=False,
-                timeout=deadline(seconds),
-            ) as response:
-                return await _read(protocol, response)
-        except (aiohttp.ClientError, OSError, ValueError, RecursionError) as error:
-            raise as_call_error(error, seconds) from None
+            await self.client.post(target, body, seconds, reply, may_send)
+            return reply.received()
+        except CONNECTION_ERRORS as error:
+            # A status stands, whatever is wrong with its body.
+            raise reply.refusal() or as_call_error(error, seconds) from None
 
     async def _check_behind_proxy(self, target: Target) -> None:
         host, port = target.url.raw_host or "", target.url.port or 0
@@ -58,47 +63,59 @@ class Transport:
 @asynccontextmanager
 async def open_transport(settings: Settings) -> AsyncIterator[Transport]:
     guard = AddressGuard(settings)
-    async with guard.session() as http:
-        yield Transport(guard, http)
+    async with guard.session() as session, guard.connector() as connector:
+        with closing(HttpClient(connector)) as client:
+            async with in_background(every(IDLE_SECONDS, client.close_stale)):
+                yield Transport(guard, session, client)
 
 
-@lru_cache
-def deadline(seconds: float) -> aiohttp.ClientTimeout:
-    return aiohttp.ClientTimeout(total=seconds, ceil_threshold=math.inf)
+class _Reply:
+    """Reads a reply as it arrives, whole or streamed."""
 
+    def __init__(self, protocol: WireProtocol) -> None:
+        self._protocol = protocol
+        self._status = 200
+        self._headers: Mapping[str, str] = {}
+        self._body = bytearray()
+        self._stream: StreamReader | None = None
 
-async def _read(protocol: WireProtocol, response: aiohttp.ClientResponse) -> Received:
-    headers = response.headers
-    if not 200 <= response.status < 300:
-        raise protocol.classify_failure(response.status, headers, await _error_body(response))
-    if protocol.stream and _is_stream(protocol.endpoint.stream, headers.get("Content-Type", "")):
-        reply, size, first_token_at = await read_stream(protocol, response.content.iter_any())
-        return Received(protocol.read(reply, headers), size, first_token_at)
-    data = await whole_body(response)
-    return Received(protocol.read(parse_json(data), headers), len(data))
+    def begin(self, status: int, headers: Mapping[str, str]) -> None:
+        self._status, self._headers = status, headers
+        protocol, content_type = self._protocol, headers.get("Content-Type", "")
+        if status < 300 and protocol.stream and _is_stream(protocol.endpoint.stream, content_type):
+            self._stream = StreamReader(protocol)
+
+    def feed(self, data: bytes) -> bool:
+        if self._stream:
+            return self._stream.feed(data)
+        self._body += data
+        return len(self._body) > MAX_REPLY_BYTES
+
+    def received(self) -> Received:
+        if stream := self._stream:
+            completion = self._protocol.read(stream.reply(), self._headers)
+            return Received(completion, stream.size, stream.first_token_at)
+        if refusal := self.refusal():
+            raise refusal
+        if len(self._body) > MAX_REPLY_BYTES:
+            raise too_large()
+        return Received(self._protocol.read(parse_json(self._body), self._headers), len(self._body))
+
+    def refusal(self) -> CallError | None:
+        if self._status < 300:
+            return None
+        return self._protocol.classify_failure(self._status, self._headers, self._error_body())
+
+    def _error_body(self) -> JsonValue:
+        try:
+            return parse_json(self._body)
+        except CallError:
+            return self._body.decode(errors="replace")
 
 
 def _is_stream(was_asked_for: bool, content_type: str) -> bool:
     """Some servers stream whatever they are asked, and some never do."""
     return "event-stream" in content_type or (was_asked_for and "json" not in content_type)
-
-
-async def whole_body(response: aiohttp.ClientResponse) -> bytes:
-    data = bytearray()
-    while not response.content.at_eof():
-        data += await response.content.readany()
-        if len(data) > MAX_REPLY_BYTES:
-            raise too_large()
-    return bytes(data)
-
-
-async def _error_body(response: aiohttp.ClientResponse) -> JsonValue:
-    """The status stands, whatever is wrong with the body."""
-    data = b""
-    with suppress(CallError, aiohttp.ClientError):
-        data = await whole_body(response)
-        return parse_json(data)
-    return data.decode(errors="replace")
 
 
 def as_call_error(error: Exception, seconds: float) -> CallError:

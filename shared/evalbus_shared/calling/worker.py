@@ -1,24 +1,28 @@
 """Runs a worker whose steps call endpoints."""
 
+import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 
-from evalbus_shared.calling.budget.ledger import LEDGERS
 from evalbus_shared.calling.expiry import expire, today
-from evalbus_shared.calling.journal import FLUSH_SECONDS, JOURNAL, Journal, Section
-from evalbus_shared.calling.limits.admission import admits
+from evalbus_shared.calling.journal import FLUSH_SECONDS, Journal, Section
+from evalbus_shared.calling.limits.load import load_of
 from evalbus_shared.calling.limits.shares import POOLS
 from evalbus_shared.calling.reuse import REUSABLE
 from evalbus_shared.calling.scheduler import Scheduler
 from evalbus_shared.calling.step_calls import Calling
 from evalbus_shared.calling.transport import open_transport
+from evalbus_shared.contracts.runs import GetRun
 from evalbus_shared.contracts.steps import QUEUES, Stage, StepResult
+from evalbus_shared.errors import NotFoundError, UnavailableError
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.process.background import every, in_background
+from evalbus_shared.runtime.rpc import ask
 from evalbus_shared.runtime.step import Step
 from evalbus_shared.runtime.worker import Worker
+from evalbus_shared.store.receipts import JOURNAL, LEDGERS, forget_calls
 
 CallingHandler = Callable[[Calling, Step], Awaitable[StepResult]]
 
@@ -38,19 +42,34 @@ async def calling_worker(
             QUEUES[stage],
             {stage: partial(_handle, handler, calling)},
             most_steps=_MOST_STEPS,
-            admits=partial(admits, backends.settings.max_calls),
+            load=partial(load_of, backends.settings.max_calls),
         )
         async with worker.working():
             yield calling
 
 
 async def _handle(handler: CallingHandler, calling: Calling, step: Step) -> StepResult:
-    result = await handler(calling, step)
+    try:
+        result = await handler(calling, step)
+    except asyncio.CancelledError:
+        if not step.draining.is_set():
+            with suppress(UnavailableError):
+                await _forget_if_deleted(calling.backends, step)
+        raise
     await calling.scheduler.publish_metrics()
     # A halted step may have paid for a part of a record, which its next generation can use.
     if result.halt is None and step.endpoint:
         step.after_acceptance.append(partial(calling.journal.drop, Section.of(step)))
     return result
+
+
+async def _forget_if_deleted(backends: Backends, step: Step) -> None:
+    """A cancelled run may have been deleted before this step saved its last calls."""
+    workspace, run = step.ticket.workspace, step.ticket.run
+    try:
+        await ask(backends.bus, GetRun(workspace=workspace, run=run))
+    except NotFoundError:
+        await forget_calls(backends.documents, f"{workspace}/{run}")
 
 
 @dataclass

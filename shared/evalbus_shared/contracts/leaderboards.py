@@ -56,3 +56,4 @@ class RankEntrants(Request[Page[LeaderboardRow]]):
     unranked: dict[int, str] = added({}, format=2, description="Why, by place among the entrants.")
     start: int = 0
     limit: int = 500
+    memo: str | None = Field(None, description="The blob in which the last ranking is kept.")

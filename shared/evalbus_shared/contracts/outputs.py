@@ -24,6 +24,10 @@ class RecordId(NamedTuple):
     position: int
     repeat: int
 
+    @classmethod
+    def of(cls, record: "Answer | Verdict") -> "RecordId":
+        return cls(record.position, record.repeat)
+
 
 class Failure(Message):
     """`cause` is a few words that many samples share, such as "HTTP 500" or "timeout"."""

@@ -8,7 +8,7 @@ from pydantic import Field, JsonValue
 from evalbus_shared.contracts.base import Message, Request, Stored
 from evalbus_shared.contracts.chat import Tool
 from evalbus_shared.contracts.datasets import DatasetFile
-from evalbus_shared.contracts.samples import Layout
+from evalbus_shared.contracts.samples import Layout, TaskLayout
 from evalbus_shared.contracts.steps import Stage, StepId
 from evalbus_shared.formats import added, with_added_values
 from evalbus_shared.specs.evals import USUAL_MAX_ERRORS, Budget, Gate, StopRule
@@ -18,6 +18,8 @@ from evalbus_shared.specs.protocols import PROTOCOL_FORMATS, CalledProtocol
 from evalbus_shared.specs.tasks import USUAL_MAX_CALLS, Better, Direction, Fields, Range
 
 VERIFY = ".verify"  # The metric that has the figures of `verify`. No other name starts with a dot.
+
+_MANY_ANSWERS = 10_000
 
 
 class Credential(Message):
@@ -225,6 +227,10 @@ class Plan(Stored):
         systems = (prompt.system for prompt in prompts if prompt.system is not None)
         users = (prompt.user for prompt in prompts if prompt.user is not None)
         return Prompt(system=next(systems, None), user=next(users, None))
+
+    def is_large(self, task: TaskLayout) -> bool:
+        """Whether its scoring and its report are worth processes of their own."""
+        return task.samples * len(self.models) * self.repeats > _MANY_ANSWERS
 
     def called(self) -> list[tuple[str, Endpoint]]:
         """Every model that the run calls, with its name: tested ones, judges and users."""

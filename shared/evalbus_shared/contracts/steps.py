@@ -135,6 +135,7 @@ class HeldStep(Message):
     ticket: Ticket
     done: int = 0
     all_started: bool = False
+    waits_for: str | None = Field(None, description="What has held it up for a lease or longer.")
 
 
 class RenewSteps(Request[list[Ticket]]):
@@ -166,6 +167,20 @@ class ReturnStep(Request[None]):
     worker: str
     kind: Literal["input", "error", "interruption"]
     reason: str = ""
+
+
+class DigestChunk(Request[None]):
+    """Tells a reporter that a chunk's steps have finished, so that it can get ahead on the report.
+
+    It is only a hint. The report step digests whatever was not digested before.
+    """
+
+    timeout: ClassVar[float] = 1
+
+    plan: str
+    layout: str
+    chunk: int
+    outputs: list[Output]
 
 
 class FinishReview(Request[None]):

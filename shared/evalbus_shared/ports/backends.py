@@ -1,16 +1,26 @@
 """What the launcher hands to each service."""
 
-from dataclasses import dataclass
+from concurrent.futures import Future
+from dataclasses import dataclass, field
 
+from evalbus_shared.errors import UnavailableError
 from evalbus_shared.ports.blobs import Blobs
 from evalbus_shared.ports.bus import Bus
 from evalbus_shared.ports.documents import Documents
 from evalbus_shared.process.settings import Settings
+from evalbus_shared.process.waits import Waits
 
 
 @dataclass(frozen=True)
 class Backends:
+    """`stalls` has what keeps this process's workers from making progress.
+
+    `store_failure` gets the first error of an embedded store, such as a full disk.
+    """
+
     settings: Settings
     bus: Bus
     documents: Documents
     blobs: Blobs
+    stalls: Waits = field(default_factory=Waits)
+    store_failure: Future[UnavailableError] = field(default_factory=Future)

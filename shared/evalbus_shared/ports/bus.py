@@ -5,7 +5,7 @@ Every operation raises `UnavailableError` while the bus, or the service asked, i
 
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from evalbus_shared.errors import UnavailableError
 
@@ -25,6 +25,13 @@ class Delivery(Protocol):
     async def ack(self) -> None: ...
 
 
+class Waiting(NamedTuple):
+    """A message in a queue. Later ones have higher numbers."""
+
+    number: int
+    body: bytes
+
+
 class Bus(Protocol):
     async def request(self, subject: str, body: bytes, timeout: float) -> bytes:
         """Ask one of the subject's responders."""
@@ -39,6 +46,15 @@ class Bus(Protocol):
 
     async def peek(self, queue: str) -> bytes | None:
         """The oldest message that nobody has taken yet. It stays in the queue."""
+
+    async def waiting(self, queue: str) -> list[Waiting]:
+        """The messages that nobody has taken, oldest first. It may lag a little behind."""
+
+    async def take_out(self, queue: str, message: Waiting) -> bool:
+        """Removes it from wherever it is in the queue. False if someone else came first."""
+
+    async def events_kept_since(self) -> str:
+        """A mark that changes when the bus has lost the events that it kept."""
 
     async def publish_event(self, subject: str, event_id: str, body: bytes) -> None:
         """Keep an event for other services to read and replay."""

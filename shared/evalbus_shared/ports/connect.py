@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
+from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 
 import structlog
@@ -33,10 +34,20 @@ def require(settings: Settings, *names: str) -> None:
 @asynccontextmanager
 async def _embedded(settings: Settings) -> AsyncIterator[Backends]:
     folder = settings.data
-    with data_folder.locked(folder), sqlite_documents.opened(folder / "documents.db") as documents:
-        blobs = FolderBlobs(folder / "blobs", scratch=folder / "scratch")
+    first_failure: Future[UnavailableError] = Future()
+
+    def failure(cause: str) -> UnavailableError:
+        error = UnavailableError(f"the store at {folder} failed, and its disk may be full: {cause}")
+        if not first_failure.done():
+            first_failure.set_result(error)
+        return error
+
+    database = folder / "documents.db"
+    with data_folder.locked(folder), sqlite_documents.opened(database, failure) as documents:
+        blobs = FolderBlobs(folder / "blobs", folder / "scratch", failure)
         bus = MemoryBus(settings.lease_seconds)
-        yield Backends(data_folder.with_secrets(settings), bus, documents, blobs)
+        settings = data_folder.with_secrets(settings)
+        yield Backends(settings, bus, documents, blobs, store_failure=first_failure)
 
 
 @asynccontextmanager

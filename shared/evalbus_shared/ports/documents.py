@@ -34,6 +34,9 @@ class Documents(Protocol):
     async def get(self, collection: str, keys: Sequence[str]) -> list[Record]:
         """Those that exist, in any order."""
 
+    async def tagged(self, collection: str, tag: str) -> list[Record]:
+        """All that have the tag, in any order. It is for a tag that few have."""
+
     async def scan(self, collection: str, selection: Selection, limit: int) -> list[Record]: ...
 
     async def insert(self, collection: str, records: Sequence[Record]) -> int:

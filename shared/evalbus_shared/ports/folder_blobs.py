@@ -1,6 +1,7 @@
 """Embedded blobs, as files in a folder. A file is written aside, then moved into place."""
 
 import asyncio
+import errno
 import os
 import secrets
 import shutil
@@ -16,12 +17,16 @@ from evalbus_shared.ports.blobs import BlobInfo, checked, no_such_blob
 ResultT = TypeVar("ResultT")
 
 _ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
+_STORAGE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EIO)
 
 
 class FolderBlobs:
     """`scratch` is on the same file system as `root`. What a killed process left there goes."""
 
-    def __init__(self, root: Path, scratch: Path) -> None:
+    def __init__(
+        self, root: Path, scratch: Path, failure: Callable[[str], UnavailableError]
+    ) -> None:
+        self._failure = failure
         self._root = root
         self._scratch = scratch
         shutil.rmtree(scratch, ignore_errors=True)
@@ -29,31 +34,31 @@ class FolderBlobs:
         root.mkdir(exist_ok=True)
 
     async def put(self, key: str, data: bytes) -> None:
-        await _in_thread(lambda: self._write(key, lambda file: file.write(data)))
+        await self._in_thread(lambda: self._write(key, lambda file: file.write(data)))
 
     async def get(self, key: str) -> bytes:
         def read() -> bytes:
             with self._open(key) as file:
                 return file.read()
 
-        return await _in_thread(read)
+        return await self._in_thread(read)
 
     async def upload(self, key: str, source: Path) -> None:
         def copy_in() -> None:
             with source.open("rb") as original:
                 self._write(key, lambda file: shutil.copyfileobj(original, file))
 
-        await _in_thread(copy_in)
+        await self._in_thread(copy_in)
 
     async def download(self, key: str, target: Path) -> None:
         def copy_out() -> None:
             with self._open(key) as file, target.open("wb") as copy:
                 shutil.copyfileobj(file, copy)
 
-        await _in_thread(copy_out)
+        await self._in_thread(copy_out)
 
     async def scan(self, prefix: str) -> AsyncIterator[BlobInfo]:
-        for blob in await _in_thread(lambda: self._list(prefix)):
+        for blob in await self._in_thread(lambda: self._list(prefix)):
             yield blob
 
     async def delete(self, key: str) -> None:
@@ -61,13 +66,13 @@ class FolderBlobs:
             with suppress(*_ABSENT):
                 self._path(key).unlink()
 
-        await _in_thread(unlink)
+        await self._in_thread(unlink)
 
     async def delete_prefix(self, prefix: str) -> None:
-        await _in_thread(lambda: shutil.rmtree(self._path(prefix), ignore_errors=True))
+        await self._in_thread(lambda: shutil.rmtree(self._path(prefix), ignore_errors=True))
 
     async def ping(self) -> None:
-        await _in_thread(self._root.stat)
+        await self._in_thread(self._root.stat)
 
     def _path(self, key: str) -> Path:
         return self._root / checked(key)
@@ -106,9 +111,10 @@ class FolderBlobs:
         key = path.relative_to(self._root).as_posix()
         return BlobInfo(key, status.st_size, datetime.fromtimestamp(status.st_mtime, UTC))
 
-
-async def _in_thread(work: Callable[[], ResultT]) -> ResultT:
-    try:
-        return await asyncio.to_thread(work)
-    except OSError as error:
-        raise UnavailableError(f"the embedded store failed: {error.strerror}") from error
+    async def _in_thread(self, work: Callable[[], ResultT]) -> ResultT:
+        try:
+            return await asyncio.to_thread(work)
+        except OSError as error:
+            if error.errno in _STORAGE_FAULTS:
+                raise self._failure(str(error.strerror)) from error
+            raise UnavailableError(f"the embedded store failed: {error.strerror}") from error

@@ -5,13 +5,15 @@ from collections import defaultdict, deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import count
 
-from evalbus_shared.ports.bus import Delivery, Responder, no_responder, no_timely_reply
+from evalbus_shared.ports.bus import Delivery, Responder, Waiting, no_responder, no_timely_reply
 
 
 class _Queue:
     def __init__(self) -> None:
-        self.fresh: deque[bytes] = deque()
+        self.fresh: deque[Waiting] = deque()
+        self.numbers = count(1)
         self.lapsed: deque[_Delivery] = deque()
         self.filled = asyncio.Event()
 
@@ -83,8 +85,9 @@ class MemoryBus:
             await asyncio.gather(*listener.in_hand, return_exceptions=True)
 
     async def enqueue(self, queue: str, body: bytes) -> None:
-        self._queues[queue].fresh.append(body)
-        self._queues[queue].filled.set()
+        waiting = self._queues[queue]
+        waiting.fresh.append(Waiting(next(waiting.numbers), body))
+        waiting.filled.set()
 
     async def take(self, queue: str, timeout: float) -> Delivery | None:
         waiting = self._queues[queue]
@@ -98,12 +101,25 @@ class MemoryBus:
         if waiting.lapsed:
             delivery = waiting.lapsed.popleft()
         else:
-            delivery = _Delivery(waiting.fresh.popleft(), waiting, self._lease_seconds)
+            delivery = _Delivery(waiting.fresh.popleft().body, waiting, self._lease_seconds)
         await delivery.keep()
         return delivery
 
     async def peek(self, queue: str) -> bytes | None:
-        return next(iter(self._queues[queue].fresh), None)
+        return next((message.body for message in self._queues[queue].fresh), None)
+
+    async def waiting(self, queue: str) -> list[Waiting]:
+        return list(self._queues[queue].fresh)
+
+    async def take_out(self, queue: str, message: Waiting) -> bool:
+        try:
+            self._queues[queue].fresh.remove(message)
+        except ValueError:
+            return False
+        return True
+
+    async def events_kept_since(self) -> str:
+        return "never"
 
     async def publish_event(self, subject: str, event_id: str, body: bytes) -> None:
         """No outside service can listen here. Webhooks and event streams read the event log."""

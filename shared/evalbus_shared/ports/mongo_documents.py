@@ -3,8 +3,10 @@
 The only module that imports motor. It uses only calls that PyMongo's async client also has.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import partial
 from typing import Any
 
 from motor.motor_asyncio import AsyncIOMotorClient, AsyncIOMotorDatabase
@@ -12,11 +14,14 @@ from pymongo import errors
 
 from evalbus_shared.errors import InvalidInputError, TooLargeError, UnavailableError
 from evalbus_shared.ports.documents import Record, Selection, key_range, not_unicode
+from evalbus_shared.process.batching import Batcher
 from evalbus_shared.process.settings import Settings
 
 _Stored = dict[str, Any]
+_Found = dict[str, list[Record]]
 
 _DUPLICATE_KEY = 11000
+_TOO_LARGE = {10334, 17419, 17420}
 
 
 @contextmanager
@@ -47,14 +52,18 @@ def opened(settings: Settings) -> Iterator["MongoDocuments"]:
 
 
 class MongoDocuments:
+    """Lookups that are wanted at the same time share one query."""
+
     def __init__(self, database: AsyncIOMotorDatabase[_Stored]) -> None:
         self._db = database
         self._indexed: set[str] = set()
+        self._lookups: dict[tuple[str, str], Batcher[str, _Found]] = {}
 
     async def get(self, collection: str, keys: Sequence[str]) -> list[Record]:
-        with _reaching():
-            cursor = self._db[collection].find({"_id": {"$in": list(keys)}})
-            return [_record(stored) for stored in await cursor.to_list(None)]
+        return await self._look_up(collection, "_id", keys)
+
+    async def tagged(self, collection: str, tag: str) -> list[Record]:
+        return await self._look_up(collection, "tags", [tag])
 
     async def scan(self, collection: str, selection: Selection, limit: int) -> list[Record]:
         if limit == 0:  # which MongoDB reads as no limit
@@ -98,6 +107,25 @@ class MongoDocuments:
             # Unlike MongoDB's own ping, a read also fails without the right to read.
             await self._db["ping"].find_one()
 
+    async def _look_up(self, collection: str, field: str, values: Sequence[str]) -> list[Record]:
+        with _reaching():
+            "".join(values).encode()  # One asker's bad text must not fail the others' lookups.
+        if (collection, field) not in self._lookups:
+            self._lookups[collection, field] = Batcher(partial(self._find, collection, field))
+        found = await self._lookups[collection, field].read(values)
+        return [record for value in set(values) for record in found.get(value, [])]
+
+    async def _find(self, collection: str, field: str, values: list[str]) -> _Found:
+        found: _Found = defaultdict(list)
+        with _reaching():
+            if field == "tags":
+                await self._index_tags(collection)
+            for stored in await self._db[collection].find({field: {"$in": values}}).to_list(None):
+                record = _record(stored)
+                for value in set(record.tags) if field == "tags" else [record.key]:
+                    found[value].append(record)
+        return found
+
     async def _index_tags(self, collection: str) -> None:
         if collection not in self._indexed:
             await self._db[collection].create_index([("tags", 1), ("_id", 1)])
@@ -111,13 +139,20 @@ def _reaching() -> Iterator[None]:
     except UnicodeEncodeError:
         raise not_unicode() from None
     except errors.DocumentTooLarge:
-        raise TooLargeError("a stored document cannot be larger than 16 MB") from None
+        raise _too_large() from None
     except errors.OperationFailure as error:
+        failures = (error.details or {}).get("writeErrors", [{"code": error.code}])
+        if any(failure["code"] in _TOO_LARGE for failure in failures):
+            raise _too_large() from None
         # Its details can quote whole documents.
         cause = (error.details or {}).get("codeName", type(error).__name__)
         raise UnavailableError(f"MongoDB refused: {cause}") from None
     except errors.PyMongoError as error:
         raise UnavailableError(f"MongoDB is away: {str(error).partition(' (conf')[0]}") from error
+
+
+def _too_large() -> TooLargeError:
+    return TooLargeError("a stored document cannot be larger than 16 MB")
 
 
 def _filter(selection: Selection) -> _Stored:

@@ -11,9 +11,10 @@ import orjson
 from nats.aio.msg import Msg
 
 from evalbus_shared.errors import UnavailableError
-from evalbus_shared.ports.bus import Delivery, Responder, no_responder, no_timely_reply
+from evalbus_shared.ports.bus import Delivery, Responder, Waiting, no_responder, no_timely_reply
+from evalbus_shared.ports.nats_backlog import Backlog
 from evalbus_shared.ports.nats_link import Link
-from evalbus_shared.ports.nats_streams import Streams, work_stream, work_subject
+from evalbus_shared.ports.nats_streams import EVENTS_STREAM, Streams, work_stream, work_subject
 from evalbus_shared.process.settings import Settings
 from evalbus_shared.process.tracing import current_trace, span
 
@@ -24,10 +25,10 @@ _NOTHING_WAITING = {"404", "408"}
 
 @asynccontextmanager
 async def opened(settings: Settings) -> AsyncIterator["NatsBus"]:
-    link = Link()
+    link = Link(settings)
     bus = NatsBus(link, Streams(link, settings))
     try:
-        await link.open(settings)
+        await link.open()
         yield bus
     finally:
         await bus.end_abandoned_pulls()
@@ -56,6 +57,7 @@ class NatsBus:
     def __init__(self, link: Link, streams: Streams) -> None:
         self._link = link
         self._streams = streams
+        self._backlogs: dict[str, Backlog] = {}
         self._abandoned: set[asyncio.Task[None]] = set()
 
     async def request(self, subject: str, body: bytes, timeout: float) -> bytes:
@@ -79,14 +81,11 @@ class NatsBus:
             in_hand.add(task)
             task.add_done_callback(in_hand.discard)
 
-        subscription = await self._link.client.subscribe(subject, queue="evalbus", cb=accept)
         try:
-            await self._sync()
-            yield
+            async with self._link.subscribed(subject, accept):
+                await self._sync()
+                yield
         finally:
-            with suppress(UnavailableError):
-                async with self._link.reaching():
-                    await subscription.drain()  # type: ignore[no-untyped-call]
             await asyncio.gather(*in_hand, return_exceptions=True)
 
     async def enqueue(self, queue: str, body: bytes) -> None:
@@ -112,16 +111,17 @@ class NatsBus:
         return _Delivery(self._link, message) if message else None
 
     async def peek(self, queue: str) -> bytes | None:
-        stream = work_stream(queue)
-        async with self._streams.using(queue) as jetstream:
-            delivered = (await jetstream.consumer_info(stream, queue)).delivered
-            assert delivered
-            with suppress(nats.js.errors.NotFoundError):
-                oldest = await jetstream.get_msg(
-                    stream, delivered.stream_seq + 1, work_subject(queue), next=True
-                )
-                return oldest.data or b""
-        return None
+        return await self._backlog(queue).oldest()
+
+    async def waiting(self, queue: str) -> list[Waiting]:
+        return await self._backlog(queue).waiting()
+
+    async def take_out(self, queue: str, message: Waiting) -> bool:
+        return await self._backlog(queue).take_out(message)
+
+    async def events_kept_since(self) -> str:
+        async with self._streams.using(None) as jetstream:
+            return str((await jetstream.stream_info(EVENTS_STREAM)).created)
 
     async def publish_event(self, subject: str, event_id: str, body: bytes) -> None:
         headers = {"Nats-Msg-Id": event_id, "Content-Type": "application/cloudevents+json"}
@@ -141,6 +141,9 @@ class NatsBus:
         for task in self._abandoned:
             task.cancel()
         await asyncio.gather(*self._abandoned, return_exceptions=True)
+
+    def _backlog(self, queue: str) -> Backlog:
+        return self._backlogs.setdefault(queue, Backlog(self._link, self._streams, queue))
 
     async def _sync(self) -> None:
         """Wait until the server knows of the subscriptions. It learns them on reconnecting too."""

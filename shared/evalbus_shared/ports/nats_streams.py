@@ -12,9 +12,9 @@ from evalbus_shared.ports.nats_link import Link
 from evalbus_shared.process.settings import Settings
 
 EVENTS_STREAM = "EVALBUS_EVENTS"
+API_SECONDS = 5
 
 _DAY_SECONDS = 86_400
-_API_SECONDS = 5
 
 
 def work_stream(queue: str) -> str:
@@ -32,7 +32,6 @@ class Streams:
     def __init__(self, link: Link, settings: Settings) -> None:
         self._link = link
         self._settings = settings
-        self._jetstream = link.client.jetstream(timeout=_API_SECONDS)
         self._made_at_losses: dict[str | None, int] = {}
 
     @asynccontextmanager
@@ -48,6 +47,10 @@ class Streams:
         except UnavailableError:
             self._made_at_losses.pop(queue, None)
             raise
+
+    @property
+    def _jetstream(self) -> JetStreamContext:
+        return self._link.client.jetstream(timeout=API_SECONDS)
 
     async def _make_events(self) -> None:
         await self._make_stream(

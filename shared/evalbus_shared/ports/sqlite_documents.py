@@ -7,7 +7,7 @@ A commit reaches the write-ahead log at once, so it outlives a killed process.
 import asyncio
 import json
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -34,17 +34,22 @@ CREATE INDEX IF NOT EXISTS by_tag ON tags (collection, tag, key);
 
 
 @contextmanager
-def opened(path: Path) -> Iterator["SqliteDocuments"]:
+def opened(path: Path, failure: Callable[[str], UnavailableError]) -> Iterator["SqliteDocuments"]:
     with closing(sqlite3.connect(path)) as connection:
         try:
             connection.executescript(_SCHEMA)
         except sqlite3.DatabaseError as error:
+            if error.sqlite_errorname.startswith(("SQLITE_FULL", "SQLITE_IOERR")):
+                raise failure(str(error)) from None
             raise InvalidInputError(f"cannot open {path}: {error}") from None
-        yield SqliteDocuments(connection)
+        yield SqliteDocuments(connection, failure)
 
 
 class SqliteDocuments:
-    def __init__(self, connection: sqlite3.Connection) -> None:
+    def __init__(
+        self, connection: sqlite3.Connection, failure: Callable[[str], UnavailableError]
+    ) -> None:
+        self._failure = failure
         self._db = connection
 
     async def get(self, collection: str, keys: Sequence[str]) -> list[Record]:
@@ -52,6 +57,9 @@ class SqliteDocuments:
         with self._transaction():
             rows = [self._db.execute(query, (collection, key)).fetchone() for key in set(keys)]
         return [_record(*row) for row in rows if row]
+
+    async def tagged(self, collection: str, tag: str) -> list[Record]:
+        return await self.scan(collection, Selection(tag=tag), limit=-1)
 
     async def scan(self, collection: str, selection: Selection, limit: int) -> list[Record]:
         await asyncio.sleep(0)  # a long listing lets other work in between its pages
@@ -135,7 +143,7 @@ class SqliteDocuments:
         except UnicodeEncodeError:
             raise not_unicode() from None
         except sqlite3.OperationalError as error:
-            raise UnavailableError(f"the embedded store failed: {error}") from error
+            raise self._failure(str(error)) from error
 
 
 def _tags(record: Record) -> str:

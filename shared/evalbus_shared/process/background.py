@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import structlog
 
 from evalbus_shared.errors import UnavailableError
+from evalbus_shared.process.waits import CURRENT_WAITS, Wait
 
 ResultT = TypeVar("ResultT")
 
@@ -26,25 +27,49 @@ async def in_background(work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
         await asyncio.gather(task, return_exceptions=True)
 
 
-async def every(seconds: float, job: Callable[[], Awaitable[None]]) -> None:
-    """Run the job now and after each pause. One failed round does not end the next."""
+async def every(
+    seconds: float, job: Callable[[], Awaitable[None]], nudge: asyncio.Event | None = None
+) -> None:
+    """Run the job now and after each pause, which a `nudge` cuts short.
+
+    One failed round does not end the next, and a job that was nudged is soon tried again.
+    """
     while True:
-        try:
-            await job()
-        except UnavailableError as error:
-            log.warning("periodic job must wait", job=job.__qualname__, cause=str(error))
-        except Exception:
-            log.exception("periodic job failed", job=job.__qualname__)
-        await asyncio.sleep(seconds)
+        if nudge:
+            nudge.clear()
+        has_succeeded = await _attempt(job)
+        if nudge and has_succeeded:
+            await wait_briefly(nudge, seconds)
+        else:
+            await asyncio.sleep(min(seconds, _RETRY_SECONDS) if nudge else seconds)
+
+
+async def _attempt(job: Callable[[], Awaitable[None]]) -> bool:
+    try:
+        await job()
+    except UnavailableError as error:
+        log.warning("periodic job must wait", job=job.__qualname__, cause=str(error))
+    except Exception:
+        log.exception("periodic job failed", job=job.__qualname__)
+    else:
+        return True
+    return False
 
 
 async def patiently(attempt: Callable[[], Awaitable[ResultT]]) -> ResultT:
     """Try until the back end is there again. Only for what is safe to do twice."""
-    while True:
-        try:
-            return await attempt()
-        except UnavailableError:
-            await asyncio.sleep(_RETRY_SECONDS)
+    waits = CURRENT_WAITS.get()
+    try:
+        while True:
+            try:
+                return await attempt()
+            except UnavailableError as error:
+                if waits:
+                    waits.set(attempt, Wait(str(error)))
+                await asyncio.sleep(_RETRY_SECONDS)
+    finally:
+        if waits:
+            waits.set(attempt, None)
 
 
 async def wait_briefly(event: asyncio.Event, seconds: float) -> None:

@@ -44,7 +44,7 @@ class Stream(ABC):
 
     def counted(self, text: str) -> str:
         """Whatever the model wrote goes through here: it times the first token, and caps size."""
-        self.size += len(text.encode())
+        self.size += len(orjson.dumps(text)) - 2  # As it is stored, a NUL takes six bytes.
         return text
 
 

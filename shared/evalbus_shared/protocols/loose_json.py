@@ -15,7 +15,7 @@ _MAX_TOKENS = 10**9
 JsonObject = dict[str, JsonValue]
 
 
-def parse_json(data: bytes) -> JsonValue:
+def parse_json(data: bytes | bytearray) -> JsonValue:
     try:
         parsed: JsonValue = orjson.loads(data)
     except orjson.JSONDecodeError:

@@ -1,8 +1,7 @@
 """Server-sent events, read into the whole reply that they spell out."""
 
 import time
-from collections.abc import AsyncIterable, AsyncIterator, Iterator
-from typing import NamedTuple
+from collections.abc import AsyncIterable, AsyncIterator
 
 from pydantic import JsonValue
 
@@ -12,31 +11,46 @@ from evalbus_shared.protocols.loose_json import MAX_REPLY_BYTES, mapping, parse_
 
 # Each token comes wrapped in some 250 bytes of JSON.
 _MAX_STREAM_BYTES = 32 * MAX_REPLY_BYTES
+_LAST_EMPTY_LINE = b"\n\n\n"  # which the last event may lack
 
 
-class Streamed(NamedTuple):
-    reply: JsonValue
-    size: int
-    first_token_at: float | None
+class StreamReader:
+    """Is fed a stream's bytes as they come."""
 
+    def __init__(self, protocol: WireProtocol) -> None:
+        assert protocol.stream, "only a protocol that streams is read as a stream"
+        self.first_token_at: float | None = None
+        self._protocol = protocol
+        self._stream = protocol.stream()
+        self._parser = _EventParser()
+        self._is_done = False
 
-async def read_stream(protocol: WireProtocol, chunks: AsyncIterable[bytes]) -> Streamed:
-    assert protocol.stream, "only a protocol that streams is read as a stream"
-    stream = protocol.stream()
-    first_token_at = None
-    async for data in events(chunks):
-        if data == b"[DONE]":
-            return Streamed(stream.reply(), stream.size, first_token_at)
-        event = mapping(parse_json(data))
-        protocol.refuse_error(event)
-        stream.add(event)
+    @property
+    def size(self) -> int:
+        return self._stream.size
+
+    def feed(self, chunk: bytes) -> bool:
+        """True once the stream has said that it is over."""
+        stream = self._stream
+        for data in self._parser.feed(chunk):
+            if data == b"[DONE]":
+                self._is_done = True
+                break
+            event = mapping(parse_json(data))
+            if "error" in event:
+                self._protocol.refuse_error(event)
+            stream.add(event)
         if stream.size > MAX_REPLY_BYTES:
             raise too_large()
-        if stream.size and first_token_at is None:
-            first_token_at = time.monotonic()
-    if not stream.is_whole:
-        raise CallError(Fault.TRANSIENT, "connection broken", "the stream ended before the answer")
-    return Streamed(stream.reply(), stream.size, first_token_at)
+        if self.first_token_at is None and stream.size:
+            self.first_token_at = time.monotonic()
+        return self._is_done
+
+    def reply(self) -> JsonValue:
+        if not (self._is_done or self.feed(_LAST_EMPTY_LINE) or self._stream.is_whole):
+            detail = "the stream ended before the answer"
+            raise CallError(Fault.TRANSIENT, "connection broken", detail)
+        return self._stream.reply()
 
 
 async def events(chunks: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
@@ -45,7 +59,7 @@ async def events(chunks: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
     async for chunk in chunks:
         for data in parser.feed(chunk):
             yield data
-    for data in parser.feed(b"\n\n\n"):  # The last event may lack its empty line.
+    for data in parser.feed(_LAST_EMPTY_LINE):
         yield data
 
 
@@ -53,30 +67,33 @@ class _EventParser:
     """Works on bytes, where only CR and LF end a line: text would also split at U+2028."""
 
     def __init__(self) -> None:
-        self._line = bytearray()
-        self._data = bytearray()
+        self._unfinished = bytearray()
         self._received = 0
         self._after_cr = False
 
-    def feed(self, chunk: bytes) -> Iterator[bytes]:
+    def feed(self, chunk: bytes) -> list[bytes]:
         """The data of each event that is now whole. Comments and the other fields are dropped."""
         self._received += len(chunk)
-        longest = max(len(self._line), len(self._data))
-        if self._received > _MAX_STREAM_BYTES or longest > MAX_REPLY_BYTES:
+        if self._received > _MAX_STREAM_BYTES or len(self._unfinished) > MAX_REPLY_BYTES:
             raise too_large()
-        for line in self._lines(chunk):
-            if line.startswith(b"data:"):
-                self._data += line[5:] + b"\n"
-            elif not line:
-                if data := bytes(self._data).strip():
-                    yield data
-                self._data.clear()
+        if self._after_cr or b"\r" in chunk:
+            chunk = self._with_line_feeds(chunk)
+        if self._unfinished:
+            searched = len(self._unfinished) - 1
+            self._unfinished += chunk
+            if self._unfinished.find(b"\n\n", searched) < 0:
+                return []
+            chunk = bytes(self._unfinished)
+        *whole, self._unfinished[:] = chunk.split(b"\n\n")
+        return list(filter(None, map(_data_of, whole)))
 
-    def _lines(self, chunk: bytes) -> Iterator[bytes]:
+    def _with_line_feeds(self, chunk: bytes) -> bytes:
         unread = chunk.removeprefix(b"\n") if self._after_cr else chunk
         self._after_cr = chunk.endswith(b"\r")
-        for piece in unread.splitlines(keepends=True):
-            self._line += piece
-            if piece.endswith((b"\r", b"\n")):
-                yield bytes(self._line).rstrip(b"\r\n")
-                self._line.clear()
+        return unread.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+
+
+def _data_of(event: bytes) -> bytes:
+    if event.startswith(b"data:") and b"\n" not in event:
+        return event[5:].strip()
+    return b"\n".join(line[5:] for line in event.split(b"\n") if line.startswith(b"data:")).strip()

@@ -129,3 +129,16 @@ def _judge_figures(task: PlannedTask) -> list[FigureInfo]:
 def _review_figures(task: PlannedTask) -> list[FigureInfo]:
     criteria = task.review.criteria if task.review else []
     return [FigureInfo(name=c.name, worst=c.scale[0], best=c.scale[1]) for c in criteria]
+
+
+def direction_of(info: FigureInfo) -> int:
+    """1 when more is better, which is assumed unless the figure says otherwise, or else -1."""
+    is_falling = info.worst is not None and info.best is not None and info.best < info.worst
+    return -1 if is_falling or info.better == "lower" else 1
+
+
+def ends_of(info: FigureInfo) -> tuple[float, float]:
+    """The worst score and the best. A figure with no stated scale is taken to run from 0 to 1."""
+    if info.worst is not None and info.best is not None:
+        return info.worst, info.best
+    return (0, 1) if direction_of(info) > 0 else (1, 0)

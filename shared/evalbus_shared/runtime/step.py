@@ -1,18 +1,34 @@
 """A claimed step, as its handler sees it."""
 
 import asyncio
+import secrets
 from collections.abc import Awaitable, Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, field
-from hashlib import sha256
-from typing import TypeVar
+from functools import cached_property
+from hashlib import file_digest, sha256
+from pathlib import Path
+from typing import Any, TypeVar
 
 from evalbus_shared.contracts.base import Stored
+from evalbus_shared.contracts.outputs import RecordId
 from evalbus_shared.contracts.plan import Endpoint, Plan, PlannedModel, PlannedTask
 from evalbus_shared.contracts.samples import Layout, Sample, SampleChunk, TaskLayout
-from evalbus_shared.contracts.steps import Assignment, Manifest, Stage, StepId, Ticket
+from evalbus_shared.contracts.steps import (
+    Assignment,
+    Halt,
+    Manifest,
+    Stage,
+    StepId,
+    StepResult,
+    Ticket,
+)
 from evalbus_shared.ports.blobs import Blobs
 from evalbus_shared.process.background import patiently
+from evalbus_shared.process.scratch import scratch_folder
+from evalbus_shared.process.waits import Waits
 from evalbus_shared.store import storage
+from evalbus_shared.store.records import Records
 
 StoredT = TypeVar("StoredT", bound=Stored)
 
@@ -33,7 +49,9 @@ class Step:
     done: int = 0
     all_started: asyncio.Event = field(default_factory=asyncio.Event)
     draining: asyncio.Event = field(default_factory=asyncio.Event)
+    waits: Waits = field(default_factory=Waits)
     after_acceptance: list[Callable[[], Awaitable[None]]] = field(default_factory=list)
+    _scratch: ExitStack = field(default_factory=ExitStack)
 
     @property
     def id(self) -> StepId:
@@ -55,7 +73,7 @@ class Step:
     def models(self) -> list[PlannedModel]:
         return [self.plan.models[number] for number in self.id.models]
 
-    @property
+    @cached_property
     def endpoint(self) -> Endpoint | None:
         """The model's or the judge's. None for an offline model."""
         return self.plan.endpoint_for(self.id, self.layout)
@@ -89,6 +107,54 @@ class Step:
         await patiently(lambda: self.blobs.put(key, data))
         return key
 
+    async def write_file(self, path: Path, extension: str) -> str:
+        key = self.key_for(await asyncio.to_thread(_digest_of, path), extension)
+        await patiently(lambda: self.blobs.upload(key, path))
+        return key
+
+    async def result_of(
+        self, records: Records[Any], ids: list[RecordId], halt: Halt | None
+    ) -> StepResult:
+        """Writes those records, in that order, as the step's output."""
+        await asyncio.to_thread(records.save, path := self.new_path(), ids)
+        errors = [*filter(None, map(records.errors().get, ids))]
+        return StepResult(
+            output=await self.write_file(path, "json"),
+            errors=len(errors),
+            first_error=str(errors[0]) if errors else None,
+            halt=halt,
+            records=len(ids) if halt else None,
+        )
+
+    async def download(self, key: str) -> Path:
+        path = self.new_path()
+        await patiently(lambda: self.blobs.download(key, path))
+        return path
+
+    async def answers_of(self, model: int) -> Path:
+        key = self.input_key(Stage.ANSWER, model)
+        assert key, "a step that scores answers is released only once they are in"
+        return await self.download(key)
+
+    async def previous_output(self) -> Path | None:
+        return await self.download(self.assignment.previous) if self.assignment.previous else None
+
+    def new_path(self) -> Path:
+        """For a temporary file, which goes when the step ends."""
+        return self._folder / secrets.token_hex(8)
+
+    def close(self) -> None:
+        self._scratch.close()
+
+    @cached_property
+    def _folder(self) -> Path:
+        return self._scratch.enter_context(scratch_folder())
+
     def key_for(self, digest: str, extension: str) -> str:
         """An output is named by its content's hash, so a late worker can overwrite nothing."""
         return f"{self.prefix}{self.id.stage}/{digest[:32]}.{extension}"
+
+
+def _digest_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return file_digest(file, "sha256").hexdigest()

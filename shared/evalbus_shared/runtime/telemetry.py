@@ -29,6 +29,7 @@ __all__ = [
 
 _SECONDS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900)
 _PING_SECONDS = 3
+_LEASES_UNTIL_RESTART = 20
 
 # No label takes a name that users choose, so the number of series is bounded.
 CALLS = Counter("evalbus_calls", "Calls to model endpoints.", ["outcome"])
@@ -76,15 +77,22 @@ def observing_step(queued: QueuedStep) -> Iterator[None]:
 
 def operations_routes(backends: Backends) -> list[web.RouteDef]:
     """/healthz, /readyz and /metrics, which every process serves."""
+    lease = backends.settings.lease_seconds
 
     async def health(request: web.Request) -> web.Response:
+        """A restart may help a worker that is stalled although every back end answers."""
+        stall = backends.stalls.longer_than(_LEASES_UNTIL_RESTART * lease)
+        if stall and all((await _reachable(backends)).values()):
+            return web.json_response({"status": "stalled", "waits_for": stall.cause}, status=503)
         return web.json_response({"status": "ok"})
 
     async def readiness(request: web.Request) -> web.Response:
         reachable = await _reachable(backends)
-        ready = all(reachable.values())
-        body = {"status": "ok" if ready else "unavailable", "backends": reachable}
-        return web.json_response(body, status=200 if ready else 503)
+        status = "ok" if all(reachable.values()) else "unavailable"
+        body = {"status": status, "backends": reachable}
+        if stall := backends.stalls.longer_than(lease):
+            body |= {"status": "stalled", "waits_for": stall.cause}
+        return web.json_response(body, status=200 if body["status"] == "ok" else 503)
 
     async def metrics(request: web.Request) -> web.Response:
         return web.Response(body=generate_latest(), headers={"Content-Type": CONTENT_TYPE_LATEST})

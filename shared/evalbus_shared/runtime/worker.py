@@ -4,8 +4,9 @@ import asyncio
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
+from operator import attrgetter
 from typing import Literal
 
 import structlog
@@ -27,7 +28,10 @@ from evalbus_shared.contracts.steps import (
 from evalbus_shared.errors import EvalbusError, InvalidInputError, TooLargeError, UnavailableError
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.ports.bus import Delivery
-from evalbus_shared.process.background import every, in_background, patiently, wait_briefly
+from evalbus_shared.process.background import every, in_background, patiently
+from evalbus_shared.process.waits import CURRENT_WAITS, Waits
+from evalbus_shared.runtime.admission import Admission, InHand, Load
+from evalbus_shared.runtime.intake import TAKE_SECONDS, Intake
 from evalbus_shared.runtime.rpc import ask
 from evalbus_shared.runtime.step import Step
 from evalbus_shared.runtime.telemetry import observing_step
@@ -35,8 +39,7 @@ from evalbus_shared.store.storage import BlobCache
 
 StepHandler = Callable[[Step], Awaitable[StepResult]]
 
-_TAKE_SECONDS = 1.0
-_ADMISSION_CHECK_SECONDS = 0.02
+_LONGEST_CAUSE = 300
 
 log = structlog.get_logger()
 
@@ -51,16 +54,18 @@ class _Held:
     task: asyncio.Task[None]
     phase: Literal["claiming", "working", "announcing", "returning"] = "claiming"
     step: Step | None = None
+    waits: Waits = field(default_factory=Waits)
 
-    def heartbeat(self, ticket: Ticket) -> HeldStep:
-        if self.step is None:
-            return HeldStep(ticket=ticket)
-        all_started = self.step.all_started.is_set()
-        return HeldStep(ticket=ticket, done=self.step.done, all_started=all_started)
+    def heartbeat(self, ticket: Ticket, lease_seconds: float) -> HeldStep:
+        wait = self.waits.longer_than(lease_seconds)
+        held = HeldStep(ticket=ticket, waits_for=wait.cause[:_LONGEST_CAUSE] if wait else None)
+        if self.step:
+            held.done, held.all_started = self.step.done, self.step.all_started.is_set()
+        return held
 
 
 class Worker:
-    """Holds at most `most_steps`. `admits` can hold it back further, given the steps in hand."""
+    """It is full at `most_steps`, or when their `load` reaches 1. See `Admission`."""
 
     def __init__(
         self,
@@ -68,17 +73,14 @@ class Worker:
         queue: str,
         handlers: Mapping[Stage, StepHandler],
         most_steps: int = 4,
-        admits: Callable[[list[Step]], bool] | None = None,
+        load: Load | None = None,
     ) -> None:
         self._backends = backends
-        self._queue = queue
         self._handlers = handlers
-        self._most_steps = most_steps
-        self._admits = admits
+        self._intake = Intake(backends.bus, queue, Admission(most_steps, load), self._in_hand)
         self._name = f"{queue}-{secrets.token_hex(6)}"
         self._held: dict[Ticket, _Held] = {}
         self._draining = asyncio.Event()
-        self._changed = asyncio.Event()
         self._plans = BlobCache(backends.blobs, Plan)
         self._layouts = BlobCache(backends.blobs, Layout)
 
@@ -88,18 +90,14 @@ class Worker:
         heartbeat = min(1.0, self._backends.settings.lease_seconds / 5)
         async with in_background(every(heartbeat, self._renew_all)):
             try:
-                async with in_background(every(_TAKE_SECONDS, self._take_steps)):
+                async with in_background(every(TAKE_SECONDS, self._take_steps)):
                     yield
             finally:
                 await self._drain()
 
     async def _take_steps(self) -> None:
         while True:
-            await self._wait_for_admission()
-            delivery = await self._backends.bus.take(self._queue, _TAKE_SECONDS)
-            if delivery is None:
-                continue
-            queued = QueuedStep.model_validate_json(delivery.body)
+            queued, delivery = await self._intake.take()
             held = self._held.get(queued.ticket)
             if held and held.phase == "returning":
                 # The registry queues a returned step before it replies. This is no duplicate.
@@ -110,21 +108,12 @@ class Worker:
             task = asyncio.create_task(self._hold(queued, delivery))
             self._held[queued.ticket] = _Held(delivery, task)
 
-    async def _wait_for_admission(self) -> None:
-        while not self._can_take():
-            self._changed.clear()
-            await wait_briefly(self._changed, _ADMISSION_CHECK_SECONDS)
-
-    def _can_take(self) -> bool:
-        if len(self._held) >= self._most_steps:
-            return False
-        if self._admits is None:
-            return True
-        steps = [held.step for held in self._held.values() if held.step]
-        return len(steps) == len(self._held) and self._admits(steps)
+    def _in_hand(self) -> InHand:
+        return {ticket: held.step for ticket, held in self._held.items()}
 
     async def _hold(self, queued: QueuedStep, delivery: Delivery) -> None:
         ticket = queued.ticket
+        CURRENT_WAITS.set(self._held[ticket].waits)
         try:
             claim = ClaimStep(ticket=ticket, worker=self._name)
             assignment = await patiently(partial(ask, self._backends.bus, claim))
@@ -133,8 +122,9 @@ class Worker:
         except EvalbusError as error:
             log.warning("step left for the sweep", run=ticket.run, cause=str(error))
         finally:
-            del self._held[ticket]
-            self._changed.set()
+            if step := self._held.pop(ticket).step:
+                step.close()
+            self._intake.changed.set()
             # Acking early loses nothing: the registry re-issues any step that is left unfinished.
             with suppress(UnavailableError):
                 await delivery.ack()
@@ -146,7 +136,7 @@ class Worker:
             with observing_step(queued):
                 step = await patiently(partial(self._open, ticket, assignment))
                 self._held[ticket].step = step
-                self._changed.set()
+                self._intake.changed.set()
                 async with in_background(self._announce_all_started(step)):
                     result = await self._handlers[ticket.step.stage](step)
         except (InvalidInputError, TooLargeError) as error:
@@ -164,7 +154,9 @@ class Worker:
         layout = Layout(prefix="", tasks=[])
         if assignment.layout:
             layout = await self._layouts.read(assignment.layout)
-        return Step(ticket, assignment, plan, layout, self._backends.blobs, draining=self._draining)
+        step = Step(ticket, assignment, plan, layout, self._backends.blobs)
+        step.draining, step.waits = self._draining, self._held[ticket].waits
+        return step
 
     async def _announce(self, step: Step, result: StepResult) -> None:
         finish = FinishStep(ticket=step.ticket, result=result)
@@ -189,6 +181,9 @@ class Worker:
         await patiently(partial(ask, self._backends.bus, request))
 
     async def _renew_all(self) -> None:
+        waits = (held.waits.longer_than(0) for held in self._held.values())
+        faults = [wait for wait in waits if wait and wait.is_a_fault]
+        self._backends.stalls.set(self, min(faults, key=attrgetter("since"), default=None))
         if self._held:
             await self._renew(list(self._held))
         for held in list(self._held.values()):
@@ -196,13 +191,14 @@ class Worker:
 
     async def _renew(self, tickets: list[Ticket]) -> None:
         steps = [
-            self._held[ticket].heartbeat(ticket)
+            self._held[ticket].heartbeat(ticket, self._backends.settings.lease_seconds)
             for ticket in tickets
             if self._held[ticket].phase in ("working", "announcing")
         ]
         for ticket in await ask(self._backends.bus, RenewSteps(worker=self._name, steps=steps)):
             held = self._held.get(ticket)
             if held and held.phase == "working":
+                held.phase = "returning"  # A second cancellation would cut its clean-up short.
                 held.task.cancel()
 
     async def _drain(self) -> None:
@@ -215,6 +211,6 @@ class Worker:
             task.cancel()
         await asyncio.gather(*late, return_exceptions=True)
         with suppress(TimeoutError, EvalbusError):
-            async with asyncio.timeout(_TAKE_SECONDS):
+            async with asyncio.timeout(TAKE_SECONDS):
                 for task in late:
                     await self._give_back(tickets[task], "interruption", "the service stopped")

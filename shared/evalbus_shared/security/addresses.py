@@ -6,6 +6,7 @@ import ssl
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -70,14 +71,18 @@ class AddressGuard:
         It sets no deadline, and each request should say `allow_redirects=False`.
         """
         await self.refresh()
-        trust = _trusting(self._settings.ca_file) if self._settings.ca_file else True
         session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, socket_factory=self._open_socket, ssl=trust),
+            connector=self.connector(),
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(total=None),
         )
         async with session, in_background(self._keep_fresh()):
             yield session
+
+    def connector(self) -> aiohttp.TCPConnector:
+        """Only for use while a `session` keeps the rules fresh."""
+        trust = _trusting(self._settings.ca_file) if self._settings.ca_file else True
+        return aiohttp.TCPConnector(limit=0, socket_factory=self._open_socket, ssl=trust)
 
     async def refusal_behind_proxy(self, host: str, port: int) -> str | None:
         """The session sees only the proxy's address, so the URL's own is checked here.
@@ -138,6 +143,7 @@ class AddressGuard:
         return [rule for address in known for rule in rules_for_host(address, entry.port)]
 
 
+@cache
 def _trusting(ca_file: Path) -> ssl.SSLContext:
     context = ssl.create_default_context()
     context.load_verify_locations(ca_file)

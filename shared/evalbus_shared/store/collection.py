@@ -1,6 +1,7 @@
 """Typed access to one collection of documents."""
 
 from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Generic, TypeVar
 
@@ -24,12 +25,27 @@ class Document(Stored):
 DocumentT = TypeVar("DocumentT", bound=Document)
 ResultT = TypeVar("ResultT")
 
+_MOST_REMEMBERED = 512
+
+
+class _OutdatedError(Exception):
+    """The document must be read again."""
+
 
 class Collection(Generic[DocumentT]):
-    def __init__(self, documents: Documents, name: str, shape: type[DocumentT]) -> None:
+    """One that `remembers` what it last wrote can mostly update a document without reading it.
+
+    That is only for keys which are never used again once they are deleted.
+    """
+
+    def __init__(
+        self, documents: Documents, name: str, shape: type[DocumentT], remembers: bool = False
+    ) -> None:
         self._documents = documents
         self._name = name
         self._shape = shape
+        self._remembers = remembers
+        self._written: dict[str, Record] = {}
 
     async def get(self, key: str) -> DocumentT | None:
         found = await self.get_many([key])
@@ -38,9 +54,16 @@ class Collection(Generic[DocumentT]):
     async def get_many(self, keys: Sequence[str]) -> list[DocumentT]:
         return [self._decode(record) for record in await self._documents.get(self._name, keys)]
 
+    async def tagged(self, tag: str) -> list[DocumentT]:
+        """In any order. For a tag that few have, it is cheaper than a scan."""
+        return [self._decode(record) for record in await self._documents.tagged(self._name, tag)]
+
     async def add(self, document: DocumentT) -> bool:
         """False when the key is taken."""
-        return await self.add_many([document]) == 1
+        record = _encode(document)
+        if is_added := await self._documents.insert(self._name, [record]) == 1:
+            self._remember(record)
+        return is_added
 
     async def add_many(self, documents: Sequence[DocumentT]) -> int:
         return await self._documents.insert(self._name, [_encode(each) for each in documents])
@@ -56,15 +79,14 @@ class Collection(Generic[DocumentT]):
         `change` runs again whenever another writer got in first, so it does no I/O. If there is no
         such document it starts from `missing()`, or raises `NotFoundError`.
         """
+        if written := self._written.pop(key, None):
+            with suppress(_OutdatedError):
+                return await self._update_from_memory(written, change)
         while True:
             records = await self._documents.get(self._name, [key])
             if records:
-                document = self._decode(records[0])
-                result = change(document)
-                changed = _encode(document, records[0].revision + 1)
-                if changed.body == records[0].body:
-                    return result
-                if await self._documents.replace(self._name, changed):
+                result, changed = self._changed(records[0], change)
+                if changed is None or await self._replace(changed):
                     return result
             elif missing is None:
                 raise NotFoundError(f"'{key}' is not among the {self._name}")
@@ -94,6 +116,37 @@ class Collection(Generic[DocumentT]):
 
     async def delete_prefix(self, prefix: str) -> None:
         await self._documents.delete_prefix(self._name, prefix)
+
+    async def _update_from_memory(
+        self, written: Record, change: Callable[[DocumentT], ResultT]
+    ) -> ResultT:
+        """Only a write proves that what was remembered is still what is stored."""
+        try:
+            result, changed = self._changed(written, change)
+        except Exception:
+            raise _OutdatedError from None
+        if changed is None or not await self._replace(changed):
+            raise _OutdatedError
+        return result
+
+    def _changed(
+        self, record: Record, change: Callable[[DocumentT], ResultT]
+    ) -> tuple[ResultT, Record | None]:
+        document = self._decode(record)
+        result = change(document)
+        changed = _encode(document, record.revision + 1)
+        return result, None if changed.body == record.body else changed
+
+    async def _replace(self, record: Record) -> bool:
+        if is_replaced := await self._documents.replace(self._name, record):
+            self._remember(record)
+        return is_replaced
+
+    def _remember(self, record: Record) -> None:
+        if self._remembers:
+            self._written[record.key] = record
+            if len(self._written) > _MOST_REMEMBERED:
+                del self._written[next(iter(self._written))]
 
     def _decode(self, record: Record) -> DocumentT:
         return self._shape.model_validate_json(record.body)

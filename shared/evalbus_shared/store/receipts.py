@@ -8,6 +8,17 @@ from evalbus_shared.contracts.outputs import Spent
 from evalbus_shared.ports.documents import Documents, Selection
 from evalbus_shared.store.collection import Collection, Document
 
+JOURNAL, LEDGERS = "call_journal", "call_ledgers"
+
+_RECEIPTS = "call_receipts"
+
+
+async def forget_calls(documents: Documents, run: str) -> None:
+    """Deletes all that runners and judges keep about WORKSPACE/ID."""
+    await documents.delete_prefix(JOURNAL, f"{run}/")
+    await documents.delete_prefix(_RECEIPTS, f"{run}/")
+    await documents.delete(LEDGERS, [run])
+
 
 class Receipt(Document):
     """One writer's own totals, so that a write that is repeated counts nothing twice."""
@@ -24,7 +35,7 @@ class Receipts:
     """A `run` is WORKSPACE/ID."""
 
     def __init__(self, documents: Documents) -> None:
-        self._receipts = Collection(documents, "call_receipts", Receipt)
+        self._receipts = Collection(documents, _RECEIPTS, Receipt)
 
     async def save(self, receipt: Receipt) -> None:
         def bring_up_to_date(stored: Receipt) -> None:
@@ -35,6 +46,3 @@ class Receipts:
     async def spent_by(self, run: str) -> list[Spent]:
         receipts = self._receipts.scan(Selection(f"{run}/"))
         return [spent async for receipt in receipts for spent in receipt.spent]
-
-    async def forget(self, run: str) -> None:
-        await self._receipts.delete_prefix(f"{run}/")

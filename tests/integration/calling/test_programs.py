@@ -5,11 +5,11 @@ import threading
 import time
 from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
 from evalbus_shared.calling.expiry import expire, today
-from evalbus_shared.calling.journal import JOURNAL
 from evalbus_shared.calling.limits.shares import POOLS, Lease, PoolLimits, PoolRecord
 from evalbus_shared.calling.programs import run_programs
 from evalbus_shared.calling.session import CallFailedError
@@ -24,6 +24,7 @@ from evalbus_shared.runtime.rpc import answering
 from evalbus_shared.runtime.worker import DrainedError
 from evalbus_shared.security.crypto import seal
 from evalbus_shared.store.collection import Collection
+from evalbus_shared.store.receipts import JOURNAL
 from tests.support.calling import endpoint_for, held_until, questions, step_for, until
 from tests.support.fake_protocols import Fail
 
@@ -61,9 +62,15 @@ async def run(embedded_backends, store):
     ):
 
         async def run(step, prompts, program=ask_once):
-            each = (partial(program, step.endpoint, prompt) for prompt in prompts)
-            programs = {RecordId(position, 0): one for position, one in enumerate(each)}
-            return await run_programs(calling, step, [step.endpoint], programs)
+            results = {}
+
+            async def keep(id, session):
+                results[id] = await program(step.endpoint, prompts[id.position], session)
+
+            ids = (RecordId(position, 0) for position in range(len(prompts)))
+            programs = {id: partial(keep, id) for id in ids}
+            halt = await run_programs(calling, step, [step.endpoint], programs)
+            return SimpleNamespace(results=results, halt=halt)
 
         yield run
 

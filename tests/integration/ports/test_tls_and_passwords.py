@@ -90,8 +90,8 @@ async def test_back_ends_work_over_tls_and_say_why_they_refuse(secured):
         ({"nats_ca_file": None}, "CERTIFICATE_VERIFY_FAILED"),
     ]:
         with capture_logs() as lines:
-            link = nats_link.Link()
-            async with in_background(link.open(settings_from(secured, **mistake))):
+            link = nats_link.Link(settings_from(secured, **mistake))
+            async with in_background(link.open()):
                 while not lines:
                     await asyncio.sleep(0.02)
             await link.close()

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from evalbus_shared.calling.budget.ledger import Totals, reservation
-from evalbus_shared.calling.limits.admission import admits
+from evalbus_shared.calling.limits.load import load_of
 from evalbus_shared.calling.limits.pace import Pace
 from evalbus_shared.calling.limits.shares import PoolLimits, fair_shares
 from evalbus_shared.calling.limits.throttle import Throttle
@@ -112,13 +112,13 @@ def step_of(size, **limits):
 
 
 def test_a_long_chunk_for_a_narrow_pool_leaves_room_for_other_steps():
-    assert admits(64, [step_of(1000, concurrency=16), step_of(1000, concurrency=16)])
-    assert admits(64, [step_of(1000, concurrency=256, rpm=60)])
+    assert load_of(64, [step_of(1000, concurrency=16), step_of(1000, concurrency=16)]) < 1
+    assert load_of(64, [step_of(1000, concurrency=256, rpm=60)]) < 1
 
 
 def test_a_full_process_takes_a_step_only_when_it_is_about_to_run_out():
     step = step_of(1000, concurrency=256)
-    assert not admits(64, [step])
+    assert load_of(64, [step]) >= 1
 
     step.done = 910
-    assert admits(64, [step])
+    assert load_of(64, [step]) < 1

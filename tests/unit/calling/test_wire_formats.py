@@ -11,7 +11,7 @@ from evalbus_shared.contracts.chat import ChatMessage, ChatRequest
 from evalbus_shared.contracts.plan import Endpoint
 from evalbus_shared.protocols import protocol_for
 from evalbus_shared.protocols.failures import asked_wait
-from evalbus_shared.protocols.sse import read_stream
+from evalbus_shared.protocols.sse import StreamReader
 
 MESSAGES = [ChatMessage(role="system", content="Be brief."), ChatMessage(role="user", content="Hi")]
 
@@ -137,9 +137,9 @@ async def test_a_stream_reads_the_same_wherever_it_is_cut(pieces, newline, size)
     lines += ['data: {"choices": [{"finish_reason": "stop"}]}', "", "data: [DONE]"]
     data = newline.join(lines).encode()
 
-    async def chunks():
-        for start in range(0, len(data), size):
-            yield data[start : start + size]
-
     protocol = planned("openai")
-    assert protocol.read((await read_stream(protocol, chunks())).reply, {}).text == "".join(pieces)
+    reader = StreamReader(protocol)
+    for start in range(0, len(data), size):
+        reader.feed(data[start : start + size])
+
+    assert protocol.read(reader.reply(), {}).text == "".join(pieces)

@@ -208,10 +208,6 @@ REFUSED = {
     "text.xlsx": (as_csv(ROWS), "not an xlsx workbook"),
     "empty.xlsx": (as_xlsx(data=[]), "has no rows"),
     "two-sheets.xlsx": (as_xlsx(a=as_grid(ROWS), b=as_grid(ROWS)), r"several sheets \(a, b\)"),
-    "stray.xlsx": (
-        as_xlsx(lambda sheet: sheet.write("XFD1048576", "x"), data=as_grid(ROWS)),
-        "spans 1,048,576 rows by 16,384 columns",
-    ),
     "notes.txt": ("a", "must end in one of"),
 }
 

@@ -88,11 +88,8 @@ class Accounts(Collection[Account]):
         return member or await self.get(account_key(None, name))
 
     async def with_token(self, token: str) -> Account | None:
-        return await self._tagged(f"token:{digest(token)}")
+        return next(iter(await self.tagged(f"token:{digest(token)}")), None)
 
     async def anywhere(self, name: str) -> Account | None:
-        return await self._tagged(f"name:{name}")
-
-    async def _tagged(self, tag: str) -> Account | None:
-        page = await self.page(Selection(tag=tag), 1)
+        page = await self.page(Selection(tag=f"name:{name}"), 1)
         return page.items[0] if page.items else None

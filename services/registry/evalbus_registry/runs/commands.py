@@ -11,8 +11,9 @@ from evalbus_registry.planning.drift import notes_on_changed_models
 from evalbus_registry.planning.keys import new_credentials
 from evalbus_registry.planning.parts import PartResolver
 from evalbus_registry.runs import restarts
+from evalbus_registry.runs.places import Places
 from evalbus_registry.runs.planner import Planner, check_reviewer
-from evalbus_registry.runs.state import UNFINISHED, RunContext, RunState, request_tag
+from evalbus_registry.runs.state import RunContext, RunState, request_tag
 from evalbus_registry.runs.store import RunStore
 from evalbus_registry.runs.submission import first_state, new_run_id
 from evalbus_shared.contracts.base import now
@@ -27,7 +28,7 @@ from evalbus_shared.contracts.runs import (
     SubmitRun,
     SwapReviewer,
 )
-from evalbus_shared.errors import ConflictError, NotFoundError, TooManyError
+from evalbus_shared.errors import ConflictError, NotFoundError
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.runtime.rpc import Handler
 from evalbus_shared.specs.evals import RunKeys
@@ -35,10 +36,13 @@ from evalbus_shared.store import storage
 
 
 class RunCommands:
-    def __init__(self, backends: Backends, catalogue: Catalogue, runs: RunStore) -> None:
+    def __init__(
+        self, backends: Backends, catalogue: Catalogue, runs: RunStore, places: Places
+    ) -> None:
         self._backends = backends
         self._catalogue = catalogue
         self._runs = runs
+        self._places = places
 
     def handlers(self) -> list[Handler]:
         restarting: list[Handler] = [self.resume, self.retry, self.rescore]
@@ -47,12 +51,12 @@ class RunCommands:
     async def submit(self, request: SubmitRun) -> Run:
         if earlier := await self._made_earlier(request):
             return earlier
-        await self._refuse_if_too_many(request.workspace)
         parts = self._parts(request.workspace)
         plan = await Planner(parts, self._runs, new_run_id()).plan(request.spec)
-        state = first_state(request, plan, await self._store(plan), parts.uses)
-        await self._catalogue.credentials.keep(*parts.split_models)
-        await self._runs.add(state)
+        async with self._places.taking(request.workspace, plan.run, generation=0):
+            state = first_state(request, plan, await self._store(plan), parts.uses)
+            await self._catalogue.credentials.keep(*parts.split_models)
+            await self._runs.add(state)
         return state.view()
 
     async def draft(self, request: DraftPlan) -> Plan:
@@ -95,7 +99,7 @@ class RunCommands:
             _replace_plan(context.state, before.state.plan, plan_key)
             context.state.uses = sorted(parts.uses.union(context.state.uses))
 
-        return await self._change(request.workspace, request.run, rescore)
+        return await self._change_with_a_place(before.state, rescore)
 
     async def swap_reviewer(self, request: SwapReviewer) -> None:
         def swap(context: RunContext) -> None:
@@ -111,9 +115,8 @@ class RunCommands:
     async def _made_earlier(self, request: SubmitRun) -> Run | None:
         """The run of a request whose reply was lost."""
         if request.request_id:
-            async for state in self._runs.tagged(
-                request.workspace, request_tag(request.request_id)
-            ):
+            tag = request_tag(request.request_id)
+            for state in await self._runs.few_tagged(request.workspace, tag):
                 if now() - state.run.created_at < REPLY_LIFETIME:
                     return state.view()
         return None
@@ -135,7 +138,17 @@ class RunCommands:
             for note in notes:
                 context.state.note(note, "warning")
 
-        return await self._change(plan.workspace, plan.run, edit_and_note)
+        return await self._change_with_a_place(before.state, edit_and_note)
+
+    async def _change_with_a_place(
+        self, before: RunState, edit: Callable[[RunContext], None]
+    ) -> Run:
+        """A run that had ended counts as unfinished again."""
+        run = before.run
+        if not run.status.is_final:
+            return await self._change(run.workspace, run.id, edit)
+        async with self._places.taking(run.workspace, run.id, before.generation + 1):
+            return await self._change(run.workspace, run.id, edit)
 
     async def _change(self, workspace: str, run: str, edit: Callable[[RunContext], None]) -> Run:
         context, _ = await self._runs.change(workspace, run, edit)
@@ -143,21 +156,12 @@ class RunCommands:
 
     async def _restartable(self, workspace: str, run: str) -> RunContext:
         context = await self._runs.context(await self._runs.get(workspace, run))
-        if context.state.run.status.is_final:
-            await self._refuse_if_too_many(workspace)
         for baseline in context.plan.baselines:
             try:
                 await self._runs.get(workspace, baseline)
             except NotFoundError:
                 raise ConflictError(f"a gate needs run '{baseline}', which was deleted") from None
         return context
-
-    async def _refuse_if_too_many(self, workspace: str) -> None:
-        most = self._backends.settings.max_unfinished_runs
-        if len([state async for state in self._runs.tagged(workspace, UNFINISHED)]) >= most:
-            raise TooManyError(
-                f"the workspace has {most} unfinished runs, its limit; wait for one or cancel one"
-            )
 
     async def _store(self, plan: Plan) -> str:
         prefix = f"{storage.run_prefix(plan.workspace, plan.run)}plan/"

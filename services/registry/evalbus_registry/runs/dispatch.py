@@ -1,18 +1,20 @@
 """Answers the workers: claims, heartbeats and results."""
 
+import asyncio
 from collections import defaultdict
 from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 
-from evalbus_registry.runs import leases, lifecycle, restarts
+from evalbus_registry.runs import lanes, leases, lifecycle, restarts
 from evalbus_registry.runs.results import StepResults
 from evalbus_registry.runs.stages import STAGES
-from evalbus_registry.runs.state import RunContext
+from evalbus_registry.runs.state import RunContext, RunState, run_key
 from evalbus_registry.runs.store import RunStore
 from evalbus_shared.contracts.steps import (
     Assignment,
     ClaimStep,
+    DigestChunk,
     FinishReview,
     FinishStep,
     HeldStep,
@@ -20,15 +22,16 @@ from evalbus_shared.contracts.steps import (
     ReturnStep,
     Ticket,
 )
-from evalbus_shared.errors import NotFoundError
+from evalbus_shared.errors import EvalbusError, NotFoundError
 from evalbus_shared.ports.backends import Backends
-from evalbus_shared.runtime.rpc import Handler
+from evalbus_shared.runtime.rpc import Handler, ask
 from evalbus_shared.store import storage
 
 
 class StepHandlers:
     def __init__(self, backends: Backends, runs: RunStore, results: StepResults) -> None:
         self._blobs = backends.blobs
+        self._bus = backends.bus
         self._lease = timedelta(seconds=backends.settings.lease_seconds)
         self._runs = runs
         self._results = results
@@ -53,21 +56,15 @@ class StepHandlers:
         return assignment
 
     async def renew(self, request: RenewSteps) -> list[Ticket]:
-        by_run: dict[tuple[str, str], list[HeldStep]] = defaultdict(list)
+        """One read covers all the worker's runs. Those that need a write get it side by side."""
+        by_run: dict[str, list[HeldStep]] = defaultdict(list)
         for held in request.steps:
-            by_run[held.ticket.workspace, held.ticket.run].append(held)
-
-        def renew_all(steps: list[HeldStep], context: RunContext) -> list[HeldStep]:
-            return [s for s in steps if not leases.renew(context, s, request.worker, self._lease)]
-
-        unwanted = []
-        for (workspace, run), steps in by_run.items():
-            try:
-                _, lost = await self._runs.change(workspace, run, partial(renew_all, steps))
-            except NotFoundError:
-                lost = steps
-            unwanted += [held.ticket for held in lost]
-        return unwanted
+            by_run[run_key(held.ticket.workspace, held.ticket.run)].append(held)
+        states = {each.key(): each for each in await self._runs.collection.get_many(list(by_run))}
+        renewals = (
+            self._renew(states.get(run), own, request.worker) for run, own in by_run.items()
+        )
+        return [held.ticket for lost in await asyncio.gather(*renewals) for held in lost]
 
     async def finish(self, request: FinishStep) -> bool:
         """The result is stored before the run moves on, so a crash in between loses nothing."""
@@ -86,7 +83,9 @@ class StepHandlers:
             lifecycle.finish_step(context, ticket.step, result)
             return True
 
-        _, is_counted = await self._runs.change(ticket.workspace, ticket.run, move_on)
+        context, is_counted = await self._runs.change(ticket.workspace, ticket.run, move_on)
+        if is_counted and STAGES[ticket.step.stage].subjects:
+            await self._tell_the_reporter(context, ticket.step.chunk)
         return is_counted
 
     async def take_back(self, request: ReturnStep) -> None:
@@ -101,3 +100,33 @@ class StepHandlers:
             request.run,
             lambda context: restarts.take_ratings(context.state, request),
         )
+
+    async def _renew(
+        self, state: RunState | None, steps: list[HeldStep], worker: str
+    ) -> list[HeldStep]:
+        """Returns those that are no longer the worker's."""
+        if state is None:
+            return steps
+        if not any(leases.needs_renewal(state, each, worker, self._lease) for each in steps):
+            return []
+
+        def renew_all(context: RunContext) -> list[HeldStep]:
+            return [each for each in steps if not leases.renew(context, each, worker, self._lease)]
+
+        try:
+            return (await self._runs.change(state.run.workspace, state.run.id, renew_all))[1]
+        except NotFoundError:
+            return steps
+
+    async def _tell_the_reporter(self, context: RunContext, chunk: int) -> None:
+        """Of a whole chunk of a large task, unless reviewers will add to it."""
+        state, number = context.state, context.layout.task_of(chunk)
+        is_large = context.plan.is_large(context.layout.tasks[number])
+        if is_large and not context.plan.tasks[number].review and lanes.is_whole(context, chunk):
+            assert state.layout
+            with suppress(EvalbusError):
+                outputs = await self._results.outputs(state, lanes.steps_over(context, chunk))
+                hint = DigestChunk(
+                    plan=state.plan, layout=state.layout, chunk=chunk, outputs=outputs
+                )
+                await ask(self._bus, hint)

@@ -58,12 +58,21 @@ def inputs_of(context: RunContext, step: StepId) -> list[StepId]:
         return [StepId(stage=Stage.ANSWER, chunk=step.chunk, models=(m,)) for m in step.models]
     if step.stage is not Stage.LOOK:
         return []
-    task = context.layout.task_of(step.chunk)
-    lanes = [lane for lane in context.state.lanes if has_work_in(context.plan, lane, task)]
-    inputs = [lane.step(step.chunk) for lane in lanes if lane.stage is not Stage.LOOK]
-    if step.chunk > context.layout.tasks[task].first_chunk:
+    inputs = steps_over(context, step.chunk)
+    if step.chunk > context.layout.tasks[context.layout.task_of(step.chunk)].first_chunk:
         inputs.append(StepId(stage=Stage.LOOK, chunk=step.chunk - 1))
     return inputs
+
+
+def steps_over(context: RunContext, chunk: int) -> list[StepId]:
+    """All that answer, score or judge the chunk."""
+    task = context.layout.task_of(chunk)
+    lanes = (lane for lane in context.state.lanes if has_work_in(context.plan, lane, task))
+    return [lane.step(chunk) for lane in lanes if lane.stage is not Stage.LOOK]
+
+
+def is_whole(context: RunContext, chunk: int) -> bool:
+    return all(map(_Scheduler(context, max_calls=0).is_finished, steps_over(context, chunk)))
 
 
 def release_ready_steps(context: RunContext, max_calls: int) -> None:
@@ -80,7 +89,7 @@ class _Load:
 
 class _Scheduler:
     def __init__(self, context: RunContext, max_calls: int) -> None:
-        self._course = context
+        self._context = context
         self._state = context.state
         self._plan = context.plan
         self._layout = context.layout
@@ -119,15 +128,15 @@ class _Scheduler:
     def _next_ready(self, lane: Lane) -> int | None:
         """Moves the cursor past chunks that are not for this lane, or whose answers are slow."""
         for chunk in lane.waiting:
-            if all(map(self._is_finished, inputs_of(self._course, lane.step(chunk)))):
+            if all(map(self.is_finished, inputs_of(self._context, lane.step(chunk)))):
                 return chunk
         while lane.cursor < self._layout.tasks[-1].chunks.stop:
             task = self._layout.task_of(lane.cursor)
             if self._passes_over(lane, task):
                 lane.cursor = self._layout.tasks[task].chunks.stop
                 continue
-            inputs = inputs_of(self._course, lane.step(lane.cursor))
-            if all(map(self._is_finished, inputs)):
+            inputs = inputs_of(self._context, lane.step(lane.cursor))
+            if all(map(self.is_finished, inputs)):
                 return lane.cursor
             if lane.stage is Stage.LOOK or not all(map(self._is_reached, inputs)):
                 return None
@@ -144,7 +153,7 @@ class _Scheduler:
     def _is_reached(self, step: StepId) -> bool:
         return step.chunk < self._lanes[step.stage, step.models].cursor
 
-    def _is_finished(self, step: StepId) -> bool:
+    def is_finished(self, step: StepId) -> bool:
         waiting = self._lanes[step.stage, step.models].waiting
         is_released = self._is_reached(step) and step.chunk not in waiting
         return is_released and str(step) not in self._state.open

@@ -11,6 +11,7 @@ from evalbus_registry.runs.store import RunStore
 from evalbus_shared.contracts.leaderboards import Entrant, GetLeaderboard, RankEntrants
 from evalbus_shared.contracts.plan import Plan, PlannedModel, PlannedTask
 from evalbus_shared.results.figures import is_ranked_in_pairs
+from evalbus_shared.store.storage import workspace_prefix
 from evalbus_shared.text.replies import as_text
 
 _ASKED = ("protocol", "url", "model", "params", "body", "answer_path")
@@ -61,6 +62,7 @@ async def ranking_request(
         unranked=await _unranked(runs, rows, in_pairs) if in_pairs and rows else {},
         start=request.start,
         limit=request.limit,
+        memo=f"{workspace_prefix(benchmark.workspace)}boards/{digest(benchmark.name)}.json",
     )
 
 

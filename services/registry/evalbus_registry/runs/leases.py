@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 from evalbus_registry.runs import lifecycle
 from evalbus_registry.runs.events import describe, tell_progress
-from evalbus_registry.runs.state import OpenStep, RunContext
+from evalbus_registry.runs.state import OpenStep, RunContext, RunState
 from evalbus_shared.contracts.base import now
 from evalbus_shared.contracts.runs import RunFailure
 from evalbus_shared.contracts.steps import QUEUES, HeldStep, ReturnStep, Stage, Ticket
@@ -37,7 +37,19 @@ def renew(context: RunContext, held: HeldStep, worker: str, lease: timedelta) ->
     if held.done != step.done:
         step.done = held.done
         tell_progress(context.state)
+    if held.waits_for:
+        context.state.note_once(_held_up(held.waits_for), "warning")
     return True
+
+
+def needs_renewal(state: RunState, held: HeldStep, worker: str, lease: timedelta) -> bool:
+    """Not while the heartbeat has no news, and half of the lease is left."""
+    step = state.open_step(held.ticket)
+    if step is None or step.worker != worker or step.held_until is None:
+        return True
+    has_news = (held.done, held.all_started) != (step.done, step.all_started)
+    has_news |= held.waits_for is not None and not state.has_noted(_held_up(held.waits_for))
+    return has_news or step.held_until - now() < lease / 2
 
 
 def take_back(context: RunContext, request: ReturnStep) -> None:
@@ -60,16 +72,42 @@ def reissue_lost(context: RunContext, queued_since: dict[str, datetime], lease: 
     for step in list(context.state.open.values()):
         if not context.state.run.status.is_active:
             return
-        if step.worker is not None:
-            if _has_lapsed(step):
+        if _is_lost(step, queued_since, lease):
+            if step.worker:
                 _count_failure(context, step, "its worker stopped responding")
-        elif step.issued_at and step.issued_at + lease < queued_since[QUEUES[step.id.stage]]:
-            make_due(step)
+            else:
+                make_due(step)
+    if message := _why_queued(context.state, lease):
+        context.state.note_once(message, "warning")
+
+
+def needs_sweeping(state: RunState, queued_since: dict[str, datetime], lease: timedelta) -> bool:
+    if (message := _why_queued(state, lease)) and not state.has_noted(message):
+        return True
+    return any(_is_lost(step, queued_since, lease) for step in state.open.values())
 
 
 def make_due(step: OpenStep) -> None:
     step.issued_at = step.worker = step.held_until = None
     step.all_started, step.done = False, 0
+
+
+def _is_lost(step: OpenStep, queued_since: dict[str, datetime], lease: timedelta) -> bool:
+    if step.worker:
+        return _has_lapsed(step)
+    return not step.issued_at or step.issued_at + lease < queued_since[QUEUES[step.id.stage]]
+
+
+def _why_queued(state: RunState, lease: timedelta) -> str | None:
+    """Only when nobody has worked on the run for a while."""
+    steps = list(state.open.values())
+    if any(step.worker or not step.issued_at or now() - step.issued_at < lease for step in steps):
+        return None
+    return _held_up(f"no {QUEUES[steps[0].id.stage]} is free to take it") if steps else None
+
+
+def _held_up(cause: str) -> str:
+    return f"The run waits: {cause}"
 
 
 def _has_lapsed(step: OpenStep) -> bool:

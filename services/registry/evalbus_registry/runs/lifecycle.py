@@ -88,7 +88,7 @@ def _count_chunk(context: RunContext, step: StepId, result: StepResult) -> None:
 
 def _note_first_error(context: RunContext, step: StepId, error: str) -> None:
     opening = f"Some samples failed while {describe(context, step)}."
-    if not any(line.message.startswith(opening) for line in context.state.log):
+    if not context.state.has_noted(opening):
         context.state.note(f"{opening} The first: {error}", "warning")
 
 

@@ -72,7 +72,7 @@ class RunQueries:
 
     async def blindfold(self, request: GetBlindfold) -> Blindfold:
         runs, datasets = set(), set()
-        async for state in self._runs.tagged(request.workspace, blind_tag(request.member)):
+        for state in await self._runs.few_tagged(request.workspace, blind_tag(request.member)):
             if state.blindfold:
                 runs.update(state.blindfold.runs)
                 datasets.update(state.blindfold.datasets)

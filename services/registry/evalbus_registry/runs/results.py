@@ -59,6 +59,10 @@ class StepResults:
                 assignment.previous = accepted.result.output
         return assignment
 
+    async def outputs(self, state: RunState, steps: list[StepId]) -> list[Output]:
+        keys = [_key(state.ticket(step)) for step in steps]
+        return [accepted.output() for accepted in await self._steps.get_many(keys)]
+
     async def manifest(self, context: RunContext) -> Manifest:
         state = context.state
         outputs = [
@@ -79,7 +83,6 @@ class StepResults:
 
     async def forget(self, workspace: str, run: str) -> None:
         await self._steps.delete_prefix(f"{run_key(workspace, run)}/")
-        await self._receipts.forget(run_key(workspace, run))
 
 
 def _key(ticket: Ticket) -> str:

@@ -125,9 +125,17 @@ class RunState(WithOutbox):
         self.log.append(LogLine(level=level, message=message[:1000]))
         del self.log[:-_MOST_LOG_LINES]
 
+    def note_once(self, message: str, level: Literal["info", "warning", "error"]) -> None:
+        if not self.has_noted(message):
+            self.note(message, level)
+
+    def has_noted(self, opening: str) -> bool:
+        return any(line.message.startswith(opening) for line in self.log)
+
     def view(self) -> Run:
         """With the samples that are done in steps that are still open."""
-        run = self.run.model_copy(deep=True)
+        run = self.run.model_copy()
+        run.progress = [each.model_copy() for each in run.progress]
         for progress in run.progress:
             progress.done += sum(s.done for s in self.open.values() if s.id.stage == progress.stage)
             progress.done = min(progress.done, progress.total)

@@ -35,7 +35,7 @@ class _NotCachedError(Exception):
 
 class RunStore:
     def __init__(self, backends: Backends, outbox: Outbox) -> None:
-        self.collection = Collection(backends.documents, "runs", RunState)
+        self.collection = Collection(backends.documents, "runs", RunState, remembers=True)
         self._backends = backends
         self._outbox = outbox
         self._plans = BlobCache(backends.blobs, Plan, size=1024)
@@ -56,6 +56,12 @@ class RunStore:
 
     def tagged(self, workspace: str, tag: str) -> AsyncIterator[RunState]:
         return self.collection.scan(Selection(prefix=f"{workspace}/", tag=tag))
+
+    async def few_tagged(self, workspace: str, tag: str) -> list[RunState]:
+        """For a tag that few runs have, in any workspace."""
+        return [
+            each for each in await self.collection.tagged(tag) if each.run.workspace == workspace
+        ]
 
     async def context(self, state: RunState) -> RunContext:
         plan = await self._plans.read(state.plan)
@@ -87,8 +93,8 @@ class RunStore:
     def _apply(
         self, edit: Callable[[RunContext], ResultT], state: RunState
     ) -> tuple[RunContext, ResultT, list[QueuedStep]]:
-        result = edit(self._cached_course(state))
-        context = self._cached_course(state)  # The edit may have named a new plan or layout.
+        result = edit(self._cached_context(state))
+        context = self._cached_context(state)  # The edit may have named a new plan or layout.
         return context, result, self._advance(context)
 
     def _advance(self, context: RunContext) -> list[QueuedStep]:
@@ -101,7 +107,7 @@ class RunStore:
                 due.append(QueuedStep(ticket=ticket, issued_at=step.issued_at, trace=state.trace))
         return due
 
-    def _cached_course(self, state: RunState) -> RunContext:
+    def _cached_context(self, state: RunState) -> RunContext:
         plan = self._plans.peek(state.plan)
         layout = self._layouts.peek(state.layout) if state.layout else _no_layout()
         if plan is None or layout is None:

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from functools import partial
 
 from evalbus_registry.runs import leases, restarts
-from evalbus_registry.runs.state import ACTIVE, RunContext
+from evalbus_registry.runs.state import ACTIVE, RunContext, RunState
 from evalbus_registry.runs.store import RunStore
 from evalbus_shared.contracts.base import now
 from evalbus_shared.contracts.steps import QUEUES, QueuedStep
@@ -29,8 +29,10 @@ class Sweep:
         await self._backends.documents.ping()
         # After an outage every lease looks lapsed, so live workers get one round to renew theirs.
         if last_round and now() - last_round < self._lease:
-            reissue = partial(leases.reissue_lost, queued_since=queued_since, lease=self._lease)
-            await self._change_active_runs(reissue)
+            await self._change_active_runs(
+                partial(leases.reissue_lost, queued_since=queued_since, lease=self._lease),
+                partial(leases.needs_sweeping, queued_since=queued_since, lease=self._lease),
+            )
         self._last_round = now()
 
     async def take_over_from_earlier_process(self) -> None:
@@ -42,10 +44,15 @@ class Sweep:
         body = await self._backends.bus.peek(queue)
         return QueuedStep.model_validate_json(body).issued_at if body else asked_at
 
-    async def _change_active_runs(self, edit: Callable[[RunContext], None]) -> None:
+    async def _change_active_runs(
+        self,
+        edit: Callable[[RunContext], None],
+        needs_it: Callable[[RunState], bool] = lambda _: True,
+    ) -> None:
         async for state in self._runs.collection.scan(Selection(tag=ACTIVE)):
-            with suppress(NotFoundError):
-                await self._runs.change(state.run.workspace, state.run.id, edit)
+            if needs_it(state):
+                with suppress(NotFoundError):
+                    await self._runs.change(state.run.workspace, state.run.id, edit)
 
 
 def _adopt(context: RunContext) -> None:

@@ -30,25 +30,41 @@ class Courier:
         self._events = events
         self._webhooks = webhooks
         self._deliveries = deliveries
+        self.is_due = asyncio.Event()
+        self._alarm: asyncio.TimerHandle | None = None
         self._rounds: dict[str, asyncio.Task[None]] = {}
 
-    async def accept(self, entry: Entry) -> None:
-        async for webhook in self._webhooks.scan(entry.event.workspace):
-            if webhook.wants(entry.event):
-                delivery = Delivery(webhook=webhook.id, entry=entry.key(), due=entry.recorded_at)
-                await self._deliveries.add(delivery)
+    async def accept(self, entries: list[Entry]) -> None:
+        for workspace in {entry.event.workspace for entry in entries}:
+            own = [entry for entry in entries if entry.event.workspace == workspace]
+            async for webhook in self._webhooks.scan(workspace):
+                for entry in [each for each in own if webhook.wants(each.event)]:
+                    await self._deliveries.add(
+                        Delivery(webhook=webhook.id, entry=entry.key(), due=entry.recorded_at)
+                    )
+                    self.is_due.set()
 
     async def start_rounds(self) -> None:
-        """Start on each webhook that is not being served already."""
-        self._rounds = {key: task for key, task in self._rounds.items() if not task.done()}
-        async for webhook in self._webhooks.scan():
-            if webhook.id not in self._rounds:
-                self._rounds[webhook.id] = asyncio.create_task(self._round(webhook))
+        """Start on each webhook that has a delivery due, and is not being served already."""
+        firsts = [each async for each in self._deliveries.first_of_each()]
+        waits = {each.webhook: (each.ready_at - now()).total_seconds() for each in firsts}
+        self._wake_in(min((wait for wait in waits.values() if wait > 0), default=None))
+        if due := {webhook for webhook, wait in waits.items() if wait <= 0} - self._rounds.keys():
+            async for webhook in self._webhooks.scan():
+                if webhook.id in due:
+                    self._rounds[webhook.id] = asyncio.create_task(self._round(webhook))
 
     async def stop(self) -> None:
+        self._wake_in(None)
         for task in self._rounds.values():
             task.cancel()
         await asyncio.gather(*self._rounds.values(), return_exceptions=True)
+
+    def _wake_in(self, seconds: float | None) -> None:
+        if self._alarm:
+            self._alarm.cancel()
+        if seconds is not None:
+            self._alarm = asyncio.get_running_loop().call_later(seconds, self.is_due.set)
 
     async def _round(self, webhook: StoredWebhook) -> None:
         hold = _TIMEOUT_SECONDS + self._settings.lease_seconds
@@ -61,6 +77,10 @@ class Courier:
                     raise
         except UnavailableError as error:
             log.warning("webhook must wait", webhook=webhook.key(), cause=str(error))
+        else:
+            self.is_due.set()  # It may have left a retry.
+        finally:
+            del self._rounds[webhook.id]
 
     async def _deliver(self, known: StoredWebhook, delivery: Delivery) -> None:
         webhook = await self._webhooks.refreshed(known)

@@ -1,5 +1,6 @@
 """What each webhook is still owed. It is stored, so retries outlive a restart."""
 
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from datetime import datetime, timedelta
 
@@ -24,6 +25,10 @@ class Delivery(Document):
     def key(self) -> str:
         return f"{self.webhook}/{self.due:%Y%m%d%H%M%S%f}/{self.entry}"
 
+    @property
+    def ready_at(self) -> datetime:
+        return max(self.due, self.held_until or self.due)
+
     def retry(self, failed_at: datetime) -> "Delivery | None":
         """The next attempt, unless this was the last."""
         if self.failures >= len(RETRY_SECONDS):
@@ -38,6 +43,13 @@ class Deliveries:
 
     async def add(self, delivery: Delivery) -> None:
         await self._stored.add(delivery)
+
+    async def first_of_each(self) -> AsyncIterator[Delivery]:
+        """A webhook that is owed nothing costs no read."""
+        after = None
+        while firsts := (await self._stored.page(Selection(after=after), 1)).items:
+            yield firsts[0]
+            after = f"{firsts[0].webhook}/~"
 
     async def claim(self, webhook: str, seconds: float) -> Delivery | None:
         """The webhook's first delivery, if it is due and no other reporter is making it."""

@@ -5,9 +5,10 @@ appears before the one ahead of it, and a reader who goes on from the last one s
 however many reporters write.
 """
 
-from collections.abc import Awaitable, Callable
+import time
+from collections.abc import AsyncIterator
 from datetime import datetime
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import Field
 
@@ -21,6 +22,7 @@ Outlet = Literal["bus", "webhooks"]
 
 _START = "0"
 _BATCH = 100
+_REMEMBERED_SECONDS = 60  # far less than it takes for the next entry to expire
 
 
 class Entry(Document):
@@ -36,17 +38,24 @@ class Entry(Document):
         return (_id_tag(self.event.workspace, self.event.id), *self.owed_to)
 
 
+class _Numbered(NamedTuple):
+    number: int
+    at: float
+
+
 class EventLog:
     def __init__(self, documents: Documents) -> None:
-        self._entries = Collection(documents, "events", Entry)
+        self._entries = Collection(documents, "events", Entry, remembers=True)
+        self._numbered: dict[str, _Numbered] = {}
 
     async def append(self, event: Event) -> None:
         while True:
             # In this order, a repeat that the second read misses holds the number we try to take.
-            last = await self._last(event.workspace)
+            number = await self._next_number(event.workspace)
             if await self._find(event.workspace, event.id):
                 return
-            if await self._entries.add(Entry(number=last.number + 1 if last else 1, event=event)):
+            if await self._entries.add(Entry(number=number, event=event)):
+                self._numbered[event.workspace] = _Numbered(number, time.monotonic())
                 return
 
     async def read(self, workspace: str, after: str | None) -> EventBatch:
@@ -62,15 +71,21 @@ class EventLog:
     async def get(self, key: str) -> Entry | None:
         return await self._entries.get(key)
 
-    async def hand_over(self, outlet: Outlet, take: Callable[[Entry], Awaitable[None]]) -> None:
-        """Give an outlet what it is owed, in order. After a crash it may get an entry again."""
+    async def owed(self) -> list[Entry]:
+        """The first entries that an outlet has yet to get, in order."""
+        page = await self._entries.page(Selection(tag="bus"), _BATCH)
+        return page.items or (await self._entries.page(Selection(tag="webhooks"), _BATCH)).items
+
+    async def settle(self, entry: Entry) -> None:
+        """After a crash before this, an outlet gets the entry again."""
 
         def settle(stored: Entry) -> None:
-            stored.owed_to = [other for other in stored.owed_to if other != outlet]
+            stored.owed_to = []
 
-        async for entry in self._entries.scan(Selection(tag=outlet)):
-            await take(entry)
-            await self._entries.update(entry.key(), settle)
+        await self._entries.update(entry.key(), settle)
+
+    def all(self) -> AsyncIterator[Entry]:
+        return self._entries.scan(Selection(), _BATCH)
 
     async def expire(self, before: datetime) -> None:
         """Drop old entries. A workspace keeps its last one, which holds the count."""
@@ -87,11 +102,19 @@ class EventLog:
                 return
             await self._entries.delete(entry.key())
 
+    async def _next_number(self, workspace: str) -> int:
+        """A guess is enough, since a number that is taken cannot be inserted."""
+        known = self._numbered.pop(workspace, None)
+        if known and time.monotonic() - known.at < _REMEMBERED_SECONDS:
+            return known.number + 1
+        last = await self._last(workspace)
+        return last.number + 1 if last else 1
+
     async def _last(self, workspace: str) -> Entry | None:
         return await self._first(Selection(prefix=f"{workspace}/", descending=True))
 
     async def _find(self, workspace: str, event_id: str) -> Entry | None:
-        return await self._first(Selection(tag=_id_tag(workspace, event_id)))
+        return next(iter(await self._entries.tagged(_id_tag(workspace, event_id))), None)
 
     async def _first(self, selection: Selection) -> Entry | None:
         page = await self._entries.page(selection, 1)

@@ -15,9 +15,20 @@ from evalbus_shared.contracts.events import EventBatch, ListEvents, RecordEvents
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.process.background import every, in_background, patiently
 from evalbus_shared.runtime.rpc import answering
+from evalbus_shared.store.collection import Collection, Document
 
-_SEND_SECONDS = 0.25
+_GATHERING_SECONDS = 0.1  # Events that come close together are sent on in one round.
 _EXPIRE_SECONDS = 3600
+_BUS = "bus"
+
+
+class _Publication(Document):
+    """Which of the bus's stores has had the log."""
+
+    kept_since: str
+
+    def key(self) -> str:
+        return _BUS
 
 
 class _Events:
@@ -26,12 +37,16 @@ class _Events:
         self._log = EventLog(backends.documents)
         self._deliveries = Deliveries(backends.documents)
         self._arrivals: dict[str, asyncio.Event] = defaultdict(asyncio.Event)
+        self._publications = Collection(backends.documents, "event_publications", _Publication)
+        self._kept_since: str | None = None
+        self.recorded = asyncio.Event()
         self.webhooks = Webhooks(backends)
         self.courier = Courier(backends.settings, self._log, self.webhooks, self._deliveries)
 
     async def record(self, request: RecordEvents) -> None:
         for event in request.events:
             await self._log.append(event)
+            self.recorded.set()
             if arrival := self._arrivals.pop(event.workspace, None):
                 arrival.set()
 
@@ -49,17 +64,36 @@ class _Events:
         for arrival in self._arrivals.values():
             arrival.set()
 
-    async def send_to_bus(self) -> None:
-        await self._log.hand_over("bus", self._publish)
-
-    async def send_to_webhooks(self) -> None:
-        await self._log.hand_over("webhooks", self.courier.accept)
-        await self.courier.start_rounds()
+    async def send_on(self) -> None:
+        await asyncio.sleep(_GATHERING_SECONDS)
+        await self._refill_the_bus()
+        while entries := await self._log.owed():
+            await self.courier.accept([each for each in entries if "webhooks" in each.owed_to])
+            for entry in entries:
+                if "bus" in entry.owed_to:
+                    await self._publish(entry)
+            await asyncio.gather(*map(self._log.settle, entries))
 
     async def expire(self) -> None:
         before = now() - timedelta(days=self._backends.settings.event_days)
         await self._log.expire(before)
         await self._deliveries.expire(before)
+
+    async def _refill_the_bus(self) -> None:
+        """A NATS that has lost its store gets all that the log has again."""
+        kept_since = await self._backends.bus.events_kept_since()
+        if kept_since == self._kept_since:
+            return
+        earlier = await self._publications.get(_BUS)
+        if earlier and earlier.kept_since != kept_since:
+            async for entry in self._log.all():
+                await self._publish(entry)
+
+        def note(publication: _Publication) -> None:
+            publication.kept_since = kept_since
+
+        await self._publications.update(_BUS, note, lambda: _Publication(kept_since=kept_since))
+        self._kept_since = kept_since
 
     async def _publish(self, entry: Entry) -> None:
         event = entry.event
@@ -74,9 +108,10 @@ async def running(backends: Backends) -> AsyncIterator[None]:
     hooks = events.webhooks
     if backends.settings.old_secret_keys:
         await patiently(hooks.reseal_all)
+    pause = backends.settings.lease_seconds / 3  # for what a crashed replica left
     jobs = [
-        every(_SEND_SECONDS, events.send_to_bus),
-        every(_SEND_SECONDS, events.send_to_webhooks),
+        every(pause, events.send_on, nudge=events.recorded),
+        every(pause, events.courier.start_rounds, nudge=events.courier.is_due),
         every(_EXPIRE_SECONDS, events.expire),
     ]
     handlers = (events.record, events.read, hooks.save, hooks.get, hooks.page, hooks.delete)

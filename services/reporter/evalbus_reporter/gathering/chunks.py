@@ -1,29 +1,35 @@
 """Reads everything that the steps wrote about one chunk."""
 
 import asyncio
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
+from typing import TypeVar
 
 from pydantic import JsonValue
 
 from evalbus_shared.contracts.base import Message, Stored
 from evalbus_shared.contracts.outputs import (
     Answer,
-    AnswerChunk,
+    RecordId,
     Score,
     ScoreChunk,
     Verdict,
-    VerdictChunk,
 )
 from evalbus_shared.contracts.steps import Output, Stage, StepId
 from evalbus_shared.formats import added
+from evalbus_shared.ports.blobs import Blobs
 from evalbus_shared.process.background import patiently
-from evalbus_shared.runtime.step import Step
+from evalbus_shared.store.records import BATCH_BYTES, Answers, Verdicts
 
 CHUNK_STAGES = (Stage.ANSWER, Stage.SCORE, Stage.JUDGE)
 
+Subject = tuple[int, ...]  # a model, or a compared pair
 # The models that a record is about, its sample's position, and its repeat.
-RecordKey = tuple[tuple[int, ...], int, int]
+RecordKey = tuple[Subject, int, int]
+RecordT = TypeVar("RecordT")
 
 
 class SampleHead(Message):
@@ -46,7 +52,9 @@ class _SampleHeads(Stored):
 
 @dataclass
 class Chunk:
-    samples: list[SampleHead]
+    """All of a chunk, or a part of one whose answers are large."""
+
+    samples: list[SampleHead] = field(default_factory=list)
     answers: dict[RecordKey, Answer] = field(default_factory=dict)
     scores: dict[RecordKey, Score] = field(default_factory=dict)
     verdicts: dict[RecordKey, Verdict] = field(default_factory=dict)
@@ -54,32 +62,69 @@ class Chunk:
 
 
 @dataclass(frozen=True)
-class RawChunk:
-    """Still bytes, so that the parsing can happen off the event loop."""
+class ChunkFiles:
+    """Not yet parsed, so that this can happen off the event loop."""
 
-    samples: bytes
-    outputs: list[tuple[StepId, bytes]]
+    samples: Path
+    outputs: list[tuple[StepId, Path]]
+    repeats: int
 
-    def parse(self) -> Chunk:
-        chunk = Chunk(_SampleHeads.model_validate_json(self.samples).samples)
-        for step, data in self.outputs:
-            if step.stage is Stage.ANSWER:
-                answers = AnswerChunk.model_validate_json(data).answers
-                chunk.answers |= {(step.models, a.position, a.repeat): a for a in answers}
-            elif step.stage is Stage.SCORE:
-                scored = ScoreChunk.model_validate_json(data)
-                chunk.scores |= {(step.models, s.position, s.repeat): s for s in scored.scores}
-                chunk.signatures |= scored.signatures
-            else:
-                verdicts = VerdictChunk.model_validate_json(data).verdicts
-                chunk.verdicts |= {(step.models, v.position, v.repeat): v for v in verdicts}
-        return chunk
+    def parts(self) -> Iterator[Chunk]:
+        """In order, each with a bounded number of bytes."""
+        samples = _SampleHeads.model_validate_json(self.samples.read_bytes()).samples
+        scores, signatures = self._scores()
+        with ExitStack() as stack:
+            answers = {m: stack.enter_context(Answers(p)) for m, p in self._of(Stage.ANSWER)}
+            verdicts = {m: stack.enter_context(Verdicts(p)) for m, p in self._of(Stage.JUDGE)}
+            for some in self._cut(samples, [*answers.values(), *verdicts.values()]):
+                ids = [RecordId(each.position, n) for each in some for n in range(self.repeats)]
+                found = _pick(answers, ids), _pick(scores, ids), _pick(verdicts, ids)
+                yield Chunk(some, *found, signatures)
+
+    def _scores(self) -> tuple[dict[Subject, dict[RecordId, Score]], dict[str, str]]:
+        scores, signatures = {}, {}
+        for models, path in self._of(Stage.SCORE):
+            scored = ScoreChunk.model_validate_json(path.read_bytes())
+            scores[models] = {RecordId(each.position, each.repeat): each for each in scored.scores}
+            signatures.update(scored.signatures)
+        return scores, signatures
+
+    def _cut(
+        self, samples: list[SampleHead], files: list[Answers | Verdicts]
+    ) -> Iterator[list[SampleHead]]:
+        start = size = 0
+        if sum(path.stat().st_size for _, path in self.outputs) > BATCH_BYTES:
+            for end, sample in enumerate(samples, start=1):
+                ids = [RecordId(sample.position, repeat) for repeat in range(self.repeats)]
+                size += sum(records.size_of(id) for records in files for id in ids)
+                if size > BATCH_BYTES:
+                    yield samples[start:end]
+                    start, size = end, 0
+        yield samples[start:]
+
+    def _of(self, stage: Stage) -> list[tuple[Subject, Path]]:
+        return [(step.models, path) for step, path in self.outputs if step.stage is stage]
 
 
-async def read_chunk(step: Step, number: int, outputs: list[Output]) -> RawChunk:
-    # A fixed order keeps sums the same to the last digit, whichever step finished first.
-    wanted = [output for output in outputs if output.step.stage in CHUNK_STAGES]
-    wanted.sort(key=lambda output: (output.step.stage, output.step.models))
-    keys = [step.layout.chunk_key(number), *(output.key for output in wanted)]
-    samples, *blobs = await asyncio.gather(*(patiently(partial(step.blobs.get, k)) for k in keys))
-    return RawChunk(samples, [(out.step, blob) for out, blob in zip(wanted, blobs, strict=True)])
+def _pick(
+    records: Mapping[Subject, Mapping[RecordId, RecordT]], ids: list[RecordId]
+) -> dict[RecordKey, RecordT]:
+    return {(models, *id): own[id] for models, own in records.items() for id in ids if id in own}
+
+
+def in_fixed_order(outputs: list[Output]) -> list[Output]:
+    """It keeps sums the same to the last digit, whichever step finished first."""
+    wanted = (output for output in outputs if output.step.stage in CHUNK_STAGES)
+    return sorted(wanted, key=lambda output: (output.step.stage, output.step.models))
+
+
+async def download_chunk(
+    blobs: Blobs, samples_key: str, outputs: list[Output], repeats: int, folder: Path
+) -> ChunkFiles:
+    wanted = in_fixed_order(outputs)
+    keys = [samples_key, *(output.key for output in wanted)]
+    paths = [folder / f"input-{number}" for number in range(len(keys))]
+    downloads = (partial(blobs.download, key, path) for key, path in zip(keys, paths, strict=True))
+    await asyncio.gather(*map(patiently, downloads))
+    steps = (output.step for output in wanted)
+    return ChunkFiles(paths[0], list(zip(steps, paths[1:], strict=True)), repeats)

@@ -1,7 +1,7 @@
 """The few samples that report.html shows."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from heapq import nsmallest
 
 from pydantic import JsonValue
@@ -20,7 +20,7 @@ _MOST_CHARACTERS = 1500
 class Examples:
     """Where the models differ most or, with one model, the first wrong answers."""
 
-    shown: list[SampleResult]
+    shown: list[SampleResult] = field(default_factory=list)
     total: int = 0
 
     def add(self, results: list[SampleResult], lead: FigureKey | None, one_model: bool) -> None:
@@ -31,10 +31,19 @@ class Examples:
         else:
             found = [result for result in results if result.disagreeing]
         self.total += len(found)
-        candidates = [*self.shown, *found]
-        kept = nsmallest(_MOST_EXAMPLES, candidates, lambda s: (-spread(s, lead), s.position))
-        if kept != self.shown:
-            self.shown = [_shortened(sample) for sample in kept]
+        self._keep_the_best(found, lead)
+        self.shown = list(map(_shortened, self.shown))
+
+    def merge(self, other: "Examples", lead: FigureKey | None) -> None:
+        self.total += other.total
+        if lead:
+            self._keep_the_best(other.shown, lead)
+
+    def _keep_the_best(self, more: list[SampleResult], lead: FigureKey) -> None:
+        def dullness(sample: SampleResult) -> tuple[float, int]:
+            return -spread(sample, lead) if len(sample.answers) > 1 else 0, sample.position
+
+        self.shown = nsmallest(_MOST_EXAMPLES, [*self.shown, *more], dullness)
 
 
 def _shortened(sample: SampleResult) -> SampleResult:

@@ -31,8 +31,8 @@ class Joiner:
         self, plan: Plan, task: PlannedTask, halts: list[Halt], cases: list[RatedCase]
     ) -> None:
         self.figures = TaskFigures(plan, task)
-        self._plan = plan
-        self._task = task
+        self.plan = plan
+        self.task = task
         self._pairs = plan.judged(task) if self.figures.comparing else []
         self._cases = {case.position: case for case in cases if not case.void}
         self._stopped = {
@@ -40,6 +40,10 @@ class Joiner:
             for halt in halts
             if halt.kind == "endpoint"
         }
+
+    @property
+    def needs_only_the_chunk(self) -> bool:
+        return not (self._cases or self._stopped)
 
     def join(self, chunk: Chunk) -> list[SampleResult]:
         """One result for each of the chunk's samples, in the same order."""
@@ -53,12 +57,12 @@ class Joiner:
     def _sample(self, chunk: Chunk, sample: SampleHead) -> SampleResult:
         answers = {
             (model, repeat): answer
-            for model in range(len(self._plan.models))
-            for repeat in range(self._plan.repeats)
+            for model in range(len(self.plan.models))
+            for repeat in range(self.plan.repeats)
             if (answer := self._answer(chunk, sample, model, repeat))
         }
         return SampleResult(
-            task=self._task.name,
+            task=self.task.name,
             id=sample.id,
             position=sample.position,
             category=sample.category,
@@ -79,7 +83,7 @@ class Joiner:
             answer = Answer(position=sample.position, repeat=repeat, error=stopped)
         score = chunk.scores.get(key)
         scored = ScoredAnswer(
-            model=self._plan.models[model].name,
+            model=self.plan.models[model].name,
             repeat=repeat,
             answer=None if answer.error else answer.text,
             error=str(answer.error) if answer.error else None,
@@ -100,13 +104,13 @@ class Joiner:
         if answer.error:
             return scored
         if answer.conversation:
-            tested = self._plan.models[model]
-            figures = conversation_figures(self._plan, tested, answer, answer.conversation)
+            tested = self.plan.models[model]
+            figures = conversation_figures(self.plan, tested, answer, answer.conversation)
             scored.scores[CONVERSATION] = figures
         if scored.score_errors:
             metric, failure = next(iter(scored.score_errors.items()))
             scored.error, scored.error_cause = f"{metric}: {failure}", failure.cause
-        is_judged = self._task.judge and not self._pairs and not sample.rule_checked
+        is_judged = self.task.judge and not self._pairs and not sample.rule_checked
         if is_judged and (verdict := self._verdict(chunk, (model,), sample, repeat)):
             self._add_verdict(scored, verdict)
         if repeat == 0 and sample.position in self._cases:
@@ -140,7 +144,7 @@ class Joiner:
     ) -> list[SampleMatch]:
         matches = []
         for pair in self._pairs:
-            for repeat in range(self._plan.repeats):
+            for repeat in range(self.plan.repeats):
                 a, b = (answers.get((model, repeat)) for model in pair)
                 verdict = self._verdict(chunk, pair, sample, repeat)
                 if a and b and (match := self._match(sample, a, b, verdict)):

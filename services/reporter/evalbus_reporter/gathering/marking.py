@@ -3,9 +3,9 @@
 from collections import defaultdict
 
 from evalbus_reporter.gathering.task_figures import FigureKey
-from evalbus_reporter.series import ends_of
 from evalbus_shared.contracts.plan import FigureInfo
 from evalbus_shared.contracts.report import SampleResult
+from evalbus_shared.results.figures import ends_of
 
 # Shares of the figure's scale: one point in five is a disagreement.
 _WRONG_BELOW = 0.5

@@ -16,19 +16,10 @@ class NumberStore:
     def __init__(self, file: IO[bytes], samples: int) -> None:
         self._file = file
         self._samples = samples
-        self._pending: dict[Hashable, array[float]] = defaultdict(lambda: array("d"))
         self._extents: dict[Hashable, list[tuple[int, int]]] = defaultdict(list)
 
-    def add(self, key: Hashable, position: int, value: float = 1) -> None:
-        self._pending[key].extend((position, value))
-
-    def add_row(self, key: Hashable, position: int, values: Sequence[float]) -> None:
-        self._pending[key].extend((position, *values))
-
-    def flush(self) -> None:
-        for key, numbers in self._pending.items():
-            self._extents[key].append((self._file.tell(), self._file.write(numbers)))
-        self._pending.clear()
+    def add(self, key: Hashable, entries: Sequence[float]) -> None:
+        self._extents[key].append((self._file.seek(0, 2), self._file.write(array("d", entries))))
 
     def values(self, key: Hashable) -> Floats:
         return np.concatenate([np.empty(0), *(values[:, 0] for _, values in self._read(key, 1))])

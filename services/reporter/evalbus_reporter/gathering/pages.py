@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from pathlib import Path
 from typing import IO
 
 import numpy as np
 
+from evalbus_reporter.gathering.digest import Marks
 from evalbus_reporter.stats.base import Integers, Mask
-from evalbus_shared.contracts.report import SampleIndex, SampleResult
+from evalbus_shared.contracts.report import SampleIndex
 from evalbus_shared.results.reader import pack
 
 _PAGE_BYTES = 2**19
@@ -28,25 +30,23 @@ class TaskPages:
     def present(self) -> Mask:
         return self._starts >= 0
 
-    def add(self, results: list[SampleResult]) -> None:
-        start = self._file.tell()
-        for result in results:
-            if not result.answers:
-                continue
-            self._starts[result.position] = start
-            start += self._file.write(f"{result.model_dump_json(exclude_none=True)}\n".encode())
-            self.disagreeing[result.position] = result.disagreeing
-            for answer in result.answers:
-                self.answered[answer.model][result.position] = True
-                if answer.wrong:
-                    self.wrong[answer.model][result.position] = True
-                if answer.failed:
-                    self.failed[answer.model][result.position] = True
+    def add(self, marks: Marks, lines: Path) -> None:
+        start, starts = self._file.tell(), []
+        with lines.open("rb") as file:
+            for line in file:
+                starts.append(start)
+                start += self._file.write(line)
+        self._starts[marks.listed] = starts
+        self.disagreeing[marks.disagreeing] = True
+        for model in self.answered:
+            self.answered[model][marks.answered.get(model, [])] = True
+            self.wrong[model][marks.wrong.get(model, [])] = True
+            self.failed[model][marks.failed.get(model, [])] = True
 
     def pages(self) -> Iterator[tuple[bytes, int]]:
         """Each page, and how many samples it has."""
         page, count = bytearray(), 0
-        for start in self._starts[self.present]:
+        for start in self._starts[self.present].tolist():
             self._file.seek(start)
             page += self._file.readline()
             count += 1

@@ -16,6 +16,8 @@ from evalbus_shared.results.figures import (
 
 JUDGE, REVIEW, HYBRID = "judge", "review", "hybrid"
 
+Infos = dict[str, dict[str, FigureInfo]]  # by group, then by name
+
 
 class FigureKey(NamedTuple):
     group: str
@@ -33,22 +35,22 @@ class TaskFigures:
     def __init__(self, plan: Plan, task: PlannedTask) -> None:
         self._stop_figure = plan.stop.figure if plan.stop else None
         self.open_ended = {metric.label: metric for metric in task.metrics if not metric.figures}
-        self._groups: dict[str, dict[str, FigureInfo]] = {m.label: {} for m in task.metrics}
+        self.groups: Infos = {m.label: {} for m in task.metrics}
         for full_name, info in known_figures(task).items():
             group = full_name.removesuffix(f".{info.name}")
-            self._groups.setdefault(group, {})[info.name] = info
+            self.groups.setdefault(group, {})[info.name] = info
         self._task = task
         self._per_turn = list(scored_per_turn(task))
         self.hybrids = [metric.label for metric in task.metrics if metric.name == HYBRID]
         self.comparing = task.judge is not None and task.judge.mode == "compare"
         if self.comparing:
             # Without ties it is a share like any other, and Wilson's interval suits it best.
-            self._groups[JUDGE]["win_rate"].kind = "share"
+            self.groups[JUDGE]["win_rate"].kind = "share"
 
     def discover(self, chunk: Chunk) -> None:
         """An adapter's figure is a share until it shows a value other than 0 and 1."""
         for label, metric in self.open_ended.items():
-            infos = self._groups[label]
+            infos = self.groups[label]
             for score in chunk.scores.values():
                 for name, value in score.figures.get(label, {}).items():
                     if name not in infos:
@@ -61,13 +63,20 @@ class TaskFigures:
         for group in self._per_turn:
             answers = (answer for sample in samples for answer in sample.answers)
             names = {name for answer in answers for name in answer.scores.get(group, ())}
-            infos = self._groups[group]
+            infos = self.groups[group]
             for name in names - infos.keys():
                 if info := turn_figure(self._task, group, name):
                     infos[name] = info
-            wholes = [name for name in infos if not self.is_of_a_turn(FigureKey(group, name))]
-            of_turns = sorted(infos.keys() - {*wholes}, key=lambda n: (whole_name(n), len(n), n))
-            self._groups[group] = {name: infos[name] for name in [*wholes, *of_turns]}
+        self._put_turns_last()
+
+    def merge(self, discovered: Infos) -> None:
+        """Takes in what one more chunk has shown."""
+        for group, infos in discovered.items():
+            known = self.groups.setdefault(group, {})
+            for name, info in infos.items():
+                if name not in known or known[name].kind == "share":
+                    known[name] = info
+        self._put_turns_last()
 
     def is_of_a_turn(self, key: FigureKey) -> bool:
         return key.group in self._per_turn and whole_name(key.name) != key.name
@@ -76,7 +85,7 @@ class TaskFigures:
         """In the report's order."""
         return {
             FigureKey(group, name): info
-            for group, infos in self._groups.items()
+            for group, infos in self.groups.items()
             for name, info in infos.items()
         }
 
@@ -96,3 +105,10 @@ class TaskFigures:
             if info.worst is not None or key.group in self.open_ended:
                 return key
         return next(iter(means), None)
+
+    def _put_turns_last(self) -> None:
+        for group in self._per_turn:
+            infos = self.groups[group]
+            wholes = [name for name in infos if not self.is_of_a_turn(FigureKey(group, name))]
+            of_turns = sorted(infos.keys() - {*wholes}, key=lambda n: (whole_name(n), len(n), n))
+            self.groups[group] = {name: infos[name] for name in [*wholes, *of_turns]}

@@ -8,9 +8,10 @@ from unicodedata import east_asian_width
 
 from evalbus_reporter.rendering.numbers import number
 from evalbus_reporter.rendering.printable import printable
-from evalbus_reporter.series import bounds_of, direction_of
+from evalbus_reporter.series import bounds_of
 from evalbus_shared.contracts.plan import FigureInfo
 from evalbus_shared.contracts.report import Figure, Match, Plot, Report, TaskReport
+from evalbus_shared.results.figures import direction_of
 
 _WIDTH, _ROW, _AXIS, _GAP = 760, 30, 24, 14
 _LETTER = 7.2  # About how wide a Latin letter is. A Chinese character takes two.

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from evalbus_reporter.rendering.numbers import SHARE, number
 from evalbus_reporter.rendering.words import say
-from evalbus_reporter.series import direction_of
 from evalbus_shared.contracts.report import Figure, Report, TaskReport
 from evalbus_shared.contracts.runs import RunStatus
+from evalbus_shared.results.figures import direction_of
 from evalbus_shared.specs.judging import Language
 
 _MOST_NAMES = 3

@@ -43,13 +43,13 @@ def judge_report(tally: Tally) -> JudgeReport | None:
         name=judge.name,
         mode=judge.mode,
         rubric=judge.rubrics[tally.layout.language].name,
-        usage=tally.judge_meter.reading(),
+        usage=tally.judges_spending(judge.endpoint),
     )
     if judge.mode == "score":
         report.calibrations = calibrations(tally)
     else:
-        report.first_place_rate = _rate(tally.first_place_won)
-        report.longer_answer_rate = _rate(tally.longer_answer_won)
+        report.first_place_rate = _rate(tally.counts.first_place_won)
+        report.longer_answer_rate = _rate(tally.counts.longer_answer_won)
         report.ratings = _ratings(tally)
     return report
 

@@ -6,11 +6,12 @@ import numpy as np
 
 from evalbus_reporter.gathering.tally import Tally
 from evalbus_reporter.gathering.task_figures import WIN_RATE, FigureKey
-from evalbus_reporter.series import Series, direction_of, estimate, worst_of
+from evalbus_reporter.series import Series, estimate, worst_of
 from evalbus_reporter.stats.base import Floats, Integers
 from evalbus_reporter.stats.repeats import all_of_k, any_of_k
 from evalbus_shared.contracts.plan import PlannedModel
 from evalbus_shared.contracts.report import Figure, Metrics, Result
+from evalbus_shared.results.figures import direction_of
 
 _MOST_TRIES_LISTED = 10
 
@@ -20,7 +21,7 @@ def results(tally: Tally) -> list[Result]:
 
 
 def _result(tally: Tally, model: PlannedModel) -> Result:
-    counts = tally.counts[model.name]
+    counts = tally.counts.models[model.name]
     samples = int(tally.asked(model.name).sum())
     result = Result(
         model=model.name,
@@ -32,9 +33,9 @@ def _result(tally: Tally, model: PlannedModel) -> Result:
         answers=counts.answers,
         unanswered=counts.unanswered,
         metrics={metric.label: {} for metric in tally.task.metrics},
-        error_causes=sorted(counts.causes.values(), key=lambda cause: -cause.count),
-        usage=counts.meter.reading() if model.endpoint else None,
-        user_usage=counts.user_meter.reading() if model.endpoint and tally.task.user else None,
+        error_causes=sorted(counts.causes, key=lambda cause: -cause.count),
+        usage=tally.spending_of(model),
+        user_usage=tally.users_spending_with(model),
     )
     has_repeats = tally.plan.repeats > 1 and (model.endpoint or model.name in tally.layout.repeated)
     categories, check_types = tally.categories.positions(), tally.check_types.positions()

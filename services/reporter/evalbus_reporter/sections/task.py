@@ -75,7 +75,8 @@ def task_sections(
     task.notes += dict.fromkeys(note for each in scores for note in _on_short_repeats(tally, each))
     standing = standing_of(tally, scores) if len(tally.plan.tasks) > 1 else None
     gates = gate_results(tally, earlier, is_partial=out_of_budget)
-    is_chinese = tally.layout.language == "zh" and tally.in_chinese[True] > tally.in_chinese[False]
+    in_chinese = tally.counts.in_chinese
+    is_chinese = tally.layout.language == "zh" and in_chinese[True] > in_chinese[False]
     return TaskSections(task, scores, compared, matches(tally), gates, is_chinese, standing)
 
 
@@ -94,15 +95,15 @@ def _notes(tally: Tally) -> list[str]:
 
 
 def _on_replies(tally: Tally) -> Iterator[str]:
-    meters = {name: counts.meter for name, counts in tally.counts.items()}
-    for who, meter in [*meters.items(), ("the judge", tally.judge_meter)]:
-        if reasons := meter.unknown_finishes:
+    tested = {name: counts.own for name, counts in tally.counts.models.items()}
+    for who, calls in [*tested.items(), ("the judge", tally.counts.judge)]:
+        if reasons := calls.unknown_finishes:
             commonest = ", ".join(f"'{reason}'" for reason, _ in reasons.most_common(_MOST_REASONS))
             yield (
                 f"{reasons.total():,} of the replies of {who} ended for a reason that evalbus does "
                 f"not know ({commonest}). They count as whole answers; check that they are."
             )
-    for model, counts in tally.counts.items():
+    for model, counts in tally.counts.models.items():
         for name, count in sorted(counts.uncaptured.items()):
             yield f"`capture.{name}` found nothing in {count:,} of the answers of {model}."
 
@@ -160,9 +161,8 @@ def _stop_report(tally: Tally, used: int, compared: list[Comparison]) -> StopRep
 
 def _calls_per_sample(tally: Tally, used: int) -> float:
     if tally.task.conversation:  # Its calls vary, so those made so far are the guide.
-        meters = [m for each in tally.counts.values() for m in (each.meter, each.user_meter)]
-        calls = sum(meter.recorded_calls for meter in [*meters, tally.judge_meter])
-        return calls / max(used, 1)
+        calls = sum(each.own.calls + each.users.calls for each in tally.counts.models.values())
+        return (calls + tally.counts.judge.calls) / max(used, 1)
     live_models = sum(model.endpoint is not None for model in tally.plan.models)
     # A pair is judged in both orders, and `hybrid` keeps its rule rows from the judge.
     verdicts = sum(len(subject) for subject in tally.plan.judged(tally.task))

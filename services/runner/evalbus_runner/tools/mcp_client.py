@@ -4,6 +4,7 @@ The SDK's client is not used, because the address rules are those of our own HTT
 """
 
 import asyncio
+import math
 from base64 import b64encode
 from collections.abc import Mapping
 from contextlib import suppress
@@ -16,9 +17,15 @@ from pydantic import JsonValue
 
 from evalbus_shared.calling.credentials import RotatingCredential
 from evalbus_shared.calling.retrying import may_heal, retry_wait
-from evalbus_shared.calling.transport import as_call_error, deadline, whole_body
+from evalbus_shared.calling.transport import CONNECTION_ERRORS, as_call_error
 from evalbus_shared.protocols.failures import CallError, Fault, asked_wait, message_in
-from evalbus_shared.protocols.loose_json import JsonObject, mapping, parse_json
+from evalbus_shared.protocols.loose_json import (
+    MAX_REPLY_BYTES,
+    JsonObject,
+    mapping,
+    parse_json,
+    too_large,
+)
 from evalbus_shared.protocols.sse import events
 from evalbus_shared.specs.models import Limits
 from evalbus_shared.text.replies import as_text
@@ -70,7 +77,7 @@ class McpClient:
 
     async def close(self) -> None:
         if _SESSION in (session := self._session or {}):
-            target, timeout = self._credential.target, deadline(_FAREWELL_SECONDS)
+            target, timeout = self._credential.target, _deadline(_FAREWELL_SECONDS)
             with suppress(aiohttp.ClientError, OSError):
                 headers = target.headers | session
                 farewell = self._http.delete(
@@ -141,7 +148,7 @@ class McpClient:
         self, message: JsonObject, headers: dict[str, str]
     ) -> tuple[JsonObject, str | None]:
         """The result, and the id of any session that the reply names."""
-        target, seconds = self._credential.target, self._limits.timeout
+        target, seconds = self._credential.for_a_call(), self._limits.timeout
         try:
             async with self._http.post(
                 target.url,
@@ -151,18 +158,18 @@ class McpClient:
                     "Accept": "application/json, text/event-stream",
                     **headers,
                 },
-                timeout=deadline(seconds),
+                timeout=_deadline(seconds),
                 allow_redirects=False,
             ) as response:
                 return await _result_of(response, message.get("id")), response.headers.get(_SESSION)
-        except (aiohttp.ClientError, OSError, ValueError, RecursionError) as error:
+        except CONNECTION_ERRORS as error:
             raise as_call_error(error, seconds) from None
 
 
 async def _result_of(response: aiohttp.ClientResponse, request_id: JsonValue) -> JsonObject:
     if not 200 <= response.status < 300:
         fault = Fault.TRANSIENT if response.status in _NOT_NOW else Fault.REFUSED
-        detail = (await whole_body(response)).decode(errors="replace")
+        detail = (await _whole_body(response)).decode(errors="replace")
         wait = asked_wait(response.headers)
         raise CallError(fault, f"HTTP {response.status}", detail, response.status, wait)
     if request_id is None:
@@ -178,12 +185,25 @@ async def _result_of(response: aiohttp.ClientResponse, request_id: JsonValue) ->
 async def _reply_to(request_id: JsonValue, response: aiohttp.ClientResponse) -> JsonObject:
     """In a stream, notifications may come first."""
     if response.content_type != "text/event-stream":
-        return mapping(parse_json(await whole_body(response)))
+        return mapping(parse_json(await _whole_body(response)))
     async for data in events(response.content.iter_any()):
         message = mapping(parse_json(data))
         if message.get("id") == request_id and "method" not in message:
             return message
     raise CallError(Fault.TRANSIENT, "connection broken", "the stream ended before the result")
+
+
+async def _whole_body(response: aiohttp.ClientResponse) -> bytearray:
+    data = bytearray()
+    async for piece in response.content.iter_any():
+        data += piece
+        if len(data) > MAX_REPLY_BYTES:
+            raise too_large()
+    return data
+
+
+def _deadline(seconds: float) -> aiohttp.ClientTimeout:
+    return aiohttp.ClientTimeout(total=seconds, ceil_threshold=math.inf)
 
 
 def _header_value(text: str) -> str:

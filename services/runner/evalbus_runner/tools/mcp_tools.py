@@ -16,7 +16,7 @@ from evalbus_shared.contracts.chat import Tool, ToolResult
 from evalbus_shared.contracts.outputs import Failure
 from evalbus_shared.contracts.plan import Endpoint
 from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.process.background import in_background, patiently
+from evalbus_shared.process.background import patiently
 from evalbus_shared.protocols import protocol_for
 from evalbus_shared.protocols.failures import CallError, Fault
 from evalbus_shared.protocols.loose_json import JsonObject, mapping, mappings, shallow
@@ -31,11 +31,11 @@ async def mcp_tools(calling: Calling, server: Endpoint) -> AsyncIterator["McpToo
     protocol = protocol_for(server)
     target = await patiently(partial(fetch_target, calling.backends, protocol))
     credential = RotatingCredential(calling.backends, protocol, target)
-    client = McpClient(calling.transport.http, credential, server.limits)
+    client = McpClient(calling.transport.session, credential, server.limits)
     try:
-        async with in_background(credential.keep_fresh()):
-            yield McpTools(client, credential)
+        yield McpTools(client, credential)
     finally:
+        credential.close()
         await client.close()
 
 

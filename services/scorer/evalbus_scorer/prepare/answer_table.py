@@ -10,9 +10,9 @@ from typing import Literal, NamedTuple
 from pydantic import JsonValue
 from pydantic_core import from_json, to_json
 
-from evalbus_scorer.scratch import scratch_database
 from evalbus_shared.contracts.outputs import Captured
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.process.scratch import scratch_database
 
 JoinKey = Literal["position", "id", "custom_id"]
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from random import Random
 
-from evalbus_scorer.scratch import scratch_database
 from evalbus_shared.contracts.plan import Plan, PlannedTask
+from evalbus_shared.process.scratch import scratch_database
 
 MAX_CHUNK_BYTES = 2_000_000
 

@@ -8,12 +8,12 @@ from random import Random
 
 from evalbus_scorer.prepare.chunks import Deck, in_chunks
 from evalbus_scorer.prepare.task_samples import TaskSamples
-from evalbus_scorer.scratch import scratch_folder
 from evalbus_shared.contracts.plan import PlannedTask
 from evalbus_shared.contracts.samples import Layout, TaskLayout
 from evalbus_shared.contracts.steps import StepResult
 from evalbus_shared.formats import FIRST_FORMAT
 from evalbus_shared.process.background import patiently
+from evalbus_shared.process.scratch import scratch_folder
 from evalbus_shared.runtime.step import Step
 
 # Samples are JSON by now, so their chunk's format is told from the task: see `Sample`.

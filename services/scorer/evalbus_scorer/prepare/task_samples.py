@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import TypeVar
 
 from evalbus_scorer.columns import USUAL_ANSWER_COLUMN
-from evalbus_scorer.cpu import compute
 from evalbus_scorer.prepare.adapting import has_ids
 from evalbus_scorer.prepare.drawing import Draw, lots_of, notes_on_limit
 from evalbus_scorer.prepare.findings import Findings
@@ -18,11 +17,12 @@ from evalbus_scorer.prepare.offline import AnswerLoader, reads_own_rows
 from evalbus_scorer.prepare.pages import Page, pages_of
 from evalbus_scorer.prepare.repeated_rows import RepeatedRows
 from evalbus_scorer.prepare.sampling import Joins, prepare_page
-from evalbus_scorer.scratch import scratch_folder
 from evalbus_shared.contracts.plan import Plan, PlannedModel, PlannedTask
 from evalbus_shared.errors import InvalidInputError, TooLargeError
 from evalbus_shared.ports.blobs import Blobs
 from evalbus_shared.process.background import patiently
+from evalbus_shared.process.cpu import compute
+from evalbus_shared.process.scratch import scratch_folder
 from evalbus_shared.specs.base import suggest
 from evalbus_shared.store.images import image_key
 

@@ -50,8 +50,8 @@ def format_of(name: str) -> Format:
     return _FORMATS[suffix]
 
 
-def is_packed(name: str) -> bool:
-    return name.lower().endswith(_GZIP) or not format_of(name).is_text
+def is_gzip(name: str) -> bool:
+    return name.lower().endswith(_GZIP)
 
 
 def read_rows(source: Source) -> Rows:
@@ -62,7 +62,7 @@ def read_rows(source: Source) -> Rows:
         raise UnreadableError("this format names its own columns; remove `columns`")
     source.most_bytes = min(source.most_bytes, kind.most_bytes)
     refuse_past(source.most_bytes, source.path.stat().st_size)
-    if source.name.lower().endswith(_GZIP):
+    if is_gzip(source.name):
         source.path = _unpacked(source.path, source.most_bytes)
     return kind.read(source)
 

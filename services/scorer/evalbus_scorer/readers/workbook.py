@@ -1,10 +1,12 @@
-"""xlsx workbooks. Cells become text, as they are in CSV."""
+"""xlsx workbooks. Cells become text, as they are in CSV.
 
-import re
+A sheet is loaded as a full rectangle, so it is read in a process whose memory is capped.
+"""
+
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import TYPE_CHECKING
 from zipfile import BadZipFile, ZipFile
 
 from evalbus_scorer.readers.rows import Rows, UnreadableError
@@ -15,8 +17,7 @@ if TYPE_CHECKING:
     from python_calamine import CalamineSheet
 
 _MAX_UNPACKED_BYTES = 2**30
-_MAX_CELLS = 10_000_000
-_FILLED_CELL = re.compile(rb'<(?:\w{1,20}:)?c [^<>]{0,200}?\br="([A-Z]{1,3})(\d{1,9})"[^<>/]*>')
+_NOT_A_ZIP = (BadZipFile, zlib.error, RuntimeError, EOFError, OSError, ValueError)
 
 
 def read_xlsx(source: Source) -> Rows:
@@ -28,39 +29,18 @@ def read_xlsx(source: Source) -> Rows:
             book = CalamineWorkbook.from_filelike(file)
         shown = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
         sheet = _data_sheet(map(book.get_sheet_by_name, shown), bool(source.columns))
-    except (CalamineError, BadZipFile, zlib.error, RuntimeError, EOFError, OSError, ValueError):
+    except (CalamineError, *_NOT_A_ZIP) as error:
+        if "Cell limit exceeded" in str(error):
+            raise MemoryError from None
         cause = "this is not an xlsx workbook, or it is damaged or has a password; save it again"
         raise UnreadableError(cause) from None
     return name_cells(_records(sheet) if sheet else [], source)
 
 
 def _refuse_oversized(path: Path) -> None:
-    """A sheet is loaded as a full rectangle, so one stray cell far away can take all memory."""
     with ZipFile(path) as archive:
         if sum(part.file_size for part in archive.infolist()) > _MAX_UNPACKED_BYTES:
             raise UnreadableError("it unpacks to more than 1 GiB; save it as CSV or JSON Lines")
-        for name in archive.namelist():
-            with archive.open(name) as part:
-                columns, rows = _extent(part)
-            if columns * rows > _MAX_CELLS:
-                raise UnreadableError(
-                    f"a sheet spans {rows:,} rows by {columns:,} columns, more than "
-                    f"{_MAX_CELLS:,} cells; delete any stray cells, or save it as CSV"
-                )
-
-
-def _extent(part: IO[bytes]) -> tuple[int, int]:
-    letters, rows, tail = {b""}, 0, b""
-    while block := part.read(2**20):
-        cells = _FILLED_CELL.findall(tail + block)
-        letters.update(column for column, _ in cells)
-        rows = max([rows, *(int(row) for _, row in cells)])
-        tail = block[-500:]
-    return max(map(_column_number, letters)), rows
-
-
-def _column_number(letters: bytes) -> int:
-    return sum((letter - ord("A") + 1) * 26**power for power, letter in enumerate(letters[::-1]))
 
 
 def _data_sheet(sheets: Iterator["CalamineSheet"], headerless: bool) -> "CalamineSheet | None":

@@ -10,8 +10,6 @@ from evalbus_shared.contracts.base import Message
 from evalbus_shared.specs.evals import Budget
 from evalbus_shared.specs.models import Price
 
-LEDGERS = "call_ledgers"
-
 # A killed process takes its reserved calls with it, so it never has many.
 _RESERVATIONS_PER_CAP = 50
 _LARGEST_RESERVATION = 1000

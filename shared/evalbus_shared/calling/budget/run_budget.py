@@ -7,7 +7,6 @@ from functools import partial
 from operator import attrgetter
 
 from evalbus_shared.calling.budget.ledger import (
-    LEDGERS,
     Ledger,
     Stop,
     Totals,
@@ -23,9 +22,10 @@ from evalbus_shared.contracts.outputs import Spent
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.specs.evals import Budget
 from evalbus_shared.store.collection import Collection
-from evalbus_shared.store.receipts import Receipt, Receipts
+from evalbus_shared.store.receipts import LEDGERS, Receipt, Receipts
 
 _RECEIPT_SECONDS = 1
+_REST_SECONDS = 30
 _SUBJECT = attrgetter("task", "model", "is_user", "price")
 
 
@@ -84,13 +84,19 @@ class RunBudget(RenewedShare[Claimant]):
     def start_call(self, line: Spent) -> None:
         self._own.calls += 1
         line.calls += 1
+        self.note_use()
         self.ask_for_more()
+
+    def take_call_back(self, line: Spent) -> None:
+        self._own.calls -= 1
+        line.calls -= 1
 
     def ask_for_more(self) -> None:
         if self._budget and self._own.calls >= self._refill_at:
             self.hurry()
 
     def end_call(self, line: Spent, input_tokens: int, output_tokens: int) -> None:
+        self.note_use()
         own = self._own
         own.ended += 1
         own.tokens += input_tokens + output_tokens
@@ -103,6 +109,11 @@ class RunBudget(RenewedShare[Claimant]):
             await self._receipts.save(self._receipt)
             self._on_receipt = counted
             self._receipt_is_due_at = time.monotonic() + _RECEIPT_SECONDS
+
+    def rest_seconds(self) -> float:
+        is_unsaved = (self._own.calls, self._own.ended) != self._on_receipt
+        wants_more = self._budget and self.waiting and self._own.calls >= self._reserved_until
+        return 0 if is_unsaved or wants_more else _REST_SECONDS
 
     async def renew(self) -> None:
         if not self._is_open and (ledger := await self._ledgers.get(self._run)):

@@ -21,7 +21,10 @@ _PROGRESS_SECONDS = 5
 
 # Parts of a lease's time. Sending ends early, to allow for clocks that differ between machines.
 _EXTENDED_WITH_LEFT = 2 / 3
+_RESTS_UNTIL_LEFT = 1 / 2
 _UNUSED_AT_THE_END = 1 / 5
+
+_SHORT_REST_SECONDS = 1
 
 
 class _Grant(NamedTuple):
@@ -35,7 +38,7 @@ class Pool(RenewedShare[CallSource]):
     """The slots and permits that this process has leased, and whose turn it is to use one."""
 
     def __init__(
-        self, backends: Backends, holder: str, wake: Callable[[], None], name: str
+        self, backends: Backends, holder: str, wake: Callable[["Pool"], None], name: str
     ) -> None:
         super().__init__()
         self.throttle = Throttle()
@@ -50,7 +53,8 @@ class Pool(RenewedShare[CallSource]):
         self._is_paced = False
         self._in_flight = 0
         self.slots = 0
-        self._usable_until = 0.0
+        self.lapses = 0
+        self._usable_until = self._rests_until = 0.0
         self._alarm: asyncio.TimerHandle | None = None
 
     @property
@@ -85,11 +89,17 @@ class Pool(RenewedShare[CallSource]):
     def start(self, source: CallSource, least_tokens: int) -> float:
         """Returns the tokens charged, for `settle`."""
         self._in_flight += 1
+        self.note_use()
         self._turns.note(source)
         return self._pace.use_permit(self._limits, least_tokens) if self._is_paced else 0
 
+    def is_held_since(self, lapses: int) -> bool:
+        """Whether a slot that was given after so many `lapses` is still this process's."""
+        return lapses == self.lapses and time.time() < self._usable_until
+
     def end(self) -> None:
         self._in_flight -= 1
+        self.note_use()
 
     def settle(self, charged: float, tokens: int) -> None:
         self.throttle.succeeded(time.time())
@@ -103,6 +113,20 @@ class Pool(RenewedShare[CallSource]):
         if self.slots < self._limits.concurrency:
             self.hurry()
 
+    def why_no_call_starts(self) -> str:
+        if self.throttle.paused_until > time.time():
+            return "the endpoint answers 429"
+        if self._is_paced and self.has_a_free_slot:
+            return "`rpm` or `tpm` allows no call yet"
+        return "other runs' calls have every slot, of `concurrency` or of EVALBUS_MAX_CALLS"
+
+    def rest_seconds(self) -> float:
+        """One that wants more slots keeps looking for those that others give back."""
+        rest = self._rests_until - time.time()
+        if self.slots < self._demand(self._limits):
+            return min(rest, _SHORT_REST_SECONDS) if self._in_flight else 0
+        return rest
+
     async def renew(self) -> None:
         missing = partial(PoolRecord, name=self._name)
         grant = await self._records.update(self._name, self._negotiate, missing)
@@ -111,7 +135,9 @@ class Pool(RenewedShare[CallSource]):
         self.slots = grant.slots if is_current else 0
         self._limits = grant.limits
         self._is_paced = grant.booking is not None
+        self.lapses += time.time() >= self._usable_until
         self._usable_until = grant.expires_at - self._settings.lease_seconds * _UNUSED_AT_THE_END
+        self._rests_until = grant.expires_at - self._settings.lease_seconds * _RESTS_UNTIL_LEFT
         if grant.booking:
             self._pace.confirm(grant.booking)
 
@@ -147,12 +173,15 @@ class Pool(RenewedShare[CallSource]):
 
     def _lease(self, held: Lease | None, now: float) -> Lease:
         limits = lowest(source.limits for source in self.claimants)
-        demand = min(self._in_flight + self.waiting, limits.concurrency, self._settings.max_calls)
+        demand = self._demand(limits)
         seconds = self._settings.lease_seconds
         expires_at = now + seconds
         if held and held.expires_at - now > seconds * _EXTENDED_WITH_LEFT:
             expires_at = held.expires_at  # a record that has not changed is not written
         return Lease(process=_THIS_PROCESS, limits=limits, demand=demand, expires_at=expires_at)
+
+    def _demand(self, limits: PoolLimits) -> int:
+        return min(self._in_flight + self.waiting, limits.concurrency, self._settings.max_calls)
 
     def _book(
         self, record: PoolRecord, limits: PoolLimits, slots: int, now: float
@@ -180,4 +209,4 @@ class Pool(RenewedShare[CallSource]):
     def _set_alarm(self, seconds: float) -> None:
         if self._alarm:
             self._alarm.cancel()
-        self._alarm = asyncio.get_running_loop().call_later(max(seconds, 0.001), self._wake)
+        self._alarm = asyncio.get_running_loop().call_later(max(seconds, 0.001), self._wake, self)

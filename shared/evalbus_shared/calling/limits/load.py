@@ -1,4 +1,4 @@
-"""Admission: when a worker that calls endpoints should take another step."""
+"""How full a worker that calls endpoints is."""
 
 from collections import Counter
 
@@ -9,8 +9,8 @@ _MOST_OFFLINE_STEPS = 4
 _DEMAND_PER_SLOT = 1.5
 
 
-def admits(max_calls: int, steps: list[Step]) -> bool:
-    """Yes if the process could soon start more calls than the steps in hand will give it.
+def load_of(max_calls: int, steps: list[Step]) -> float:
+    """Below 1 if the process could soon start more calls than these steps will give it.
 
     A long chunk for a narrow pool then keeps no other step waiting, and a process that is full
     leaves the queue to other replicas.
@@ -28,7 +28,7 @@ def admits(max_calls: int, steps: list[Step]) -> bool:
         soon = _calls_soon(endpoint.limits)
         usable[endpoint.pool] = min(soon, usable.get(endpoint.pool, soon))
     demand = sum(min(left, usable[pool]) for pool, left in calls_left.items())
-    return offline_steps < _MOST_OFFLINE_STEPS and demand < _DEMAND_PER_SLOT * max_calls
+    return max(offline_steps / _MOST_OFFLINE_STEPS, demand / (_DEMAND_PER_SLOT * max_calls))
 
 
 def _calls_soon(limits: Limits) -> float:

@@ -1,0 +1,99 @@
+"""Holds a workspace to its limit of unfinished runs, however many are submitted at once."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from datetime import datetime, timedelta
+from functools import partial
+from weakref import WeakValueDictionary
+
+from pydantic import Field
+
+from evalbus_registry.runs.state import UNFINISHED, RunState, run_key
+from evalbus_registry.runs.store import RunStore
+from evalbus_shared.contracts.base import Message, now
+from evalbus_shared.errors import EvalbusError, NotFoundError, TooManyError
+from evalbus_shared.ports.backends import Backends
+from evalbus_shared.store.collection import Collection, Document
+
+# Longer than it can take from getting a place to storing the run.
+_STARTING = timedelta(seconds=60)
+
+
+class _Place(Message):
+    generation: int
+    taken_at: datetime = Field(default_factory=now)
+
+    def is_free(self, state: RunState | None) -> bool:
+        if state and not state.run.status.is_final:
+            return False
+        has_been_used = state is not None and state.generation >= self.generation
+        return has_been_used or now() - self.taken_at > _STARTING
+
+
+class _Taken(Document):
+    workspace: str
+    places: dict[str, _Place] = Field({}, description="By run.")
+
+    def key(self) -> str:
+        return self.workspace
+
+
+class Places:
+    """A run takes one by compare-and-set. Those of runs that have ended are freed once all are
+    taken, so ending a run costs nothing, and a crash leaks none.
+    """
+
+    def __init__(self, backends: Backends, runs: RunStore) -> None:
+        self._taken = Collection(backends.documents, "run_places", _Taken)
+        self._most = backends.settings.max_unfinished_runs
+        self._runs = runs
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    @asynccontextmanager
+    async def taking(self, workspace: str, run: str, generation: int) -> AsyncIterator[None]:
+        """The run is stored, or started again, inside."""
+        async with self._locks.setdefault(workspace, asyncio.Lock()):
+            if not await self._take(workspace, run, generation):
+                await self._bring_up_to_date(workspace)
+                if not await self._take(workspace, run, generation):
+                    raise TooManyError(
+                        f"the workspace has {self._most} unfinished runs, its limit; "
+                        "wait for one or cancel one"
+                    )
+        try:
+            yield
+        except EvalbusError as error:
+            if error.status < 500:  # Otherwise the run may have been stored all the same.
+                await self.give_back(workspace, run)
+            raise
+
+    async def give_back(self, workspace: str, run: str) -> None:
+        with suppress(NotFoundError):
+            await self._taken.update(workspace, lambda taken: taken.places.pop(run, None))
+
+    async def _take(self, workspace: str, run: str, generation: int) -> bool:
+        def take(taken: _Taken) -> bool:
+            if is_free := len(taken.places.keys() - {run}) < self._most:
+                taken.places[run] = _Place(generation=generation)
+            return is_free
+
+        try:
+            return await self._taken.update(workspace, take)
+        except NotFoundError:
+            return False
+
+    async def _bring_up_to_date(self, workspace: str) -> None:
+        """It also counts runs that never took a place, such as those from release 1."""
+        before = await self._taken.get(workspace) or _Taken(workspace=workspace)
+        keys = [run_key(workspace, run) for run in before.places]
+        states = {state.run.id: state for state in await self._runs.collection.get_many(keys)}
+        free = {run: p for run, p in before.places.items() if p.is_free(states.get(run))}
+        unfinished = [state async for state in self._runs.tagged(workspace, UNFINISHED)]
+
+        def correct(taken: _Taken) -> None:
+            taken.places = {run: p for run, p in taken.places.items() if p != free.get(run)}
+            for state in unfinished:
+                taken.places.setdefault(state.run.id, _Place(generation=state.generation))
+
+        await self._taken.update(workspace, correct, partial(_Taken, workspace=workspace))

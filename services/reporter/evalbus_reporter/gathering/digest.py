@@ -1,0 +1,208 @@
+"""All that a report needs of one chunk. It depends on no other, so it can be made at any time.
+
+It blocks, and can run in another process.
+"""
+
+import re
+from collections import defaultdict
+from hashlib import blake2b
+from pathlib import Path
+from typing import IO
+
+from pydantic import Field
+from pydantic_core import to_json
+
+from evalbus_reporter.gathering.chunks import Chunk, ChunkFiles, SampleHead
+from evalbus_reporter.gathering.counts import CALL, UNANSWERED, Consumption, Counts, compared_pairs
+from evalbus_reporter.gathering.examples import Examples
+from evalbus_reporter.gathering.joining import POINTS, Joiner
+from evalbus_reporter.gathering.task_figures import JUDGE, FigureKey, Infos
+from evalbus_shared.contracts.base import Message, Stored
+from evalbus_shared.contracts.outputs import Answer, Usage, Verdict
+from evalbus_shared.contracts.report import SampleResult, ScoredAnswer
+
+# What a number is, such as ("score", MODEL, METRIC, FIGURE).
+NumberKey = tuple[str, ...]
+
+_HAN = re.compile("[\u4e00-\u9fff]")
+_NOT_THE_MODELS = ("adapt_row failed", "adapt_answer failed")
+
+
+class SampleFacts(Message):
+    """Each dictionary is by position, and has only the samples that it applies to."""
+
+    fingerprints: dict[int, int] = {}
+    clusters: dict[int, int] = {}
+    categories: dict[int, str] = {}
+    check_types: dict[int, str] = {}
+    rule_checked: list[int] = []
+
+
+class Marks(Message):
+    """Positions of samples, for the filters. The dictionaries are by model."""
+
+    listed: list[int] = Field([], description="In the order of the digest's lines.")
+    disagreeing: list[int] = []
+    answered: dict[str, list[int]] = {}
+    wrong: dict[str, list[int]] = {}
+    failed: dict[str, list[int]] = {}
+
+
+class Digest(Stored):
+    """A file of `SampleResult` lines goes with it."""
+
+    counts: Counts
+    numbers: list[tuple[NumberKey, list[float]]] = Field(
+        [], description="Each entry is a sample's position and then its values."
+    )
+    facts: SampleFacts = Field(default_factory=SampleFacts)
+    marks: Marks = Field(default_factory=Marks)
+    examples: Examples = Field(default_factory=Examples)
+    figures: Infos = {}
+    lead: FigureKey | None = Field(None, description="The figure by which answers are marked.")
+    signatures: dict[str, str] = {}
+
+
+def digest_chunk(joiner: Joiner, files: ChunkFiles, lines: Path) -> str:
+    """Writes the lines, and returns the digest as JSON."""
+    digester = _Digester(joiner)
+    with lines.open("wb") as file:
+        for part in files.parts():
+            digester.add(part, file)
+    return digester.finished().model_dump_json()
+
+
+class _Digester:
+    def __init__(self, joiner: Joiner) -> None:
+        self._joiner = joiner
+        self._figures = joiner.figures
+        self._plan = joiner.plan
+        self._models = [model.name for model in joiner.plan.models]
+        self._digest = Digest(counts=Counts.none(joiner.plan, joiner.task))
+        self._counts = self._digest.counts
+        pairs = compared_pairs(joiner.plan, joiner.task)
+        self._outcomes = dict(zip(pairs, self._counts.outcomes, strict=True))
+        self._numbers: dict[NumberKey, list[float]] = defaultdict(list)
+
+    def add(self, chunk: Chunk, lines: IO[bytes]) -> None:
+        results = self._joiner.join(chunk)
+        for sample, result in zip(chunk.samples, results, strict=True):
+            self._add_facts(sample, result)
+            if result.answers:
+                lines.write(result.__pydantic_serializer__.to_json(result, exclude_none=True))
+                lines.write(b"\n")
+                self._add_result(result)
+        for ((model,), position, _), score in chunk.scores.items():
+            for label, counts in score.bleu.items():
+                self._numbers["bleu", self._models[model], label] += position, *counts, 1, 0
+        for ((model,), _, _), answer in chunk.answers.items():
+            self._add_calls(model, answer)
+        for (models, _, _), verdict in chunk.verdicts.items():
+            self._meter(self._counts.judge, (JUDGE,), verdict, verdict.usage)
+            self._note_finish(self._counts.judge, verdict)
+            if self._outcomes and not verdict.error:
+                self._add_leanings(chunk, models, verdict)
+        self._digest.signatures |= chunk.signatures
+        self._digest.examples.add(results, self._figures.lead(), one_model=len(self._models) == 1)
+
+    def finished(self) -> Digest:
+        digest = self._digest
+        digest.numbers = list(self._numbers.items())
+        digest.figures, digest.lead = self._figures.groups, self._figures.lead()
+        return digest
+
+    def _add_facts(self, sample: SampleHead, result: SampleResult) -> None:
+        facts, position = self._digest.facts, sample.position
+        facts.fingerprints[position] = _hash(to_json([result.id, result.input, result.reference]))
+        self._counts.in_chinese[_HAN.search(str(result.input or result.reference)) is not None] += 1
+        if sample.cluster is not None:
+            facts.clusters[position] = _hash(sample.cluster.encode()) >> 1
+        if sample.category is not None:
+            facts.categories[position] = sample.category
+        if self._figures.hybrids:
+            check_type = sample.check_type if sample.rule_checked else None
+            facts.check_types[position] = check_type or JUDGE
+            if sample.rule_checked:
+                facts.rule_checked.append(position)
+
+    def _add_result(self, result: SampleResult) -> None:
+        marks, position = self._digest.marks, result.position
+        marks.listed.append(position)
+        if result.disagreeing:
+            marks.disagreeing.append(position)
+        for answer in result.answers:
+            self._add_answer(position, answer)
+            marks.answered.setdefault(answer.model, []).append(position)
+            if answer.wrong:
+                marks.wrong.setdefault(answer.model, []).append(position)
+            if answer.failed:
+                marks.failed.setdefault(answer.model, []).append(position)
+        for match in result.matches:
+            outcomes = self._outcomes[match.a, match.b]
+            outcomes[match.winner or "error"] += 1
+            outcomes["inconsistent"] += match.inconsistent
+            if match.winner:
+                self._numbers["match", match.a, match.b] += position, POINTS[match.winner]
+
+    def _add_answer(self, position: int, answer: ScoredAnswer) -> None:
+        model, counts, numbers = answer.model, self._counts.models[answer.model], self._numbers
+        numbers["asked", model] += position, 1
+        counts.answers += 1
+        counts.truncated += answer.truncated
+        counts.errors += answer.error is not None
+        if answer.answer is None:
+            cause = answer.error_cause or ""
+            counts.unanswered += cause not in _NOT_THE_MODELS
+            counts.add_error(_source_of(cause), cause, answer.error or "")
+            numbers["failed call", model] += position, 1
+        for group, failure in answer.score_errors.items():
+            counts.add_error(group, failure.cause, str(failure))
+            numbers["failed", model, group] += position, 1
+        for group, figures in answer.scores.items():
+            for name, value in figures.items():
+                numbers["score", model, group, name] += position, value
+
+    def _add_calls(self, number: int, answer: Answer) -> None:
+        model = self._plan.models[number]
+        counts = self._counts.models[model.name]
+        self._meter(counts.own, ("model", model.name), answer, answer.usage)
+        self._note_finish(counts.own, answer)
+        if answer.conversation:
+            self._meter(counts.users, ("user", model.name), answer, answer.conversation.user_usage)
+        if answer.captured is not None:
+            counts.uncaptured.update(model.capture.keys() - answer.captured)
+
+    def _meter(
+        self, counts: Consumption, who: NumberKey, record: Answer | Verdict, usage: Usage | None
+    ) -> None:
+        if usage is None:
+            return
+        counts.add(usage, has_failed=record.error is not None)
+        if usage.reused or record.error:
+            return  # A quick refusal would flatter the latency.
+        if usage.latency is not None:
+            self._numbers["latency", *who] += record.position, usage.latency
+        if usage.first_token is not None:
+            self._numbers["first token", *who] += record.position, usage.first_token
+
+    def _note_finish(self, counts: Consumption, record: Answer | Verdict) -> None:
+        if record.usage and record.unknown_finish:
+            counts.unknown_finishes[record.unknown_finish] += 1
+
+    def _add_leanings(self, chunk: Chunk, pair: tuple[int, ...], verdict: Verdict) -> None:
+        a, b = (chunk.answers.get(((m,), verdict.position, verdict.repeat)) for m in pair)
+        for shown_first, winner in zip("ab", verdict.winners, strict=False):
+            if winner != "tie":
+                self._counts.first_place_won[winner == shown_first] += 1
+                if a and b and len(a.text) != len(b.text):
+                    is_longer = (winner == "a") == (len(a.text) > len(b.text))
+                    self._counts.longer_answer_won[is_longer] += 1
+
+
+def _source_of(cause: str) -> str:
+    source = cause.partition(": ")[0]
+    return source if source in UNANSWERED else CALL
+
+
+def _hash(content: bytes) -> int:
+    return int.from_bytes(blake2b(content).digest()[:8])

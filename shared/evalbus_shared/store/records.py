@@ -1,0 +1,129 @@
+"""A step's answers or verdicts, of which only those in use are in memory.
+
+Their size is not known when chunks are cut. So their blob, which is one JSON document, has a line
+for each record, and is read from a file. Release 1 wrote the same document as one line.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import ClassVar, Generic, Self, TypeVar
+
+from evalbus_shared.contracts.base import Stored
+from evalbus_shared.contracts.outputs import (
+    Answer,
+    AnswerChunk,
+    Failure,
+    RecordId,
+    Verdict,
+    VerdictChunk,
+)
+from evalbus_shared.formats import FIRST_FORMAT, format_needed
+from evalbus_shared.store.spool import BUFFER_BYTES, Spool
+
+RecordT = TypeVar("RecordT", Answer, Verdict)
+
+BATCH_BYTES = 4 * 2**20
+
+_ID = re.compile(rb'\{"position":(\d+),"repeat":(\d+)')
+
+
+class Records(Mapping[RecordId, RecordT], Generic[RecordT]):
+    """A record is serialised once, when it is added. Leaving closes the file."""
+
+    _shape: type[RecordT]
+    _chunk: ClassVar[type[Stored]]
+    _field: ClassVar[str]
+
+    def __init__(self, path: Path | None = None) -> None:
+        """It starts with the records of the blob at `path`, and may append to that file."""
+        self._lines: Spool[RecordId] = Spool()
+        self._errors: dict[RecordId, Failure] = {}
+        self._unchecked: set[RecordId] = set()
+        self._format = FIRST_FORMAT
+        if path:
+            self._load(path)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._lines.close()
+
+    def add(self, record: RecordT) -> None:
+        """It replaces any with the same id."""
+        id = RecordId.of(record)
+        # Most fields of most records are null.
+        self._lines[id] = record.__pydantic_serializer__.to_json(record, exclude_none=True)
+        self._format = max(self._format, format_needed(record))
+        self._note_error(id, record)
+
+    def errors(self) -> dict[RecordId, Failure]:
+        for id in list(self._unchecked):
+            self._note_error(id, self[id])
+        return self._errors
+
+    def size_of(self, id: RecordId) -> int:
+        return self._lines.size_of(id) if id in self._lines else 0
+
+    def batches(self, ids: Iterable[RecordId]) -> Iterator[list[RecordT]]:
+        batch: list[RecordT] = []
+        size = 0
+        for id in ids:
+            batch.append(self[id])
+            if (size := size + self._lines.size_of(id)) >= BATCH_BYTES:
+                yield batch
+                batch, size = [], 0
+        if batch:
+            yield batch
+
+    def save(self, path: Path, ids: Iterable[RecordId]) -> None:
+        with path.open("wb", BUFFER_BYTES) as file:
+            file.write(f'{{"format":{self._format},"{self._field}":['.encode())
+            for number, id in enumerate(ids):
+                file.write((b",\n" if number else b"\n") + self._lines[id])
+            file.write(b"\n]}")
+
+    def __getitem__(self, id: RecordId) -> RecordT:
+        return self._shape.model_validate_json(self._lines[id])
+
+    def __contains__(self, id: object) -> bool:
+        return id in self._lines
+
+    def __iter__(self) -> Iterator[RecordId]:
+        return iter(self._lines)
+
+    def __len__(self) -> int:
+        return len(self._lines)
+
+    def _note_error(self, id: RecordId, record: RecordT) -> None:
+        self._unchecked.discard(id)
+        if record.error:
+            self._errors[id] = record.error
+        else:
+            self._errors.pop(id, None)
+
+    def _load(self, path: Path) -> None:
+        file = path.open("r+b", BUFFER_BYTES)
+        opening = file.readline()
+        spans, start = {}, len(opening)
+        for line in file:
+            if found := _ID.match(line):
+                spans[RecordId(int(found[1]), int(found[2]))] = start, len(line.rstrip(b",\n"))
+            start += len(line)
+        self._lines.adopt(file, spans)
+        self._unchecked = set(spans)
+        chunk = self._chunk.model_validate_json(
+            opening + b"]}" if start > len(opening) else opening
+        )
+        self._format = chunk.format
+        for record in getattr(chunk, self._field):
+            self.add(record)
+
+
+class Answers(Records[Answer]):
+    _shape, _chunk, _field = Answer, AnswerChunk, "answers"
+
+
+class Verdicts(Records[Verdict]):
+    _shape, _chunk, _field = Verdict, VerdictChunk, "verdicts"
