@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from benchmarks import bench, footprint, packed, peer, regression, throughput
+from benchmarks import bench, footprint, leaderboard, packed, peer, regression, sharing, throughput
 
 USUAL = [
     throughput.instant,
@@ -11,9 +11,14 @@ USUAL = [
     throughput.long_tail,
     throughput.conversations,
     throughput.scale_out,
-    throughput.fairness,
+    sharing.fairness,
+    sharing.reads,
+    sharing.small_runs,
+    leaderboard.leaderboard,
     footprint.cost,
+    footprint.streaming,
     footprint.growth,
+    footprint.long_answers,
     footprint.start_up,
     packed.packed,
 ]

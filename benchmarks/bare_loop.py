@@ -3,11 +3,14 @@
 import asyncio
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import aiohttp
 import uvloop
+
+Work = Callable[[aiohttp.ClientSession, str, Iterator[str]], Awaitable[None]]
 
 
 async def ask_each(session: aiohttp.ClientSession, url: str, lines: Iterator[str]) -> None:
@@ -16,6 +19,20 @@ async def ask_each(session: aiohttp.ClientSession, url: str, lines: Iterator[str
         messages = [{"role": "user", "content": json.loads(line)["input"]}]
         async with session.post(url, json={"model": "m", "messages": messages}) as response:
             assert (await response.json())["choices"][0]["message"]["content"]
+
+
+async def stream_each(
+    session: aiohttp.ClientSession, url: str, lines: Iterator[str], tokens: int
+) -> None:
+    for line in lines:
+        messages = [{"role": "user", "content": json.loads(line)["input"]}]
+        body = {"model": "m", "messages": messages, "stream": True, "max_tokens": tokens}
+        pieces = []
+        async with session.post(f"{url}/chat/completions", json=body) as response:
+            async for event in response.content:
+                if event.startswith(b"data: {"):
+                    pieces.append(json.loads(event[6:])["choices"][0]["delta"].get("content", ""))
+        assert len(pieces) > tokens
 
 
 async def converse(session: aiohttp.ClientSession, url: str, lines: Iterator[str]) -> None:
@@ -32,13 +49,17 @@ async def converse(session: aiohttp.ClientSession, url: str, lines: Iterator[str
             messages += [reply, {"role": "tool", "content": result}]
 
 
-async def main(url: str, lines: Iterator[str], concurrency: int, has_tools: bool) -> None:
-    work = converse if has_tools else ask_each
+async def main(work: Work, url: str, lines: Iterator[str], concurrency: int) -> None:
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
         await asyncio.gather(*(work(session, url, lines) for _ in range(concurrency)))
 
 
 if __name__ == "__main__":
-    url, rows, concurrency, has_tools = sys.argv[1:]
+    name, url, rows, concurrency, tokens = sys.argv[1:]
+    works: dict[str, Work] = {
+        "ask": ask_each,
+        "stream": partial(stream_each, tokens=int(tokens)),
+        "converse": converse,
+    }
     with Path(rows).open() as lines:
-        uvloop.run(main(url, lines, int(concurrency), has_tools == "True"))
+        uvloop.run(main(works[name], url, lines, int(concurrency)))

@@ -13,10 +13,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 from urllib.request import urlopen
 
+import psutil
+
 from benchmarks.endpoint import Traffic
 from devstack import releases
 from devstack.cluster import Cluster, cluster_with_servers
 from devstack.processes import HOST, Process, free_port, listens
+from evalbus import Client
 
 EVALBUS = str(Path(sys.executable).with_name("evalbus"))
 
@@ -50,10 +53,24 @@ class Timing:
 
 @dataclass(frozen=True)
 class Load:
+    """`tokens` is the length of an answer."""
+
     latency: str
     samples: int
     concurrency: int
     has_tools: bool = False
+    tokens: int = 1
+    streams: bool = False
+
+
+@dataclass(frozen=True)
+class Team:
+    url: str
+    workspace: str
+    token: str
+
+    def client(self) -> Client:
+        return Client(self.url, self.token, self.workspace)
 
 
 def timed(command: Sequence[str | Path], environment: Mapping[str, str] | None = None) -> Timing:
@@ -101,10 +118,15 @@ class Bench:
                     file.write(json.dumps(row) + "\n")
         return path
 
+    def model(self, load: Load) -> dict[str, object]:
+        model: dict[str, object] = {"url": self.url(load), "stream": load.streams}
+        if load.tokens > 1:
+            model["params"] = {"max_tokens": load.tokens}
+        return model | {"limits": {"concurrency": load.concurrency}}
+
     def eval_file(self, load: Load, **keys: object) -> Path:
         """With the latency `offline`, the answers are the rows' own."""
-        live = {"url": self.url(load), "limits": {"concurrency": load.concurrency}}
-        model = {"protocol": "offline"} if load.latency == "offline" else live
+        model = {"protocol": "offline"} if load.latency == "offline" else self.model(load)
         files = [str(self.rows(load.samples))]
         task: dict[str, object] = {"name": "t", "files": files, "metrics": ["accuracy"]}
         if load.has_tools:
@@ -114,11 +136,10 @@ class Bench:
         return path
 
     def bare(self, load: Load) -> Timing:
-        arguments = [self.url(load), str(self.rows(load.samples)), str(load.concurrency)]
+        work = "stream" if load.streams else "converse" if load.has_tools else "ask"
+        arguments = [work, self.url(load), self.rows(load.samples), load.concurrency, load.tokens]
         self.traffic()
-        return timed(
-            [sys.executable, "-m", "benchmarks.bare_loop", *arguments, str(load.has_tools)]
-        )
+        return timed([sys.executable, "-m", "benchmarks.bare_loop", *map(str, arguments)])
 
     def evalbus(self, load: Load, cluster: Cluster | None = None) -> Timing:
         """`evalbus run` from start to exit: embedded in a new store, or through the cluster."""
@@ -142,6 +163,24 @@ class Bench:
             cluster.start(self._code | settings, runner=runners)
             self.evalbus(Load("instant", samples=200, concurrency=64), cluster)
             yield cluster
+
+
+def teams_of(cluster: Cluster, count: int) -> list[Team]:
+    """New workspaces, each with a developer's token."""
+    teams = []
+    for number in range(count):
+        name = f"team-{number}"
+        with Client(cluster.url, cluster.admin_token, name) as admin:
+            admin.workspaces.create(name)
+            teams.append(Team(cluster.url, name, admin.tokens.create("ci", "developer").token))
+    return teams
+
+
+def cpu_seconds(process: Process) -> float:
+    """With that of its helper processes, running or ended."""
+    parent = psutil.Process(process.pid)
+    times = [member.cpu_times() for member in (parent, *parent.children(recursive=True))]
+    return sum(cpu.user + cpu.system + cpu.children_user + cpu.children_system for cpu in times)
 
 
 @contextmanager

@@ -6,6 +6,8 @@ import random
 import sys
 import time
 from collections.abc import Callable, Mapping
+from functools import cache
+from string import ascii_lowercase
 
 import orjson
 import uvloop
@@ -34,7 +36,32 @@ LATENCIES: dict[str, Callable[[str], float]] = {
     "200ms": lambda _: 0.2,
     "1s": lambda _: 1,
     "long-tail": long_tail,
+    "slow": lambda _: 60,
 }
+TOKENS_A_SECOND = 50
+
+
+@cache
+def long_answer(tokens: int) -> str:
+    """Four bytes a token."""
+    draw = random.Random(tokens)
+    return " ".join("".join(draw.choices(ascii_lowercase, k=3)) for _ in range(tokens))
+
+
+async def stream(request: web.Request, tokens: int) -> web.StreamResponse:
+    def event(delta: dict[str, str], finish: str | None = None) -> bytes:
+        choice = {"index": 0, "delta": delta, "finish_reason": finish}
+        chunk = {"id": "chatcmpl-1", "object": "chat.completion.chunk", "choices": [choice]}
+        return b"data: %b\n\n" % orjson.dumps(chunk)
+
+    response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+    await response.prepare(request)
+    token, started = event({"content": " and"}), time.monotonic()
+    for sent in range(tokens):
+        await asyncio.sleep(started + sent / TOKENS_A_SECOND - time.monotonic())
+        await response.write(token)
+    await response.write(event({}, "stop") + b"data: [DONE]\n\n")
+    return response
 
 
 class Traffic(BaseModel):
@@ -52,7 +79,7 @@ class Endpoint:
     def __init__(self) -> None:
         self._traffic = Traffic()
 
-    async def chat(self, request: web.Request) -> web.Response:
+    async def chat(self, request: web.Request) -> web.StreamResponse:
         traffic = self._traffic
         traffic.first_call = traffic.first_call or time.monotonic()
         body = orjson.loads(await request.read())
@@ -61,7 +88,11 @@ class Endpoint:
             await asyncio.sleep(latency)
         traffic.calls += 1
         traffic.last_reply = time.monotonic()
+        if body.get("stream"):
+            return await stream(request, body["max_tokens"])
         message = self._next_step(body["messages"]) if "tools" in body else ANSWER
+        if "max_tokens" in body:
+            message = {"role": "assistant", "content": long_answer(body["max_tokens"])}
         choice = {"index": 0, "message": message, "finish_reason": "stop"}
         reply = {"choices": [choice], "usage": {"prompt_tokens": 30, "completion_tokens": 1}}
         return web.Response(body=orjson.dumps(reply), content_type="application/json")

@@ -2,14 +2,14 @@
 
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from statistics import median
 
 import psutil
 
-from benchmarks.bench import EVALBUS, Bench, Finding, Load, timed
+from benchmarks.bench import EVALBUS, Bench, Finding, Load, Timing, cpu_seconds, timed
 from devstack.processes import Process
 
 _STARTS = 21
@@ -25,9 +25,9 @@ def cost(bench: Bench) -> Iterator[Finding]:
             "MongoDB": cluster.mongo,
             "MinIO": cluster.minio,
         }
-        before = {name: _cpu_seconds(process) for name, process in processes.items()}
+        before = {name: cpu_seconds(process) for name, process in processes.items()}
         bench.evalbus(load, cluster)
-        spent = {name: _cpu_seconds(process) - before[name] for name, process in processes.items()}
+        spent = {name: cpu_seconds(process) - before[name] for name, process in processes.items()}
     microseconds = {name: seconds / load.samples * 1e6 for name, seconds in spent.items()}
     detail = ", ".join(f"{name} {share:.0f}" for name, share in microseconds.items())
     yield Finding("Microseconds of CPU a sample, real servers", sum(microseconds.values()), detail)
@@ -42,6 +42,31 @@ def growth(bench: Bench) -> Iterator[Finding]:
         yield Finding(f"Ten times the samples, {name}", large / small, detail, at_most=11)
         largest = max(peaks, key=peaks.__getitem__)
         yield Finding(f"Largest process in MB, {name}", peaks[largest], largest, at_most=500)
+
+
+def long_answers(bench: Bench) -> Iterator[Finding]:
+    for samples in (4_000, 40_000):
+        load = Load("instant", samples, concurrency=64, tokens=25_000)
+        for name, servers in (("embedded", nullcontext()), ("real servers", bench.cluster())):
+            with servers as cluster, peak_megabytes() as peaks:
+                seconds = bench.evalbus(load, cluster).seconds
+            largest = max(peaks, key=peaks.__getitem__)
+            work = f"Largest process in MB, {samples:,} answers of 100 kB, {name}"
+            yield Finding(work, peaks[largest], f"{largest}, {seconds:.0f} s", at_most=400)
+
+
+def streaming(bench: Bench) -> Iterator[Finding]:
+    """A run of short answers is taken off, which leaves what the further tokens cost."""
+    short, long = (Load("instant", 256, 256, tokens=n, streams=True) for n in (50, 1_050))
+    tokens = long.samples * (long.tokens - short.tokens)
+
+    def microseconds(run: Callable[[Load], Timing]) -> float:
+        return (run(long).cpu_seconds - run(short).cpu_seconds) / tokens * 1e6
+
+    rounds = [(microseconds(bench.evalbus), microseconds(bench.bare)) for _ in range(3)]
+    ours, bare = map(median, zip(*rounds, strict=True))
+    detail = f"{ours:.1f} µs, the bare loop {bare:.1f} µs"
+    yield Finding("CPU for a streamed token", ours / bare, detail, at_most=1.25)
 
 
 def start_up(bench: Bench) -> Iterator[Finding]:
@@ -80,10 +105,3 @@ def peak_megabytes() -> Iterator[dict[str, float]]:
     finally:
         is_over.set()
         watcher.join()
-
-
-def _cpu_seconds(process: Process) -> float:
-    """With that of its helper processes, running or ended."""
-    parent = psutil.Process(process.pid)
-    times = [member.cpu_times() for member in (parent, *parent.children(recursive=True))]
-    return sum(cpu.user + cpu.system + cpu.children_user + cpu.children_system for cpu in times)

@@ -1,6 +1,5 @@
 """Is the endpoint the bottleneck? Each rate is set against the bare loop's."""
 
-import time
 from collections.abc import Iterator
 from dataclasses import replace
 from statistics import median
@@ -28,18 +27,22 @@ def instant(bench: Bench) -> Iterator[Finding]:
             load = replace(INSTANT, samples=INSTANT.samples + extra)
             bare.append(load.samples / bench.bare(load).seconds)
             ours.append(load.samples / bench.evalbus(load, cluster).seconds)
-        yield _rates(f"Instant endpoint, {name}", median(ours), median(bare), at_least=0.5)
+        target = 0.6 if cluster else 0.7
+        yield _rates(f"Instant endpoint, {name}", median(ours), median(bare), at_least=target)
 
 
 def steady(bench: Bench) -> Iterator[Finding]:
+    doubled = replace(STEADY, samples=2 * STEADY.samples, concurrency=2 * STEADY.concurrency)
     for name, cluster in _back_ends(bench):
-        bare, ours = [], []
-        for _ in range(_ROUNDS):
-            bench.bare(STEADY)
-            bare.append(bench.traffic().rate)
-            bench.evalbus(STEADY, cluster)
-            ours.append(bench.traffic().rate)
-        yield _rates(f"200 ms endpoint, {name}", median(ours), median(bare), at_least=0.9)
+        for load in (STEADY, doubled):
+            bare, ours = [], []
+            for _ in range(_ROUNDS):
+                bench.bare(load)
+                bare.append(bench.traffic().rate)
+                bench.evalbus(load, cluster)
+                ours.append(bench.traffic().rate)
+            work = f"200 ms endpoint, {load.concurrency} at once, {name}"
+            yield _rates(work, median(ours), median(bare), at_least=0.95)
 
 
 def long_tail(bench: Bench) -> Iterator[Finding]:
@@ -75,25 +78,6 @@ def scale_out(bench: Bench) -> Iterator[Finding]:
             seconds[runners] = bench.evalbus(load, cluster).seconds
     detail = ", ".join(f"{took:.1f} s with {runners}" for runners, took in seconds.items())
     yield Finding("Four runners against one", seconds[1] / seconds[4], detail, at_least=3.6)
-
-
-def fairness(bench: Bench) -> Iterator[Finding]:
-    small, huge = (bench.eval_file(Load("1s", samples, 32)) for samples in (100, 100_000))
-    with bench.cluster() as cluster, Client(cluster.url, cluster.admin_token) as client:
-
-        def time_small_run() -> float:
-            started = time.monotonic()
-            assert client.runs.wait(client.runs.create_from_file(small).id).status == "completed"
-            return time.monotonic() - started
-
-        alone = time_small_run()
-        bench.traffic()
-        client.runs.create_from_file(huge)
-        while not bench.traffic().calls:
-            time.sleep(2)
-        behind = time_small_run()
-    detail = f"{behind:.1f} s behind it, {alone:.1f} s alone"
-    yield Finding("A small run behind a huge one", behind / alone, detail, at_most=5)
 
 
 def _rates(work: str, ours: float, bare: float, at_least: float) -> Finding:

@@ -3,7 +3,11 @@
 import secrets
 import shutil
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
+from typing import Any, Self
+
+from pymongo import MongoClient
 
 from devstack.processes import HOST, Process, answers, free_port, listens
 from devstack.tools import tool
@@ -56,6 +60,37 @@ class Mongo(Server):
         ]
         command += ["--nounixsocket", "--quiet", "--wiredTigerCacheSizeGB", "0.25", *options]
         super().__init__(folder, command, lambda: listens(self.port))
+
+
+class ReplicaSet:
+    """Three MongoDB servers. `route` gives the port by which a member's own is to be reached."""
+
+    def __init__(self, folder: Path, route: Callable[[int], int]) -> None:
+        self.members = [Mongo(folder / f"mongo-{n}", "--replSet", "evalbus") for n in range(3)]
+        self._hosts = [f"{HOST}:{route(member.port)}" for member in self.members]
+        self.url = f"mongodb://{','.join(self._hosts)}"
+        self._started = ExitStack()
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            for member in self.members:
+                stack.enter_context(member)
+            members = [{"_id": number, "host": host} for number, host in enumerate(self._hosts)]
+            timing = {"electionTimeoutMillis": 2_000, "heartbeatIntervalMillis": 500}
+            config = {"_id": "evalbus", "members": members, "settings": timing}
+            with MongoClient[Any](self.members[0].url, directConnection=True) as client:
+                client.admin.command("replSetInitiate", config)
+            self.primary()
+            self._started = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._started.close()
+
+    def primary(self) -> Mongo:
+        """It waits for an election."""
+        with MongoClient[Any](self.url, serverSelectionTimeoutMS=120_000) as client:
+            return self.members[self._hosts.index(client.admin.command("hello")["me"])]
 
 
 class Minio(Server):

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import resource
 import signal
 import threading
 from collections import Counter
@@ -87,6 +88,18 @@ def test_ctrl_c_while_the_services_start_ends_the_command(write, released, tmp_p
         wait_until((tmp_path / ".evalbus").exists)
         process.send_signal(signal.SIGINT)
         assert ended(process).returncode in (130, 3)
+
+
+def test_a_full_disk_is_named_and_the_run_resumes_later(write, released, endpoint, tmp_path):
+    with started("run", write(), cwd=tmp_path) as process:
+        wait_for_the_stall(endpoint)
+        resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (1, 1))
+        released.set()
+        stopped = ended(process)
+    assert stopped.returncode == 3
+    assert "the store at .evalbus failed, and its disk may be full" in stopped.stderr
+
+    completed_report(evalbus("run", write(), "--json", "--resume", cwd=tmp_path))
 
 
 def test_a_paused_run_goes_on_under_a_higher_budget(write, endpoint, tmp_path):

@@ -106,14 +106,6 @@ class DisturbedRun:
     def replica(self, service):
         return self._random.choice(self.cluster.services[service])
 
-    def wake(self, runner):
-        """Calls that it had begun but not yet written go out at once, beyond the limits."""
-        assert self.endpoint.peak <= IN_FLIGHT
-        runner.thaw()
-        time.sleep(1)
-        assert self.endpoint.peak <= IN_FLIGHT + CONCURRENCY * len(MODELS)
-        self.endpoint.peak = 0
-
     def check(self, kills):
         """`kills` is how many times calls in flight may have been lost."""
         with client_for(self.cluster) as client:

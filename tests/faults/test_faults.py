@@ -93,7 +93,7 @@ def test_a_runner_frozen_past_its_lease_that_wakes(run, seed):
     run.cluster.add("runner")
     time.sleep(OUTAGE_SECONDS)
     run.go_on(most=100)
-    run.wake(frozen)
+    frozen.thaw()
     run.check(kills=1)
 
 

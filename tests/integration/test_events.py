@@ -28,6 +28,7 @@ from evalbus_shared.contracts.webhooks import DeleteWebhook, GetWebhook, ListWeb
 from evalbus_shared.errors import ConflictError, InvalidInputError, NotFoundError
 from evalbus_shared.ports.connect import connected
 from evalbus_shared.ports.documents import Selection
+from evalbus_shared.process.background import patiently
 from evalbus_shared.runtime.rpc import ask
 from evalbus_shared.specs.webhooks import WebhookSpec
 
@@ -129,14 +130,29 @@ async def test_expiry_keeps_what_is_unsent_and_the_order_of_what_follows(backend
     await log.expire(tomorrow)
     assert await ids(log) == ["a", "b", "c"]
 
-    for outlet in ("bus", "webhooks"):
-        await log.hand_over(outlet, lambda entry: asyncio.sleep(0))
+    for entry in await log.owed():
+        await log.settle(entry)
     await log.expire(now() - timedelta(days=1))
     assert await ids(log) == ["a", "b", "c"]
     await log.expire(tomorrow)
     await log.append(event("d"))
     assert await ids(log, after="a") == ["c", "d"]
     assert await ids(log, workspace="team-2") == ["c"]
+
+
+@pytest.mark.parametrize("setting_overrides", [{"lease_seconds": 1}], ids=[""])
+async def test_a_wiped_nats_gets_the_logged_events_again(real_settings, nats_server):
+    async def replayed():
+        async with await nats.connect(nats_server.url) as client:
+            subscription = await client.jetstream().subscribe("evalbus.events.team.>")
+            return [json.loads((await subscription.next_msg(30)).data)["id"] for _ in "abc"]
+
+    async with connected(real_settings) as backends, running(backends):
+        await record(backends, *map(event, "abc"))
+        assert await replayed() == ["a", "b", "c"]
+        nats_server.wipe()
+        await patiently(backends.bus.events_kept_since)
+        assert await replayed() == ["a", "b", "c"]
 
 
 async def test_what_a_crashed_reporter_logged_reaches_jetstream_unchanged(real_settings):

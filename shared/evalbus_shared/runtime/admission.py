@@ -71,7 +71,10 @@ class Admission:
         if not loads[ticket.workspace]:
             return True
         fair_share = 1 / len({each.workspace for each in in_hand})
-        is_short = loads[ticket.workspace] < fair_share or not loads[ticket.run]
+        runs = {each.run for each in in_hand if each.workspace == ticket.workspace} | {ticket.run}
+        is_short = loads[ticket.workspace] < fair_share or loads[ticket.run] < fair_share / len(
+            runs
+        )
         return is_short and len(in_hand) < 2 * self._most_steps
 
     def _load_of(self, steps: list[Step | None]) -> float:

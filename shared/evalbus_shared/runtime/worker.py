@@ -38,6 +38,7 @@ from evalbus_shared.runtime.telemetry import observing_step
 from evalbus_shared.store.storage import BlobCache
 
 StepHandler = Callable[[Step], Awaitable[StepResult]]
+_ReturnKind = Literal["input", "error", "interruption"]
 
 _LONGEST_CAUSE = 300
 
@@ -139,13 +140,10 @@ class Worker:
                 self._intake.changed.set()
                 async with in_background(self._announce_all_started(step)):
                     result = await self._handlers[ticket.step.stage](step)
-        except (InvalidInputError, TooLargeError) as error:
-            await self._give_back(ticket, "input", str(error))
-        except (DrainedError, UnavailableError) as error:
-            await self._give_back(ticket, "interruption", str(error))
         except Exception as error:
-            log.exception("step failed", run=ticket.run, step=str(ticket.step))
-            await self._give_back(ticket, "error", f"{type(error).__name__}: {error}")
+            if self._held[ticket].task.cancelling():  # It was cancelled, and its clean-up failed.
+                raise asyncio.CancelledError from None
+            await self._give_back(ticket, *_kind_and_reason(ticket, error))
         else:
             await self._announce(step, result)
 
@@ -172,9 +170,7 @@ class Worker:
         with suppress(UnavailableError):
             await self._renew([step.ticket])
 
-    async def _give_back(
-        self, ticket: Ticket, kind: Literal["input", "error", "interruption"], reason: str
-    ) -> None:
+    async def _give_back(self, ticket: Ticket, kind: _ReturnKind, reason: str) -> None:
         if held := self._held.get(ticket):
             held.phase = "returning"  # A heartbeat would now claim it again.
         request = ReturnStep(ticket=ticket, worker=self._name, kind=kind, reason=reason[:4000])
@@ -214,3 +210,12 @@ class Worker:
             async with asyncio.timeout(TAKE_SECONDS):
                 for task in late:
                     await self._give_back(tickets[task], "interruption", "the service stopped")
+
+
+def _kind_and_reason(ticket: Ticket, error: Exception) -> tuple[_ReturnKind, str]:
+    if isinstance(error, InvalidInputError | TooLargeError):
+        return "input", str(error)
+    if isinstance(error, DrainedError | UnavailableError):
+        return "interruption", str(error)
+    log.error("step failed", run=ticket.run, step=str(ticket.step), exc_info=error)
+    return "error", f"{type(error).__name__}: {error}"

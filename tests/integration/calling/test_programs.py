@@ -3,7 +3,6 @@
 import asyncio
 import threading
 import time
-from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 
@@ -18,7 +17,6 @@ from evalbus_shared.contracts.chat import ChatMessage, ChatRequest
 from evalbus_shared.contracts.outputs import RecordId
 from evalbus_shared.contracts.plan import Credential, GetCredential
 from evalbus_shared.contracts.steps import Stage
-from evalbus_shared.errors import UnavailableError
 from evalbus_shared.ports.documents import Selection
 from evalbus_shared.runtime.rpc import answering
 from evalbus_shared.runtime.worker import DrainedError
@@ -27,35 +25,20 @@ from evalbus_shared.store.collection import Collection
 from evalbus_shared.store.receipts import JOURNAL
 from tests.support.calling import endpoint_for, held_until, questions, step_for, until
 from tests.support.fake_protocols import Fail
-
-
-class Switchable:
-    """The real store, with the collections in `away` cut off."""
-
-    def __init__(self, documents):
-        self.documents = documents
-        self.away = set()
-
-    def __getattr__(self, operation):
-        async def pass_on(collection, *arguments):
-            if collection in self.away:
-                raise UnavailableError("the store is away")
-            return await getattr(self.documents, operation)(collection, *arguments)
-
-        return pass_on
+from tests.support.watching import Watch
 
 
 @pytest.fixture
 def store(embedded_backends):
-    return Switchable(embedded_backends.documents)
+    return embedded_backends.documents
 
 
 @pytest.fixture
-async def run(embedded_backends, store):
+async def run(embedded_backends):
     async def credential(request: GetCredential):
         return seal(embedded_backends.settings, Credential(url=request.reference).model_dump_json())
 
-    backends = replace(embedded_backends, documents=store)
+    backends = embedded_backends
     async with (
         answering(backends.bus, credential),
         calling_worker(backends, Stage.ANSWER, handler=None) as calling,
@@ -152,11 +135,12 @@ async def test_no_call_starts_while_it_cannot_be_saved_or_the_lease_has_lapsed(
     making = asyncio.create_task(run(step, questions(200)))
     await until(lambda: endpoint.calls)
 
-    store.away.add(collection)
+    watch = Watch(store)
+    watch.away.add(collection)
     assert await comes_to_rest(endpoint) < 100
 
     endpoint.delay = 0
-    store.away.clear()
+    watch.away.clear()
     assert len((await making).results) == len(endpoint.calls) == 200
 
 

@@ -89,6 +89,20 @@ async def test_queues_are_first_in_first_out_and_apart(bus):
     assert await bus.take("runner", 0.05) is None
 
 
+@LONG_LEASE
+async def test_a_message_is_taken_out_of_the_middle_once(bus):
+    for body in (b"1", b"2", b"3", b"4"):
+        await bus.enqueue("runner", body)
+    await bus.take("runner", PATIENT)
+    waiting = await bus.waiting("runner")
+    assert [message.body for message in waiting] == [b"2", b"3", b"4"]
+
+    rivals = [bus.take_out("runner", waiting[1]) for _ in range(3)]
+    assert sorted(await asyncio.gather(*rivals)) == [False, False, True]
+    assert [(await bus.take("runner", PATIENT)).body for _ in range(2)] == [b"2", b"4"]
+    assert await bus.waiting("runner") == []
+
+
 @SHORT_LEASE
 async def test_a_message_comes_again_until_it_is_acked(bus):
     await bus.enqueue("runner", b"step")

@@ -36,6 +36,15 @@ async def test_insert_keeps_what_is_there_and_counts_the_rest(documents):
     assert await keys_of(documents, Selection(tag="late")) == []
 
 
+async def test_lookups_at_once_each_get_their_own(documents):
+    a, b = Record("a", "", ("one", "both")), Record("b", "", ("both",))
+    await documents.insert("things", [a, b])
+    by_tag = [documents.tagged("things", tag) for tag in ("one", "both", "none")]
+    by_key = [documents.get("things", [key]) for key in "abc"]
+    found = [set(records) for records in await asyncio.gather(*by_tag, *by_key)]
+    assert found == [{a}, {a, b}, set(), {a}, {b}, set()]
+
+
 async def test_of_rival_writers_exactly_one_replaces(documents):
     await documents.insert("things", [Record("a", "", ("old",))])
     rivals = [Record("a", str(number), ("new",), revision=2) for number in range(8)]

@@ -5,11 +5,12 @@ from functools import partial
 import nats
 import pytest
 
-from devstack.servers import Minio, Mongo, environment_for
+from devstack.servers import Minio, Mongo, Nats, environment_for
 from evalbus_shared.errors import InvalidInputError, UnavailableError
 from evalbus_shared.ports.connect import connected
 from evalbus_shared.ports.documents import Record, Selection
 from evalbus_shared.process.background import patiently
+from tests.support.calling import until
 from tests.support.platform import settings_from
 
 FOR_EVER = 3600
@@ -49,6 +50,23 @@ async def test_the_bus_fails_fast_without_nats_and_heals_on_a_wiped_store(bus, n
     assert await bus.peek("runner") is None
     await bus.enqueue("runner", b"new")
     assert (await bus.take("runner", FOR_EVER)).body == b"new"
+
+
+async def test_the_bus_comes_back_after_nats_has_refused_its_password(tmp_path, real_environment):
+    async def echo(body):
+        return body
+
+    with Nats(tmp_path / "secured", "--user", "evalbus", "--pass", "right") as server:
+        login = {"nats_url": server.url, "nats_user": "evalbus", "nats_password": "right"}
+        async with connected(settings_from(real_environment, **login)) as backends:
+            bus, command = backends.bus, server.command
+            async with bus.responding("evalbus.ask.Echo", echo):
+                server.command = [*command[:-1], "other"]
+                server.restart()
+                await until(lambda: server.log.read_text().count("authentication error") > 2)
+                server.command = command
+                server.restart()
+                assert await patiently(partial(bus.request, "evalbus.ask.Echo", b"hi", 5)) == b"hi"
 
 
 async def test_a_stream_deleted_by_hand_is_made_again(bus, nats_server):

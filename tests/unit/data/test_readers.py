@@ -5,7 +5,9 @@ import io
 import json
 import random
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
+from zipfile import ZipFile
 
 import pyarrow
 import pytest
@@ -391,3 +393,34 @@ async def test_a_damaged_file_is_read_or_refused_and_never_crashes(bench, name):
             assert (await bench.upload(damaged, name)).rows
         except InvalidInputError as error:
             assert error.detail.startswith(name)
+
+
+def one_string_in_many_cells():
+    return as_xlsx(data=[["a", "b"], *[["x" * 32_000] * 2] * 100_000])
+
+
+def stray_cell(place, quote):
+    def rewritten(part):
+        moved = f"r={quote}{place}{quote}".encode()
+        return source.read(part).replace(b'r="C9"', moved)
+
+    data = io.BytesIO()
+    near = as_xlsx(lambda sheet: sheet.write("C9", "x"), data=as_grid(ROWS))
+    with ZipFile(io.BytesIO(near)) as source, ZipFile(data, "w") as target:
+        for part in source.namelist():
+            target.writestr(part, rewritten(part))
+    return data.getvalue()
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        one_string_in_many_cells,
+        partial(stray_cell, "BH1000000", "'"),
+        partial(stray_cell, "XFD1048576", '"'),
+    ],
+)
+async def test_a_small_workbook_that_would_take_gigabytes_is_refused(bench, make):
+    with pytest.raises(TooLargeError, match=r"^a\.xlsx: reading it takes too much memory"):
+        await bench.upload(make(), "a.xlsx")
+    assert await bench.cells(as_xlsx(data=as_grid(ROWS)), "b.xlsx") == ROWS

@@ -1,0 +1,94 @@
+"""Long answers take flat memory, and one that cannot be stored costs only its own sample."""
+
+import time
+import tracemalloc
+
+import pytest
+
+from evalbus_reporter.digesting import Digests
+from evalbus_shared.calling.journal import Journal, JournalEntry, Recalled, Section
+from evalbus_shared.calling.session import CallResult
+from evalbus_shared.contracts import plan
+from evalbus_shared.contracts.chat import Completion
+from evalbus_shared.ports.connect import connected
+from tests.support.calling import echo_and_judge, questions, run_echo
+from tests.support.fake_protocols import Fail
+
+LONG = "word " * 20_000
+
+
+@pytest.fixture
+def tracing():
+    tracemalloc.start()
+    yield
+    tracemalloc.stop()
+
+
+async def test_ten_models_long_answers_are_never_all_in_memory(api, start, endpoint, tracing):
+    models = [endpoint.model(f"m{n}", limits={"concurrency": 2}) for n in range(10)]
+    await api.follow(await start(models, samples=2))  # It loads the modules.
+    endpoint.script = lambda call: Fail(400) if call.prompt == "q7" else LONG + call.prompt
+    tracemalloc.reset_peak()
+    before = tracemalloc.get_traced_memory()[0]
+
+    run = await api.follow(await start(models, samples=120))
+    endpoint.script = lambda call: LONG
+    await api.follow(await api.ok("POST", f"runs/{run}/retry"))
+
+    results = (await api.ok("GET", f"runs/{run}/report"))["results"]
+    assert [result["errors"] for result in results] == [0] * 10
+    assert tracemalloc.get_traced_memory()[1] - before < 10 * 120 * len(LONG) / 2
+
+
+async def test_three_million_nul_characters_are_an_error_of_their_sample(platform, endpoint):
+    endpoint.script = lambda call: "\0" * 3_000_000 if call.prompt == "q3" else call.prompt
+
+    outcome = await run_echo(platform, endpoint.model(stream=True), questions(20))
+
+    assert [line.input for line in outcome.samples if line.error] == ["q3"]
+    assert len(endpoint.calls) == 20
+
+
+async def test_the_journal_leaves_out_what_the_store_will_never_take(real_settings):
+    section, recalled = Section("w/run/step/", 0), Recalled()
+    async with connected(real_settings) as backends:
+        journal = Journal(backends.documents)
+        for key, text in {"before": "a", "huge": "x" * 2**24, "after": "b"}.items():
+            result = CallResult(Completion(text=text))
+            journal.add(JournalEntry(section, key, "", result, len(text), None, time.monotonic()))
+        await journal.flush()
+        await journal.recall(section, recalled)
+
+    assert [key for key in ("before", "huge", "after") if recalled.take(key, "")] == [
+        "before",
+        "after",
+    ]
+    assert not journal.is_behind
+
+
+async def test_a_report_made_as_chunks_arrive_equals_one_made_at_the_end(
+    embedded_platform, endpoint, monkeypatch
+):
+    async def report():
+        models = [endpoint.model(name, limits={"concurrency": 16}) for name in "ab"]
+        outcome = await run_echo(embedded_platform, models, questions(700), judge=judge)
+        results = [each.model_dump(exclude={"usage"}) for each in outcome.report.results]
+        lines = [(line.model, line.id, line.scores) for line in outcome.samples]
+        return results, outcome.report.comparisons, lines
+
+    async def noting_store(digests, chunk, outputs):
+        await store(digests, chunk, outputs)
+        stored.append(chunk)
+
+    def script(call):
+        return "no" if call.model == "b" and call.prompt.endswith("3") else echo_and_judge(call)
+
+    endpoint.script, judge = script, endpoint.model("judge")
+    stored, store = [], Digests.store
+    monkeypatch.setattr(Digests, "store", noting_store)
+    at_the_end = await report()
+    assert not stored
+
+    monkeypatch.setattr(plan, "_MANY_ANSWERS", 100)
+    assert await report() == at_the_end
+    assert stored
