@@ -25,6 +25,7 @@ from evalbus_shared.store.spool import Spool
 FLUSH_SECONDS = 0.1
 
 _MOST_LAG_SECONDS = 0.4
+_MOST_UNSAVED_BYTES = 8 * 2**20  # Saving them takes several copies.
 _PAGE_BYTES = 2**20
 _ENTRY_BYTES = 1000  # at most, beside the reply itself
 _PAGES_AT_ONCE = 16
@@ -82,17 +83,21 @@ class Journal:
         self.trouble: str | None = None
         self._pages = Collection(documents, JOURNAL, _Page)
         self._unsaved: list[JournalEntry] = []
+        self._unsaved_bytes = 0
         self._saved = 0
         self._flushing = asyncio.Lock()
 
     @property
     def is_behind(self) -> bool:
-        """If so no call should start, since a crash now would repeat too many."""
+        """If so no call should start, since a crash now would repeat too much."""
+        if self._unsaved_bytes > _MOST_UNSAVED_BYTES:
+            return True
         unsaved = self._unsaved
         return bool(unsaved) and time.monotonic() - unsaved[0].ended_at > _MOST_LAG_SECONDS
 
     def add(self, entry: JournalEntry) -> None:
         self._unsaved.append(entry)
+        self._unsaved_bytes += entry.size
 
     async def flush(self) -> None:
         """Saves what has been added so far. Those who wait together share one write."""
@@ -107,6 +112,7 @@ class Journal:
                     raise
                 self.trouble = None
                 del self._unsaved[: len(entries)]
+                self._unsaved_bytes -= sum(entry.size for entry in entries)
                 self._saved += len(entries)
 
     async def recall(self, section: Section, recalled: "Recalled") -> None:
