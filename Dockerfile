@@ -29,7 +29,10 @@ CMD ["server", "/data"]
 # One image for every service: `serve` runs them all, `serve runner` only one.
 FROM ${PYTHON_IMAGE} AS evalbus
 COPY --from=build /opt/evalbus /opt/evalbus
-RUN install -d -o 10001 -g 10001 /data
+# bubblewrap runs the programs that the metric `code` scores.
+RUN apt-get update -qq && apt-get install -y --no-install-recommends bubblewrap \
+    && rm -rf /var/lib/apt/lists/* \
+    && install -d -o 10001 -g 10001 /data
 ENV PATH=/opt/evalbus/bin:$PATH HOME=/tmp EVALBUS_HOST=0.0.0.0 EVALBUS_DATA=/data
 USER 10001:10001
 EXPOSE 8400

@@ -33,7 +33,7 @@ REFERENCES = {
 def readers() -> dict[str, Callable[[str], object]]:
     found: dict[str, Callable[[str], object]] = {"reasoning": read_reply, "verdict": _read_verdict}
     for name, metric in BUILT_IN.items():
-        if metric.expects == "reference":
+        if metric.expects == "reference" and name != "math":  # which has a time limit
             expected = metric.read_reference(REFERENCES.get(name, "仓库 a 1"))
             options = {"language": "zh"} if "language" in metric.options.model_fields else {}
             found[name] = partial(metric.score, expected, **options)

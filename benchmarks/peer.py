@@ -45,7 +45,7 @@ def lm_eval(bench: Bench) -> Iterator[Finding]:
     offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(bench.new_folder())}
     bare, ours = bench.bare(load), bench.evalbus(load)
     bench.traffic()
-    theirs = timed([_python(), "-c", _PROGRAM, *arguments], offline)
+    theirs = timed([harness_python(), "-c", _PROGRAM, *arguments], offline)
     assert bench.traffic().calls == load.samples
     timings = {"evalbus": ours, "lm-evaluation-harness": theirs, "the bare loop": bare}
     detail = ", ".join(
@@ -56,8 +56,10 @@ def lm_eval(bench: Bench) -> Iterator[Finding]:
     yield Finding("Rate against lm-evaluation-harness's", ratio, detail, at_least=1)
 
 
-def _python() -> Path:
+def harness_python(*more_packages: str) -> Path:
     python = _ENVIRONMENT / "bin" / "python"
     subprocess.run([sys.executable, "-m", "venv", _ENVIRONMENT], check=True)
-    subprocess.run([python, "-m", "pip", "install", "--quiet", _REQUIREMENT], check=True)
+    subprocess.run(
+        [python, "-m", "pip", "install", "--quiet", _REQUIREMENT, *more_packages], check=True
+    )
     return python

@@ -12,7 +12,7 @@ from devstack.tools import install_chromium, tool
 
 
 def install() -> None:
-    for name in ("nats-server", "mongod", "minio", "kustomize", "mongodump", "mc"):
+    for name in ("nats-server", "mongod", "minio", "kustomize", "mongodump", "mc", "bwrap"):
         tool(name)
     install_chromium()
 

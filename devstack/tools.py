@@ -13,6 +13,7 @@ from pathlib import Path
 TOOLS = Path(__file__).resolve().parents[1] / ".tools"
 
 _CONDA_PACKAGES = {
+    "bwrap": "bubblewrap",
     "docker-compose": "docker-compose",
     "etcd": "etcd",
     "kube-apiserver": "kubernetes-server",

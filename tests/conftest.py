@@ -3,12 +3,14 @@ from pathlib import Path
 
 import pytest
 
+from devstack.tools import tool
 from evalbus_shared.process.logs import configure_logs
 
 pytest_plugins = [
     "tests.support.servers",
     "tests.support.cluster",
     "tests.support.fake_endpoint",
+    "tests.support.mirror",
     "tests.support.platform",
     "tests.support.seaweed",
     "tests.support.tool_server",
@@ -23,6 +25,13 @@ def _without_the_developers_settings():
         for name in list(os.environ):
             if name.startswith("EVALBUS_") and not name.startswith("EVALBUS_TEST_"):
                 patch.delenv(name)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _bubblewrap_on_the_path():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PATH", f"{os.environ['PATH']}{os.pathsep}{Path(tool('bwrap')).parent}")
         yield
 
 

@@ -1,7 +1,8 @@
 """Scores one reply through the scorer's own path, with no services."""
 
 from evalbus_scorer.checking import checked
-from evalbus_scorer.scoring import score_answers
+from evalbus_scorer.execution.bubblewrap import Bubblewrap
+from evalbus_scorer.scoring import Scoring, score_answers
 from evalbus_shared.contracts.outputs import Answer
 from evalbus_shared.contracts.plan import Adapter, PlannedMetric, PlannedTask
 from evalbus_shared.contracts.samples import Sample
@@ -24,7 +25,7 @@ def score_chunk(task, row, replies, language="en"):
         Answer(position=0, repeat=repeat, text=reply.text, value=reply.value)
         for repeat, reply in enumerate(map(read_reply, replies))
     ]
-    return score_answers(task, language, [sample_of(row)], answers)
+    return score_answers(Scoring(task, language, Bubblewrap()), [sample_of(row)], answers)
 
 
 def figures_of(name, row, reply, **keys):

@@ -43,11 +43,16 @@ def evalbus(
 
 
 @app.command()
-def init(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path()) -> None:
-    """Write a small example that runs as it is."""
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path(),
+    template: Annotated[
+        str, typer.Option(help="quickstart, or release: a child against its parent on benchmarks.")
+    ] = "quickstart",
+) -> None:
+    """Write an eval file to start from. The quickstart runs as it is."""
     from evalbus.commands.example import write_example
 
-    write_example(folder)
+    write_example(folder, template)
 
 
 @app.command()

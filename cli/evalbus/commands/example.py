@@ -7,11 +7,17 @@ from pathlib import Path
 
 from evalbus.commands.terminal import say
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.specs.base import suggest
 
 
-def write_example(folder: Path) -> None:
-    example = files("evalbus").joinpath("quickstart")
-    names = ("eval.yaml", "questions.jsonl", "answers.jsonl")
+def write_example(folder: Path, template: str) -> None:
+    templates = {each.name: each for each in files("evalbus").joinpath("templates").iterdir()}
+    if template not in templates:
+        problem = f"there is no template '{template}'; {suggest(template, sorted(templates))}"
+        raise InvalidInputError(problem, "--template")
+    example = templates[template]
+    data = sorted(each.name for each in example.iterdir() if each.name != "eval.yaml")
+    names = ["eval.yaml", *data]
     try:
         for name in names:
             if os.path.lexists(folder / name):
@@ -21,5 +27,6 @@ def write_example(folder: Path) -> None:
             (folder / name).write_bytes(example.joinpath(name).read_bytes())
     except OSError as error:
         raise InvalidInputError(f"cannot write to {folder}: {error.strerror}") from None
-    say(f"Wrote {', '.join(names)}. Now try:")
+    advice = "Now try" if data else "Name your models as its first lines say, and then try"
+    say(f"Wrote {', '.join(names)}. {advice}:")
     say(f"  evalbus run {shlex.quote(str(folder / 'eval.yaml'))}")

@@ -18,7 +18,7 @@ from evalbus_shared.presets import PresetFile
 from evalbus_shared.specs.datasets import FileSpec
 from evalbus_shared.specs.evals import EvalSpec
 from evalbus_shared.specs.models import ModelSpec, RegisteredAnswers
-from evalbus_shared.specs.tasks import TaskSpec
+from evalbus_shared.specs.tasks import ExamplesSpec, TaskSpec
 
 
 @dataclass(frozen=True)
@@ -53,11 +53,10 @@ class Uploader:
 
     def upload_tasks(self, tasks: list[TaskSpec]) -> None:
         for number, task in enumerate(tasks):
+            if (examples := task.examples) and examples.files and examples.dataset is None:
+                self._upload_rows(examples, f"tasks[{number}].examples")
             if task.dataset is None:
-                places = (f"tasks[{number}].files[{each}]" for each in range(len(task.files)))
-                files = self._find(dict(zip(places, task.files, strict=True)))
-                task.dataset = self._upload(files)
-                task.files = [file.name for file in files]
+                task.dataset, files = self._upload_rows(task, f"tasks[{number}]")
                 if task.fields.images and not any(map(is_image_archive, (f.name for f in files))):
                     place = f"tasks[{number}].fields.images"
                     task.dataset = self._with_images(task.dataset, files, task.fields.images, place)
@@ -69,6 +68,13 @@ class Uploader:
                 model.answers[task] = self._registered(source, f"{place}.{task}")
         elif model.answers is not None:
             model.answers = self._registered(model.answers, place)
+
+    def _upload_rows(
+        self, part: TaskSpec | ExamplesSpec, place: str
+    ) -> tuple[str, list[_LocalFile]]:
+        files = self._find({f"{place}.files[{n}]": file for n, file in enumerate(part.files)})
+        part.dataset, part.files = self._upload(files), [file.name for file in files]
+        return part.dataset, files
 
     def _with_images(self, dataset: str, files: list[_LocalFile], column: str, place: str) -> str:
         """Only the server reads rows, so the images that they name are known once it has them."""

@@ -1,4 +1,4 @@
-"""Turning `preset:` tasks into tasks on registered datasets, the only kind the registry knows."""
+"""Turns tasks with a `preset` or a `hub` into tasks on datasets, which the registry knows."""
 
 import asyncio
 import hashlib
@@ -12,14 +12,16 @@ from evalbus_shared.contracts.catalogue import Dataset, GetDataset, SaveDataset
 from evalbus_shared.errors import NotFoundError
 from evalbus_shared.specs.datasets import DatasetSpec, ReadOptions
 from evalbus_shared.specs.prompts import PromptChoice
-from evalbus_shared.specs.tasks import TaskSpec
+from evalbus_shared.specs.tasks import ExamplesSpec, TaskSpec
 
 
 async def with_presets_registered(
     call: Call, tasks: list[TaskSpec], run_prompt: PromptChoice | None = None
 ) -> list[TaskSpec]:
     return [
-        await _registered(call, task, f"tasks[{number}]", run_prompt) if task.preset else task
+        await _registered(call, task, f"tasks[{number}]", run_prompt)
+        if task.preset or task.hub
+        else task
         for number, task in enumerate(tasks)
     ]
 
@@ -29,28 +31,33 @@ async def _registered(
 ) -> TaskSpec:
     settings = call.backends.settings
     local = await asyncio.to_thread(presets.expand_on_server, task, settings, place, run_prompt)
-    [rows] = local.files
-    assert isinstance(rows, presets.PresetFile)
-    file = Path(rows.path)
-    dataset = await _dataset_of(call, file)
-    if dataset.notes != rows.notes:
-        spec = DatasetSpec(name=dataset.name, description=dataset.description, notes=rows.notes)
-        await call.ask(SaveDataset(workspace=call.workspace, spec=spec, replace=True))
-    return local.model_copy(
-        update={"dataset": f"{dataset.name}@{dataset.version}", "files": [file.name]}
-    )
+    parts: list[TaskSpec | ExamplesSpec] = [local, local.examples] if local.examples else [local]
+    for part in parts:
+        if files := [file for file in part.files if isinstance(file, presets.PresetFile)]:
+            paths = [Path(file.path) for file in files]
+            dataset = await _dataset_of(call, paths)
+            if dataset.notes != (notes := files[0].notes):
+                spec = DatasetSpec(name=dataset.name, description=dataset.description, notes=notes)
+                await call.ask(SaveDataset(workspace=call.workspace, spec=spec, replace=True))
+            part.dataset = f"{dataset.name}@{dataset.version}"
+            part.files = [path.name for path in paths]
+    return local
 
 
-async def _dataset_of(call: Call, file: Path) -> Dataset:
+async def _dataset_of(call: Call, files: list[Path]) -> Dataset:
     """Named after its content, so that later runs share its version and can be compared."""
-    checksum = await asyncio.to_thread(_checksum, file)
-    name = f"preset-{file.stem}-{checksum[:8]}"
+    checksums = [await asyncio.to_thread(_checksum, file) for file in files]
+    whole = (
+        checksums[0] if len(files) == 1 else hashlib.sha256(ascii(checksums).encode()).hexdigest()
+    )
+    dataset = Dataset(name=f"preset-{files[0].stem[:150].replace('@', '-')}-{whole[:8]}")
     with suppress(NotFoundError):
-        dataset = await call.ask(GetDataset(workspace=call.workspace, name=name))
+        dataset = await call.ask(GetDataset(workspace=call.workspace, name=dataset.name))
+    for file, checksum in zip(files, checksums, strict=True):
         # Any developer can change a dataset, so its name alone proves nothing.
-        if any((each.name, each.sha256) == (file.name, checksum) for each in dataset.files):
-            return dataset
-    return await add_file(call, name, file.name, file, ReadOptions())
+        if not any((each.name, each.sha256) == (file.name, checksum) for each in dataset.files):
+            dataset = await add_file(call, dataset.name, file.name, file, ReadOptions())
+    return dataset
 
 
 def _checksum(file: Path) -> str:

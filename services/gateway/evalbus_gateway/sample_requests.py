@@ -33,7 +33,8 @@ async def rendered_request(blobs: Blobs, inputs: RunInputs, query: RequestQuery)
     plan = await storage.read(blobs, inputs.plan, Plan)
     layout = await storage.read(blobs, inputs.layout, Layout)
     task, model = _named(plan.tasks, query.task, "task"), _named(plan.models, query.model, "model")
-    if model.endpoint is None:
+    endpoint = task.endpoint_of(model)
+    if endpoint is None:
         raise InvalidInputError(f"{model.name} is offline, so it was sent nothing", "model")
     if task.environment or task.user:
         raise InvalidInputError("its requests depend on the conversation; see `transcript`", "task")
@@ -43,7 +44,7 @@ async def rendered_request(blobs: Blobs, inputs: RunInputs, query: RequestQuery)
     sample = await _sample_at(blobs, layout, task_layout, query.position, plan.stop is not None)
     if sample.error:
         raise ConflictError(f"the sample was never sent: {sample.error}")
-    protocol, prompter = protocol_for(model.endpoint), Prompter.of(plan, model, task)
+    protocol, prompter = protocol_for(endpoint), Prompter.of(plan, model, task)
     body = await asyncio.to_thread(
         lambda: protocol.body(prompter.first_request(sample, query.repeat))
     )
@@ -54,7 +55,7 @@ async def rendered_request(blobs: Blobs, inputs: RunInputs, query: RequestQuery)
         task=task.name,
         model=model.name,
         sample=sample.id,
-        url=str(protocol.url(URL(model.endpoint.url))),
+        url=str(protocol.url(URL(endpoint.url))),
         body=orjson.loads(body),
     )
 

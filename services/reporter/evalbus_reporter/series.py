@@ -20,7 +20,8 @@ class Series:
     """A row is a sample, with its repeats summed: they are not independent of each other.
 
     `scored` and `failed` count its repeats. For BLEU, `totals` has a row of counts per sample.
-    `clusters` labels the samples that are not independent of each other either.
+    `clusters` labels the samples that are not independent of each other either. With `weights`, a
+    sample's score is a share of that many things, such as instructions.
     """
 
     info: FigureInfo
@@ -28,12 +29,23 @@ class Series:
     scored: Floats
     failed: Floats
     clusters: Integers | None = None
+    weights: Integers | None = None
 
     def take(self, rows: Integers | Mask) -> "Series":
         if rows.dtype == np.bool_ and rows.all():
             return self
         clusters = None if self.clusters is None else self.clusters[rows]
-        return Series(self.info, self.totals[rows], self.scored[rows], self.failed[rows], clusters)
+        weights = None if self.weights is None else self.weights[rows]
+        parts = (self.totals[rows], self.scored[rows], self.failed[rows])
+        return Series(self.info, *parts, clusters, weights)
+
+    def by_weight(self, weights: Integers | None) -> "Series":
+        """A row for each thing that is counted. Those of one sample are in one cluster."""
+        if weights is None:
+            return self
+        samples = np.arange(len(weights))
+        clusters = samples if self.clusters is None else self.clusters
+        return replace(self, clusters=clusters, weights=None).take(np.repeat(samples, weights))
 
     def means(self) -> Floats:
         """NaN for a sample without a score."""
@@ -74,6 +86,7 @@ def estimate(series: Series, sequential: bool = False) -> Figure:
     """`sequential` asks for an interval that holds although the data decided when to stop."""
     if series.info.kind == "bleu":
         return corpus_bleu(series.totals, series.clusters)
+    series = series.by_weight(series.weights)
     series = series.take(series.scored > 0)
     n = len(series.scored)
     if series.info.kind == "count":
@@ -98,6 +111,7 @@ def difference(first: Series, second: Series, sequential: bool = False) -> Diffe
         first = replace(first, clusters=second.clusters)
     if first.info.kind == "bleu":
         return paired_bleu(first.totals, second.totals, first.clusters)
+    first, second = first.by_weight(first.weights), second.by_weight(first.weights)
     shared = (first.scored > 0) & (second.scored > 0)
     first, second = first.take(shared), second.take(shared)
     a, b = first.means(), second.means()

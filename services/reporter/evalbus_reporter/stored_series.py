@@ -74,6 +74,8 @@ def write_series(tally: Tally, path: Path) -> None:
                 series = tally.series(model, figure)
                 for part in _PARTS:
                     _add(archive, _entry(model, str(figure), part), getattr(series, part))
+                if series.weights is not None:
+                    _add(archive, _entry(model, str(figure), "weights"), series.weights)
 
 
 def _add(archive: ZipFile, name: str, values: NDArray[Any]) -> None:
@@ -102,9 +104,11 @@ class StoredTask:
             if _entry(model, figure, "totals") not in archive:
                 return None
             totals, scored, failed = (archive[_entry(model, figure, part)] for part in _PARTS)
-            return Series(
-                self.task.figures[figure], totals, scored, failed, archive.get("clusters")
+            clusters, weights = (
+                archive.get("clusters"),
+                archive.get(_entry(model, figure, "weights")),
             )
+            return Series(self.task.figures[figure], totals, scored, failed, clusters, weights)
 
 
 @asynccontextmanager

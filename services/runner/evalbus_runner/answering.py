@@ -8,6 +8,7 @@ from functools import partial
 from evalbus_runner import answers
 from evalbus_runner.solvers import Solver
 from evalbus_runner.solvers.conversation import Converser
+from evalbus_runner.solvers.likeliest import LikeliestOption
 from evalbus_runner.solvers.single_answer import SingleAnswer
 from evalbus_runner.tools import Toolbox
 from evalbus_runner.tools.mcp_tools import mcp_tools
@@ -57,9 +58,9 @@ async def _get_answers(
             stored.add(answers.offline(id, sample, model))
         else:
             askable[id] = sample
-    if not (model.endpoint and askable):
+    task, endpoint = step.task, step.task.endpoint_of(model)
+    if not (endpoint and askable):
         return None
-    task, endpoint = step.task, model.endpoint
     endpoints = [endpoint, task.user.endpoint] if task.user else [endpoint]
     async with _solver_for(calling, step, endpoint, stored) as solver:
 
@@ -76,7 +77,7 @@ async def _solver_for(
 ) -> AsyncIterator[Solver]:
     prompter, plan = Prompter.of(step.plan, step.models[0], step.task), step.task.conversation
     if plan is None:
-        yield SingleAnswer(endpoint, prompter)
+        yield (LikeliestOption if step.task.choices else SingleAnswer)(endpoint, prompter)
         return
     failed = ((id, earlier[id].conversation) for id in earlier.errors())
     attempts = {id: conversation.attempt + 1 for id, conversation in failed if conversation}

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from pydantic import JsonValue
 
 from evalbus_shared.contracts.chat import ChatMessage
-from evalbus_shared.contracts.outputs import Answer, Conversation
+from evalbus_shared.contracts.outputs import Answer, Captured, Conversation
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.text.dialogue import calls_in, turns_of
 from evalbus_shared.text.replies import Reply
@@ -20,12 +20,13 @@ class Case(NamedTuple):
     messages: list[ChatMessage] | None = None
     turn: int | None = None
     turns_in_all: int = 1
+    captured: Captured | None = None
 
     @classmethod
     def of(cls, sample: Sample, answer: Answer) -> "Case":
         sample, reply = sample.for_answer(answer), Reply(answer.text, value=answer.value)
         if (conversation := answer.conversation) is None:
-            return cls(sample, reply)
+            return cls(sample, reply, captured=answer.captured)
         messages = conversation.messages
         transcript: JsonValue = [message.model_dump() for message in messages]
         sample = _with_column(sample, "transcript", transcript)

@@ -2,9 +2,17 @@
 
 import asyncio
 from collections.abc import Container
+from dataclasses import dataclass
 
+from evalbus_scorer.execution.jobs import Job, Outcome, Sandbox, SandboxError
 from evalbus_scorer.metrics.extraction import check_extract
-from evalbus_scorer.metrics.registry import BUILT_IN, find_metric, list_metrics
+from evalbus_scorer.metrics.registry import (
+    built_in,
+    find_metric,
+    is_overridden,
+    list_metrics,
+    runs_code,
+)
 from evalbus_shared.contracts.plan import PlannedMetric
 from evalbus_shared.contracts.scoring import CheckMetrics, ListMetrics, MetricInfo
 from evalbus_shared.errors import InvalidInputError
@@ -17,11 +25,28 @@ class _TurnsSpec(Spec):
     per_turn: bool
 
 
-async def check_metrics(request: CheckMetrics) -> list[PlannedMetric]:
-    return [
-        await asyncio.to_thread(checked, planned, f"{request.place}[{number}]")
-        for number, planned in enumerate(request.metrics)
-    ]
+@dataclass
+class MetricChecks:
+    sandbox: Sandbox
+    _has_started: bool = False
+
+    async def check(self, request: CheckMetrics) -> list[PlannedMetric]:
+        metrics = []
+        for number, planned in enumerate(request.metrics):
+            place = f"{request.place}[{number}]"
+            metrics.append(await asyncio.to_thread(checked, planned, place))
+            if runs_code(planned) and not self._has_started:
+                await asyncio.to_thread(self._try_the_sandbox, place)
+        return metrics
+
+    def _try_the_sandbox(self, place: str) -> None:
+        try:
+            if self.sandbox.run(Job("", ["pass"], 2, 256)) is not Outcome.PASSED:
+                raise SandboxError("an empty program failed in it")
+        except SandboxError as error:
+            problem = f"models' code runs only in a sandbox, which cannot start: {error}"
+            raise InvalidInputError(f"{problem}. {self.sandbox.advice}", place) from None
+        self._has_started = True
 
 
 async def describe_metrics(request: ListMetrics) -> list[MetricInfo]:
@@ -48,7 +73,13 @@ def checked(planned: PlannedMetric, place: str) -> PlannedMetric:
     if not metric.options.model_fields:
         _refuse_options(planned, place)
     parse(metric.options, planned.options, place)
-    return planned.model_copy(update={"figures": metric.figures})
+    notes = list(planned.notes)
+    if is_overridden(planned.name):
+        notes.append(
+            f"`{planned.name}` is the installed metric of that name. For evalbus's own, rename "
+            "that one's entry point."
+        )
+    return planned.model_copy(update={"figures": metric.figures, "notes": notes})
 
 
 def _with_turns(planned: PlannedMetric, own_options: Container[str], place: str) -> PlannedMetric:
@@ -87,7 +118,7 @@ def _refuse_options(planned: PlannedMetric, place: str) -> None:
         "label",
         "extract",
         "per_turn",
-        *([] if planned.name in BUILT_IN else ScaleSpec.model_fields),
+        *([] if built_in(planned.name) else ScaleSpec.model_fields),
     ]
     for key in planned.options:
         problem = f"unknown key; {planned.label} has no options of its own; {suggest(key, keys)}"

@@ -39,7 +39,11 @@ class Tally:
 
 def tally_samples(plan: Plan, task: PlannedTask, samples: list[bytes]) -> Tally:
     tally = Tally()
-    asked = [(m.name, m.endpoint, Prompter.of(plan, m, task)) for m in plan.models if m.endpoint]
+    asked = [
+        (model.name, endpoint, Prompter.of(plan, model, task))
+        for model in plan.models
+        if (endpoint := task.endpoint_of(model))
+    ]
     for sample in map(Sample.model_validate_json, samples):
         if sample.error:
             continue
@@ -63,6 +67,7 @@ def _scripted_calls(prompter: Prompter, endpoint: Endpoint, sample: Sample) -> I
     tokens = sum(_tokens(as_text(each.content)) for each in prompter.opening(sample))
     tokens += sum(_tokens(tool.model_dump_json()) for tool in sample.tools or prompter.task.tools)
     yield tokens
+    yield from (tokens + _tokens(option) for option in sample.choices)
     for turn in sample.turns:
         tokens += _reply_tokens(endpoint) + _tokens(as_text(turn.content))
         yield tokens
@@ -77,7 +82,7 @@ def _judge_calls(plan: Plan, task: PlannedTask, sample: Sample) -> Iterator[int]
         models = [plan.models[number] for number in numbers]
         if all(model.endpoint or model.name in sample.offline for model in models):
             turns = len(sample.turns) + 1
-            tokens = framing + sum(_answer_tokens(model, sample) for model in models)
+            tokens = framing + sum(_answer_tokens(task, model, sample) for model in models)
             yield from [tokens] * (turns if task.judge.per_turn else len(models))
 
 
@@ -92,13 +97,15 @@ def _framing_tokens(rubric: RubricSpec, sample: Sample) -> int:
     return _JUDGE_FORMAT_TOKENS + sum(map(_tokens, texts))
 
 
-def _answer_tokens(model: PlannedModel, sample: Sample) -> int:
-    if model.endpoint:
-        return _reply_tokens(model.endpoint) * (len(sample.turns) + 1)
+def _answer_tokens(task: PlannedTask, model: PlannedModel, sample: Sample) -> int:
+    if endpoint := task.endpoint_of(model):
+        return _reply_tokens(endpoint) * (len(sample.turns) + 1)
     return _tokens(as_text(sample.offline[model.name]))
 
 
 def _reply_tokens(endpoint: Endpoint) -> int:
+    if endpoint.echoes:
+        return 1
     return protocol_for(endpoint).output_limit() or _USUAL_REPLY_TOKENS
 
 
@@ -110,7 +117,7 @@ def estimates_of(
     plan: Plan, task: PlannedTask, tally: Tally, samples: int
 ) -> Iterator[ModelEstimate]:
     called: list[tuple[str | None, str, Endpoint]]
-    called = [(model.name, model.name, model.endpoint) for model in plan.models if model.endpoint]
+    called = [(m.name, m.name, endpoint) for m in plan.models if (endpoint := task.endpoint_of(m))]
     if task.judge:
         called.append((_JUDGE, task.judge.name, task.judge.endpoint))
     if task.user:

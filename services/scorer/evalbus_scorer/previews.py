@@ -125,7 +125,7 @@ def _first_to_be_sent(batch: list[bytes]) -> Sample | None:
 
 def _requests(plan: Plan, task: PlannedTask, sample: Sample) -> Iterator[RequestPreview]:
     for model in plan.models:
-        if endpoint := model.endpoint:
+        if endpoint := task.endpoint_of(model):
             protocol = protocol_for(endpoint)
             request = prompting.Prompter.of(plan, model, task).first_request(sample, repeat=0)
             yield RequestPreview(

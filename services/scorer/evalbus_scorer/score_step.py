@@ -5,17 +5,17 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from evalbus_scorer.execution.jobs import Sandbox
 from evalbus_scorer.metrics.bleu import common_signature
-from evalbus_scorer.metrics.registry import BUILT_IN
-from evalbus_scorer.scoring import score_answers
+from evalbus_scorer.metrics.registry import built_in
+from evalbus_scorer.scoring import Scoring, score_answers
 from evalbus_shared.contracts.outputs import ScoreChunk
-from evalbus_shared.contracts.plan import VERIFY, PlannedMetric, PlannedTask
+from evalbus_shared.contracts.plan import PlannedMetric
 from evalbus_shared.contracts.samples import SampleChunk
 from evalbus_shared.contracts.steps import StepResult
 from evalbus_shared.process.background import patiently
 from evalbus_shared.process.cpu import compute
 from evalbus_shared.runtime.step import Step
-from evalbus_shared.specs.judging import Language
 from evalbus_shared.store.records import Answers
 
 # Below this, scoring a chunk takes less time than starting a process.
@@ -28,24 +28,24 @@ class _Scored(NamedTuple):
     first_error: str | None
 
 
-async def score_step(step: Step) -> StepResult:
+async def score_step(sandbox: Sandbox, step: Step) -> StepResult:
     # Bytes and paths cross to another process far more cheaply than models do.
     samples, answers = await asyncio.gather(
         patiently(partial(step.blobs.get, step.layout.chunk_key(step.id.chunk))),
         step.answers_of(*step.id.models),
     )
-    work = partial(_score, step.task, step.task_layout.language, samples, answers)
+    work = partial(_score, Scoring(step.task, step.task_layout.language, sandbox), samples, answers)
     scored = await compute(work, heavy=_is_heavy(step, len(samples) + answers.stat().st_size))
     output = await step.write_bytes(scored.json, "json")
     return StepResult(output=output, errors=scored.errors, first_error=scored.first_error)
 
 
-def _score(task: PlannedTask, language: Language, samples_json: bytes, path: Path) -> _Scored:
+def _score(scoring: Scoring, samples_json: bytes, path: Path) -> _Scored:
     samples = SampleChunk.model_validate_json(samples_json).samples
     chunk = ScoreChunk(scores=[])
     with Answers(path) as answers:
         for batch in answers.batches(answers):
-            scored = score_answers(task, language, samples, batch)
+            scored = score_answers(scoring, samples, batch)
             chunk.scores += scored.scores
             for label, own in scored.signatures.items():
                 chunk.signatures[label] = common_signature({own, chunk.signatures.get(label, own)})
@@ -61,5 +61,7 @@ def _is_heavy(step: Step, chunk_bytes: int) -> bool:
 
 def _may_be_slow(metric: PlannedMetric) -> bool:
     """Users' code can use up its time limit on every sample, and only a process can be stopped."""
-    by_user = metric.name not in (*BUILT_IN, VERIFY) or metric.extract is not None
-    return by_user or metric.name == "long_bench"  # which loads jieba's large dictionary
+    if metric.extract is not None:
+        return True
+    known = built_in(metric.name)
+    return known.is_slow if known else not metric.is_the_tasks_own

@@ -6,18 +6,20 @@ from functools import partial
 from itertools import chain, islice
 from numbers import Real
 from statistics import fmean
-from typing import cast
+from typing import NamedTuple, cast
 
 from evalbus_scorer.cases import Case
+from evalbus_scorer.execution.jobs import Sandbox, SandboxError
 from evalbus_scorer.metrics.base import Figures, Metric, UnscorableError
 from evalbus_scorer.metrics.bleu import BleuSample, common_signature
 from evalbus_scorer.metrics.extraction import extracted
+from evalbus_scorer.metrics.likelihood import choice_figures
 from evalbus_scorer.metrics.references import check_turns, expected_by, is_scored
 from evalbus_scorer.metrics.registry import find_metric
 from evalbus_scorer.metrics.tool_calls import ToolUsage
 from evalbus_scorer.metrics.written_calls import calls_in_text
 from evalbus_shared.contracts.outputs import Answer, Failure, Score, ScoreChunk
-from evalbus_shared.contracts.plan import VERIFY, PlannedMetric, PlannedTask
+from evalbus_shared.contracts.plan import CHOICES, VERIFY, PlannedMetric, PlannedTask
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.results.figures import MOST_TURNS_LISTED, range_of, turn_name
 from evalbus_shared.security import sandbox
@@ -30,17 +32,23 @@ _MAX_NAME_LENGTH = 200
 _MAX_VALUE = 1e100  # its square, which the statistics need, is still a float
 
 
-def score_answers(
-    task: PlannedTask, language: Language, samples: list[Sample], answers: list[Answer]
-) -> ScoreChunk:
+class Scoring(NamedTuple):
+    """What is the same for every answer of a task."""
+
+    task: PlannedTask
+    language: Language
+    sandbox: Sandbox
+
+
+def score_answers(scoring: Scoring, samples: list[Sample], answers: list[Answer]) -> ScoreChunk:
     by_position = {sample.position: sample for sample in samples}
     answered = [answer for answer in answers if answer.error is None]
     cases = [Case.of(by_position[answer.position], answer) for answer in answered]
     scores = list(map(_blank, answered))
     signatures = {}
-    for planned in task.metrics:
+    for planned in scoring.task.metrics:
         measure = _measure_turns if planned.per_turn else _measure_all
-        measurements = measure(planned, task, language, cases)
+        measurements = measure(planned, scoring, cases)
         for score, measurement in zip(scores, measurements, strict=True):
             _record(score, planned.label, measurement)
         if used := {each.signature for each in measurements if isinstance(each, BleuSample)}:
@@ -52,9 +60,7 @@ def _blank(answer: Answer) -> Score:
     return Score(position=answer.position, repeat=answer.repeat, figures={}, bleu={}, errors={})
 
 
-def _measure_all(
-    planned: PlannedMetric, task: PlannedTask, language: Language, cases: list[Case]
-) -> list[Measurement]:
+def _measure_all(planned: PlannedMetric, scoring: Scoring, cases: list[Case]) -> list[Measurement]:
     extractions = (
         [_extract(planned.extract, case) for case in cases]
         if planned.extract is not None
@@ -64,10 +70,12 @@ def _measure_all(
     if planned.name == VERIFY:
         found = [_users_figures(case.conversation and case.conversation.figures) for case in ready]
         measured: Iterator[Measurement] = iter(found)
+    elif planned.name == CHOICES:
+        measured = map(choice_figures, ready)
     elif planned.adapter:
         measured = iter(_in_sandbox(planned.adapter.source, ready))
     else:
-        measured = iter(_by_function(planned, task, language, ready))
+        measured = iter(_by_function(planned, scoring, ready))
     return [
         _within_range(planned, next(measured)) if isinstance(each, Case) else each
         for each in extractions
@@ -75,10 +83,10 @@ def _measure_all(
 
 
 def _measure_turns(
-    planned: PlannedMetric, task: PlannedTask, language: Language, cases: list[Case]
+    planned: PlannedMetric, scoring: Scoring, cases: list[Case]
 ) -> list[Measurement]:
     turns = [case.turns() for case in cases]
-    measured = iter(_measure_all(planned, task, language, list(chain.from_iterable(turns))))
+    measured = iter(_measure_all(planned, scoring, list(chain.from_iterable(turns))))
     counts = {info.name for info in planned.figures if info.kind == "count"}
     return [_over_turns(list(islice(measured, len(each))), counts) for each in turns]
 
@@ -107,15 +115,15 @@ def _extract(pattern: str, case: Case) -> Case | Failure:
         return Failure(cause="extract failed", detail=str(error))
 
 
-def _by_function(
-    planned: PlannedMetric, task: PlannedTask, language: Language, cases: list[Case]
-) -> list[Measurement]:
+def _by_function(planned: PlannedMetric, scoring: Scoring, cases: list[Case]) -> list[Measurement]:
     metric = find_metric(planned.name)
     options = dict(metric.options.model_validate(planned.options))
     if "language" in options and options["language"] is None:
-        options["language"] = language
+        options["language"] = scoring.language
+    if metric.runs_code:
+        options["sandbox"] = scoring.sandbox
     score = partial(metric.score, **options)
-    return [_measure(metric, score, task, case) for case in cases]
+    return [_measure(metric, score, scoring.task, case) for case in cases]
 
 
 def _measure(
@@ -132,6 +140,8 @@ def _measure(
         measurement = score(expected, _answer_for(metric, task, case))
     except UnscorableError as error:
         return Failure(cause="cannot be scored", detail=str(error))
+    except SandboxError as error:
+        return Failure(cause="sandbox failed", detail=str(error))
     except Exception as error:  # a plug-in can raise anything
         return Failure(cause="score failed", detail=f"{type(error).__name__}: {error}"[:500])
     return measurement if metric.figures else _users_figures(measurement)

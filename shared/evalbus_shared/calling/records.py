@@ -24,6 +24,7 @@ class CallRecord(Message):
     finish_reason: str | None = None
     captured: Captured | None = None
     provider_state: dict[str, JsonValue] | None = None
+    logprobs: list[float] | None = None
 
     @classmethod
     def of(cls, result: CallResult, request: str) -> "CallRecord":
@@ -43,6 +44,7 @@ class CallRecord(Message):
             finish_reason=reply.finish_reason,
             captured=reply.captured,
             provider_state=reply.provider_state,
+            logprobs=reply.logprobs,
         )
 
     def result(self) -> CallResult:
@@ -61,6 +63,7 @@ class CallRecord(Message):
             tokens=tokens,
             captured=self.captured,
             provider_state=self.provider_state,
+            logprobs=self.logprobs,
         )
         if isinstance(self.value, str):
             completion.text = self.value

@@ -91,7 +91,7 @@ class Completion:
 
     `value` is the answer as it came, when that was not text, and `finish_reason` is the endpoint's
     own word for `finish`. `provider_state` is what must go back with the reply on the next turn,
-    such as signed thinking.
+    such as signed thinking. `logprobs` has one for each token of an echoed prompt.
     """
 
     text: str = ""
@@ -103,6 +103,7 @@ class Completion:
     tokens: Tokens = field(default=Tokens())
     captured: dict[str, JsonValue] | None = None
     provider_state: dict[str, JsonValue] | None = None
+    logprobs: list[float] | None = None
 
     @property
     def answer(self) -> JsonValue:
@@ -114,7 +115,7 @@ class Completion:
     @property
     def is_plain(self) -> bool:
         """Whether it is a whole text and nothing more, as most replies are."""
-        extras = self.reasoning or self.tool_calls or self.provider_state
+        extras = self.reasoning or self.tool_calls or self.provider_state or self.logprobs
         return self.finish == "stop" and self.value is None and self.captured is None and not extras
 
     @property

@@ -16,6 +16,7 @@ from evalbus_shared.specs.models import Price
 
 CAPTURED = "captured"  # where a row has what was captured beside its answer
 Captured = dict[str, JsonValue]
+LOGPROBS = "logprobs"  # what is captured on a task with `choices`: a number for each option
 
 ENVIRONMENT, USER = "environment", "user"
 

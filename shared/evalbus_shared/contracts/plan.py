@@ -17,7 +17,16 @@ from evalbus_shared.specs.models import Limits, ModelKind, Price, UsagePaths
 from evalbus_shared.specs.protocols import PROTOCOL_FORMATS, CalledProtocol
 from evalbus_shared.specs.tasks import USUAL_MAX_CALLS, Better, Direction, Fields, Range
 
-VERIFY = ".verify"  # The metric that has the figures of `verify`. No other name starts with a dot.
+# The metrics that have the figures of `verify` and of `choices`. No other name starts with a dot.
+VERIFY, CHOICES = ".verify", ".choices"
+
+OUTPUT_LIMITS = (
+    "max_completion_tokens",
+    "max_tokens",
+    "max_new_tokens",
+    "max_output_tokens",
+    "maxOutputTokens",
+)
 
 _MANY_ANSWERS = 10_000
 
@@ -54,6 +63,16 @@ class Endpoint(Message):
     capture: dict[str, str] = added({}, format=2)
     usage_paths: UsagePaths | None = added(None, format=2)
     proxy: str | None = added(None, format=2)
+    echoes: bool = added(False, format=2, description="It gives its prompt's log-probabilities.")
+
+    def with_params(self, params: dict[str, JsonValue]) -> "Endpoint":
+        """A cap on the answer replaces the endpoint's, under the name that it has there."""
+        own_name = next((name for name in OUTPUT_LIMITS if name in self.params), None)
+        renamed = {
+            own_name if own_name and name in OUTPUT_LIMITS else name: value
+            for name, value in params.items()
+        }
+        return self.model_copy(update={"params": self.params | renamed})
 
 
 class Prompt(Message):
@@ -109,13 +128,18 @@ class FigureInfo(Message):
     best: float | None = None
     better: Direction | None = Field(None, description="If stated. Else `worst` and `best` tell.")
     assumed: bool = Field(False, description="Nobody said which end is better, so higher is.")
+    weight: str | None = Field(
+        None,
+        exclude_if=lambda name: name is None,
+        description="The count, beside it, of the things in each sample that it is a share of.",
+    )
 
 
 class PlannedMetric(Message):
     """`figures` is empty when only running the metric tells them, as for an adapter."""
 
     label: str
-    name: str
+    name: str = with_added_values({"ifeval": 2})  # Release 1 would not heed its figures' `weight`.
     options: dict[str, JsonValue] = {}
     extract: str | None = None
     adapter: Adapter | None = None
@@ -124,6 +148,11 @@ class PlannedMetric(Message):
     range: Range | None = added(None, format=2)
     per_turn: bool = added(False, format=2)
     notes: list[str] = []
+
+    @property
+    def is_the_tasks_own(self) -> bool:
+        """Whether it comes with another key of the task, and not from its `metrics`."""
+        return self.name in (VERIFY, CHOICES)
 
 
 class PlannedJudge(Message):
@@ -161,6 +190,15 @@ class PlannedConversation(Message):
     user: PlannedUser | None = None
 
 
+class PlannedExamples(Message):
+    dataset: str = Field(description="NAME@VERSION")
+    files: list[DatasetFile]
+    count: int
+    by_category: bool = False
+    as_turns: bool = True
+    answer: str | None = None
+
+
 class PlannedTask(Message):
     name: str
     dataset: str = Field(description="NAME@VERSION")
@@ -175,6 +213,20 @@ class PlannedTask(Message):
     image_archives: list[DatasetFile] = added([], format=2)
     tools: list[Tool] = added([], format=2)
     conversation: PlannedConversation | None = added(None, format=2)
+    params: dict[str, JsonValue] = added({}, format=2)
+    examples: PlannedExamples | None = added(None, format=2)
+    choices: str | None = added(
+        None, format=2, description="The column or JSONPath of the options."
+    )
+
+    def endpoint_of(self, model: PlannedModel) -> Endpoint | None:
+        """The model's, as it is called on this task."""
+        endpoint = model.endpoint
+        if endpoint and self.params:
+            endpoint = endpoint.with_params(self.params)
+        if endpoint and self.choices:
+            endpoint = endpoint.model_copy(update={"echoes": True, "stream": False, "capture": {}})
+        return endpoint
 
     @property
     def user(self) -> PlannedUser | None:

@@ -10,6 +10,21 @@ from evalbus_shared.contracts.outputs import CAPTURED, Answer, Captured, Failure
 from evalbus_shared.formats import added
 
 
+class Example(Message):
+    """A worked example. `row` has only the columns that a prompt uses."""
+
+    id: str
+    input: str | list[ChatMessage] | None = None
+    category: str | None = None
+    row: dict[str, JsonValue] = {}
+    answer: str
+
+    def as_sample(self) -> "Sample":
+        return Sample(
+            position=0, id=self.id, input=self.input, category=self.category, row=self.row
+        )
+
+
 class Sample(Message):
     position: int = Field(description="From 0, in the task's dataset order. Unique, unlike `id`.")
     id: str
@@ -37,6 +52,8 @@ class Sample(Message):
     )
     turns: list[ChatMessage] = added([], format=2, description="The user's, after the input.")
     tools: list[Tool] = added([], format=2)
+    examples: list[Example] = added([], format=2)
+    choices: list[str] = added([], format=2, description="The reference is then one of them.")
 
     def offline_answer(self, model: str, repeat: int) -> JsonValue:
         """Null if there is none."""

@@ -1,6 +1,7 @@
-"""Public benchmarks by name. A preset becomes an ordinary task on one JSON Lines file."""
+"""Public data by name. A task with a `preset` or a `hub` becomes an ordinary one on files."""
 
-from evalbus_shared.presets.catalogue import PresetInfo, describe
+from evalbus_shared.presets.catalogue import describe
+from evalbus_shared.presets.definition import PresetInfo
 from evalbus_shared.presets.expansion import PresetFile, expand, expand_on_server
 
 __all__ = ["PresetFile", "PresetInfo", "describe", "expand", "expand_on_server"]

@@ -1,18 +1,24 @@
-"""Turns a task that names a preset into an ordinary one. Both entry points block."""
+"""Turns a task with a `preset` or a `hub` into an ordinary one. Both entry points block."""
 
 import csv
 import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
 
 from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.presets.catalogue import ORIGIN, PRESETS, Preset
+from evalbus_shared.presets.catalogue import PRESETS
+from evalbus_shared.presets.definition import Preset
+from evalbus_shared.presets.hub import Hub
 from evalbus_shared.presets.sources import download, read_folder, write_whole
 from evalbus_shared.process.settings import Settings
 from evalbus_shared.specs.base import suggest
 from evalbus_shared.specs.datasets import FileSpec
 from evalbus_shared.specs.prompts import PromptChoice, PromptSpec
-from evalbus_shared.specs.tasks import PresetSpec, TaskSpec
+from evalbus_shared.specs.tasks import HubSpec, PresetSpec, TaskSpec
 
 
 class PresetFile(FileSpec):
@@ -24,7 +30,9 @@ class PresetFile(FileSpec):
 def expand(
     task: TaskSpec, base: Path, place: str, run_prompt: PromptChoice | None = None
 ) -> TaskSpec:
-    """For a local eval file, in the folder `base`. The new task's one file is in the cache."""
+    """For a local eval file, in the folder `base`. The new task's files are in the cache."""
+    if task.hub:
+        return _from_the_hub(task, task.hub, Settings(), os.environ.get("HF_TOKEN"), place)
     if task.preset is None:
         return task
     return _expand(task, Settings(), base, place, run_prompt)
@@ -34,6 +42,8 @@ def expand_on_server(
     task: TaskSpec, settings: Settings, place: str, run_prompt: PromptChoice | None = None
 ) -> TaskSpec:
     """A user's `source` would have the server read its own disk, or call any address."""
+    if task.hub:  # The operator's token would open its private datasets to every workspace.
+        return _from_the_hub(task, task.hub, settings, None, place)
     if isinstance(task.preset, PresetSpec) and task.preset.source is not None:
         detail = "on a server only its operator names the source; remove this key"
         raise InvalidInputError(detail, f"{place}.preset.source")
@@ -46,23 +56,53 @@ def _expand(
     if task.preset is None:
         return task
     wanted = PresetSpec(name=task.preset) if isinstance(task.preset, str) else task.preset
-    try:
+    with _errors_at(f"{place}.preset"):
         preset = _named(wanted.name)
         expanded = _with_defaults(task, preset, run_prompt)
-        cache = settings.preset_cache.expanduser().absolute()
-        source = wanted.source or settings.preset_source or ORIGIN
-        if source.startswith(("http://", "https://")):
+        cache, source = _cache_of(settings), wanted.source or settings.preset_source
+        if source is None or source.startswith(("http://", "https://")):
             files = download(preset, wanted.subsets, source, cache)
         else:
             folder = (base if wanted.source else Path()) / Path(source).expanduser()
             files = read_folder(preset, wanted.subsets, folder)
+            examples = expanded.examples
+            if examples and not examples.has_data and preset.example_pattern:
+                own = _examples_of(preset, preset.example_pattern)
+                examples.files = [_write_rows(own, read_folder(own, list(files), folder), cache)]
+                examples.by = "category"
         file = _write_rows(preset, files, cache)
+    return expanded.model_copy(update={"preset": None, "files": [file]})
+
+
+def _examples_of(preset: Preset, pattern: str) -> Preset:
+    title = f"the examples of {preset.title}"
+    return replace(preset, name=f"{preset.name}-examples", title=title, file_pattern=pattern)
+
+
+def _from_the_hub(
+    task: TaskSpec, spec: HubSpec, settings: Settings, token: str | None, place: str
+) -> TaskSpec:
+    with _errors_at(f"{place}.hub"):
+        paths, commit = Hub(_cache_of(settings), settings.max_upload_bytes, token).download(spec)
+    note = f"{spec.repo} can change on the hub. To keep to these rows, write `revision: {commit}`."
+    notes = [] if spec.revision == commit else [note]
+    files = [PresetFile(path=str(path), notes=notes) for path in paths]
+    return task.model_copy(update={"hub": None, "files": files})
+
+
+def _cache_of(settings: Settings) -> Path:
+    return settings.preset_cache.expanduser().absolute()
+
+
+@contextmanager
+def _errors_at(place: str) -> Iterator[None]:
+    try:
+        yield
     except InvalidInputError as error:
-        raise InvalidInputError(error.detail, f"{place}.preset") from None
+        raise InvalidInputError(error.detail, place) from None
     except (OSError, ValueError, RuntimeError) as error:
         detail = f"cannot read the source or write to EVALBUS_PRESET_CACHE: {error}"
-        raise InvalidInputError(detail, f"{place}.preset") from None
-    return expanded.model_copy(update={"preset": None, "files": [file]})
+        raise InvalidInputError(detail, place) from None
 
 
 def _named(name: str) -> Preset:
@@ -80,7 +120,11 @@ def _with_defaults(task: TaskSpec, preset: Preset, run_prompt: PromptChoice | No
     """Whatever the user wrote stays."""
     task = task.model_copy(deep=True)
     task.metrics = task.metrics or list(preset.metrics)
-    if not (task.metrics or task.judge or task.review):
+    task.choices = task.choices or preset.choices
+    task.examples = task.examples or (preset.examples and preset.examples.model_copy())
+    if task.examples and not task.examples.has_data:
+        task.examples.answer = task.examples.answer or preset.example_answer
+    if not (task.metrics or task.judge or task.review or task.choices):
         raise InvalidInputError(f"{preset.title} has no rule metric; give the task a `judge`")
     if task.judge and preset.rubric and "rubric" not in task.judge.model_fields_set:
         task.judge.rubric = preset.rubric
@@ -92,7 +136,7 @@ def _with_defaults(task: TaskSpec, preset: Preset, run_prompt: PromptChoice | No
         task.fields.id = preset.id_column
     if preset.prompt and not (_words_the_question(task.prompt) or _words_the_question(run_prompt)):
         system = task.prompt.system if isinstance(task.prompt, PromptSpec) else None
-        task.prompt = PromptSpec(system=system, user=preset.prompt)
+        task.prompt = PromptSpec(system=system or preset.system, user=preset.prompt)
     return task
 
 
@@ -127,7 +171,7 @@ def _on_what_is_left_out(preset: Preset, subsets: dict[str, list[bytes | None]])
 
 def _as_json_lines(preset: Preset, subset: str, file: bytes) -> list[bytes | None]:
     try:
-        rows = preset.read(file.decode("utf-8-sig"), subset)
+        rows = preset.read(preset.as_text(file), subset)
         return [
             f"{json.dumps(row, ensure_ascii=False)}\n".encode() if row else None for row in rows
         ]

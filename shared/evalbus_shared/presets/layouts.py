@@ -1,17 +1,65 @@
 """From each benchmark's own layout to rows. A `question` includes its options or passage."""
 
 import csv
+import gzip
 import io
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from string import ascii_uppercase
 from typing import Any
 
 # None stands for a question that the preset leaves out.
 Rows = Iterator[dict[str, Any] | None]
 
+_MBPP_TEST_IDS = range(11, 511)
 
-def gsm8k(text: str, subset: str) -> Rows:
+
+def plain_text(file: bytes) -> str:
+    return file.decode("utf-8-sig")
+
+
+def unzipped_text(file: bytes) -> str:
+    return plain_text(gzip.decompress(file))
+
+
+def parquet_as_lines(file: bytes) -> str:
+    from pyarrow import parquet
+
+    return "\n".join(map(json.dumps, parquet.ParquetFile(io.BytesIO(file)).read().to_pylist()))
+
+
+def json_lines(text: str, subset: str) -> Rows:
     return _json_lines(text)
+
+
+def math500(text: str, subset: str) -> Rows:
+    for row in _json_lines(text):
+        yield {
+            "id": row["unique_id"],
+            "question": row["problem"],
+            "answer": row["answer"],
+            "solution": row["solution"],
+            "category": row["subject"],
+        }
+
+
+def aime(text: str, subset: str) -> Rows:
+    """An answer such as 025 is the number 25."""
+    for row in _json_lines(text):
+        yield {"id": row["id"], "question": row["problem"], "answer": str(int(row["answer"]))}
+
+
+def mbpp(text: str, subset: str) -> Rows:
+    for row in _json_lines(text):
+        if row["task_id"] in _MBPP_TEST_IDS:
+            kept = {name: row[name] for name in ("test_list", "test_setup_code", "code")}
+            yield {"id": row["task_id"], "question": row["text"], **kept}
+
+
+def mmlu_pro(text: str, subset: str) -> Rows:
+    for row in _json_lines(text):
+        exam_row = _exam_row(row["question"], row["options"], row["answer"], row["category"])
+        yield {"id": row["question_id"], **exam_row}
 
 
 def bbh(text: str, subset: str) -> Rows:
@@ -86,6 +134,11 @@ def exam_with_header(text: str, subset: str) -> Rows:
         yield _exam_row(row["question"], (row[letter] for letter in "abcd"), row["answer"], subset)
 
 
+def with_letters(read: Callable[[str, str], Rows]) -> Callable[[str, str], Rows]:
+    """Adds the column for `choices` to an exam's rows."""
+    return lambda text, subset: (row and row | {"letters": [*"ABCD"]} for row in read(text, subset))
+
+
 def has_exam_header(file: bytes) -> bool:
     return b"question,a,b,c,d" in file.partition(b"\n")[0].lower().replace(b'"', b"")
 
@@ -97,7 +150,9 @@ def is_mmlu(file: bytes) -> bool:
 
 
 def _exam_row(question: str, options: Iterable[str], answer: str, subset: str) -> dict[str, Any]:
-    listed = (f"{letter}. {option}" for letter, option in zip("ABCD", options, strict=True))
+    listed = (
+        f"{letter}. {option}" for letter, option in zip(ascii_uppercase, options, strict=False)
+    )
     return {"question": "\n".join([question, *listed]), "answer": answer, "category": subset}
 
 

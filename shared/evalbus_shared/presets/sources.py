@@ -1,12 +1,14 @@
 """Gets a preset's files: from a folder, or from its pinned addresses through a cache."""
 
+import os
 import re
 import secrets
 from hashlib import sha256
 from pathlib import Path
 
 from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.presets.catalogue import ORIGIN, Pinned, Preset
+from evalbus_shared.presets.definition import Preset
+from evalbus_shared.presets.pins import HUB, Pinned
 from evalbus_shared.specs.base import suggest
 
 _MAX_BYTES = 100 * 2**20
@@ -32,9 +34,14 @@ def read_folder(preset: Preset, subsets: list[str], folder: Path) -> dict[str, b
         )
     chosen = _choose(subsets, sorted(found), f"in {folder}")
     return {
-        subset: b"\n".join(_the_one(found[subset], file) for file in _files_of(preset, subset))
+        subset: b"\n".join(_the_one(found[subset], file) for file in _checked_files(preset, subset))
         for subset in chosen
     }
+
+
+def _checked_files(preset: Preset, subset: str) -> list[Pinned | None]:
+    is_checked = not preset.usual_subsets or subset in preset.usual_subsets
+    return _files_of(preset, subset) if is_checked else [None]
 
 
 def _files_of(preset: Preset, subset: str) -> list[Pinned | None]:
@@ -51,30 +58,38 @@ def _the_one(paths: list[Path], pinned: Pinned | None) -> bytes:
             return data
     raise InvalidInputError(
         f"{paths[0]} is not the pinned file, whose SHA-256 is {pinned.sha256}. Get it again from "
-        f"{ORIGIN}/{pinned.path}, with its line ends unchanged. {_OR_USE_A_COPY}"
+        f"{pinned.origin}/{pinned.path}, with its line ends unchanged. {_OR_USE_A_COPY}"
     )
 
 
-def download(preset: Preset, subsets: list[str], origin: str, cache: Path) -> dict[str, bytes]:
+def download(
+    preset: Preset, subsets: list[str], mirror: str | None, cache: Path
+) -> dict[str, bytes]:
     if not preset.pinned:
         raise InvalidInputError(
             f"{preset.title} is read from a folder: get it from {preset.homepage}, and name the "
             "folder in the preset's `source` or in EVALBUS_PRESET_SOURCE"
         )
-    chosen = _choose(subsets, list(preset.pinned), "to download (a folder may have more)")
+    wanted = subsets or list(preset.usual_subsets)
+    chosen = _choose(wanted, list(preset.pinned), "to download (a folder may have more)")
     return {
         subset: b"\n".join(
-            _cached(file, origin, cache) for file in _files_of(preset, subset) if file
+            _cached(file, mirror, cache) for file in _files_of(preset, subset) if file
         )
         for subset in chosen
     }
 
 
-def _cached(pinned: Pinned, origin: str, cache: Path) -> bytes:
+def hub_address() -> str:
+    return (os.environ.get("HF_ENDPOINT") or HUB).rstrip("/")
+
+
+def _cached(pinned: Pinned, mirror: str | None, cache: Path) -> bytes:
     path = cache / "downloads" / pinned.sha256
     if path.is_file() and _is_pinned(data := path.read_bytes(), pinned):
         return data
-    data = _fetch(origin, pinned.path)
+    origin = hub_address() if pinned.origin == HUB else pinned.origin
+    data = _fetch(mirror or origin, pinned.path)
     if not _is_pinned(data, pinned):
         raise InvalidInputError(
             f"the download of {pinned.path} does not have its pinned SHA-256, {pinned.sha256}. "

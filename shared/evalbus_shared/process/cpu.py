@@ -63,6 +63,21 @@ async def compute_apart(work: Callable[[], ResultT], most_bytes: int) -> ResultT
             idle.append(pool)
 
 
+def call_apart(work: Callable[[], ResultT], most_bytes: int) -> ResultT:
+    """`compute_apart` for code that is off the event loop already. It blocks."""
+    return asyncio.run(compute_apart(work, most_bytes))
+
+
+@contextmanager
+def cpu_limit(seconds: float) -> Iterator[None]:
+    """Ends the whole process when the time is used up, so it is only for work that is apart."""
+    signal.setitimer(signal.ITIMER_PROF, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+
+
 @contextmanager
 def using_processes() -> Iterator[None]:
     """The services of one process share the children, which end when the last has left."""

@@ -60,6 +60,10 @@ class Settings(BaseSettings):
     )
     preset_cache: Path = Field(Path("~/.cache/evalbus"), description="Where presets are kept.")
 
+    code_sandbox_url: SecretStr | None = Field(
+        None, description="A SandboxFusion server that runs models' code in place of bubblewrap."
+    )
+
     max_calls: int = Field(512, ge=1, description="Most calls to models at once, per process.")
     max_upload_bytes: int = Field(
         2 * 2**30, ge=1, description="The largest dataset file, unpacked."

@@ -9,21 +9,13 @@ from pydantic import JsonValue
 from yarl import URL
 
 from evalbus_shared.contracts.chat import ChatRequest, Completion, Finish, Tokens
-from evalbus_shared.contracts.plan import Endpoint
+from evalbus_shared.contracts.plan import OUTPUT_LIMITS, Endpoint
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.protocols import failures
 from evalbus_shared.protocols.failures import CallError, Fault
 from evalbus_shared.protocols.loose_json import JsonObject, count, mapping, shallow
 from evalbus_shared.text.jsonpaths import capture
 from evalbus_shared.text.replies import as_text
-
-OUTPUT_LIMITS = (
-    "max_completion_tokens",
-    "max_tokens",
-    "max_new_tokens",
-    "max_output_tokens",
-    "maxOutputTokens",
-)
 
 _MAX_CAPTURED_BYTES = 2**20
 _SPENT_QUOTA = "insufficient_quota"

@@ -4,13 +4,16 @@ from collections.abc import Iterator, Mapping
 
 from pydantic import JsonValue
 
-from evalbus_shared.contracts.chat import ChatRequest, Completion
+from evalbus_shared.contracts.chat import ChatRequest, Completion, Tokens
 from evalbus_shared.protocols.base import WireProtocol
-from evalbus_shared.protocols.failures import no_answer
+from evalbus_shared.protocols.failures import CallError, Fault, no_answer
 from evalbus_shared.protocols.loose_json import JsonObject, first, mapping
 from evalbus_shared.protocols.messages import as_one_text
 from evalbus_shared.protocols.openai_chat import FINISHES, ChoiceStream, opening, tokens_in
 from evalbus_shared.text.replies import as_text
+
+# Some servers refuse to write no token at all.
+_ECHO: JsonObject = {"echo": True, "logprobs": 1, "max_tokens": 1, "temperature": 0}
 
 
 class _TextStream(ChoiceStream):
@@ -36,12 +39,17 @@ class Completions(WireProtocol):
 
     def encode(self, request: ChatRequest) -> JsonValue:
         body = opening(self.endpoint.model, self.endpoint.stream)
-        return {**body, **self.params_with("max_tokens"), "prompt": as_one_text(request.messages)}
+        body |= self.params_with("max_tokens") | (_ECHO if self.endpoint.echoes else {})
+        return {**body, "prompt": as_one_text(request.messages)}
 
     def decode(self, reply: JsonValue, headers: Mapping[str, str]) -> Completion:
         whole = mapping(reply)
         choice = first(whole.get("choices"))
         self.refuse_error(choice)
+        if self.endpoint.echoes:
+            self.refuse_error(whole)
+            tokens = tokens_in(whole)
+            return Completion(tokens=tokens, logprobs=_prompt_logprobs(choice, tokens))
         completion = Completion(text=as_text(choice.get("text")), tokens=tokens_in(whole))
         self.ended(completion, choice.get("finish_reason"))
         if not completion.text and completion.finish not in ("aborted", "filtered"):
@@ -52,7 +60,20 @@ class Completions(WireProtocol):
 
     def doubts(self) -> Iterator[str]:
         yield from super().doubts()
-        if self.output_limit() is None:
+        if self.output_limit() is None and not self.endpoint.echoes:
             yield "most servers end a completion after 16 tokens; set `max_tokens` in `params`."
         if self.endpoint.params.get("echo"):
             yield "with `echo`, the prompt is scored as a part of the answer; remove it."
+
+
+def _prompt_logprobs(choice: JsonObject, tokens: Tokens) -> list[float]:
+    """Nothing goes before the first token, so it has none, and counts as certain."""
+    listed = mapping(choice.get("logprobs")).get("token_logprobs")
+    listed = listed if isinstance(listed, list) else []
+    written = 1 if tokens.output is None else tokens.output
+    of_prompt = listed[: max(0, len(listed) - written)]
+    numbers = [each for each in of_prompt[1:] if isinstance(each, int | float)]
+    if not of_prompt or len(numbers) < len(of_prompt) - 1:
+        advice = "`choices` needs a server that gives `token_logprobs` with `echo`, as vLLM does"
+        raise CallError(Fault.REFUSED, "no log-probabilities", advice, tokens=tokens)
+    return [0, *numbers]

@@ -18,8 +18,9 @@ from evalbus_shared.contracts.chat import (
     Tokens,
     ToolCall,
 )
+from evalbus_shared.contracts.plan import OUTPUT_LIMITS
 from evalbus_shared.protocols import messages
-from evalbus_shared.protocols.base import OUTPUT_LIMITS, Stream, WireProtocol
+from evalbus_shared.protocols.base import Stream, WireProtocol
 from evalbus_shared.protocols.failures import CallError, asked_wait, no_answer
 from evalbus_shared.protocols.loose_json import (
     JsonObject,

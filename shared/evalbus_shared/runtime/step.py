@@ -79,8 +79,8 @@ class Step:
         return self.plan.endpoint_for(self.id, self.layout)
 
     def is_users(self, endpoint: Endpoint) -> bool:
-        """Whether it is the simulated user's, which is the only other one that a step calls."""
-        return endpoint is not self.endpoint
+        """Whether it is the simulated user's."""
+        return self.task.user is not None and endpoint is self.task.user.endpoint
 
     async def samples(self) -> list[Sample]:
         return (await self.read(self.layout.chunk_key(self.id.chunk), SampleChunk)).samples

@@ -51,9 +51,14 @@ class Spec(BaseModel):
     def _refuse_unknown_keys(cls, data: Any) -> Any:
         if isinstance(data, dict) and cls.model_config.get("extra") == "forbid":
             for key in data:
-                if key not in cls.model_fields:
-                    raise mistake(str(key), f"unknown key; {suggest(str(key), cls.model_fields)}")
+                if key not in cls.model_fields and key not in (keys := _keys_of(cls)):
+                    raise mistake(str(key), f"unknown key; {suggest(str(key), keys)}")
         return data
+
+
+def _keys_of(shape: type[BaseModel]) -> list[str]:
+    """As users write them. A key that is a word of Python has another name in the code."""
+    return [field.alias or name for name, field in shape.model_fields.items()]
 
 
 def mistake(key: str, message: str) -> PydanticCustomError:

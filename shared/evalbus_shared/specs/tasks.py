@@ -141,6 +141,34 @@ FileChoice = Annotated[
 ]
 
 
+class HubSpec(Spec):
+    """A dataset in Parquet on the Hugging Face Hub, or on the mirror that HF_ENDPOINT names."""
+
+    repo: str = Field(pattern=r"^\w[\w.-]{0,95}(/\w[\w.-]{0,95})?$", description="OWNER/NAME")
+    subset: Name | None = Field(None, description="It may be left out if there is only one.")
+    split: Name = "test"
+    revision: Name = Field("main", description="A commit, a branch or a tag.")
+
+
+class ExamplesSpec(Spec):
+    """Worked examples that go before each question. With no data, the task's own rows."""
+
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
+    files: list[FileChoice] = Field([], description="Local files, or a choice among the dataset's.")
+    dataset: str | None = Field(None, description="NAME, or NAME@VERSION.")
+    count: int = Field(5, ge=1, le=100)
+    by: Literal["category"] | None = Field(None, description="Only of the sample's own category.")
+    form: Literal["turns", "text"] | None = Field(
+        None, alias="as", description="By default turns, and text with `choices`."
+    )
+    answer: Template | None = Field(None, description="An example's; by default its reference.")
+
+    @property
+    def has_data(self) -> bool:
+        return bool(self.files or self.dataset)
+
+
 class TaskSpec(Spec):
     name: Name
     files: list[FileChoice] = Field([], description="Local files, or a choice among the dataset's.")
@@ -157,6 +185,12 @@ class TaskSpec(Spec):
     user: UserSpec | None = added(None, format=2)
     max_calls: int = added(
         USUAL_MAX_CALLS, format=2, ge=1, le=500, description="To the tested model, in one sample."
+    )
+    hub: HubSpec | None = added(None, format=2)
+    params: dict[str, JsonValue] = added({}, format=2, description="Over each model's own.")
+    examples: ExamplesSpec | None = added(None, format=2)
+    choices: str | None = added(
+        None, format=2, description="A column of options. The likeliest one is the answer."
     )
 
     @property
@@ -181,12 +215,14 @@ class TaskSpec(Spec):
 
     @model_validator(mode="after")
     def _has_data_and_scoring(self) -> Self:
-        if not (self.files or self.dataset or self.preset):
-            raise mistake("files", "give `files`, a `dataset` or a `preset`")
+        if not (self.files or self.dataset or self.preset or self.hub):
+            raise mistake("files", "give `files`, a `dataset`, a `preset` or a `hub`")
+        if self.hub and (self.files or self.dataset or self.preset):
+            raise mistake("hub", "it brings its own data; remove `files`, `dataset` and `preset`")
         if self.preset and (self.files or self.dataset):
             raise mistake("preset", "a preset brings its own data; remove `files` and `dataset`")
-        is_verified = self.environment and self.environment.verify
-        if not (self.metrics or self.judge or self.review or self.preset or is_verified):
+        scores_itself = self.choices or (self.environment and self.environment.verify)
+        if not (self.metrics or self.judge or self.review or self.preset or scores_itself):
             raise mistake("metrics", "give `metrics`, a `judge` or a `review`")
         return self
 

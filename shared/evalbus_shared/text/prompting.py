@@ -23,6 +23,7 @@ from evalbus_shared.contracts.plan import (
 )
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.text import few_shot
 from evalbus_shared.text.images import image_part, images_in
 from evalbus_shared.text.jsonpaths import find_column
 from evalbus_shared.text.replies import as_text
@@ -192,6 +193,8 @@ class Prompter:
         return with_session(values, session, captured)
 
     def opening(self, sample: Sample) -> list[ChatMessage]:
+        if sample.examples:
+            return self._with_examples(sample)
         if self.task.conversation is None or not self.is_opened_by_the_user(sample):
             return render_messages(self.prompt, sample)
         return render_messages(Prompt(system=self.prompt.system, user=""), sample)[:-1]
@@ -207,11 +210,24 @@ class Prompter:
         """If so nothing can go wrong with its request, in any protocol."""
         has_templates = self.prompt.user is not None or self.prompt.system is not None
         is_text = isinstance(sample.input, str) and bool(sample.input.strip())
-        return is_text and not (has_templates or self.has_custom_body or sample.images)
+        has_more = sample.images or sample.examples
+        return is_text and not (has_templates or self.has_custom_body or has_more)
 
     def session(self, sample: Sample, repeat: int, attempt: int = 0) -> str:
         """The id of one conversation, for whatever keeps its state."""
         return str(uuid5(NAMESPACE_OID, f"{self.scope} {sample.position} {repeat} {attempt}"))
+
+    def _with_examples(self, sample: Sample) -> list[ChatMessage]:
+        """Each example's question is worded by the same template as the sample's."""
+        assert self.task.examples
+        asking = Prompt(user=self.prompt.user)
+        worked = [(render_messages(asking, e.as_sample()), e.answer) for e in sample.examples]
+        messages = render_messages(self.prompt, sample)
+        if self.task.examples.as_turns:
+            return few_shot.as_turns(worked, messages)
+        texts = [(_last_question(question) or "", answer) for question, answer in worked]
+        question = few_shot.as_text(texts, _last_question(messages) or "", bool(self.task.choices))
+        return _with_question(messages, question)
 
 
 def user_variables(sample: Sample) -> dict[str, JsonValue]:
@@ -221,6 +237,10 @@ def user_variables(sample: Sample) -> dict[str, JsonValue]:
 
 def render_user_prompt(user: PlannedUser, sample: Sample) -> str:
     return _render(user.prompt, user_variables(sample), "user.prompt")
+
+
+def render_example_answer(template: str, example: Sample) -> str:
+    return _render(template, variables(example), "examples.answer")
 
 
 def with_session(values: Variables, session: str, captured: Captured | None = None) -> Variables:

@@ -1,8 +1,6 @@
 import json
 import shutil
-import threading
 from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -12,23 +10,10 @@ from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.presets.catalogue import PRESETS
 from evalbus_shared.process.settings import Settings
 from evalbus_shared.specs.tasks import TaskSpec
+from tests.support.mirror import put
+from tests.unit.data.test_readers import as_parquet
 
-
-@pytest.fixture(autouse=True)
-def mirror(tmp_path, monkeypatch):
-    """The folder behind a loopback server, which stands in for the pinned addresses."""
-    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path / "mirror")
-    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        monkeypatch.setenv("EVALBUS_PRESET_SOURCE", f"http://127.0.0.1:{server.server_port}/")
-        monkeypatch.setenv("EVALBUS_PRESET_CACHE", str(tmp_path / "cache"))
-        yield tmp_path / "mirror"
-        server.shutdown()
-
-
-def put(path, content):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(content.encode() if isinstance(content, str) else content)
+pytestmark = pytest.mark.usefixtures("mirror")
 
 
 def expand(preset, base=Path(), run_prompt=None, **options):
@@ -43,7 +28,10 @@ def rows_of(task):
 
 @pytest.mark.parametrize(
     ("name", "count"),
-    [("gsm8k", 1319), ("bbh", 500), ("gaokao", 41), ("cmrc2018", 3219), ("MT-Bench", 80)],
+    [
+        *(("gsm8k", 1319), ("bbh", 500), ("gaokao", 41), ("cmrc2018", 3219), ("MT-Bench", 80)),
+        *(("MATH-500", 500), ("ifeval", 541), ("humaneval", 164)),
+    ],
 )
 def test_the_real_files_have_their_pinned_checksums_and_convert(public_data, name, count):
     task = expand({"name": name, "source": str(public_data)}, judge={"model": "judge"})
@@ -107,7 +95,8 @@ def test_what_the_user_wrote_beats_the_presets_defaults(exams):
         ("gsm8k", r"cannot download .* \(HTTP 404\)"),
         ("mt_bench", "give the task a `judge`"),
         ("mmlu", "is read from a folder"),
-        ({"name": "bbh", "subsets": ["snarks"]}, "no subset 'snarks' to download"),
+        ({"name": "bbh", "subsets": ["snakes"]}, "no subset 'snakes' to download"),
+        ({"name": "mmlu_5shot", "source": "data/test"}, "no files of the examples of MMLU"),
         ({"name": "mmlu", "source": "nowhere"}, "there is no folder"),
         ({"name": "mmlu", "source": "data", "subsets": ["lwa"]}, "did you mean 'law'"),
         ({"name": "bbh", "source": "data"}, "has no files of BIG-Bench Hard"),
@@ -132,7 +121,7 @@ def test_on_a_server_only_the_operator_names_the_source(exams):
 
 def test_the_listing_gives_each_download_with_its_checksum():
     listed = {info.name: info for info in presets.describe()}
-    assert [len(checksum) for checksum in listed["bbh"].downloads.values()] == [64, 64]
+    assert [len(checksum) for checksum in listed["bbh"].downloads.values()] == [64] * 27
     assert "first turns" in listed["mt_bench"].title
     assert "non-commercial" in listed["ceval"].licence
 
@@ -143,3 +132,42 @@ def test_each_preset_finds_its_own_files_in_a_folder_of_several(exams):
     for name in EXAMS:
         task = expand({"name": name, "source": "data"}, base=exams)
         assert [row["category"] for row in rows_of(task)] == ["law"]
+
+
+def test_bbh_downloads_two_tasks_unless_it_is_asked_for_more(public_data, mirror):
+    for name in ("date_understanding", "object_counting"):
+        file = public_data / f"bbh/tasks/{name}.json"
+        put(mirror / PRESETS["bbh"].pinned[name].path, file.read_bytes())
+    assert len(rows_of(expand("bbh"))) == 500
+    with pytest.raises(InvalidInputError, match=r"cannot download .*boolean_expressions"):
+        expand("bbh_full")
+
+
+def test_a_file_on_the_hub_comes_from_hf_endpoint(public_data, mirror, monkeypatch):
+    monkeypatch.delenv("EVALBUS_PRESET_SOURCE")
+    pinned = PRESETS["math500"].pinned["test"]
+    put(mirror / pinned.path, (public_data / "math/math500.jsonl").read_bytes())
+    assert len(rows_of(expand("math500"))) == 500
+
+
+def test_an_exam_with_examples_takes_its_own(exams):
+    put(exams / "data/dev/law.csv", ",Question,A,B,C,D,Answer\n0,Why?,w,x,y,z,A\n")
+    task = expand({"name": "cmmlu", "source": "data"}, base=exams, examples={"count": 1})
+    assert [row["answer"] for row in rows_of(task.examples)] == ["A"]
+    assert (task.examples.by, task.examples.answer) == ("category", "最终答案：{{ reference }}")
+
+
+def test_the_layouts_of_files_that_are_not_at_hand():
+    def read(name, file):
+        return list(PRESETS[name].read(PRESETS[name].as_text(file), ""))
+
+    aime = as_parquet([{"id": 1, "problem": "p", "answer": "025"}])
+    assert read("aime24", aime) == [{"id": 1, "question": "p", "answer": "25"}]
+
+    row = {"question_id": 1, "question": "q", "options": [*"abcdefghij"], "answer": "J"}
+    [exam] = read("mmlu_pro", as_parquet([row | {"category": "law"}]))
+    assert (exam["question"][-4:], exam["answer"], exam["category"]) == ("J. j", "J", "law")
+
+    task = {"text": "t", "code": "c", "test_list": ["assert 1"], "test_setup_code": ""}
+    lines = "\n".join(json.dumps(task | {"task_id": id}) for id in (10, 11, 510, 511))
+    assert [row["id"] for row in read("mbpp", lines.encode())] == [11, 510]

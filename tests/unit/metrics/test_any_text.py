@@ -42,6 +42,7 @@ JSON = st.recursive(
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner, max_size=2),
     max_leaves=4,
 )
+BY_REFERENCE = [name for name, metric in BUILT_IN.items() if metric.expects == "reference"]
 VALID = {
     "choice": "B",
     "model_ie": [{"o_text": "A"}],
@@ -50,7 +51,7 @@ VALID = {
 }
 
 
-@pytest.mark.parametrize("name", [name for name in BUILT_IN if name != "hybrid"])
+@pytest.mark.parametrize("name", BY_REFERENCE)
 @SEEDED
 @given(reference=JSON, reply=TEXT | JSON)
 def test_a_reference_is_refused_early_or_scores_any_reply(name, reference, reply):
@@ -75,7 +76,7 @@ def test_any_check_scores_any_reply(check, reply):
         assert figures_of("hybrid", row, reply)["score"] in (1, 5)
 
 
-@pytest.mark.parametrize("name", [name for name in BUILT_IN if name != "hybrid"])
+@pytest.mark.parametrize("name", BY_REFERENCE)
 def test_an_empty_answer_gets_the_worst_headline_figure(name):
     headline = BUILT_IN[name].figures[0]
     assert figures_of(name, VALID.get(name, "12 A"), None)[headline.name] == headline.worst

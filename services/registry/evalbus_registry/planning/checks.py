@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from evalbus_registry.planning.asking import check_asking
 from evalbus_registry.planning.conversations import check_conversations
 from evalbus_shared.contracts.plan import FigureInfo, Plan, PlannedTask
 from evalbus_shared.errors import InvalidInputError
@@ -22,6 +23,7 @@ _HYBRID_SCALE = [1, 5]
 def check_plan(plan: Plan) -> None:
     check_tasks(plan.tasks)
     check_conversations(plan)
+    check_asking(plan)
     for number, task in enumerate(plan.tasks):
         _check_comparison(plan, task, f"tasks[{number}].judge")
     for number, gate in enumerate(plan.gates):
@@ -140,7 +142,7 @@ def _check_stop(plan: Plan, stop: StopRule) -> None:
     if stop.when and len(plan.models) != 2:
         raise InvalidInputError("`decided` needs exactly two models", "stop.when")
     infos = _infos(plan.tasks, stop.figure)
-    is_mean = all(info.kind in ("share", "mean") for info in infos)
+    is_mean = all(info.kind in ("share", "mean") and not info.weight for info in infos)
     is_bounded = all(None not in (info.worst, info.best) for info in infos)
     if stop.figure.startswith("review.") or not (is_mean and is_bounded):
         raise InvalidInputError(

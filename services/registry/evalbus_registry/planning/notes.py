@@ -11,6 +11,7 @@ from pydantic import JsonValue
 
 from evalbus_shared.contracts.datasets import DatasetFile
 from evalbus_shared.contracts.plan import (
+    OUTPUT_LIMITS,
     Endpoint,
     Plan,
     PlannedJudge,
@@ -38,9 +39,13 @@ _WHAT_IS_FILLED = (
 )
 
 
-def on_model(spec: ModelSpec, endpoint: Endpoint | None) -> list[str]:
-    notes = _on_called_model(spec, endpoint) if endpoint else _on_offline_model(spec)
-    return [f"Model {spec.name}: {note}" for note in notes]
+def on_model(spec: ModelSpec, endpoint: Endpoint | None, tasks: list[PlannedTask]) -> list[str]:
+    model = PlannedModel(name=spec.name, endpoint=endpoint)
+    as_called = filter(None, (task.endpoint_of(model) for task in tasks))
+    notes = [note for each in as_called for note in _on_called_model(spec, each)]
+    if endpoint is None:
+        notes += _on_offline_model(spec)
+    return [f"Model {spec.name}: {note}" for note in dict.fromkeys(notes)]
 
 
 def on_judge(
@@ -98,10 +103,11 @@ def on_archives(spec: TaskSpec, archives: list[DatasetFile]) -> list[str]:
 
 
 def on_run(plan: Plan) -> list[str]:
-    notes = [*_on_prompts(plan), *_on_spending(plan), *_on_conversations(plan)]
+    notes = [*_on_prompts(plan), *_on_spending(plan), *_on_conversations(plan), *_on_asking(plan)]
     for found in _unfilled([*plan.labels, *plan.labels.values(), plan.name, plan.output or ""]):
         notes.append(f"The run's name, labels or output keep {found} as it is. {_WHAT_IS_FILLED}")
-    is_drawn = plan.sample or plan.stop or any(t.review for t in plan.tasks)
+    draws_examples = not plan.published and any(task.examples for task in plan.tasks)
+    is_drawn = plan.sample or plan.stop or draws_examples or any(t.review for t in plan.tasks)
     if plan.seed and not is_drawn:
         notes.append("`seed` draws nothing in this run. To seed a model, write it in its `params`.")
     for number, gate in enumerate(plan.gates):
@@ -147,7 +153,7 @@ def _on_prompts(plan: Plan) -> Iterator[str]:
     written = {"the run": plan.prompt}
     if plan.benchmark is None:
         written |= {f"task {task.name}": task.prompt for task in plan.tasks}
-    of_presets = {preset.prompt for preset in PRESETS.values()}
+    of_presets = {text for preset in PRESETS.values() for text in (preset.prompt, preset.system)}
     for owner, prompt in written.items():
         if set(_templates(prompt)) - used - of_presets:
             why = "each model has one that comes first" if called else "no model is called"
@@ -187,6 +193,16 @@ def _on_conversations(plan: Plan) -> Iterator[str]:
             names = Templates.of(Prompt(), model.endpoint).body_names
             if names is not None and "tools" not in names:
                 yield f"{on_task} is not offered the tools. If it should be, add {{{{ tools }}}}."
+
+
+def _on_asking(plan: Plan) -> Iterator[str]:
+    calls_a_model = any(model.endpoint for model in plan.models)
+    for task in plan.tasks if plan.benchmark is None else []:
+        for key, value in (("params", task.params), ("examples", task.examples)):
+            if value and not calls_a_model:
+                yield f"No model is called, so the `{key}` of task {task.name} have no effect."
+        if task.choices and task.params.keys() & {*OUTPUT_LIMITS, "temperature"}:
+            yield f"With `choices` no answer is written, so task {task.name} needs no `params`."
 
 
 def _on_spending(plan: Plan) -> Iterator[str]:

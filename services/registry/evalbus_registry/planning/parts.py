@@ -2,17 +2,22 @@
 
 import asyncio
 
+from pydantic import JsonValue
+
 from evalbus_registry.catalogue.datasets import version_number
 from evalbus_registry.catalogue.entries import Catalogue
 from evalbus_registry.catalogue.secrets import KeptModel, SplitModel, split_model
 from evalbus_registry.catalogue.shelf import EntryT, Shelf, use_tag
 from evalbus_registry.catalogue.versions import Version
+from evalbus_shared.contracts.datasets import DatasetFile, is_image_archive
 from evalbus_shared.contracts.plan import Adapter, Prompt
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.protocols import protocol_for
 from evalbus_shared.security import addresses, sandbox
 from evalbus_shared.security.masking import MASK
+from evalbus_shared.specs.base import suggest
+from evalbus_shared.specs.datasets import FileSpec
 from evalbus_shared.specs.models import ModelSpec
 from evalbus_shared.specs.prompts import AdapterSpec, PromptSpec
 from evalbus_shared.text import jsonpaths, prompting
@@ -46,7 +51,7 @@ class PartResolver:
             if spec.proxy is not None:
                 await self.check_url(spec.proxy, f"{prefix}proxy")
         _check_paths(spec, prefix)
-        _refuse_templates_in_params(spec, prefix)
+        refuse_templates_in(spec.params, prefix)
         prompting.check_body(spec.body, f"{prefix}body")
         stored = await self.catalogue.credentials.behind(previous.endpoint if previous else None)
         split = split_model(spec, self.workspace, scope, stored, prefix)
@@ -98,6 +103,38 @@ class PartResolver:
             raise InvalidInputError(f"dataset '{reference}' has no files; upload one", place)
         return version
 
+    async def files(
+        self, dataset: str | None, choices: list[str | FileSpec], place: str
+    ) -> tuple[Version, list[DatasetFile]]:
+        """The dataset's version, and its files of rows: those that are chosen, or else all."""
+        if dataset is None:
+            raise InvalidInputError(
+                "the server reads no local files; upload them and name the `dataset`",
+                f"{place}.dataset",
+            )
+        version = await self.dataset(dataset, f"{place}.dataset")
+        return version, without_archives(_pick_files(version, choices, f"{place}.files"))
+
+
+def without_archives(files: list[DatasetFile]) -> list[DatasetFile]:
+    return [file for file in files if not is_image_archive(file.name)]
+
+
+def _pick_files(version: Version, choices: list[str | FileSpec], place: str) -> list[DatasetFile]:
+    files = {file.name: file for file in version.files}
+    names: list[str] = []
+    for number, name in enumerate(choices):
+        if isinstance(name, FileSpec):
+            problem = "a dataset's file is read once; give `encoding` and `columns` with its upload"
+            raise InvalidInputError(problem, f"{place}[{number}]")
+        if name not in files:
+            problem = f"dataset '{version.dataset}' has no file '{name}'; {suggest(name, files)}"
+            raise InvalidInputError(problem, f"{place}[{number}]")
+        if name in names:
+            raise InvalidInputError(f"'{name}' is listed twice", f"{place}[{number}]")
+        names.append(name)
+    return [files[name] for name in names or files]
+
 
 def _check_paths(spec: ModelSpec, prefix: str) -> None:
     """A reply is reached by JSONPaths. The row of an offline answer also has columns."""
@@ -113,9 +150,9 @@ def _check_paths(spec: ModelSpec, prefix: str) -> None:
         check_column(path, prefix + key)
 
 
-def _refuse_templates_in_params(spec: ModelSpec, prefix: str) -> None:
+def refuse_templates_in(params: dict[str, JsonValue], prefix: str) -> None:
     """A value that is one variable and nothing else can only be meant to be filled in."""
-    for name, value in spec.params.items():
+    for name, value in params.items():
         if isinstance(value, str) and prompting.PLACEHOLDER.fullmatch(value):
             raise InvalidInputError(
                 f"{value} would be sent as it stands, since `params` are the same for every row; "

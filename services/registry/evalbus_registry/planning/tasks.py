@@ -3,18 +3,16 @@
 from collections.abc import Mapping
 
 from evalbus_registry.catalogue.secrets import KeptModel, KeptParts
-from evalbus_registry.catalogue.versions import Version
 from evalbus_registry.planning import notes
+from evalbus_registry.planning.asking import plan_asking
 from evalbus_registry.planning.conversations import plan_conversation
 from evalbus_registry.planning.parts import PartResolver, check_column
-from evalbus_shared.contracts.datasets import DatasetFile, is_image_archive
+from evalbus_shared.contracts.datasets import is_image_archive
 from evalbus_shared.contracts.judging import CheckRubric
 from evalbus_shared.contracts.plan import PlannedJudge, PlannedMetric, PlannedTask
 from evalbus_shared.contracts.scoring import CheckMetrics
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.runtime.rpc import ask
-from evalbus_shared.specs.base import suggest
-from evalbus_shared.specs.datasets import FileSpec
 from evalbus_shared.specs.judging import JudgeSpec, RubricSpec
 from evalbus_shared.specs.tasks import MetricSpec, TaskSpec
 
@@ -29,6 +27,7 @@ async def plan_tasks(
         place = f"tasks[{number}]"
         task = await _plan_data(parts, spec, place)
         task.metrics = await plan_metrics(parts, spec.metrics, f"{place}.metrics")
+        await plan_asking(parts, spec, task, place)
         own_scope, own = f"{scope}{number}/", kept.get(spec.name, KeptParts())
         if spec.judge:
             task.judge = await plan_judge(parts, spec.judge, own_scope, f"{place}.judge", own.judge)
@@ -56,6 +55,12 @@ async def plan_metrics(
     return await ask(parts.backends.bus, CheckMetrics(metrics=metrics, place=place))
 
 
+async def check_sandbox(parts: PartResolver, tasks: list[PlannedTask]) -> None:
+    """For a published benchmark, whose metrics were checked on another day."""
+    if metrics := [metric for task in tasks for metric in task.metrics if metric.name == "code"]:
+        await ask(parts.backends.bus, CheckMetrics(metrics=metrics[:1], place="benchmark.metrics"))
+
+
 async def plan_judge(
     parts: PartResolver, spec: JudgeSpec, scope: str, place: str, kept: KeptModel | None = None
 ) -> PlannedJudge:
@@ -76,12 +81,7 @@ async def plan_judge(
 
 
 async def _plan_data(parts: PartResolver, spec: TaskSpec, place: str) -> PlannedTask:
-    if spec.dataset is None:
-        raise InvalidInputError(
-            "the server reads no local files; upload them and name the `dataset`",
-            f"{place}.dataset",
-        )
-    version = await parts.dataset(spec.dataset, f"{place}.dataset")
+    version, files = await parts.files(spec.dataset, spec.files, place)
     dataset = await parts.catalogue.datasets.get(parts.workspace, version.dataset)
     for field, column in spec.fields:
         check_column(column, f"{place}.fields.{field}")
@@ -89,7 +89,7 @@ async def _plan_data(parts: PartResolver, spec: TaskSpec, place: str) -> Planned
     return PlannedTask(
         name=spec.name,
         dataset=f"{version.dataset}@{version.number}",
-        files=without_archives(_pick_files(version, spec.files, f"{place}.files")),
+        files=files,
         image_archives=archives if spec.fields.images else [],
         fields=spec.fields,
         prompt=await parts.prompt(spec.prompt, f"{place}.prompt"),
@@ -97,26 +97,6 @@ async def _plan_data(parts: PartResolver, spec: TaskSpec, place: str) -> Planned
         review=spec.review,
         notes=[*dataset.notes, *notes.on_archives(spec, archives)],
     )
-
-
-def without_archives(files: list[DatasetFile]) -> list[DatasetFile]:
-    return [file for file in files if not is_image_archive(file.name)]
-
-
-def _pick_files(version: Version, choices: list[str | FileSpec], place: str) -> list[DatasetFile]:
-    files = {file.name: file for file in version.files}
-    names: list[str] = []
-    for number, name in enumerate(choices):
-        if isinstance(name, FileSpec):
-            problem = "a dataset's file is read once; give `encoding` and `columns` with its upload"
-            raise InvalidInputError(problem, f"{place}[{number}]")
-        if name not in files:
-            problem = f"dataset '{version.dataset}' has no file '{name}'; {suggest(name, files)}"
-            raise InvalidInputError(problem, f"{place}[{number}]")
-        if name in names:
-            raise InvalidInputError(f"'{name}' is listed twice", f"{place}[{number}]")
-        names.append(name)
-    return [files[name] for name in names or files]
 
 
 async def _plan_metric(parts: PartResolver, spec: MetricSpec, place: str) -> PlannedMetric:

@@ -5,11 +5,10 @@ from evalbus_registry.catalogue.credentials import scope_of
 from evalbus_registry.catalogue.shelf import use_tag
 from evalbus_registry.planning import notes
 from evalbus_registry.planning.checks import check_limits, check_plan
-from evalbus_registry.planning.parts import PartResolver
-from evalbus_registry.planning.tasks import plan_judge, plan_metrics, plan_tasks, without_archives
+from evalbus_registry.planning.parts import PartResolver, without_archives
+from evalbus_registry.planning.tasks import check_sandbox, plan_judge, plan_metrics, plan_tasks
 from evalbus_registry.runs.store import RunStore
 from evalbus_shared.contracts.plan import (
-    VERIFY,
     AnswersInRun,
     OfflineSource,
     Plan,
@@ -83,8 +82,8 @@ class Planner:
                 raise InvalidInputError(problem, f"{place}.name")
             task = tasks[change.name]
             if change.metrics is not None:
-                verdicts = [metric for metric in task.metrics if metric.name == VERIFY]
-                task.metrics = verdicts + await plan_metrics(
+                own = [metric for metric in task.metrics if metric.is_the_tasks_own]
+                task.metrics = own + await plan_metrics(
                     self._parts, change.metrics, f"{place}.metrics"
                 )
             if change.judge:
@@ -102,6 +101,7 @@ class Planner:
         benchmark = await parts.registered(parts.catalogue.benchmarks, spec.benchmark, "benchmark")
         if benchmark.publication:
             parts.uses.update(benchmark.publication.uses)
+            await check_sandbox(parts, benchmark.publication.tasks)
             return benchmark.publication.tasks, True
         kept = benchmark.kept_parts()
         return await plan_tasks(parts, benchmark.spec.tasks, self._scope, kept), False
@@ -119,7 +119,7 @@ class Planner:
         kept = await self._parts.model(choice, self._scope, place)
         spec = kept.spec
         self._model_notes += notes.on_model(
-            spec if isinstance(choice, str) else choice, kept.endpoint
+            spec if isinstance(choice, str) else choice, kept.endpoint, tasks
         )
         return PlannedModel(
             name=spec.name,

@@ -13,9 +13,9 @@ from evalbus_reporter.gathering.spending import Meter
 from evalbus_reporter.gathering.task_figures import JUDGE, REVIEW, WIN_RATE, FigureKey, TaskFigures
 from evalbus_reporter.series import Series
 from evalbus_reporter.stats import bleu
-from evalbus_reporter.stats.base import Floats, Mask
+from evalbus_reporter.stats.base import Floats, Integers, Mask
 from evalbus_shared.contracts.outputs import RatedCase, Spent
-from evalbus_shared.contracts.plan import Endpoint, Plan, PlannedModel, PlannedTask
+from evalbus_shared.contracts.plan import Endpoint, FigureInfo, Plan, PlannedModel, PlannedTask
 from evalbus_shared.contracts.report import Spending
 from evalbus_shared.contracts.samples import TaskLayout
 
@@ -91,7 +91,10 @@ class Tally:
             scored = totals[:, bleu.COUNTS]
         else:
             totals, scored = self._numbers.sums(("score", model, *figure))
-        return Series(info, totals, scored, self._failures(model, figure), self.clusters)
+        failed = self._failures(model, figure)
+        return Series(
+            info, totals, scored, failed, self.clusters, self._weights(figure.group, info)
+        )
 
     def head_to_head(self, a: str, b: str) -> Series | None:
         """The points of a against b, if the two met."""
@@ -101,6 +104,15 @@ class Tally:
         points, games = self._numbers.sums(("match", a, b))
         info = self.figures.all()[WIN_RATE]
         return Series(info, points, games, np.zeros_like(games), self.clusters)
+
+    def _weights(self, group: str, info: FigureInfo) -> Integers | None:
+        """They are the same for every model. A sample that none answered counts once."""
+        if info.weight is None:
+            return None
+        sums = (self._numbers.sums(("score", model, group, info.weight)) for model in self.models)
+        each = [totals / np.maximum(answers, 1) for totals, answers in sums]
+        weights: Integers = np.maximum(np.max(each, axis=0), 1).round().astype(np.int64)
+        return weights
 
     def _receipts(self, model: PlannedModel, is_user: bool) -> list[Spent]:
         subject = self.models.index(model.name), is_user

@@ -1,11 +1,12 @@
 """What a report comes to, in a sentence or two."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from evalbus_reporter.rendering.numbers import SHARE, number
 from evalbus_reporter.rendering.words import say
-from evalbus_shared.contracts.report import Figure, Report, TaskReport
+from evalbus_shared.contracts.plan import FigureInfo
+from evalbus_shared.contracts.report import Figure, GateResult, Report, TaskReport
 from evalbus_shared.contracts.runs import RunStatus
 from evalbus_shared.results.figures import direction_of
 from evalbus_shared.specs.judging import Language
@@ -58,8 +59,12 @@ def standing_on(report: Report, task: TaskReport) -> Standing | None:
 
 def verdict(report: Report, language: Language) -> str:
     """With too many errors, no score is fit to lead."""
-    opening = _on_too_many_errors(report, language) or _on_the_run(report, language)
-    return _sentences([opening, *_caveats(report, language)], language)
+    if failure := _on_too_many_errors(report, language):
+        opening = [failure]
+    else:
+        opening = [*_on_the_whole(report, language), *_regressions(report, language)]
+        opening.append(_on_the_run(report, language))
+    return _sentences([*opening, *_caveats(report, language)], language)
 
 
 def task_verdict(report: Report, task: TaskReport, language: Language) -> str:
@@ -87,6 +92,52 @@ def _on_too_many_errors(report: Report, language: Language) -> str | None:
     if not failures or report.status is not RunStatus.FAILED:
         return None
     return say(language, "too_many_errors", failures=_listed(failures, language))
+
+
+def _on_the_whole(report: Report, language: Language) -> list[str]:
+    overall = report.overall
+    if overall is None or len(overall.tasks) < 2:
+        return []
+    scored = [each for each in overall.results if each.value is not None]
+    if len(scored) < len(report.models):
+        return []
+    leader, *others = sorted(scored, key=lambda each: -(each.value or 0))
+    about = {
+        "model": leader.model,
+        "value": number(leader.value, SHARE),
+        "count": len(overall.tasks),
+    }
+    if not others:
+        return [say(language, "overall_alone", **about)]
+    beaten = {name for c in overall.comparisons if c.better == leader.model for name in (c.a, c.b)}
+    rivals = [each for each in others if each.model not in beaten]
+    other = (rivals or others)[0]
+    about |= {"other": other.model, "other_value": number(other.value, SHARE)}
+    return [say(language, "overall_too_close" if rivals else "overall_best", **about)]
+
+
+def _regressions(report: Report, language: Language) -> list[str]:
+    """Where a model is shown to be worse than the baseline of its gate, by however little."""
+    figures = {task.name: task.figures for task in report.tasks}
+    worse: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+    for gate in report.gates if len(report.tasks) > 1 else []:
+        if gate.not_worse_than and _is_worse(report, gate, figures[gate.task].get(gate.figure)):
+            worse[gate.model, gate.not_worse_than][gate.task] = None
+    comma = say(language, "comma")
+    return [
+        say(language, "got_worse", model=model, other=baseline, tasks=comma.join(tasks))
+        for (model, baseline), tasks in worse.items()
+    ]
+
+
+def _is_worse(report: Report, gate: GateResult, info: FigureInfo | None) -> bool:
+    """The paired test decides where the report has one, and else the gate's own interval."""
+    pair = {gate.model, gate.not_worse_than}
+    for each in report.comparisons if gate.outcome != "failed" else []:
+        if (each.task, each.figure, {each.a, each.b}) == (gate.task, gate.figure, pair):
+            return each.better == gate.not_worse_than
+    ends = (gate.measured.low, gate.measured.high)
+    return info is not None and all(end and end * direction_of(info) < 0 for end in ends)
 
 
 def _on_the_run(report: Report, language: Language) -> str:

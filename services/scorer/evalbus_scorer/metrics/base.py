@@ -1,6 +1,7 @@
 """What a metric is."""
 
 import inspect
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,6 +13,7 @@ from evalbus_shared.contracts.plan import FigureInfo
 from evalbus_shared.specs.base import Spec
 
 Figures = dict[str, float]
+Row = dict[str, JsonValue]
 
 
 class UnscorableError(ValueError):
@@ -25,6 +27,7 @@ class Metric:
     Its keyword-only parameters are the metric's options, and the first line of its docstring is
     the summary. `expects` says what it is given first: the reference as `read_reference` returns
     it, the sample's check, or the whole row. The first of `figures` is the headline.
+    `check_row(row, options)` refuses a row before any model is called.
     """
 
     score: Callable[..., Any]
@@ -35,6 +38,10 @@ class Metric:
     answers_in_json: bool = False
     reads_tool_calls: bool = False  # so its answer is a `ToolUsage`, and not text
     has_turns: bool = True  # whether a mean over turns makes sense
+    check_row: Callable[[Row, Row], object] | None = None
+    revealing: tuple[str, ...] = ()  # columns that a published benchmark hides from prompts
+    runs_code: bool = False  # so it is also given a `sandbox`
+    is_slow: bool = False  # so it is scored in a process that can be stopped
 
     @property
     def summary(self) -> str:
@@ -42,12 +49,18 @@ class Metric:
 
     @cached_property
     def options(self) -> type[Spec]:
-        parameters = inspect.signature(self.score, eval_str=True).parameters.values()
-        fields: dict[str, Any] = {
-            parameter.name: _as_field(parameter)
-            for parameter in parameters
-            if parameter.kind is parameter.KEYWORD_ONLY
-        }
+        return options_of(self.score)
+
+
+def options_of(function: Callable[..., Any]) -> type[Spec]:
+    """A model of its keyword-only parameters."""
+    parameters = inspect.signature(function, eval_str=True).parameters.values()
+    fields: dict[str, Any] = {
+        parameter.name: _as_field(parameter)
+        for parameter in parameters
+        if parameter.kind is parameter.KEYWORD_ONLY
+    }
+    with warnings.catch_warnings(action="ignore"):  # pydantic has a method called `schema`.
         return create_model("Options", __base__=Spec, **fields)
 
 

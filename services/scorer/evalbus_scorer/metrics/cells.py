@@ -5,7 +5,8 @@ import re
 import orjson
 from pydantic import JsonValue
 
-from evalbus_scorer.metrics.base import UnscorableError
+from evalbus_scorer.metrics.base import Row, UnscorableError
+from evalbus_shared.text.jsonpaths import find_column
 from evalbus_shared.text.replies import as_text
 
 _FENCE = "```"
@@ -81,3 +82,8 @@ def _parsed(text: str) -> JsonValue:
     except orjson.JSONDecodeError:
         return None
     return value
+
+
+def cell_named(row: Row, name: str) -> JsonValue:
+    """Null if the row has no such column."""
+    return row.get(find_column(row, name) or name)

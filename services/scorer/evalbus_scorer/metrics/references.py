@@ -4,7 +4,7 @@ from pydantic import JsonValue
 
 from evalbus_scorer.metrics.base import Metric, UnscorableError
 from evalbus_scorer.metrics.hybrid import rule_check
-from evalbus_scorer.metrics.registry import BUILT_IN
+from evalbus_scorer.metrics.registry import built_in
 from evalbus_shared.contracts.outputs import Conversation
 from evalbus_shared.contracts.plan import PlannedMetric, PlannedTask
 from evalbus_shared.contracts.samples import Sample
@@ -15,23 +15,27 @@ from evalbus_shared.text.tools import from_cell
 
 
 def needs_reference(planned: PlannedMetric) -> bool:
-    """`hybrid` reads a check instead, and a metric in Python reads the whole row."""
-    return planned.name in BUILT_IN and BUILT_IN[planned.name].expects == "reference"
+    """`hybrid` reads a check instead, and some metrics read the whole row."""
+    metric = built_in(planned.name)
+    return metric is not None and metric.expects == "reference"
 
 
 def reference_column(planned: PlannedMetric) -> str | None:
     """The metric's own column, which comes before the usual ones."""
-    return BUILT_IN[planned.name].column if planned.name in BUILT_IN else None
+    return metric.column if (metric := built_in(planned.name)) else None
 
 
 def check_sample(task: PlannedTask, sample: Sample) -> None:
     """Refuse a sample that one of the task's metrics could not score, whatever the answer."""
-    for planned in filter(needs_reference, task.metrics):
-        metric = BUILT_IN[planned.name]
+    for planned in task.metrics:
+        if (metric := built_in(planned.name)) is None:
+            continue
         try:
-            if planned.per_turn:
+            if metric.check_row:
+                metric.check_row(sample.row, planned.options)
+            elif planned.per_turn:
                 _check_each_turn(metric, task, sample)
-            else:
+            elif metric.expects == "reference":
                 expected_by(metric, task, sample)
         except UnscorableError as error:
             raise InvalidInputError(f"{error} (metric {planned.label})") from None

@@ -6,11 +6,15 @@ from importlib.metadata import entry_points
 from pydantic_core import to_jsonable_python
 
 from evalbus_scorer.metrics import (
+    code,
     hybrid,
+    ifeval,
     intelliqa,
     letters,
+    maths,
     numbers,
     overlap,
+    schemas,
     structures,
     tool_calls,
 )
@@ -18,7 +22,7 @@ from evalbus_scorer.metrics.base import Metric
 from evalbus_scorer.metrics.bleu import bleu
 from evalbus_scorer.metrics.cells import accepted_texts, texts_in
 from evalbus_scorer.metrics.long_bench import long_bench
-from evalbus_shared.contracts.plan import FigureInfo
+from evalbus_shared.contracts.plan import FigureInfo, PlannedMetric
 from evalbus_shared.contracts.scoring import MetricInfo
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.specs.base import suggest
@@ -68,7 +72,9 @@ BUILT_IN = {
         texts_in,
         column="ground_truth",
     ),
-    "long_bench": Metric(long_bench, _means("score"), accepted_texts, column="correct_answers"),
+    "long_bench": Metric(
+        long_bench, _means("score"), accepted_texts, column="correct_answers", is_slow=True
+    ),
     "match": Metric(overlap.match, _ACCURACY, accepted_texts, column="ideal"),
     "fuzzy_match": Metric(
         overlap.fuzzy_match,
@@ -103,12 +109,62 @@ BUILT_IN = {
         column="ground_truth",
         reads_tool_calls=True,
     ),
+    "math": Metric(
+        maths.math, [*_ACCURACY, _UNREAD], accepted_texts, revealing=("solution",), is_slow=True
+    ),
+    "ifeval": Metric(
+        ifeval.ifeval,
+        [
+            *_shares("prompt_strict", "prompt_loose"),
+            FigureInfo(name="instruction_strict", worst=0, best=1, weight="instructions"),
+            FigureInfo(name="instruction_loose", worst=0, best=1, weight="instructions"),
+            FigureInfo(name="instructions", kind="count"),
+        ],
+        expects="row",
+        check_row=ifeval.instructions_in,
+        has_turns=False,
+    ),
+    "code": Metric(
+        code.code,
+        [*_shares("passed"), FigureInfo(name="timed_out", kind="share", worst=1, best=0)],
+        expects="row",
+        check_row=code.tests_in,
+        has_turns=False,
+        revealing=("test", "canonical_solution", "code"),
+        runs_code=True,
+        is_slow=True,
+    ),
+    "json_schema": Metric(
+        schemas.json_schema,
+        _shares("valid", "parses"),
+        expects="row",
+        check_row=schemas.validator_in,
+        answers_in_json=True,
+    ),
 }
+
+# Release 1 had none of these, so a user may have installed a metric of the same name.
+_LATER_NAMES = ("tool_calls", "math", "ifeval", "code", "json_schema")
+
+
+def built_in(name: str) -> Metric | None:
+    """None for any other name, and for one that an installed metric had first."""
+    return None if is_overridden(name) else BUILT_IN.get(name)
+
+
+def runs_code(planned: PlannedMetric) -> bool:
+    metric = built_in(planned.name)
+    return metric is not None and metric.runs_code
+
+
+@cache
+def is_overridden(name: str) -> bool:
+    return name in _LATER_NAMES and name in entry_points(group=ENTRY_POINT_GROUP).names
 
 
 def find_metric(name: str, field: str | None = None) -> Metric:
-    if name in BUILT_IN:
-        return BUILT_IN[name]
+    if metric := built_in(name):
+        return metric
     try:
         return _plug_in(name)
     except InvalidInputError as error:

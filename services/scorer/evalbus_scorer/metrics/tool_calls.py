@@ -9,6 +9,7 @@ from pydantic import JsonValue
 
 from evalbus_scorer.metrics.base import Figures, UnscorableError
 from evalbus_scorer.metrics.cells import shown, structured
+from evalbus_scorer.metrics.schemas import validator_for
 from evalbus_shared.contracts.chat import Tool
 from evalbus_shared.text.replies import as_text
 from evalbus_shared.text.tools import Toolset, allowed_name, read_arguments
@@ -154,17 +155,7 @@ def _matched_in_order(expected: list[Call], made: list[Call]) -> int:
 
 
 def _is_valid(call: Call, tool: Tool | None) -> bool:
-    import jsonschema_rs
-
     if tool is None or call.arguments is None:
         return False
-    try:
-        schema = jsonschema_rs.validator_for(tool.parameters, retriever=_refuse_to_fetch)
-    except ValueError as error:
-        problem = str(error).partition("\n")[0][:200]
-        raise UnscorableError(f"the schema of '{tool.name}' cannot be used: {problem}") from None
-    return schema.is_valid(call.arguments)
-
-
-def _refuse_to_fetch(address: str) -> JsonValue:
-    raise ValueError("a schema cannot refer to another document")
+    schema = validator_for(tool.parameters, f"the schema of '{tool.name}'")
+    return bool(schema.is_valid(call.arguments))

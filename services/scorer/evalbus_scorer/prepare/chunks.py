@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from random import Random
 
+from evalbus_scorer.metrics.registry import runs_code
 from evalbus_shared.contracts.plan import Plan, PlannedTask
 from evalbus_shared.process.scratch import scratch_database
 
@@ -14,6 +15,7 @@ _FEWEST_CALLS, _MOST_CALLS = 16, 1_000
 _MOST_PARTS, _FEWEST_PARTS = 128, 8
 _CONCURRENCY_PER_PART = 32
 _MOST_CONVERSATIONS = 100
+_MOST_PROGRAMS = 32  # Each may take its whole time limit, while other steps wait.
 _OFFLINE_ROWS = 2_000
 _FIRST_LOOK_ROWS = 16
 _GROWTH_BETWEEN_LOOKS = 1 / 8
@@ -31,6 +33,8 @@ def rows_per_chunk(plan: Plan, task: PlannedTask, total: int, so_far: int) -> in
         )
     else:
         usual = _OFFLINE_ROWS // plan.repeats
+    if any(map(runs_code, task.metrics)):
+        usual = min(usual, max(1, _MOST_PROGRAMS // plan.repeats))
     if plan.stop is None:
         return usual
     return min(usual, max(_FIRST_LOOK_ROWS, int(so_far * _GROWTH_BETWEEN_LOOKS)))

@@ -26,6 +26,7 @@ class Doubts:
         self._rubric = task.judge.rubrics["en"] if task.judge else None
         answers = [m.field or USUAL_ANSWER_COLUMN for m in plan.models if m.endpoint is None]
         named = [*answers, *(self._rubric.context if self._rubric else [])]
+        named += [task.choices] if task.choices else []
         spoken_for = {*shape.places.values(), *shape.scored_against}
         spoken_for |= {find_column(dict.fromkeys(columns), name) or name for name in named}
         if task.user:
@@ -37,7 +38,7 @@ class Doubts:
         ]
         self._sendings = [
             Sending(templates, columns, shape.places, spoken_for)
-            for templates in _templates_of(plan, task)
+            for templates in templates_of(plan, task)
         ]
         self._hides_captured = CAPTURED in columns and any(model.capture for model in plan.models)
         self._judge_body = Templates.of(Prompt(), task.judge.endpoint) if task.judge else None
@@ -103,7 +104,7 @@ class Doubts:
             )
 
 
-def _templates_of(plan: Plan, task: PlannedTask) -> list[Templates]:
+def templates_of(plan: Plan, task: PlannedTask) -> list[Templates]:
     """A plan with no models is that of a benchmark being published, whose own prompts count."""
     if not plan.models:
         return [Templates.of(task.prompt, None)]

@@ -51,12 +51,16 @@ def lots_of(task: PlannedTask, seed: int, keeps_ids_together: bool, page: Page) 
             unit = label_at(cells, places.get("id"))
         category = label_at(cells, places.get("category"))
         lots.append(
-            Lot(number, _hash(seed, "category", category), _hash(seed, "unit", unit or number))
+            Lot(
+                number,
+                seeded_hash(seed, "category", category),
+                seeded_hash(seed, "unit", unit or number),
+            )
         )
     return lots
 
 
-def _hash(*parts: object) -> int:
+def seeded_hash(*parts: object) -> int:
     return int.from_bytes(blake2b(ascii(parts).encode(), digest_size=8).digest()) >> 1
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from evalbus_scorer.columns import USUAL_ANSWER_COLUMN, USUAL_COLUMNS
 from evalbus_scorer.metrics.references import needs_reference, reference_column
-from evalbus_scorer.metrics.registry import BUILT_IN
+from evalbus_scorer.metrics.registry import BUILT_IN, built_in
 from evalbus_scorer.prepare.fields import Places, choose_places, columns_behind, present_among
 from evalbus_scorer.prepare.offline import reads_own_rows
 from evalbus_scorer.readers.rows import Cells
@@ -29,6 +29,7 @@ class RowShape:
     references: dict[str, str | None]
     scored_against: frozenset[str]
     self_scored: frozenset[str]
+    revealing: frozenset[str]
 
 
 def shape_of(plan: Plan, task: PlannedTask, names: Iterable[str]) -> RowShape:
@@ -49,7 +50,9 @@ def shape_of(plan: Plan, task: PlannedTask, names: Iterable[str]) -> RowShape:
     self_scored = [
         model.name for model in own_rows if _answers_are_at(model, scored_against, plan.published)
     ]
-    return RowShape(places, references, scored_against, frozenset(self_scored))
+    metrics = filter(None, (built_in(metric.name) for metric in task.metrics))
+    revealing = frozenset(column for metric in metrics for column in metric.revealing)
+    return RowShape(places, references, scored_against, frozenset(self_scored), revealing)
 
 
 def _reference_names(
@@ -58,7 +61,8 @@ def _reference_names(
     """The candidates for the sample's one reference, in order."""
     usual = list(USUAL_COLUMNS["reference"])
     own = [reference_column(metric) or "" for metric in filter(needs_reference, task.metrics)]
-    if not own and not (task.judge and task.judge.rubrics["en"].include_reference):
+    is_judged_by_it = task.judge and task.judge.rubrics["en"].include_reference
+    if not (own or is_judged_by_it or task.choices):
         # Nothing needs a reference, so an answer is not taken for one.
         answers = {(model.field or USUAL_ANSWER_COLUMN).strip().casefold() for model in own_rows}
         return [name for name in usual if name not in answers]
@@ -92,7 +96,8 @@ def _is_same_place(one: str, other: str) -> bool:
 
 def withheld_columns(shape: RowShape, cells: Cells) -> list[str]:
     """Every column that gives the reference away, whether or not this task reads it."""
-    names = _REVEALING_COLUMNS | {place.strip().casefold() for place in shape.scored_against}
+    names = _REVEALING_COLUMNS | shape.revealing
+    names |= {place.strip().casefold() for place in shape.scored_against}
     paths = filter(is_path, shape.scored_against)
     behind = {column for path in paths for column in columns_behind(cells, path)}
     return [column for column in cells if column in behind or column.strip().casefold() in names]

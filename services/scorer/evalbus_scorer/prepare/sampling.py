@@ -12,7 +12,9 @@ from evalbus_scorer.metrics.hybrid import known_type, rule_check
 from evalbus_scorer.prepare.adapting import adapted_rows
 from evalbus_scorer.prepare.alignment import check_alignment
 from evalbus_scorer.prepare.answer_table import AnswerTable
+from evalbus_scorer.prepare.choices import take_choices
 from evalbus_scorer.prepare.doubts import Doubts
+from evalbus_scorer.prepare.examples import ExamplePool
 from evalbus_scorer.prepare.fields import (
     cell_at,
     choose_places,
@@ -50,10 +52,11 @@ class PreparedPage:
 
 @dataclass(frozen=True)
 class Joins:
-    """The answers that are not in the rows, by model. `merges_rows` is for `RepeatedRows`."""
+    """What is not in the rows: answers by model, and examples. `RepeatedRows` may merge rows."""
 
     tables: dict[str, AnswerTable]
     merges_rows: bool = False
+    examples: ExamplePool | None = None
 
 
 def prepare_page(
@@ -106,7 +109,7 @@ class _Sampler:
             samples.append(sample.model_dump_json().encode())
             if (size := size + len(samples[-1])) > _MAX_PREPARED_BYTES:
                 raise TooLargeError(
-                    "1 MB of its rows grows past 128 MiB with adapt_row and answers"
+                    "1 MB of its rows grows past 128 MiB with adapt_row, answers and examples"
                 )
         return PreparedPage(samples, self._findings)
 
@@ -120,6 +123,10 @@ class _Sampler:
         take_turns_and_tools(sample, shape.places)
         if self._images:
             _take_images(sample, shape.places["images"], self._images)
+        if self._task.choices and (note := take_choices(sample, self._task.choices)):
+            self._findings.doubt(note, self._page.file.place_of(row))
+        if self._joins.examples:
+            sample.examples = self._joins.examples.draw_for(sample)
         if self._plan.published:
             sample.withheld = withheld_columns(shape, cells)
         if sample.check_type:

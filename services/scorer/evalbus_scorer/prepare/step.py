@@ -37,7 +37,8 @@ async def _prepare_task(step: Step, task: PlannedTask, layout: Layout) -> TaskLa
     sizes: list[int] = []
     async for chunk in in_chunks(batches, step.plan, task, samples.expected):
         has_additions = samples.repeated or task.fields.cluster or samples.findings.has_attachments
-        version = _FORMAT_OF_ADDITIONS if has_additions else FIRST_FORMAT
+        is_newer = has_additions or task.examples or task.choices
+        version = _FORMAT_OF_ADDITIONS if is_newer else FIRST_FORMAT
         data = b'{"format":%d,"samples":[%s]}' % (version, b",".join(chunk))
         await patiently(partial(step.blobs.put, layout.chunk_key(first_chunk + len(sizes)), data))
         sizes.append(len(chunk))

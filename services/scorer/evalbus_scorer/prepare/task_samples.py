@@ -11,6 +11,7 @@ from typing import TypeVar
 from evalbus_scorer.columns import USUAL_ANSWER_COLUMN
 from evalbus_scorer.prepare.adapting import has_ids
 from evalbus_scorer.prepare.drawing import Draw, lots_of, notes_on_limit
+from evalbus_scorer.prepare.examples import ExamplePool, candidates_in
 from evalbus_scorer.prepare.findings import Findings
 from evalbus_scorer.prepare.images import ImageFolders
 from evalbus_scorer.prepare.offline import AnswerLoader, reads_own_rows
@@ -61,6 +62,7 @@ class TaskSamples:
                 )
             with scratch_folder() as scratch:
                 joins = await self._load_answers(scratch)
+                joins = replace(joins, examples=await self._load_examples())
                 batches = self._row_by_row(joins, scratch)
                 if joins.merges_rows:
                     batches = self._merged(batches, joins, scratch)
@@ -96,6 +98,14 @@ class TaskSamples:
         self.repeated = [model for model, table in tables.items() if table.has_repeats]
         may_hold_tries = bool(self.repeated) or joined != self.plan.models
         return Joins(tables, merges_rows=may_merge and ids and may_hold_tries)
+
+    async def _load_examples(self) -> ExamplePool | None:
+        if self.task.examples is None:
+            return None
+        pool = ExamplePool(self.task.examples)
+        async for page in pages_of(self.blobs, self.task.examples.files, limit=None):
+            pool.add(await self.compute(partial(candidates_in, self.plan, self.task, page)))
+        return pool
 
     async def _row_by_row(self, joins: Joins, scratch: Path) -> AsyncIterator[list[bytes]]:
         pages = pages_of(self.blobs, self.task.files, self.plan.limit)

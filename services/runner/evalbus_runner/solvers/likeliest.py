@@ -1,0 +1,46 @@
+"""The solver for `choices`: the answer is the option that the model finds likeliest."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from evalbus_runner.solvers import Solution
+from evalbus_shared.calling.session import CallFailedError, Session
+from evalbus_shared.contracts.chat import ChatMessage, ChatRequest, Completion
+from evalbus_shared.contracts.outputs import LOGPROBS, Failure
+from evalbus_shared.contracts.plan import Endpoint
+from evalbus_shared.contracts.samples import Sample
+from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.protocols.messages import as_one_text
+from evalbus_shared.text.prompting import Prompter
+
+
+@dataclass(frozen=True)
+class LikeliestOption:
+    """The question is also sent alone, which tells where an option's tokens start.
+
+    So no tokenizer is needed, and no trust in the offsets that servers report.
+    """
+
+    endpoint: Endpoint
+    prompter: Prompter
+
+    async def __call__(self, sample: Sample, session: Session) -> Solution:
+        try:
+            question = as_one_text(self.prompter.opening(sample))
+            # A tokenizer joins a space at the end to the word that follows.
+            texts = [question.rstrip(), *(f"{question} {option}" for option in sample.choices)]
+            alone, *continued = await session.side_by_side([partial(self._echo, t) for t in texts])
+        except InvalidInputError as error:
+            return Solution(Failure(cause="cannot fill the prompt", detail=str(error)), session)
+        except CallFailedError as error:
+            return Solution(error.failure, session)
+        if any(len(each) <= len(alone) for each in continued):
+            detail = "an option added no token; the server may have cut the prompt short"
+            return Solution(Failure(cause="no log-probabilities", detail=detail), session)
+        logprobs = [sum(each[len(alone) :]) for each in continued]
+        likeliest = sample.choices[logprobs.index(max(logprobs))]
+        return Solution(Completion(likeliest, captured={LOGPROBS: [*logprobs]}), session)
+
+    async def _echo(self, text: str, session: Session) -> list[float]:
+        request = ChatRequest([ChatMessage(role="user", content=text)])
+        return (await session.call(self.endpoint, request)).logprobs or []

@@ -1,0 +1,65 @@
+"""A program to run, the script that runs it in any sandbox, and how its outcome is read."""
+
+import secrets
+import signal
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from importlib.resources import files
+from typing import Protocol
+
+_OUT_OF_TIME = (signal.SIGXCPU, signal.SIGKILL)
+_WAITING_FACTOR = 3
+_START_SECONDS = 2
+
+
+class Outcome(Enum):
+    PASSED = auto()
+    FAILED = auto()
+    TIMED_OUT = auto()
+
+
+class SandboxError(Exception):
+    """The program was not run, which says nothing about the answer."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """`parts` run in order in one module, after `prelude` if that is Python at all.
+
+    Only the end of the last part writes `proof`, so no exit status can stand in for passing.
+    """
+
+    prelude: str
+    parts: list[str]
+    cpu_seconds: int
+    memory_mb: int
+    proof: str = field(default_factory=lambda: secrets.token_hex(16))
+
+    @property
+    def wall_seconds(self) -> float:
+        """For a program that sleeps. The limit that counts is on CPU, so load changes nothing."""
+        return _WAITING_FACTOR * self.cpu_seconds + _START_SECONDS
+
+    def script(self) -> str:
+        harness = files(__package__).joinpath("harness.py").read_text()
+        arguments = (self.prelude, self.parts, self.cpu_seconds, self.memory_mb, self.proof)
+        return f"{harness}\nrun{arguments!a}\n"
+
+    def outcome(self, output: str, errors: str, status: int | None) -> Outcome:
+        """`status` is None if the sandbox stopped it."""
+        if not output.startswith("started"):
+            raise SandboxError(errors.strip()[-300:] or "Python did not start in it")
+        if self.proof in output:
+            return Outcome.PASSED
+        # A shell, and bubblewrap, report a signal as 128 and its number.
+        was_stopped = status is None or -status in _OUT_OF_TIME or status - 128 in _OUT_OF_TIME
+        return Outcome.TIMED_OUT if was_stopped else Outcome.FAILED
+
+
+class Sandbox(Protocol):
+    @property
+    def advice(self) -> str:
+        """What an operator should do when it cannot start."""
+
+    def run(self, job: Job) -> Outcome:
+        """It blocks, and may raise `SandboxError`."""

@@ -1,0 +1,153 @@
+"""Gets a dataset's Parquet files from the Hugging Face Hub, through the presets' cache."""
+
+import re
+import secrets
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from hashlib import sha256
+from pathlib import Path, PurePosixPath
+from urllib.parse import quote
+
+from pydantic import Field, ValidationError
+
+from evalbus_shared.contracts.base import Message
+from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.presets.sources import hub_address
+from evalbus_shared.specs.base import suggest
+from evalbus_shared.specs.tasks import HubSpec
+
+_COMMIT = r"[0-9a-f]{40}"
+_TIMEOUT_SECONDS = 30
+_MOST_FILES = 100
+_HINTS = {
+    401: "it is private, gated or not there; on your own machine, HF_TOKEN signs you in",
+    403: "it is gated; accept its terms, and set HF_TOKEN on your own machine",
+    404: "check the `repo` and the `revision`",
+}
+
+
+class _SplitFiles(Message):
+    split: str
+    path: str | list[str]
+
+
+class _Subset(Message):
+    config_name: str = "default"
+    default: bool = False
+    data_dir: str = ""
+    data_files: str | list[_SplitFiles] | list[str] = []
+
+    def patterns_by_split(self) -> dict[str, list[str]]:
+        """Files that name no split are all `train`."""
+        patterns: dict[str, list[str]] = {}
+        for entry in [self.data_files] if isinstance(self.data_files, str) else self.data_files:
+            files = _SplitFiles(split="train", path=entry) if isinstance(entry, str) else entry
+            paths = [files.path] if isinstance(files.path, str) else files.path
+            own = patterns.setdefault(files.split, [])
+            own += [str(PurePosixPath(self.data_dir, path)).replace("**/", "*") for path in paths]
+        return patterns
+
+
+class _Card(Message):
+    configs: list[_Subset] = []
+
+
+class _File(Message):
+    rfilename: str
+
+
+class _Listing(Message):
+    sha: str = Field(pattern=f"^{_COMMIT}$")
+    siblings: list[_File] = []
+    card: _Card = Field(default_factory=_Card, alias="cardData")
+
+
+@dataclass(frozen=True)
+class Hub:
+    cache: Path
+    most_bytes: int
+    token: str | None = None
+
+    def download(self, spec: HubSpec) -> tuple[list[Path], str]:
+        """The files, and their commit. Those of a commit that is cached need no network."""
+        folder = self.cache / "hub" / spec.repo
+        revision = quote(spec.revision, safe="")
+        path = folder / f"{sha256(revision.encode()).hexdigest()[:16]}.json"
+        if not (re.fullmatch(_COMMIT, spec.revision) and path.exists()):
+            self._fetch(f"api/datasets/{spec.repo}/revision/{revision}", path)
+        try:
+            listing = _Listing.model_validate_json(path.read_bytes())
+        except ValidationError:
+            path.unlink()
+            raise InvalidInputError(f"the hub's listing of {spec.repo} cannot be read") from None
+        files = []
+        for name in _files_of(listing, spec):
+            files.append(target := folder / listing.sha / name.replace("/", "-"))
+            if not target.exists():
+                self._fetch(f"datasets/{spec.repo}/resolve/{listing.sha}/{quote(name)}", target)
+        return files, listing.sha
+
+    def _fetch(self, path: str, target: Path) -> None:
+        import httpx
+
+        headers = {"Authorization": f"Bearer {self.token}"} if self.token else {}
+        target.parent.mkdir(parents=True, exist_ok=True)
+        partial = target.with_name(f".{secrets.token_hex(8)}")
+        client = httpx.Client(headers=headers, follow_redirects=True, timeout=_TIMEOUT_SECONDS)
+        try:
+            with client, client.stream("GET", f"{hub_address()}/{path}") as reply:
+                with partial.open("wb") as file:
+                    for block in reply.raise_for_status().iter_bytes():
+                        if file.write(block) and file.tell() > self.most_bytes:
+                            raise InvalidInputError(f"{path} is past EVALBUS_MAX_UPLOAD_BYTES")
+                partial.replace(target)
+        except httpx.HTTPStatusError as error:
+            status = error.response.status_code
+            hint = _HINTS.get(status, "try again later")
+            raise InvalidInputError(f"cannot download {path} (HTTP {status}); {hint}") from None
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            cause = type(error).__name__  # Its text could show a mirror's password.
+            problem = f"cannot download {path} ({cause}); name a mirror in HF_ENDPOINT"
+            raise InvalidInputError(problem) from None
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def _files_of(listing: _Listing, spec: HubSpec) -> list[str]:
+    names = sorted(f.rfilename for f in listing.siblings if f.rfilename.endswith(".parquet"))
+    if not names:
+        raise InvalidInputError(
+            f"{spec.repo} has no Parquet files; for the hub's own conversion, write "
+            "`revision: refs/convert/parquet`"
+        )
+    subsets = {each.config_name: each for each in listing.card.configs if each.data_files}
+    subset = _chosen(subsets or _subsets_by_folder(names), spec)
+    splits = subset.patterns_by_split()
+    if spec.split not in splits:
+        raise InvalidInputError(f"it has no split '{spec.split}'; {suggest(spec.split, splits)}")
+    chosen = [name for name in names if any(fnmatchcase(name, p) for p in splits[spec.split])]
+    if not 0 < len(chosen) <= _MOST_FILES:
+        raise InvalidInputError(
+            f"the split has {len(chosen)} Parquet files, not 1 to {_MOST_FILES}"
+        )
+    return chosen
+
+
+def _chosen(subsets: dict[str, _Subset], spec: HubSpec) -> _Subset:
+    usual = [name for name, each in subsets.items() if each.default or name == "default"]
+    name = spec.subset or next(iter(subsets if len(subsets) == 1 else usual), None)
+    if name not in subsets:
+        problem = f"it has no subset '{name}'" if name else "name its `subset`"
+        raise InvalidInputError(f"{problem}; {suggest(name or '', subsets)}")
+    return subsets[name]
+
+
+def _subsets_by_folder(names: list[str]) -> dict[str, _Subset]:
+    """Where the card says nothing: SUBSET/SPLIT/0000.parquet, or SUBSET/SPLIT-00000.parquet."""
+    files: dict[str, list[_SplitFiles]] = {}
+    for name in names:
+        *folders, file = name.split("/")
+        split = folders.pop() if folders and file[0].isdigit() else re.split(r"[-.]", file)[0]
+        subset = "/".join(folder for folder in folders if folder != "data") or "default"
+        files.setdefault(subset, []).append(_SplitFiles(split=split, path=name))
+    return {name: _Subset(config_name=name, data_files=own) for name, own in files.items()}

@@ -1,0 +1,124 @@
+"""Answers that are picked by log-probabilities."""
+
+import pytest
+
+from evalbus import InvalidInputError
+from tests.support import language_model
+from tests.support.evals import finish_eval, run_eval, sdk
+from tests.support.language_model import logprobs_of, tokens_of
+
+OPTIONS = ["no", "certainly so", "也许"]
+ROWS = [{"input": f"Is {n} odd?", "options": OPTIONS, "reference": n % 3} for n in range(20)]
+
+
+@pytest.fixture
+def run(embedded_platform, endpoint):
+    endpoint.script = language_model.echo
+
+    async def run(rows=ROWS, model=None, **task):
+        tasks = [{"name": "t", "files": ["rows.jsonl"], "choices": "options", **task}]
+        models = [model or endpoint.model(protocol="completions", stream=True)]
+        return await run_eval(
+            embedded_platform, {"models": models, "tasks": tasks}, {"rows.jsonl": rows}
+        )
+
+    return run
+
+
+def logprob(question, option):
+    tokens = ["<s>", *tokens_of(f"{question} {option}")]
+    return sum(logprobs_of(tokens)[-len(tokens_of(f" {option}")) :])
+
+
+async def test_the_likeliest_option_plainly_and_by_length(run, endpoint):
+    def picked(row, by_length):
+        return max(OPTIONS, key=lambda o: logprob(row["input"], o) / (len(o) if by_length else 1))
+
+    outcome = await run()
+
+    assert [line.answer for line in outcome.samples] == [picked(row, False) for row in ROWS]
+    first = outcome.samples[0].captured["logprobs"]
+    assert first == pytest.approx([logprob(ROWS[0]["input"], option) for option in OPTIONS])
+    for figure, by_length in (("accuracy", False), ("accuracy_norm", True)):
+        right = [picked(row, by_length) == OPTIONS[row["reference"]] for row in ROWS]
+        assert [line.scores["choices"][figure] for line in outcome.samples] == right
+    assert [picked(row, True) for row in ROWS] != [picked(row, False) for row in ROWS]
+    assert outcome.result().usage.calls == len(endpoint.calls) == 20 * 4
+    assert outcome.report.notes + outcome.report.tasks[0].notes == []
+
+
+async def test_a_reference_is_a_number_a_letter_or_the_text(run):
+    references = [1, "1", "B", "(B)", "certainly so"]
+    outcome = await run([ROWS[0] | {"reference": each} for each in references])
+    assert {line.reference for line in outcome.samples} == {"certainly so"}
+
+
+async def test_among_numbers_an_index_stays_one_and_a_guess_gets_a_note(run):
+    row = {"input": "1+1", "options": ["1", "2", "3"]}
+    outcome = await run([row | {"reference": 2}, row | {"reference": "2"}])
+    assert [line.reference for line in outcome.samples] == ["3", "2"]
+    assert "It is taken as the text" in outcome.report.tasks[0].notes[0]
+
+
+async def test_examples_are_text_that_the_option_continues(run, endpoint):
+    await run(ROWS[:2], examples={"count": 1})
+    assert "Is 1 odd? certainly so\n\nIs 0 odd? 也许" in endpoint.prompts
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"reference": 3}, "names no option"),
+        ({"options": "no"}, "needs a list of 2 to 100 options"),
+        ({"options": ["no", ""]}, "is empty"),
+    ],
+)
+async def test_a_bad_row_stops_the_run_before_any_call(run, endpoint, change, cause):
+    outcome = await run([ROWS[0], ROWS[0] | change])
+    assert "line 2" in outcome.run.failure.reason and cause in outcome.run.failure.reason
+    assert not endpoint.calls
+
+
+async def test_another_protocol_is_refused(run, endpoint):
+    with pytest.raises(InvalidInputError, match="needs `protocol: completions`"):
+        await run(model=endpoint.model())
+
+
+async def test_a_server_that_does_not_echo_gives_errors_and_no_guess(run, endpoint):
+    endpoint.script = lambda call: "so"
+    outcome = await run(ROWS[:2])
+    assert outcome.run.status == "failed"
+    assert "no log-probabilities" in outcome.run.failure.reason
+
+
+async def test_a_rescore_keeps_its_figures_and_makes_no_call(run, endpoint, embedded_platform):
+    before = await run()
+    change = {"tasks": [{"name": "t", "metrics": ["accuracy"]}]}
+    await sdk(embedded_platform).runs.rescore(before.run.id, change)
+    after = await finish_eval(embedded_platform, before.run.id)
+
+    assert after.figure("accuracy.accuracy") == before.figure("choices.accuracy")
+    assert after.figure("choices.accuracy_norm") == before.figure("choices.accuracy_norm")
+    assert len(endpoint.calls) == 20 * 4
+
+
+async def test_five_shot_mmlu_has_the_published_prompt(
+    embedded_platform, endpoint, monkeypatch, tmp_path
+):
+    monkeypatch.setenv("EVALBUS_PRESET_CACHE", str(tmp_path / "cache"))
+    endpoint.script = language_model.echo
+    files = {
+        "data/test/world_law_test.csv": "Which?,w,x,y,z,D\n",
+        "data/dev/world_law_dev.csv": "".join(f"Example {n}?,w,x,y,z,B\n" for n in range(5)),
+    }
+    task = {"name": "t", "preset": {"name": "mmlu_5shot", "source": "data"}}
+    spec = {"models": [endpoint.model(protocol="completions")], "tasks": [task]}
+
+    outcome = await run_eval(embedded_platform, spec, files)
+
+    options = "\nA. w\nB. x\nC. y\nD. z\nAnswer:"
+    opening = "The following are multiple choice questions (with answers) about world law."
+    parts = [opening, *(f"Example {n}?{options} B" for n in range(5)), f"Which?{options}"]
+    question = "\n\n".join(parts)
+    assert sorted(endpoint.prompts) == [question, *(f"{question} {letter}" for letter in "ABCD")]
+    assert outcome.report.notes + outcome.report.tasks[0].notes == []

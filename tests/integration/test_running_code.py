@@ -1,0 +1,65 @@
+"""Whole runs that score code: with no sandbox, with a remote one, and for pass@k."""
+
+import pytest
+
+from evalbus import InvalidInputError
+from tests.support.evals import run_eval
+from tests.support.remote_sandbox import remote_sandbox
+
+PROGRAMS = {
+    "right": "def double(x): return 2 * x",
+    "wrong": "def double(x): return x",
+    "exits": "def double(x): raise SystemExit(0)",
+    "loops": "def double(x):\n    while True: pass",
+    "unlucky": "def double(x): return x + x  # unlucky",
+}
+
+
+async def run(platform, answers, **keys):
+    task = {"name": "t", "files": ["rows.jsonl"], "metrics": [{"name": "code", "timeout": 1}]}
+    rows = [
+        {"id": id, "test_list": ["assert double(2) == 4"], "answer": PROGRAMS[name]}
+        for id, name in answers
+    ]
+    spec = {"models": [{"name": "m", "protocol": "offline"}], "tasks": [task], **keys}
+    return await run_eval(platform, spec, {"rows.jsonl": rows})
+
+
+async def test_repeats_give_pass_at_k_and_the_worker_outlives_a_loop(embedded_platform):
+    answers = [(1, "loops"), (1, "right"), (2, "exits"), (2, "wrong")]
+    result = (await run(embedded_platform, answers, repeats=2)).result()
+
+    assert result.figure("code.passed").value == 0.25
+    assert result.figure("code.timed_out").value == 0.25
+    assert [result.figure(f"code.pass@{k}").value for k in (1, 2)] == [0.25, 0.5]
+
+
+async def test_without_bubblewrap_a_run_is_refused(embedded_platform, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    with pytest.raises(InvalidInputError, match=r"metrics\[0\].*install bubblewrap"):
+        await run(embedded_platform, [(1, "right")])
+
+
+class TestRemoteSandbox:
+    @pytest.fixture
+    def sandbox(self):
+        with remote_sandbox(breaks_on="unlucky") as sandbox:
+            yield sandbox
+
+    @pytest.fixture
+    def setting_overrides(self, sandbox, monkeypatch):
+        monkeypatch.setenv("PATH", "")
+        return {"code_sandbox_url": sandbox.url}
+
+    async def test_it_gives_the_same_verdicts_and_its_failure_is_an_error(self, embedded_platform):
+        outcome = await run(embedded_platform, enumerate(PROGRAMS))
+
+        *scored, unlucky = outcome.samples
+        figures = [tuple(line.scores["code"].values()) for line in scored]
+        assert figures == [(1, 0), (0, 0), (0, 0), (0, 1)]
+        assert "sandbox failed" in unlucky.error and "code" not in unlucky.scores
+
+    async def test_one_that_is_broken_refuses_the_run(self, embedded_platform, sandbox):
+        sandbox.breaks_on = ""
+        with pytest.raises(InvalidInputError, match=r"no room left.*EVALBUS_CODE_SANDBOX_URL"):
+            await run(embedded_platform, [(1, "right")])

@@ -1,0 +1,98 @@
+"""Programs as models write them, under the real bubblewrap."""
+
+import socket
+
+import pytest
+
+from evalbus_scorer.metrics.references import check_sample
+from evalbus_shared.errors import InvalidInputError
+from tests.support.scoring import figures_of, sample_of, score_chunk, task_with
+
+FUNCTION = {
+    "prompt": 'import math\n\n\ndef root(x):\n    """Its square root, or 0 if it has none."""\n',
+    "entry_point": "root",
+    "test": "def check(candidate):\n    assert candidate(9) == 3\n    assert candidate(-1) == 0\n",
+}
+ASSERTS = {"test_list": ["assert root(box.x) == 3"], "test_setup_code": "box = Box(9)"}
+WHOLE = "def root(x):\n    return math.sqrt(max(x, 0))\n"
+BODY = "    if x < 0:\n        return 0\n    return math.sqrt(x)\n"
+
+RIGHT = {
+    "a whole function": WHOLE,
+    "a fenced block": f"Here it is:\n```python\n{WHOLE}```\nDone.",
+    "usage after it": f"```python\n{WHOLE}```\nTry:\n```python\nprint(root(int(input())))\n```",
+    "a draft before it": f"```py\ndef root(x): return 1\n```\nNo, rather:\n```Python\n{WHOLE}```",
+    "a block in a list": "1. Code:\n   ```python\n   " + WHOLE.replace("\n", "\n   ") + "```",
+    "an unclosed block": f"```python\n{WHOLE}",
+    "Windows line ends": f"```python\n{WHOLE}```".replace("\n", "\r\n"),
+    "a main block": f"{WHOLE}\nif __name__ == '__main__':\n    root(input())\n",
+    "a future import": f"from __future__ import annotations\n{WHOLE}",
+    "a bare completion": BODY,
+    "one without its first indentation": BODY.lstrip(),
+    "one without any": "if x < 0:\n    return 0\nreturn math.sqrt(x)",
+    "one in a block": f"```python\n{BODY}```",
+    "one that closes a block": f"{BODY}```\nThat is all.",
+    "one that runs on": f"{BODY}\nprint(root(",
+    "one with a helper": "    return helper(x)\n\ndef helper(x):\n    return math.sqrt(max(x, 0))",
+    "a thread": f"from threading import *\nThread(target=Event().wait).start()\n{WHOLE}",
+    "a scratch file": f"import hashlib, sqlite3\nopen('a', 'w').write('长')\nprint('长')\n{WHOLE}",
+}
+HOSTILE = {
+    "forks": "import os\nos.fork()",
+    "starts a program": "import subprocess, sys\nsubprocess.run([sys.executable, '-V'])",
+    "fills memory": "block = b'x' * 2**30",
+    "fills the disk": "for n in range(20):\n    open(str(n), 'wb').write(bytes(2**23))",
+    "writes to a library's folder": "open('/usr/lib/evalbus-test', 'w')",
+    "floods its output": "while True:\n    print('x' * 10_000)",
+    "opens a socket": "import socket\nsocket.create_connection(('127.0.0.1', {port}))",
+    "reads a file outside": "open({secret!r}).read()",
+    "reads the environment": "import os\nos.environ['EVALBUS_TEST_SECRET']",
+    "exits with 0": "import sys\nsys.exit(0)",
+    "exits with 0 at once": "import os\nos._exit(0)",
+}
+
+
+@pytest.mark.parametrize("reply", RIGHT.values(), ids=RIGHT)
+def test_a_right_program_passes_however_it_is_written(reply):
+    assert figures_of("code", FUNCTION, reply) == {"passed": 1, "timed_out": 0}
+
+
+@pytest.mark.parametrize("reply", ["", "I cannot.", "    return x / 3", "```python\n```", "\0"])
+def test_a_wrong_program_fails(reply):
+    assert figures_of("code", FUNCTION, reply) == {"passed": 0, "timed_out": 0}
+
+
+def test_a_list_of_assertions_follows_its_set_up():
+    box = "import math\nclass Box:\n    def __init__(self, x):\n        self.x = x\n"
+    replies = [f"```python\n{box}{WHOLE}```", f"{box}def root(x): return 2"]
+    scores = score_chunk(task_with("code"), ASSERTS, replies).scores
+    assert [score.figures["code"]["passed"] for score in scores] == [1, 0]
+
+
+@pytest.mark.parametrize("deed", HOSTILE.values(), ids=HOSTILE)
+def test_a_right_program_fails_if_it_also(deed, tmp_path, monkeypatch):
+    (secret := tmp_path / "secret").write_text("secret")
+    monkeypatch.setenv("EVALBUS_TEST_SECRET", "secret")
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        deed = deed.format(port=listener.getsockname()[1], secret=str(secret))
+        assert figures_of("code", FUNCTION, f"{WHOLE}{deed}") == {"passed": 0, "timed_out": 0}
+
+
+@pytest.mark.parametrize("deed", ["while True: pass", "import time\ntime.sleep(600)"])
+def test_a_program_that_never_ends_times_out(deed):
+    assert figures_of("code", FUNCTION, WHOLE + deed, timeout=1) == {"passed": 0, "timed_out": 1}
+
+
+def test_a_sandbox_that_cannot_start_is_an_error_and_no_wrong_answer(monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    [score] = score_chunk(task_with("code"), FUNCTION, [WHOLE]).scores
+    assert (score.figures, score.errors["code"].cause) == ({}, "sandbox failed")
+
+
+@pytest.mark.parametrize(
+    "row",
+    [{}, {"test_list": []}, FUNCTION | {"entry_point": ""}, FUNCTION | {"test": "def test(): 1/0"}],
+)
+def test_tests_that_would_pass_any_program_are_refused(row):
+    with pytest.raises(InvalidInputError, match="test_list"):
+        check_sample(task_with("code"), sample_of(row))

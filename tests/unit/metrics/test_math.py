@@ -1,0 +1,54 @@
+"""Replies and references here are model-written and model-labelled."""
+
+from importlib.metadata import EntryPoint, EntryPoints
+
+import pytest
+
+from evalbus_scorer.metrics import registry
+from tests.support.scoring import figures_of, score_chunk, task_with
+
+
+@pytest.mark.parametrize(
+    ("reference", "reply", "is_right"),
+    [
+        (r"\frac{1}{2}", r"First $\boxed{3}$ seemed right. It is in fact $\boxed{0.5}$.", True),
+        (r"We add, and get $\boxed{\dfrac{3}{4}}$. Then $x = 9$.", r"\boxed{3/4}", True),
+        (r"$\frac{3}{4}$", "The answer is 0.75.", True),
+        ("3 and 15 make 18.\n#### 18", "The answer is 18", True),
+        (r"\$18.90", r"\boxed{18.9}", True),
+        (25, r"\boxed{025}", True),
+        ("4a-2", "4a - 2", True),
+        ("2", "4a - 2", False),
+        (r"2\sqrt{3}", r"\sqrt{12}", True),
+        (["1", "-1"], r"\boxed{-1}", True),
+        (r"\text{Evelyn}", r"\boxed{\text{Evelyn}}", True),
+        ("7", r"<think>\boxed{7}</think>\boxed{8}", False),
+    ],
+)
+def test_equal_mathematics(reference, reply, is_right):
+    assert figures_of("math", reference, reply) == {"accuracy": is_right, "unread": 0}
+
+
+def test_a_reply_without_mathematics_is_unread():
+    assert figures_of("math", "7", "I would rather not say.") == {"accuracy": 0, "unread": 1}
+
+
+def test_an_answer_that_never_ends_costs_only_its_own_sample():
+    replies = [r"\boxed{7}", r"\boxed{9^{9^{9^9}}}", r"\boxed{14/2}"]
+    scores = score_chunk(task_with("math"), {"reference": "7"}, replies).scores
+    assert [score.figures["math"]["accuracy"] for score in scores] == [1, 0, 1]
+
+
+def own_math(row, answer):
+    return {"mine": 1}
+
+
+def test_an_installed_metric_of_the_same_name_wins_with_a_note(monkeypatch, request):
+    installed = EntryPoint("math", f"{__name__}:own_math", registry.ENTRY_POINT_GROUP)
+    monkeypatch.setattr(registry, "entry_points", lambda group: EntryPoints([installed]))
+    for cached in (registry.is_overridden, registry._plug_in):
+        cached.cache_clear()
+        request.addfinalizer(cached.cache_clear)
+
+    assert figures_of("math", {"question": "q"}, "7") == {"mine": 1}
+    assert "is the installed metric" in task_with("math").metrics[0].notes[-1]
