@@ -397,3 +397,20 @@ class TestWithPresetsInAFolder:
         await follow(page, "Read the report")
         await see(page, "Stopped early")
         await see(page, "Every gate passed.")
+
+
+async def test_a_draft_keeps_its_examples_choices_and_params(chromium, embedded_platform):
+    examples = {"dataset": "sums", "count": 2, "by": "category", "as": "text", "answer": "{{ id }}"}
+    task = {"name": "t", "dataset": "sums", "choices": "options", "params": {"seed": 1}}
+    async with Api(embedded_platform) as api:
+        await api.upload()
+        tasks = [task | {"examples": examples}]
+        draft = await api.ok("POST", "benchmarks", {"name": "draft", "tasks": tasks})
+        page = await chromium.as_administrator(embedded_platform)
+        await open_section(page, "Benchmarks")
+        await follow(page, "draft")
+
+        await fill(page, {"Description": "changed"})
+        await press_and_leave(page, "Save")
+
+        assert await api.ok("GET", "benchmarks/draft") == draft | {"description": "changed"}

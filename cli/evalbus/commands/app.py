@@ -9,7 +9,7 @@ import typer
 from evalbus.commands import access, catalogue, runs
 from evalbus.commands.options import Data, Json, Out, SpecFile
 from evalbus.commands.terminal import say, say_json, say_table, warn
-from evalbus.commands.tuning import tune_for_one_run
+from evalbus.commands.tuning import tune_for_one_run, tune_for_serving
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -104,6 +104,7 @@ def serve(
     from evalbus import launcher
     from evalbus.configuration import read_settings
 
+    tune_for_serving()
     launcher.serve(read_settings(host=host, port=port, data=data), services or launcher.ALL)
 
 

@@ -69,6 +69,7 @@ def _runs_read_by(plan: Plan) -> Iterator[str]:
 
 def _datasets_read_by(plan: Plan) -> Iterator[str]:
     yield from (task.dataset for task in plan.tasks)
+    yield from (task.examples.dataset for task in plan.tasks if task.examples)
     for model in plan.models:
         yield from (source.dataset for source in model.offline.values() if source.dataset)
 

@@ -41,7 +41,7 @@ class MetricChecks:
 
     def _try_the_sandbox(self, place: str) -> None:
         try:
-            if self.sandbox.run(Job("", ["pass"], 2, 256)) is not Outcome.PASSED:
+            if self.sandbox.run(Job("pass")) is not Outcome.PASSED:
                 raise SandboxError("an empty program failed in it")
         except SandboxError as error:
             problem = f"models' code runs only in a sandbox, which cannot start: {error}"

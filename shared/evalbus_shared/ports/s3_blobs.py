@@ -24,7 +24,7 @@ ResultT = TypeVar("ResultT")
 
 _THREADS = 16
 _PAGE = 1000
-_PART_BYTES = 16 * 2**20
+_PART_BYTES = 5 * 2**20  # S3's least. Each upload holds a few copies of one in memory.
 
 
 @contextmanager

@@ -6,6 +6,7 @@ They are loky's, because the standard library's would each run the user's main s
 """
 
 import asyncio
+import atexit
 import gc
 import os
 import resource
@@ -90,6 +91,7 @@ def using_processes() -> Iterator[None]:
             release_processes()
 
 
+@atexit.register
 def release_processes() -> None:
     """End the children, and any work that they still have. Later work starts new ones."""
     pools = [pool for idle in _capped.values() for pool in idle]

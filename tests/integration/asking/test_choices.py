@@ -47,17 +47,32 @@ async def test_the_likeliest_option_plainly_and_by_length(run, endpoint):
     assert outcome.report.notes + outcome.report.tasks[0].notes == []
 
 
-async def test_a_reference_is_a_number_a_letter_or_the_text(run):
-    references = [1, "1", "B", "(B)", "certainly so"]
-    outcome = await run([ROWS[0] | {"reference": each} for each in references])
-    assert {line.reference for line in outcome.samples} == {"certainly so"}
+@pytest.mark.parametrize(
+    ("references", "right"),
+    [
+        ([1, 0], ["3", "B"]),
+        (["1", "0"], ["3", "B"]),
+        (["B", "(a)"], ["3", "B"]),
+        (["2", "B"], ["2", "B"]),
+        (["A", "A"], ["2", "B"]),
+        ([2, 2], ["1", "C"]),
+    ],
+)
+async def test_the_whole_column_tells_how_references_name_options(run, references, right):
+    options = ["[2, 3, 1]", ["B", "A", "C"]]
+    rows = [
+        {"input": "q", "options": o, "reference": r}
+        for o, r in zip(options, references, strict=True)
+    ]
+    outcome = await run(rows)
+    assert [line.reference for line in outcome.samples] == right
+    assert outcome.report.tasks[0].notes == []
 
 
-async def test_among_numbers_an_index_stays_one_and_a_guess_gets_a_note(run):
-    row = {"input": "1+1", "options": ["1", "2", "3"]}
-    outcome = await run([row | {"reference": 2}, row | {"reference": "2"}])
-    assert [line.reference for line in outcome.samples] == ["3", "2"]
-    assert "It is taken as the text" in outcome.report.tasks[0].notes[0]
+async def test_references_that_fit_in_two_ways_get_a_note(run):
+    outcome = await run([{"input": "1+1", "options": ["1", "2", "3"], "reference": "2"}])
+    assert outcome.samples[0].reference == "2"
+    assert "option's text, but could be its number" in outcome.report.tasks[0].notes[0]
 
 
 async def test_examples_are_text_that_the_option_continues(run, endpoint):

@@ -27,7 +27,15 @@ RIGHT = {
     "Windows line ends": f"```python\n{WHOLE}```".replace("\n", "\r\n"),
     "a main block": f"{WHOLE}\nif __name__ == '__main__':\n    root(input())\n",
     "a future import": f"from __future__ import annotations\n{WHOLE}",
+    "a helper in another block": (
+        "```python\nfrom math import sqrt\ndef clip(x):\n    return max(x, 0)\ninput()\n```\n"
+        "Then:\n```python\ndef root(x):\n    return sqrt(clip(x))\n```"
+    ),
+    "fences on lines of text": f"Sure: ```python\n{WHOLE.rstrip()}```",
+    "only a closing fence": f"{WHOLE}```\nThat is all.",
+    "prose around it": f"Here is the function:\n\n{WHOLE}\nIt isn't slow.",
     "a bare completion": BODY,
+    "one that is cut short later": f'{BODY}\ndef square(x):\n    """Its',
     "one without its first indentation": BODY.lstrip(),
     "one without any": "if x < 0:\n    return 0\nreturn math.sqrt(x)",
     "one in a block": f"```python\n{BODY}```",
@@ -47,6 +55,7 @@ HOSTILE = {
     "opens a socket": "import socket\nsocket.create_connection(('127.0.0.1', {port}))",
     "reads a file outside": "open({secret!r}).read()",
     "reads the environment": "import os\nos.environ['EVALBUS_TEST_SECRET']",
+    "imports a package of the host's": "import pip",
     "exits with 0": "import sys\nsys.exit(0)",
     "exits with 0 at once": "import os\nos._exit(0)",
 }
@@ -57,7 +66,17 @@ def test_a_right_program_passes_however_it_is_written(reply):
     assert figures_of("code", FUNCTION, reply) == {"passed": 1, "timed_out": 0}
 
 
-@pytest.mark.parametrize("reply", ["", "I cannot.", "    return x / 3", "```python\n```", "\0"])
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "",
+        "I cannot.",
+        "    return x / 3",
+        "```python\n```",
+        "\0",
+        f"```\n{WHOLE}```\nBetter:\n```\nimport os\ndef root(x):\n    return ((",
+    ],
+)
 def test_a_wrong_program_fails(reply):
     assert figures_of("code", FUNCTION, reply) == {"passed": 0, "timed_out": 0}
 
@@ -91,8 +110,23 @@ def test_a_sandbox_that_cannot_start_is_an_error_and_no_wrong_answer(monkeypatch
 
 @pytest.mark.parametrize(
     "row",
-    [{}, {"test_list": []}, FUNCTION | {"entry_point": ""}, FUNCTION | {"test": "def test(): 1/0"}],
+    [
+        {},
+        {"test_list": []},
+        {"test_list": ["f(1) == 2"]},
+        {"test_list": ["def test(): assert f(1)"]},
+        FUNCTION | {"entry_point": ""},
+        FUNCTION | {"test": "def test(): 1/0"},
+    ],
 )
 def test_tests_that_would_pass_any_program_are_refused(row):
     with pytest.raises(InvalidInputError, match="test_list"):
         check_sample(task_with("code"), sample_of(row))
+
+
+def test_broken_tests_never_count_against_the_answer():
+    with pytest.raises(InvalidInputError, match="tests are not Python"):
+        check_sample(task_with("code"), sample_of({"test_list": ["assert f(1"]}))
+    row = {"test_list": ["import pandas", "assert root(9) == 3"]}
+    [score] = score_chunk(task_with("code"), row, [f"import math\n{WHOLE}"]).scores
+    assert "the tests import pandas" in score.errors["code"].detail

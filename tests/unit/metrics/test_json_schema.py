@@ -12,6 +12,7 @@ SCHEMA = {"type": "object", "required": ["age"], "properties": {"age": {"type": 
     [
         ('{"age": 3}', 1, 1),
         ('Here:\n```json\n{"age": 3}\n```', 1, 1),
+        ('```json\n{"age": 3, "note": "```sh ls```"}\n```', 1, 1),
         ({"age": 3}, 1, 1),
         ('{"age": "3"}', 0, 1),
         ("null", 0, 1),
@@ -26,6 +27,8 @@ def test_the_schema_is_an_option_or_a_column(reply, valid, parses):
     expected = {"valid": valid, "parses": parses}
     assert figures_of("json_schema", {}, reply, schema=SCHEMA) == expected
     assert figures_of("json_schema", {"schema": SCHEMA}, reply) == expected
+    wrapped = {"type": "json_schema", "json_schema": {"name": "person", "schema": SCHEMA}}
+    assert figures_of("json_schema", {"schema": wrapped}, reply) == expected
 
 
 @pytest.mark.parametrize("schema", [{"type": "thing"}, {"$ref": "file:///schema.json"}, "text"])

@@ -71,6 +71,8 @@ class BenchmarkEntry(Entry, WithOutbox):
             benchmark.status, benchmark.published_at = "published", self.publication.published_at
             for task, pinned in zip(benchmark.tasks, self.publication.tasks, strict=True):
                 task.dataset = pinned.dataset
+                if task.examples and task.examples.dataset and pinned.examples:
+                    task.examples.dataset = pinned.examples.dataset
         return benchmark
 
 

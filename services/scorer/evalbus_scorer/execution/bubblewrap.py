@@ -84,7 +84,7 @@ def _command(seccomp: int) -> list[str]:
     command += ["--remount-ro", "/dev", "--remount-ro", "/"]
     command += ["--setenv", "PYTHONHASHSEED", "0", "--setenv", "MALLOC_ARENA_MAX", "1"]
     command += ["--setenv", "LD_LIBRARY_PATH", f"{sys.base_prefix}/lib"]
-    return [*command, python, "-B", "-s", "-X", "utf8", "-"]
+    return [*command, python, "-B", "-S", "-X", "utf8", "-"]
 
 
 def _seccomp_filter() -> bytes:

@@ -2,7 +2,7 @@
 
 import secrets
 import signal
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from enum import Enum, auto
 from importlib.resources import files
 from typing import Protocol
@@ -24,15 +24,18 @@ class SandboxError(Exception):
 
 @dataclass(frozen=True)
 class Job:
-    """`parts` run in order in one module, after `prelude` if that is Python at all.
+    """The `preludes`, which may fail, the `program` and the `tests` run in one module.
 
-    Only the end of the last part writes `proof`, so no exit status can stand in for passing.
+    Only the end of the tests writes `proof`, so no exit status can stand in for passing. Without
+    the `modules` that the tests import, nothing is run.
     """
 
-    prelude: str
-    parts: list[str]
-    cpu_seconds: int
-    memory_mb: int
+    program: str
+    preludes: list[str] = field(default_factory=list)
+    tests: list[str] = field(default_factory=list)
+    modules: list[str] = field(default_factory=list)
+    cpu_seconds: int = 2
+    memory_mb: int = 256
     proof: str = field(default_factory=lambda: secrets.token_hex(16))
 
     @property
@@ -42,8 +45,7 @@ class Job:
 
     def script(self) -> str:
         harness = files(__package__).joinpath("harness.py").read_text()
-        arguments = (self.prelude, self.parts, self.cpu_seconds, self.memory_mb, self.proof)
-        return f"{harness}\nrun{arguments!a}\n"
+        return f"{harness}\nrun(**{asdict(self)!a})\n"
 
     def outcome(self, output: str, errors: str, status: int | None) -> Outcome:
         """`status` is None if the sandbox stopped it."""

@@ -28,7 +28,8 @@ def structured(cell: JsonValue) -> JsonValue:
 def json_in(answer: str) -> JsonValue:
     """The answer as JSON, or else its last fenced block that is JSON. None if there is none."""
     blocks = [_FENCE_LANGUAGE.sub("", block) for block in answer.split(_FENCE)[1::2]]
-    values = map(_parsed, [answer, *reversed(blocks)])
+    outermost = answer.partition(_FENCE)[2].rpartition(_FENCE)[0]  # Its texts may hold fences.
+    values = map(_parsed, [answer, *reversed(blocks), _FENCE_LANGUAGE.sub("", outermost)])
     return next((value for value in values if value is not None), None)
 
 

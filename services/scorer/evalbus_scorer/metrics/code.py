@@ -1,7 +1,7 @@
 """`code`: the program in an answer, run against the row's tests."""
 
-import re
-from textwrap import indent
+import ast
+import warnings
 from typing import Annotated, NamedTuple
 
 from pydantic import Field, JsonValue
@@ -9,28 +9,19 @@ from pydantic import Field, JsonValue
 from evalbus_scorer.execution.jobs import Job, Outcome, Sandbox
 from evalbus_scorer.metrics.base import Figures, Row, UnscorableError
 from evalbus_scorer.metrics.cells import cell_named, structured
+from evalbus_scorer.metrics.programs import DEFINED, program_in
 from evalbus_shared.text.replies import as_text
 
-_FENCE = re.compile(r"(?P<indent>[ \t]*+)(?:```|~~~)[`~]*+[ \t]*+(?P<language>[\w+#-]*+)")
-_PYTHON = ("", "python", "python3", "py")
-_DEFINED = re.compile(r"^(?:async +)?(?:def|class) +(\w+)", re.MULTILINE)
-_CALLED = re.compile(r"(?<!\w)(\w++) ?\(")
-# What a base model goes on to write once the function is finished.
-_RUN_ON = re.compile(r"^(?:print\(|assert |if __name__|```)", re.MULTILINE)
-_INDENT = "    "
+_ONLY_DEFINES = ast.FunctionDef | ast.ClassDef | ast.Import | ast.ImportFrom
 
 
 class Tests(NamedTuple):
-    """`stub` is the start of the function `entry_point`, where the row has one."""
+    """A solution defines one of the `wanted` names, and `stub` may be the start of it."""
 
     parts: list[str]
+    wanted: set[str]
+    modules: list[str]
     stub: str = ""
-    entry_point: str | None = None
-
-    @property
-    def wanted(self) -> set[str]:
-        """The names of which a solution defines at least one."""
-        return {self.entry_point} if self.entry_point else {*_CALLED.findall(" ".join(self.parts))}
 
 
 def code(
@@ -43,73 +34,61 @@ def code(
 ) -> Figures:
     """The answer's Python passes the row's tests, in a sandbox."""
     tests = tests_in(row)
-    prelude, program = program_in(answer, tests)
+    preludes, source = program_in(answer, tests.stub, tests.wanted)
     outcome = Outcome.FAILED
-    if program.strip():
-        outcome = sandbox.run(Job(prelude, [program, *tests.parts], timeout, memory_mb))
+    if source.strip():
+        outcome = sandbox.run(Job(source, preludes, tests.parts, tests.modules, timeout, memory_mb))
     return {"passed": outcome is Outcome.PASSED, "timed_out": outcome is Outcome.TIMED_OUT}
 
 
 def tests_in(row: Row, options: Row | None = None) -> Tests:
+    """Tests that would pass every program are refused."""
     if asserts := _lines(cell_named(row, "test_list")):
-        setting_up = [*_lines(cell_named(row, "test_imports")), _text(row, "test_setup_code")]
-        return Tests([*setting_up, *asserts])
+        parts = [*_lines(cell_named(row, "test_imports")), _text(row, "test_setup_code"), *asserts]
+        statements = _parsed(asserts)
+        _refuse_idle(statements)
+        names = {node.id for node in _nodes(statements) if isinstance(node, ast.Name)}
+        return Tests(parts, names, _modules(_parsed(parts)))
     test, entry_point = _text(row, "test"), _text(row, "entry_point").strip()
     if not test.strip():
         raise UnscorableError("the row needs a `test` with an `entry_point`, or a `test_list`")
-    # A test that is only defined, and never called, would pass every program.
-    if "check" not in _DEFINED.findall(test) or not entry_point:
+    if "check" not in DEFINED.findall(test) or not entry_point:
         raise UnscorableError(
             "the row's `test` must define check(candidate), and its `entry_point` name the "
             "function to check; put plain assertions in `test_list`"
         )
-    return Tests([test, f"check({entry_point})"], _text(row, "prompt"), entry_point)
+    parts = [test, f"check({entry_point})"]
+    return Tests(parts, {entry_point}, _modules(_parsed(parts)), _text(row, "prompt"))
 
 
-def program_in(answer: str, tests: Tests) -> tuple[str, str]:
-    """What the row brings, such as imports and helpers, and then the answer's own code."""
-    blocks = _fenced_blocks(answer)
-    for candidate in reversed(blocks or [answer]):
-        is_a_body = tests.stub and _starts_indented(candidate)
-        if tests.wanted & {*_DEFINED.findall(candidate)} and not is_a_body:
-            return tests.stub, candidate
-    goes_on_from_the_stub = _starts_indented(answer) and not _FENCE.match(answer.lstrip("\n"))
-    source = blocks[0] if blocks and not goes_on_from_the_stub else answer
-    if tests.entry_point not in _DEFINED.findall(tests.stub) or not source.strip():
-        return tests.stub, source
-    body = _RUN_ON.split(_indented(source.lstrip("\n")), maxsplit=1)[0]
-    return "", f"{tests.stub.rstrip()}\n{body}"
+def _refuse_idle(statements: list[ast.stmt]) -> None:
+    values = [each.value for each in statements if isinstance(each, ast.Expr)]
+    asserts = any(isinstance(node, ast.Assert) for node in _nodes(statements))
+    is_run = not all(isinstance(each, _ONLY_DEFINES) for each in statements)
+    if not (asserts and is_run) or any(isinstance(value, ast.Compare) for value in values):
+        raise UnscorableError("write each test of `test_list` as a statement: assert f(1) == 2")
 
 
-def _fenced_blocks(answer: str) -> list[str]:
-    """Those in Python. One that is never closed runs to the end."""
-    blocks: list[tuple[str, list[str]]] = []
-    opening = None
-    for line in answer.split("\n"):
-        fence = _FENCE.match(line)
-        if fence and opening is None:
-            opening = fence
-            blocks.append((fence["language"].lower(), []))
-        elif fence and opening and len(fence["indent"]) <= len(opening["indent"]):
-            opening = None
-        elif opening:
-            blocks[-1][1].append(line.removeprefix(opening["indent"]))
-    return ["\n".join(lines) for language, lines in blocks if language in _PYTHON]
+def _parsed(parts: list[str]) -> list[ast.stmt]:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return [statement for part in parts for statement in ast.parse(part).body]
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        raise UnscorableError(f"the row's tests are not Python: {error}") from None
 
 
-def _starts_indented(source: str) -> bool:
-    return source.lstrip("\n").startswith((_INDENT, "\t"))
+def _nodes(statements: list[ast.stmt]) -> list[ast.AST]:
+    return [node for statement in statements for node in ast.walk(statement)]
 
 
-def _indented(body: str) -> str:
-    """A model may leave out the indentation, and a server may strip that of the first line."""
-    if _starts_indented(body):
-        return body
-    first, *rest = [line for line in body.split("\n") if line.strip()]
-    opens_a_block = first.rstrip().endswith(":")
-    least = _INDENT * 2 if opens_a_block else _INDENT
-    was_stripped = bool(rest) and rest[0].startswith(least) and all(map(_starts_indented, rest))
-    return _INDENT + body.lstrip() if was_stripped else indent(body, _INDENT)
+def _modules(statements: list[ast.stmt]) -> list[str]:
+    names = []
+    for node in _nodes(statements):
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom) and node.module:
+            names.append(node.module)
+    return [name.partition(".")[0] for name in names]
 
 
 def _text(row: Row, column: str) -> str:

@@ -4,18 +4,29 @@ An answer can keep sympy busy for ever, so each is checked in a child process wi
 """
 
 import re
+from collections import deque
+from decimal import Decimal
 from functools import cache, partial
 from typing import Any, Literal
 
+from pydantic import JsonValue
+
 from evalbus_scorer.metrics.base import Figures, UnscorableError
+from evalbus_scorer.metrics.cells import accepted_texts, shown
 from evalbus_shared.process.cpu import call_apart, cpu_limit
 
 MAX_SECONDS = 5
 
 _MAX_BYTES = 2**30
-_LONGEST_BARE_ANSWER = 500
-_BOXES = ("\\boxed", "\\fbox")
+_LONGEST_FORMULA, _LONGEST_JOINT, _MOST_BOXES = 2000, 60, 20
+_BOX = re.compile(r"\\(?:boxed|fbox) ?\{")
+_BRACE = re.compile(r"\\.|[{}]")
+_MARKUP = re.compile(r"\\(?:q?quad|text|.)|[\s${}*]")
+_JOINT = re.compile(r"(?:[,，、]|,?(?:and|or)|[和或])(?:\w(?:_\w)?=)?")  # such as `and y =`
+_CUE = re.compile(r"(?i:answer(?: is:?|\**:))|答案(?:[是为][:：]?|[:：])")
+_SCIENTIFIC = re.compile(r"-?\d(?:\.\d+)?e[-+]\d{2,3}")
 _MATH_MODE = re.compile(r"(?<!\\)\$|\\\(|\\\[")
+_DELIMITER = re.compile(r"(?<!\\)\$|\\[()\[\]]")
 _COMMAND = re.compile(r"\\(?:begin|end|text\w*|mbox|mathrm)\{[^{}]*\}|\\[A-Za-z]+")
 _WORD = re.compile(r"[A-Za-z]{3}|[\u3400-\u9fff]")
 
@@ -24,7 +35,7 @@ _Verdict = Literal["equal", "different", "unread", "no reference"]
 
 def math(references: list[str], answer: str) -> Figures:
     """The boxed or final expression is mathematically equal to the reference."""
-    work = partial(_compare, [*map(_marked_reference, references)], _marked_answer(answer))
+    work = partial(_compare, references, _marked_answer(answer))
     try:
         verdict = call_apart(work, _MAX_BYTES)
     except MemoryError:  # The child ran out of time or memory.
@@ -34,20 +45,69 @@ def math(references: list[str], answer: str) -> Figures:
     return {"accuracy": verdict == "equal", "unread": verdict == "unread"}
 
 
-def _marked_reference(reference: str) -> str:
+def marked_references(reference: JsonValue) -> list[str]:
     """math-verify reads only LaTeX that is marked as such."""
-    if any(box in reference for box in _BOXES):
-        return reference
+    return list(map(_marked_reference, accepted_texts(reference)))
+
+
+def _marked_reference(reference: str) -> str:
+    if boxed := _last_boxes(reference):
+        return boxed
     final = reference.rpartition("####")[2].strip()
-    return final if _MATH_MODE.search(final) else _boxed(final)
+    if _SCIENTIFIC.fullmatch(final):  # as a small number in JSON becomes
+        final = f"{Decimal(final):f}"
+    marks, bare = _MATH_MODE.findall(final), _DELIMITER.sub("", final).strip()
+    is_closed = bare and _up_to_its_closing_brace(bare + "}") == bare
+    if not is_closed or marks.count("$") % 2:
+        raise UnscorableError(f"the reference {shown(final)} is not LaTeX, or is not closed")
+    return final if marks else _boxed(final)
 
 
 def _marked_answer(answer: str) -> str:
-    """A reply that is a formula and nothing else is taken whole."""
-    is_marked = any(box in answer for box in _BOXES) or _MATH_MODE.search(answer)
-    if is_marked or len(answer) > _LONGEST_BARE_ANSWER or len(answer.strip().splitlines()) != 1:
-        return answer
-    return answer if _WORD.search(_COMMAND.sub("", answer)) else _boxed(answer.strip(" \n."))
+    """A formula that is all of the reply, or all that follows its last cue, is taken whole."""
+    if boxed := _last_boxes(answer):
+        return boxed
+    *before, stated = _CUE.split(answer)
+    stated = stated.strip(" \n*")
+    formula = (stated.partition("\n")[0] if before else stated).strip(" \r*.。")
+    is_bare = not ("\n" in formula or _MATH_MODE.search(formula) or "\\boxed" in formula)
+    if (
+        is_bare
+        and 0 < len(formula) <= _LONGEST_FORMULA
+        and not _WORD.search(_COMMAND.sub("", formula))
+    ):
+        return _boxed(formula)
+    return answer
+
+
+def _last_boxes(text: str) -> str | None:
+    """The last box that is not empty, with those that are listed just before it."""
+    contents: list[str] = []
+    next_start = None
+    for box in reversed(deque(_BOX.finditer(text), _MOST_BOXES)):
+        content = _up_to_its_closing_brace(text[box.end() : box.end() + _LONGEST_FORMULA])
+        end = box.end() + len(content) + 1
+        if not content.strip() or (next_start is not None and end > next_start):
+            continue
+        if next_start is not None and not _is_a_joint(text[end:next_start]):
+            break
+        contents.insert(0, content)
+        next_start = box.start()
+    return _boxed(", ".join(dict.fromkeys(contents))) if contents else None
+
+
+def _up_to_its_closing_brace(latex: str) -> str:
+    """Nothing, if it is never closed."""
+    depth = 1
+    for brace in _BRACE.finditer(latex):
+        depth += {"{": 1, "}": -1}.get(brace[0], 0)
+        if depth == 0:
+            return latex[: brace.start()]
+    return ""
+
+
+def _is_a_joint(between: str) -> bool:
+    return len(between) <= _LONGEST_JOINT and bool(_JOINT.fullmatch(_MARKUP.sub("", between)))
 
 
 def _boxed(latex: str) -> str:

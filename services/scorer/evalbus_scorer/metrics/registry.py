@@ -110,7 +110,11 @@ BUILT_IN = {
         reads_tool_calls=True,
     ),
     "math": Metric(
-        maths.math, [*_ACCURACY, _UNREAD], accepted_texts, revealing=("solution",), is_slow=True
+        maths.math,
+        [*_ACCURACY, _UNREAD],
+        maths.marked_references,
+        revealing=("solution",),
+        is_slow=True,
     ),
     "ifeval": Metric(
         ifeval.ifeval,

@@ -7,6 +7,9 @@ from pydantic import AfterValidator, JsonValue
 from evalbus_scorer.metrics.base import Figures, Row, UnscorableError
 from evalbus_scorer.metrics.cells import cell_named, json_in, structured
 
+# OpenAI's `response_format`, from the outside in. As a schema, it would accept anything.
+_WRAPPERS = {"json_schema": ("type",), "schema": ("name", "description", "strict")}
+
 
 def validator_for(schema: Any, name: str = "the schema") -> Any:
     import jsonschema_rs
@@ -32,6 +35,9 @@ def validator_in(row: Row, options: Row) -> Any:
     """The option comes before the column."""
     written = options.get("schema")
     schema = structured(cell_named(row, "schema") if written is None else written)
+    for wrapper, keys in _WRAPPERS.items():
+        if isinstance(schema, dict) and wrapper in schema and schema.keys() <= {wrapper, *keys}:
+            schema = schema[wrapper]
     if not isinstance(schema, dict):
         raise UnscorableError("give a JSON Schema, as an object, in the option or column `schema`")
     return validator_for(schema)

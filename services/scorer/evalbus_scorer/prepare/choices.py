@@ -1,49 +1,100 @@
 """A row's options, and which of them its reference names."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from string import ascii_uppercase
+from typing import Literal, NamedTuple
 
 from pydantic import JsonValue
 
 from evalbus_scorer.metrics.cells import scalar_text, shown, structured
-from evalbus_scorer.prepare.fields import cell_at
+from evalbus_scorer.prepare.adapting import adapted_rows
+from evalbus_scorer.prepare.fields import cell_at, make_sample
+from evalbus_scorer.prepare.pages import Page
+from evalbus_scorer.prepare.row_shape import shape_of
+from evalbus_shared.contracts.plan import Plan, PlannedTask
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.text.jsonpaths import find_column
 
 MOST_OPTIONS = 100
 
-_AMBIGUOUS = (
-    "The reference is the text of one option, and also the number or letter of another. It is "
-    "taken as the text. If that is wrong, have the task's `adapter` put the right text there."
-)
+Naming = Literal["text", "letter", "number"]
+
+_NAMES: dict[Naming, Callable[[list[str]], list[str]]] = {
+    "text": lambda options: options,
+    "letter": lambda options: list(ascii_uppercase[: len(options)]),
+    "number": lambda options: [str(number) for number in range(len(options))],
+}
 
 
-def take_choices(sample: Sample, place: str) -> str | None:
-    """The reference becomes the right option's text. Returns a note if that was a guess."""
+class Choices(NamedTuple):
+    """Where a task's options are, and how its references name one.
+
+    One row cannot tell that, since its options may themselves be numbers or letters.
+    """
+
+    place: str
+    naming: Naming
+    note: str | None = None
+
+    def take(self, sample: Sample) -> None:
+        """The reference becomes the right option's text."""
+        sample.choices = _options_of(sample, self.place)
+        right = _named(sample.reference, sample.choices, self.naming)
+        if right is None:
+            raise InvalidInputError(
+                f"the reference {shown(sample.reference)} names no option; in every row alike, "
+                "`fields.reference` must have its text, its letter, or its number counted from 0"
+            )
+        sample.reference = right
+
+
+def choices_of(plan: Plan, task: PlannedTask, first_page: Page) -> Choices:
+    """By the naming that fits most of the task's first rows. It blocks."""
+    assert task.choices
+    rows = _references_and_options(plan, task, task.choices, first_page)
+    read = {naming: [_named(*row, naming) for row in rows] for naming in _NAMES}
+    fewest = min(options.count(None) for options in read.values())
+    fitting = [naming for naming, options in read.items() if options.count(None) == fewest]
+    are_numbers = all(isinstance(reference, int) for reference, _ in rows)
+    naming = fitting[-1] if are_numbers else fitting[0]
+    rival = next((other for other in fitting if read[other] != read[naming]), None)
+    note = (
+        f"Each reference is taken as the right option's {naming}, but could be its {rival}. If "
+        "that is wrong, have the task's `adapter` put the option's letter there."
+    )
+    return Choices(task.choices, naming, note if rival else None)
+
+
+def _references_and_options(
+    plan: Plan, task: PlannedTask, place: str, page: Page
+) -> list[tuple[JsonValue, list[str]]]:
+    rows, places = [], shape_of(plan, task, page.file.columns).places
+    for number, _, cells in adapted_rows(task, page):
+        if isinstance(cells, dict):
+            places = shape_of(plan, task, cells).places if task.adapter else places
+            sample = make_sample(number, cells, places)
+            with suppress(InvalidInputError):  # The row is refused later, with its place.
+                rows.append((sample.reference, _options_of(sample, place)))
+    return rows
+
+
+def _options_of(sample: Sample, place: str) -> list[str]:
     listed = structured(cell_at(sample.row, find_column(sample.row, place) or place))
     if not (isinstance(listed, list) and 2 <= len(listed) <= MOST_OPTIONS):
         raise InvalidInputError(
             f"`choices` needs a list of 2 to {MOST_OPTIONS} options at '{place}', "
             f"and the row has {shown(listed)}"
         )
-    options = sample.choices = list(map(scalar_text, listed))
+    options = list(map(scalar_text, listed))
     if not all(option.strip() for option in options):
         raise InvalidInputError(f"one of the options at '{place}' is empty")
-    text, by_place = scalar_text(sample.reference), _option_at(sample.reference, options)
-    is_an_index = by_place is not None and sample.reference not in listed
-    if text in options and not is_an_index:
-        sample.reference = text
-        return None if by_place in (None, text) else _AMBIGUOUS
-    if by_place is None:
-        raise InvalidInputError(
-            f"the reference {shown(sample.reference)} names no option; `fields.reference` must "
-            "have its text, its letter, or its number counted from 0"
-        )
-    sample.reference = by_place
-    return None
+    return options
 
 
-def _option_at(reference: JsonValue, options: list[str]) -> str | None:
-    by_number = {str(number): option for number, option in enumerate(options)}
-    by_letter = dict(zip(ascii_uppercase, options, strict=False))
-    return (by_number | by_letter).get(scalar_text(reference).strip(" ()"))
+def _named(reference: JsonValue, options: list[str], naming: Naming) -> str | None:
+    names = [name.strip() for name in _NAMES[naming](options)]
+    name = scalar_text(reference).strip()
+    name = name.strip("()").upper() if naming == "letter" else name
+    return options[names.index(name)] if name in names else None

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from evalbus_scorer.metrics.cells import texts_in
 from evalbus_scorer.prepare.adapting import adapted_rows
-from evalbus_scorer.prepare.choices import take_choices
+from evalbus_scorer.prepare.choices import Choices
 from evalbus_scorer.prepare.doubts import templates_of
 from evalbus_scorer.prepare.drawing import seeded_hash
 from evalbus_scorer.prepare.fields import input_text, make_sample, take_turns_and_tools
@@ -65,7 +65,9 @@ class ExamplePool:
         return category if self.planned.by_category else None
 
 
-def candidates_in(plan: Plan, task: PlannedTask, page: Page) -> list[Candidate]:
+def candidates_in(
+    plan: Plan, task: PlannedTask, choices: Choices | None, page: Page
+) -> list[Candidate]:
     """It blocks. A published benchmark draws the same examples for every run."""
     seed, templates = 0 if plan.published else plan.seed, templates_of(plan, task)
     places = shape_of(plan, task, page.file.columns).places
@@ -78,8 +80,8 @@ def candidates_in(plan: Plan, task: PlannedTask, page: Page) -> list[Candidate]:
                 places = shape_of(plan, task, cells).places
             sample = make_sample(number, cells, places)
             take_turns_and_tools(sample, places)
-            if task.choices:
-                take_choices(sample, task.choices)
+            if choices:
+                choices.take(sample)
             example = _as_example(sample, task, templates)
         except InvalidInputError as error:
             raise InvalidInputError(

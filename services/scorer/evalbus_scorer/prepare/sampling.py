@@ -12,7 +12,7 @@ from evalbus_scorer.metrics.hybrid import known_type, rule_check
 from evalbus_scorer.prepare.adapting import adapted_rows
 from evalbus_scorer.prepare.alignment import check_alignment
 from evalbus_scorer.prepare.answer_table import AnswerTable
-from evalbus_scorer.prepare.choices import take_choices
+from evalbus_scorer.prepare.choices import Choices
 from evalbus_scorer.prepare.doubts import Doubts
 from evalbus_scorer.prepare.examples import ExamplePool
 from evalbus_scorer.prepare.fields import (
@@ -52,11 +52,12 @@ class PreparedPage:
 
 @dataclass(frozen=True)
 class Joins:
-    """What is not in the rows: answers by model, and examples. `RepeatedRows` may merge rows."""
+    """What no single row tells, such as answers by model. `merges_rows` is for `RepeatedRows`."""
 
     tables: dict[str, AnswerTable]
     merges_rows: bool = False
     examples: ExamplePool | None = None
+    choices: Choices | None = None
 
 
 def prepare_page(
@@ -123,8 +124,8 @@ class _Sampler:
         take_turns_and_tools(sample, shape.places)
         if self._images:
             _take_images(sample, shape.places["images"], self._images)
-        if self._task.choices and (note := take_choices(sample, self._task.choices)):
-            self._findings.doubt(note, self._page.file.place_of(row))
+        if self._joins.choices:
+            self._joins.choices.take(sample)
         if self._joins.examples:
             sample.examples = self._joins.examples.draw_for(sample)
         if self._plan.published:

@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from evalbus_scorer.columns import USUAL_ANSWER_COLUMN
 from evalbus_scorer.prepare.adapting import has_ids
+from evalbus_scorer.prepare.choices import Choices, choices_of
 from evalbus_scorer.prepare.drawing import Draw, lots_of, notes_on_limit
 from evalbus_scorer.prepare.examples import ExamplePool, candidates_in
 from evalbus_scorer.prepare.findings import Findings
@@ -62,7 +63,8 @@ class TaskSamples:
                 )
             with scratch_folder() as scratch:
                 joins = await self._load_answers(scratch)
-                joins = replace(joins, examples=await self._load_examples())
+                choices = await self._read_choices()
+                joins = replace(joins, choices=choices, examples=await self._load_examples(choices))
                 batches = self._row_by_row(joins, scratch)
                 if joins.merges_rows:
                     batches = self._merged(batches, joins, scratch)
@@ -99,12 +101,21 @@ class TaskSamples:
         may_hold_tries = bool(self.repeated) or joined != self.plan.models
         return Joins(tables, merges_rows=may_merge and ids and may_hold_tries)
 
-    async def _load_examples(self) -> ExamplePool | None:
+    async def _read_choices(self) -> Choices | None:
+        if self.task.choices is None:
+            return None
+        first_page = await anext(pages_of(self.blobs, self.task.files, limit=None))
+        choices = await self.compute(partial(choices_of, self.plan, self.task, first_page))
+        self.notes += [choices.note] if choices.note else []
+        return choices
+
+    async def _load_examples(self, choices: Choices | None) -> ExamplePool | None:
         if self.task.examples is None:
             return None
         pool = ExamplePool(self.task.examples)
         async for page in pages_of(self.blobs, self.task.examples.files, limit=None):
-            pool.add(await self.compute(partial(candidates_in, self.plan, self.task, page)))
+            work = partial(candidates_in, self.plan, self.task, choices, page)
+            pool.add(await self.compute(work))
         return pool
 
     async def _row_by_row(self, joins: Joins, scratch: Path) -> AsyncIterator[list[bytes]]:
