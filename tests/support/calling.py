@@ -16,12 +16,12 @@ from evalbus_shared.runtime.step import Step
 from evalbus_shared.specs import protocols
 from tests.support.evals import run_eval, submit_eval
 
-# Every protocol in the product's table, whole and streamed.
+# Every protocol in the product's table that writes text, whole and streamed.
 PROTOCOLS = {
     f"{name}-stream" if streams else name: {"protocol": name, "stream": streams}
     for name in protocols.PROTOCOLS
     for streams in (False, True)
-    if not (streams and name == "custom")
+    if name != "embeddings" and not (streams and name == "custom")
 }
 
 

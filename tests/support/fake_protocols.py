@@ -526,12 +526,29 @@ class Custom(Wire):
 
 
 # In the order in which a path is matched.
+class Embeddings(Wire):
+    """The script gives a vector for each text. They are sent last first, as the API allows."""
+
+    endings = ("/embeddings",)
+
+    def hear(self, body):
+        return Heard([("user", text) for text in body["input"]])
+
+    def refusal(self, request, body):
+        return None if all(body["input"]) else Fail(400, "input cannot be an empty string")
+
+    def whole(self, body, say):
+        data = [{"index": n, "embedding": vector} for n, vector in enumerate(say.text)]
+        return {"object": "list", "data": data[::-1], "usage": {"prompt_tokens": say.usage[0]}}
+
+
 WIRES = {
     "openai": OpenAi(),
     "completions": Completions(),
     "responses": Responses(),
     "anthropic": Anthropic(),
     "gemini": Gemini(),
+    "embeddings": Embeddings(),
     "tgi": Tgi(),
     "custom": Custom(),
 }

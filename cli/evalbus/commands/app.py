@@ -46,10 +46,10 @@ def evalbus(
 def init(
     folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path(),
     template: Annotated[
-        str, typer.Option(help="quickstart, or release: a child against its parent on benchmarks.")
+        str, typer.Option(help="quickstart, rag, or release: a child against its parent.")
     ] = "quickstart",
 ) -> None:
-    """Write an eval file to start from. The quickstart runs as it is."""
+    """Write an eval file to start from. Those of quickstart and rag run as they are."""
     from evalbus.commands.example import write_example
 
     write_example(folder, template)

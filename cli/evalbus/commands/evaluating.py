@@ -76,6 +76,13 @@ def _keys_in(spec: EvalSpec) -> RunKeys:
     """The file's present secrets, since the run may have stopped for want of them."""
     inline = [model for model in spec.models if isinstance(model, ModelSpec)]
     judges = {task.name: task.judge.model for task in spec.tasks if task.judge}
+    judges |= {
+        f"{task.name}/{judge.label}/{model.name}": model
+        for task in spec.tasks
+        for judge in task.judges
+        for model in judge.members
+        if isinstance(model, ModelSpec)
+    }
     users = {task.name: task.user.model for task in spec.tasks if task.user}
     environments = {task.name: task.environment for task in spec.tasks if task.environment}
     return RunKeys(

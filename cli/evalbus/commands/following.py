@@ -63,11 +63,13 @@ def conclude(client: Client, run: Run, as_json: bool, out: Path | None) -> Exit:
     return Exit.GATE_FAILED if gate_failed else Exit.COMPLETED
 
 
-def present_report(client: Client, report: Report, as_json: bool, out: Path | None) -> None:
+def present_report(
+    client: Client, report: Report, as_json: bool, out: Path | None, revision: int | None = None
+) -> None:
     if out:
         for name in _REPORT_FILES:
-            client.runs.export_report(report.id, out / name)
-        client.runs.export_samples(report.id, out / "samples.jsonl")
+            client.runs.export_report(report.id, out / name, revision=revision)
+        client.runs.export_samples(report.id, out / "samples.jsonl", revision=revision)
     if as_json:
         say_json(report)
     else:

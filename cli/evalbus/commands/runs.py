@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 app = group("Follow, steer and read runs.")
 
 RunId = Annotated[str, typer.Argument(metavar="ID")]
+Revision = Annotated[int | None, typer.Option(min=1, help="An earlier one, by its number.")]
 Wait = Annotated[bool, typer.Option("--wait", help="Follow it, and end as `evalbus run` does.")]
 
 
@@ -59,13 +60,13 @@ def wait(run: RunId, as_json: Json = False, out: Out = None) -> None:
 
 
 @app.command()
-def report(run: RunId, as_json: Json = False, out: Out = None) -> None:
-    """Show a run's latest report."""
+def report(run: RunId, as_json: Json = False, out: Out = None, revision: Revision = None) -> None:
+    """Show a run's report."""
     from evalbus.commands.following import make_folder, present_report
 
     make_folder(out)
     with server() as client:
-        present_report(client, client.runs.report(run), as_json, out)
+        present_report(client, client.runs.report(run, revision=revision), as_json, out, revision)
 
 
 @app.command()
@@ -79,13 +80,19 @@ def samples(
     ] = None,
     limit: Annotated[int, typer.Option(min=1, max=10**9, help="How many to show.")] = 20,
     as_json: Json = False,
+    figure: Annotated[
+        str | None, typer.Option(metavar="METRIC.FIGURE", help="What --only goes by.")
+    ] = None,
+    revision: Revision = None,
 ) -> None:
     """Show a run's answers. --json and --export give their scores too."""
+    wanted: dict[str, Any] = {"model": model, "task": task, "only": only}
+    wanted |= {"figure": figure, "revision": revision}
     with server() as client:
         if export:
-            client.runs.export_samples(run, export, model=model, task=task, only=only)
+            client.runs.export_samples(run, export, **wanted)
             return say_json({"saved": export}) if as_json else say(f"Saved {export}.")
-        lines = islice(client.runs.samples(run, model=model, task=task, only=only), limit)
+        lines = islice(client.runs.samples(run, **wanted), limit)
         return show_many(lines, as_json, "id", "model", "input", "reference", "answer", "error")
 
 
@@ -138,16 +145,24 @@ def retry(run: RunId, wait: Wait = False, as_json: Json = False) -> None:
 def rescore(
     run: RunId,
     file: Annotated[
-        Path | None, typer.Argument(metavar="[FILE]", help="`tasks` with new metrics or a judge.")
+        Path | None, typer.Argument(metavar="[FILE]", help="`tasks` with new metrics or judges.")
     ] = None,
     wait: Wait = False,
     as_json: Json = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count its calls.")] = False,
 ) -> None:
-    """Score a run's answers again, without calling the tested models."""
+    """Score a run's answers again. Only judges that are new or changed are called."""
     from evalbus.commands.entries import read_rescoring
+    from evalbus.commands.tables import show_rescore_estimate
 
     spec = read_rescoring(file) if file else None
-    _act(lambda client: client.runs.rescore(run, spec), as_json, wait)
+    if dry_run or not as_json:
+        with server() as client:
+            estimate = client.runs.estimate_rescore(run, spec)
+        show = say_json if as_json else show_rescore_estimate
+        show(estimate)
+    if not dry_run:
+        _act(lambda client: client.runs.rescore(run, spec), as_json, wait)
 
 
 @app.command()

@@ -8,6 +8,7 @@ from evalbus.commands.terminal import say, say_table
 from evalbus_shared.contracts.leaderboards import LeaderboardRow
 from evalbus_shared.contracts.previews import DryRun, Estimate, ModelEstimate
 from evalbus_shared.contracts.report import Comparison, Overall, Report, Result, TaskReport
+from evalbus_shared.contracts.runs import RescoreEstimate
 
 _MOST_COMPARISONS = 15
 
@@ -54,6 +55,8 @@ def _show_task(report: Report, task: TaskReport) -> None:
     say(f"\n{task.name}: {task.samples} samples{clusters}")
     _section(["Figure", "Model", "Value", "95% interval", "n", "Errors"], _figures(task, results))
     _show_matches(report, task)
+    panels = [[each.label, ", ".join(each.judges), number(each.alpha)] for each in task.panels]
+    _section(["Panel", "Judges", "Krippendorff's alpha"], panels)
     lead = [c for c in report.comparisons if (c.task, c.figure) == (task.name, task.figure)]
     show_comparisons(lead[:_MOST_COMPARISONS])
     if len(lead) > _MOST_COMPARISONS:
@@ -116,8 +119,8 @@ def _show_matches(report: Report, task: TaskReport) -> None:
 def _show_usage(task: TaskReport, results: list[Result]) -> None:
     spenders = [(result.model, result.usage, result.truncated) for result in results]
     spenders += [(f"the user of {result.model}", result.user_usage, 0) for result in results]
-    if task.judge:
-        spenders.append((f"{task.judge.name} (judge)", task.judge.usage, 0))
+    spenders += [(f"{judge.name} ({judge.label})", judge.usage, 0) for judge in task.all_judges]
+    spenders.append(("judges that were replaced", task.earlier_judges, 0))
     rows = [
         [
             name,
@@ -179,8 +182,18 @@ def show_dry_run(preview: DryRun) -> None:
         say(line)
 
 
+def show_rescore_estimate(estimate: RescoreEstimate) -> None:
+    rows = [
+        [each.task, each.label, each.model, "none: unchanged" if each.kept else f"{each.calls:,}"]
+        for each in estimate.judges
+    ]
+    _section(["Task", "Judge", "Model", "Calls"], rows)
+    _show_notes(estimate.notes)
+    say(f"The rescore takes {estimate.calls:,} calls.")
+
+
 def _who(estimate: ModelEstimate) -> str:
-    role = "judge" if estimate.judge else "user" if estimate.user else None
+    role = (estimate.label or "judge") if estimate.judge else "user" if estimate.user else None
     return f"{estimate.model} ({role})" if role else estimate.model
 
 

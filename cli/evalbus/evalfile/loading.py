@@ -9,6 +9,7 @@ from evalbus_shared import presets
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.specs.base import parse, suggest
 from evalbus_shared.specs.evals import EvalSpec, TaskRescore
+from evalbus_shared.specs.judging import inline_judges
 from evalbus_shared.specs.models import ModelSpec
 from evalbus_shared.specs.prompts import AdapterSpec, PromptChoice
 from evalbus_shared.specs.tasks import MetricSpec, TaskSpec
@@ -58,8 +59,8 @@ def complete_scoring(task: TaskSpec | TaskRescore, folder: Path, place: str) -> 
     for number, metric in enumerate(task.metrics or []):
         if isinstance(metric, MetricSpec):
             inline_adapter(metric.adapter, folder, f"{place}.metrics[{number}].adapter.")
-    if task.judge and isinstance(task.judge.model, ModelSpec):
-        complete_model(task.judge.model, folder, f"{place}.judge.model.")
+    for key, model in inline_judges(task.judge, task.judges or []):
+        complete_model(model, folder, f"{place}.{key}.")
 
 
 def _complete_conversation(task: TaskSpec, folder: Path, place: str) -> None:

@@ -14,7 +14,7 @@ from evalbus.sdk.review import RunReview
 from evalbus.sdk.uploads import with_uploaded_data
 from evalbus_shared.contracts.previews import DryRun, RequestPreview
 from evalbus_shared.contracts.report import Plot, Report, RunComparison, SampleLine
-from evalbus_shared.contracts.runs import LogLine, Run
+from evalbus_shared.contracts.runs import LogLine, RescoreEstimate, Run
 from evalbus_shared.errors import InvalidInputError
 
 Only = Literal["wrong", "failed", "disagreeing"]
@@ -92,8 +92,12 @@ class Runs:
         return self._http.post(self._at(run, "retry"), Run, {"credentials": credentials or {}})
 
     def rescore(self, run: str, spec: Body | None = None) -> Run:
-        """Score the same answers again, with the `metrics` or `judge` of the spec's `tasks`."""
+        """Score the same answers again, with the `metrics`, `judge` or `judges` of its `tasks`."""
         return self._http.post(self._at(run, "rescore"), Run, spec)
+
+    def estimate_rescore(self, run: str, spec: Body | None = None) -> RescoreEstimate:
+        """The calls that `rescore` would make. Nothing is changed."""
+        return self._http.post(self._at(run, "rescore", "dry-run"), RescoreEstimate, spec)
 
     def delete(self, run: str) -> None:
         self._http.tell("DELETE", self._at(run))
@@ -101,11 +105,11 @@ class Runs:
     def log(self, run: str) -> Iterator[LogLine]:
         return self._http.each(self._at(run, "log"), LogLine)
 
-    def report(self, run: str) -> Report:
-        return self._http.get(self._at(run, "report"), Report)
+    def report(self, run: str, *, revision: int | None = None) -> Report:
+        return self._http.get(self._at(run, "report"), Report, revision=revision)
 
-    def plots(self, run: str) -> Iterator[Plot]:
-        return self._http.each(self._at(run, "plots"), Plot)
+    def plots(self, run: str, *, revision: int | None = None) -> Iterator[Plot]:
+        return self._http.each(self._at(run, "plots"), Plot, revision=revision)
 
     def compare(
         self, run: str, other: str, *, model: str | None = None, other_model: str | None = None
@@ -121,11 +125,13 @@ class Runs:
         task: str | None = None,
         category: str | None = None,
         only: Only | None = None,
+        figure: str | None = None,
+        revision: int | None = None,
     ) -> Iterator[SampleLine]:
         """One line for each answer, in dataset order. They are streamed."""
         route = f"{self._at(run)}/samples.jsonl"
-        query = {"model": model, "task": task, "category": category, "only": only}
-        with self._http.stream(route, query) as response:
+        query = {"model": model, "task": task, "category": category, "only": only, "figure": figure}
+        with self._http.stream(route, {**query, "revision": revision}) as response:
             for line in split_lines(response.iter_bytes()):
                 yield SampleLine.model_validate_json(line)
 
@@ -151,17 +157,18 @@ class Runs:
         task: str | None = None,
         category: str | None = None,
         only: Only | None = None,
+        figure: str | None = None,
+        revision: int | None = None,
     ) -> Path:
         """Save the samples as the target's name says: .jsonl, .csv or .xlsx."""
         route = f"{self._at(run)}/samples{_suffix(target, '.jsonl', '.csv', '.xlsx')}"
-        return self._http.download(
-            route, target, model=model, task=task, category=category, only=only
-        )
+        query = {"model": model, "task": task, "category": category, "only": only, "figure": figure}
+        return self._http.download(route, target, **query, revision=revision)
 
-    def export_report(self, run: str, target: str | Path) -> Path:
+    def export_report(self, run: str, target: str | Path, *, revision: int | None = None) -> Path:
         """Save the report as the target's name says: .json, .html, .md, or .xml for JUnit."""
         suffix = _suffix(target, ".json", ".html", ".md", ".xml").removesuffix(".json")
-        return self._http.download(f"{self._at(run)}/report{suffix}", target)
+        return self._http.download(f"{self._at(run)}/report{suffix}", target, revision=revision)
 
     def review(self, run: str) -> RunReview:
         return RunReview(self._http, self._at(run, "review"))

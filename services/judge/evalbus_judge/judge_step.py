@@ -1,33 +1,45 @@
 """The judge step: one model's answers to a chunk, or two models' answers side by side."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 
 from evalbus_judge.graders import Grader
+from evalbus_judge.graders.claims import ClaimsGrader
 from evalbus_judge.graders.per_turn import PerTurnGrader
 from evalbus_judge.graders.rubric import RubricGrader
-from evalbus_judge.prompts import JudgePrompt
+from evalbus_judge.graders.similarity import SimilarityGrader
+from evalbus_judge.graders.template import TemplateGrader
 from evalbus_shared.calling.programs import run_programs
 from evalbus_shared.calling.session import Session
 from evalbus_shared.calling.step_calls import Calling
 from evalbus_shared.contracts.outputs import RecordId
+from evalbus_shared.contracts.plan import PlannedJudge
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.contracts.steps import StepResult
 from evalbus_shared.runtime.step import Step
+from evalbus_shared.specs.judging import Language, Method
 from evalbus_shared.store.records import Answers, Verdicts
+
+GRADERS: dict[Method, Callable[[PlannedJudge, Language], Grader]] = {
+    "rubric": RubricGrader.of,
+    "template": TemplateGrader,
+    "claims": ClaimsGrader,
+    "similarity": SimilarityGrader,
+}
 
 
 async def judge_step(calling: Calling, step: Step) -> StepResult:
-    judge = step.task.judge
+    judge = step.plan.judge_for(step.id, step.layout)
     assert judge, "only a task with a judge has judge steps"
-    prompt = JudgePrompt(judge.rubrics[step.task_layout.language], judge.mode)
-    by_rubric = RubricGrader(judge.endpoint, prompt)
-    grader: Grader = PerTurnGrader(by_rubric) if judge.per_turn else by_rubric
+    grader = GRADERS[judge.method](judge, step.task_layout.language)
+    if judge.per_turn:
+        grader = PerTurnGrader(judge, grader)
     with ExitStack() as stack:
         verdicts = stack.enter_context(Verdicts(await step.previous_output()))
         by_model = [stack.enter_context(Answers(await step.answers_of(m))) for m in step.id.models]
         settled = verdicts.keys() - verdicts.errors()
-        wanted = await _samples_to_judge(step, by_model, settled)
+        wanted = await _samples_to_judge(step, judge, by_model, settled)
         step.done = step.layout.size_of(step.id.chunk) * step.plan.repeats - len(wanted)
 
         async def grade(id: RecordId, session: Session) -> None:
@@ -40,10 +52,10 @@ async def judge_step(calling: Calling, step: Step) -> StepResult:
 
 
 async def _samples_to_judge(
-    step: Step, by_model: list[Answers], settled: set[RecordId]
+    step: Step, judge: PlannedJudge, by_model: list[Answers], settled: set[RecordId]
 ) -> dict[RecordId, Sample]:
     """A failed call is not a wrong answer, so it is not judged, and neither is its pair."""
-    by_rule = any(metric.name == "hybrid" for metric in step.task.metrics)
+    by_rule = step.task.leaves_rows_to_rules(judge)
     samples = {sample.position: sample for sample in await step.samples()}
     answered = set.intersection(*(answers.keys() - answers.errors() for answers in by_model))
     return {

@@ -21,7 +21,7 @@ from evalbus_shared.text.replies import as_text
 _IMAGE_MARK = "[image]"
 
 
-class _Part(NamedTuple):
+class Part(NamedTuple):
     tag: str
     text: str
 
@@ -40,17 +40,17 @@ class JudgePrompt:
         shown = dict(zip(tags, answers, strict=True))
         parts = [
             *self._background(sample, shown),
-            *(_Part(tag, _answer(sample, each)) for tag, each in shown.items()),
+            *(Part(tag, whole_answer(sample, each)) for tag, each in shown.items()),
         ]
         paragraphs = [
             *self._instructions(wording),
             wording.conversation if any(answer.conversation for answer in answers) else "",
-            *_fenced(parts, wording),
+            *fenced(parts, wording),
             form_for(self.rubric, self.mode).request(wording),
             wording.reminder if again else "",
         ]
         text = "\n\n".join(filter(None, paragraphs))
-        images = _images(sample) if self.rubric.include_question is not False else []
+        images = images_of(sample) if self.rubric.include_question is not False else []
         content: JsonValue = [*images, {"type": "text", "text": text}] if images else text
         return [ChatMessage(role="user", content=content)]
 
@@ -65,26 +65,26 @@ class JudgePrompt:
             f"{wording.strategy}\n{rubric.strategy}" if rubric.strategy else "",
         ]
 
-    def _background(self, sample: Sample, shown: dict[str, Answer]) -> list[_Part]:
+    def _background(self, sample: Sample, shown: dict[str, Answer]) -> list[Part]:
         parts = []
         if self.rubric.include_question is not False:
-            parts += [_Part("system", sample.system or ""), _Part("question", _question(sample))]
+            parts += [Part("system", sample.system or ""), Part("question", question_of(sample))]
         for column in self.rubric.context:
             parts += _context(column, sample, shown)
         if self.rubric.include_reference is not False:
-            parts.append(_Part("reference", as_text(sample.reference)))
+            parts.append(Part("reference", as_text(sample.reference)))
         return [part for part in parts if part.text.strip()]
 
 
-def _context(column: str, sample: Sample, shown: dict[str, Answer]) -> list[_Part]:
+def _context(column: str, sample: Sample, shown: dict[str, Answer]) -> list[Part]:
     """What was captured belongs to one answer, so a pair has it twice."""
     found = {tag: as_text(lookup(sample.for_answer(a).row, column)) for tag, a in shown.items()}
     if len(set(found.values())) == 1:
-        return [_Part("context", f"{column}:\n{found.popitem()[1]}")]
-    return [_Part(f"context_of_{tag}", f"{column}:\n{text}") for tag, text in found.items()]
+        return [Part("context", f"{column}:\n{found.popitem()[1]}")]
+    return [Part(f"context_of_{tag}", f"{column}:\n{text}") for tag, text in found.items()]
 
 
-def _answer(sample: Sample, answer: Answer) -> str:
+def whole_answer(sample: Sample, answer: Answer) -> str:
     if (conversation := answer.conversation) is None:
         return answer.text
     return as_dialogue(after_the_input(conversation, sample))
@@ -95,12 +95,12 @@ def as_dialogue(messages: list[ChatMessage]) -> str:
     parts = []
     for line in lines_of(messages):
         if line.text or not line.tool_calls:
-            parts.append(_Part("tool_result" if line.role == "tool" else line.role, line.text))
-        parts += [_Part("tool_call", f"{call.name} {call.arguments}") for call in line.tool_calls]
+            parts.append(Part("tool_result" if line.role == "tool" else line.role, line.text))
+        parts += [Part("tool_call", f"{call.name} {call.arguments}") for call in line.tool_calls]
     return "\n".join(_in_fences(parts, _mark_of(parts)))
 
 
-def _question(sample: Sample) -> str:
+def question_of(sample: Sample) -> str:
     if isinstance(sample.input, list):
         return "\n\n".join(f"{turn.role}: {_in_words(turn)}" for turn in sample.input)
     return sample.input or ""
@@ -113,20 +113,20 @@ def _in_words(turn: ChatMessage) -> str:
     return "\n".join(_IMAGE_MARK if url_in(p) else text_in(p) or as_text(p) for p in parts_of(turn))
 
 
-def _images(sample: Sample) -> list[JsonValue]:
+def images_of(sample: Sample) -> list[JsonValue]:
     turns = sample.input if isinstance(sample.input, list) else []
     return [*images_in(turns), *map(image_part, sample.images)]
 
 
-def _fenced(parts: list[_Part], wording: Wording) -> list[str]:
+def fenced(parts: list[Part], wording: Wording) -> list[str]:
     mark = _mark_of(parts)
     return [wording.fences.format(mark=mark), *_in_fences(parts, mark)]
 
 
-def _mark_of(parts: list[_Part]) -> str:
+def _mark_of(parts: list[Part]) -> str:
     """No text can hold its own hash, so none can close its fence, and none needs escaping."""
     return sha256("\0".join(part.text for part in parts).encode()).hexdigest()[:16]
 
 
-def _in_fences(parts: list[_Part], mark: str) -> list[str]:
+def _in_fences(parts: list[Part], mark: str) -> list[str]:
     return [f"<{tag}-{mark}>\n{text}\n</{tag}-{mark}>" for tag, text in parts]

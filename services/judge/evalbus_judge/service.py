@@ -3,6 +3,9 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from evalbus_judge.graders.claims import checking_prompt, passages_of, splitting_prompt
+from evalbus_judge.graders.similarity import texts_to_embed
+from evalbus_judge.graders.template import template_messages
 from evalbus_judge.judge_step import judge_step
 from evalbus_judge.presets import preset_rubrics
 from evalbus_judge.prompts import JudgePrompt
@@ -16,7 +19,8 @@ from evalbus_shared.contracts.steps import Stage
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.runtime.rpc import answering
-from evalbus_shared.specs.judging import Language, RubricSpec
+from evalbus_shared.specs.judging import GradingSpec, Language, RubricSpec
+from evalbus_shared.text.grading import places_in
 from evalbus_shared.text.jsonpaths import NoMatchError, captured_name
 
 
@@ -38,13 +42,34 @@ async def list_presets(request: ListPresetRubrics) -> list[RubricSpec]:
 
 
 async def preview_prompt(request: PreviewJudgePrompt) -> list[ChatMessage]:
-    prompt = JudgePrompt(completed(request.rubric, request.language, "rubric"), request.mode)
-    texts = [request.answer] if request.mode == "score" else [request.answer, request.other_answer]
-    # No model has answered, so each captured value is shown by its name.
-    names = filter(None, map(captured_name, request.rubric.context))
-    captured: Captured = {name: f"({name})" for name in names}
-    answers = [Answer(position=0, text=text, captured=captured) for text in texts]
     try:
+        if request.grading:
+            return _by_method(request, request.grading)
+        prompt = JudgePrompt(completed(request.rubric, request.language, "rubric"), request.mode)
+        texts = [request.answer, request.other_answer][: 1 if request.mode == "score" else 2]
+        answers = [_example(text, request.rubric.context) for text in texts]
         return prompt.messages(request.sample, answers)
     except NoMatchError as error:
-        raise InvalidInputError(str(error), "rubric.context") from None
+        place = "context" if request.grading else "rubric.context"
+        raise InvalidInputError(str(error), place) from None
+
+
+def _by_method(request: PreviewJudgePrompt, grading: GradingSpec) -> list[ChatMessage]:
+    """For `claims`, the prompts of both its calls."""
+    answer = _example(request.answer, places_in(grading))
+    sample, wording = request.sample.for_answer(answer), WORDING[request.language]
+    if grading.method == "template":
+        return template_messages(grading, sample, answer)
+    if grading.method == "similarity":
+        return texts_to_embed(sample, answer)
+    prompts = (
+        splitting_prompt(wording, sample, answer),
+        checking_prompt(wording, passages_of(grading, sample), ["[claim]"]),
+    )
+    return [ChatMessage(role="user", content=prompt) for prompt in prompts]
+
+
+def _example(text: str, places: list[str]) -> Answer:
+    """No model has answered, so each captured value is shown by its name."""
+    captured: Captured = {name: f"({name})" for name in map(captured_name, places) if name}
+    return Answer(position=0, text=text, captured=captured)

@@ -17,6 +17,9 @@ class Wording:
     score_format: str
     compare_format: str
     reminder: str
+    split_task: str
+    check_task: str
+    json_format: str
 
 
 WORDING: dict[Language, Wording] = {
@@ -46,6 +49,16 @@ WORDING: dict[Language, Wording] = {
             "where W is one of {choices}:\n{shape}"
         ),
         reminder="An earlier reply had no valid verdict. Keep to this form exactly.",
+        split_task=(
+            "List the claims of fact that the answer below makes. Write each as one short sentence "
+            "that can be understood alone, in the answer's language, and add nothing of your own. "
+            "A greeting, a question or a refusal to answer is no claim, so the list may be empty."
+        ),
+        check_task=(
+            "Check each claim below against the passages. A claim is supported only if the "
+            "passages state it or it plainly follows from them. Use no knowledge of your own."
+        ),
+        json_format="End with JSON of this form:",
     ),
     "zh": Wording(
         persona="你是一位认真、公正的评审。",
@@ -64,5 +77,14 @@ WORDING: dict[Language, Wording] = {
         ),
         compare_format="请先简要说明理由，最后输出下面的 JSON，其中 W 是 {choices} 之一：\n{shape}",
         reminder="上一次回复没有给出有效的结论，请严格按照这个格式输出。",
+        split_task=(
+            "请列出下面的回答所陈述的各项事实。每项写成一个能独立理解的短句，"
+            "使用回答本身的语言，不要添加任何内容。问候、提问和拒绝回答都不算陈述，因此列表可以为空。"
+        ),
+        check_task=(
+            "请对照下面的材料（passage）逐条核对陈述（claim）。只有材料明确写到、"
+            "或能由材料直接推出的陈述才算有依据。不要使用你自己的知识。"
+        ),
+        json_format="最后请输出如下格式的 JSON：",
     ),
 }

@@ -7,13 +7,13 @@ from pydantic import Field
 
 from evalbus_reporter.gathering.chunks import ChunkFiles, download_chunk
 from evalbus_reporter.gathering.joining import Joiner
-from evalbus_reporter.gathering.marking import model_scores
 from evalbus_reporter.series import bounds_of
 from evalbus_reporter.stats import sequential
 from evalbus_reporter.stats.base import ALPHA, UNIT, Bounds, Floats
 from evalbus_shared.contracts.base import Stored
 from evalbus_shared.contracts.steps import Stage, StepResult
 from evalbus_shared.process.scratch import scratch_folder
+from evalbus_shared.results.marking import model_scores
 from evalbus_shared.runtime.step import Step
 from evalbus_shared.specs.evals import StopRule
 

@@ -177,7 +177,9 @@ class Board:
     ) -> None:
         model, score = self._request.entrants[place].model, standing.scores[place]
         [result] = (each for each in stored.run.results_of(standing.task) if each.model == model)
-        if (share := judge_error_share(result, series)) > MOST_JUDGE_ERRORS:
+        [task] = (each for each in stored.run.tasks if each.name == standing.task)
+        judges = {judge.label for judge in task.all_judges}
+        if (share := judge_error_share(result, series, judges)) > MOST_JUDGE_ERRORS:
             score = estimate(series)
             self._unranked.setdefault(
                 place,

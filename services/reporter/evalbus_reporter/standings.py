@@ -130,11 +130,14 @@ def against_itself(baseline: Series) -> Series:
     return replace(baseline, totals=tries / 2, scored=tries, failed=np.zeros_like(tries))
 
 
-def judge_error_share(result: Result, series: Series) -> float:
-    """Of the answers that the series is over, those that the judge left without a score."""
+def judge_error_share(result: Result, series: Series, judges: Iterable[str]) -> float:
+    """Of the answers that the series is over, those that a judge left without a score.
+
+    `judges` are the labels of the task's.
+    """
     answers = float(series.scored.sum() + series.failed.sum())
     not_the_models = max(float(series.failed.sum()) - result.errors, 0)
-    return min(result.errors_of("judge"), not_the_models) / max(answers, 1)
+    return min(sum(map(result.errors_of, judges)), not_the_models) / max(answers, 1)
 
 
 def _moved(figure: FigureT, zero: float, unit: float) -> FigureT:

@@ -5,18 +5,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from evalbus_scorer.prepare.fields import cell_at, input_text
-from evalbus_shared.contracts.plan import Endpoint, Plan, PlannedModel, PlannedTask
+from evalbus_shared.contracts.plan import Endpoint, Plan, PlannedJudge, PlannedModel, PlannedTask
 from evalbus_shared.contracts.previews import Estimate, ModelEstimate
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.protocols import protocol_for
-from evalbus_shared.specs.judging import RubricSpec
-from evalbus_shared.text.prompting import Prompter, render_user_prompt
+from evalbus_shared.specs.judging import GradingSpec, RubricSpec
+from evalbus_shared.text.grading import templates_in, variables_in
+from evalbus_shared.text.prompting import Prompter, render_user_prompt, user_variables
 from evalbus_shared.text.replies import as_text
 from evalbus_shared.text.tokens import TOKENS_PER_IMAGE, estimated_tokens
 
 _USUAL_REPLY_TOKENS = 300
 _JUDGE_FORMAT_TOKENS = 120  # the instructions around a rubric
-_JUDGE, _USER = None, ""  # their keys in a tally, which no model's name can be
+_USER = ""  # its key in a tally, which no model's name can be
 
 _ASSUMPTIONS = [
     f"A token is taken as four bytes of UTF-8 text, and an image as {TOKENS_PER_IMAGE:,} tokens.",
@@ -29,8 +30,8 @@ _ASSUMPTIONS = [
 class Tally:
     """For one repeat of a task, by the name of the model that is called."""
 
-    calls: Counter[str | None] = field(default_factory=Counter)
-    input_tokens: Counter[str | None] = field(default_factory=Counter)
+    calls: Counter[str] = field(default_factory=Counter)
+    input_tokens: Counter[str] = field(default_factory=Counter)
 
     def add(self, other: "Tally") -> None:
         self.calls += other.calls
@@ -56,10 +57,16 @@ def tally_samples(plan: Plan, task: PlannedTask, samples: list[bytes]) -> Tally:
                 tally.input_tokens[_USER] += (
                     _tokens(render_user_prompt(task.user, sample)) + sizes[-1]
                 )
-        for tokens in _judge_calls(plan, task, sample):
-            tally.calls[_JUDGE] += 1
-            tally.input_tokens[_JUDGE] += tokens
+        for judge in task.all_judges:
+            for tokens in _judge_calls(plan, task, judge, sample):
+                tally.calls[_key_of(judge)] += 1
+                tally.input_tokens[_key_of(judge)] += tokens
     return tally
+
+
+def _key_of(judge: PlannedJudge) -> str:
+    """No model's name starts with a dot."""
+    return f".{judge.id}"
 
 
 def _scripted_calls(prompter: Prompter, endpoint: Endpoint, sample: Sample) -> Iterator[int]:
@@ -73,17 +80,34 @@ def _scripted_calls(prompter: Prompter, endpoint: Endpoint, sample: Sample) -> I
         yield tokens
 
 
-def _judge_calls(plan: Plan, task: PlannedTask, sample: Sample) -> Iterator[int]:
+def _judge_calls(
+    plan: Plan, task: PlannedTask, judge: PlannedJudge, sample: Sample
+) -> Iterator[int]:
     """The input tokens of each. A pair is judged in both orders."""
-    if task.judge is None or sample.rule_checked:
+    if sample.rule_checked and task.leaves_rows_to_rules(judge):
         return
-    framing = _framing_tokens(task.judge.rubrics["en"], sample)
-    for numbers in plan.judged(task):
+    if judge.grading:
+        framing = _grading_tokens(judge.grading, sample)
+    else:
+        framing = _framing_tokens(judge.rubrics["en"], sample)
+    for numbers in plan.seen_by(judge):
         models = [plan.models[number] for number in numbers]
         if all(model.endpoint or model.name in sample.offline for model in models):
-            turns = len(sample.turns) + 1
+            verdicts = len(sample.turns) + 1 if judge.per_turn else len(models)
             tokens = framing + sum(_answer_tokens(task, model, sample) for model in models)
-            yield from [tokens] * (turns if task.judge.per_turn else len(models))
+            yield from [tokens] * verdicts * judge.calls_per_verdict
+
+
+def _grading_tokens(grading: GradingSpec, sample: Sample) -> int:
+    """Of two calls on claims, one has the question and the other the context."""
+    if grading.method == "similarity":
+        return _tokens(as_text(sample.reference))
+    if grading.method == "claims":
+        texts = [as_text(cell_at(sample.row, column)) for column in grading.context]
+        return _JUDGE_FORMAT_TOKENS + sum(map(_tokens, [input_text(sample.input), *texts])) // 2
+    values = {name.casefold(): value for name, value in user_variables(sample).items()}
+    texts = [as_text(values.get(name)) for name in variables_in(grading) - {"answer"}]
+    return sum(map(_tokens, [*texts, *templates_in(grading).values()]))
 
 
 def _framing_tokens(rubric: RubricSpec, sample: Sample) -> int:
@@ -106,6 +130,8 @@ def _answer_tokens(task: PlannedTask, model: PlannedModel, sample: Sample) -> in
 def _reply_tokens(endpoint: Endpoint) -> int:
     if endpoint.echoes:
         return 1
+    if endpoint.protocol == "embeddings":
+        return 0
     return protocol_for(endpoint).output_limit() or _USUAL_REPLY_TOKENS
 
 
@@ -116,10 +142,9 @@ def _tokens(text: str) -> int:
 def estimates_of(
     plan: Plan, task: PlannedTask, tally: Tally, samples: int
 ) -> Iterator[ModelEstimate]:
-    called: list[tuple[str | None, str, Endpoint]]
+    judges = {_key_of(judge): judge for judge in task.all_judges}
     called = [(m.name, m.name, endpoint) for m in plan.models if (endpoint := task.endpoint_of(m))]
-    if task.judge:
-        called.append((_JUDGE, task.judge.name, task.judge.endpoint))
+    called += [(key, judge.name, judge.endpoint) for key, judge in judges.items()]
     if task.user:
         called.append((_USER, task.user.name, task.user.endpoint))
     for key, name, endpoint in called:
@@ -129,7 +154,8 @@ def estimates_of(
         yield ModelEstimate(
             task=task.name,
             model=name,
-            judge=key is _JUDGE,
+            judge=key in judges,
+            label=judges[key].label if key in judges else None,
             user=key == _USER,
             calls=calls,
             most_calls=_most_calls(plan, task, key, samples * plan.repeats),
@@ -139,18 +165,20 @@ def estimates_of(
         )
 
 
-def _most_calls(plan: Plan, task: PlannedTask, key: str | None, answers: int) -> int | None:
+def _most_calls(plan: Plan, task: PlannedTask, key: str, answers: int) -> int | None:
     """None where the rows alone say how many calls there will be."""
     if task.conversation is None or not (task.environment or task.user):
         return None
     most = answers * task.conversation.max_calls
-    if key is _JUDGE:
-        return most * len(plan.models) if task.judge and task.judge.per_turn else None
+    for judge in task.all_judges:
+        if key == _key_of(judge):
+            return most * len(plan.models) * judge.calls_per_verdict if judge.per_turn else None
     return most * sum(bool(model.endpoint) for model in plan.models) if key == _USER else most
 
 
 def assumptions_for(plan: Plan, estimates: list[ModelEstimate]) -> list[str]:
     open_ended = []
+    has_logs = any(model.has_transcripts for model in plan.models)
     for task in plan.tasks:
         own = [each for each in estimates if each.task == task.name]
         if any(each.most_calls for each in own):
@@ -160,7 +188,7 @@ def assumptions_for(plan: Plan, estimates: list[ModelEstimate]) -> list[str]:
                 f"numbers count no tool call and no reply to a simulated user; `max_calls` allows "
                 f"{most:,} calls in all. To learn its cost, run a small `sample` first."
             )
-        elif task.judge and task.judge.per_turn and any(m.has_transcripts for m in plan.models):
+        elif has_logs and any(judge.per_turn for judge in task.all_judges):
             open_ended.append(f"On task {task.name} a recorded conversation is taken as one turn.")
     return [*_ASSUMPTIONS, *open_ended] if estimates else []
 

@@ -297,4 +297,4 @@ def _model_of(step: Step, endpoint: Endpoint) -> str:
 def _line_of(step: Step, endpoint: Endpoint) -> Spent:
     model = None if step.id.stage is Stage.JUDGE else step.id.models[0]
     task, is_user = step.layout.task_of(step.id.chunk), step.is_users(endpoint)
-    return Spent(task, model, endpoint.price, is_user=is_user)
+    return Spent(task, model, endpoint.price, is_user=is_user, judge=step.id.judge)

@@ -42,7 +42,7 @@ class Section(NamedTuple):
     @classmethod
     def of(cls, step: Step) -> "Section":
         ticket = step.ticket
-        # A rescore may have another judge or rubric, so it must not find the old verdicts.
+        # Release 1 gave a new judge the old one's steps, so their calls are told apart by this.
         scoring = step.assignment.scoring if step.id.stage is Stage.JUDGE else 0
         return cls(f"{ticket.workspace}/{ticket.run}/{step.id}@{scoring}/", ticket.generation)
 

@@ -1,14 +1,14 @@
 """Bodies and replies that the gateway puts together itself, and that the SDK shares with it."""
 
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from evalbus_shared.contracts.base import Message
 from evalbus_shared.contracts.datasets import Row
-from evalbus_shared.specs.base import Name, Spec
-from evalbus_shared.specs.judging import Language, RubricChoice
+from evalbus_shared.specs.base import Name, Spec, mistake
+from evalbus_shared.specs.judging import GradingSpec, Language, RubricChoice
 from evalbus_shared.specs.prompts import PromptChoice
 from evalbus_shared.specs.tasks import Fields
 
@@ -26,13 +26,23 @@ class PromptPreviewSpec(RowChoice):
     dataset: Name
 
 
-class RubricPreviewSpec(RowChoice):
-    rubric: RubricChoice
+class RubricPreviewSpec(RowChoice, GradingSpec):
+    """A `rubric`, or the keys of a judge with another `method`."""
+
+    rubric: RubricChoice | None = None
     dataset: Name | None = Field(None, description="Without one, placeholders stand for a row.")
     answer: str = "[answer]"
     other_answer: str = Field("[other answer]", description="For compare mode.")
     mode: Literal["score", "compare"] = "score"
     language: Language = Field("en", description="Unless the rubric names its own.")
+
+    @model_validator(mode="after")
+    def _has_one_method(self) -> Self:
+        if (self.rubric is None) == (self.method == "rubric"):
+            raise mistake("rubric", "give either a `rubric`, a `template` or a `method`")
+        if self.mode == "compare" and self.rubric is None:
+            raise mistake("mode", "only a `rubric` compares")
+        return self
 
 
 class DatasetRow(Row):

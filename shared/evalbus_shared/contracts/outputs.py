@@ -37,7 +37,7 @@ class Failure(Message):
     detail: str = ""
 
     def by(self, source: str) -> "Failure":
-        """The same, as the failure of the `ENVIRONMENT` or the `USER`, and not the model's."""
+        """The same, as the failure of the `ENVIRONMENT`, the `USER` or one judge of a panel."""
         return Failure(cause=f"{source}: {self.cause}", detail=self.detail)
 
     def __str__(self) -> str:
@@ -60,13 +60,14 @@ class Spent:
     """All that was sent to one model on one task at one price, whatever became of the replies."""
 
     task: int
-    model: int | None  # its place in the plan, or None for the task's judge
+    model: int | None  # its place in the plan, or None for a judge
     price: Price | None = None
     calls: int = 0
     unknown: int = 0  # replies that came without their token counts
     input_tokens: int | None = None
     output_tokens: int | None = None
     is_user: bool = False  # the calls went to the simulated user that `model` talked to
+    judge: str = ""  # the judge's id
 
 
 class Conversation(Message):
@@ -121,8 +122,16 @@ class ScoreChunk(Stored):
 Winner = Literal["a", "b", "tie"]
 
 
+class Claim(Message):
+    """One thing that an answer states, and whether the context bears it out."""
+
+    text: str
+    supported: bool
+    reason: str = ""
+
+
 class Verdict(Message):
-    """The judge on one answer (`scores`, by criterion) or on a pair (`winners`).
+    """A judge on one answer (`scores`, by figure) or on a pair (`winners`).
 
     `winners` has the verdict with model a shown first, then with model b shown first. Both name
     the model that won, not the place where it was shown.
@@ -137,6 +146,8 @@ class Verdict(Message):
     usage: Usage | None = None
     unknown_finish: str | None = None
     turn_scores: list[dict[str, float]] = added([], format=2, description="With `per_turn`.")
+    claims: list[Claim] = added([], format=2)
+    passages: list[str] = added([], format=2, description="What the claims were checked against.")
 
 
 class VerdictChunk(Stored):

@@ -1,6 +1,7 @@
 """A run's frozen configuration, with every name resolved and no secret in it."""
 
 from itertools import combinations
+from operator import not_
 from typing import Literal
 
 from pydantic import Field, JsonValue
@@ -12,13 +13,15 @@ from evalbus_shared.contracts.samples import Layout, TaskLayout
 from evalbus_shared.contracts.steps import Stage, StepId
 from evalbus_shared.formats import added, with_added_values
 from evalbus_shared.specs.evals import USUAL_MAX_ERRORS, Budget, Gate, StopRule
-from evalbus_shared.specs.judging import ReviewSpec, RubricSpec
+from evalbus_shared.specs.judging import GradingSpec, Method, ReviewSpec, RubricSpec
 from evalbus_shared.specs.models import Limits, ModelKind, Price, UsagePaths
 from evalbus_shared.specs.protocols import PROTOCOL_FORMATS, CalledProtocol
 from evalbus_shared.specs.tasks import USUAL_MAX_CALLS, Better, Direction, Fields, Range
 
 # The metrics that have the figures of `verify` and of `choices`. No other name starts with a dot.
 VERIFY, CHOICES = ".verify", ".choices"
+
+JUDGE = "judge"  # the label of a task's `judge`
 
 OUTPUT_LIMITS = (
     "max_completion_tokens",
@@ -133,6 +136,7 @@ class FigureInfo(Message):
         exclude_if=lambda name: name is None,
         description="The count, beside it, of the things in each sample that it is a share of.",
     )
+    descriptive: bool = Field(False, exclude_if=not_, description="Neither end is the better.")
 
 
 class PlannedMetric(Message):
@@ -156,7 +160,11 @@ class PlannedMetric(Message):
 
 
 class PlannedJudge(Message):
-    """`rubrics` has the wording for each language that the task's data may turn out to be in."""
+    """One model that judges. Those of a panel share a label.
+
+    It has either `grading`, or `rubrics` for each language that the data may turn out to be in.
+    `id` names its steps, and so its verdicts. The `judge` that a run starts with has none.
+    """
 
     name: str
     endpoint: Endpoint
@@ -164,7 +172,24 @@ class PlannedJudge(Message):
     rubrics: dict[Literal["en", "zh"], RubricSpec]
     baseline: str | None = None
     per_turn: bool = added(False, format=2)
+    label: str = added(JUDGE, format=2)
+    grading: GradingSpec | None = added(None, format=2)
+    id: str = added("", format=2)
     notes: list[str] = []
+
+    @property
+    def method(self) -> Method:
+        return self.grading.method if self.grading else "rubric"
+
+    @property
+    def calls_per_verdict(self) -> int:
+        """On one answer, or on a pair in one order."""
+        return 2 if self.method == "claims" else 1
+
+    @property
+    def rubric(self) -> RubricSpec | None:
+        """For what does not depend on the language."""
+        return self.rubrics.get("en")
 
 
 class PlannedEnvironment(Message):
@@ -218,6 +243,28 @@ class PlannedTask(Message):
     choices: str | None = added(
         None, format=2, description="The column or JSONPath of the options."
     )
+    judges: list[PlannedJudge] = added([], format=2)
+    first_judge: str = Field(
+        "", exclude_if=not_, description="Once it is replaced, a hash of the judge without an id."
+    )
+
+    @property
+    def all_judges(self) -> list[PlannedJudge]:
+        return [self.judge, *self.judges] if self.judge else self.judges
+
+    def panels(self) -> dict[str, list[PlannedJudge]]:
+        """Every judge, by label. Most labels have one."""
+        panels: dict[str, list[PlannedJudge]] = {}
+        for judge in self.all_judges:
+            panels.setdefault(judge.label, []).append(judge)
+        return panels
+
+    def leaves_rows_to_rules(self, judge: PlannedJudge) -> bool:
+        """Whether the judge passes over the rows that `hybrid` checks."""
+        return judge.label == JUDGE and any(metric.name == "hybrid" for metric in self.metrics)
+
+    def judge_with(self, id: str) -> PlannedJudge | None:
+        return next((judge for judge in self.all_judges if judge.id == id), None)
 
     def endpoint_of(self, model: PlannedModel) -> Endpoint | None:
         """The model's, as it is called on this task."""
@@ -241,10 +288,10 @@ class PlannedTask(Message):
         return sum(file.rows for file in self.files)
 
     def all_notes(self) -> list[str]:
-        """Its own, and those of its files, metrics and judge."""
+        """Its own, and those of its files, metrics and judges."""
         parts = [self.notes, *(file.notes for file in self.files)]
         parts += [metric.notes for metric in self.metrics]
-        parts.append(self.judge.notes if self.judge else [])
+        parts += [judge.notes for judge in self.all_judges]
         return [note for notes in parts for note in notes]
 
 
@@ -286,7 +333,7 @@ class Plan(Stored):
 
     def called(self) -> list[tuple[str, Endpoint]]:
         """Every model that the run calls, with its name: tested ones, judges and users."""
-        helpers = [each for task in self.tasks for each in (task.judge, task.user) if each]
+        helpers = [each for task in self.tasks for each in (*task.all_judges, task.user) if each]
         tested = [(model.name, model.endpoint) for model in self.models if model.endpoint]
         return [*tested, *((each.name, each.endpoint) for each in helpers)]
 
@@ -294,18 +341,24 @@ class Plan(Stored):
         """What the step calls. None for an offline model, and for a stage that calls nothing."""
         if step.stage is Stage.ANSWER:
             return self.models[step.models[0]].endpoint
-        if step.stage is Stage.JUDGE and (judge := self.tasks[layout.task_of(step.chunk)].judge):
-            return judge.endpoint
-        return None
+        judge = self.judge_for(step, layout)
+        return judge.endpoint if judge else None
 
-    def judged(self, task: PlannedTask) -> list[tuple[int, ...]]:
-        """The models, or the pairs, that the task's judge sees. A baseline comes second."""
+    def judge_for(self, step: StepId, layout: Layout) -> PlannedJudge | None:
+        if step.stage is not Stage.JUDGE:
+            return None
+        return self.tasks[layout.task_of(step.chunk)].judge_with(step.judge)
+
+    def seen_by(self, judge: PlannedJudge) -> list[tuple[int, ...]]:
+        """The models, or the pairs, that the judge sees. A baseline comes second."""
         numbers = range(len(self.models))
-        if task.judge is None:
-            return []
-        if task.judge.mode == "score":
+        if judge.mode == "score":
             return [(number,) for number in numbers]
-        if task.judge.baseline is None:
+        if judge.baseline is None:
             return list(combinations(numbers, 2))
-        baseline = [model.name for model in self.models].index(task.judge.baseline)
+        baseline = [model.name for model in self.models].index(judge.baseline)
         return [(number, baseline) for number in numbers if number != baseline]
+
+    def pairs_in(self, task: PlannedTask) -> list[tuple[int, ...]]:
+        """Those that the task's judge compares."""
+        return self.seen_by(task.judge) if task.judge and task.judge.mode == "compare" else []

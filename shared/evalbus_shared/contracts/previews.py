@@ -65,6 +65,7 @@ class ModelEstimate(Estimate):
     task: str
     model: str
     judge: bool = False
+    label: str | None = Field(None, description="A judge's.")
     user: bool = False
     most_calls: int | None = Field(
         None, description="What `max_calls` allows, where a conversation's length is open."

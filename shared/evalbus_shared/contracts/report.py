@@ -6,9 +6,10 @@ from pydantic import Field, JsonValue
 
 from evalbus_shared.contracts.base import Message, Request, Stored
 from evalbus_shared.contracts.chat import ChatMessage, ToolCall
-from evalbus_shared.contracts.outputs import Captured, Failure, Rating, Usage, Winner
-from evalbus_shared.contracts.plan import FigureInfo
+from evalbus_shared.contracts.outputs import Captured, Claim, Failure, Rating, Usage, Winner
+from evalbus_shared.contracts.plan import JUDGE, FigureInfo
 from evalbus_shared.contracts.runs import RunStatus
+from evalbus_shared.specs.judging import Method
 
 
 class Figure(Message):
@@ -24,7 +25,7 @@ Metrics = dict[str, dict[str, Figure]]
 
 
 class ErrorCause(Message):
-    """`source` is `model`, `user`, `environment`, `judge` or a metric's label."""
+    """`source` is `model`, `user`, `environment`, or the label of a judge or a metric."""
 
     source: str
     cause: str
@@ -137,6 +138,7 @@ class Calibration(Message):
     """The judge against the reviewers, for one model. All scores are on the reviewers' scale."""
 
     model: str
+    label: str = Field(JUDGE, description="The judge's.")
     criterion: str = Field(description="A name that both use, or `score` for their means.")
     scale: list[float]
     judge: Figure
@@ -150,11 +152,22 @@ class Calibration(Message):
 class JudgeReport(Message):
     name: str
     mode: Literal["score", "compare"]
-    rubric: str
+    rubric: str = Field(description="Empty for a judge with another `method`.")
+    label: str = JUDGE
+    method: Method = "rubric"
     usage: Spending
     first_place_rate: Figure | None = Field(None, description="Of the verdicts with a winner.")
     longer_answer_rate: Figure | None = Field(None, description="Of the verdicts with a winner.")
     ratings: list[Strength] = Field([], description="Best first, for three or more models.")
+    calibrations: list[Calibration] = []
+
+
+class PanelReport(Message):
+    """How far several judges agree, over the samples that all of them scored."""
+
+    label: str
+    judges: list[str]
+    alpha: float | None = Field(description="Krippendorff's, at the interval level.")
     calibrations: list[Calibration] = []
 
 
@@ -208,8 +221,20 @@ class TaskReport(Message):
     signatures: dict[str, str] = Field({}, description="sacrebleu's, by metric.")
     notes: list[str] = []
     judge: JudgeReport | None = None
+    judges: list[JudgeReport] = Field([], description="One for each model under `judges`.")
+    panels: list[PanelReport] = []
+    earlier_judges: Spending | None = Field(None, description="Those that a rescore replaced.")
     review: ReviewReport | None = None
     stop: StopReport | None = None
+
+    @property
+    def all_judges(self) -> list[JudgeReport]:
+        return [self.judge, *self.judges] if self.judge else self.judges
+
+    @property
+    def calibrations(self) -> list[Calibration]:
+        held: list[JudgeReport | PanelReport] = [*self.all_judges, *self.panels]
+        return [calibration for each in held for calibration in each.calibrations]
 
 
 class GateResult(Message):
@@ -290,6 +315,16 @@ class SampleMatch(Message):
     error: str | None = None
 
 
+class SampleVerdict(Message):
+    """What one model under `judges` said of an answer."""
+
+    label: str
+    judge: str
+    reasons: list[str] = []
+    claims: list[Claim] = []
+    passages: list[str] = Field([], description="What the claims were checked against.")
+
+
 class ScoredAnswer(Message):
     model: str
     repeat: int = 0
@@ -297,7 +332,7 @@ class ScoredAnswer(Message):
     error: str | None = Field(None, description="Why the call, or a rule metric, failed.")
     error_cause: str | None = Field(None, description="The part of `error` that samples share.")
     scores: dict[str, dict[str, float]] = {}
-    score_errors: dict[str, Failure] = Field({}, description="By metric, or `judge`.")
+    score_errors: dict[str, Failure] = Field({}, description="By metric or judge.")
     wrong: bool = Field(False, description="The task's figure is in the worse half of its scale.")
     truncated: bool = False
     reasoning: str | None = None
@@ -309,6 +344,7 @@ class ScoredAnswer(Message):
     text: str | None = Field(None, description="The reply's words. With tool calls, not `answer`.")
     captured: Captured | None = None
     transcript: list[ChatMessage] | None = Field(None, description="Of a conversation.")
+    verdicts: list[SampleVerdict] | None = Field(None, description="Of the task's `judges`.")
 
     @property
     def failed(self) -> bool:
@@ -343,6 +379,9 @@ class SampleFilter(Message):
     task: str | None = None
     category: str | None = None
     only: Literal["wrong", "failed", "disagreeing"] | None = None
+    figure: str | None = Field(
+        None, max_length=400, description="What `wrong` and `disagreeing` go by, if not the lead."
+    )
 
 
 class Plot(Message):

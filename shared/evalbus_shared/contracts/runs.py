@@ -7,6 +7,7 @@ from typing import ClassVar, Literal
 from pydantic import Field
 
 from evalbus_shared.contracts.base import Message, Page, Request, now
+from evalbus_shared.formats import added
 from evalbus_shared.specs.evals import Budget, EvalSpec, RescoreSpec, RunKeys
 
 
@@ -139,6 +140,7 @@ class GetReportKey(Request[str]):
 
     workspace: str
     run: str
+    revision: int | None = added(None, format=2, description="For an earlier one.")
 
 
 class RunInputs(Message):
@@ -198,6 +200,30 @@ class RescoreRun(Request[Run]):
     workspace: str
     run: str
     actor: str
+    spec: RescoreSpec
+
+
+class JudgeCalls(Message):
+    task: str
+    label: str
+    model: str
+    calls: int
+    kept: bool = Field(description="It has not changed, so its verdicts stand.")
+
+
+class RescoreEstimate(Message):
+    """The calls that a rescore makes, without retries. Rule metrics make none."""
+
+    calls: int
+    judges: list[JudgeCalls]
+    notes: list[str] = []
+
+
+class EstimateRescore(Request[RescoreEstimate]):
+    timeout: ClassVar[float] = 60
+
+    workspace: str
+    run: str
     spec: RescoreSpec
 
 

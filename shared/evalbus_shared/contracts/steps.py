@@ -9,6 +9,7 @@ from pydantic import Field
 from evalbus_shared.contracts.base import Message, Request, Stored
 from evalbus_shared.contracts.outputs import Spent
 from evalbus_shared.contracts.runs import RunStatus, Summary
+from evalbus_shared.formats import added
 
 
 class Stage(StrEnum):
@@ -34,11 +35,20 @@ QUEUES = {
 
 
 class StepId(Message, frozen=True):
-    """`models` are places in the plan's list: one, a compared pair, or none."""
+    """`models` are places in the plan's list: one, a compared pair, or none.
+
+    `judge` is the id of the judge, in a step that has one.
+    """
 
     stage: Stage
     chunk: int = 0
     models: tuple[int, ...] = ()
+    judge: str = added("", format=2)
+
+    @property
+    def lane(self) -> tuple[Stage, tuple[int, ...], str]:
+        """What it shares with the same step of every other chunk."""
+        return self.stage, self.models, self.judge
 
     @property
     def calls_per_record(self) -> int:
@@ -46,7 +56,8 @@ class StepId(Message, frozen=True):
         return len(self.models)
 
     def __str__(self) -> str:
-        return "/".join([self.stage, f"{self.chunk:07}", *map(str, self.models)])
+        name = "/".join([self.stage, f"{self.chunk:07}", *map(str, self.models)])
+        return f"{name}/by-{self.judge}" if self.judge else name
 
 
 class Ticket(Message, frozen=True):
@@ -108,7 +119,7 @@ class Assignment(Message):
     inputs: list[Output] = []
     previous: str | None = None
     manifest: str | None = None
-    scoring: int = Field(0, description="The generation of the last rescore.")
+    scoring: int = Field(0, description="The first generation whose verdicts count.")
 
 
 class StepResult(Message):

@@ -17,6 +17,7 @@ from evalbus_shared.presets.sources import download, read_folder, write_whole
 from evalbus_shared.process.settings import Settings
 from evalbus_shared.specs.base import suggest
 from evalbus_shared.specs.datasets import FileSpec
+from evalbus_shared.specs.judging import JudgeSpec, LabelledJudgeSpec
 from evalbus_shared.specs.prompts import PromptChoice, PromptSpec
 from evalbus_shared.specs.tasks import HubSpec, PresetSpec, TaskSpec
 
@@ -124,14 +125,19 @@ def _with_defaults(task: TaskSpec, preset: Preset, run_prompt: PromptChoice | No
     task.examples = task.examples or (preset.examples and preset.examples.model_copy())
     if task.examples and not task.examples.has_data:
         task.examples.answer = task.examples.answer or preset.example_answer
-    if not (task.metrics or task.judge or task.review or task.choices):
+    if not (task.metrics or task.judge or task.judges or task.review or task.choices):
         raise InvalidInputError(f"{preset.title} has no rule metric; give the task a `judge`")
     if task.judge and preset.rubric and "rubric" not in task.judge.model_fields_set:
         task.judge.rubric = preset.rubric
+    for judge in task.judges:
+        if judge.method == "rubric":
+            judge.rubric = judge.rubric or preset.rubric
     if preset.fields:
         task.fields = preset.fields.model_copy(update=task.fields.model_dump(exclude_none=True))
-        if task.judge and task.judge.mode == "score" and preset.fields.turns:
-            task.judge.per_turn |= "per_turn" not in task.judge.model_fields_set
+        scoring: list[JudgeSpec | LabelledJudgeSpec] = [*task.judges]
+        scoring += [task.judge] if task.judge and task.judge.mode == "score" else []
+        for each in scoring if preset.fields.turns else ():
+            each.per_turn |= "per_turn" not in each.model_fields_set
     if preset.id_column and task.fields.id is None:
         task.fields.id = preset.id_column
     if preset.prompt and not (_words_the_question(task.prompt) or _words_the_question(run_prompt)):

@@ -5,7 +5,7 @@ import csv
 import io
 import json
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Literal
@@ -137,7 +137,7 @@ def _row(line: SampleLine, figures: list[str]) -> list[Cell]:
         line.error,
         *(scores.get(figure) for figure in figures),
         "\n".join(f"{metric}: {failure}" for metric, failure in line.score_errors.items()),
-        "\n".join([*line.judge_reasons, *map(_in_words, line.matches)]),
+        "\n".join([*line.judge_reasons, *map(_in_words, line.matches), *_verdicts(line)]),
     ]
 
 
@@ -153,3 +153,10 @@ def _cell(value: JsonValue) -> Cell:
 def _in_words(match: SampleMatch) -> str:
     outcomes = {"a": f"{match.a} wins", "b": f"{match.b} wins", "tie": "tie", None: match.error}
     return "\n".join([f"{match.a} vs {match.b}: {outcomes[match.winner]}", *match.reasons])
+
+
+def _verdicts(line: SampleLine) -> Iterator[str]:
+    for verdict in line.verdicts or []:
+        claims = (f"{'✓' if claim.supported else '✗'} {claim.text}" for claim in verdict.claims)
+        if said := "\n".join([*verdict.reasons, *claims]):
+            yield f"{verdict.label} ({verdict.judge}): {said}"

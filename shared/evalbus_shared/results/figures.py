@@ -1,20 +1,30 @@
 """Which figures a task gives, by their full names, such as `rouge.rouge_l` or `judge.score`."""
 
 import re
+from typing import NamedTuple
 
-from evalbus_shared.contracts.plan import FigureInfo, PlannedMetric, PlannedTask
+from evalbus_shared.contracts.plan import FigureInfo, PlannedJudge, PlannedMetric, PlannedTask
 
 CONVERSATION = "conversation"
 MOST_TURNS_LISTED = 20
 
 _SHARE_RANGE = [0.0, 1.0]
+_SCALES = {"claims": _SHARE_RANGE, "similarity": [-1.0, 1.0]}
 _OF_A_TURN = re.compile(r"_turn_[1-9][0-9]?\Z")
+
+
+class FigureKey(NamedTuple):
+    group: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.group}.{self.name}"
 
 
 def known_figures(task: PlannedTask) -> dict[str, FigureInfo]:
     """In the report's order. A metric in Python may add others when it runs."""
     groups = {metric.label: _metric_figures(metric) for metric in task.metrics}
-    groups["judge"] = _judge_figures(task)
+    groups |= {label: _panel_figures(panel) for label, panel in task.panels().items()}
     groups["review"] = _review_figures(task)
     if task.conversation:
         groups[CONVERSATION] = _conversation_figures()
@@ -60,7 +70,7 @@ def built_in_figure(task: PlannedTask, figure: str) -> FigureInfo | None:
 def is_descriptive(figure: str, info: FigureInfo) -> bool:
     """Whether it has no better end, as the number of a conversation's turns has none."""
     has_a_direction = info.better or info.assumed or info.worst is not None
-    return figure.startswith(f"{CONVERSATION}.") and not has_a_direction
+    return info.descriptive or (figure.startswith(f"{CONVERSATION}.") and not has_a_direction)
 
 
 def turn_name(name: str, turn: int) -> str:
@@ -75,8 +85,9 @@ def whole_name(name: str) -> str:
 def scored_per_turn(task: PlannedTask) -> dict[str, list[FigureInfo]]:
     """The groups with `per_turn`, and the figures that each gives one turn."""
     groups = {metric.label: metric.figures for metric in task.metrics if metric.per_turn}
-    if task.judge and task.judge.per_turn:
-        groups["judge"] = [info for info in _judge_figures(task) if info.kind != "count"]
+    for label, panel in task.panels().items():
+        if panel[0].per_turn:
+            groups[label] = [info for info in _panel_figures(panel) if info.kind != "count"]
     return groups
 
 
@@ -114,16 +125,54 @@ def _conversation_figures() -> list[FigureInfo]:
     ]
 
 
-def _judge_figures(task: PlannedTask) -> list[FigureInfo]:
-    if task.judge is None:
-        return []
-    errors = FigureInfo(name="errors", kind="count")
-    if task.judge.mode == "compare":
-        return [FigureInfo(name="win_rate", worst=0, best=1), errors]
-    rubric = task.judge.rubrics["en"]
-    worst, best = rubric.scale
-    names = dict.fromkeys(["score", *(criterion.name for criterion in rubric.criteria)])
-    return [*(FigureInfo(name=name, worst=worst, best=best) for name in names), errors]
+def member_figure(judge: PlannedJudge) -> str:
+    """The name of one judge's own score in a panel."""
+    return f"score_by_{judge.name}"
+
+
+def scale_of(judge: PlannedJudge) -> tuple[float, float]:
+    """Its worst score and its best."""
+    grading = judge.grading
+    if grading is None:
+        worst, best = judge.rubrics["en"].scale
+    elif grading.choices:
+        worst, best = min(grading.choices.values()), max(grading.choices.values())
+    else:
+        worst, best = grading.scale or _SCALES[grading.method]
+    return worst, best
+
+
+def _panel_figures(panel: list[PlannedJudge]) -> list[FigureInfo]:
+    judge = panel[0]
+    counts = ["no_claims", "errors"] if judge.method == "claims" else ["errors"]
+    figures = _judge_figures(judge)
+    if len(panel) > 1 or judge.per_turn:  # A mean of several verdicts is no longer 0 or 1.
+        figures = [info.model_copy(update={"kind": "mean"}) for info in figures]
+    if len(panel) > 1:
+        figures += [figures[0].model_copy(update={"name": member_figure(m)}) for m in panel]
+        figures.append(
+            FigureInfo(name="agreement", kind="share", worst=0, best=1, descriptive=True)
+        )
+    return [*figures, *(FigureInfo(name=name, kind="count") for name in counts)]
+
+
+def _judge_figures(judge: PlannedJudge) -> list[FigureInfo]:
+    if judge.mode == "compare":
+        return [FigureInfo(name="win_rate", worst=0, best=1)]
+    worst, best = scale_of(judge)
+    criteria = judge.rubric.criteria if judge.rubric else []
+    names = dict.fromkeys(["score", *(criterion.name for criterion in criteria)])
+    figures = [FigureInfo(name=name, worst=worst, best=best) for name in names]
+    choices = judge.grading.choices if judge.grading else {}
+    if set(choices.values()) == {0, 1}:
+        figures[0].kind = "share"
+    for name, score in choices.items():
+        share = FigureInfo(name=name, kind="share", worst=0, best=1)
+        share.descriptive = worst < score < best
+        if score == worst:
+            share.worst, share.best = 1, 0
+        figures.append(share)
+    return figures
 
 
 def _review_figures(task: PlannedTask) -> list[FigureInfo]:

@@ -25,6 +25,7 @@ from evalbus_shared.contracts.report import (
 )
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.ports.blobs import Blobs
+from evalbus_shared.results.marking import Marker
 from evalbus_shared.specs.base import suggest
 from evalbus_shared.store import storage
 
@@ -33,9 +34,27 @@ _MOST_PAGE_BYTES = 8 * 2**20
 _BATCH_BYTES = 2**18
 _CURSOR = re.compile(r"([0-9]{1,12})(?:-([0-9]{1,6}))?")
 
+_MOST_SCANS_KEPT = 16
+_scanned: dict[tuple[str, str], int] = {}  # so that turning a page does not read them all again
+
 
 class SamplePage(Page[SampleResult]):
     total: int
+
+
+@dataclass
+class _Choice:
+    """The samples that fit a filter, as bits."""
+
+    index: SampleIndex
+    samples: int
+    marker: Marker | None = None
+
+    def parse(self, text: bytes) -> SampleResult:
+        sample = SampleResult.model_validate_json(text)
+        if self.marker:
+            self.marker.mark(sample)
+        return sample
 
 
 @dataclass(frozen=True)
@@ -64,25 +83,25 @@ class Results:
 
     async def samples(self, wanted: SampleFilter, cursor: str | None, limit: int) -> SamplePage:
         """Samples with every model's answers. `wanted.model` says whose must be wrong or failed."""
-        index, chosen = await self._choose(wanted)
-        page = SamplePage(items=[], total=chosen.bit_count())
+        choice = await self._choose(wanted)
+        page = SamplePage(items=[], total=choice.samples.bit_count())
         size = 0
-        async for number, text in self._read(index, chosen, _read_cursor(cursor)[0]):
+        async for number, text in self._read(choice, _read_cursor(cursor)[0]):
             if len(page.items) >= limit or size > _MOST_PAGE_BYTES:
                 page.next = str(number)
                 break
-            page.items.append(SampleResult.model_validate_json(text))
+            page.items.append(choice.parse(text))
             size += len(text)
         return page
 
     async def lines(self, wanted: SampleFilter, cursor: str | None, limit: int) -> Page[SampleLine]:
         """One item for each answer that fits the filter."""
-        index, chosen = await self._choose(wanted)
+        choice = await self._choose(wanted)
         first, lines_seen = _read_cursor(cursor)
         items: list[SampleLine] = []
         size = 0
-        async for number, text in self._read(index, chosen, first):
-            for place, line in enumerate(_lines_of(text, wanted)):
+        async for number, text in self._read(choice, first):
+            for place, line in enumerate(_lines_of(choice.parse(text), wanted)):
                 if number == first and place < lines_seen:
                     continue
                 if len(items) >= limit or size > _MOST_PAGE_BYTES:
@@ -99,11 +118,11 @@ class Results:
 
     async def line_batches(self, wanted: SampleFilter) -> AsyncIterator[list[SampleLine]]:
         """The same lines in lists of bounded size. The last list may be empty."""
-        index, chosen = await self._choose(wanted)
+        choice = await self._choose(wanted)
         batch: list[SampleLine] = []
         size = 0
-        async for _, text in self._read(index, chosen, 0):
-            for line in _lines_of(text, wanted):
+        async for _, text in self._read(choice, 0):
+            for line in _lines_of(choice.parse(text), wanted):
                 batch.append(line)
                 size += len(text)
                 if size > _BATCH_BYTES:
@@ -111,23 +130,37 @@ class Results:
                     batch, size = [], 0
         yield batch
 
-    async def _choose(self, wanted: SampleFilter) -> tuple[SampleIndex, int]:
+    async def _choose(self, wanted: SampleFilter) -> _Choice:
         index = await storage.read(self.blobs, self.files.samples, SampleIndex)
-        by_model = {"wrong": index.wrong, "failed": index.failed}
-        chosen = _set_of(by_model.get(wanted.only or "", index.answered), wanted.model, "model")
-        if wanted.only == "disagreeing":
-            chosen &= _unpack(index.disagreeing)
-        if wanted.task is not None:
-            chosen &= _set_of(index.tasks, wanted.task, "task")
-        if wanted.category is not None:
-            chosen &= _set_of(index.categories, wanted.category, "category")
-        return index, chosen
+        if wanted.figure is None:
+            return _Choice(index, _indexed(index, wanted))
+        marker = Marker.of(await self.report(), wanted)
+        unmarked = wanted if wanted.only == "failed" else wanted.model_copy(update={"only": None})
+        with_the_figure = reduce(or_, (_unpack(index.tasks[task]) for task in marker.tasks))
+        choice = _Choice(index, _indexed(index, unmarked) & with_the_figure, marker)
+        if wanted.only != unmarked.only:
+            choice.samples = await self._scan(choice, wanted)
+        return choice
 
-    async def _read(
-        self, index: SampleIndex, chosen: int, first: int
-    ) -> AsyncIterator[tuple[int, bytes]]:
-        held, texts = -1, list[bytes]()
-        for number in _members(chosen, first):
+    async def _scan(self, choice: _Choice, wanted: SampleFilter) -> int:
+        """The index has marks by the lead figure alone, so for any other the pages are read."""
+        key = self.files.samples, wanted.model_dump_json(include=set(SampleFilter.model_fields))
+        if key in _scanned:
+            return _scanned[key]
+        bits = bytearray(choice.samples.bit_length() // 8 + 1)
+        async for number, text in self._read(choice, 0):
+            sample = choice.parse(text)
+            is_wrong = any(_fits(answer, wanted) for answer in sample.answers)
+            if is_wrong if wanted.only == "wrong" else sample.disagreeing:
+                bits[number // 8] |= 1 << number % 8
+        if len(_scanned) >= _MOST_SCANS_KEPT:
+            del _scanned[next(iter(_scanned))]
+        _scanned[key] = int.from_bytes(bits, "little")
+        return _scanned[key]
+
+    async def _read(self, choice: _Choice, first: int) -> AsyncIterator[tuple[int, bytes]]:
+        index, held, texts = choice.index, -1, list[bytes]()
+        for number in _members(choice.samples, first):
             page = bisect_right(index.starts, number) - 1
             if page != held:
                 held, texts = page, (await self.blobs.get(index.pages[page])).split(b"\n")
@@ -141,6 +174,18 @@ def pack(bits: int) -> str:
 
 def _unpack(packed: str) -> int:
     return int.from_bytes(zlib.decompress(b64decode(packed)), "little")
+
+
+def _indexed(index: SampleIndex, wanted: SampleFilter) -> int:
+    by_model = {"wrong": index.wrong, "failed": index.failed}
+    chosen = _set_of(by_model.get(wanted.only or "", index.answered), wanted.model, "model")
+    if wanted.only == "disagreeing":
+        chosen &= _unpack(index.disagreeing)
+    if wanted.task is not None:
+        chosen &= _set_of(index.tasks, wanted.task, "task")
+    if wanted.category is not None:
+        chosen &= _set_of(index.categories, wanted.category, "category")
+    return chosen
 
 
 def _set_of(sets: dict[str, str], name: str | None, field: str) -> int:
@@ -165,8 +210,7 @@ def _read_cursor(cursor: str | None) -> tuple[int, int]:
     return int(found[1]), int(found[2] or 0)
 
 
-def _lines_of(text: bytes, wanted: SampleFilter) -> Iterator[SampleLine]:
-    sample = SampleResult.model_validate_json(text)
+def _lines_of(sample: SampleResult, wanted: SampleFilter) -> Iterator[SampleLine]:
     question = {name: getattr(sample, name) for name in Question.model_fields}
     for answer in sample.answers:
         if _fits(answer, wanted):

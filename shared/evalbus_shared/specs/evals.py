@@ -15,7 +15,7 @@ from evalbus_shared.specs.base import (
     mistake,
     refuse_repeats,
 )
-from evalbus_shared.specs.judging import JudgeSpec
+from evalbus_shared.specs.judging import Judges, JudgeSpec
 from evalbus_shared.specs.models import ModelChoice, ModelKeys
 from evalbus_shared.specs.prompts import PromptChoice
 from evalbus_shared.specs.tasks import MetricChoice, TaskSpec
@@ -123,6 +123,7 @@ class TaskRescore(Spec):
     name: Name
     metrics: list[MetricChoice] | None = Field(None, max_length=50)
     judge: JudgeSpec | None = None
+    judges: Judges | None = added(None, format=2)
 
 
 class RescoreSpec(Spec):
@@ -133,7 +134,9 @@ class RunKeys(Spec):
     """New secrets for what a run calls, where that was written inline."""
 
     models: dict[Name, ModelKeys] = Field({}, max_length=50, description="By the model's name.")
-    judges: dict[Name, ModelKeys] = Field({}, max_length=200, description="By the task's name.")
+    judges: dict[Annotated[str, Field(max_length=602)], ModelKeys] = Field(
+        {}, max_length=2000, description="By TASK, TASK/LABEL, or in a panel TASK/LABEL/MODEL."
+    )
     users: dict[Name, ModelKeys] = added({}, format=2, max_length=200, description="By task.")
     environments: dict[Name, ModelKeys] = added(
         {}, format=2, max_length=200, description="By task. `url` is the `mcp` server's."

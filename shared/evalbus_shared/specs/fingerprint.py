@@ -3,6 +3,7 @@
 from hashlib import sha256
 
 from evalbus_shared.specs.evals import EvalSpec
+from evalbus_shared.specs.judging import inline_judges
 from evalbus_shared.specs.models import ModelSpec
 
 
@@ -12,7 +13,7 @@ def fingerprint(spec: EvalSpec) -> str:
     Stored runs carry it, so a key that a file does not use must never change it.
     """
     public = spec.model_copy(update={"budget": None}, deep=True)
-    judges = [task.judge.model for task in public.tasks if task.judge]
+    judges = [model for task in public.tasks for _, model in inline_judges(task.judge, task.judges)]
     users = [task.user.model for task in public.tasks if task.user]
     for environment in filter(None, (task.environment for task in public.tasks)):
         environment.headers = {}

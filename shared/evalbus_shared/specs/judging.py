@@ -1,5 +1,6 @@
 """How an LLM judge and human reviewers are asked to score."""
 
+from collections.abc import Iterator
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
@@ -15,7 +16,8 @@ from evalbus_shared.specs.base import (
     mistake,
     refuse_repeats,
 )
-from evalbus_shared.specs.models import ModelChoice
+from evalbus_shared.specs.models import ModelChoice, ModelSpec
+from evalbus_shared.specs.prompts import Template
 
 Language = Literal["en", "zh"]
 Guidance = Annotated[str, Field(max_length=20_000)]
@@ -73,6 +75,103 @@ class JudgeSpec(Spec):
         if self.per_turn and self.mode != "score":
             raise mistake("per_turn", "this key needs `mode: score`; a pair is compared whole")
         return self
+
+
+Method = Literal["rubric", "template", "claims", "similarity"]
+
+_METHOD_OF_KEY: dict[str, Method] = {
+    **dict.fromkeys(("template", "system", "choices", "verdict", "scale"), "template"),
+    "context": "claims",
+}
+
+
+class GradingSpec(Spec):
+    """How a judge comes to its score. With none of these keys, it applies a rubric."""
+
+    method: Method = Field("rubric", description="A `template` implies its own.")
+    template: Template | None = Field(None, description="The whole prompt, sent as written.")
+    system: Template | None = None
+    choices: dict[Name, float] = Field({}, max_length=20, description="Each verdict's score.")
+    verdict: str | None = Field(None, description="A regular expression that finds the verdict.")
+    scale: Scale | None = Field(None, description="Of the number that `verdict` finds.")
+    context: list[str] = Field([], max_length=50, description="What claims are checked against.")
+
+    @model_validator(mode="after")
+    def _fits_its_method(self) -> Self:
+        if self.template is not None and "method" not in self.model_fields_set:
+            self.method = "template"
+        for key, method in _METHOD_OF_KEY.items():
+            if getattr(self, key) and self.method != method:
+                raise mistake(key, f"this key needs `method: {method}`{self._hint_on(key)}")
+        if self.method == "template" and not self.template:
+            raise mistake("template", "write the judge's prompt here")
+        if self.method == "claims" and not self.context:
+            raise mistake("context", "name what to check against, such as [captured.contexts]")
+        return self
+
+    def alone(self) -> "GradingSpec | None":
+        """Without the keys of a subclass. None for a rubric."""
+        keys = self.model_dump(include=set(GradingSpec.model_fields))
+        return None if self.method == "rubric" else GradingSpec(**keys)
+
+    def _hint_on(self, key: str) -> str:
+        is_a_rubrics_too = self.method == "rubric" and key in RubricSpec.model_fields
+        return f"; a rubric has its own `{key}`" if is_a_rubrics_too else ""
+
+
+class LabelledJudgeSpec(GradingSpec):
+    """One of a task's `judges`: a `model`, or a panel of `models`."""
+
+    label: Name = Field(description="Its figures stand under this name.")
+    model: ModelChoice | None = None
+    models: list[ModelChoice] = Field([], max_length=10)
+    rubric: RubricChoice | None = Field(None, description="By default, correctness.")
+    per_turn: bool = Field(False, description="Score each reply of a conversation.")
+
+    @property
+    def members(self) -> list[str | ModelSpec]:
+        return self.models if self.model is None else [self.model]
+
+    def place_of(self, member: int) -> str:
+        return f"models[{member}]" if self.model is None else "model"
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if (self.model is None) == (not self.models):
+            raise mistake("model", "give either a `model`, or `models` for a panel")
+        refuse_repeats("models", (m if isinstance(m, str) else m.name for m in self.models))
+        if "." in self.label:
+            raise mistake("label", "a dot ends the label in LABEL.FIGURE; write it without one")
+        if self.rubric is not None and self.method != "rubric":
+            raise mistake("rubric", f"a judge with `method: {self.method}` has no rubric")
+        if self.method == "template":
+            self._check_verdict()
+        return self
+
+    def _check_verdict(self) -> None:
+        if self.choices and self.scale:
+            raise mistake("scale", "the scores of `choices` are the scale; remove this key")
+        if not self.choices and not (self.verdict and self.scale):
+            raise mistake("choices", "give `choices`, or a `verdict` with its `scale`")
+        if self.choices and len(set(self.choices.values())) < 2:
+            raise mistake("choices", "give at least two, with different scores")
+        for name in self.choices.keys() & {"score", "errors", "agreement"}:
+            raise mistake("choices", f"the judge has a figure '{name}' of its own")
+
+
+Judges = Annotated[list[LabelledJudgeSpec], Field(max_length=20)]
+
+
+def inline_judges(
+    judge: JudgeSpec | None, judges: list[LabelledJudgeSpec]
+) -> Iterator[tuple[str, ModelSpec]]:
+    """The models among them that are written out, each with its place in the task."""
+    if judge and isinstance(judge.model, ModelSpec):
+        yield "judge.model", judge.model
+    for number, each in enumerate(judges):
+        for member, model in enumerate(each.members):
+            if isinstance(model, ModelSpec):
+                yield f"judges[{number}].{each.place_of(member)}", model
 
 
 class ReviewCriterion(Criterion):

@@ -17,6 +17,7 @@ PROTOCOLS = {
     "completions": Listing("OpenAI Completions", "completions:Completions", format=2),
     "anthropic": Listing("Anthropic Messages", "anthropic:Anthropic", format=2),
     "gemini": Listing("Google Gemini", "gemini:Gemini", format=2),
+    "embeddings": Listing("OpenAI Embeddings", "embeddings:Embeddings", format=2),
     "tgi": Listing("Text Generation Inference", "tgi:Tgi", format=1),
     "custom": Listing("Custom HTTP", "custom:Custom", format=1),
 }

@@ -24,7 +24,7 @@ from evalbus_shared.specs.base import (
     refuse_repeats,
 )
 from evalbus_shared.specs.datasets import FileSpec
-from evalbus_shared.specs.judging import JudgeSpec, ReviewSpec, Scale
+from evalbus_shared.specs.judging import Judges, JudgeSpec, ReviewSpec, Scale
 from evalbus_shared.specs.models import ModelChoice
 from evalbus_shared.specs.prompts import AdapterSpec, PromptChoice, Template
 
@@ -192,6 +192,7 @@ class TaskSpec(Spec):
     choices: str | None = added(
         None, format=2, description="A column of options. The likeliest one is the answer."
     )
+    judges: Judges = added([], format=2)
 
     @property
     def is_conversation(self) -> bool:
@@ -222,7 +223,8 @@ class TaskSpec(Spec):
         if self.preset and (self.files or self.dataset):
             raise mistake("preset", "a preset brings its own data; remove `files` and `dataset`")
         scores_itself = self.choices or (self.environment and self.environment.verify)
-        if not (self.metrics or self.judge or self.review or self.preset or scores_itself):
+        is_judged = self.judge or self.judges
+        if not (self.metrics or is_judged or self.review or self.preset or scores_itself):
             raise mistake("metrics", "give `metrics`, a `judge` or a `review`")
         return self
 

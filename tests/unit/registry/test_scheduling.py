@@ -177,7 +177,7 @@ def test_rescore_releases_no_answer_step_and_revises_the_report():
     context = started()
     finish_all(context)
 
-    restarts.rescore(context.state, context.plan, "ann")
+    restarts.rescore(context, context.plan, "ann")
     advance(context)
 
     assert Counter(step.stage for step in finish_all(context)) == {"score": 20, "report": 1}
@@ -186,7 +186,7 @@ def test_rescore_releases_no_answer_step_and_revises_the_report():
 
 
 def rescored(context):
-    restarts.rescore(context.state, context.plan, "ann")
+    restarts.rescore(context, context.plan, "ann")
     advance(context)
     return Counter(step.stage for step in finish_all(context))
 
@@ -219,7 +219,7 @@ def test_rescore_covers_the_answers_beyond_where_a_retry_was_stopped():
 def test_a_rescore_that_failed_can_be_put_right_by_another():
     context = started()
     finish_all(context)
-    restarts.rescore(context.state, context.plan, "ann")
+    restarts.rescore(context, context.plan, "ann")
     advance(context)
     lifecycle.fail(context.state, RunFailure(kind="internal", reason="the new metric broke"))
 

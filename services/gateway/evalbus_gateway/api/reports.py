@@ -33,7 +33,11 @@ ReportFormat = Literal["html", "md", "xml"]
 _REPORT_TYPES = {"html": "text/html", "md": "text/markdown", "xml": "application/xml"}
 
 
-class FilterQuery(Spec, SampleFilter):
+class RevisionQuery(Spec):
+    revision: int | None = Field(None, ge=1, le=10**9, description="By default, the latest.")
+
+
+class FilterQuery(RevisionQuery, SampleFilter):
     """`model` also says whose answer must be `wrong` or `failed`."""
 
 
@@ -46,35 +50,37 @@ class CompareQuery(Spec):
 
 
 @routes.get("/runs/{id}/report", "viewer")
-async def get_report(call: Call, id: RunId) -> Report:
-    """Get a run's latest report. It is a conflict while the run has none."""
-    return await (await _results(call, id)).report()
+async def get_report(call: Call, id: RunId, query: RevisionQuery) -> Report:
+    """Get a run's report. It is a conflict while the run has none."""
+    return await (await _results(call, id, query)).report()
 
 
 @routes.get("/runs/{id}/report.{format}", "viewer", *_REPORT_TYPES.values())
-async def export_report(call: Call, id: RunId, format: ReportFormat) -> Download:
+async def export_report(
+    call: Call, id: RunId, format: ReportFormat, query: RevisionQuery
+) -> Download:
     """Get the report as one HTML page, as Markdown, or as JUnit XML."""
-    results = await _results(call, id)
+    results = await _results(call, id, query)
     readers = {"html": results.html, "md": results.markdown, "xml": results.junit}
     return Download(_REPORT_TYPES[format], whole(await readers[format]()))
 
 
 @routes.get("/runs/{id}/plots", "viewer")
-async def get_plots(call: Call, id: RunId) -> Page[Plot]:
+async def get_plots(call: Call, id: RunId, query: RevisionQuery) -> Page[Plot]:
     """Get the report's plots, as SVG."""
-    return Page(items=await (await _results(call, id)).plots())
+    return Page(items=await (await _results(call, id, query)).plots())
 
 
 @routes.get("/runs/{id}/samples", "viewer")
 async def list_samples(call: Call, id: RunId, query: SamplesQuery) -> Page[SampleLine]:
     """List the scored answers, in dataset order."""
-    return await (await _results(call, id)).lines(query, query.cursor, query.limit)
+    return await (await _results(call, id, query)).lines(query, query.cursor, query.limit)
 
 
 @routes.get("/runs/{id}/samples/side-by-side", "viewer")
 async def list_side_by_side(call: Call, id: RunId, query: SamplesQuery) -> SamplePage:
     """List the samples, each with every model's answers."""
-    return await (await _results(call, id)).samples(query, query.cursor, query.limit)
+    return await (await _results(call, id, query)).samples(query, query.cursor, query.limit)
 
 
 @routes.get("/runs/{id}/samples/request", "viewer")
@@ -90,7 +96,7 @@ async def export_samples(
     call: Call, id: RunId, format: exports.ExportFormat, query: FilterQuery
 ) -> Download:
     """Download all the scored answers that fit the filter."""
-    chunks = exports.export(await _results(call, id), query, format)
+    chunks = exports.export(await _results(call, id, query), query, format)
     return Download(exports.MEDIA_TYPES[format], chunks, f"samples-{id}.{format}")
 
 
@@ -103,11 +109,11 @@ async def compare_runs(call: Call, id: RunId, other: RunId, query: CompareQuery)
     return await call.ask(CompareRuns(a=a, b=b, a_model=query.model, b_model=query.other_model))
 
 
-async def _results(call: Call, run: str) -> Results:
-    return await Results.open(call.backends.blobs, await _report_key(call, run))
+async def _results(call: Call, run: str, query: RevisionQuery) -> Results:
+    return await Results.open(call.backends.blobs, await _report_key(call, run, query.revision))
 
 
-async def _report_key(call: Call, run: str) -> str:
+async def _report_key(call: Call, run: str, revision: int | None = None) -> str:
     """The one way to a run's results, so that none passes a blindfold."""
     await blindfold.check_run(call, run)
-    return await call.ask(GetReportKey(workspace=call.workspace, run=run))
+    return await call.ask(GetReportKey(workspace=call.workspace, run=run, revision=revision))

@@ -12,11 +12,13 @@ from evalbus_shared.contracts.base import Page
 from evalbus_shared.contracts.catalogue import DeleteEntry, GetRubric, ListRubrics, SaveRubric
 from evalbus_shared.contracts.chat import ChatMessage
 from evalbus_shared.contracts.judging import PreviewJudgePrompt
+from evalbus_shared.contracts.outputs import CAPTURED
 from evalbus_shared.contracts.previews import PreviewSample
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.errors import NotFoundError
 from evalbus_shared.specs.base import Name
 from evalbus_shared.specs.judging import RubricSpec
+from evalbus_shared.text.grading import variables_in
 
 routes = Routes("Rubrics")
 
@@ -55,7 +57,7 @@ async def delete_rubric(call: Call, name: Name) -> None:
 @routes.post("/rubrics/preview", "viewer", changes=False)
 async def preview_rubric(call: Call, body: RubricPreviewSpec) -> Page[ChatMessage]:
     """Show the exact messages that the judge would get."""
-    rubric = await _wording(call, body.rubric)
+    rubric = await _wording(call, body.rubric) if body.rubric else RubricSpec()
     preview = PreviewJudgePrompt(
         rubric=rubric,
         sample=await _sample(call, body, rubric),
@@ -63,6 +65,7 @@ async def preview_rubric(call: Call, body: RubricPreviewSpec) -> Page[ChatMessag
         other_answer=body.other_answer,
         mode=body.mode,
         language=body.language,
+        grading=body.alone(),
     )
     return Page(items=await call.ask(preview))
 
@@ -82,5 +85,6 @@ async def _sample(call: Call, body: RubricPreviewSpec, rubric: RubricSpec) -> Sa
             files = await visible_files(call, body.dataset, body.version)
         return await call.ask(PreviewSample(files=files, row=body.row, fields=body.fields))
     sample = Sample(position=0, id="example", input="[question]", reference="[reference]")
-    sample.row = {column: f"[{column}]" for column in rubric.context}
+    columns = [*rubric.context, *body.context, *sorted(variables_in(body) - {"row", CAPTURED})]
+    sample.row = {column: f"[{column}]" for column in columns}
     return sample

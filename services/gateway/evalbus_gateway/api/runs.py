@@ -15,10 +15,12 @@ from evalbus_shared.contracts.previews import DryRun, PreviewRun
 from evalbus_shared.contracts.runs import (
     CancelRun,
     DeleteRun,
+    EstimateRescore,
     GetRun,
     GetRunLog,
     ListRuns,
     LogLine,
+    RescoreEstimate,
     RescoreRun,
     ResumeRun,
     RetryRun,
@@ -124,11 +126,18 @@ async def retry_run(call: Call, id: RunId, body: RetrySpec) -> Run:
 
 @routes.post("/runs/{id}/rescore", "developer")
 async def rescore_run(call: Call, id: RunId, body: RescoreSpec) -> Run:
-    """Score the same answers again. No tested model is called."""
+    """Score the same answers again. Only judges that are new or changed are called."""
     await blindfold.check_run(call, id)  # a new judge would be sent the answers
     return await call.ask(
         RescoreRun(workspace=call.workspace, run=id, actor=call.caller.name, spec=body)
     )
+
+
+@routes.post("/runs/{id}/rescore/dry-run", "developer", changes=False)
+async def estimate_rescore(call: Call, id: RunId, body: RescoreSpec) -> RescoreEstimate:
+    """Check a rescore, and count the calls that it would make. Nothing is changed."""
+    await blindfold.check_run(call, id)
+    return await call.ask(EstimateRescore(workspace=call.workspace, run=id, spec=body))
 
 
 async def _run_after(call: Call, request: Request[Run]) -> Run:

@@ -1,4 +1,7 @@
-"""Graders: each gives the verdict on one answer or pair, and calls the judge as it needs."""
+"""Graders: each gives the verdict on one answer or pair, and calls the judge as it needs.
+
+A new method is one module, and a line of `judge_step.GRADERS`.
+"""
 
 from collections.abc import Awaitable, Callable
 

@@ -4,12 +4,14 @@ from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
 
-from evalbus_judge.graders.rubric import RubricGrader
+from evalbus_judge.graders import Grader
 from evalbus_judge.prompts import as_dialogue
 from evalbus_shared.calling.session import Session
 from evalbus_shared.contracts.chat import ChatMessage
 from evalbus_shared.contracts.outputs import Answer, Conversation, Failure, Verdict
+from evalbus_shared.contracts.plan import PlannedJudge
 from evalbus_shared.contracts.samples import Sample
+from evalbus_shared.results.figures import scale_of
 from evalbus_shared.text.dialogue import (
     Turn,
     after_the_input,
@@ -17,13 +19,15 @@ from evalbus_shared.text.dialogue import (
     turns_of,
     unfitting_references,
 )
+from evalbus_shared.text.grading import needs_a_reference
 
 
 @dataclass(frozen=True)
 class PerTurnGrader:
     """A scripted turn that the model never reached gets the lowest score."""
 
-    each_turn: RubricGrader
+    judge: PlannedJudge
+    each_turn: Grader
 
     async def __call__(self, sample: Sample, answers: list[Answer], session: Session) -> Verdict:
         [answer] = answers
@@ -33,39 +37,52 @@ class PerTurnGrader:
         due = max(len(turns), len(sample.turns) + 1)
         if problem := self._unfitting_references(sample, conversation, due):
             return Verdict(position=session.position, repeat=session.repeat, error=problem)
-        verdicts = await session.side_by_side(
-            [
-                partial(
-                    self.each_turn, _asked(sample, conversation, turn, n), [_given(answer, turn)]
-                )
-                for n, turn in enumerate(turns, start=1)
-            ]
-        )
+        gradings = [
+            partial(self._grade, _asked(sample, conversation, turn, n), _given(answer, turn))
+            for n, turn in enumerate(turns, start=1)
+        ]
+        verdicts = await session.side_by_side(gradings)
         whole = Verdict(
             position=session.position,
             repeat=session.repeat,
             reasons=[reason for verdict in verdicts for reason in verdict.reasons],
-            usage=session.usage_at(self.each_turn.endpoint),
+            claims=[claim for verdict in verdicts for claim in verdict.claims],
+            passages=list(dict.fromkeys(text for each in verdicts for text in each.passages)),
+            usage=session.usage_at(self.judge.endpoint),
             error=next((each.error for each in verdicts if each.error), None),
             unknown_finish=next(filter(None, (each.unknown_finish for each in verdicts)), None),
         )
         if whole.error is None:
-            criteria = verdicts[0].scores
-            lowest = dict.fromkeys(criteria, self.each_turn.prompt.rubric.scale[0])
-            unreached = due - len(turns)
-            whole.turn_scores = [*(each.scores for each in verdicts), *[lowest] * unreached]
-            whole.scores = {
-                name: fmean(each[name] for each in whole.turn_scores) for name in criteria
-            }
+            unreached = [self._lowest()] * (due - len(turns))
+            whole.turn_scores = [*(each.scores for each in verdicts), *unreached]
+            whole.scores = _means(whole.turn_scores)
         return whole
+
+    async def _grade(self, sample: Sample, answer: Answer, session: Session) -> Verdict:
+        """Similarity passes over a turn that has no reference to be near."""
+        if self.judge.method == "similarity" and sample.reference is None:
+            return Verdict(position=session.position, repeat=session.repeat)
+        return await self.each_turn(sample, [answer], session)
+
+    def _lowest(self) -> dict[str, float]:
+        rubric = self.judge.rubric
+        names = [criterion.name for criterion in rubric.criteria] if rubric else ["score"]
+        return dict.fromkeys(names, scale_of(self.judge)[0])
 
     def _unfitting_references(
         self, sample: Sample, conversation: Conversation, turns: int
     ) -> Failure | None:
-        if self.each_turn.prompt.rubric.include_reference is False:
+        rubric = self.judge.rubric
+        if not (rubric.include_reference is not False if rubric else needs_a_reference(self.judge)):
             return None
         problem = unfitting_references(sample.reference, conversation, turns)
         return Failure(cause="cannot be judged", detail=problem) if problem else None
+
+
+def _means(turns: list[dict[str, float]]) -> dict[str, float]:
+    """Each figure over the turns that have it."""
+    names = dict.fromkeys(name for scores in turns for name in scores)
+    return {name: fmean(scores[name] for scores in turns if name in scores) for name in names}
 
 
 def _asked(sample: Sample, conversation: Conversation, turn: Turn, number: int) -> Sample:

@@ -2,15 +2,16 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from evalbus_judge.prompts import JudgePrompt
 from evalbus_judge.verdicts import Place, UnreadableError, form_for
 from evalbus_shared.calling.session import CallFailedError, Session
 from evalbus_shared.contracts.chat import ChatRequest
 from evalbus_shared.contracts.outputs import Answer, Failure, Verdict, Winner
-from evalbus_shared.contracts.plan import Endpoint
+from evalbus_shared.contracts.plan import Endpoint, PlannedJudge
 from evalbus_shared.contracts.samples import Sample
+from evalbus_shared.specs.judging import Language
 from evalbus_shared.text.jsonpaths import NoMatchError
 from evalbus_shared.text.replies import read_reply
 
@@ -33,6 +34,10 @@ class RubricGrader:
 
     endpoint: Endpoint
     prompt: JudgePrompt
+
+    @classmethod
+    def of(cls, judge: PlannedJudge, language: Language) -> Self:
+        return cls(judge.endpoint, JudgePrompt(judge.rubrics[language], judge.mode))
 
     async def __call__(self, sample: Sample, answers: list[Answer], session: Session) -> Verdict:
         orders = [answers] if len(answers) == 1 else [answers, answers[::-1]]

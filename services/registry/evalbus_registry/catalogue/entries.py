@@ -48,17 +48,23 @@ class Publication(Message):
 
 
 class BenchmarkEntry(Entry, WithOutbox):
-    """`judges`, `users` and `servers` have, by task, what is written inline. `spec` masks it."""
+    """The dictionaries have, by task, what is written inline. `spec` masks it."""
 
     spec: BenchmarkSpec
     judges: dict[str, KeptModel] = {}
     users: dict[str, KeptModel] = added({}, format=2)
     servers: dict[str, KeptModel] = added({}, format=2)
+    labelled_judges: dict[str, dict[str, KeptModel]] = added({}, format=2)
     publication: Publication | None = None
 
     def kept_parts(self) -> dict[str, KeptParts]:
         return {
-            name: KeptParts(self.judges.get(name), self.users.get(name), self.servers.get(name))
+            name: KeptParts(
+                self.judges.get(name),
+                self.users.get(name),
+                self.servers.get(name),
+                self.labelled_judges.get(name, {}),
+            )
             for name in (task.name for task in self.spec.tasks)
         }
 

@@ -1,7 +1,7 @@
 """Takes a model's secrets out of it: what is left can be shown, and the rest is encrypted."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from hashlib import sha256
 
 from evalbus_shared.contracts.base import Message
@@ -27,6 +27,7 @@ class KeptParts:
     judge: KeptModel | None = None
     user: KeptModel | None = None
     server: KeptModel | None = None
+    judges: dict[str, KeptModel] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from evalbus_registry.planning.asking import check_asking
 from evalbus_registry.planning.conversations import check_conversations
+from evalbus_registry.planning.judges import check_judges, refuse_embeddings
 from evalbus_shared.contracts.plan import FigureInfo, Plan, PlannedTask
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.results.figures import (
@@ -22,6 +23,8 @@ _HYBRID_SCALE = [1, 5]
 
 def check_plan(plan: Plan) -> None:
     check_tasks(plan.tasks)
+    for number, model in enumerate(plan.models):
+        refuse_embeddings(model.endpoint, f"models[{number}]")
     check_conversations(plan)
     check_asking(plan)
     for number, task in enumerate(plan.tasks):
@@ -64,8 +67,10 @@ def check_baselines(tasks: list[PlannedTask], primary: str | None) -> None:
 def check_tasks(tasks: list[PlannedTask]) -> None:
     for number, task in enumerate(tasks):
         place = f"tasks[{number}]"
-        if not (task.metrics or task.judge or task.review):
+        if not (task.metrics or task.all_judges or task.review):
             raise InvalidInputError("give `metrics`, a `judge` or a `review`", f"{place}.metrics")
+        check_judges(task, place)
+        refuse_embeddings(task.user.endpoint if task.user else None, f"{place}.user.model")
         is_hybrid = any(metric.name == "hybrid" for metric in task.metrics)
         scores = task.judge if task.judge and task.judge.mode == "score" else None
         if is_hybrid and scores and scores.rubrics["en"].scale != _HYBRID_SCALE:

@@ -134,7 +134,7 @@ def _obstacles(model: PlannedModel, task: PlannedTask) -> Iterator[str]:
         yield "it is offline, so it did nothing in the environment that `verify` could judge"
     elif scored_per_turn(task) and not model.has_transcripts:
         yield "`per_turn` needs every reply; name the column of its messages in `transcript`"
-    elif task.fields.turns and (task.judge or task.review) and not model.has_transcripts:
+    elif task.fields.turns and (task.all_judges or task.review) and not model.has_transcripts:
         yield "its last reply cannot be judged without the earlier ones; give it a `transcript`"
 
 

@@ -1,11 +1,11 @@
 """New secrets for the models, judges, users and tool servers that were written inline in a run."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from evalbus_registry.catalogue.credentials import scope_of
 from evalbus_registry.catalogue.secrets import with_new_keys
 from evalbus_registry.planning.parts import PartResolver
-from evalbus_shared.contracts.plan import Credential, Endpoint, Plan
+from evalbus_shared.contracts.plan import Credential, Endpoint, Plan, PlannedTask
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.specs.base import suggest
 from evalbus_shared.specs.evals import RunKeys
@@ -15,7 +15,7 @@ from evalbus_shared.specs.models import ModelKeys
 async def new_credentials(parts: PartResolver, plan: Plan, keys: RunKeys) -> dict[str, Credential]:
     """By reference. Nothing is stored."""
     models = {model.name: model.endpoint for model in plan.models if model.endpoint}
-    judges = {task.name: task.judge.endpoint for task in plan.tasks if task.judge}
+    judges = dict(each for task in plan.tasks for each in _judges_of(task))
     users = {task.name: task.user.endpoint for task in plan.tasks if task.user}
     environments = {task.name: task.environment for task in plan.tasks}
     servers = {name: each.server for name, each in environments.items() if each and each.server}
@@ -26,6 +26,16 @@ async def new_credentials(parts: PartResolver, plan: Plan, keys: RunKeys) -> dic
         **await _for_each(parts, scope, users, keys.users, "credentials.users"),
         **await _for_each(parts, scope, servers, keys.environments, "credentials.environments"),
     }
+
+
+def _judges_of(task: PlannedTask) -> Iterator[tuple[str, Endpoint]]:
+    """Each under every name that it goes by."""
+    if task.judge:
+        yield task.name, task.judge.endpoint
+    for label, panel in task.panels().items():
+        if len(panel) == 1:
+            yield f"{task.name}/{label}", panel[0].endpoint
+        yield from ((f"{task.name}/{label}/{judge.name}", judge.endpoint) for judge in panel)
 
 
 async def _for_each(

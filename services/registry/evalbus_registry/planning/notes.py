@@ -21,9 +21,11 @@ from evalbus_shared.contracts.plan import (
 )
 from evalbus_shared.presets.catalogue import PRESETS
 from evalbus_shared.protocols import protocol_for
-from evalbus_shared.specs.judging import JudgeSpec, RubricSpec
+from evalbus_shared.specs.judging import RubricSpec
 from evalbus_shared.specs.models import ModelSpec, RegisteredAnswers
 from evalbus_shared.specs.tasks import TaskSpec, UserSpec
+from evalbus_shared.text.grading import places_read_by
+from evalbus_shared.text.jsonpaths import captured_name
 from evalbus_shared.text.prompting import PLACEHOLDER, Templates, texts_in
 
 _VARIABLE = re.compile(r"\$\{[A-Za-z_]\w{0,100}\}")
@@ -48,30 +50,39 @@ def on_model(spec: ModelSpec, endpoint: Endpoint | None, tasks: list[PlannedTask
     return [f"Model {spec.name}: {note}" for note in dict.fromkeys(notes)]
 
 
-def on_judge(
-    spec: JudgeSpec, model: ModelSpec, endpoint: Endpoint, rubric: RubricSpec
-) -> list[str]:
-    """`rubric` is the one that the judge gets."""
-    notes = list(_on_called_model(model, endpoint))
+def on_judge(judge: PlannedJudge, model: ModelSpec, written: str | RubricSpec | None) -> list[str]:
+    """`written` is the rubric as the user gave it."""
+    notes = list(_on_called_model(model, judge.endpoint))
     for key in _written(model, _NOT_FOR_JUDGES):
         notes.append(f"a judge's `{key}` is not used; remove it, and instruct it in the `rubric`.")
     if model.capture:
         notes.append("nothing is kept of a judge's reply but its verdict; remove its `capture`.")
+    if judge.per_turn and any(map(captured_name, places_read_by(judge))):
+        notes.append(
+            "every turn is held to what was captured last; to avoid that, drop `per_turn`."
+        )
+    if judge.rubric:
+        notes += _on_rubric(judge, judge.rubric, written)
+    return [f"Judge {model.name}: {note}" for note in notes]
+
+
+def _on_rubric(
+    judge: PlannedJudge, rubric: RubricSpec, written: str | RubricSpec | None
+) -> Iterator[str]:
     wording = [rubric.persona, rubric.task, rubric.strategy, *(c.guide for c in rubric.criteria)]
     for found in _unfilled([*wording]):
-        notes.append(
+        yield (
             f"the rubric's {found} is sent as it stands. The judge is shown the question, the "
             "reference and the answer anyway; name any other column in the rubric's `context`."
         )
-    if isinstance(written := spec.rubric, RubricSpec):
-        if spec.mode == "compare" and _written(written, ("scale",)):
-            notes.append("`mode: compare` gives no scores; remove the rubric's `scale`.")
+    if isinstance(written, RubricSpec):
+        if judge.mode == "compare" and _written(written, ("scale",)):
+            yield "`mode: compare` gives no scores; remove the rubric's `scale`."
         elif written.scale != rubric.scale:
-            notes.append(
+            yield (
                 f"the rubric keeps its registered scale, {rubric.scale[0]:g} to "
                 f"{rubric.scale[1]:g}. For 1 to 5, write it out with its `criteria`."
             )
-    return [f"Judge {model.name}: {note}" for note in notes]
 
 
 def on_user(spec: UserSpec, model: ModelSpec, endpoint: Endpoint) -> list[str]:
@@ -87,8 +98,8 @@ def on_user(spec: UserSpec, model: ModelSpec, endpoint: Endpoint) -> list[str]:
 
 def on_new_judge(judge: PlannedJudge) -> list[str]:
     """A rescore does not read the rows again, so it cannot tell whether they hold more."""
-    rubric = judge.rubrics["en"]
-    if rubric.name != "faithfulness" or rubric.context:
+    rubric = judge.rubric
+    if rubric is None or rubric.name != "faithfulness" or rubric.context:
         return []
     return [
         "The rubric faithfulness has no `context`. Unless the question holds all the material, "

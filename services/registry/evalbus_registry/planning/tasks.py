@@ -1,22 +1,19 @@
-"""Freezes a task: its dataset's version, its metrics, and its judge with the rubric."""
+"""Freezes a task: its dataset's version, its metrics, and its judges."""
 
 from collections.abc import Mapping
 
-from evalbus_registry.catalogue.secrets import KeptModel, KeptParts
+from evalbus_registry.catalogue.secrets import KeptParts
 from evalbus_registry.planning import notes
 from evalbus_registry.planning.asking import plan_asking
 from evalbus_registry.planning.conversations import plan_conversation
+from evalbus_registry.planning.judges import RESERVED_LABELS, give_ids, plan_judge, plan_judges
 from evalbus_registry.planning.parts import PartResolver, check_column
 from evalbus_shared.contracts.datasets import is_image_archive
-from evalbus_shared.contracts.judging import CheckRubric
-from evalbus_shared.contracts.plan import PlannedJudge, PlannedMetric, PlannedTask
+from evalbus_shared.contracts.plan import PlannedMetric, PlannedTask
 from evalbus_shared.contracts.scoring import CheckMetrics
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.runtime.rpc import ask
-from evalbus_shared.specs.judging import JudgeSpec, RubricSpec
 from evalbus_shared.specs.tasks import MetricSpec, TaskSpec
-
-_RESERVED_LABELS = ("judge", "review", "model")
 
 
 async def plan_tasks(
@@ -31,6 +28,10 @@ async def plan_tasks(
         own_scope, own = f"{scope}{number}/", kept.get(spec.name, KeptParts())
         if spec.judge:
             task.judge = await plan_judge(parts, spec.judge, own_scope, f"{place}.judge", own.judge)
+        task.judges = await plan_judges(
+            parts, spec.judges, own_scope, f"{place}.judges", own.judges
+        )
+        give_ids(task)
         await plan_conversation(parts, spec, task, own_scope, place, own)
         tasks.append(task)
     return tasks
@@ -43,7 +44,7 @@ async def plan_metrics(
     for number, choice in enumerate(choices):
         spec = MetricSpec(name=choice) if isinstance(choice, str) else choice
         metric = await _plan_metric(parts, spec, f"{place}[{number}]")
-        taken = [*_RESERVED_LABELS, *(each.label for each in metrics)]
+        taken = [*RESERVED_LABELS, *(each.label for each in metrics)]
         if metric.label in taken:
             raise InvalidInputError(
                 f"the name '{metric.label}' is taken; give this metric its own `label`",
@@ -59,25 +60,6 @@ async def check_sandbox(parts: PartResolver, tasks: list[PlannedTask]) -> None:
     """For a published benchmark, whose metrics were checked on another day."""
     if metrics := [metric for task in tasks for metric in task.metrics if metric.name == "code"]:
         await ask(parts.backends.bus, CheckMetrics(metrics=metrics[:1], place="benchmark.metrics"))
-
-
-async def plan_judge(
-    parts: PartResolver, spec: JudgeSpec, scope: str, place: str, kept: KeptModel | None = None
-) -> PlannedJudge:
-    model = kept or await parts.model(spec.model, scope, f"{place}.model")
-    if model.endpoint is None:
-        raise InvalidInputError("a judge is called, so it cannot be offline", f"{place}.model")
-    rubric = await _rubric(parts, spec.rubric, f"{place}.rubric")
-    rubrics = await ask(parts.backends.bus, CheckRubric(rubric=rubric, place=f"{place}.rubric"))
-    return PlannedJudge(
-        name=model.spec.name,
-        endpoint=model.endpoint,
-        mode=spec.mode,
-        rubrics=rubrics,
-        baseline=spec.baseline,
-        per_turn=spec.per_turn,
-        notes=notes.on_judge(spec, model.spec, model.endpoint, rubrics["en"]),
-    )
 
 
 async def _plan_data(parts: PartResolver, spec: TaskSpec, place: str) -> PlannedTask:
@@ -109,13 +91,3 @@ async def _plan_metric(parts: PartResolver, spec: MetricSpec, place: str) -> Pla
         extract=spec.extract,
         adapter=adapter,
     )
-
-
-async def _rubric(parts: PartResolver, choice: str | RubricSpec, place: str) -> RubricSpec:
-    """A name means the workspace's own rubric if there is one. The judge knows the presets."""
-    rubric = RubricSpec(name=choice) if isinstance(choice, str) else choice
-    shelf = parts.catalogue.rubrics
-    if rubric.criteria or not await shelf.find(parts.workspace, rubric.name):
-        return rubric
-    registered = await parts.registered(shelf, rubric.name, place)
-    return registered.spec.model_copy(update=rubric.model_dump(exclude_defaults=True))

@@ -4,10 +4,11 @@ from uuid import uuid4
 
 from evalbus_registry.catalogue.credentials import scope_of
 from evalbus_registry.catalogue.entries import BenchmarkEntry, Catalogue, Publication
-from evalbus_registry.catalogue.secrets import KeptParts, digest
+from evalbus_registry.catalogue.secrets import KeptModel, KeptParts, digest
 from evalbus_registry.outbox import Outbox
 from evalbus_registry.planning.checks import check_baselines, check_figure, check_tasks
 from evalbus_registry.planning.conversations import keep_server
+from evalbus_registry.planning.judges import member_key
 from evalbus_registry.planning.parts import PartResolver
 from evalbus_registry.planning.tasks import plan_tasks
 from evalbus_shared.contracts.base import Page, now
@@ -25,6 +26,7 @@ from evalbus_shared.errors import ConflictError
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.runtime.rpc import Handler, ask
 from evalbus_shared.specs.models import ModelSpec
+from evalbus_shared.specs.tasks import TaskSpec
 
 
 class Benchmarks:
@@ -52,6 +54,7 @@ class Benchmarks:
             refuse_if_published(stored)
             stored.spec, stored.judges = draft.spec, draft.judges
             stored.users, stored.servers = draft.users, draft.servers
+            stored.labelled_judges = draft.labelled_judges
 
         if previous:
             await self._shelf.update(workspace, name, replace_draft)
@@ -107,6 +110,8 @@ async def _take_out_secrets(
             prefix = f"{place}.judge.model."
             kept = await parts.inline_model(task.judge.model, scope, prefix, before.judge)
             draft.judges[task.name], task.judge.model = kept, kept.spec
+        if kept_judges := await _keep_judges(parts, task, scope, place, before):
+            draft.labelled_judges[task.name] = kept_judges
         if task.user and isinstance(task.user.model, ModelSpec):
             prefix = f"{place}.user.model."
             kept = await parts.inline_model(task.user.model, f"{scope}user/", prefix, before.user)
@@ -118,6 +123,24 @@ async def _take_out_secrets(
             ):
                 draft.servers[task.name] = server
                 environment.mcp, environment.headers = server.spec.url, server.spec.headers
+
+
+async def _keep_judges(
+    parts: PartResolver, task: TaskSpec, scope: str, place: str, before: KeptParts
+) -> dict[str, KeptModel]:
+    kept = {}
+    for number, judge in enumerate(task.judges):
+        for member, model in enumerate(judge.members):
+            if isinstance(model, ModelSpec):
+                key = member_key(judge.label, model)
+                prefix = f"{place}.judges[{number}].{judge.place_of(member)}."
+                previous = before.judges.get(key)
+                kept[key] = await parts.inline_model(model, scope + key, prefix, previous)
+                if judge.models:
+                    judge.models[member] = kept[key].spec
+                else:
+                    judge.model = kept[key].spec
+    return kept
 
 
 async def _plan(parts: PartResolver, draft: BenchmarkEntry) -> list[PlannedTask]:

@@ -10,9 +10,10 @@ from evalbus_registry.planning.checks import check_plan
 from evalbus_registry.planning.drift import notes_on_changed_models
 from evalbus_registry.planning.keys import new_credentials
 from evalbus_registry.planning.parts import PartResolver
-from evalbus_registry.runs import restarts
+from evalbus_registry.runs import rescoring, restarts
 from evalbus_registry.runs.places import Places
 from evalbus_registry.runs.planner import Planner, check_reviewer
+from evalbus_registry.runs.results import StepResults
 from evalbus_registry.runs.state import RunContext, RunState, request_tag
 from evalbus_registry.runs.store import RunStore
 from evalbus_registry.runs.submission import first_state, new_run_id
@@ -21,6 +22,8 @@ from evalbus_shared.contracts.catalogue import DraftPlan
 from evalbus_shared.contracts.plan import Plan
 from evalbus_shared.contracts.runs import (
     CancelRun,
+    EstimateRescore,
+    RescoreEstimate,
     RescoreRun,
     ResumeRun,
     RetryRun,
@@ -30,8 +33,9 @@ from evalbus_shared.contracts.runs import (
 )
 from evalbus_shared.errors import ConflictError, NotFoundError
 from evalbus_shared.ports.backends import Backends
+from evalbus_shared.results.reader import Results
 from evalbus_shared.runtime.rpc import Handler
-from evalbus_shared.specs.evals import RunKeys
+from evalbus_shared.specs.evals import RescoreSpec, RunKeys
 from evalbus_shared.store import storage
 
 
@@ -43,9 +47,10 @@ class RunCommands:
         self._catalogue = catalogue
         self._runs = runs
         self._places = places
+        self._results = StepResults(backends.documents)
 
     def handlers(self) -> list[Handler]:
-        restarting: list[Handler] = [self.resume, self.retry, self.rescore]
+        restarting: list[Handler] = [self.resume, self.retry, self.rescore, self.estimate_rescore]
         return [self.submit, self.draft, self.cancel, self.swap_reviewer, *restarting]
 
     async def submit(self, request: SubmitRun) -> Run:
@@ -89,17 +94,23 @@ class RunCommands:
     async def rescore(self, request: RescoreRun) -> Run:
         before = await self._restartable(request.workspace, request.run)
         parts = self._parts(request.workspace)
-        planner = Planner(parts, self._runs, request.run)
-        plan = await planner.rescored(before.plan, request.spec, before.state.generation + 1)
-        plan_key = await self._store(plan)
+        after, estimate = await self._rehearse(before, parts, request.spec)
+        plan_key = await self._store(after.plan)
         await self._catalogue.credentials.keep(*parts.split_models)
 
         def rescore(context: RunContext) -> None:
-            restarts.rescore(context.state, plan, request.actor)
+            restated = _with_restated_judges(after.plan, request.spec)
+            restarts.rescore(context, after.plan, request.actor, restated)
             _replace_plan(context.state, before.state.plan, plan_key)
             context.state.uses = sorted(parts.uses.union(context.state.uses))
+            if estimate.judges:
+                context.state.note(f"That takes {estimate.calls:,} calls to judges.")
 
         return await self._change_with_a_place(before.state, rescore)
+
+    async def estimate_rescore(self, request: EstimateRescore) -> RescoreEstimate:
+        before = await self._restartable(request.workspace, request.run)
+        return (await self._rehearse(before, self._parts(request.workspace), request.spec))[1]
 
     async def swap_reviewer(self, request: SwapReviewer) -> None:
         def swap(context: RunContext) -> None:
@@ -111,6 +122,19 @@ class RunCommands:
 
         await check_reviewer(self._backends.documents, request.workspace, request.new, "new")
         await self._change(request.workspace, request.run, swap)
+
+    async def _rehearse(
+        self, before: RunContext, parts: PartResolver, spec: RescoreSpec
+    ) -> tuple[RunContext, RescoreEstimate]:
+        """The run as a rescore would leave it, and the calls that it would then make."""
+        blobs, state = self._backends.blobs, before.state.model_copy(deep=True)
+        planner = Planner(parts, self._runs, state.run.id)
+        plan = await planner.rescored(before.plan, spec, state.generation + 1)
+        restarts.rescore(replace(before, state=state), plan, "", _with_restated_judges(plan, spec))
+        after = RunContext(state, plan, before.layout)
+        await rescoring.check_first_rows(blobs, after)
+        report = await (await Results.open(blobs, state.report)).report() if state.report else None
+        return after, rescoring.estimate(after, await self._results.current(after), report)
 
     async def _made_earlier(self, request: SubmitRun) -> Run | None:
         """The run of a request whose reply was lost."""
@@ -169,6 +193,13 @@ class RunCommands:
 
     def _parts(self, workspace: str) -> PartResolver:
         return PartResolver(self._backends, self._catalogue, workspace)
+
+
+def _with_restated_judges(plan: Plan, spec: RescoreSpec) -> list[str]:
+    """Those tasks, by name. A rescore that changes nothing can only be meant for them all."""
+    if not spec.tasks:
+        return [task.name for task in plan.tasks]
+    return [task.name for task in spec.tasks if task.judge or task.judges]
 
 
 def _replace_plan(state: RunState, old: str, new: str) -> None:

@@ -6,6 +6,7 @@ from evalbus_registry.runs.stages import STAGES
 from evalbus_registry.runs.state import RunContext, RunState
 from evalbus_shared.contracts.base import now
 from evalbus_shared.contracts.events import BenchmarkNews, Event, event_source
+from evalbus_shared.contracts.plan import JUDGE
 from evalbus_shared.contracts.runs import RunStatus
 from evalbus_shared.contracts.steps import StepId
 from evalbus_shared.specs.webhooks import EventType
@@ -47,4 +48,8 @@ def describe(context: RunContext, step: StepId) -> str:
         return rules.doing
     task = context.plan.tasks[context.layout.task_of(step.chunk)].name
     models = " against ".join(f"'{context.plan.models[number].name}'" for number in step.models)
-    return rules.doing.format(models=models, task=task)
+    doing = rules.doing.format(models=models, task=task)
+    judge = context.plan.judge_for(step, context.layout)
+    return (
+        f"{doing} with '{judge.name}' of {judge.label}" if judge and judge.label != JUDGE else doing
+    )

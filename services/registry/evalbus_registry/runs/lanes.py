@@ -26,12 +26,20 @@ def new_lanes(plan: Plan) -> list[Lane]:
     lanes = []
     for stage, rules in STAGES.items():
         subjects = (subject for task in plan.tasks for subject in rules.subjects_in(plan, task))
-        lanes += [Lane(stage=stage, models=subject) for subject in dict.fromkeys(subjects)]
+        lanes += [Lane(stage=stage, **subject._asdict()) for subject in dict.fromkeys(subjects)]
     return lanes
 
 
 def has_work_in(plan: Plan, lane: Lane, task_number: int) -> bool:
-    return lane.models in STAGES[lane.stage].subjects_in(plan, plan.tasks[task_number])
+    subjects = STAGES[lane.stage].subjects_in(plan, plan.tasks[task_number])
+    return (lane.models, lane.judge) in subjects
+
+
+def _has_work_to_do(context: RunContext, lane: Lane, task: int) -> bool:
+    """A judge that a rescore keeps has done its work already."""
+    kept = context.state.kept if lane.stage is Stage.JUDGE else []
+    is_kept = any((each.task, each.id) == (task, lane.judge) for each in kept)
+    return not is_kept and has_work_in(context.plan, lane, task)
 
 
 def count_totals(context: RunContext) -> None:
@@ -42,7 +50,7 @@ def count_totals(context: RunContext) -> None:
         end = state.stopped_at.get(number, task.chunks.stop)
         samples = sum(task.chunk_sizes[: end - task.first_chunk]) * context.plan.repeats
         for lane in state.lanes:
-            if lane.stage is not Stage.LOOK and has_work_in(context.plan, lane, number):
+            if lane.stage is not Stage.LOOK and _has_work_to_do(context, lane, number):
                 totals[lane.stage] += samples
     before = {Stage(progress.stage): progress for progress in state.run.progress}
     state.run.progress = []
@@ -94,7 +102,7 @@ class _Scheduler:
         self._plan = context.plan
         self._layout = context.layout
         self._max_calls = max_calls
-        self._lanes = {(lane.stage, lane.models): lane for lane in context.state.lanes}
+        self._lanes = {(lane.stage, lane.models, lane.judge): lane for lane in context.state.lanes}
         self._loads: dict[str, _Load] = defaultdict(_Load)
         for step in context.state.open.values():
             # A step that only waits for its slowest answers leaves the endpoint room for another.
@@ -148,13 +156,13 @@ class _Scheduler:
         end = self._state.stopped_at.get(task)
         if end is not None and (lane.stage is Stage.LOOK or lane.cursor >= end):
             return True
-        return not has_work_in(self._plan, lane, task)
+        return not _has_work_to_do(self._context, lane, task)
 
     def _is_reached(self, step: StepId) -> bool:
-        return step.chunk < self._lanes[step.stage, step.models].cursor
+        return step.chunk < self._lanes[step.lane].cursor
 
     def is_finished(self, step: StepId) -> bool:
-        waiting = self._lanes[step.stage, step.models].waiting
+        waiting = self._lanes[step.lane].waiting
         is_released = self._is_reached(step) and step.chunk not in waiting
         return is_released and str(step) not in self._state.open
 
@@ -164,7 +172,7 @@ class _Scheduler:
             return bool(halts)  # A chunk with calls left unmade is not a fair sample.
         if any(halt.kind == "budget" for halt in halts):
             return self._endpoint(step) is not None
-        return any((h.step.stage, h.step.models) == (step.stage, step.models) for h in halts)
+        return any(halt.step.lane == step.lane for halt in halts)
 
     def _fits_the_window(self, step: StepId) -> bool:
         endpoint = self._endpoint(step)
@@ -175,7 +183,7 @@ class _Scheduler:
 
     def _is_too_far_ahead(self, step: StepId) -> bool:
         """Calls made far beyond the last look would be wasted if the `stop` rule is met."""
-        looks = self._lanes.get((Stage.LOOK, ()))
+        looks = self._lanes.get((Stage.LOOK, (), ""))
         if looks is None or step.stage is not Stage.ANSWER or self._state.halts:
             return False
         looking = str(looks.step(looks.cursor - 1)) in self._state.open

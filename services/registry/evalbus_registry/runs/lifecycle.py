@@ -2,7 +2,7 @@
 
 from evalbus_registry.runs import lanes
 from evalbus_registry.runs.events import describe, set_status, tell, tell_progress
-from evalbus_registry.runs.state import BoardResult, RunContext, RunState
+from evalbus_registry.runs.state import BoardResult, RunContext, RunState, judges_in
 from evalbus_shared.contracts.base import now
 from evalbus_shared.contracts.events import BenchmarkNews
 from evalbus_shared.contracts.runs import RunFailure, RunStatus
@@ -24,7 +24,10 @@ def advance(context: RunContext, max_calls: int) -> None:
     if state.has_open(Stage.REVIEW, Stage.REPORT):
         return
     lanes.release_ready_steps(context, max_calls)
-    if not state.open:
+    if not state.open and _lacks_new_verdicts(context):
+        state.note(f"The report stays at revision {state.run.revision} until every judge is done.")
+        _stop_short(context)
+    elif not state.open:
         needs_review = state.run.reviewers and state.ratings is None and not state.halts
         state.release(StepId(stage=Stage.REVIEW if needs_review else Stage.REPORT))
 
@@ -57,6 +60,16 @@ def fail(state: RunState, failure: RunFailure) -> None:
     state.run.failure = failure
     state.note(f"The run failed: {failure.reason}", "error")
     set_status(state, RunStatus.FAILED, "run.failed")
+
+
+def _lacks_new_verdicts(context: RunContext) -> bool:
+    """Whether a judge that a rescore brought was halted. Its report would lose the old figures."""
+    state = context.state
+    if state.report is None or state.reported is None:
+        return False
+    new = {judge.id for judge in judges_in(context.plan) if judge not in state.reported}
+    halted = {halt.step.judge for halt in state.halts if halt.step.stage is Stage.JUDGE}
+    return bool(new if outcome(state) is RunStatus.PAUSED else new & halted)
 
 
 def _start(context: RunContext) -> None:
@@ -103,9 +116,9 @@ def _halt(context: RunContext, halt: Halt) -> None:
         state.note(f"The run {_explain(context, halt)}", "error")
 
 
-def _scope(halt: Halt) -> tuple[Stage, tuple[int, ...]] | None:
+def _scope(halt: Halt) -> object:
     """The lane that a halt closes. A spent budget closes them all."""
-    return None if halt.kind == "budget" else (halt.step.stage, halt.step.models)
+    return None if halt.kind == "budget" else halt.step.lane
 
 
 def _explain(context: RunContext, halt: Halt) -> str:
@@ -130,29 +143,37 @@ def _stop_task(context: RunContext, last_chunk: int) -> None:
 def _await_review(state: RunState) -> None:
     # A partial report from before would tell the reviewers which model said what.
     state.report, state.run.summary, state.run.revision = None, None, 0
+    state.earlier_reports.clear()
     state.note(f"The answers are in. Waiting for {', '.join(state.run.reviewers)} to review them.")
     set_status(state, RunStatus.AWAITING_REVIEW, "run.awaiting_review")
 
 
 def _conclude(context: RunContext, result: StepResult) -> None:
     state = context.state
-    state.report = result.output
+    if state.report:
+        state.earlier_reports[state.run.revision] = state.report
+    state.report, state.reported = result.output, None
     state.reports_made += 1
     state.run.revision = state.reports_made
     state.run.summary = result.summary
     for model, lane in enumerate(state.lanes[: len(context.plan.models)]):
         state.answered[model] = max(lane.cursor, state.answered.get(model, 0))
-    match outcome(state):
-        case RunStatus.PAUSED:
-            state.note("Paused with a partial report. Resume it under a higher budget to go on.")
-            set_status(state, RunStatus.PAUSED, "run.paused")
-        case RunStatus.FAILED:
-            reason = "; ".join(_explain(context, halt) for halt in state.halts[:5])
-            fail(state, RunFailure(kind="endpoint", reason=reason))
-        case _ if result.failure:
-            fail(state, RunFailure(kind="endpoint", reason=result.failure))
-        case _:
-            _complete(context, result.output)
+    if state.halts:
+        _stop_short(context)
+    elif result.failure:
+        fail(state, RunFailure(kind="endpoint", reason=result.failure))
+    else:
+        _complete(context, result.output)
+
+
+def _stop_short(context: RunContext) -> None:
+    state = context.state
+    if outcome(state) is RunStatus.PAUSED:
+        state.note("Paused with a partial report. Resume it under a higher budget to go on.")
+        set_status(state, RunStatus.PAUSED, "run.paused")
+    else:
+        reason = "; ".join(_explain(context, halt) for halt in state.halts[:5])
+        fail(state, RunFailure(kind="endpoint", reason=reason))
 
 
 def _complete(context: RunContext, report: str) -> None:
@@ -164,7 +185,7 @@ def _complete(context: RunContext, report: str) -> None:
     state.has_completed = True
     if state.entries and state.run.benchmark:
         # A judge may say something else each time, so asking it again is another attempt.
-        attempts = 1 + state.rescores if any(task.judge for task in context.plan.tasks) else 1
+        attempts = 1 + state.rescores if judges_in(context.plan) else 1
         state.board_result = BoardResult(report=report, finished_at=now(), attempts=attempts)
         about = BenchmarkNews(benchmark=state.run.benchmark, run=state.run.id)
         tell(state, "leaderboard.changed", about)

@@ -5,8 +5,9 @@ from evalbus_registry.catalogue.credentials import scope_of
 from evalbus_registry.catalogue.shelf import use_tag
 from evalbus_registry.planning import notes
 from evalbus_registry.planning.checks import check_limits, check_plan
+from evalbus_registry.planning.judges import configuration_of, give_ids, plan_judge, plan_judges
 from evalbus_registry.planning.parts import PartResolver, without_archives
-from evalbus_registry.planning.tasks import check_sandbox, plan_judge, plan_metrics, plan_tasks
+from evalbus_registry.planning.tasks import check_sandbox, plan_metrics, plan_tasks
 from evalbus_registry.runs.store import RunStore
 from evalbus_shared.contracts.plan import (
     AnswersInRun,
@@ -19,7 +20,7 @@ from evalbus_shared.contracts.plan import (
 from evalbus_shared.errors import ConflictError, InvalidInputError, NotFoundError
 from evalbus_shared.ports.documents import Documents
 from evalbus_shared.specs.base import suggest
-from evalbus_shared.specs.evals import EarlierRun, EvalSpec, RescoreSpec
+from evalbus_shared.specs.evals import EarlierRun, EvalSpec, RescoreSpec, TaskRescore
 from evalbus_shared.specs.models import AnswerSource, ModelSpec, RegisteredAnswers
 
 
@@ -86,12 +87,25 @@ class Planner:
                 task.metrics = own + await plan_metrics(
                     self._parts, change.metrics, f"{place}.metrics"
                 )
-            if change.judge:
-                scope = f"{self._scope}{generation}/{number}/"
-                task.judge = await plan_judge(self._parts, change.judge, scope, f"{place}.judge")
-                task.judge.notes += notes.on_new_judge(task.judge)
+            await self._change_judges(task, change, f"{self._scope}{generation}/{number}/", place)
         check_plan(plan)
         return plan
+
+    async def _change_judges(
+        self, task: PlannedTask, change: TaskRescore, scope: str, place: str
+    ) -> None:
+        parts = self._parts
+        if change.judge:
+            if task.judge and not task.first_judge:
+                task.first_judge = configuration_of(task.judge)
+            task.judge = await plan_judge(parts, change.judge, scope, f"{place}.judge")
+            task.judge.notes += notes.on_new_judge(task.judge)
+        if change.judges is not None:
+            task.judges = await plan_judges(parts, change.judges, scope, f"{place}.judges", {})
+            for judge in task.judges:
+                judge.notes += notes.on_new_judge(judge)
+        if change.judge or change.judges:
+            give_ids(task)
 
     async def _tasks(self, spec: EvalSpec) -> tuple[list[PlannedTask], bool]:
         """The tasks, and whether they are those of a published benchmark."""

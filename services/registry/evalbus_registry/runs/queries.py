@@ -22,7 +22,7 @@ from evalbus_shared.contracts.runs import (
     Run,
     RunInputs,
 )
-from evalbus_shared.errors import ConflictError
+from evalbus_shared.errors import ConflictError, NotFoundError
 from evalbus_shared.ports.bus import Bus
 from evalbus_shared.ports.documents import Selection
 from evalbus_shared.runtime.rpc import Handler, ask
@@ -62,7 +62,13 @@ class RunQueries:
         state = await self._runs.get(request.workspace, request.run)
         if state.report is None:
             raise ConflictError(f"the run is {state.run.status} and has no report")
-        return state.report
+        reports = {**state.earlier_reports, state.run.revision: state.report}
+        if request.revision is None:
+            return state.report
+        if request.revision not in reports:
+            known = ", ".join(map(str, reports))
+            raise NotFoundError(f"the report has no revision {request.revision}; it has {known}")
+        return reports[request.revision]
 
     async def inputs(self, request: GetRunInputs) -> RunInputs:
         state = await self._runs.get(request.workspace, request.run)

@@ -1,11 +1,13 @@
 """What users and reviewers can do to a run: cancel it, or start a new generation of its steps."""
 
+from collections.abc import Collection
+
 from evalbus_registry.runs import lanes
 from evalbus_registry.runs.events import set_status
-from evalbus_registry.runs.state import RunContext, RunState
+from evalbus_registry.runs.state import RunContext, RunState, TaskJudge, judges_in
 from evalbus_shared.contracts.plan import Plan
 from evalbus_shared.contracts.runs import RunStatus
-from evalbus_shared.contracts.steps import FinishReview, Stage
+from evalbus_shared.contracts.steps import FinishReview, Halt, Stage
 from evalbus_shared.errors import ConflictError
 from evalbus_shared.specs.evals import Budget
 
@@ -40,19 +42,53 @@ def retry(context: RunContext, actor: str) -> None:
     _start_again(context, f"{actor} asked for the failed samples again.")
 
 
-def rescore(state: RunState, plan: Plan, actor: str) -> None:
-    """Each answer lane is at its end or stays halted, so no tested model is called."""
+def rescore(context: RunContext, plan: Plan, actor: str, restated: Collection[str] = ()) -> None:
+    """Each answer lane is at its end or stays halted, so no tested model is called.
+
+    A judge that was halted is tried again only if the rescore `restated` its task's judges.
+    """
+    state = context.state
     is_cut_short = state.run.status.is_final and state.generation == state.scoring > 0
     if not (_is_reported(state) or is_cut_short):
         raise ConflictError(f"the run is {state.run.status}; rescore it once it has a report")
+    _keep_unchanged_judges(context, plan, restated)
     state.lanes = lanes.new_lanes(plan)
     for model, chunks in state.answered.items():
         state.lanes[model].cursor = chunks
-    state.halts = [h for h in state.halts if h.kind == "budget" or h.step.stage is Stage.ANSWER]
     state.run.progress = [each for each in state.run.progress if each.stage == "answer"]
     _new_generation(state, f"{actor} asked for the answers to be scored again.")
     state.scoring = state.generation
-    state.rescores += 1
+    state.rescores += len(state.kept) < len(judges_in(plan))
+
+
+def _keep_unchanged_judges(context: RunContext, plan: Plan, restated: Collection[str]) -> None:
+    state, judges = context.state, judges_in(plan)
+    if not (judges or judges_in(context.plan)):
+        return
+    if state.reported is None:
+        state.reported = judges_in(context.plan) if _is_reported(state) else []
+    state.judged_from = state.verdicts_count_from()
+    unchanged = [each for each in judges if each in state.reported]
+    unchanged = [each for each in unchanged if _has_the_same_rows(context.plan, plan, each)]
+
+    def is_lifted(halt: Halt) -> bool:
+        if halt.kind == "budget" or halt.step.stage is not Stage.JUDGE:
+            return False
+        judge = TaskJudge(task=context.layout.task_of(halt.step.chunk), id=halt.step.judge)
+        return judge not in unchanged or plan.tasks[judge.task].name in restated
+
+    # A halt closed its lane for the later tasks too, so those have work left.
+    reopened = {halt.step.judge for halt in state.halts if is_lifted(halt)}
+    state.halts = [halt for halt in state.halts if not is_lifted(halt)]
+    state.kept = [each for each in unchanged if each.id not in reopened]
+
+
+def _has_the_same_rows(before: Plan, after: Plan, judge: TaskJudge) -> bool:
+    """Without `hybrid`, the rows that it checked become the judge's."""
+    old, new = before.tasks[judge.task], after.tasks[judge.task]
+    planned = new.judge_with(judge.id)
+    assert planned
+    return old.leaves_rows_to_rules(planned) <= new.leaves_rows_to_rules(planned)
 
 
 def take_ratings(state: RunState, request: FinishReview) -> None:
@@ -83,7 +119,9 @@ def _start_again(context: RunContext, why: str) -> None:
     if state.run.failure and state.run.failure.kind == "input":
         raise ConflictError("the run's input was refused; mend it and submit a new run")
     state.lanes = lanes.new_lanes(context.plan) if state.layout else []
-    state.halts, state.run.progress = [], []
+    state.halts, state.kept, state.run.progress = [], [], []
+    if state.reported:  # There may be new answers, which none of them has seen.
+        state.reported = []
     state.ratings = None  # New answers need reviewing. With none, the same ratings come back.
     _new_generation(state, why)
 

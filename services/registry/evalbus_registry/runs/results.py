@@ -7,6 +7,7 @@ from evalbus_shared.contracts.steps import (
     Assignment,
     Manifest,
     Output,
+    Stage,
     StepId,
     StepResult,
     Ticket,
@@ -47,7 +48,9 @@ class StepResults:
 
     async def assignment(self, context: RunContext, step: StepId) -> Assignment:
         state = context.state
-        assignment = Assignment(plan=state.plan, layout=state.layout, scoring=state.scoring)
+        assignment = Assignment(
+            plan=state.plan, layout=state.layout, scoring=state.verdicts_count_from()
+        )
         wanted = lanes.inputs_of(context, step)
         if state.generation > 0 and STAGES[step.stage].keeps_good_records:
             wanted.append(step)
@@ -55,7 +58,7 @@ class StepResults:
         for accepted in await self._steps.get_many(keys) if keys else []:
             if accepted.ticket.step != step:
                 assignment.inputs.append(accepted.output())
-            elif _is_current(state, accepted):
+            elif _is_current(context, accepted):
                 assignment.previous = accepted.result.output
         return assignment
 
@@ -63,13 +66,17 @@ class StepResults:
         keys = [_key(state.ticket(step)) for step in steps]
         return [accepted.output() for accepted in await self._steps.get_many(keys)]
 
+    async def current(self, context: RunContext) -> list[AcceptedStep]:
+        """The chunk steps that count under the context's plan."""
+        return [
+            accepted
+            async for accepted in self._steps.scan(Selection(prefix=f"{context.state.key()}/"))
+            if STAGES[accepted.ticket.step.stage].subjects and _is_current(context, accepted)
+        ]
+
     async def manifest(self, context: RunContext) -> Manifest:
         state = context.state
-        outputs = [
-            accepted.output()
-            async for accepted in self._steps.scan(Selection(prefix=f"{state.key()}/"))
-            if _is_current(state, accepted) and STAGES[accepted.ticket.step.stage].subjects
-        ]
+        outputs = [accepted.output() for accepted in await self.current(context)]
         return Manifest(
             status=lifecycle.outcome(state),
             revision=state.reports_made + 1,
@@ -89,7 +96,10 @@ def _key(ticket: Ticket) -> str:
     return f"{run_key(ticket.workspace, ticket.run)}/{ticket.step}"
 
 
-def _is_current(state: RunState, accepted: AcceptedStep) -> bool:
-    """Scores and verdicts from before a rescore are not."""
-    is_scoring = STAGES[accepted.ticket.step.stage].scores_answers
-    return not is_scoring or accepted.ticket.generation >= state.scoring
+def _is_current(context: RunContext, accepted: AcceptedStep) -> bool:
+    """Scores from before a rescore are not, nor the verdicts of a judge that it replaced."""
+    step, generation = accepted.ticket.step, accepted.ticket.generation
+    if step.stage is Stage.JUDGE:
+        is_in_the_plan = context.plan.judge_for(step, context.layout) is not None
+        return is_in_the_plan and generation >= context.state.verdicts_count_from()
+    return step.stage is not Stage.SCORE or generation >= context.state.scoring

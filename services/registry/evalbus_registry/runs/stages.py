@@ -2,13 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from evalbus_shared.contracts.plan import Plan, PlannedTask
 from evalbus_shared.contracts.steps import Stage
 from evalbus_shared.results.figures import may_give
 
-# What one lane is about: a model, a compared pair, or the task as a whole.
-Subject = tuple[int, ...]
+
+class Subject(NamedTuple):
+    """What one lane is about: a model, a compared pair or the whole task, and the judge's id."""
+
+    models: tuple[int, ...] = ()
+    judge: str = ""
 
 
 @dataclass(frozen=True)
@@ -17,7 +22,7 @@ class StageRules:
 
     doing: str
     subjects: Callable[[Plan, PlannedTask], list[Subject]] | None = None
-    scores_answers: bool = False  # so it reads its models' answers, and a rescore redoes it
+    scores_answers: bool = False  # so it reads its models' answers
     keeps_good_records: bool = False  # so it gets its own output of an earlier generation
     needs_manifest: bool = False
 
@@ -26,15 +31,19 @@ class StageRules:
 
 
 def _every_model(plan: Plan, task: PlannedTask) -> list[Subject]:
-    return [(number,) for number in range(len(plan.models))]
+    return [Subject((number,)) for number in range(len(plan.models))]
 
 
 def _scored_by_rule(plan: Plan, task: PlannedTask) -> list[Subject]:
     return _every_model(plan, task) if task.metrics else []
 
 
+def _judged(plan: Plan, task: PlannedTask) -> list[Subject]:
+    return [Subject(each, judge.id) for judge in task.all_judges for each in plan.seen_by(judge)]
+
+
 def _watched(plan: Plan, task: PlannedTask) -> list[Subject]:
-    return [()] if plan.stop and may_give(task, plan.stop.figure) else []
+    return [Subject()] if plan.stop and may_give(task, plan.stop.figure) else []
 
 
 STAGES = {
@@ -47,7 +56,7 @@ STAGES = {
     ),
     Stage.JUDGE: StageRules(
         "judging {models} on task '{task}'",
-        Plan.judged,
+        _judged,
         scores_answers=True,
         keeps_good_records=True,
     ),

@@ -12,6 +12,7 @@ from evalbus_shared.contracts.plan import Plan
 from evalbus_shared.contracts.runs import Blindfold, LogLine, Run, RunStatus
 from evalbus_shared.contracts.samples import Layout
 from evalbus_shared.contracts.steps import Halt, Stage, StepId, Ticket
+from evalbus_shared.formats import added
 
 ACTIVE = "active"
 UNFINISHED = "unfinished"
@@ -32,18 +33,26 @@ class OpenStep(Message):
 
 
 class Lane(Message):
-    """One stage for one model or pair, moving through the run's chunks.
+    """One stage for one model or pair, and one judge, moving through the run's chunks.
 
     Each chunk before `cursor` is open, finished, not for this lane, or `waiting` for its answers.
     """
 
     stage: Stage
     models: tuple[int, ...] = ()
+    judge: str = added("", format=2)
     cursor: int = 0
     waiting: list[int] = []
 
     def step(self, chunk: int) -> StepId:
-        return StepId(stage=self.stage, chunk=chunk, models=self.models)
+        return StepId(stage=self.stage, chunk=chunk, models=self.models, judge=self.judge)
+
+
+class TaskJudge(Message, frozen=True):
+    """One judge of one task: the task's place in the plan, and the judge's id."""
+
+    task: int
+    id: str
 
 
 class BoardEntry(Message):
@@ -65,6 +74,7 @@ class RunState(WithOutbox):
     plan: str
     layout: str | None = None
     report: str | None = None
+    earlier_reports: dict[int, str] = Field({}, description="By revision.")
     ratings: str | None = None
     trace: dict[str, str] = {}
     request_id: str | None = None
@@ -83,6 +93,11 @@ class RunState(WithOutbox):
     halts: list[Halt] = []
     stopped_at: dict[int, int] = {}
     answered: dict[int, int] = Field({}, description="By model: the chunks that any report had.")
+    kept: list[TaskJudge] = added([], format=2, description="A rescore leaves these as they are.")
+    reported: list[TaskJudge] | None = added(
+        None, format=2, description="Until a rescore has its report: the judges of the last one."
+    )
+    judged_from: int | None = added(None, format=2)
 
     uses: list[str] = []
     blindfold: Blindfold | None = None
@@ -106,6 +121,10 @@ class RunState(WithOutbox):
         if self._is_blind():
             tags += map(blind_tag, self.run.reviewers)
         return tuple(tags)
+
+    def verdicts_count_from(self) -> int:
+        """A generation. In release 1 every rescore made all earlier verdicts void."""
+        return self.scoring if self.judged_from is None else self.judged_from
 
     def ticket(self, step: StepId) -> Ticket:
         return Ticket(
@@ -154,6 +173,11 @@ class RunContext:
     state: RunState
     plan: Plan
     layout: Layout
+
+
+def judges_in(plan: Plan) -> list[TaskJudge]:
+    tasks = enumerate(plan.tasks)
+    return [TaskJudge(task=n, id=judge.id) for n, task in tasks for judge in task.all_judges]
 
 
 def run_key(workspace: str, run: str) -> str:

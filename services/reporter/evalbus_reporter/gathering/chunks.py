@@ -1,6 +1,7 @@
 """Reads everything that the steps wrote about one chunk."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -57,7 +58,7 @@ class Chunk:
     samples: list[SampleHead] = field(default_factory=list)
     answers: dict[RecordKey, Answer] = field(default_factory=dict)
     scores: dict[RecordKey, Score] = field(default_factory=dict)
-    verdicts: dict[RecordKey, Verdict] = field(default_factory=dict)
+    verdicts: dict[str, dict[RecordKey, Verdict]] = field(default_factory=dict)  # by judge's id
     signatures: dict[str, str] = field(default_factory=dict)
 
 
@@ -75,11 +76,15 @@ class ChunkFiles:
         scores, signatures = self._scores()
         with ExitStack() as stack:
             answers = {m: stack.enter_context(Answers(p)) for m, p in self._of(Stage.ANSWER)}
-            verdicts = {m: stack.enter_context(Verdicts(p)) for m, p in self._of(Stage.JUDGE)}
-            for some in self._cut(samples, [*answers.values(), *verdicts.values()]):
+            verdicts: dict[str, dict[Subject, Verdicts]] = defaultdict(dict)
+            for step, path in self.outputs:
+                if step.stage is Stage.JUDGE:
+                    verdicts[step.judge][step.models] = stack.enter_context(Verdicts(path))
+            judged = [each for by_subject in verdicts.values() for each in by_subject.values()]
+            for some in self._cut(samples, [*answers.values(), *judged]):
                 ids = [RecordId(each.position, n) for each in some for n in range(self.repeats)]
-                found = _pick(answers, ids), _pick(scores, ids), _pick(verdicts, ids)
-                yield Chunk(some, *found, signatures)
+                by_judge = {judge: _pick(own, ids) for judge, own in verdicts.items()}
+                yield Chunk(some, _pick(answers, ids), _pick(scores, ids), by_judge, signatures)
 
     def _scores(self) -> tuple[dict[Subject, dict[RecordId, Score]], dict[str, str]]:
         scores, signatures = {}, {}
@@ -115,7 +120,7 @@ def _pick(
 def in_fixed_order(outputs: list[Output]) -> list[Output]:
     """It keeps sums the same to the last digit, whichever step finished first."""
     wanted = (output for output in outputs if output.step.stage in CHUNK_STAGES)
-    return sorted(wanted, key=lambda output: (output.step.stage, output.step.models))
+    return sorted(wanted, key=lambda output: output.step.lane)
 
 
 async def download_chunk(

@@ -88,7 +88,7 @@ class Counts:
 
     models: dict[str, ModelCounts]
     outcomes: list[Counter[str]]
-    judge: Consumption = field(default_factory=Consumption)
+    judges: dict[str, Consumption] = field(default_factory=dict)  # by id
     first_place_won: Counter[bool] = field(default_factory=Counter)
     longer_answer_won: Counter[bool] = field(default_factory=Counter)
     in_chinese: Counter[bool] = field(default_factory=Counter)
@@ -96,19 +96,20 @@ class Counts:
     @classmethod
     def none(cls, plan: Plan, task: PlannedTask) -> Self:
         models = {model.name: ModelCounts() for model in plan.models}
-        return cls(models, outcomes=[Counter() for _ in compared_pairs(plan, task)])
+        judges = {judge.id: Consumption() for judge in task.all_judges}
+        return cls(models, [Counter() for _ in compared_pairs(plan, task)], judges)
 
     def merge(self, other: "Counts") -> None:
         for name, counts in other.models.items():
             self.models[name].merge(counts)
         for own, more in zip(self.outcomes, other.outcomes, strict=True):
             own.update(more)
-        self.judge.merge(other.judge)
+        for id, calls in other.judges.items():
+            self.judges[id].merge(calls)
         self.first_place_won.update(other.first_place_won)
         self.longer_answer_won.update(other.longer_answer_won)
         self.in_chinese.update(other.in_chinese)
 
 
 def compared_pairs(plan: Plan, task: PlannedTask) -> list[tuple[str, str]]:
-    judged = plan.judged(task) if task.judge and task.judge.mode == "compare" else []
-    return [(plan.models[a].name, plan.models[b].name) for a, b in judged]
+    return [(plan.models[a].name, plan.models[b].name) for a, b in plan.pairs_in(task)]

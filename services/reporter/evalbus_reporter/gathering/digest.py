@@ -16,10 +16,12 @@ from evalbus_reporter.gathering.chunks import Chunk, ChunkFiles, SampleHead
 from evalbus_reporter.gathering.counts import CALL, UNANSWERED, Consumption, Counts, compared_pairs
 from evalbus_reporter.gathering.examples import Examples
 from evalbus_reporter.gathering.joining import POINTS, Joiner
-from evalbus_reporter.gathering.task_figures import JUDGE, FigureKey, Infos
+from evalbus_reporter.gathering.task_figures import Infos
 from evalbus_shared.contracts.base import Message, Stored
 from evalbus_shared.contracts.outputs import Answer, Usage, Verdict
+from evalbus_shared.contracts.plan import JUDGE
 from evalbus_shared.contracts.report import SampleResult, ScoredAnswer
+from evalbus_shared.results.figures import FigureKey
 
 # What a number is, such as ("score", MODEL, METRIC, FIGURE).
 NumberKey = tuple[str, ...]
@@ -97,11 +99,12 @@ class _Digester:
                 self._numbers["bleu", self._models[model], label] += position, *counts, 1, 0
         for ((model,), _, _), answer in chunk.answers.items():
             self._add_calls(model, answer)
-        for (models, _, _), verdict in chunk.verdicts.items():
-            self._meter(self._counts.judge, (JUDGE,), verdict, verdict.usage)
-            self._note_finish(self._counts.judge, verdict)
-            if self._outcomes and not verdict.error:
-                self._add_leanings(chunk, models, verdict)
+        for judge, verdicts in chunk.verdicts.items():
+            for (models, _, _), verdict in verdicts.items():
+                self._meter(self._counts.judges[judge], (JUDGE, judge), verdict, verdict.usage)
+                self._note_finish(self._counts.judges[judge], verdict)
+                if verdict.winners:
+                    self._add_leanings(chunk, models, verdict)
         self._digest.signatures |= chunk.signatures
         self._digest.examples.add(results, self._figures.lead(), one_model=len(self._models) == 1)
 

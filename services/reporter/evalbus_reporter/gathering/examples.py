@@ -6,12 +6,14 @@ from heapq import nsmallest
 
 from pydantic import JsonValue
 
-from evalbus_reporter.gathering.marking import spread
-from evalbus_reporter.gathering.task_figures import FigureKey
 from evalbus_shared.contracts.chat import ChatMessage
+from evalbus_shared.contracts.outputs import Claim
 from evalbus_shared.contracts.report import SampleResult
+from evalbus_shared.results.figures import FigureKey
+from evalbus_shared.results.marking import spread
 
 _MOST_EXAMPLES = 8
+_MOST_CLAIMS = 10
 _MOST_MESSAGES = 80
 _MOST_CHARACTERS = 1500
 
@@ -53,6 +55,13 @@ def _shortened(sample: SampleResult) -> SampleResult:
     for answer in short.answers:
         answer.answer, answer.reasoning = answer.answer and _cut(answer.answer), None
         answer.judge_reasons = [_cut(reason) for reason in answer.judge_reasons]
+        for verdict in answer.verdicts or []:
+            verdict.reasons, verdict.passages = list(map(_cut, verdict.reasons)), []
+            unsupported = [claim for claim in verdict.claims if not claim.supported]
+            verdict.claims = [
+                Claim(text=_cut(claim.text), supported=False)
+                for claim in unsupported[:_MOST_CLAIMS]
+            ]
         answer.transcript = answer.transcript and _shortened_transcript(answer.transcript)
     for match in short.matches:
         match.reasons = [_cut(reason) for reason in match.reasons]

@@ -5,8 +5,8 @@ from statistics import fmean
 
 from evalbus_reporter.gathering.chunks import Chunk, SampleHead
 from evalbus_reporter.gathering.conversations import conversation_figures
-from evalbus_reporter.gathering.marking import mark_samples
-from evalbus_reporter.gathering.task_figures import JUDGE, REVIEW, TaskFigures
+from evalbus_reporter.gathering.panels import add_verdicts
+from evalbus_reporter.gathering.task_figures import REVIEW, TaskFigures
 from evalbus_shared.contracts.outputs import (
     USER,
     Answer,
@@ -16,10 +16,11 @@ from evalbus_shared.contracts.outputs import (
     Verdict,
     Winner,
 )
-from evalbus_shared.contracts.plan import Plan, PlannedTask
+from evalbus_shared.contracts.plan import JUDGE, Plan, PlannedTask
 from evalbus_shared.contracts.report import SampleMatch, SampleResult, ScoredAnswer
 from evalbus_shared.contracts.steps import Halt, Stage
-from evalbus_shared.results.figures import CONVERSATION, MOST_TURNS_LISTED, turn_name
+from evalbus_shared.results.figures import CONVERSATION
+from evalbus_shared.results.marking import mark_samples
 
 POINTS: dict[Winner, float] = {"a": 1.0, "tie": 0.5, "b": 0.0}
 
@@ -33,12 +34,11 @@ class Joiner:
         self.figures = TaskFigures(plan, task)
         self.plan = plan
         self.task = task
-        self._pairs = plan.judged(task) if self.figures.comparing else []
+        self._pairs = plan.pairs_in(task)
+        self._panels = [each for each in task.panels().values() if each[0].mode == "score"]
         self._cases = {case.position: case for case in cases if not case.void}
         self._stopped = {
-            (halt.step.stage, halt.step.models): _never_asked(halt)
-            for halt in halts
-            if halt.kind == "endpoint"
+            halt.step.lane: _never_asked(halt) for halt in halts if halt.kind == "endpoint"
         }
 
     @property
@@ -67,7 +67,7 @@ class Joiner:
             position=sample.position,
             category=sample.category,
             input=sample.input,
-            reference=sample.check if sample.rule_checked else sample.reference,
+            reference=sample.check if self._is_by_rule(sample) else sample.reference,
             answers=list(answers.values()),
             matches=self._matches(chunk, sample, answers) if self._pairs else [],
         )
@@ -78,7 +78,7 @@ class Joiner:
         key = ((model,), sample.position, repeat)
         answer = chunk.answers.get(key)
         if answer is None:
-            if (stopped := self._stopped.get((Stage.ANSWER, (model,)))) is None:
+            if (stopped := self._stopped.get((Stage.ANSWER, (model,), ""))) is None:
                 return None
             answer = Answer(position=sample.position, repeat=repeat, error=stopped)
         score = chunk.scores.get(key)
@@ -110,43 +110,44 @@ class Joiner:
         if scored.score_errors:
             metric, failure = next(iter(scored.score_errors.items()))
             scored.error, scored.error_cause = f"{metric}: {failure}", failure.cause
-        is_judged = self.task.judge and not self._pairs and not sample.rule_checked
-        if is_judged and (verdict := self._verdict(chunk, (model,), sample, repeat)):
-            self._add_verdict(scored, verdict)
+        if self._panels:
+            self._add_verdicts(scored, chunk, sample, model)
         if repeat == 0 and sample.position in self._cases:
             _add_ratings(scored, self._cases[sample.position])
         return scored
 
+    def _is_by_rule(self, sample: SampleHead) -> bool:
+        """A rescore may have taken `hybrid` away."""
+        return sample.rule_checked and bool(self.figures.hybrids)
+
     def _verdict(
-        self, chunk: Chunk, models: tuple[int, ...], sample: SampleHead, repeat: int
+        self, chunk: Chunk, judge: str, models: tuple[int, ...], position: int, repeat: int
     ) -> Verdict | None:
-        verdict = chunk.verdicts.get((models, sample.position, repeat))
-        if verdict is None and (stopped := self._stopped.get((Stage.JUDGE, models))):
-            return Verdict(position=sample.position, repeat=repeat, error=stopped)
+        verdict = chunk.verdicts.get(judge, {}).get((models, position, repeat))
+        if verdict is None and (stopped := self._stopped.get((Stage.JUDGE, models, judge))):
+            return Verdict(position=position, repeat=repeat, error=stopped)
         return verdict
 
-    def _add_verdict(self, answer: ScoredAnswer, verdict: Verdict) -> None:
-        answer.judge_reasons = verdict.reasons
-        if verdict.error:
-            answer.scores[JUDGE] = {"errors": 1}
-            answer.score_errors[JUDGE] = verdict.error
-            return
-        score = fmean(verdict.scores.values())
-        answer.scores[JUDGE] = {**verdict.scores, "score": score, "errors": 0}
-        for turn, scores in enumerate(verdict.turn_scores[:MOST_TURNS_LISTED], start=1):
-            with_mean = {**scores, "score": fmean(scores.values())}
-            answer.scores[JUDGE] |= {turn_name(name, turn): v for name, v in with_mean.items()}
-        for label in self.figures.hybrids:
-            answer.scores[label] = {"score": score}
+    def _add_verdicts(
+        self, answer: ScoredAnswer, chunk: Chunk, sample: SampleHead, model: int
+    ) -> None:
+        record = (model,), sample.position, answer.repeat
+        for panel in self._panels:
+            if not (panel[0].label == JUDGE and self._is_by_rule(sample)):
+                verdicts = [self._verdict(chunk, judge.id, *record) for judge in panel]
+                add_verdicts(answer, panel, verdicts)
+        if (score := answer.scores.get(JUDGE, {}).get("score")) is not None:
+            answer.scores |= {label: {"score": score} for label in self.figures.hybrids}
 
     def _matches(
         self, chunk: Chunk, sample: SampleHead, answers: dict[tuple[int, int], ScoredAnswer]
     ) -> list[SampleMatch]:
-        matches = []
+        assert self.task.judge
+        matches, judge = [], self.task.judge.id
         for pair in self._pairs:
             for repeat in range(self.plan.repeats):
                 a, b = (answers.get((model, repeat)) for model in pair)
-                verdict = self._verdict(chunk, pair, sample, repeat)
+                verdict = self._verdict(chunk, judge, pair, sample.position, repeat)
                 if a and b and (match := self._match(sample, a, b, verdict)):
                     matches.append(match)
         _add_win_rates(list(answers.values()), matches)
@@ -158,7 +159,7 @@ class Joiner:
         match = SampleMatch(a=a.model, b=b.model, repeat=a.repeat, reasons=[])
         if a.answer is None or b.answer is None:
             match.error = f"no answer from {a.model if a.answer is None else b.model}"
-        elif sample.rule_checked:
+        elif self._is_by_rule(sample):
             _settle_by_rule(match, a, b, self.figures.hybrids[0])
         elif verdict:
             _settle_by_verdict(match, a, b, verdict)

@@ -10,14 +10,23 @@ from evalbus_reporter.gathering.examples import Examples
 from evalbus_reporter.gathering.groups import Groups
 from evalbus_reporter.gathering.numbers import NumberStore
 from evalbus_reporter.gathering.spending import Meter
-from evalbus_reporter.gathering.task_figures import JUDGE, REVIEW, WIN_RATE, FigureKey, TaskFigures
+from evalbus_reporter.gathering.task_figures import REVIEW, WIN_RATE, TaskFigures
 from evalbus_reporter.series import Series
 from evalbus_reporter.stats import bleu
 from evalbus_reporter.stats.base import Floats, Integers, Mask
 from evalbus_shared.contracts.outputs import RatedCase, Spent
-from evalbus_shared.contracts.plan import Endpoint, FigureInfo, Plan, PlannedModel, PlannedTask
+from evalbus_shared.contracts.plan import (
+    JUDGE,
+    Endpoint,
+    FigureInfo,
+    Plan,
+    PlannedJudge,
+    PlannedModel,
+    PlannedTask,
+)
 from evalbus_shared.contracts.report import Spending
 from evalbus_shared.contracts.samples import TaskLayout
+from evalbus_shared.results.figures import FigureKey
 
 
 class Tally:
@@ -74,9 +83,20 @@ class Tally:
         recorded, receipts = self.counts.models[model.name].users, self._receipts(model, True)
         return self._spending(("user", model.name), user, recorded, receipts)
 
-    def judges_spending(self, judge: Endpoint) -> Spending:
-        receipts = [each for each in self._spent if each.model is None]
-        return Meter(self.counts.judge, receipts, judge.price, self._numbers, (JUDGE,)).reading()
+    def judges_spending(self, judge: PlannedJudge) -> Spending:
+        """A task's only judge also answers for those that it replaced."""
+        is_alone = len(self.task.all_judges) == 1
+        to_judges = (each for each in self._spent if each.model is None)
+        receipts = [each for each in to_judges if is_alone or each.judge == judge.id]
+        recorded, who = self.counts.judges[judge.id], (JUDGE, judge.id)
+        return Meter(recorded, receipts, judge.endpoint.price, self._numbers, who).reading()
+
+    def earlier_judges_spending(self) -> Spending | None:
+        to_judges = (each for each in self._spent if each.model is None)
+        receipts = [each for each in to_judges if each.judge not in self.counts.judges]
+        if not receipts or len(self.task.all_judges) == 1:
+            return None
+        return Meter(Consumption(), receipts, receipts[0].price, self._numbers, ()).reading()
 
     def asked(self, model: str) -> Mask:
         return self._numbers.counts(("asked", model)) > 0

@@ -1,12 +1,11 @@
 """A task's figures, with those that only running an adapter reveals, and which of them leads."""
 
-from typing import NamedTuple
-
 from evalbus_reporter.gathering.chunks import Chunk
-from evalbus_shared.contracts.plan import FigureInfo, Plan, PlannedTask
+from evalbus_shared.contracts.plan import JUDGE, FigureInfo, Plan, PlannedTask
 from evalbus_shared.contracts.report import SampleResult
 from evalbus_shared.results.figures import (
     CONVERSATION,
+    FigureKey,
     known_figures,
     python_figure,
     scored_per_turn,
@@ -14,21 +13,12 @@ from evalbus_shared.results.figures import (
     whole_name,
 )
 
-JUDGE, REVIEW, HYBRID = "judge", "review", "hybrid"
+REVIEW, HYBRID = "review", "hybrid"
 
 Infos = dict[str, dict[str, FigureInfo]]  # by group, then by name
 
 
-class FigureKey(NamedTuple):
-    group: str
-    name: str
-
-    def __str__(self) -> str:
-        return f"{self.group}.{self.name}"
-
-
 WIN_RATE = FigureKey(JUDGE, "win_rate")
-JUDGE_SCORE = FigureKey(JUDGE, "score")
 
 
 class TaskFigures:

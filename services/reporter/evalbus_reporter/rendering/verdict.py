@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from evalbus_reporter.rendering.numbers import SHARE, number
 from evalbus_reporter.rendering.words import say
-from evalbus_shared.contracts.plan import FigureInfo
+from evalbus_shared.contracts.plan import JUDGE, FigureInfo
 from evalbus_shared.contracts.report import Figure, GateResult, Report, TaskReport
 from evalbus_shared.contracts.runs import RunStatus
 from evalbus_shared.results.figures import direction_of
@@ -262,14 +262,16 @@ def _corrections(report: Report, language: Language) -> list[str]:
     """For each task with a calibrated judge, the corrected figures of its first criterion."""
     clauses = []
     for task in report.tasks:
-        calibrations = task.judge.calibrations if task.judge else []
+        calibrations = [c for c in task.calibrations if c.label == task.calibrations[0].label]
         scores = [
             say(language, "score_of", value=each.corrected.value, model=each.model)
             for each in calibrations
             if each.criterion == calibrations[0].criterion and each.corrected.value is not None
         ]
         if scores:
-            about = {"task": task.name, "criterion": calibrations[0].criterion}
+            first = calibrations[0]
+            name = f"{first.label}.{first.criterion}".removeprefix(f"{JUDGE}.")
+            about = {"task": task.name, "criterion": name}
             clauses.append(say(language, "correction", scores=_listed(scores, language), **about))
     return clauses
 

@@ -2,30 +2,35 @@
 
 import numpy as np
 
+from evalbus_reporter.gathering.panels import CLOSE_ENOUGH
 from evalbus_reporter.gathering.tally import Tally
-from evalbus_reporter.gathering.task_figures import JUDGE, JUDGE_SCORE, REVIEW, FigureKey
+from evalbus_reporter.gathering.task_figures import REVIEW
 from evalbus_reporter.series import Series, bounds_of
 from evalbus_reporter.stats.agreement import correlation, prediction_powered
 from evalbus_reporter.stats.base import UNIT, Bounds, Floats, Mask
 from evalbus_reporter.stats.clusters import clustered_mean, widened_alike
 from evalbus_reporter.stats.intervals import t_interval, wilson
+from evalbus_shared.contracts.plan import JUDGE, PlannedJudge
 from evalbus_shared.contracts.report import Calibration, Figure
+from evalbus_shared.results.figures import FigureKey
 from evalbus_shared.specs.judging import ReviewCriterion
 
-# Of the scale. From 1 to 5 this is half a point: the two scores round to the same.
-_CLOSE_ENOUGH = 1 / 8
 
+def calibrations(tally: Tally, judge: PlannedJudge) -> list[Calibration]:
+    """Of the judge's label, which may be a panel's.
 
-def calibrations(tally: Tally) -> list[Calibration]:
-    """Criteria pair by name. If none does, the judge's score meets the reviewers' mean."""
-    if not (tally.task.judge and tally.task.review and tally.cases):
+    Criteria pair by name, and so does a label. If none does, the score meets the reviewers' mean.
+    """
+    if not (tally.task.review and tally.cases):
         return []
-    judged = {criterion.name for criterion in tally.task.judge.rubrics["en"].criteria}
+    judged = {each.name: each.name for each in (judge.rubric.criteria if judge.rubric else [])}
+    if judge.label != JUDGE:
+        judged.setdefault(judge.label, "score")
     criteria = tally.task.review.criteria
-    pairings = {FigureKey(JUDGE, c.name): [c] for c in criteria if c.name in judged}
+    pairings = {judged[each.name]: [each] for each in criteria if each.name in judged}
     return [
-        _calibration(tally, model, figure, reviewed)
-        for figure, reviewed in (pairings or {JUDGE_SCORE: criteria}).items()
+        _calibration(tally, model, FigureKey(judge.label, name), reviewed)
+        for name, reviewed in (pairings or {"score": criteria}).items()
         for model in tally.models
     ]
 
@@ -53,13 +58,14 @@ def _calibration(
 
     raw = mean(judge[judged], judged, scale)
     by_reviewers = mean(reviewers[reviewed], reviewed, scale)
-    agrees = (abs(gaps) <= _CLOSE_ENOUGH * scale.span + 1e-9).astype(float)
+    agrees = (abs(gaps) <= CLOSE_ENOUGH * scale.span).astype(float)
     # Where the judge failed, its mean stands in: a poor guess widens the interval, and no more.
     guesses = np.where(judged, judge, raw.value or 0)
     corrected = prediction_powered(guesses, reviewers, scale)
     independent = t_interval(reviewers[reviewed], scale)
     return Calibration(
         model=model,
+        label=figure.group,
         criterion=figure.name,
         scale=list(scale),
         judge=raw,

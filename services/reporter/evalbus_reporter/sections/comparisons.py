@@ -3,13 +3,13 @@
 from itertools import combinations
 
 from evalbus_reporter.gathering.tally import Tally
-from evalbus_reporter.gathering.task_figures import WIN_RATE, FigureKey
+from evalbus_reporter.gathering.task_figures import WIN_RATE
 from evalbus_reporter.series import Series, difference
 from evalbus_reporter.stats.base import ALPHA, Difference
 from evalbus_reporter.stats.paired import holm
 from evalbus_shared.contracts.plan import FigureInfo
 from evalbus_shared.contracts.report import Comparison
-from evalbus_shared.results.figures import direction_of, is_descriptive
+from evalbus_shared.results.figures import FigureKey, direction_of, is_descriptive
 
 
 def comparisons(tally: Tally) -> list[Comparison]:

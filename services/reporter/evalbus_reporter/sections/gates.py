@@ -4,12 +4,12 @@ from dataclasses import replace
 from math import ceil, log10
 
 from evalbus_reporter.gathering.tally import Tally
-from evalbus_reporter.gathering.task_figures import WIN_RATE, FigureKey
+from evalbus_reporter.gathering.task_figures import WIN_RATE
 from evalbus_reporter.series import Series, difference, estimate, worst_of
 from evalbus_reporter.stored_series import SampleIdentity, StoredTask
 from evalbus_shared.contracts.plan import FigureInfo
 from evalbus_shared.contracts.report import Figure, GateResult
-from evalbus_shared.results.figures import direction_of, may_give
+from evalbus_shared.results.figures import FigureKey, direction_of, may_give
 from evalbus_shared.specs.evals import EarlierRun, Gate
 
 # A mean that is exactly the limit may miss it in the last binary digit.

@@ -1,19 +1,22 @@
-"""Matches, ratings, and the judge's own leanings."""
+"""Matches, ratings, and the judges' own leanings and agreement."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from evalbus_reporter.gathering.tally import Tally
 from evalbus_reporter.sections.calibration import calibrations
 from evalbus_reporter.series import Series, estimate
+from evalbus_reporter.stats.agreement import interval_alpha
 from evalbus_reporter.stats.base import Floats
 from evalbus_reporter.stats.bootstrap import in_groups, percentile_interval
 from evalbus_reporter.stats.bradley_terry import bradley_terry
 from evalbus_reporter.stats.clusters import Clusters, clustered_bootstrap
 from evalbus_reporter.stats.intervals import wilson
-from evalbus_shared.contracts.report import Figure, JudgeReport, Match, Strength
+from evalbus_shared.contracts.plan import PlannedJudge, PlannedModel
+from evalbus_shared.contracts.report import Figure, JudgeReport, Match, PanelReport, Strength
+from evalbus_shared.results.figures import FigureKey, member_figure
 
 _FEWEST_TO_RATE = 3
 
@@ -35,23 +38,64 @@ def matches(tally: Tally) -> list[Match]:
     ]
 
 
-def judge_report(tally: Tally) -> JudgeReport | None:
-    judge = tally.task.judge
-    if judge is None:
-        return None
+def judge_report(tally: Tally, judge: PlannedJudge) -> JudgeReport:
     report = JudgeReport(
         name=judge.name,
         mode=judge.mode,
-        rubric=judge.rubrics[tally.layout.language].name,
-        usage=tally.judges_spending(judge.endpoint),
+        rubric=judge.rubrics[tally.layout.language].name if judge.rubrics else "",
+        label=judge.label,
+        method=judge.method,
+        usage=tally.judges_spending(judge),
     )
-    if judge.mode == "score":
-        report.calibrations = calibrations(tally)
-    else:
+    if judge.mode == "compare":
         report.first_place_rate = _rate(tally.counts.first_place_won)
         report.longer_answer_rate = _rate(tally.counts.longer_answer_won)
         report.ratings = _ratings(tally)
+    elif len(tally.task.panels()[judge.label]) == 1:
+        report.calibrations = calibrations(tally, judge)
     return report
+
+
+def panel_reports(tally: Tally) -> list[PanelReport]:
+    return [
+        PanelReport(
+            label=label,
+            judges=[judge.name for judge in panel],
+            alpha=_alpha(tally, panel),
+            calibrations=calibrations(tally, panel[0]),
+        )
+        for label, panel in tally.task.panels().items()
+        if len(panel) > 1
+    ]
+
+
+def on_judging_oneself(tally: Tally) -> Iterator[str]:
+    """One model is often served at several addresses, so only the names are compared."""
+    for judge in tally.task.all_judges:
+        for model in tally.plan.models:
+            if judge.method != "similarity" and _plain(judge.endpoint.model) == _model_of(model):
+                yield (
+                    f"The judge {judge.name} is also the tested model {model.name}. Models tend "
+                    f"to favour their own answers, so check the figures of {judge.label} against "
+                    "another judge or reviewers."
+                )
+
+
+def _model_of(model: PlannedModel) -> str:
+    return _plain(model.endpoint.model if model.endpoint else model.name)
+
+
+def _plain(name: str) -> str:
+    """Without the maker that some servers put first."""
+    return name.rpartition("/")[2].casefold()
+
+
+def _alpha(tally: Tally, panel: list[PlannedJudge]) -> float | None:
+    """A unit is one model's answer to one sample, or its mean over the repeats."""
+    keys = [FigureKey(judge.label, member_figure(judge)) for judge in panel]
+    by_judge = [[tally.series(model, key).means() for model in tally.models] for key in keys]
+    scores = np.column_stack([np.concatenate(each) for each in by_judge])
+    return interval_alpha(scores[~np.isnan(scores).any(axis=1)])
 
 
 def _rate(outcomes: Counter[bool]) -> Figure:

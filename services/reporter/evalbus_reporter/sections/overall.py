@@ -1,5 +1,6 @@
 """Each model over all of a run's tasks."""
 
+from functools import partial
 from itertools import combinations
 
 from evalbus_reporter.gathering.tally import Tally
@@ -26,7 +27,8 @@ def standing_of(tally: Tally, results: list[Result]) -> TaskStanding | str:
     series = {place: tally.series(model, lead) for place, model in enumerate(tally.models) if lead}
     if lead is None or not any(each.scored.any() or each.failed.any() for each in series.values()):
         return f"{left_out}, since it has no scores."
-    if max(map(judge_error_share, results, series.values())) > MOST_JUDGE_ERRORS:
+    error_share = partial(judge_error_share, judges=tally.task.panels())
+    if max(map(error_share, results, series.values())) > MOST_JUDGE_ERRORS:
         too_many = f"over {MOST_JUDGE_ERRORS:.0%} of a model's answers"
         return f"{left_out}, since the judge failed on {too_many}. Retry the run."
     if lead == WIN_RATE and tally.task.judge and tally.task.judge.baseline:

@@ -5,13 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from evalbus_reporter.gathering.tally import Tally
-from evalbus_reporter.gathering.task_figures import WIN_RATE, FigureKey
 from evalbus_reporter.series import Series, estimate, worst_of
 from evalbus_reporter.stats.base import Floats, Integers
 from evalbus_reporter.stats.repeats import all_of_k, any_of_k
 from evalbus_shared.contracts.plan import PlannedModel
 from evalbus_shared.contracts.report import Figure, Metrics, Result
-from evalbus_shared.results.figures import direction_of
+from evalbus_shared.results.figures import FigureKey, direction_of
 
 _MOST_TRIES_LISTED = 10
 
@@ -39,6 +38,7 @@ def _result(tally: Tally, model: PlannedModel) -> Result:
     )
     has_repeats = tally.plan.repeats > 1 and (model.endpoint or model.name in tally.layout.repeated)
     categories, check_types = tally.categories.positions(), tally.check_types.positions()
+    judged = tally.task.panels()
     for key in tally.figures.all():
         series = tally.series(model.name, key)
         is_watched = tally.plan.stop is not None and tally.plan.stop.figure == str(key)
@@ -50,7 +50,7 @@ def _result(tally: Tally, model: PlannedModel) -> Result:
             result.with_errors = estimate(series.with_errors_as(worst), sequential=is_watched)
         if (
             has_repeats
-            and key != WIN_RATE
+            and (key.name == "score" or key.group not in judged)
             and "pass@1" not in figures
             and not tally.figures.is_of_a_turn(key)
         ):

@@ -9,7 +9,12 @@ from evalbus_reporter.gathering.groups import MOST_GROUPS
 from evalbus_reporter.gathering.tally import Tally
 from evalbus_reporter.sections.comparisons import comparisons
 from evalbus_reporter.sections.gates import gate_results
-from evalbus_reporter.sections.judging import judge_report, matches
+from evalbus_reporter.sections.judging import (
+    judge_report,
+    matches,
+    on_judging_oneself,
+    panel_reports,
+)
 from evalbus_reporter.sections.overall import standing_of
 from evalbus_reporter.sections.results import results
 from evalbus_reporter.sections.reviewing import review_report
@@ -17,6 +22,7 @@ from evalbus_reporter.series import bounds_of
 from evalbus_reporter.standings import TaskStanding
 from evalbus_reporter.stats.base import UNIT
 from evalbus_reporter.stored_series import StoredTask
+from evalbus_shared.contracts.plan import JUDGE
 from evalbus_shared.contracts.report import (
     Comparison,
     Figure,
@@ -26,7 +32,7 @@ from evalbus_shared.contracts.report import (
     StopReport,
     TaskReport,
 )
-from evalbus_shared.results.figures import may_give
+from evalbus_shared.results.figures import FigureKey, may_give
 
 _MOST_REASONS = 5
 
@@ -65,8 +71,13 @@ def task_sections(
             *_notes(tally),
             *_on_python_figures(tally),
             *_on_replies(tally),
+            *on_judging_oneself(tally),
+            *_on_ids_that_never_meet(tally),
         ],
-        judge=judge_report(tally),
+        judge=judge_report(tally, tally.task.judge) if tally.task.judge else None,
+        judges=[judge_report(tally, judge) for judge in tally.task.judges],
+        panels=panel_reports(tally),
+        earlier_judges=tally.earlier_judges_spending(),
         stop=_stop_report(tally, samples_used, compared),
     )
     if tally.task.review and tally.cases:
@@ -96,7 +107,11 @@ def _notes(tally: Tally) -> list[str]:
 
 def _on_replies(tally: Tally) -> Iterator[str]:
     tested = {name: counts.own for name, counts in tally.counts.models.items()}
-    for who, calls in [*tested.items(), ("the judge", tally.counts.judge)]:
+    judges = [
+        ("the judge" if j.label == JUDGE else f"the judge {j.name}", tally.counts.judges[j.id])
+        for j in tally.task.all_judges
+    ]
+    for who, calls in [*tested.items(), *judges]:
         if reasons := calls.unknown_finishes:
             commonest = ", ".join(f"'{reason}'" for reason, _ in reasons.most_common(_MOST_REASONS))
             yield (
@@ -106,6 +121,18 @@ def _on_replies(tally: Tally) -> Iterator[str]:
     for model, counts in tally.counts.models.items():
         for name, count in sorted(counts.uncaptured.items()):
             yield f"`capture.{name}` found nothing in {count:,} of the answers of {model}."
+
+
+def _on_ids_that_never_meet(tally: Tally) -> Iterator[str]:
+    for metric in tally.task.metrics:
+        recall = FigureKey(metric.label, "recall")
+        if metric.name in ("retrieval", "citations") and recall in tally.figures.all():
+            every = [tally.series(model, recall) for model in tally.models]
+            if any(s.scored.any() for s in every) and not any(s.totals.any() for s in every):
+                yield (
+                    f"{metric.label} never met a relevant id. Check that the reference has ids, "
+                    "written as the application writes them, or name their column in `relevant`."
+                )
 
 
 def _on_short_repeats(tally: Tally, result: Result) -> Iterator[str]:
@@ -162,9 +189,12 @@ def _stop_report(tally: Tally, used: int, compared: list[Comparison]) -> StopRep
 def _calls_per_sample(tally: Tally, used: int) -> float:
     if tally.task.conversation:  # Its calls vary, so those made so far are the guide.
         calls = sum(each.own.calls + each.users.calls for each in tally.counts.models.values())
-        return (calls + tally.counts.judge.calls) / max(used, 1)
+        calls += sum(each.calls for each in tally.counts.judges.values())
+        return calls / max(used, 1)
     live_models = sum(model.endpoint is not None for model in tally.plan.models)
-    # A pair is judged in both orders, and `hybrid` keeps its rule rows from the judge.
-    verdicts = sum(len(subject) for subject in tally.plan.judged(tally.task))
     judged_share = 1 - int(tally.rule_checked.sum()) / max(used, 1)
-    return tally.plan.repeats * (live_models + verdicts * judged_share)
+    verdicts = 0.0
+    for judge in tally.task.all_judges:
+        calls = sum(map(len, tally.plan.seen_by(judge))) * judge.calls_per_verdict
+        verdicts += calls * (judged_share if tally.task.leaves_rows_to_rules(judge) else 1)
+    return tally.plan.repeats * (live_models + verdicts)

@@ -42,6 +42,16 @@ def krippendorff_alpha(units: list[list[float]]) -> Alpha:
     )
 
 
+def interval_alpha(scores: Floats) -> float | None:
+    """Krippendorff's, in a time that does not grow with the number of different scores.
+
+    Each row is a unit, and has a score from every rater.
+    """
+    if len(scores) < 2 or is_constant(scores.ravel()):
+        return None
+    return float(1 - scores.var(axis=1, ddof=1).mean() / scores.var(ddof=1))
+
+
 def _squared_gap(a: Floats, b: Floats) -> Floats:
     return (a - b) ** 2
 

@@ -10,6 +10,7 @@ from typing import Any, Literal
 from pydantic import JsonValue, create_model
 
 from evalbus_shared.contracts.plan import FigureInfo
+from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.specs.base import Spec
 
 Figures = dict[str, float]
@@ -26,19 +27,21 @@ class Metric:
 
     Its keyword-only parameters are the metric's options, and the first line of its docstring is
     the summary. `expects` says what it is given first: the reference as `read_reference` returns
-    it, the sample's check, or the whole row. The first of `figures` is the headline.
-    `check_row(row, options)` refuses a row before any model is called.
+    it, the sample's check, the whole row, or the sample. The first of `figures` is the headline.
+    `check_row(row, options)` refuses a row before any model is called, as does `check_sample`.
     """
 
     score: Callable[..., Any]
     figures: list[FigureInfo] = field(default_factory=list)
     read_reference: Callable[[JsonValue], object] = lambda reference: reference
     column: str | None = None
-    expects: Literal["reference", "check", "row"] = "reference"
+    expects: Literal["reference", "check", "row", "sample"] = "reference"
     answers_in_json: bool = False
     reads_tool_calls: bool = False  # so its answer is a `ToolUsage`, and not text
     has_turns: bool = True  # whether a mean over turns makes sense
     check_row: Callable[[Row, Row], object] | None = None
+    check_sample: Callable[[Sample, Row], object] | None = None
+    reads: str | None = None  # the option that names a column, or something that is captured
     revealing: tuple[str, ...] = ()  # columns that a published benchmark hides from prompts
     runs_code: bool = False  # so it is also given a `sandbox`
     is_slow: bool = False  # so it is scored in a process that can be stopped

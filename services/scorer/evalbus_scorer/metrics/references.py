@@ -25,6 +25,16 @@ def reference_column(planned: PlannedMetric) -> str | None:
     return metric.column if (metric := built_in(planned.name)) else None
 
 
+def places_read(task: PlannedTask) -> dict[str, str]:
+    """By label: the column, or `captured.NAME`, that a metric scores in place of the answer."""
+    options = {each.label: (built_in(each.name), each.options) for each in task.metrics}
+    return {
+        label: str(given[metric.reads])
+        for label, (metric, given) in options.items()
+        if metric and metric.reads
+    }
+
+
 def check_sample(task: PlannedTask, sample: Sample) -> None:
     """Refuse a sample that one of the task's metrics could not score, whatever the answer."""
     for planned in task.metrics:
@@ -33,6 +43,8 @@ def check_sample(task: PlannedTask, sample: Sample) -> None:
         try:
             if metric.check_row:
                 metric.check_row(sample.row, planned.options)
+            elif metric.check_sample:
+                metric.check_sample(sample, planned.options)
             elif planned.per_turn:
                 _check_each_turn(metric, task, sample)
             elif metric.expects == "reference":
@@ -84,6 +96,8 @@ def expected_by(
     """The first argument of the metric's function."""
     if metric.expects == "row":
         return sample.row
+    if metric.expects == "sample":
+        return sample
     if metric.expects == "check":
         return rule_check(sample.check_type, sample.check)
     reference = _reference(metric, task, sample)

@@ -14,6 +14,7 @@ from evalbus_scorer.metrics import (
     maths,
     numbers,
     overlap,
+    retrieval,
     schemas,
     structures,
     tool_calls,
@@ -145,10 +146,26 @@ BUILT_IN = {
         check_row=schemas.validator_in,
         answers_in_json=True,
     ),
+    "retrieval": Metric(
+        retrieval.retrieval,
+        _means("recall", "precision", "mrr", "ndcg"),
+        expects="sample",
+        check_sample=retrieval.check_retrieval,
+        reads="retrieved",
+        has_turns=False,
+    ),
+    "citations": Metric(
+        retrieval.citations,
+        [*_means("valid", "precision", "recall"), *_shares("cited")],
+        expects="sample",
+        check_sample=retrieval.check_citations,
+        reads="sources",
+        has_turns=False,
+    ),
 }
 
 # Release 1 had none of these, so a user may have installed a metric of the same name.
-_LATER_NAMES = ("tool_calls", "math", "ifeval", "code", "json_schema")
+_LATER_NAMES = ("tool_calls", "math", "ifeval", "code", "json_schema", "retrieval", "citations")
 
 
 def built_in(name: str) -> Metric | None:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 
 from evalbus_scorer.columns import USUAL_ANSWER_COLUMN, USUAL_COLUMNS
 from evalbus_scorer.metrics.hybrid import rule_check
+from evalbus_scorer.metrics.references import places_read
 from evalbus_scorer.prepare.alignment import id_columns
 from evalbus_scorer.prepare.fields import present_among
 from evalbus_scorer.prepare.findings import listed
@@ -12,6 +13,8 @@ from evalbus_scorer.prepare.sending import Sending
 from evalbus_shared.contracts.outputs import CAPTURED
 from evalbus_shared.contracts.plan import Plan, PlannedTask, Prompt
 from evalbus_shared.contracts.samples import Sample
+from evalbus_shared.specs.judging import RubricSpec
+from evalbus_shared.text.grading import places_read_by, variables_in
 from evalbus_shared.text.jsonpaths import find_column
 from evalbus_shared.text.prompting import Templates, has_images
 
@@ -23,9 +26,10 @@ class Doubts:
         self, plan: Plan, task: PlannedTask, shape: RowShape, columns: Collection[str]
     ) -> None:
         self._task = task
-        self._rubric = task.judge.rubrics["en"] if task.judge else None
         answers = [m.field or USUAL_ANSWER_COLUMN for m in plan.models if m.endpoint is None]
-        named = [*answers, *(self._rubric.context if self._rubric else [])]
+        named = [*answers, *places_read(task).values()]
+        named += [place for judge in task.all_judges for place in places_read_by(judge)]
+        named += [n for judge in task.judges if judge.grading for n in variables_in(judge.grading)]
         named += [task.choices] if task.choices else []
         spoken_for = {*shape.places.values(), *shape.scored_against}
         spoken_for |= {find_column(dict.fromkeys(columns), name) or name for name in named}
@@ -41,7 +45,11 @@ class Doubts:
             for templates in templates_of(plan, task)
         ]
         self._hides_captured = CAPTURED in columns and any(model.capture for model in plan.models)
-        self._judge_body = Templates.of(Prompt(), task.judge.endpoint) if task.judge else None
+        self._by_rubric = [
+            (judge, judge.rubric, Templates.of(Prompt(), judge.endpoint))
+            for judge in task.all_judges
+            if judge.rubric
+        ]
         others = {*columns} - spoken_for - {*id_columns(columns)}
         self._other_columns = [name for name in columns if name in others]
 
@@ -51,8 +59,9 @@ class Doubts:
         for sending in self._sendings:
             notes += sending.doubts(sample)
         notes += self._on_scoring(sample)
-        if self._rubric:
-            notes += self._on_judging(sample)
+        for judge, rubric, body in self._by_rubric:
+            if not (sample.rule_checked and judge is self._task.judge):
+                notes += self._on_judging(sample, rubric, body)
         return dict.fromkeys(notes)
 
     def _on_scoring(self, sample: Sample) -> Iterator[str]:
@@ -74,10 +83,7 @@ class Doubts:
                 "so the score does not depend on the answer. Mend the `check`, or its `check_type`."
             )
 
-    def _on_judging(self, sample: Sample) -> Iterator[str]:
-        rubric = self._rubric
-        if rubric is None or sample.rule_checked:
-            return
+    def _on_judging(self, sample: Sample, rubric: RubricSpec, body: Templates) -> Iterator[str]:
         shows_question = rubric.include_question is not False
         if (
             shows_question
@@ -88,8 +94,7 @@ class Doubts:
                 "The input ends in an assistant message, which the judge is shown as part of the "
                 "question. If that is an answer, move it to a column of its own in an `adapter`."
             )
-        sends_images = self._judge_body is None or self._judge_body.has("messages")
-        if shows_question and has_images(sample) and not sends_images:
+        if shows_question and has_images(sample) and not body.has("messages"):
             yield "The judge is never sent the row's images. Use {{ messages }} in its `body`."
         if rubric.name == "faithfulness" and not rubric.context:
             yield from self._on_material(sample, shows_question)

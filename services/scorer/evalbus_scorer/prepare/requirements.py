@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-from evalbus_scorer.metrics.references import check_one_for_each_turn, check_sample
+from evalbus_scorer.metrics.references import check_one_for_each_turn, check_sample, places_read
 from evalbus_scorer.prepare.fields import is_at
 from evalbus_scorer.prepare.row_shape import RowShape
-from evalbus_shared.contracts.outputs import CAPTURED
 from evalbus_shared.contracts.plan import (
     Plan,
     PlannedConversation,
@@ -20,9 +19,8 @@ from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.protocols import protocol_for
 from evalbus_shared.protocols.base import WireProtocol
 from evalbus_shared.text import prompting
-from evalbus_shared.text.jsonpaths import captured_name
-
-_COLUMNS_SHOWN = 20
+from evalbus_shared.text.grading import check_gradable, check_place, columns_of, needs_a_reference
+from evalbus_shared.text.jsonpaths import is_path
 
 
 class _Asked(NamedTuple):
@@ -37,6 +35,7 @@ class Requirements:
     has_hybrid: bool
     asked: list[_Asked]
     models: list[PlannedModel]
+    scored_places: dict[str, str]
 
     @classmethod
     def of(cls, plan: Plan, task: PlannedTask) -> Self:
@@ -48,7 +47,7 @@ class Requirements:
                 way = repr((prompter.prompt, endpoint.protocol, endpoint.body))
                 asked.setdefault(way, _Asked(model.name, prompter, protocol_for(endpoint)))
         has_hybrid = any(metric.name == "hybrid" for metric in task.metrics)
-        return cls(task, has_hybrid, list(asked.values()), plan.models)
+        return cls(task, has_hybrid, list(asked.values()), plan.models, places_read(task))
 
     def check(self, sample: Sample, shape: RowShape) -> None:
         for label, place in shape.references.items():
@@ -61,33 +60,29 @@ class Requirements:
             _check_conversation(self.task, self.task.conversation, sample)
         if not self.models:  # as when a benchmark is being published
             _check_own_prompt(self.task.prompt, sample)
-        if sample.rule_checked:
-            return
-        if self.task.judge is not None:
-            _check_question(self.task.judge, sample, shape, bool(self.task.conversation))
-            for column in self.task.judge.rubrics["en"].context:
-                self._check_context(column, sample)
-        elif self.has_hybrid:
+        self._check_scoring(sample, shape)
+
+    def _check_scoring(self, sample: Sample, shape: RowShape) -> None:
+        for label, place in self.scored_places.items():
+            if not is_path(place):  # A path may rightly find nothing, where nothing was retrieved.
+                check_place(place, sample, self.task, self.models, f"metric {label}", "its option")
+        for judge in self.task.all_judges:
+            if not (sample.rule_checked and judge is self.task.judge):
+                self._check_judged(judge, sample, shape)
+        if self.has_hybrid and not (sample.rule_checked or self.task.judge):
             raise InvalidInputError(
                 f"{_why_unchecked(sample)}; mend it, or give the task a `judge`"
             )
 
-    def _check_context(self, column: str, sample: Sample) -> None:
-        if is_at(sample.row, column):
+    def _check_judged(self, judge: PlannedJudge, sample: Sample, shape: RowShape) -> None:
+        if judge.rubric is None:
+            check_gradable(judge, sample, self.task, self.models)
             return
-        name = captured_name(column)
-        if name is None or CAPTURED in sample.row:
-            raise InvalidInputError(
-                f"the row has no '{column}' for the judge to see; add it, or change the rubric's "
-                f"`context` ({_columns_of(sample)})"
+        _check_question(judge, sample, shape, bool(self.task.conversation))
+        for column in judge.rubric.context:
+            check_place(
+                column, sample, self.task, self.models, "the judge", "the rubric's `context`"
             )
-        for model in self.models:
-            source = model.offline.get(self.task.name)
-            if name not in model.capture and not (source and source.run):
-                raise InvalidInputError(
-                    f"the judge is to see '{column}', which {model.name} does not capture; "
-                    f"give the model `capture: {{{name}: PATH}}`"
-                )
 
 
 def _check_request(asked: _Asked, sample: Sample) -> None:
@@ -112,7 +107,7 @@ def _check_conversation(
         )
     if conversation.user:
         prompting.render_user_prompt(conversation.user, sample)
-    if task.judge and task.judge.per_turn:
+    if any(each.per_turn and (each.rubric or needs_a_reference(each)) for each in task.all_judges):
         check_one_for_each_turn(sample.reference, task, sample)
 
 
@@ -154,9 +149,5 @@ def _missing(sample: Sample, who: str, field: str, place: str | None) -> Invalid
     where = f" at '{place}'" if place else ""
     return InvalidInputError(
         f"the row has no {field}{where}, which {who} needs; add it, or name its column in "
-        f"`fields.{field}` ({_columns_of(sample)})"
+        f"`fields.{field}` ({columns_of(sample)})"
     )
-
-
-def _columns_of(sample: Sample) -> str:
-    return f"the row has: {', '.join(list(sample.row)[:_COLUMNS_SHOWN]) or 'nothing'}"

@@ -4,13 +4,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from evalbus_scorer.columns import USUAL_ANSWER_COLUMN, USUAL_COLUMNS
-from evalbus_scorer.metrics.references import needs_reference, reference_column
+from evalbus_scorer.metrics.references import needs_reference, places_read, reference_column
 from evalbus_scorer.metrics.registry import BUILT_IN, built_in
 from evalbus_scorer.prepare.fields import Places, choose_places, columns_behind, present_among
 from evalbus_scorer.prepare.offline import reads_own_rows
 from evalbus_scorer.readers.rows import Cells
 from evalbus_shared.contracts.plan import Plan, PlannedModel, PlannedTask
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.text.grading import needs_a_reference
 from evalbus_shared.text.jsonpaths import find_column, is_path
 
 _REVEALING_COLUMNS = {
@@ -52,6 +53,8 @@ def shape_of(plan: Plan, task: PlannedTask, names: Iterable[str]) -> RowShape:
     ]
     metrics = filter(None, (built_in(metric.name) for metric in task.metrics))
     revealing = frozenset(column for metric in metrics for column in metric.revealing)
+    reading = (each for each in task.metrics if each.label in places_read(task))
+    revealing |= {str(each.options["relevant"]) for each in reading if "relevant" in each.options}
     return RowShape(places, references, scored_against, frozenset(self_scored), revealing)
 
 
@@ -61,7 +64,7 @@ def _reference_names(
     """The candidates for the sample's one reference, in order."""
     usual = list(USUAL_COLUMNS["reference"])
     own = [reference_column(metric) or "" for metric in filter(needs_reference, task.metrics)]
-    is_judged_by_it = task.judge and task.judge.rubrics["en"].include_reference
+    is_judged_by_it = any(map(needs_a_reference, task.all_judges))
     if not (own or is_judged_by_it or task.choices):
         # Nothing needs a reference, so an answer is not taken for one.
         answers = {(model.field or USUAL_ANSWER_COLUMN).strip().casefold() for model in own_rows}

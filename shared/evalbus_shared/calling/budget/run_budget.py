@@ -26,7 +26,7 @@ from evalbus_shared.store.receipts import LEDGERS, Receipt, Receipts
 
 _RECEIPT_SECONDS = 1
 _REST_SECONDS = 30
-_SUBJECT = attrgetter("task", "model", "is_user", "price")
+_SUBJECT = attrgetter("task", "model", "is_user", "judge", "price")
 
 
 class RunBudget(RenewedShare[Claimant]):

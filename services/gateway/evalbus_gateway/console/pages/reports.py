@@ -16,9 +16,14 @@ pages = Pages()
 @pages.page("/runs/{id}/report")
 async def report(visit: Visit) -> web.Response:
     run = await runs.get_run(visit.call, visit.path["id"])
-    report = await reports.get_report(visit.call, run.id)
-    plots = await reports.get_plots(visit.call, run.id)
-    return visit.render("runs/report.html", run=run, report=report, plots=plots.items)
+    query = visit.query(reports.RevisionQuery)
+    return visit.render(
+        "runs/report.html",
+        run=run,
+        report=await reports.get_report(visit.call, run.id, query),
+        plots=(await reports.get_plots(visit.call, run.id, query)).items,
+        revision=query.revision,
+    )
 
 
 @pages.page("/runs/{id}/samples")
@@ -28,7 +33,7 @@ async def samples(visit: Visit) -> web.Response:
     return visit.render(
         "runs/samples.html",
         run=run,
-        report=await reports.get_report(visit.call, run.id),
+        report=await reports.get_report(visit.call, run.id, query),
         page=await reports.list_side_by_side(visit.call, run.id, query),
         wanted=query.model_dump(include=set(reports.FilterQuery.model_fields)),
     )

@@ -56,8 +56,12 @@ async def resume(visit: Visit) -> web.Response:
 
 @pages.form("/runs/{id}/rescore")
 async def rescore(visit: Visit) -> web.Response:
-    async def score_again(form: Form) -> web.Response:
-        await runs.rescore_run(visit.call, run.id, form.spec(RescoreSpec))
+    async def score_again(form: Form) -> web.Response | None:
+        spec = form.spec(RescoreSpec)
+        if form.intent == "estimate":
+            form.result = await runs.estimate_rescore(visit.call, run.id, spec)
+            return None
+        await runs.rescore_run(visit.call, run.id, spec)
         return visit.go("runs", run.id)
 
     run = await runs.get_run(visit.call, visit.path["id"])

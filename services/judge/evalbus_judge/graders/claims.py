@@ -1,0 +1,129 @@
+"""The grader that splits an answer into claims, and checks each against the context."""
+
+import json
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from statistics import fmean
+from typing import TypeVar
+
+from pydantic import BaseModel, JsonValue, ValidationError
+
+from evalbus_judge.graders.base import MethodGrader
+from evalbus_judge.prompts import Part, fenced, question_of
+from evalbus_judge.verdicts import UnreadableError
+from evalbus_judge.wording import WORDING, Wording
+from evalbus_shared.calling.session import Session
+from evalbus_shared.contracts.chat import ChatMessage
+from evalbus_shared.contracts.outputs import Answer, Claim, Verdict
+from evalbus_shared.contracts.samples import Sample
+from evalbus_shared.specs.judging import GradingSpec
+from evalbus_shared.text.grading import texts_of
+from evalbus_shared.text.jsonpaths import lookup
+from evalbus_shared.text.replies import read_reply
+
+FindingT = TypeVar("FindingT")
+
+_MOST_CLAIMS = 200
+_SPLIT_SHAPE = '{"claims": ["…", "…"]}'
+_CHECK_SHAPE = '{"verdicts": [{"claim": 1, "reason": "…", "supported": true or false}, …]}'
+
+
+class _Ruling(BaseModel):
+    claim: int
+    reason: str = ""
+    supported: bool
+
+
+class ClaimsGrader(MethodGrader):
+    """The score is the share of the claims that are supported. With no claim there is none."""
+
+    async def grade(self, sample: Sample, answer: Answer, session: Session, into: Verdict) -> None:
+        wording = WORDING[self.language]
+        into.passages = passages_of(self.grading, sample)
+        if not answer.text.strip():
+            return
+        splitting = splitting_prompt(wording, sample, answer)
+        claims = await self._read(splitting, _claims_in, session, into)
+        if claims and into.passages:
+            checking = checking_prompt(wording, into.passages, claims)
+            into.claims = await self._read(checking, partial(_ruled, claims), session, into)
+        else:
+            into.claims = [Claim(text=text, supported=False) for text in claims]
+        if claims:
+            into.scores = {"score": fmean(claim.supported for claim in into.claims)}
+
+    async def _read(
+        self, prompt: str, read: Callable[[str], FindingT], session: Session, verdict: Verdict
+    ) -> FindingT:
+        """An unreadable reply is asked for once more, and is then kept to be looked at."""
+
+        async def reply_to(text: str) -> str:
+            reply = await self.ask([ChatMessage(role="user", content=text)], session, verdict)
+            return read_reply(reply.answer).text
+
+        with suppress(UnreadableError):
+            return read(await reply_to(prompt))
+        reply = await reply_to(f"{prompt}\n\n{WORDING[self.language].reminder}")
+        try:
+            return read(reply)
+        except UnreadableError:
+            verdict.reasons = [reply]
+            raise
+
+
+def passages_of(grading: GradingSpec, sample: Sample) -> list[str]:
+    """Raises NoMatchError."""
+    return [text for place in grading.context for text in texts_of(lookup(sample.row, place))]
+
+
+def splitting_prompt(wording: Wording, sample: Sample, answer: Answer) -> str:
+    """It has no passages, which would tempt the judge to leave out what they lack."""
+    parts = [Part("question", question_of(sample)), Part("answer", answer.text)]
+    shown = fenced([part for part in parts if part.text.strip()], wording)
+    return "\n\n".join([wording.split_task, *shown, f"{wording.json_format}\n{_SPLIT_SHAPE}"])
+
+
+def checking_prompt(wording: Wording, passages: list[str], claims: list[str]) -> str:
+    parts = [Part(f"passage_{n}", text) for n, text in enumerate(passages, start=1)]
+    parts += [Part(f"claim_{n}", text) for n, text in enumerate(claims, start=1)]
+    form = f"{wording.json_format}\n{_CHECK_SHAPE}"
+    return "\n\n".join([wording.check_task, *fenced(parts, wording), form])
+
+
+def _claims_in(reply: str) -> list[str]:
+    listed = _last_list(reply, "claims")
+    claims = [each.strip() for each in listed if isinstance(each, str)]
+    if len(claims) < len(listed) or "…" in claims:
+        raise UnreadableError("a claim is not a sentence")
+    if len(claims) > _MOST_CLAIMS:
+        raise UnreadableError(f"the reply has more than {_MOST_CLAIMS} claims")
+    return list(dict.fromkeys(filter(None, claims)))
+
+
+def _ruled(claims: list[str], reply: str) -> list[Claim]:
+    try:
+        rulings = [_Ruling.model_validate(each) for each in _last_list(reply, "verdicts")]
+    except ValidationError:
+        raise UnreadableError("a verdict lacks its claim's number, or true or false") from None
+    rulings.sort(key=lambda ruling: ruling.claim)
+    if [ruling.claim for ruling in rulings] != list(range(1, len(claims) + 1)):
+        raise UnreadableError(f"the reply has not one verdict for each of {len(claims)} claims")
+    return [
+        Claim(text=text, supported=ruling.supported, reason=ruling.reason)
+        for text, ruling in zip(claims, rulings, strict=True)
+    ]
+
+
+def _last_list(reply: str, key: str) -> list[JsonValue]:
+    """If the last one is broken, an earlier draft does not stand in for it."""
+    starts = [found.end() for found in re.finditer(rf'(?<!\\)"{key}"\s*:\s*(?=\[)', reply)]
+    if not starts:
+        raise UnreadableError(f"the reply has no list of {key}")
+    try:
+        listed: list[JsonValue] = json.JSONDecoder(strict=False).raw_decode(reply, starts[-1])[0]
+        json.dumps(listed, ensure_ascii=False).encode()  # Half a character cannot be stored.
+    except (ValueError, RecursionError):
+        raise UnreadableError(f"the list of {key} is cut off, or is not JSON") from None
+    return listed

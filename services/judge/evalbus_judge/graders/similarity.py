@@ -1,0 +1,41 @@
+"""The grader that has an embedding model say how near an answer is to the reference."""
+
+from math import fsum, hypot, isfinite
+from typing import cast
+
+from evalbus_judge.graders.base import MethodGrader
+from evalbus_judge.verdicts import UnreadableError
+from evalbus_shared.calling.session import Session
+from evalbus_shared.contracts.chat import ChatMessage
+from evalbus_shared.contracts.outputs import Answer, Verdict
+from evalbus_shared.contracts.samples import Sample
+from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.text.grading import texts_of
+
+
+class SimilarityGrader(MethodGrader):
+    """The score is the cosine, with the nearest of several references."""
+
+    async def grade(self, sample: Sample, answer: Answer, session: Session, into: Verdict) -> None:
+        texts = texts_to_embed(sample, answer)
+        if not answer.text.strip():  # Endpoints refuse an empty text.
+            into.scores = {"score": 0}
+            return
+        vectors = cast(list[list[float]], (await self.ask(texts, session, into)).value)
+        if len(vectors) != len(texts):
+            raise UnreadableError(f"the reply has {len(vectors)} vectors for {len(texts)} texts")
+        into.scores = {"score": max(_cosine(vectors[0], each) for each in vectors[1:])}
+
+
+def texts_to_embed(sample: Sample, answer: Answer) -> list[ChatMessage]:
+    references = texts_of(sample.reference)
+    if not references:
+        raise InvalidInputError("the row has no reference")
+    return [ChatMessage(role="user", content=text) for text in (answer.text, *references)]
+
+
+def _cosine(a: list[float], b: list[float]) -> float:
+    lengths = hypot(*a) * hypot(*b)
+    if len(a) != len(b) or not lengths or not isfinite(lengths):
+        raise UnreadableError("the vectors differ in size, or one has no direction")
+    return max(-1, min(1, fsum(x * y for x, y in zip(a, b, strict=True)) / lengths))

@@ -1,0 +1,109 @@
+"""The grader that sends a user's own prompt as it is written, and reads the reply as they say."""
+
+import asyncio
+import re
+import unicodedata
+from collections.abc import Collection
+
+import regex
+from pydantic import JsonValue
+
+from evalbus_judge.graders.base import MethodGrader
+from evalbus_judge.prompts import images_of, whole_answer
+from evalbus_judge.verdicts import UnreadableError
+from evalbus_shared.calling.session import Session
+from evalbus_shared.contracts.chat import ChatMessage
+from evalbus_shared.contracts.outputs import Answer, Verdict
+from evalbus_shared.contracts.samples import Sample
+from evalbus_shared.specs.judging import GradingSpec
+from evalbus_shared.text.grading import filled, variables_in
+from evalbus_shared.text.patterns import last_match
+from evalbus_shared.text.replies import read_reply
+
+# Chinese has no spaces, so its characters do not join a word.
+_LETTER = r"[^\W\p{Han}]"
+# No choice is read from 4.5, nor the 5 of 4/5.
+_WORD_START = rf"(?<!{_LETTER})(?<!\d\.|\d ?/ ?|out of )"
+_WORD_END = rf"(?!{_LETTER})(?!\.\d)"
+_NEGATION = re.compile(r"(?i)(?:\bnot|\bnon|n['’]t|不是?|并非|非|未|没有?)[\s*_\"'“-]{0,5}\Z")
+_AROUND_A_VERDICT = " \t\r\n*_`\"'“”.。!！[]()"
+_NUMBER = re.compile(r"[-+]?[0-9]+(?:\.[0-9]*)?")
+
+
+class TemplateGrader(MethodGrader):
+    """It asks once, since a reminder would change a prompt that is to be sent as written."""
+
+    async def grade(self, sample: Sample, answer: Answer, session: Session, into: Verdict) -> None:
+        messages = template_messages(self.grading, sample, answer)
+        reply = await self.ask(messages, session, into, sample.images)
+        text = read_reply(reply.answer).text
+        into.reasons = [text]
+        is_cut_off = reply.finish == "length"
+        into.scores = await asyncio.to_thread(read_scores, self.grading, text, is_cut_off)
+
+
+def template_messages(grading: GradingSpec, sample: Sample, answer: Answer) -> list[ChatMessage]:
+    """The question's images go with a template that has the question."""
+    messages = filled(grading, sample, answer.text, whole_answer(sample, answer))
+    if "input" in variables_in(grading) and (images := images_of(sample)):
+        text: JsonValue = {"type": "text", "text": messages[-1].content}
+        messages[-1].content = [*images, text]
+    return messages
+
+
+def read_scores(grading: GradingSpec, reply: str, is_cut_off: bool = False) -> dict[str, float]:
+    """`score`, and with `choices` 1 for the one that was made and 0 for each other."""
+    found = _found_by(grading.verdict, reply) if grading.verdict else reply
+    verdict = _last_choice(grading.choices, found) if grading.choices else found.strip()
+    # With a cap of one token, a reply that is only the verdict always counts as cut off.
+    if is_cut_off and _bare(reply) != _bare(verdict):
+        raise UnreadableError("the judge was cut off, so its last word may be missing")
+    if grading.choices:
+        shares = {name: float(name == verdict) for name in grading.choices}
+        return {"score": grading.choices[verdict], **shares}
+    assert grading.scale
+    return {"score": _number(verdict, *grading.scale)}
+
+
+def _found_by(pattern: str, reply: str) -> str:
+    try:
+        found = last_match(pattern, reply)
+    except TimeoutError:
+        raise UnreadableError("`verdict` took too long to search the reply") from None
+    if not found:
+        raise UnreadableError("`verdict` finds nothing in the reply")
+    return found
+
+
+def _last_choice(choices: Collection[str], reply: str) -> str:
+    """Letter case counts, so that "a" in a sentence is not the choice A, except in a bare word."""
+    longest_first = sorted(choices, key=len, reverse=True)
+    found = list(regex.finditer("|".join(map(_as_a_word, longest_first)), reply))
+    if not found:
+        alike = [choice for choice in choices if _bare(choice) == _bare(reply)]
+        if len(alike) != 1:
+            raise UnreadableError(f"the reply has none of {', '.join(choices)}")
+        return alike[0]
+    last = found[-1]
+    if _NEGATION.search(reply[max(last.start() - 12, 0) : last.start()]):
+        raise UnreadableError(f"the reply's last word on it denies {last[0]}")
+    return last[0]
+
+
+def _as_a_word(choice: str) -> str:
+    start = _WORD_START if regex.match(_LETTER, choice[0]) else ""
+    end = _WORD_END if regex.match(_LETTER, choice[-1]) else ""
+    return f"{start}{regex.escape(choice)}{end}"
+
+
+def _bare(text: str) -> str:
+    return text.strip(_AROUND_A_VERDICT).casefold()
+
+
+def _number(text: str, low: float, high: float) -> float:
+    written = unicodedata.normalize("NFKC", text[:100])
+    if not _NUMBER.fullmatch(written):
+        raise UnreadableError(f"the score {written!r} is not a number")
+    if not low <= float(written) <= high:
+        raise UnreadableError(f"the score {written} is not from {low:g} to {high:g}")
+    return float(written)

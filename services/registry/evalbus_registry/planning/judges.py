@@ -1,0 +1,175 @@
+"""Freezes a task's judges: each model with its rubric or its method, and the id of its verdicts."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from evalbus_registry.catalogue.secrets import KeptModel, digest
+from evalbus_registry.planning import notes
+from evalbus_registry.planning.parts import PartResolver, check_column
+from evalbus_shared.contracts.judging import CheckRubric
+from evalbus_shared.contracts.outputs import ENVIRONMENT, USER
+from evalbus_shared.contracts.plan import JUDGE, Endpoint, PlannedJudge, PlannedTask
+from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.results.figures import CONVERSATION, member_figure
+from evalbus_shared.runtime.rpc import ask
+from evalbus_shared.specs.judging import (
+    GradingSpec,
+    JudgeSpec,
+    LabelledJudgeSpec,
+    Language,
+    RubricSpec,
+)
+from evalbus_shared.specs.models import ModelSpec
+from evalbus_shared.text.grading import templates_in, variables_in
+from evalbus_shared.text.patterns import check_pattern
+from evalbus_shared.text.prompting import check_template
+
+RESERVED_LABELS = (JUDGE, "review", "model")
+
+_NOT_FOR_JUDGES = (*RESERVED_LABELS, CONVERSATION, ENVIRONMENT, USER, "usage")
+_EMBEDDINGS = "embeddings"
+# Nothing else about a judge can change what it says: not its name, key, limits or price.
+_DECISIVE = {"mode", "rubrics", "baseline", "per_turn", "grading"}
+_DECISIVE_IN_AN_ENDPOINT = {"protocol", "url", "model", "params", "body", "answer_path"}
+
+
+async def plan_judge(
+    parts: PartResolver, spec: JudgeSpec, scope: str, place: str, kept: KeptModel | None = None
+) -> PlannedJudge:
+    model = kept or await parts.model(spec.model, scope, f"{place}.model")
+    endpoint = _endpoint_of(model, is_embedding=False, place=f"{place}.model")
+    rubrics = await _rubrics(parts, spec.rubric, f"{place}.rubric")
+    judge = PlannedJudge(
+        name=model.spec.name,
+        endpoint=endpoint,
+        mode=spec.mode,
+        rubrics=rubrics,
+        baseline=spec.baseline,
+        per_turn=spec.per_turn,
+    )
+    judge.notes = notes.on_judge(judge, model.spec, spec.rubric)
+    return judge
+
+
+async def plan_judges(
+    parts: PartResolver,
+    specs: list[LabelledJudgeSpec],
+    scope: str,
+    place: str,
+    kept: Mapping[str, KeptModel],
+) -> list[PlannedJudge]:
+    """One for each model. They get their ids from `give_ids`."""
+    judges: list[PlannedJudge] = []
+    for number, spec in enumerate(specs):
+        here = f"{place}[{number}]"
+        if spec.label in (*_NOT_FOR_JUDGES, *(judge.label for judge in judges)):
+            problem = f"the name '{spec.label}' is taken; choose another"
+            raise InvalidInputError(problem, f"{here}.label")
+        judges += await _plan_panel(parts, spec, scope, here, kept)
+    return judges
+
+
+def member_key(label: str, model: ModelSpec) -> str:
+    """Tells an inline judge from the task's others, in a credential's name and in a benchmark."""
+    return f"judges/{digest(label, model.name)}/"
+
+
+def give_ids(task: PlannedTask) -> None:
+    """An id is a hash of the configuration, so a judge finds its verdicts again after a rescore."""
+    alike: Counter[str] = Counter()
+    for judge in task.all_judges:
+        configuration = configuration_of(judge)
+        if judge is task.judge:
+            judge.id = "" if task.first_judge in ("", configuration) else configuration
+        else:
+            alike[configuration] += 1
+            judge.id = f"{configuration}-{alike[configuration]}"
+
+
+def configuration_of(judge: PlannedJudge) -> str:
+    own = judge.model_dump_json(include=_DECISIVE, exclude_defaults=True)
+    called = judge.endpoint.model_dump_json(include=_DECISIVE_IN_AN_ENDPOINT, exclude_defaults=True)
+    return digest(own, called)
+
+
+def check_judges(task: PlannedTask, place: str) -> None:
+    for label, panel in task.panels().items():
+        if any(metric.label == label for metric in task.metrics):
+            problem = f"a metric has the name '{label}' too; give one of them another `label`"
+            raise InvalidInputError(problem, f"{place}.judges")
+        rubric = panel[0].rubric
+        own = {"agreement", *map(member_figure, panel)} if len(panel) > 1 else set()
+        for name in own.intersection(each.name for each in (rubric.criteria if rubric else [])):
+            problem = f"the panel {label} has a figure '{name}' of its own; rename that criterion"
+            raise InvalidInputError(problem, f"{place}.judges")
+
+
+def refuse_embeddings(endpoint: Endpoint | None, place: str) -> None:
+    if endpoint and endpoint.protocol == _EMBEDDINGS:
+        problem = "an embedding model writes no text; it can only judge, with `method: similarity`"
+        raise InvalidInputError(problem, place)
+
+
+async def _plan_panel(
+    parts: PartResolver,
+    spec: LabelledJudgeSpec,
+    scope: str,
+    place: str,
+    kept: Mapping[str, KeptModel],
+) -> list[PlannedJudge]:
+    grading, rubrics = spec.alone(), {}
+    if grading:
+        _check_grading(grading, place)
+    else:
+        rubrics = await _rubrics(parts, spec.rubric or "correctness", f"{place}.rubric")
+    panel = []
+    for number, choice in enumerate(spec.members):
+        here = f"{place}.{spec.place_of(number)}"
+        key = member_key(spec.label, choice) if isinstance(choice, ModelSpec) else ""
+        model = kept.get(key) or await parts.model(choice, scope + key, here)
+        judge = PlannedJudge(
+            name=model.spec.name,
+            endpoint=_endpoint_of(model, spec.method == "similarity", here),
+            mode="score",
+            rubrics=rubrics,
+            per_turn=spec.per_turn,
+            label=spec.label,
+            grading=grading,
+        )
+        judge.notes = notes.on_judge(judge, model.spec, spec.rubric)
+        panel.append(judge)
+    return panel
+
+
+def _endpoint_of(model: KeptModel, is_embedding: bool, place: str) -> Endpoint:
+    if model.endpoint is None:
+        raise InvalidInputError("a judge is called, so it cannot be offline", place)
+    if not is_embedding:
+        refuse_embeddings(model.endpoint, place)
+    elif model.endpoint.protocol != _EMBEDDINGS:
+        raise InvalidInputError(f"`similarity` needs a model with `protocol: {_EMBEDDINGS}`", place)
+    return model.endpoint
+
+
+def _check_grading(grading: GradingSpec, place: str) -> None:
+    for key, template in templates_in(grading).items():
+        check_template(template, f"{place}.{key}")
+    if grading.template and not variables_in(grading) & {"answer", "conversation", "captured"}:
+        problem = "the judge would never see the answer; put {{ answer }} in it"
+        raise InvalidInputError(problem, f"{place}.template")
+    if grading.verdict is not None:
+        check_pattern(grading.verdict, f"{place}.verdict")
+    for number, column in enumerate(grading.context):
+        check_column(column, f"{place}.context[{number}]")
+
+
+async def _rubrics(
+    parts: PartResolver, choice: str | RubricSpec, place: str
+) -> dict[Language, RubricSpec]:
+    """A name means the workspace's own rubric if there is one. The judge knows the presets."""
+    rubric = RubricSpec(name=choice) if isinstance(choice, str) else choice
+    shelf = parts.catalogue.rubrics
+    if not rubric.criteria and await shelf.find(parts.workspace, rubric.name):
+        registered = await parts.registered(shelf, rubric.name, place)
+        rubric = registered.spec.model_copy(update=rubric.model_dump(exclude_defaults=True))
+    return await ask(parts.backends.bus, CheckRubric(rubric=rubric, place=place))

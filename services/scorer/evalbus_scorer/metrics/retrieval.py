@@ -1,0 +1,140 @@
+"""What a RAG application retrieved and cited, against the ids that are relevant."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from math import isfinite, log2
+from typing import Annotated
+
+from pydantic import AfterValidator, Field, JsonValue
+
+from evalbus_scorer.metrics.base import Figures, Row, UnscorableError
+from evalbus_scorer.metrics.cells import scalar_text, shown, structured
+from evalbus_shared.contracts.samples import Sample
+from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.text.jsonpaths import NoMatchError, compile_path, is_path, lookup
+
+_CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
+_MARK = re.compile(r"[\[【]\^?([^\[\]【】\n]{1,200})[\]】]")
+_SEPARATOR = re.compile(r"[,;、]")
+# A larger number in brackets is more likely a year.
+_NUMBERS = re.compile(r"([0-9]{1,3})(?: ?[-–~] ?([0-9]{1,3}))?")
+
+
+def _usable(place: str) -> str:
+    try:
+        return compile_path(place).text if is_path(place) else place
+    except InvalidInputError as error:
+        raise ValueError(error.detail) from None
+
+
+Place = Annotated[str, AfterValidator(_usable)]
+
+
+def retrieval(
+    sample: Sample,
+    answer: str,
+    *,
+    retrieved: Place,
+    relevant: Place | None = None,
+    k: Annotated[int, Field(ge=1, le=10_000)] = 10,
+) -> Figures:
+    """How many of the relevant ids are among the first k that were retrieved, and how early."""
+    grades = _grades(sample, relevant)
+    ranked = list(dict.fromkeys(_ids(_cell(sample, retrieved))))[:k]
+    if not grades:
+        return {}
+    ranks = [rank for rank, id in enumerate(ranked, start=1) if id in grades]
+    ideal = sorted(grades.values(), reverse=True)[:k]
+    return {
+        "recall": len(ranks) / len(grades),
+        "precision": len(ranks) / k,
+        "mrr": 1 / ranks[0] if ranks else 0,
+        "ndcg": min(_gain(grades.get(id, 0) for id in ranked) / _gain(ideal), 1),
+    }
+
+
+def citations(
+    sample: Sample, answer: str, *, sources: Place, relevant: Place | None = None
+) -> Figures:
+    """Whether marks such as [2] name a real source, and a relevant one."""
+    ids, grades = _ids(_cell(sample, sources)), _grades(sample, relevant)
+    cited = set(_cited(answer, ids))
+    figures: Figures = {"cited": bool(cited)}
+    if cited:
+        figures["valid"] = sum(isinstance(each, str) for each in cited) / len(cited)
+    if grades:
+        hits = len(cited.intersection(grades))
+        figures["recall"] = hits / len(grades)
+        if cited:
+            figures["precision"] = hits / len(cited)
+    return figures
+
+
+def check_retrieval(sample: Sample, options: Row) -> None:
+    if options.get("relevant") is None and sample.reference is None:
+        raise UnscorableError(
+            "the row has no relevant ids; add them as its reference, or name their column in "
+            "`relevant`. For a question that nothing answers, write []"
+        )
+    check_citations(sample, options)
+
+
+def check_citations(sample: Sample, options: Row) -> None:
+    place = options.get("relevant")
+    _grades(sample, None if place is None else str(place))
+
+
+def _cell(sample: Sample, place: str) -> JsonValue:
+    """A path that can match several things gives a list, which may be empty."""
+    try:
+        if is_path(place) and place not in sample.row:
+            return compile_path(place).capture(sample.row)
+        return lookup(sample.row, place)
+    except NoMatchError as error:
+        raise UnscorableError(str(error)) from None
+
+
+def _ids(cell: JsonValue) -> list[str]:
+    listed = structured(cell)
+    items = listed if isinstance(listed, list) else [] if listed in (None, "") else [listed]
+    for item in items:
+        if isinstance(item, list | dict | None):
+            raise UnscorableError(
+                f"{shown(item)} is not an id; reach the ids with a JSONPath such as $.docs[*].id"
+            )
+    return [scalar_text(item).strip() for item in items]
+
+
+def _grades(sample: Sample, place: str | None) -> dict[str, float]:
+    """Of the relevant ids: those with a grade above 0."""
+    given = structured(sample.reference if place is None else _cell(sample, place))
+    if not isinstance(given, dict):
+        return dict.fromkeys(_ids(given), 1)
+    grades = {}
+    for id, grade in given.items():
+        if grade is None:  # Parquet gives each row the keys of all the others.
+            continue
+        if not isinstance(grade, int | float) or not isfinite(grade):
+            raise UnscorableError(f"the grade of {shown(id)} is {shown(grade)}, and not a number")
+        if grade > 0:
+            grades[id.strip()] = grade
+    return grades
+
+
+def _gain(grades: Iterable[float]) -> float:
+    return sum(grade / log2(rank + 1) for rank, grade in enumerate(grades, start=1))
+
+
+def _cited(answer: str, ids: list[str]) -> Iterator[str | int]:
+    """The id that each mark names, or its number if there is no such source."""
+    known = {unicodedata.normalize("NFKC", id): id for id in ids}
+    for mark in _MARK.findall(unicodedata.normalize("NFKC", _CODE.sub(" ", answer))):
+        for part in map(str.strip, [mark] if mark in known else _SEPARATOR.split(mark)):
+            numbers = _NUMBERS.fullmatch(part)
+            is_a_place = numbers and not numbers[2] and 0 < int(part) <= len(ids)
+            if part in known and not is_a_place:
+                yield known[part]
+            elif numbers:
+                for number in range(int(numbers[1]), int(numbers[2] or numbers[1]) + 1):
+                    yield ids[number - 1] if 0 < number <= len(ids) else number
