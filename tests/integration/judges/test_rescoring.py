@@ -147,7 +147,7 @@ async def test_a_judge_that_was_stopped_is_tried_again_only_if_it_is_named(
 
 
 async def test_without_hybrid_its_rows_go_to_the_judge(embedded_platform, endpoint):
-    rows = [ROWS[0] | {"check_type": "精确匹配", "check": "GOOD"}, ROWS[1]]
+    rows = [ROWS[0] | {"check_type": "单词条", "check": "GOOD"}, ROWS[1]]
     keys = {"metrics": ["hybrid"], "judge": by_rubric(endpoint)}
     before = await run(embedded_platform, offline("m"), rows, keys)
     assert calls_to(endpoint) == {"arbiter": 1}
