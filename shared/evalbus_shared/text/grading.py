@@ -9,10 +9,9 @@ from evalbus_shared.contracts.outputs import CAPTURED
 from evalbus_shared.contracts.plan import PlannedJudge, PlannedModel, PlannedTask
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.protocols import protocol_for
 from evalbus_shared.specs.judging import GradingSpec
 from evalbus_shared.text.jsonpaths import NoMatchError, captured_name, find_column, lookup
-from evalbus_shared.text.prompting import has_images, user_variables
+from evalbus_shared.text.prompting import user_variables
 from evalbus_shared.text.replies import as_text
 from evalbus_shared.text.templates import compile_template
 from evalbus_shared.text.tools import from_cell
@@ -116,8 +115,6 @@ def check_gradable(
             f"`fields.reference` ({columns_of(sample)})"
         )
     names = variables_in(judge.grading)
-    if "input" in names and has_images(sample) and not protocol_for(judge.endpoint).takes_images:
-        raise InvalidInputError(f"the input has an image, and {reader} takes only text")
     values = user_variables(sample)
     later = {"answer", "conversation", CAPTURED, *(["input"] if judge.per_turn else [])}
     if missing := [name for name in names - later if find_column(values, name) is None]:

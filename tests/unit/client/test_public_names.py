@@ -17,7 +17,8 @@ PARTS = {
     "prompts": f"{NAMED} preview",
     "rubrics": f"{NAMED} presets preview",
     "runs": "cancel compare create create_from_file delete dry_run export_report export_samples "
-    "estimate_rescore get list log plots report rescore resume retry review sample_request samples wait",
+    "estimate_rescore get list log plots report rescore resume retry review "
+    "sample_request samples wait",
     "tokens": "create list revoke",
     "webhooks": NAMED,
     "workspaces": "create get list",

@@ -19,7 +19,13 @@ from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.protocols import protocol_for
 from evalbus_shared.protocols.base import WireProtocol
 from evalbus_shared.text import prompting
-from evalbus_shared.text.grading import check_gradable, check_place, columns_of, needs_a_reference
+from evalbus_shared.text.grading import (
+    check_gradable,
+    check_place,
+    columns_of,
+    needs_a_reference,
+    variables_in,
+)
 from evalbus_shared.text.jsonpaths import is_path
 
 
@@ -75,11 +81,13 @@ class Requirements:
             )
 
     def _check_judged(self, judge: PlannedJudge, sample: Sample, shape: RowShape) -> None:
-        if judge.rubric is None:
+        if judge.grading:
             check_gradable(judge, sample, self.task, self.models)
+            if prompting.has_images(sample) and "input" in variables_in(judge.grading):
+                _check_takes_images(judge, "leave `input` out of its template")
             return
         _check_question(judge, sample, shape, bool(self.task.conversation))
-        for column in judge.rubric.context:
+        for column in judge.rubrics["en"].context:
             check_place(
                 column, sample, self.task, self.models, "the judge", "the rubric's `context`"
             )
@@ -130,13 +138,18 @@ def _check_question(
     if rubric.include_question is not False:
         if sample.input is None and not (sample.images or has_dialogue):
             raise _missing(sample, "the judge", "input", shape.places.get("input"))
-        if prompting.has_images(sample) and not protocol_for(judge.endpoint).takes_images:
-            raise InvalidInputError(
-                "the input has an image, and the judge's protocol takes only text; use another, "
-                "or write `include_question: false` in the rubric"
-            )
+        if prompting.has_images(sample):
+            _check_takes_images(judge, "write `include_question: false` in the rubric")
     if rubric.include_reference and sample.reference in (None, ""):
         raise _missing(sample, "the judge", "reference", shape.places.get("reference"))
+
+
+def _check_takes_images(judge: PlannedJudge, remedy: str) -> None:
+    if not protocol_for(judge.endpoint).takes_images:
+        raise InvalidInputError(
+            "the input has an image, and the judge's protocol takes only text; use another, "
+            f"or {remedy}"
+        )
 
 
 def _why_unchecked(sample: Sample) -> str:
