@@ -79,7 +79,8 @@ def checked(planned: PlannedMetric, place: str) -> PlannedMetric:
             f"`{planned.name}` is the installed metric of that name. For evalbus's own, rename "
             "that one's entry point."
         )
-    return planned.model_copy(update={"figures": metric.figures, "notes": notes})
+    reads = str(planned.options[metric.reads]) if metric.reads else None
+    return planned.model_copy(update={"figures": metric.figures, "reads": reads, "notes": notes})
 
 
 def _with_turns(planned: PlannedMetric, own_options: Container[str], place: str) -> PlannedMetric:

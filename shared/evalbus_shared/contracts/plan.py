@@ -151,6 +151,7 @@ class PlannedMetric(Message):
     better: Better | None = added(None, format=2)
     range: Range | None = added(None, format=2)
     per_turn: bool = added(False, format=2)
+    reads: str | None = Field(None, exclude_if=not_, description="A column or `captured.NAME`.")
     notes: list[str] = []
 
     @property
@@ -175,6 +176,7 @@ class PlannedJudge(Message):
     label: str = added(JUDGE, format=2)
     grading: GradingSpec | None = added(None, format=2)
     id: str = added("", format=2)
+    routing: str = Field("", exclude_if=not_, description="A hash of its query and its headers.")
     notes: list[str] = []
 
     @property
@@ -261,7 +263,11 @@ class PlannedTask(Message):
 
     def leaves_rows_to_rules(self, judge: PlannedJudge) -> bool:
         """Whether the judge passes over the rows that `hybrid` checks."""
-        return judge.label == JUDGE and any(metric.name == "hybrid" for metric in self.metrics)
+        return judge.label == JUDGE and self.has_hybrid
+
+    @property
+    def has_hybrid(self) -> bool:
+        return any(metric.name == "hybrid" for metric in self.metrics)
 
     def judge_with(self, id: str) -> PlannedJudge | None:
         return next((judge for judge in self.all_judges if judge.id == id), None)

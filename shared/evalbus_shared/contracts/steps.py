@@ -125,6 +125,7 @@ class Assignment(Message):
 class StepResult(Message):
     output: str
     errors: int = 0
+    good: int | None = Field(None, description="Records without an error. Release 1 does not say.")
     first_error: str | None = None
     halt: Halt | None = None
     records: int | None = Field(None, description="How many were made, if the step halted.")

@@ -121,6 +121,7 @@ class Step:
         return StepResult(
             output=await self.write_file(path, "json"),
             errors=len(errors),
+            good=len(ids) - len(errors),
             first_error=str(errors[0]) if errors else None,
             halt=halt,
             records=len(ids) if halt else None,

@@ -153,15 +153,70 @@ async def test_without_hybrid_its_rows_go_to_the_judge(embedded_platform, endpoi
     assert calls_to(endpoint) == {"arbiter": 1}
     after, foretold = await rescored(embedded_platform, before, metrics=[])
     assert (after.figure("judge.score").n, calls_to(endpoint)) == (2, {"arbiter": 1})
-    assert foretold >= 1
+    assert foretold == 1
 
 
-async def test_a_template_that_fits_no_row_is_refused(embedded_platform, endpoint):
+async def test_scoring_that_fits_no_row_is_refused(embedded_platform, endpoint):
     before = await judged_run(embedded_platform, endpoint)
-    judges = [graded(endpoint, template="{{ answer }} {{ policy }}")]
-    with pytest.raises(InvalidInputError, match="there is no 'policy'"):
-        await rescored(embedded_platform, before, judges=judges)
+    rubric = {"name": "faithfulness", "context": ["captured.policy"]}
+    for change in (
+        {"judges": [graded(endpoint, template="{{ answer }} {{ policy }}")]},
+        {"judge": by_rubric(endpoint) | {"rubric": rubric}},
+        {"metrics": [{"name": "citations", "sources": "captured.policy"}]},
+    ):
+        with pytest.raises(InvalidInputError, match="policy"):
+            await rescored(embedded_platform, before, **change)
     assert (await finish_eval(embedded_platform, before.run.id)).run == before.run
+
+
+async def test_a_new_judge_with_only_errors_leaves_the_old_figures(embedded_platform, endpoint):
+    before = await judged_run(embedded_platform, endpoint)
+    judges = [graded(endpoint, choices={"YES": 1, "NO": 0})]
+    failed, _ = await rescored(embedded_platform, before, judges=judges)
+    assert (failed.run.status, failed.report) == ("failed", before.report)
+    log = await sdk(embedded_platform).runs.log(before.run.id)
+    assert any("has none of YES, NO" in line.message for line in log)
+
+
+async def test_a_query_or_a_header_can_change_a_judge_and_the_order_of_keys_cannot(
+    embedded_platform, endpoint
+):
+    def judge(deployment, team, token, **params):
+        url, headers = f"{endpoint.url()}?to={deployment}", {"X-Team": team, "X-Token": token}
+        return by_rubric(endpoint, url=url, headers=headers, params=params)
+
+    keys = {"judge": judge("a", "x", "old", seed=1, top_p=1)}
+    outcome = await run(embedded_platform, offline("m"), ROWS, keys)
+    for changed, calls in (
+        (judge("a", "x", "new", top_p=1, seed=1), 0),
+        (judge("b", "x", "new", top_p=1, seed=1), 10),
+        (judge("b", "y", "new", top_p=1, seed=1), 10),
+    ):
+        calls_to(endpoint)
+        _, foretold = await rescored(embedded_platform, outcome, judge=changed)
+        assert foretold == len(endpoint.calls) == calls
+
+
+async def test_a_half_done_judge_is_not_taken_for_done(embedded_platform, endpoint):
+    stopped = by_rubric(endpoint, "locked")
+    first = await run(embedded_platform, offline("m"), ROWS, {"judge": stopped})
+    await rescored(embedded_platform, first, judge=by_rubric(endpoint, "locked", params={"n": 1}))
+    mended = by_rubric(endpoint, "locked", api_key="right")
+    after, foretold = await rescored(embedded_platform, first, judge=mended)
+    assert (after.run.status, after.figure("judge.score").n, foretold) == ("completed", 10, 10)
+
+
+@pytest.mark.parametrize(("calls", "status"), [(24, "completed"), (13, "paused")])
+async def test_going_back_after_a_pause_gives_a_report(embedded_platform, endpoint, calls, status):
+    before = await judged_run(embedded_platform, endpoint, budget={"calls": calls})
+    await rescored(embedded_platform, before, judge=by_rubric(endpoint, params={"gives": 2}))
+    if status == "paused":
+        await sdk(embedded_platform).runs.resume(before.run.id, budget={"calls": calls + 2})
+        assert (await finish_eval(embedded_platform, before.run.id)).run.revision == 1
+    calls_to(endpoint)
+    after, _ = await rescored(embedded_platform, before, judge=by_rubric(endpoint), metrics=["f1"])
+    assert (after.run.status, after.figure("f1.f1").value, calls_to(endpoint)) == (status, 0.6, {})
+    assert after.figure("judge.score") == before.figure("judge.score")
 
 
 async def test_earlier_revisions_can_be_opened(platform, endpoint):

@@ -86,3 +86,10 @@ def test_citations(answer, valid, precision, recall):
 def test_without_a_reference_citations_says_only_whether_the_sources_exist():
     figures = citations(sample(None, ["a"]), "[1] [2]", sources="captured.ids")
     assert figures == {"cited": 1, "valid": 0.5}
+
+
+@pytest.mark.parametrize(("marks", "valid", "recall"), [("position", 1 / 3, 0), ("id", 2 / 3, 1)])
+def test_a_number_is_read_in_one_way_throughout(marks, valid, recall):
+    row = sample([2], [2, 5, 9])
+    figures = citations(row, "[2] [9] [7]", sources="captured.ids", marks=marks)
+    assert (figures["valid"], figures["recall"]) == (valid, recall)

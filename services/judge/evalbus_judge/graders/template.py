@@ -22,10 +22,14 @@ from evalbus_shared.text.replies import read_reply
 
 # Chinese has no spaces, so its characters do not join a word.
 _LETTER = r"[^\W\p{Han}]"
-# No choice is read from 4.5, nor the 5 of 4/5.
-_WORD_START = rf"(?<!{_LETTER})(?<!\d\.|\d ?/ ?|out of )"
+# No choice is read from 4.5 or -1, nor the 5 of 4/5.
+_WORD_START = rf"(?<!{_LETTER})(?<!\d\.|\d ?/ ?|out of |-(?=\d))"
 _WORD_END = rf"(?!{_LETTER})(?!\.\d)"
-_NEGATION = re.compile(r"(?i)(?:\bnot|\bnon|n['’]t|不是?|并非|非|未|没有?)[\s*_\"'“-]{0,5}\Z")
+_NEGATION = re.compile(
+    r"(?i)(?:(?:\bnot|\bnon|n['’]t)(?: [a-z]+)?|(?:不|非(?!常)|未|没)\w{0,3})[ *_\"'“-]{0,5}\Z"
+)
+_AS_AN_ENGLISH_WORD = re.compile(r"[AI] [a-z]")
+_CAPITALISED_LAST_WORD = re.compile(r"\b([A-Z][A-Za-z_]{1,50})\W{0,5}\Z")
 _AROUND_A_VERDICT = " \t\r\n*_`\"'“”.。!！[]()"
 _NUMBER = re.compile(r"[-+]?[0-9]+(?:\.[0-9]*)?")
 
@@ -85,12 +89,20 @@ def _last_choice(choices: Collection[str], reply: str) -> str:
             raise UnreadableError(f"the reply has none of {', '.join(choices)}")
         return alike[0]
     last = found[-1]
-    if _NEGATION.search(reply[max(last.start() - 12, 0) : last.start()]):
+    if _NEGATION.search(reply[max(last.start() - 30, 0) : last.start()]):
         raise UnreadableError(f"the reply's last word on it denies {last[0]}")
+    ending = _CAPITALISED_LAST_WORD.search(reply[last.end() :])
+    rivals = [choice for choice in choices if ending and _bare(choice) == _bare(ending[1])]
+    if _AS_AN_ENGLISH_WORD.match(reply, last.start()):
+        rivals += [each[0] for each in found]
+    if rival := next((choice for choice in rivals if choice != last[0]), None):
+        raise UnreadableError(f"the reply may mean {rival} as well as {last[0]}")
     return last[0]
 
 
 def _as_a_word(choice: str) -> str:
+    if regex.fullmatch(r"\p{Han}", choice):  # One character is a part of too many words.
+        return rf"(?<!\p{{Han}}){choice}(?!\p{{Han}})"
     start = _WORD_START if regex.match(_LETTER, choice[0]) else ""
     end = _WORD_END if regex.match(_LETTER, choice[-1]) else ""
     return f"{start}{regex.escape(choice)}{end}"

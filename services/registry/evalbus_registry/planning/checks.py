@@ -71,9 +71,8 @@ def check_tasks(tasks: list[PlannedTask]) -> None:
             raise InvalidInputError("give `metrics`, a `judge` or a `review`", f"{place}.metrics")
         check_judges(task, place)
         refuse_embeddings(task.user.endpoint if task.user else None, f"{place}.user.model")
-        is_hybrid = any(metric.name == "hybrid" for metric in task.metrics)
         scores = task.judge if task.judge and task.judge.mode == "score" else None
-        if is_hybrid and scores and scores.rubrics["en"].scale != _HYBRID_SCALE:
+        if task.has_hybrid and scores and scores.rubrics["en"].scale != _HYBRID_SCALE:
             raise InvalidInputError(
                 "`hybrid` scores from 1 to 5, so its judge needs that scale",
                 f"{place}.judge.rubric.scale",

@@ -1,7 +1,11 @@
 """Freezes a task's judges: each model with its rubric or its method, and the id of its verdicts."""
 
+import json
+import re
 from collections import Counter
 from collections.abc import Mapping
+
+from yarl import URL
 
 from evalbus_registry.catalogue.secrets import KeptModel, digest
 from evalbus_registry.planning import notes
@@ -29,8 +33,9 @@ RESERVED_LABELS = (JUDGE, "review", "model")
 _NOT_FOR_JUDGES = (*RESERVED_LABELS, CONVERSATION, ENVIRONMENT, USER, "usage")
 _EMBEDDINGS = "embeddings"
 # Nothing else about a judge can change what it says: not its name, key, limits or price.
-_DECISIVE = {"mode", "rubrics", "baseline", "per_turn", "grading"}
+_DECISIVE = {"mode", "rubrics", "baseline", "per_turn", "grading", "routing"}
 _DECISIVE_IN_AN_ENDPOINT = {"protocol", "url", "model", "params", "body", "answer_path"}
+_NAME_OF_A_SECRET = re.compile("key|token|auth|secret|sig|pass|cookie", re.IGNORECASE)
 
 
 async def plan_judge(
@@ -46,6 +51,7 @@ async def plan_judge(
         rubrics=rubrics,
         baseline=spec.baseline,
         per_turn=spec.per_turn,
+        routing=await _routing(parts, endpoint),
     )
     judge.notes = notes.on_judge(judge, model.spec, spec.rubric)
     return judge
@@ -87,9 +93,9 @@ def give_ids(task: PlannedTask) -> None:
 
 
 def configuration_of(judge: PlannedJudge) -> str:
-    own = judge.model_dump_json(include=_DECISIVE, exclude_defaults=True)
-    called = judge.endpoint.model_dump_json(include=_DECISIVE_IN_AN_ENDPOINT, exclude_defaults=True)
-    return digest(own, called)
+    own = judge.model_dump(mode="json", include=_DECISIVE, exclude_defaults=True)
+    called = judge.endpoint.model_dump(include=_DECISIVE_IN_AN_ENDPOINT, exclude_defaults=True)
+    return digest(json.dumps([own, called], sort_keys=True))
 
 
 def check_judges(task: PlannedTask, place: str) -> None:
@@ -127,14 +133,16 @@ async def _plan_panel(
         here = f"{place}.{spec.place_of(number)}"
         key = member_key(spec.label, choice) if isinstance(choice, ModelSpec) else ""
         model = kept.get(key) or await parts.model(choice, scope + key, here)
+        endpoint = _endpoint_of(model, spec.method == "similarity", here)
         judge = PlannedJudge(
             name=model.spec.name,
-            endpoint=_endpoint_of(model, spec.method == "similarity", here),
+            endpoint=endpoint,
             mode="score",
             rubrics=rubrics,
             per_turn=spec.per_turn,
             label=spec.label,
             grading=grading,
+            routing=await _routing(parts, endpoint),
         )
         judge.notes = notes.on_judge(judge, model.spec, spec.rubric)
         panel.append(judge)
@@ -149,6 +157,19 @@ def _endpoint_of(model: KeptModel, is_embedding: bool, place: str) -> Endpoint:
     elif model.endpoint.protocol != _EMBEDDINGS:
         raise InvalidInputError(f"`similarity` needs a model with `protocol: {_EMBEDDINGS}`", place)
     return model.endpoint
+
+
+async def _routing(parts: PartResolver, endpoint: Endpoint) -> str:
+    """A query or a header may choose the model, but a plan has them only masked."""
+    inline = (each.credential for each in parts.split_models if each.kept.endpoint is endpoint)
+    credential = next(inline, None) or await parts.catalogue.credentials.behind(endpoint)
+    if credential is None:
+        return ""
+    given = [*URL(credential.url).query.items(), *credential.headers.items()]
+    public = sorted(
+        f"{name}={value}" for name, value in given if not _NAME_OF_A_SECRET.search(name)
+    )
+    return digest(*public) if public else ""
 
 
 def _check_grading(grading: GradingSpec, place: str) -> None:

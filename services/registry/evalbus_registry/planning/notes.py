@@ -125,8 +125,7 @@ def on_run(plan: Plan) -> list[str]:
         if gate.margin and gate.not_worse_than is None:
             notes.append(f"Only `not_worse_than` takes a `margin`; remove it from gates[{number}].")
     for task in plan.tasks:
-        has_hybrid = any(metric.name == "hybrid" for metric in task.metrics)
-        if (task.fields.check or task.fields.check_type) and not has_hybrid:
+        if (task.fields.check or task.fields.check_type) and not task.has_hybrid:
             notes.append(f"No metric of task {task.name} reads its checks; add `hybrid`.")
     return notes
 

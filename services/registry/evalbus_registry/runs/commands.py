@@ -132,7 +132,7 @@ class RunCommands:
         plan = await planner.rescored(before.plan, spec, state.generation + 1)
         restarts.rescore(replace(before, state=state), plan, "", _with_restated_judges(plan, spec))
         after = RunContext(state, plan, before.layout)
-        await rescoring.check_first_rows(blobs, after)
+        await rescoring.check_first_rows(blobs, before.plan, after)
         report = await (await Results.open(blobs, state.report)).report() if state.report else None
         return after, rescoring.estimate(after, await self._results.current(after), report)
 

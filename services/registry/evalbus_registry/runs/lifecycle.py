@@ -2,7 +2,7 @@
 
 from evalbus_registry.runs import lanes
 from evalbus_registry.runs.events import describe, set_status, tell, tell_progress
-from evalbus_registry.runs.state import BoardResult, RunContext, RunState, judges_in
+from evalbus_registry.runs.state import BoardResult, RunContext, RunState, TaskJudge, judges_in
 from evalbus_shared.contracts.base import now
 from evalbus_shared.contracts.events import BenchmarkNews
 from evalbus_shared.contracts.runs import RunFailure, RunStatus
@@ -24,10 +24,7 @@ def advance(context: RunContext, max_calls: int) -> None:
     if state.has_open(Stage.REVIEW, Stage.REPORT):
         return
     lanes.release_ready_steps(context, max_calls)
-    if not state.open and _lacks_new_verdicts(context):
-        state.note(f"The report stays at revision {state.run.revision} until every judge is done.")
-        _stop_short(context)
-    elif not state.open:
+    if not state.open and not _ends_on_the_old_report(context):
         needs_review = state.run.reviewers and state.ratings is None and not state.halts
         state.release(StepId(stage=Stage.REVIEW if needs_review else Stage.REPORT))
 
@@ -62,14 +59,27 @@ def fail(state: RunState, failure: RunFailure) -> None:
     set_status(state, RunStatus.FAILED, "run.failed")
 
 
-def _lacks_new_verdicts(context: RunContext) -> bool:
-    """Whether a judge that a rescore brought was halted. Its report would lose the old figures."""
-    state = context.state
-    if state.report is None or state.reported is None:
+def _ends_on_the_old_report(context: RunContext) -> bool:
+    """Ends the run if a judge that a rescore brought came to nothing, and says whether it did."""
+    state, since = context.state, context.state.rescoring
+    if state.report is None or since is None:
         return False
-    new = {judge.id for judge in judges_in(context.plan) if judge not in state.reported}
+    judges = judges_in(context.plan)
+    new = [judge for judge in judges if judge not in since.reported]
     halted = {halt.step.judge for halt in state.halts if halt.step.stage is Stage.JUDGE}
-    return bool(new if outcome(state) is RunStatus.PAUSED else new & halted)
+    is_halted = any(outcome(state) is RunStatus.PAUSED or judge.id in halted for judge in new)
+    has_replaced = any(judge not in judges for judge in since.reported)
+    is_useless = any(j in since.with_errors and j not in since.with_verdicts for j in new)
+    if not (is_halted or (has_replaced and is_useless)):
+        return False
+    state.note(f"The report stays at revision {state.run.revision} until every judge is done.")
+    _remember_answers(context)
+    if is_halted:
+        _stop_short(context)
+    else:
+        reason = "a new judge gave no verdict that could be used; the run's log says why"
+        fail(state, RunFailure(kind="endpoint", reason=reason))
+    return True
 
 
 def _start(context: RunContext) -> None:
@@ -94,6 +104,11 @@ def _count_chunk(context: RunContext, step: StepId, result: StepResult) -> None:
     progress.errors += result.errors
     if result.errors:
         _note_first_error(context, step, result.first_error or "see the samples")
+    if step.stage is Stage.JUDGE and (since := state.rescoring):
+        judge = TaskJudge(task=context.layout.task_of(step.chunk), id=step.judge)
+        for seen, count in ((since.with_errors, result.errors), (since.with_verdicts, result.good)):
+            if count != 0 and judge not in seen:
+                seen.append(judge)
     if result.halt:
         _halt(context, result.halt)
     tell_progress(state)
@@ -152,18 +167,23 @@ def _conclude(context: RunContext, result: StepResult) -> None:
     state = context.state
     if state.report:
         state.earlier_reports[state.run.revision] = state.report
-    state.report, state.reported = result.output, None
+    state.report, state.rescoring = result.output, None
     state.reports_made += 1
     state.run.revision = state.reports_made
     state.run.summary = result.summary
-    for model, lane in enumerate(state.lanes[: len(context.plan.models)]):
-        state.answered[model] = max(lane.cursor, state.answered.get(model, 0))
+    _remember_answers(context)
     if state.halts:
         _stop_short(context)
     elif result.failure:
         fail(state, RunFailure(kind="endpoint", reason=result.failure))
     else:
         _complete(context, result.output)
+
+
+def _remember_answers(context: RunContext) -> None:
+    state = context.state
+    for model, lane in enumerate(state.lanes[: len(context.plan.models)]):
+        state.answered[model] = max(lane.cursor, state.answered.get(model, 0))
 
 
 def _stop_short(context: RunContext) -> None:

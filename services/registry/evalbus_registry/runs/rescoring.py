@@ -1,12 +1,13 @@
-"""What can be told of a rescore beforehand: whether its judges fit the rows, and its calls."""
+"""What can be told of a rescore beforehand: whether its scoring fits the rows, and its calls."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from math import ceil
 
 from evalbus_registry.runs.results import AcceptedStep
 from evalbus_registry.runs.state import RunContext, TaskJudge
-from evalbus_shared.contracts.plan import PlannedJudge, PlannedTask
+from evalbus_shared.contracts.plan import Plan, PlannedJudge, PlannedModel, PlannedTask
 from evalbus_shared.contracts.report import Report
 from evalbus_shared.contracts.runs import JudgeCalls, RescoreEstimate
 from evalbus_shared.contracts.samples import Sample, SampleChunk
@@ -15,27 +16,42 @@ from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.ports.blobs import Blobs
 from evalbus_shared.results.figures import CONVERSATION
 from evalbus_shared.store import storage
-from evalbus_shared.text.grading import check_gradable
+from evalbus_shared.text.grading import check_gradable, check_place
+from evalbus_shared.text.jsonpaths import is_path
+
+_Check = Callable[[Sample], None]
 
 
-async def check_first_rows(blobs: Blobs, context: RunContext) -> None:
-    """Refuses a new judge that could grade none of its task's first chunk."""
-    for number, task, judge in _judges(context):
-        if judge.grading and TaskJudge(task=number, id=judge.id) not in context.state.kept:
-            key = context.layout.chunk_key(context.layout.tasks[number].first_chunk)
+async def check_first_rows(blobs: Blobs, before: Plan, context: RunContext) -> None:
+    """Refuses new scoring that fits none of the samples in its task's first chunk."""
+    tasks = zip(before.tasks, context.plan.tasks, context.layout.tasks, strict=True)
+    for old, task, layout in tasks:
+        if task != old:
+            key = context.layout.chunk_key(layout.first_chunk)
             samples = (await storage.read(blobs, key, SampleChunk)).samples
-            await asyncio.to_thread(_check_any, context, task, judge, samples)
+            for check in _checks(task, old, context.plan.models):
+                await asyncio.to_thread(_check_any, check, samples, task.name)
 
 
-def _check_any(
-    context: RunContext, task: PlannedTask, judge: PlannedJudge, samples: list[Sample]
-) -> None:
+def _checks(task: PlannedTask, old: PlannedTask, models: list[PlannedModel]) -> Iterator[_Check]:
+    has = partial(check_place, task=task, models=models)
+    for judge in (each for each in task.all_judges if old.judge_with(each.id) is None):
+        if judge.grading:
+            yield partial(check_gradable, judge, task=task, models=models)
+        for place in judge.rubric.context if judge.rubric else []:
+            yield partial(has, place, reader="the judge", key="the rubric's `context`")
+    for metric in task.metrics:
+        if metric.reads and not is_path(metric.reads):
+            yield partial(has, metric.reads, reader=f"metric {metric.label}", key="its option")
+
+
+def _check_any(check: _Check, samples: list[Sample], task: str) -> None:
     problems = []
     for sample in samples:
         try:
-            return check_gradable(judge, sample, task, context.plan.models)
+            return check(sample)
         except InvalidInputError as error:
-            problems.append(f"in task '{task.name}', {error.detail}")
+            problems.append(f"in task '{task}', {error.detail}")
     raise InvalidInputError(problems[0], "tasks")
 
 
@@ -67,8 +83,9 @@ def _judges(context: RunContext) -> Iterator[tuple[int, PlannedTask, PlannedJudg
 
 
 def _good_records(context: RunContext, accepted: AcceptedStep) -> int:
-    """A judge step does not tell how many answers it had, so this is too high by the failed."""
     result = accepted.result
+    if result.good is not None:
+        return result.good
     whole = context.layout.size_of(accepted.ticket.step.chunk) * context.plan.repeats
     return (whole if result.records is None else result.records) - result.errors
 

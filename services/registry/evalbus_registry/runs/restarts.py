@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from evalbus_registry.runs import lanes
 from evalbus_registry.runs.events import set_status
-from evalbus_registry.runs.state import RunContext, RunState, TaskJudge, judges_in
+from evalbus_registry.runs.state import Rescoring, RunContext, RunState, TaskJudge, judges_in
 from evalbus_shared.contracts.plan import Plan
 from evalbus_shared.contracts.runs import RunStatus
 from evalbus_shared.contracts.steps import FinishReview, Halt, Stage
@@ -62,33 +62,53 @@ def rescore(context: RunContext, plan: Plan, actor: str, restated: Collection[st
 
 
 def _keep_unchanged_judges(context: RunContext, plan: Plan, restated: Collection[str]) -> None:
-    state, judges = context.state, judges_in(plan)
-    if not (judges or judges_in(context.plan)):
+    state, before, after = context.state, judges_in(context.plan), judges_in(plan)
+    if not (before or after or state.rescoring):
         return
-    if state.reported is None:
-        state.reported = judges_in(context.plan) if _is_reported(state) else []
+    since = state.rescoring = _back_to_the_report(context)
     state.judged_from = state.verdicts_count_from()
-    unchanged = [each for each in judges if each in state.reported]
-    unchanged = [each for each in unchanged if _has_the_same_rows(context.plan, plan, each)]
 
     def is_lifted(halt: Halt) -> bool:
         if halt.kind == "budget" or halt.step.stage is not Stage.JUDGE:
             return False
         judge = TaskJudge(task=context.layout.task_of(halt.step.chunk), id=halt.step.judge)
-        return judge not in unchanged or plan.tasks[judge.task].name in restated
+        is_unchanged = judge in after and judge in since.reported
+        return not is_unchanged or plan.tasks[judge.task].name in restated
 
     # A halt closed its lane for the later tasks too, so those have work left.
     reopened = {halt.step.judge for halt in state.halts if is_lifted(halt)}
     state.halts = [halt for halt in state.halts if not is_lifted(halt)]
-    state.kept = [each for each in unchanged if each.id not in reopened]
+    since.unfinished = [
+        each
+        for each in since.reported
+        if each in since.unfinished
+        or since.has_asked_again
+        or each.id in reopened
+        or not _has_the_same_rows(context.plan, plan, each)
+    ]
+    state.kept = [each for each in after if each in since.reported and each not in since.unfinished]
+
+
+def _back_to_the_report(context: RunContext) -> Rescoring:
+    """Undoes what an earlier rescore did to the run without coming to a report."""
+    state = context.state
+    if (since := state.rescoring) is None:
+        return Rescoring(
+            reported=judges_in(context.plan) if _is_reported(state) else [],
+            stopped_at=dict(state.stopped_at),
+            was_paused=any(halt.kind == "budget" for halt in state.halts),
+        )
+    if not since.has_asked_again:
+        state.stopped_at = dict(since.stopped_at)
+        state.halts = [halt for halt in state.halts if since.was_paused or halt.kind != "budget"]
+    return since
 
 
 def _has_the_same_rows(before: Plan, after: Plan, judge: TaskJudge) -> bool:
     """Without `hybrid`, the rows that it checked become the judge's."""
     old, new = before.tasks[judge.task], after.tasks[judge.task]
-    planned = new.judge_with(judge.id)
-    assert planned
-    return old.leaves_rows_to_rules(planned) <= new.leaves_rows_to_rules(planned)
+    is_labelled = any(each.id == judge.id for each in (*old.judges, *new.judges))
+    return is_labelled or new.has_hybrid or not old.has_hybrid
 
 
 def take_ratings(state: RunState, request: FinishReview) -> None:
@@ -120,8 +140,8 @@ def _start_again(context: RunContext, why: str) -> None:
         raise ConflictError("the run's input was refused; mend it and submit a new run")
     state.lanes = lanes.new_lanes(context.plan) if state.layout else []
     state.halts, state.kept, state.run.progress = [], [], []
-    if state.reported:  # There may be new answers, which none of them has seen.
-        state.reported = []
+    if state.rescoring:
+        state.rescoring.has_asked_again = True
     state.ratings = None  # New answers need reviewing. With none, the same ratings come back.
     _new_generation(state, why)
 
@@ -130,5 +150,7 @@ def _new_generation(state: RunState, why: str) -> None:
     state.generation += 1
     state.open.clear()
     state.run.failure = None
+    if state.rescoring:
+        state.rescoring.with_errors, state.rescoring.with_verdicts = [], []
     state.note(why)
     set_status(state, RunStatus.QUEUED, "run.queued")

@@ -55,6 +55,21 @@ class TaskJudge(Message, frozen=True):
     id: str
 
 
+class Rescoring(Message):
+    """From a rescore until the next report: what the standing report rests on, and what came since.
+
+    There may be several rescores in between, if one fails.
+    """
+
+    reported: list[TaskJudge]
+    stopped_at: dict[int, int]
+    was_paused: bool
+    unfinished: list[TaskJudge] = Field([], description="Of the reported: those with work left.")
+    has_asked_again: bool = Field(False, description="If so, there may be new answers.")
+    with_errors: list[TaskJudge] = Field([], description="In this generation, as `with_verdicts`.")
+    with_verdicts: list[TaskJudge] = []
+
+
 class BoardEntry(Message):
     """`identity` is a hash of what makes one leaderboard row."""
 
@@ -94,9 +109,7 @@ class RunState(WithOutbox):
     stopped_at: dict[int, int] = {}
     answered: dict[int, int] = Field({}, description="By model: the chunks that any report had.")
     kept: list[TaskJudge] = added([], format=2, description="A rescore leaves these as they are.")
-    reported: list[TaskJudge] | None = added(
-        None, format=2, description="Until a rescore has its report: the judges of the last one."
-    )
+    rescoring: Rescoring | None = added(None, format=2)
     judged_from: int | None = added(None, format=2)
 
     uses: list[str] = []

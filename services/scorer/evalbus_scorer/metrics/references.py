@@ -25,16 +25,6 @@ def reference_column(planned: PlannedMetric) -> str | None:
     return metric.column if (metric := built_in(planned.name)) else None
 
 
-def places_read(task: PlannedTask) -> dict[str, str]:
-    """By label: the column, or `captured.NAME`, that a metric scores in place of the answer."""
-    options = {each.label: (built_in(each.name), each.options) for each in task.metrics}
-    return {
-        label: str(given[metric.reads])
-        for label, (metric, given) in options.items()
-        if metric and metric.reads
-    }
-
-
 def check_sample(task: PlannedTask, sample: Sample) -> None:
     """Refuse a sample that one of the task's metrics could not score, whatever the answer."""
     for planned in task.metrics:

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from math import isfinite, log2
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, JsonValue
 
@@ -29,6 +29,7 @@ def _usable(place: str) -> str:
 
 
 Place = Annotated[str, AfterValidator(_usable)]
+Marks = Literal["position", "id"]  # what the 2 of [2] is
 
 
 def retrieval(
@@ -55,11 +56,16 @@ def retrieval(
 
 
 def citations(
-    sample: Sample, answer: str, *, sources: Place, relevant: Place | None = None
+    sample: Sample,
+    answer: str,
+    *,
+    sources: Place,
+    relevant: Place | None = None,
+    marks: Marks = "position",
 ) -> Figures:
     """Whether marks such as [2] name a real source, and a relevant one."""
     ids, grades = _ids(_cell(sample, sources)), _grades(sample, relevant)
-    cited = set(_cited(answer, ids))
+    cited = set(_cited(answer, ids, marks))
     figures: Figures = {"cited": bool(cited)}
     if cited:
         figures["valid"] = sum(isinstance(each, str) for each in cited) / len(cited)
@@ -126,15 +132,17 @@ def _gain(grades: Iterable[float]) -> float:
     return sum(grade / log2(rank + 1) for rank, grade in enumerate(grades, start=1))
 
 
-def _cited(answer: str, ids: list[str]) -> Iterator[str | int]:
+def _cited(answer: str, ids: list[str], marks: Marks) -> Iterator[str | int]:
     """The id that each mark names, or its number if there is no such source."""
     known = {unicodedata.normalize("NFKC", id): id for id in ids}
+    numbered = known if marks == "id" else {str(n): id for n, id in enumerate(ids, start=1)}
     for mark in _MARK.findall(unicodedata.normalize("NFKC", _CODE.sub(" ", answer))):
         for part in map(str.strip, [mark] if mark in known else _SEPARATOR.split(mark)):
-            numbers = _NUMBERS.fullmatch(part)
-            is_a_place = numbers and not numbers[2] and 0 < int(part) <= len(ids)
-            if part in known and not is_a_place:
+            if numbers := _NUMBERS.fullmatch(part):
+                every = range(int(numbers[1]), int(numbers[2] or numbers[1]) + 1)
+                is_an_id = marks == "id" and part in known
+                yield from [known[part]] if is_an_id else (numbered.get(str(n), n) for n in every)
+            elif part in known:
                 yield known[part]
-            elif numbers:
-                for number in range(int(numbers[1]), int(numbers[2] or numbers[1]) + 1):
-                    yield ids[number - 1] if 0 < number <= len(ids) else number
+            elif marks == "id" and part.isdecimal():
+                yield int(part)

@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterator
 
 from evalbus_scorer.columns import USUAL_ANSWER_COLUMN, USUAL_COLUMNS
 from evalbus_scorer.metrics.hybrid import rule_check
-from evalbus_scorer.metrics.references import places_read
 from evalbus_scorer.prepare.alignment import id_columns
 from evalbus_scorer.prepare.fields import present_among
 from evalbus_scorer.prepare.findings import listed
@@ -27,7 +26,7 @@ class Doubts:
     ) -> None:
         self._task = task
         answers = [m.field or USUAL_ANSWER_COLUMN for m in plan.models if m.endpoint is None]
-        named = [*answers, *places_read(task).values()]
+        named = [*answers, *(metric.reads for metric in task.metrics if metric.reads)]
         named += [place for judge in task.all_judges for place in places_read_by(judge)]
         named += [n for judge in task.judges if judge.grading for n in variables_in(judge.grading)]
         named += [task.choices] if task.choices else []

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-from evalbus_scorer.metrics.references import check_one_for_each_turn, check_sample, places_read
+from evalbus_scorer.metrics.references import check_one_for_each_turn, check_sample
 from evalbus_scorer.prepare.fields import is_at
 from evalbus_scorer.prepare.row_shape import RowShape
 from evalbus_shared.contracts.plan import (
@@ -38,10 +38,8 @@ class _Asked(NamedTuple):
 @dataclass(frozen=True)
 class Requirements:
     task: PlannedTask
-    has_hybrid: bool
     asked: list[_Asked]
     models: list[PlannedModel]
-    scored_places: dict[str, str]
 
     @classmethod
     def of(cls, plan: Plan, task: PlannedTask) -> Self:
@@ -52,8 +50,7 @@ class Requirements:
                 # Models that would be sent the same messages in the same way are checked once.
                 way = repr((prompter.prompt, endpoint.protocol, endpoint.body))
                 asked.setdefault(way, _Asked(model.name, prompter, protocol_for(endpoint)))
-        has_hybrid = any(metric.name == "hybrid" for metric in task.metrics)
-        return cls(task, has_hybrid, list(asked.values()), plan.models, places_read(task))
+        return cls(task, list(asked.values()), plan.models)
 
     def check(self, sample: Sample, shape: RowShape) -> None:
         for label, place in shape.references.items():
@@ -69,13 +66,15 @@ class Requirements:
         self._check_scoring(sample, shape)
 
     def _check_scoring(self, sample: Sample, shape: RowShape) -> None:
-        for label, place in self.scored_places.items():
-            if not is_path(place):  # A path may rightly find nothing, where nothing was retrieved.
-                check_place(place, sample, self.task, self.models, f"metric {label}", "its option")
+        for metric in self.task.metrics:
+            # A path may rightly find nothing, where nothing was retrieved.
+            if metric.reads and not is_path(metric.reads):
+                reader = f"metric {metric.label}"
+                check_place(metric.reads, sample, self.task, self.models, reader, "its option")
         for judge in self.task.all_judges:
             if not (sample.rule_checked and judge is self.task.judge):
                 self._check_judged(judge, sample, shape)
-        if self.has_hybrid and not (sample.rule_checked or self.task.judge):
+        if self.task.has_hybrid and not (sample.rule_checked or self.task.judge):
             raise InvalidInputError(
                 f"{_why_unchecked(sample)}; mend it, or give the task a `judge`"
             )

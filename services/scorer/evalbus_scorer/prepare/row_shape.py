@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from evalbus_scorer.columns import USUAL_ANSWER_COLUMN, USUAL_COLUMNS
-from evalbus_scorer.metrics.references import needs_reference, places_read, reference_column
+from evalbus_scorer.metrics.references import needs_reference, reference_column
 from evalbus_scorer.metrics.registry import BUILT_IN, built_in
 from evalbus_scorer.prepare.fields import Places, choose_places, columns_behind, present_among
 from evalbus_scorer.prepare.offline import reads_own_rows
@@ -53,7 +53,7 @@ def shape_of(plan: Plan, task: PlannedTask, names: Iterable[str]) -> RowShape:
     ]
     metrics = filter(None, (built_in(metric.name) for metric in task.metrics))
     revealing = frozenset(column for metric in metrics for column in metric.revealing)
-    reading = (each for each in task.metrics if each.label in places_read(task))
+    reading = (each for each in task.metrics if each.reads)
     revealing |= {str(each.options["relevant"]) for each in reading if "relevant" in each.options}
     return RowShape(places, references, scored_against, frozenset(self_scored), revealing)
 

@@ -158,7 +158,7 @@ class _Sampler:
     def _classify_check(self, sample: Sample) -> None:
         if known := known_type(sample.check_type, sample.check):
             sample.check_type = known.name
-        if self._requirements.has_hybrid:
+        if self._requirements.task.has_hybrid:
             sample.rule_checked = rule_check(sample.check_type, sample.check) is not None
             if known is None:
                 self._findings.unknown_types[str(sample.check_type)[:100]] += 1
