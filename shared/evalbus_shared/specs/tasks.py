@@ -30,6 +30,8 @@ from evalbus_shared.specs.prompts import AdapterSpec, PromptChoice, Template
 
 USUAL_MAX_CALLS = 30
 
+_HUB_NAME = "[A-Za-z0-9_][A-Za-z0-9_.-]{0,95}"  # With Unicode's \w it is very slow to compile.
+
 
 class Fields(Spec):
     """Where each part of a sample is in a row: a column or a JSONPath."""
@@ -144,7 +146,7 @@ FileChoice = Annotated[
 class HubSpec(Spec):
     """A dataset in Parquet on the Hugging Face Hub, or on the mirror that HF_ENDPOINT names."""
 
-    repo: str = Field(pattern=r"^\w[\w.-]{0,95}(/\w[\w.-]{0,95})?$", description="OWNER/NAME")
+    repo: str = Field(pattern=rf"^{_HUB_NAME}(/{_HUB_NAME})?$", description="OWNER/NAME")
     subset: Name | None = Field(None, description="It may be left out if there is only one.")
     split: Name = "test"
     revision: Name = Field("main", description="A commit, a branch or a tag.")

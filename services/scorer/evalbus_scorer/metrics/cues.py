@@ -4,6 +4,8 @@ import re
 from enum import Enum, auto
 from typing import NamedTuple
 
+from evalbus_scorer.metrics.lazy_pattern import lazy_pattern
+
 
 class Role(Enum):
     """What a cue does to the text around it."""
@@ -189,15 +191,15 @@ LEAD_IN = rf"""
 # Trying the table only where a row can start makes it several times faster.
 _CAN_START = rf"(?: {_WORD} (?=[a-z]) | (?=[\\\#<\u4e00-\u9fff]) | (?<=\}}) )"
 _ROWS = "|".join(f"(?P<row{row}> {cue.pattern} )" for row, cue in enumerate(CUES))
-_ANY_CUE = re.compile(f"{_CAN_START} (?: {_ROWS} )", re.IGNORECASE | re.VERBOSE)
+_ANY_CUE = lazy_pattern(f"{_CAN_START} (?: {_ROWS} )", re.IGNORECASE | re.VERBOSE)
 _BY_GROUP: dict[str | None, Cue] = {f"row{row}": cue for row, cue in enumerate(CUES)}
-_BRACE = re.compile(r"\\[{}]|[{}]")
-_ANY_TAG = re.compile(
+_BRACE = lazy_pattern(r"\\[{}]|[{}]")
+_ANY_TAG = lazy_pattern(
     r"<(?P<slash>/)?(?:(?:final[_ ]?)?answer|答案)>|<\|(?:begin|(?P<end>end))_of_box\|>",
     re.IGNORECASE,
 )
-_CHECKED = re.compile(r"(?:\s|\\\[){0,20}+(?:[^\n.,、;。]|[.,][0-9]){0,120}+")
-_NOTHING_FOLLOWS = re.compile(rf"(?:{LEAD_IN} | [.…]){{0,40}}+ \Z", re.VERBOSE)
+_CHECKED = lazy_pattern(r"(?:\s|\\\[){0,20}+(?:[^\n.,、;。]|[.,][0-9]){0,120}+")
+_NOTHING_FOLLOWS = lazy_pattern(rf"(?:{LEAD_IN} | [.…]){{0,40}}+ \Z", re.VERBOSE)
 
 
 class Place(NamedTuple):

@@ -7,6 +7,7 @@ otherwise. A formula, such as a box holds, is one value only if little else is i
 import re
 
 from evalbus_scorer.metrics.cues import MARKUP
+from evalbus_scorer.metrics.lazy_pattern import lazy_pattern
 
 REACH = 60  # how far from a number its neighbours are sought
 
@@ -18,7 +19,7 @@ _OPERAND = rf"(?: \(? [0-9π] | \\d?frac | {_FUNCTION} | (?!a[ -][a-z]) \(? [a-z
 _RELATION = r"(?: [<>≤≥≠] =? | \\(?:[lg]eq?|neq?) )"
 _DEGREES_OR_ORDINAL = r"\^ \{? (?: \\circ | o\b | (?:\\text\{)? (?:st|nd|rd|th) )"
 
-_JOINED_AFTER = re.compile(
+_JOINED_AFTER = lazy_pattern(
     rf"""
       (?! x [ ] (?: as | more | the | [a-z]{{2,9}}er ) \b ) {_VARIABLE}    # 2i, but not "3x faster"
     | [a-z]? [ ]? {_OPERATOR} [ ]? {_OPERAND}                            # 3 + 2i
@@ -29,7 +30,7 @@ _JOINED_AFTER = re.compile(
     """,
     re.VERBOSE,
 )
-_JOINED_BEFORE = re.compile(
+_JOINED_BEFORE = lazy_pattern(
     rf"""(?:
       (?<![A-Za-z']) [a-z] (?: \^ \{{? [0-9]{{1,2}} \}}? )? [ ]? {_OPERATOR}   # x^2 - 4
     | (?<![A-Za-z']) {_VARIABLE} [ ]? (?: / | {_RELATION} )                    # x/2, x > 2
@@ -41,7 +42,7 @@ _JOINED_BEFORE = re.compile(
     re.VERBOSE,
 )
 _ITEM = r"[ ]? [-+−]? (?: [0-9./π√{}∞] | \\[a-z]{2,6}+ | [a-z](?![a-z]) ){1,24}+ [ ]?"
-_TUPLE = re.compile(
+_TUPLE = lazy_pattern(
     rf"""
     (?: [(\[] | (?<![a-z}}_^]) \{{ )    # a brace that is not a command's
     {_ITEM} (?: [,、] {_ITEM} )++
@@ -49,16 +50,16 @@ _TUPLE = re.compile(
     """,
     re.VERBOSE,
 )
-_OPENS_WITH_A_VARIABLE = re.compile(
+_OPENS_WITH_A_VARIABLE = lazy_pattern(
     rf"-? {_VARIABLE} (?: \^ | [ ]? (?: {_OPERATOR} | / ) [ ]? {_OPERAND} )", re.VERBOSE
 )
-_EQUALS_FOLLOWS = re.compile(rf"(?: [^\n=.,、;。] | \.[0-9] ){{0,{REACH}}}+ =", re.VERBOSE)
+_EQUALS_FOLLOWS = lazy_pattern(rf"(?: [^\n=.,、;。] | \.[0-9] ){{0,{REACH}}}+ =", re.VERBOSE)
 
 _PERHAPS = r"""
     maybe | perhaps | possibly | about | approximately | \\approx | it[ ]is | the[ ]answer[ ]is
   | (?:it[ ])? (?:could|might|may) [ ] be | [a-z] (?:_[0-9])? [ ]? = | 可能 | 答案 | [是为约¥£€]
 """
-_LINK = re.compile(
+_LINK = lazy_pattern(
     rf"""
     (?:{MARKUP})*+ (?P<unit> [°%] | [A-Za-z]{{1,12}} | [\u4e00-\u9fff]{{1,3}}? )?? (?:{MARKUP})*+
     (?: [,、]? (?:{MARKUP})*+
@@ -69,36 +70,38 @@ _LINK = re.compile(
     """,
     re.VERBOSE | re.IGNORECASE,
 )
-_UNIT = re.compile(rf"(?:{MARKUP}){{0,9}}+ (?P<unit> [°%] | [A-Za-z]++ | [^\W\d] )", re.VERBOSE)
-_ENDS_CLAUSE = re.compile(
+_UNIT = lazy_pattern(rf"(?:{MARKUP}){{0,9}}+ (?P<unit> [°%] | [A-Za-z]++ | [^\W\d] )", re.VERBOSE)
+_ENDS_CLAUSE = lazy_pattern(
     rf"""(?:{MARKUP}){{0,9}}+
     (?: [\n.,、;。!] | \Z | < | (?:and|or|because|since|after)\b | [和或] )""",
     re.VERBOSE,
 )
-_RANGE = re.compile(r"[到至~–]|\bto\b")
-_THAT_IS = re.compile(r"[,、][ $]{0,3}or(?![ ](?:maybe|perhaps|possibly|it))")
-_ENDS_WITH_AN_UNKNOWN = re.compile(r"(?<![-+*/] )(?<![\w+*/-])[a-z] ?= ?\Z")
-_CURRENCY = re.compile(r"[$¥£€]")
+_RANGE = lazy_pattern(r"[到至~–]|\bto\b")
+_THAT_IS = lazy_pattern(r"[,、][ $]{0,3}or(?![ ](?:maybe|perhaps|possibly|it))")
+_ENDS_WITH_AN_UNKNOWN = lazy_pattern(r"(?<![-+*/] )(?<![\w+*/-])[a-z] ?= ?\Z")
+_CURRENCY = lazy_pattern(r"[$¥£€]")
 
-_EQUALS = re.compile(r"=|≈|\\approx")
-_WORDS = re.compile(
+_EQUALS = lazy_pattern(r"=|≈|\\approx")
+_WORDS = lazy_pattern(
     r"""(?<!\^) (?<!\^\{)    # a raised "th" is decoration, and goes with its ^
     \\ (?: text[a-z]{0,2} | mbox | mathrm | operatorname | (?:text)?color ) [ ]? \{ [^{}0-9]*+ \}
     """,
     re.VERBOSE,
 )
-_ASIDE = re.compile(r"(?<=[0-9a-z%{}\u4e00-\u9fff])(?:[ ]\(|\((?=[\u4e00-\u9fff]))[^()]*+\)")
-_DECORATION = re.compile(
+_ASIDE = lazy_pattern(r"(?<=[0-9a-z%{}\u4e00-\u9fff])(?:[ ]\(|\((?=[\u4e00-\u9fff]))[^()]*+\)")
+_DECORATION = lazy_pattern(
     rf"""
       {_DEGREES_OR_ORDINAL} | \\(?:Omega|mu|degree|circ|mbox|pounds|euro|yen) (?![a-z])
     | (?: \\cdot | / ) [ ]? [A-Za-z]++ | [A-Za-z]-(?=[A-Za-z]) | \\% | {MARKUP}
     """,
     re.VERBOSE,
 )
-_UNIT_POWER = re.compile(r"(?:(?<=[A-Za-z}])\^\{?-?[1-4]\}?|(?<=m)[23]|(?<=[CHNO])[2-4])(?![0-9])")
-_MATHS = re.compile(r"[-+−±×÷^<>≤≥≠|∞√\\0-9]")
-_MATHS_BEFORE = re.compile(r"(?<![A-Za-z])[a-z][(,/]|[A-Za-z](?<!\\left)\(\Z")
-_MATHS_AFTER = re.compile(
+_UNIT_POWER = lazy_pattern(
+    r"(?:(?<=[A-Za-z}])\^\{?-?[1-4]\}?|(?<=m)[23]|(?<=[CHNO])[2-4])(?![0-9])"
+)
+_MATHS = lazy_pattern(r"[-+−±×÷^<>≤≥≠|∞√\\0-9]")
+_MATHS_BEFORE = lazy_pattern(r"(?<![A-Za-z])[a-z][(,/]|[A-Za-z](?<!\\left)\(\Z")
+_MATHS_AFTER = lazy_pattern(
     r"""
       ! | [kuvw]\b | (?![ms]) [A-Za-z] \^          # 5!, 2k and 3R^2, but not 3m^2
     | [ ]? [,(] [ ]? [a-z] \b                      # 2, y
@@ -106,13 +109,13 @@ _MATHS_AFTER = re.compile(
     """,
     re.VERBOSE,
 )
-_TERM_WITH_A_VARIABLE = re.compile(rf"[0-9] {_VARIABLE} | {_VARIABLE} \^", re.VERBOSE)
-_PARTS_EQUATIONS = re.compile(r"[,、;或和]|\b(?:or|and)\b")
-_PROSE = re.compile(r"(?<![\\A-Za-z])(?!sqrt|sin|cos|tan|log)[A-Za-z]{3}|[\u4e00-\u9fff]|\n|>>")
-_ONE_AND_ANOTHER = re.compile(
+_TERM_WITH_A_VARIABLE = lazy_pattern(rf"[0-9] {_VARIABLE} | {_VARIABLE} \^", re.VERBOSE)
+_PARTS_EQUATIONS = lazy_pattern(r"[,、;或和]|\b(?:or|and)\b")
+_PROSE = lazy_pattern(r"(?<![\\A-Za-z])(?!sqrt|sin|cos|tan|log)[A-Za-z]{3}|[\u4e00-\u9fff]|\n|>>")
+_ONE_AND_ANOTHER = lazy_pattern(
     r"(?:[0-9][ ]and[ ]|[0-9][ ]?[和与及][ ]?) -?[0-9.]{1,20}+ [。$]? \Z", re.VERBOSE
 )
-_IN_MIXED_UNITS = re.compile(
+_IN_MIXED_UNITS = lazy_pattern(
     r"(?: [0-9.]{1,20}+ [ ]? [^\W\d]{1,12}+ ,? [ ]? (?:and[ ])? ){2,4}+ [.。]?", re.VERBOSE
 )
 

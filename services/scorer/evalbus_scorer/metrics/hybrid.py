@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from evalbus_scorer.metrics.base import Figures
 from evalbus_scorer.metrics.cells import scalar_text, structured, texts_in
+from evalbus_scorer.metrics.lazy_pattern import lazy_pattern
 from evalbus_scorer.metrics.letters import letters_of_key, named_letters
 from evalbus_scorer.metrics.numbers import Quantity, final_quantity, is_bare_number, quantities
 from evalbus_scorer.metrics.text import bare, fold, fold_width
@@ -14,10 +15,10 @@ Rule = Callable[[str, str], bool]
 
 FAIL, PASS = 1, 5
 
-_MARKER = re.compile(r"最终答案|final\s{1,9}answer", re.IGNORECASE)
-_QUOTED = re.compile(r"['‘]([^'‘’]*)['’]")
-_BARE_LETTERS = re.compile(r"[A-O ,，、]+")
-_STATES_A_VALUE = re.compile(
+_MARKER = lazy_pattern(r"最终答案|final\s{1,9}answer", re.IGNORECASE)
+_QUOTED = lazy_pattern(r"['‘]([^'‘’]*)['’]")
+_BARE_LETTERS = lazy_pattern(r"[A-O ,，、]+")
+_STATES_A_VALUE = lazy_pattern(
     r"(?:[是为=]|等于|(?<![a-z])(?:is|equals))[\s:*$¥£€(\\{]*\Z", re.IGNORECASE
 )
 

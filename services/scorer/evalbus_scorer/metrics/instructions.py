@@ -8,20 +8,22 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 
+from evalbus_scorer.metrics.lazy_pattern import lazy_pattern
+
 Relation = Literal["at least", "less than"]
 Text = Annotated[str, Field(min_length=1)]
 
 _CONSTRAINED = ("My answer is yes.", "My answer is no.", "My answer is maybe.")
 _CHARACTERS_FOR_LANGUAGE = 10_000
 
-_TOKEN = re.compile(r"\w+(?:[-./]\w+)*+")
-_PLACEHOLDER = re.compile(r"\[[^\[\]\n]*+\]")
-_BULLET = re.compile(r"-|\*[^*]")
+_TOKEN = lazy_pattern(r"\w+(?:[-./]\w+)*+")
+_PLACEHOLDER = lazy_pattern(r"\[[^\[\]\n]*+\]")
+_BULLET = lazy_pattern(r"-|\*[^*]")
 _HIGHLIGHTS = (re.compile(r"\*([^\n*]*+)\*"), re.compile(r"\*\*([^\n*]*+)\*\*"))
-_FENCE = re.compile(r"\A```(?i:json)?|```\Z")
-_FIRST_WORD = re.compile(r"""['"]*([^\s.,?!'"]*)""")
-_SENTENCE_END = re.compile(r"""(?:[!?]|(?<!\.)\.)["')\]*]{0,5}\Z""")
-_ABBREVIATION = re.compile(
+_FENCE = lazy_pattern(r"\A```(?i:json)?|```\Z")
+_FIRST_WORD = lazy_pattern(r"""['"]*([^\s.,?!'"]*)""")
+_SENTENCE_END = lazy_pattern(r"""(?:[!?]|(?<!\.)\.)["')\]*]{0,5}\Z""")
+_ABBREVIATION = lazy_pattern(
     r"(?i)\W*(?:(?:[a-z]\.)+|(?:mrs?|ms|dr|prof|st|vs|jr|sr|inc|ltd|co|corp|ph\.d)\.)\Z"
 )
 

@@ -8,6 +8,7 @@ from pydantic import JsonValue
 from evalbus_scorer.metrics.base import Figures, UnscorableError
 from evalbus_scorer.metrics.cells import accepted_texts, shown
 from evalbus_scorer.metrics.cues import LEAD_IN, MARKUP, Place, Role, announcements
+from evalbus_scorer.metrics.lazy_pattern import lazy_pattern
 from evalbus_scorer.metrics.text import fold_width
 
 Letters = frozenset[str]
@@ -21,19 +22,19 @@ _SEPARATOR = r"""
 """
 _OPTION_WORD = r"选?项 | (?i:options?|choices?|letter)(?![A-Za-z])"
 
-_ANYWHERE = re.compile(_ALONE)
-_FIRST = re.compile(
+_ANYWHERE = lazy_pattern(_ALONE)
+_FIRST = lazy_pattern(
     rf"(?:{LEAD_IN} | {_OPTION_WORD} | -[ ] | (?i:both|either) | [我选择]){{0,40}}+ {_ALONE}",
     re.VERBOSE,
 )
-_NEXT = re.compile(
+_NEXT = lazy_pattern(
     rf"(?P<gap>(?:{MARKUP} | {_OPTION_WORD} | (?P<separator>{_SEPARATOR})){{1,20}}+) {_ALONE}",
     re.VERBOSE,
 )
-_ONLY_MARKUP = re.compile(rf"(?:{MARKUP} | [\s.。])*+", re.VERBOSE)
-_WORD_FOLLOWS = re.compile(r"[ \t]{0,9}[^\W_]")
+_ONLY_MARKUP = lazy_pattern(rf"(?:{MARKUP} | [\s.。])*+", re.VERBOSE)
+_WORD_FOLLOWS = lazy_pattern(r"[ \t]{0,9}[^\W_]")
 _ABOUT_THE_LIST = r"[两三四都均也]|[是为]?正确|符合题意|因为"
-_OTHER_WORD_FOLLOWS = re.compile(rf"[ \t]{{0,9}}+(?!{_ABOUT_THE_LIST})[^\W\d_]{{2}}")
+_OTHER_WORD_FOLLOWS = lazy_pattern(rf"[ \t]{{0,9}}+(?!{_ABOUT_THE_LIST})[^\W\d_]{{2}}")
 
 # Words that follow an option's letter, but neither the article "A" nor the pronoun "I".
 _AFTER_AN_OPTION = (
@@ -41,7 +42,7 @@ _AFTER_AN_OPTION = (
     "|based|according|seems|looks|appears|fits|matches|best"
 )
 _ALSO_AFTER_A = "are|was|would|should|must|could|might|may|can|has|does"
-_STRAY = re.compile(
+_STRAY = lazy_pattern(
     rf"""
       I (?: ['’][a-z] | [ ] (?!(?:{_AFTER_AN_OPTION})\b) [a-z] )
     | (?: \A | (?<=[\n:(*"“]) | (?<=[.!?:)*][ ]) )
@@ -52,9 +53,9 @@ _STRAY = re.compile(
     """,
     re.VERBOSE,
 )
-_UNIT = re.compile(r"(?<=\d[ ])[ACFGJKLMN]")
+_UNIT = lazy_pattern(r"(?<=\d[ ])[ACFGJKLMN]")
 _CAPITAL_WORDS = {"AI", "AM", "AN", "DO", "GO", "HI", "IN", "NO"}
-_NAMES_A_THING = re.compile(
+_NAMES_A_THING = lazy_pattern(
     r"""
       (?: 维生素[ ] | \b(?i:plan|type|let|point|figure|grade)[ ] ) [A-O] (?![A-Za-z])
     | (?<![A-Za-z选]) (?: [A-O] (?:点|[ ]?=[ ]?[a-z]) | A[ ]\d{1,3}-[a-z] | I,[ ][a-z] )
@@ -64,9 +65,9 @@ _NAMES_A_THING = re.compile(
 )
 
 _NEGATION = r"[不错误非]|无法|排除|n't|\b(?i:not|cannot|wrong|incorrect|false)\b"
-_NEGATED = re.compile(r"(?:不是|不选|并非|排除|\bnot |n't )[ *(]{0,3}[A-O](?![A-Za-z])")
+_NEGATED = lazy_pattern(r"(?:不是|不选|并非|排除|\bnot |n't )[ *(]{0,3}[A-O](?![A-Za-z])")
 # What follows the last letter of "答案是C，A和B都不对" or "B, and A is a distractor".
-_NEW_CLAUSE = re.compile(
+_NEW_CLAUSE = lazy_pattern(
     rf"""
       (?![ ]?(?:because|since|as\b|因为)) [^,.;:。\n(]{{0,30}}? (?:{_NEGATION})
     | (?:选?项)?+ (?!{_ABOUT_THE_LIST}) [\u4e00-\u9fff]
@@ -74,17 +75,17 @@ _NEW_CLAUSE = re.compile(
     """,
     re.VERBOSE,
 )
-_LOWER_CASE_OPTION = re.compile(r"(?<![A-Za-z]\()[a-o](?:\)|[*.。\s]{0,9}\Z)")
+_LOWER_CASE_OPTION = lazy_pattern(r"(?<![A-Za-z]\()[a-o](?:\)|[*.。\s]{0,9}\Z)")
 
 # A last line is no answer when the line above leads into it: a letter, "or", or "Ruled out:".
-_LEADS_INTO_NEXT_LINE = re.compile(
+_LEADS_INTO_NEXT_LINE = lazy_pattern(
     rf"""(?: \A [-*( ]{{0,4}} [A-O] [*). ]{{0,4}} | \b(?:or|and|not) | [或和、,=]
            | (?: {_NEGATION} | (?i:ruled[ ]out|eliminated) ) [^.。,]{{0,20}} :\** ) \Z""",
     re.VERBOSE,
 )
 
 # The "B." or "(B)" before an option's text, but not the end of "faster than B."
-_LABEL = re.compile(
+_LABEL = lazy_pattern(
     r"""
     (?<![A-Za-z0-9]) (?<![比是选和与]) (?<!选项) (?<!than[ ]) (?<![Oo]ption[ ]) (?<!not[ ])
     (?P<letter> [A-O] ) (?P<mark> [.):、] | [ ](?=[①-⑳0-9]) )
@@ -93,8 +94,8 @@ _LABEL = re.compile(
     re.VERBOSE,
 )
 _LONGEST_OPTION = 200
-_SAYS_WRONG = re.compile(r"错误|不对|不正确|不符合|排除|\b(?i:wrong|incorrect|false)\b")
-_DISCUSSES_OPTIONS = re.compile(
+_SAYS_WRONG = lazy_pattern(r"错误|不对|不正确|不符合|排除|\b(?i:wrong|incorrect|false)\b")
+_DISCUSSES_OPTIONS = lazy_pattern(
     rf"""
       {_SAYS_WRONG.pattern} | 正确 | 因为 | \b (?i: correct | because ) \b
     | \A \W{{0,3}} (?: is | are | was | does | has | would ) \b           # "(B) is slow"
@@ -103,7 +104,7 @@ _DISCUSSES_OPTIONS = re.compile(
     """,
     re.VERBOSE,
 )
-_TWO_SENTENCES = re.compile(r"[.。!?][ ]?[^\W\d]|\n")
+_TWO_SENTENCES = lazy_pattern(r"[.。!?][ ]?[^\W\d]|\n")
 
 
 def choice(accepted: list[Letters], answer: str) -> Figures:

@@ -3,7 +3,6 @@
 An answer can keep sympy busy for ever, so each is checked in a child process with a time limit.
 """
 
-import re
 from collections import deque
 from decimal import Decimal
 from functools import cache, partial
@@ -13,22 +12,23 @@ from pydantic import JsonValue
 
 from evalbus_scorer.metrics.base import Figures, UnscorableError
 from evalbus_scorer.metrics.cells import accepted_texts, shown
+from evalbus_scorer.metrics.lazy_pattern import lazy_pattern
 from evalbus_shared.process.cpu import call_apart, cpu_limit
 
 MAX_SECONDS = 5
 
 _MAX_BYTES = 2**30
 _LONGEST_FORMULA, _LONGEST_JOINT, _MOST_BOXES = 2000, 60, 20
-_BOX = re.compile(r"\\(?:boxed|fbox) ?\{")
-_BRACE = re.compile(r"\\.|[{}]")
-_MARKUP = re.compile(r"\\(?:q?quad|text|.)|[\s${}*]")
-_JOINT = re.compile(r"(?:[,，、]|,?(?:and|or)|[和或])(?:\w(?:_\w)?=)?")  # such as `and y =`
-_CUE = re.compile(r"(?i:answer(?: is:?|\**:))|答案(?:[是为][:：]?|[:：])")
-_SCIENTIFIC = re.compile(r"-?\d(?:\.\d+)?e[-+]\d{2,3}")
-_MATH_MODE = re.compile(r"(?<!\\)\$|\\\(|\\\[")
-_DELIMITER = re.compile(r"(?<!\\)\$|\\[()\[\]]")
-_COMMAND = re.compile(r"\\(?:begin|end|text\w*|mbox|mathrm)\{[^{}]*\}|\\[A-Za-z]+")
-_WORD = re.compile(r"[A-Za-z]{3}|[\u3400-\u9fff]")
+_BOX = lazy_pattern(r"\\(?:boxed|fbox) ?\{")
+_BRACE = lazy_pattern(r"\\.|[{}]")
+_MARKUP = lazy_pattern(r"\\(?:q?quad|text|.)|[\s${}*]")
+_JOINT = lazy_pattern(r"(?:[,，、]|,?(?:and|or)|[和或])(?:\w(?:_\w)?=)?")  # such as `and y =`
+_CUE = lazy_pattern(r"(?i:answer(?: is:?|\**:))|答案(?:[是为][:：]?|[:：])")
+_SCIENTIFIC = lazy_pattern(r"-?\d(?:\.\d+)?e[-+]\d{2,3}")
+_MATH_MODE = lazy_pattern(r"(?<!\\)\$|\\\(|\\\[")
+_DELIMITER = lazy_pattern(r"(?<!\\)\$|\\[()\[\]]")
+_COMMAND = lazy_pattern(r"\\(?:begin|end|text\w*|mbox|mathrm)\{[^{}]*\}|\\[A-Za-z]+")
+_WORD = lazy_pattern(r"[A-Za-z]{3}|[\u3400-\u9fff]")
 
 _Verdict = Literal["equal", "different", "unread", "no reference"]
 

@@ -2,15 +2,16 @@
 
 import re
 
+from evalbus_scorer.metrics.lazy_pattern import lazy_pattern
 from evalbus_scorer.metrics.text import fold_width
 
 _FRACTION_SIGNS = {"½": "1/2", "⅓": "1/3", "⅔": "2/3", "¼": "1/4", "¾": "3/4", "⅛": "1/8"}
-_FRACTION_SIGN = re.compile(f"(?P<whole>[0-9]?)(?P<sign>[{''.join(_FRACTION_SIGNS)}])")
-_RAISED = re.compile(r"(?<=[0-9])⁻?[⁰¹²³⁴-⁹]++")
+_FRACTION_SIGN = lazy_pattern(f"(?P<whole>[0-9]?)(?P<sign>[{''.join(_FRACTION_SIGNS)}])")
+_RAISED = lazy_pattern(r"(?<=[0-9])⁻?[⁰¹²³⁴-⁹]++")
 _LOWERED = str.maketrans("⁻⁰¹²³⁴⁵⁶⁷⁸⁹", "-0123456789")
 
 # A Chinese comma parts two numbers, as in "100，200", unless they are plainly one amount.
-_COMMA = re.compile(
+_COMMA = lazy_pattern(
     r"""
       (?<![0-9.，]) (?P<amount> [1-9][0-9]? (?:，[0-9]{3}){1,5} (?=[ ]?[元。.]|\Z)
                               | [1-9][0-9]{0,2} (?:，0[0-9]{2}){1,5} (?![0-9]) )
@@ -18,7 +19,7 @@ _COMMA = re.compile(
     """,
     re.VERBOSE,
 )
-_IN_TWO_UNITS = re.compile(
+_IN_TWO_UNITS = lazy_pattern(
     r"""
     (?<![0-9.]) (?P<large> [0-9]{1,4} ) (?P<unit> [万亿] )
     (?: (?P<thousands> [0-9] ) 千 | (?P<small> [0-9]{4} ) (?![0-9]) )
@@ -27,7 +28,7 @@ _IN_TWO_UNITS = re.compile(
 )
 
 # LaTeX needs no braces around one digit: \frac9{19} and \frac{270}7.
-_HALF_BRACED = re.compile(r"(?<=frac) ?([0-9]) ?\{([0-9]++)\}|(?<=frac)\{([0-9]++)\} ?([0-9])")
+_HALF_BRACED = lazy_pattern(r"(?<=frac) ?([0-9]) ?\{([0-9]++)\}|(?<=frac)\{([0-9]++)\} ?([0-9])")
 
 # A root or π ends up after its factor: \frac{\sqrt{3}}{2} becomes \frac{1}{2}√3.
 _SYMBOL_REWRITES = [

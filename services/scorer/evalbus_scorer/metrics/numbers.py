@@ -12,6 +12,7 @@ from evalbus_scorer.metrics import expressions
 from evalbus_scorer.metrics.base import Figures, UnscorableError
 from evalbus_scorer.metrics.cells import accepted_texts, shown, structured
 from evalbus_scorer.metrics.cues import LEAD_IN, MARKUP, Place, Role, announcements
+from evalbus_scorer.metrics.lazy_pattern import lazy_pattern
 from evalbus_scorer.metrics.notation import plain_numbers
 
 _MAX_LENGTH = 1000  # reading a number takes quadratic time
@@ -66,11 +67,11 @@ _OPERATOR = r"(?: [-+−*×÷x] | \\times | \\cdot | \\div )"
 _WORKING = rf"(?: [A-Za-z] | {_TERM} (?: [ ]? {_OPERATOR} [ ]? {_TERM} ){{1,9}}+ ) [ ]? ="
 _FIRST_STEP = r"(?<=\n) 1 [.、)] [ *]{0,3} [^\W\d]"
 
-_ANYWHERE = re.compile(f"{_SCRIPT} | {_NUMBER}", re.VERBOSE)
-_BEFORE_VALUE = re.compile(rf"(?: {_WORKING} | {LEAD_IN} | {_ABOUT} | \+ ){{0,40}}+", re.VERBOSE)
-_VALUE = re.compile(f"(?!{_FIRST_STEP}) {_NUMBER}", re.VERBOSE)
+_ANYWHERE = lazy_pattern(f"{_SCRIPT} | {_NUMBER}", re.VERBOSE)
+_BEFORE_VALUE = lazy_pattern(rf"(?: {_WORKING} | {LEAD_IN} | {_ABOUT} | \+ ){{0,40}}+", re.VERBOSE)
+_VALUE = lazy_pattern(f"(?!{_FIRST_STEP}) {_NUMBER}", re.VERBOSE)
 # An empty box echoes the prompt, and a boxed option letter leaves its value to the text.
-_NO_ANSWER_IN_BOX = re.compile(
+_NO_ANSWER_IN_BOX = lazy_pattern(
     rf"(?:{MARKUP})*+ (?: [A-O] | (?i:(?:your[ ])?answer) | 答案 | \.\.\. )? (?:{MARKUP})*+",
     re.VERBOSE,
 )

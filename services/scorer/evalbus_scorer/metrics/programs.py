@@ -4,16 +4,18 @@ import re
 from textwrap import indent
 from typing import NamedTuple
 
-DEFINED = re.compile(r"^(?:async +)?(?:def|class) +(\w+)", re.MULTILINE)
+from evalbus_scorer.metrics.lazy_pattern import lazy_pattern
 
-_FENCE = re.compile(r"(?P<indent>[ \t]*+)(?:```|~~~)[`~]*+[ \t]*+(?P<language>[\w+#-]*+)")
-_FENCE_AFTER_TEXT = re.compile(r"(?<=[^\s`]) ?(```\w{0,20})[ \r]?$", re.MULTILINE)
+DEFINED = lazy_pattern(r"^(?:async +)?(?:def|class) +(\w+)", re.MULTILINE)
+
+_FENCE = lazy_pattern(r"(?P<indent>[ \t]*+)(?:```|~~~)[`~]*+[ \t]*+(?P<language>[\w+#-]*+)")
+_FENCE_AFTER_TEXT = lazy_pattern(r"(?<=[^\s`]) ?(```\w{0,20})[ \r]?$", re.MULTILINE)
 _PYTHON = ("", "python", "python3", "py")
-_FIRST_CODE = re.compile(r"^(?:(?:async|def|class|import|from) |[@#]|\w++ ?=)", re.MULTILINE)
-_STATEMENT = re.compile(r"^(?=[^\s)\]}#])", re.MULTILINE)
+_FIRST_CODE = lazy_pattern(r"^(?:(?:async|def|class|import|from) |[@#]|\w++ ?=)", re.MULTILINE)
+_STATEMENT = lazy_pattern(r"^(?=[^\s)\]}#])", re.MULTILINE)
 _DEFINITIONS = ("async ", "def ", "class ", "import ", "from ", "@")
 # What a base model goes on to write once the function is finished.
-_RUN_ON = re.compile(r"^(?:print\(|assert |if __name__|```)", re.MULTILINE)
+_RUN_ON = lazy_pattern(r"^(?:print\(|assert |if __name__|```)", re.MULTILINE)
 _INDENT = "    "
 
 
