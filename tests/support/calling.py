@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from evalbus_shared.calling.credentials import Target
 from evalbus_shared.calling.transport import open_transport
 from evalbus_shared.contracts.chat import ChatMessage, ChatRequest
-from evalbus_shared.contracts.plan import Credential, Endpoint, Plan, PlannedModel
+from evalbus_shared.contracts.plan import Credential, Endpoint, Plan, PlannedModel, PlannedTask
 from evalbus_shared.contracts.samples import Layout, TaskLayout
 from evalbus_shared.contracts.steps import Assignment, Stage, StepId, Ticket
 from evalbus_shared.process.settings import Settings
@@ -80,10 +80,11 @@ def step_for(endpoint, size, workspace="w", run="r", generation=0, chunk=0, **pl
     """An answer step of `size` samples."""
     step = StepId(stage=Stage.ANSWER, chunk=chunk, models=(0,))
     models = [PlannedModel(name="fake", endpoint=endpoint)]
+    tasks = [PlannedTask(name="t", dataset="d@1", files=[])]
     return Step(
         Ticket(workspace=workspace, run=run, generation=generation, step=step),
         Assignment(plan=""),
-        Plan(workspace=workspace, run=run, name="test", models=models, tasks=[], **plan),
+        Plan(workspace=workspace, run=run, name="test", models=models, tasks=tasks, **plan),
         Layout(prefix="", tasks=[TaskLayout(first_chunk=0, chunk_sizes=[size] * (chunk + 1))]),
         blobs=None,
     )

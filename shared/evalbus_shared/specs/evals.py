@@ -135,7 +135,7 @@ class RunKeys(Spec):
 
     models: dict[Name, ModelKeys] = Field({}, max_length=50, description="By the model's name.")
     judges: dict[Annotated[str, Field(max_length=602)], ModelKeys] = Field(
-        {}, max_length=2000, description="By TASK, TASK/LABEL, or in a panel TASK/LABEL/MODEL."
+        {}, description="By TASK, TASK/LABEL, or in a panel TASK/LABEL/MODEL."
     )
     users: dict[Name, ModelKeys] = added({}, format=2, max_length=200, description="By task.")
     environments: dict[Name, ModelKeys] = added(

@@ -168,7 +168,11 @@ async def test_a_block_of_refused_samples_does_not_stop_a_model_that_works(subje
     assert (outcome.run.status, subject.figure(outcome)) == ("completed", (1, 170))
     assert 1 <= probes <= 3
     assert subject.usage(outcome).calls == 200 + probes
-    assert (PLAIN_PROMPT in subject.endpoint.prompts) == (first == 0)
+    # A judge gets its chunks as their answers come in, so any of them may be the first.
+    prompts = subject.endpoint.prompts
+    probe = next(n for n, p in enumerate(prompts) if p == PLAIN_PROMPT or p in prompts[:n])
+    answered = [p for p in prompts[:probe] if not first <= int(p.split("#")[1]) < first + 30]
+    assert prompts[probe] in (answered or [PLAIN_PROMPT])
 
 
 async def test_a_quota_that_clears_is_waited_out(subject):
