@@ -174,7 +174,7 @@ async def test_a_leaderboard_row_is_the_latest_whole_run_of_one_set_up(api, run,
     assert {row.run: row.attempts for row in rows} == {latest.run.id: 2, warmer.run.id: 1}
 
 
-async def test_asking_the_judge_again_counts_as_an_attempt(api, run, endpoint, embedded_platform):
+async def test_a_rescore_cannot_buy_a_second_opinion(api, run, endpoint, embedded_platform):
     endpoint.script = lambda call: "[[4]]"
     judged = TASK | {"judge": {"model": endpoint.model("j")}}
     await api.benchmarks.create({"name": "b", "tasks": [judged]})
@@ -184,7 +184,8 @@ async def test_asking_the_judge_again_counts_as_an_attempt(api, run, endpoint, e
     await api.runs.rescore(first.run.id)
     await finish_eval(embedded_platform, first.run.id)
 
-    assert [row.attempts for row in await api.benchmarks.leaderboard("b")] == [2]
+    assert [row.attempts for row in await api.benchmarks.leaderboard("b")] == [1]
+    assert [call.attempt for call in endpoint.calls] == [1] * len(endpoint.calls)
 
 
 async def test_deleting_a_run_and_its_dataset_leaves_no_blob(api, run, endpoint, embedded_platform):

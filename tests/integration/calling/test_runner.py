@@ -141,11 +141,12 @@ async def test_a_missing_offline_answer_is_an_error_of_that_sample(embedded_plat
 async def test_the_connection_test_makes_one_call(embedded_platform, endpoint, protocol):
     models = sdk(embedded_platform).models
     await models.create(endpoint.model(protocol=protocol, api_key="sk-secret"))
-    endpoint.script = lambda call: "ready" if call.attempt == 1 else Fail(500, "sk-secret broke")
+    reply, shown = ([[0.5]], "[[0.5]]") if protocol == "embeddings" else ("ready", "ready")
+    endpoint.script = lambda call: reply if call.attempt == 1 else Fail(500, "sk-secret broke")
 
     good, bad = await models.test("fake"), await models.test("fake")
 
-    assert (good.ok, good.answer) == (True, "ready")
+    assert (good.ok, good.answer) == (True, shown)
     assert good.latency > 0
     assert (bad.ok, bad.error) == (False, "HTTP 500: *** broke")
     assert len(endpoint.calls) == 2

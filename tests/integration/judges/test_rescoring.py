@@ -174,8 +174,7 @@ async def test_a_new_judge_with_only_errors_leaves_the_old_figures(embedded_plat
     judges = [graded(endpoint, choices={"YES": 1, "NO": 0})]
     failed, _ = await rescored(embedded_platform, before, judges=judges)
     assert (failed.run.status, failed.report) == ("failed", before.report)
-    log = await sdk(embedded_platform).runs.log(before.run.id)
-    assert any("has none of YES, NO" in line.message for line in log)
+    assert "has none of YES, NO" in failed.run.failure.reason
 
 
 async def test_a_query_or_a_header_can_change_a_judge_and_the_order_of_keys_cannot(

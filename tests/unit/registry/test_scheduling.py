@@ -3,6 +3,7 @@
 import random
 from collections import Counter
 from contextlib import suppress
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -267,17 +268,24 @@ def test_a_late_second_review_does_not_pass_for_the_review_of_a_retrys_answers(r
     assert reviewed.state.run.status == "awaiting_review"
 
 
-def test_a_second_review_revises_the_report_of_a_run_whose_judge_was_stopped(reviewed):
-    restarts.rescore(reviewed.state, reviewed.plan, "ann")
+def test_a_second_review_outlasts_a_rescore_whose_judge_was_stopped(reviewed):
+    state, plan = reviewed.state, reviewed.plan.model_copy(deep=True)
+    plan.tasks[0].judge.id = "new"
+    restarts.rescore(reviewed, plan, "ann")
+    changed = replace(reviewed, plan=plan)
+    advance(changed)
+    step = open_steps(changed)[0]
+    finish(changed, step, halt=Halt(kind="endpoint", reason="HTTP 401", step=step))
+    finish_all(changed)
+
+    take_ratings(changed, 2)
+    finish_all(changed)
+    assert (state.run.status, state.run.revision) == ("failed", 1)
+
+    restarts.rescore(changed, reviewed.plan, "ann")
     advance(reviewed)
-    step = open_steps(reviewed)[0]
-    finish(reviewed, step, halt=Halt(kind="endpoint", reason="HTTP 401", step=step))
     finish_all(reviewed)
-
-    take_ratings(reviewed, 2)
-    finish_all(reviewed)
-
-    assert (reviewed.state.run.status, reviewed.state.run.revision) == ("failed", 3)
+    assert (state.run.status, state.run.revision, state.ratings) == ("completed", 2, "ratings 2")
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -291,7 +299,7 @@ def test_no_order_of_commands_leaves_a_run_stuck_or_completed_with_work_undone(s
         lambda: restarts.cancel(state, "why"),
         lambda: restarts.resume(context, "ann"),
         lambda: restarts.retry(context, "ann"),
-        lambda: restarts.rescore(state, context.plan, "ann"),
+        lambda: restarts.rescore(context, context.plan, "ann"),
     ]
 
     for _ in range(300):

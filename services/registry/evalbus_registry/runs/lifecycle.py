@@ -69,15 +69,15 @@ def _ends_on_the_old_report(context: RunContext) -> bool:
     halted = {halt.step.judge for halt in state.halts if halt.step.stage is Stage.JUDGE}
     is_halted = any(outcome(state) is RunStatus.PAUSED or judge.id in halted for judge in new)
     has_replaced = any(judge not in judges for judge in since.reported)
-    is_useless = any(j in since.with_errors and j not in since.with_verdicts for j in new)
-    if not (is_halted or (has_replaced and is_useless)):
+    errors = [error for j, error in since.errors if j in new and j not in since.with_verdicts]
+    if not (is_halted or (has_replaced and errors)):
         return False
     state.note(f"The report stays at revision {state.run.revision} until every judge is done.")
     _remember_answers(context)
     if is_halted:
         _stop_short(context)
     else:
-        reason = "a new judge gave no verdict that could be used; the run's log says why"
+        reason = f"a new judge gave only errors. The first: {errors[0]}"
         fail(state, RunFailure(kind="endpoint", reason=reason))
     return True
 
@@ -106,9 +106,10 @@ def _count_chunk(context: RunContext, step: StepId, result: StepResult) -> None:
         _note_first_error(context, step, result.first_error or "see the samples")
     if step.stage is Stage.JUDGE and (since := state.rescoring):
         judge = TaskJudge(task=context.layout.task_of(step.chunk), id=step.judge)
-        for seen, count in ((since.with_errors, result.errors), (since.with_verdicts, result.good)):
-            if count != 0 and judge not in seen:
-                seen.append(judge)
+        if result.good != 0 and judge not in since.with_verdicts:
+            since.with_verdicts.append(judge)
+        if result.first_error and judge not in dict(since.errors):
+            since.errors.append((judge, result.first_error[:500]))
     if result.halt:
         _halt(context, result.halt)
     tell_progress(state)

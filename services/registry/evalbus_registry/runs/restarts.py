@@ -151,6 +151,6 @@ def _new_generation(state: RunState, why: str) -> None:
     state.open.clear()
     state.run.failure = None
     if state.rescoring:
-        state.rescoring.with_errors, state.rescoring.with_verdicts = [], []
+        state.rescoring.errors, state.rescoring.with_verdicts = [], []
     state.note(why)
     set_status(state, RunStatus.QUEUED, "run.queued")

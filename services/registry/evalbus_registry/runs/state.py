@@ -66,8 +66,8 @@ class Rescoring(Message):
     was_paused: bool
     unfinished: list[TaskJudge] = Field([], description="Of the reported: those with work left.")
     has_asked_again: bool = Field(False, description="If so, there may be new answers.")
-    with_errors: list[TaskJudge] = Field([], description="In this generation, as `with_verdicts`.")
-    with_verdicts: list[TaskJudge] = []
+    with_verdicts: list[TaskJudge] = Field([], description="In this generation, as `errors`.")
+    errors: list[tuple[TaskJudge, str]] = Field([], description="Each judge's first.")
 
 
 class BoardEntry(Message):
