@@ -412,7 +412,11 @@ async def test_stop_gates_and_a_rescore_use_the_environments_figures(
         1,
         4,
     ]
-    assert len(endpoint.calls) == calls
+    # A step that `stop` left out goes on until its next heartbeat, but with other samples.
+    scored = {line.input for line in rescored.samples}
+    asked = [call.heard.turns[0][1] for call in endpoint.calls]
+    assert scored <= set(asked[:calls]) and not scored & set(asked[calls:])
+    assert len(scored) == stop.samples
 
 
 async def test_a_published_benchmark_keeps_its_secrets_and_ranks_agents(
