@@ -1,4 +1,4 @@
-"""The templates hold the English phrases, and zh.toml must have exactly those."""
+"""The templates hold the English phrases, and the files in zh/ must have exactly those."""
 
 from string import Formatter
 

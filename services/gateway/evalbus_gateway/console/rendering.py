@@ -62,7 +62,10 @@ def translate(language: Language, english: str, /, **values: object) -> str:
 
 @cache
 def chinese() -> dict[str, str]:
-    return tomllib.loads((HERE / "zh.toml").read_text(encoding="utf-8"))
+    phrases: dict[str, str] = {}
+    for section in sorted((HERE / "zh").glob("*.toml")):
+        phrases |= tomllib.loads(section.read_text(encoding="utf-8"))
+    return phrases
 
 
 def number(value: float | None, digits: int = 3) -> str:
