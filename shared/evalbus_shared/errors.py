@@ -1,6 +1,8 @@
 """The errors that users see. Each crosses the bus and HTTP as itself."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
+
+from evalbus_shared.messages import code_of, say, values_of
 
 
 class EvalbusError(Exception):
@@ -13,8 +15,20 @@ class EvalbusError(Exception):
         self.detail = detail
         self.field = field
 
+    @property
+    def code(self) -> str | None:
+        """Names the kind of message, whatever its wording. An error of release 1 has none."""
+        return code_of(self.detail)
+
+    @property
+    def values(self) -> dict[str, Any]:
+        """What the message was made from."""
+        return values_of(self.detail)
+
     def __str__(self) -> str:
-        return f"{self.field}: {self.detail}" if self.field else self.detail
+        if not self.field:
+            return self.detail
+        return say("common.at", place=self.field, problem=self.detail)
 
 
 class UnauthorizedError(EvalbusError):

@@ -9,7 +9,7 @@ from urllib.parse import quote
 from uuid import uuid4
 
 import httpx
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, JsonValue, ValidationError
 from pydantic_core import to_json
 
 from evalbus_shared.contracts.base import Message, Page
@@ -19,6 +19,7 @@ from evalbus_shared.errors import (
     UnavailableError,
     error_for_status,
 )
+from evalbus_shared.messages import restored
 
 ReplyT = TypeVar("ReplyT", bound=BaseModel)
 
@@ -35,6 +36,8 @@ _PATIENCE_AT_FIRST = 3.0
 class _Problem(Message):
     detail: str
     field: str | None = None
+    code: str | None = None
+    values: dict[str, JsonValue] = {}
 
 
 def path(*names: str | int) -> str:
@@ -214,6 +217,7 @@ def _refusal(response: httpx.Response) -> EvalbusError:
         problem = _Problem.model_validate_json(response.content)
     except ValidationError:
         problem = _Problem(detail=f"HTTP {response.status_code} for {response.url.path}")
+    detail = restored(problem.detail, problem.code, problem.values)
     if response.status_code in _AWAY:
-        return UnavailableError(problem.detail)
-    return error_for_status(response.status_code, problem.detail, problem.field)
+        return UnavailableError(detail)
+    return error_for_status(response.status_code, detail, problem.field)

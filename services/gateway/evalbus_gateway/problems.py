@@ -7,10 +7,12 @@ from http import HTTPStatus
 import structlog
 from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler
-from pydantic import Field
+from pydantic import Field, JsonValue
 
+from evalbus_gateway.languages import language_of
 from evalbus_shared.contracts.base import Message
 from evalbus_shared.errors import EvalbusError, InvalidInputError, NotFoundError
+from evalbus_shared.messages import code_of, say, sendable, values_of, worded
 
 MEDIA_TYPE = "application/problem+json"
 
@@ -19,7 +21,6 @@ _EXTRA_HEADERS = {
     429: {hdrs.RETRY_AFTER: "10"},
     503: {hdrs.RETRY_AFTER: "1"},
 }
-_LONGEST_TEXT = 10_000
 
 log = structlog.get_logger()
 
@@ -30,6 +31,9 @@ class Problem(Message):
     status: int
     detail: str
     field: str | None = Field(None, description="The place of the mistake, such as tasks[0].name.")
+    code: str | None = Field(None, description="The kind of message, whatever its wording.")
+    values: dict[str, JsonValue] = Field({}, description="What the message was made from.")
+    message: str = Field("", description="`detail` as the console words it, by Accept-Language.")
 
 
 class UnreadableError(Exception):
@@ -51,31 +55,36 @@ async def as_problems(request: web.Request, handler: Handler) -> web.StreamRespo
     try:
         return await handler(request)
     except EvalbusError as error:
-        return _problem(error.status, error.detail, error.field)
+        return _problem(request, error.status, error.detail, error.field)
     except UnreadableError as error:
-        return _problem(400, str(error), "body")
+        return _problem(request, 400, str(error), "body")
     except web.HTTPMethodNotAllowed as error:
         allowed = error.headers[hdrs.ALLOW]
-        response = _problem(405, f"this path takes {allowed}", "method")
+        response = _problem(request, 405, say("common.wrong_method", allowed=allowed), "method")
         response.headers[hdrs.ALLOW] = allowed
         return response
     except web.HTTPNotFound:
-        return _problem(404, "there is no such route; /docs lists them", "path")
+        return _problem(request, 404, say("common.no_route"), "path")
     except web.HTTPError as error:
-        return _problem(error.status, error.reason)
+        return _problem(request, error.status, say("common.refused", reason=error.reason))
     except web.HTTPException:
         raise  # a redirect
     except Exception:
         log.exception("request failed", method=request.method, path=request.rel_url.raw_path)
-        return _problem(500, "evalbus failed; its log has the cause")
+        return _problem(request, 500, say("common.failed"))
 
 
-def _problem(status: int, detail: str, field: str | None = None) -> web.Response:
+def _problem(
+    request: web.Request, status: int, detail: str, field: str | None = None
+) -> web.Response:
     problem = Problem(
         title=HTTPStatus(status).phrase,
         status=status,
-        detail=_sendable(detail),
-        field=field and _sendable(field),
+        detail=sendable(detail),
+        field=field and sendable(field),
+        code=code_of(detail),
+        values=values_of(detail),
+        message=sendable(worded(detail, language_of(request), console=True)),
     )
     return web.Response(
         status=status,
@@ -83,8 +92,3 @@ def _problem(status: int, detail: str, field: str | None = None) -> web.Response
         content_type=MEDIA_TYPE,
         headers=_EXTRA_HEADERS.get(status),
     )
-
-
-def _sendable(text: str) -> str:
-    """It may quote the input, which can be long and need not be valid Unicode."""
-    return text[:_LONGEST_TEXT].encode(errors="backslashreplace").decode()

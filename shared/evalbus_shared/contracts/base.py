@@ -1,12 +1,27 @@
 """The three kinds of contract: a message, a request that expects a reply, and a stored thing."""
 
 from datetime import UTC, datetime
-from typing import ClassVar, Generic, TypeVar
+from functools import cache
+from operator import not_
+from typing import Annotated, Any, ClassVar, Generic, TypeVar, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, field_serializer, field_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    JsonValue,
+    PlainSerializer,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    computed_field,
+    field_serializer,
+    field_validator,
+    model_validator,
+)
 
 from evalbus_shared.errors import EvalbusError
 from evalbus_shared.formats import FIRST_FORMAT, format_needed, newest_format
+from evalbus_shared.messages import CodedText, plain, restored, say, values_of
 
 ReplyT = TypeVar("ReplyT")
 ItemT = TypeVar("ItemT")
@@ -37,14 +52,80 @@ class Stored(Message):
     def _is_readable(cls, version: int) -> int:
         if version > newest_format(cls):
             raise EvalbusError(
-                f"this data has format {version} and this release reads up to "
-                f"{newest_format(cls)}; upgrade evalbus"
+                say("common.newer_format", format=version, newest=newest_format(cls))
             )
         return version
 
     @field_serializer("format")
     def _as_needed(self, _: int) -> int:
         return format_needed(self)
+
+
+def _keep_code(value: object, as_text: ValidatorFunctionWrapHandler) -> Any:
+    return value if isinstance(value, CodedText) else as_text(value)
+
+
+_KEEPS_CODE = WrapValidator(_keep_code)
+
+# A message for users, in a `Worded` model. It is written as its English text.
+Text = Annotated[str, _KEEPS_CODE, PlainSerializer(plain, return_type=str)]
+
+
+class Code(Message):
+    """What a message was made from, so that it can be worded in another language."""
+
+    code: str
+    values: dict[str, JsonValue] = {}
+
+
+class Worded(Message):
+    """Has fields of `Text`, or lists of it. Their codes are written beside them, under `codes`."""
+
+    @computed_field(  # type: ignore[prop-decorator]
+        repr=False,
+        exclude_if=not_,
+        description="By field: the code of its message, or of each of its messages.",
+    )
+    @property
+    def codes(self) -> dict[str, Code | list[Code | None]]:
+        codes: dict[str, Code | list[Code | None]] = {}
+        for name in _text_fields(type(self)):
+            held = getattr(self, name)
+            if isinstance(held, list):
+                if any(each := [_code(text) for text in held]):
+                    codes[name] = each
+            elif code := _code(held):
+                codes[name] = code
+        return codes
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_codes(cls, data: Any) -> Any:
+        if not (isinstance(data, dict) and (codes := data.get("codes"))):
+            return data
+        names = [name for name in _text_fields(cls) if name in codes and name in data]
+        return data | {name: _restored(data[name], codes[name]) for name in names}
+
+
+@cache
+def _text_fields(shape: type[BaseModel]) -> list[str]:
+    return [
+        name
+        for name, field in shape.model_fields.items()
+        if _KEEPS_CODE in field.metadata or Text in get_args(field.annotation)
+    ]
+
+
+def _code(text: object) -> Code | None:
+    return Code(code=text.code, values=values_of(text)) if isinstance(text, CodedText) else None
+
+
+def _restored(held: Any, codes: Any) -> Any:
+    if isinstance(held, list) and len(held) == len(codes):
+        return list(map(_restored, held, codes))
+    if isinstance(held, str) and codes:
+        return restored(held, codes["code"], codes["values"])
+    return held
 
 
 class Page(Message, Generic[ItemT]):

@@ -4,19 +4,19 @@ from typing import ClassVar
 
 from pydantic import Field
 
-from evalbus_shared.contracts.base import Message, Request
+from evalbus_shared.contracts.base import Request, Text, Worded
 from evalbus_shared.contracts.plan import Endpoint
 
 PLAIN_PROMPT = "Reply with one word: ready."
 
 
-class ConnectionResult(Message):
+class ConnectionResult(Worded):
     """The answer to one real call, or the cause of its failure."""
 
     ok: bool
     answer: str | None = None
     latency: float | None = Field(None, description="Seconds.")
-    error: str | None = None
+    error: Text | None = None
 
 
 class CheckConnection(Request[ConnectionResult]):

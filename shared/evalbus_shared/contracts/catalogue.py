@@ -5,7 +5,7 @@ from typing import ClassVar, Generic, Literal, TypeVar
 
 from pydantic import Field
 
-from evalbus_shared.contracts.base import Message, Page, Request
+from evalbus_shared.contracts.base import Message, Page, Request, Text, Worded
 from evalbus_shared.contracts.datasets import DatasetFile
 from evalbus_shared.contracts.plan import Endpoint, Plan
 from evalbus_shared.specs.datasets import DatasetSpec
@@ -19,7 +19,7 @@ EntryT = TypeVar("EntryT")
 SpecT = TypeVar("SpecT")
 
 
-class FileSummary(Message):
+class FileSummary(Worded):
     name: str
     sha256: str
     size: int
@@ -27,7 +27,7 @@ class FileSummary(Message):
     columns: list[str]
     encoding: str | None = Field(None, description="Null unless the file is text.")
     headerless: bool = Field(False, description="Whether the upload named its `columns`.")
-    notes: list[str] = Field([], description="What was guessed in reading it.")
+    notes: list[Text] = Field([], description="What was guessed in reading it.")
 
 
 class DatasetVersion(Message):

@@ -4,7 +4,7 @@ from typing import ClassVar, Literal
 
 from pydantic import Field, JsonValue
 
-from evalbus_shared.contracts.base import Message, Request, Stored
+from evalbus_shared.contracts.base import Message, Request, Stored, Text, Worded
 from evalbus_shared.formats import added
 
 RowUnit = Literal["line", "item", "row"]
@@ -24,7 +24,7 @@ class RowPage(Stored):
     rows: list[Row]
 
 
-class DatasetFile(Message):
+class DatasetFile(Worded):
     """A file that never changes. Its original and its pages are under `prefix`."""
 
     name: str
@@ -36,7 +36,7 @@ class DatasetFile(Message):
     unit: RowUnit = "line"
     encoding: str | None = None
     headerless: bool = False
-    notes: list[str] = []
+    notes: list[Text] = []
 
     @property
     def rows(self) -> int:

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from pydantic import Field
 
-from evalbus_shared.contracts.base import Message, Page, Request
+from evalbus_shared.contracts.base import Message, Page, Request, Text, Worded
 from evalbus_shared.contracts.runs import Headline
 from evalbus_shared.formats import added
 
@@ -21,7 +21,7 @@ class Entrant(Message):
     differs: str | None = Field(None, description="From the other rows of the same name.")
 
 
-class LeaderboardRow(Entrant):
+class LeaderboardRow(Entrant, Worded):
     """`value` is the ranking figure averaged over tasks, with an error as the worst score.
 
     Where the tasks' scales differ, each is first put on 0 to 1, with 1 the best.
@@ -32,7 +32,7 @@ class LeaderboardRow(Entrant):
     low: float | None = None
     high: float | None = None
     figures: list[Headline] = []
-    notes: list[str] = Field([], description="Why it has no value, or what its value leaves out.")
+    notes: list[Text] = Field([], description="Why it has no value, or what its value leaves out.")
 
 
 class GetLeaderboard(Request[Page[LeaderboardRow]]):

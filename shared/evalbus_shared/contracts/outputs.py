@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from pydantic import Field, JsonValue
 
-from evalbus_shared.contracts.base import Message, Stored
+from evalbus_shared.contracts.base import Message, Stored, Text, Worded
 from evalbus_shared.contracts.chat import ChatMessage, ToolCall
 from evalbus_shared.formats import added
 from evalbus_shared.specs.models import Price
@@ -30,11 +30,11 @@ class RecordId(NamedTuple):
         return cls(record.position, record.repeat)
 
 
-class Failure(Message):
+class Failure(Worded):
     """`cause` is a few words that many samples share, such as "HTTP 500" or "timeout"."""
 
-    cause: str
-    detail: str = ""
+    cause: Text
+    detail: Text = ""
 
     def by(self, source: str) -> "Failure":
         """The same, as the failure of the `ENVIRONMENT`, the `USER` or one judge of a panel."""

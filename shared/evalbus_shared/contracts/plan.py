@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import Field, JsonValue
 
-from evalbus_shared.contracts.base import Message, Request, Stored
+from evalbus_shared.contracts.base import Message, Request, Stored, Text, Worded
 from evalbus_shared.contracts.chat import Tool
 from evalbus_shared.contracts.datasets import DatasetFile
 from evalbus_shared.contracts.samples import Layout, TaskLayout
@@ -139,7 +139,7 @@ class FigureInfo(Message):
     descriptive: bool = Field(False, exclude_if=not_, description="Neither end is the better.")
 
 
-class PlannedMetric(Message):
+class PlannedMetric(Worded):
     """`figures` is empty when only running the metric tells them, as for an adapter."""
 
     label: str
@@ -152,7 +152,7 @@ class PlannedMetric(Message):
     range: Range | None = added(None, format=2)
     per_turn: bool = added(False, format=2)
     reads: str | None = Field(None, exclude_if=not_, description="A column or `captured.NAME`.")
-    notes: list[str] = []
+    notes: list[Text] = []
 
     @property
     def is_the_tasks_own(self) -> bool:
@@ -160,7 +160,7 @@ class PlannedMetric(Message):
         return self.name in (VERIFY, CHOICES)
 
 
-class PlannedJudge(Message):
+class PlannedJudge(Worded):
     """One model that judges. Those of a panel share a label.
 
     It has either `grading`, or `rubrics` for each language that the data may turn out to be in.
@@ -177,7 +177,7 @@ class PlannedJudge(Message):
     grading: GradingSpec | None = added(None, format=2)
     id: str = added("", format=2)
     routing: str = Field("", exclude_if=not_, description="A hash of its query and its headers.")
-    notes: list[str] = []
+    notes: list[Text] = []
 
     @property
     def method(self) -> Method:
@@ -226,7 +226,7 @@ class PlannedExamples(Message):
     answer: str | None = None
 
 
-class PlannedTask(Message):
+class PlannedTask(Worded):
     name: str
     dataset: str = Field(description="NAME@VERSION")
     files: list[DatasetFile]
@@ -236,7 +236,7 @@ class PlannedTask(Message):
     metrics: list[PlannedMetric] = []
     judge: PlannedJudge | None = None
     review: ReviewSpec | None = None
-    notes: list[str] = []
+    notes: list[Text] = []
     image_archives: list[DatasetFile] = added([], format=2)
     tools: list[Tool] = added([], format=2)
     conversation: PlannedConversation | None = added(None, format=2)
@@ -301,7 +301,7 @@ class PlannedTask(Message):
         return [note for notes in parts for note in notes]
 
 
-class Plan(Stored):
+class Plan(Stored, Worded):
     workspace: str
     run: str
     name: str
@@ -324,7 +324,7 @@ class Plan(Stored):
     budget: Budget | None = None
     gates: list[Gate] = []
     baselines: dict[str, str] = Field({}, description="The report of each run that a gate names.")
-    notes: list[str] = []
+    notes: list[Text] = []
 
     def prompt_for(self, model: PlannedModel, task: PlannedTask) -> Prompt:
         """Each message comes from the model if it has one, else the task, else the run."""

@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from pydantic import Field, JsonValue
 
-from evalbus_shared.contracts.base import Message, Request
+from evalbus_shared.contracts.base import Message, Request, Text, Worded
 from evalbus_shared.contracts.chat import ChatMessage
 from evalbus_shared.contracts.datasets import DatasetFile
 from evalbus_shared.contracts.plan import Plan, PlannedTask, Prompt
@@ -45,11 +45,11 @@ class RequestPreview(Message):
     body: JsonValue
 
 
-class TaskPreview(Message):
+class TaskPreview(Worded):
     name: str
     samples: int
     columns: dict[str, str] = Field(description="The column that each field is read from.")
-    notes: list[str] = []
+    notes: list[Text] = []
 
 
 class Estimate(Message):
@@ -72,13 +72,13 @@ class ModelEstimate(Estimate):
     )
 
 
-class DryRun(Message):
+class DryRun(Worded):
     tasks: list[TaskPreview]
     requests: list[RequestPreview] = Field(description="The first of each task and live model.")
     estimates: list[ModelEstimate]
     total: Estimate
-    notes: list[str] = Field([], description="On the run, and then the `assumptions`.")
-    assumptions: list[str] = Field([], description="What the estimate assumes.")
+    notes: list[Text] = Field([], description="On the run, and then the `assumptions`.")
+    assumptions: list[Text] = Field([], description="What the estimate assumes.")
 
 
 class PreviewRun(Request[DryRun]):

@@ -4,7 +4,7 @@ from typing import ClassVar, Literal
 
 from pydantic import Field, JsonValue
 
-from evalbus_shared.contracts.base import Message, Request, Stored
+from evalbus_shared.contracts.base import Message, Request, Stored, Text, Worded
 from evalbus_shared.contracts.chat import ChatMessage, ToolCall
 from evalbus_shared.contracts.outputs import Captured, Claim, Failure, Rating, Usage, Winner
 from evalbus_shared.contracts.plan import JUDGE, FigureInfo
@@ -24,13 +24,13 @@ class Figure(Message):
 Metrics = dict[str, dict[str, Figure]]
 
 
-class ErrorCause(Message):
+class ErrorCause(Worded):
     """`source` is `model`, `user`, `environment`, or the label of a judge or a metric."""
 
     source: str
-    cause: str
+    cause: Text
     count: int
-    example: str = ""
+    example: Text = ""
 
 
 class Percentiles(Message):
@@ -208,7 +208,7 @@ class StopReport(Message):
     difference: Figure | None = Field(None, description="The first model minus the second.")
 
 
-class TaskReport(Message):
+class TaskReport(Worded):
     name: str
     dataset: str
     samples: int
@@ -219,7 +219,7 @@ class TaskReport(Message):
     figures: dict[str, FigureInfo] = Field(description="By full name.")
     columns: dict[str, str] = Field({}, description="The column that each field was read from.")
     signatures: dict[str, str] = Field({}, description="sacrebleu's, by metric.")
-    notes: list[str] = []
+    notes: list[Text] = []
     judge: JudgeReport | None = None
     judges: list[JudgeReport] = Field([], description="One for each model under `judges`.")
     panels: list[PanelReport] = []
@@ -237,14 +237,14 @@ class TaskReport(Message):
         return [calibration for each in held for calibration in each.calibrations]
 
 
-class GateResult(Message):
+class GateResult(Worded):
     """One gate on one model and task, with each error counted as the worst score."""
 
     task: str
     model: str
     figure: str
     outcome: Literal["passed", "failed", "undecided"]
-    reason: str
+    reason: Text
     measured: Figure = Field(description="The figure, or its difference from the baseline's.")
     min: float | None = None
     max: float | None = None
@@ -268,7 +268,7 @@ class Overall(Message):
     comparisons: list[Comparison]
 
 
-class Report(Stored):
+class Report(Stored, Worded):
     id: str
     name: str
     description: str = ""
@@ -287,7 +287,7 @@ class Report(Stored):
     matches: list[Match] = []
     gates: list[GateResult] = []
     overall: Overall | None = Field(None, description="Only with several tasks.")
-    notes: list[str] = []
+    notes: list[Text] = []
 
     @property
     def gates_passed(self) -> bool | None:
@@ -425,13 +425,13 @@ class ReportFiles(Stored):
     series: dict[str, str] = Field(description="By task: each sample's figures, to compare with.")
 
 
-class RunComparison(Message):
+class RunComparison(Worded):
     """In each comparison, a is a model of run `a` and b one of run `b`. `better` names a run."""
 
     a: str
     b: str
     comparisons: list[Comparison]
-    notes: list[str] = []
+    notes: list[Text] = []
 
 
 class CompareRuns(Request[RunComparison]):

@@ -6,7 +6,7 @@ from typing import ClassVar, Literal
 
 from pydantic import Field
 
-from evalbus_shared.contracts.base import Message, Page, Request, now
+from evalbus_shared.contracts.base import Message, Page, Request, Text, Worded, now
 from evalbus_shared.formats import added
 from evalbus_shared.specs.evals import Budget, EvalSpec, RescoreSpec, RunKeys
 
@@ -58,14 +58,14 @@ class StageProgress(Message):
     errors: int = 0
 
 
-class RunFailure(Message):
+class RunFailure(Worded):
     """With kind `input`, the data was refused and no model was called."""
 
     kind: Literal["input", "endpoint", "internal"]
-    reason: str
+    reason: Text
 
 
-class Run(Message):
+class Run(Worded):
     id: str
     workspace: str
     name: str
@@ -81,7 +81,7 @@ class Run(Message):
     progress: list[StageProgress] = []
     failure: RunFailure | None = None
     summary: Summary | None = None
-    notes: list[str] = Field([], description="On its last retry or resume.")
+    notes: list[Text] = Field([], description="On its last retry or resume.")
     revision: int = Field(0, description="Of the report; 0 while there is none.")
     fingerprint: str = Field(
         "", description="Equal for runs of one eval file, whatever its budget."
@@ -91,10 +91,10 @@ class Run(Message):
     finished_at: datetime | None = None
 
 
-class LogLine(Message):
+class LogLine(Worded):
     time: datetime = Field(default_factory=now)
     level: Literal["info", "warning", "error"] = "info"
-    message: str
+    message: Text
 
 
 class Blindfold(Message):
@@ -211,12 +211,12 @@ class JudgeCalls(Message):
     kept: bool = Field(description="It has not changed, so its verdicts stand.")
 
 
-class RescoreEstimate(Message):
+class RescoreEstimate(Worded):
     """The calls that a rescore makes, without retries. Rule metrics make none."""
 
     calls: int
     judges: list[JudgeCalls]
-    notes: list[str] = []
+    notes: list[Text] = []
 
 
 class EstimateRescore(Request[RescoreEstimate]):

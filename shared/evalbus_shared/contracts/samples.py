@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field, JsonValue
 
-from evalbus_shared.contracts.base import Message, Stored
+from evalbus_shared.contracts.base import Message, Stored, Text, Worded
 from evalbus_shared.contracts.chat import ChatMessage, Tool
 from evalbus_shared.contracts.outputs import CAPTURED, Answer, Captured, Failure
 from evalbus_shared.formats import added
@@ -84,14 +84,14 @@ class SampleChunk(Stored):
     samples: list[Sample]
 
 
-class TaskLayout(Message):
+class TaskLayout(Worded):
     """A task's chunks are numbered on from `first_chunk`, across the whole run."""
 
     first_chunk: int
     chunk_sizes: list[int]
     language: Literal["en", "zh"] = "en"
     columns: dict[str, str] = Field({}, description="The column that each field was read from.")
-    notes: list[str] = Field([], description="What the user should know, such as unknown types.")
+    notes: list[Text] = Field([], description="What the user should know, such as unknown types.")
     repeated: list[str] = Field([], description="Offline models with an answer for each repeat.")
 
     @property

@@ -2,7 +2,7 @@
 
 from pydantic import Field, JsonValue
 
-from evalbus_shared.contracts.base import Message, Request
+from evalbus_shared.contracts.base import Request, Text, Worded
 from evalbus_shared.contracts.plan import FigureInfo, PlannedMetric
 
 
@@ -13,9 +13,9 @@ class CheckMetrics(Request[list[PlannedMetric]]):
     place: str
 
 
-class MetricInfo(Message):
+class MetricInfo(Worded):
     name: str
-    summary: str
+    summary: Text
     column: str | None = Field(None, description="Its own reference column, tried first.")
     figures: list[FigureInfo] = Field([], description="Empty for a plug-in.")
     options: dict[str, JsonValue] = Field({}, description="Each option, with its default.")

@@ -6,7 +6,7 @@ from typing import ClassVar, Literal
 
 from pydantic import Field
 
-from evalbus_shared.contracts.base import Message, Request, Stored
+from evalbus_shared.contracts.base import Message, Request, Stored, Text, Worded
 from evalbus_shared.contracts.outputs import Spent
 from evalbus_shared.contracts.runs import RunStatus, Summary
 from evalbus_shared.formats import added
@@ -82,11 +82,11 @@ class Output(Message):
     key: str
 
 
-class Halt(Message):
+class Halt(Worded):
     """Why a step left calls unmade: the budget is spent, or its endpoint will not heal."""
 
     kind: Literal["budget", "endpoint"]
-    reason: str
+    reason: Text
     step: StepId
     is_users: bool = Field(False, description="The endpoint is the simulated user's.")
 
@@ -122,16 +122,16 @@ class Assignment(Message):
     scoring: int = Field(0, description="The first generation whose verdicts count.")
 
 
-class StepResult(Message):
+class StepResult(Worded):
     output: str
     errors: int = 0
     good: int | None = Field(None, description="Records without an error. Release 1 does not say.")
-    first_error: str | None = None
+    first_error: Text | None = None
     halt: Halt | None = None
     records: int | None = Field(None, description="How many were made, if the step halted.")
     stop: bool = Field(False, description="From a look: the rule is met.")
     summary: Summary | None = Field(None, description="From a report.")
-    failure: str | None = Field(None, description="From a report: why `max_errors` fails the run.")
+    failure: Text | None = Field(None, description="From a report: why `max_errors` fails the run.")
 
 
 class ClaimStep(Request[Assignment | None]):
@@ -143,11 +143,11 @@ class ClaimStep(Request[Assignment | None]):
     worker: str
 
 
-class HeldStep(Message):
+class HeldStep(Worded):
     ticket: Ticket
     done: int = 0
     all_started: bool = False
-    waits_for: str | None = Field(None, description="What has held it up for a lease or longer.")
+    waits_for: Text | None = Field(None, description="What has held it up for a lease or longer.")
 
 
 class RenewSteps(Request[list[Ticket]]):
@@ -168,7 +168,7 @@ class FinishStep(Request[bool]):
     result: StepResult
 
 
-class ReturnStep(Request[None]):
+class ReturnStep(Request[None], Worded):
     """Gives a step back unfinished.
 
     Bad `input` ends the run, an `error` counts against the step, and an `interruption`, such as a
@@ -178,7 +178,7 @@ class ReturnStep(Request[None]):
     ticket: Ticket
     worker: str
     kind: Literal["input", "error", "interruption"]
-    reason: str = ""
+    reason: Text = ""
 
 
 class DigestChunk(Request[None]):

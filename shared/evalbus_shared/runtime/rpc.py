@@ -6,11 +6,12 @@ from functools import cache, partial
 from typing import Any, get_args, get_type_hints
 
 import structlog
-from pydantic import TypeAdapter
+from pydantic import JsonValue, TypeAdapter
 
 from evalbus_shared.contracts.base import Message, ReplyT, Request
 from evalbus_shared.errors import EvalbusError, TooLargeError, error_for_status
 from evalbus_shared.formats import FIRST_FORMAT, format_needed, newest_format
+from evalbus_shared.messages import restored, say, sendable
 from evalbus_shared.ports.bus import MAX_MESSAGE_BYTES, Bus
 
 Handler = Callable[[Any], Awaitable[Any]]
@@ -24,16 +25,21 @@ class _Refusal(Message):
     status: int
     detail: str
     field: str | None = None
+    code: str | None = None
+    values: dict[str, JsonValue] = {}
 
 
 async def ask(bus: Bus, request: Request[ReplyT]) -> ReplyT:
-    body = _within_limit(request.model_dump_json().encode(), "request")
+    body = request.model_dump_json().encode()
+    if len(body) >= MAX_MESSAGE_BYTES:
+        raise TooLargeError(say("common.request_too_large"))
     reply = await bus.request(
         _subject(type(request), format_needed(request)), body, request.timeout
     )
     if reply.startswith(_REFUSAL):
         refusal = _Refusal.model_validate_json(reply[1:])
-        raise error_for_status(refusal.status, refusal.detail, refusal.field)
+        detail = restored(refusal.detail, refusal.code, refusal.values)
+        raise error_for_status(refusal.status, detail, refusal.field)
     result: ReplyT = _reply_adapter(type(request)).validate_json(reply[1:])
     return result
 
@@ -52,13 +58,25 @@ async def answering(bus: Bus, *handlers: Handler) -> AsyncIterator[None]:
 
 async def _respond(shape: type[Request[Any]], handler: Handler, body: bytes) -> bytes:
     try:
-        reply = await handler(shape.model_validate_json(body))
-        return _REPLY + _within_limit(_reply_adapter(shape).dump_json(reply), "reply")
+        reply = _reply_adapter(shape).dump_json(await handler(shape.model_validate_json(body)))
+        if len(reply) >= MAX_MESSAGE_BYTES:
+            raise TooLargeError(say("common.reply_too_large"))
+        return _REPLY + reply
     except EvalbusError as error:
-        refusal = _Refusal(status=error.status, detail=error.detail[:10_000], field=error.field)
+        return _refuse(error)
     except Exception:
         log.exception("request failed", request=shape.__name__)
-        refusal = _Refusal(status=500, detail="evalbus failed; its log has the cause")
+        return _refuse(EvalbusError(say("common.failed")))
+
+
+def _refuse(error: EvalbusError) -> bytes:
+    refusal = _Refusal(
+        status=error.status,
+        detail=sendable(error.detail),
+        field=error.field,
+        code=error.code,
+        values=error.values,
+    )
     return _REFUSAL + refusal.model_dump_json().encode()
 
 
@@ -71,9 +89,3 @@ def _subject(shape: type[Request[Any]], version: int) -> str:
 @cache
 def _reply_adapter(shape: type[Request[Any]]) -> TypeAdapter[Any]:
     return TypeAdapter(get_args(shape.model_fields["expects"].annotation)[0])
-
-
-def _within_limit(body: bytes, what: str) -> bytes:
-    if len(body) >= MAX_MESSAGE_BYTES:
-        raise TooLargeError(f"the {what} is larger than 1 MB; send or ask for less at once")
-    return body

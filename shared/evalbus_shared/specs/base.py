@@ -1,5 +1,6 @@
 """What every user-written shape has in common, and how its mistakes are worded."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import Annotated, Any, TypeVar
@@ -16,13 +17,10 @@ from pydantic import (
 from pydantic_core import ErrorDetails, PydanticCustomError
 
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import CodedText, entries, say
 
 _NAME_PATTERN = r"^[^\x00-\x20\x7f.]([^\x00-\x1f\x7f]*[^\x00-\x20\x7f])?$"
 _WORKSPACE_PATTERN = r"^[a-z0-9][a-z0-9_-]*$"
-_PATTERN_IN_WORDS = {
-    _NAME_PATTERN: "a name is one line that starts with no dot and has no space at either end",
-    _WORKSPACE_PATTERN: "use lower-case letters, digits, '-' and '_'",
-}
 
 Name = Annotated[str, StringConstraints(min_length=1, max_length=200, pattern=_NAME_PATTERN)]
 WorkspaceName = Annotated[str, StringConstraints(max_length=63, pattern=_WORKSPACE_PATTERN)]
@@ -52,7 +50,7 @@ class Spec(BaseModel):
         if isinstance(data, dict) and cls.model_config.get("extra") == "forbid":
             for key in data:
                 if key not in cls.model_fields and key not in (keys := _keys_of(cls)):
-                    raise mistake(str(key), f"unknown key; {suggest(str(key), keys)}")
+                    raise mistake(str(key), say("shape.unknown_key", hint=suggest(str(key), keys)))
         return data
 
 
@@ -70,15 +68,15 @@ def suggest(given: str, known: Iterable[str]) -> str:
     """The second half of an "unknown ..." message: the nearest name, or the choices."""
     choices = list(known)
     if nearest := get_close_matches(given[:200], choices, n=1):
-        return f"did you mean '{nearest[0]}'?"
-    return f"use one of: {', '.join(choices[:30])}" if choices else "there are none"
+        return say("common.did_you_mean", nearest=nearest[0])
+    return say("common.use_one_of", choices=choices[:30]) if choices else say("common.no_choices")
 
 
 def refuse_repeats(key: str, names: Iterable[str]) -> None:
     seen: set[str] = set()
     for name in names:
         if name in seen:
-            raise mistake(key, f"'{name}' appears twice; give each its own name")
+            raise mistake(key, say("shape.repeated", name=name))
         seen.add(name)
 
 
@@ -92,12 +90,31 @@ def parse(shape: type[ModelT], data: object, place: str = "") -> ModelT:
 
 
 def _cause(error: ErrorDetails) -> str:
-    if error["type"] == "missing":
-        return "this key is required"
-    if error["type"] == "model_type":
-        return "expected keys and values here"
-    pattern = error.get("ctx", {}).get("pattern", "")
-    return _PATTERN_IN_WORDS.get(pattern, error["msg"].removeprefix("Value error, "))
+    kind, context = error["type"], error.get("ctx", {})
+    if kind == "mistake":
+        return str(context["message"])
+    if kind == "value_error":
+        return str(context["error"])
+    if kind == "missing":
+        return say("shape.missing")
+    if kind == "model_type":
+        return say("shape.model_type")
+    if context.get("pattern") == _NAME_PATTERN:
+        return say("shape.name")
+    if context.get("pattern") == _WORKSPACE_PATTERN:
+        return say("shape.workspace_name")
+    if kind not in entries("value"):
+        return say("shape.other", cause=error["msg"])
+    values = {name: _as_written(value) for name, value in context.items()}
+    if "expected" in values:  # pydantic gives the choices only as a phrase.
+        values["expected"] = re.split(", | or ", values["expected"])
+    return CodedText(error["msg"], f"value.{kind}", values)
+
+
+def _as_written(limit: object) -> Any:
+    if isinstance(limit, float) and limit.is_integer():
+        return int(limit)
+    return limit if isinstance(limit, int | float) else str(limit)
 
 
 def _place(place: str, error: ErrorDetails) -> str:

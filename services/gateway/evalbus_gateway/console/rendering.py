@@ -14,7 +14,9 @@ from pydantic_core import to_json
 
 from evalbus_gateway.console import ROOT
 from evalbus_gateway.console.forms import as_text
+from evalbus_gateway.languages import language_of
 from evalbus_shared.contracts.report import find_figure
+from evalbus_shared.messages import CodedText, worded
 from evalbus_shared.specs.judging import Language
 from evalbus_shared.specs.protocols import PROTOCOLS
 from evalbus_shared.specs.webhooks import EventType
@@ -28,7 +30,7 @@ def render(
     request: web.Request, template: str, status: int = 200, /, **context: Any
 ) -> web.Response:
     language = language_of(request)
-    page = _environment().get_template(template)
+    page = _environment(language).get_template(template)
     text = page.render(
         request=request,
         language=language,
@@ -50,14 +52,15 @@ def address(base: str, /, *parts: object, **query: object) -> str:
     return f"{path}?{urlencode(given)}" if given else path
 
 
-def language_of(request: web.Request) -> Language:
-    wish = request.cookies.get("evalbus_language") or request.headers.get(hdrs.ACCEPT_LANGUAGE, "")
-    return "zh" if wish.lower().startswith("zh") else "en"
-
-
 def translate(language: Language, english: str, /, **values: object) -> str:
     """The templates are written in English, and each phrase is its own key in the catalogue."""
+    values = {name: in_words(language, value) for name, value in values.items()}
     return (chinese()[english] if language == "zh" else english).format(**values)
+
+
+def in_words(language: Language, value: object) -> object:
+    """A message as the console words it, and any other value as it is."""
+    return worded(value, language, console=True) if isinstance(value, CodedText) else value
 
 
 @cache
@@ -96,7 +99,7 @@ def verbatim(text: str) -> Markup:
 
 
 @cache
-def _environment() -> Environment:
+def _environment(language: Language) -> Environment:
     environment = Environment(
         loader=FileSystemLoader(HERE / "templates"),
         autoescape=True,
@@ -104,6 +107,7 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
         auto_reload=False,
+        finalize=partial(in_words, language),
         extensions=["jinja2.ext.do"],
     )
     environment.globals.update(
@@ -114,6 +118,7 @@ def _environment() -> Environment:
         protocols=PROTOCOLS,
     )
     environment.filters.update(
+        worded=partial(in_words, language),
         number=number,
         moment=moment,
         readable=readable,

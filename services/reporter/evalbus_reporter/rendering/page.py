@@ -10,12 +10,14 @@ from evalbus_reporter.rendering.verdict import task_verdict
 from evalbus_reporter.rendering.words import say
 from evalbus_shared.contracts.plan import FigureInfo
 from evalbus_shared.contracts.report import Plot, Report, find_figure
+from evalbus_shared.messages import worded
+from evalbus_shared.specs.judging import Language
 from evalbus_shared.text.dialogue import lines_of
 
 
 def html_page(report: Report, plots: list[Plot], examples: dict[str, Examples]) -> str:
     return (
-        _environment()
+        _environment(report.language)
         .get_template("report.html")
         .render(
             report=report,
@@ -27,16 +29,22 @@ def html_page(report: Report, plots: list[Plot], examples: dict[str, Examples]) 
     )
 
 
+def _in_words(language: Language, value: object) -> object:
+    return worded(value, language) if isinstance(value, str) else value
+
+
 @cache
-def _environment() -> Environment:
+def _environment(language: Language) -> Environment:
     environment = Environment(
         loader=PackageLoader(__package__),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
+        finalize=partial(_in_words, language),
     )
     environment.filters.update(
+        worded=partial(_in_words, language),
         number=numbers.number,
         interval=numbers.interval,
         p_value=numbers.p_value,
