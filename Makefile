@@ -2,9 +2,11 @@
 
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
-# pip compiles what it installs, but not an editable project, and Python may not keep bytecode.
+INSTALL := $(BIN)/python -m devstack.environment
+# An editable project is not compiled when it is installed.
 COMPILE := @$(BIN)/python -m compileall -q cli shared services
+# A first report compiles only the libraries that it imports, and Python must keep that bytecode.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run stack test chaos test-deployment bench lint format tools
 
@@ -47,10 +49,9 @@ $(BIN)/pip:
 
 .venv/.runtime: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) .
-	$(COMPILE)
 	@touch $@
 
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip
-	$(INSTALL) '.[dev]'
+	$(INSTALL) --compile-bytecode '.[dev]'
 	$(COMPILE)
 	@touch $@ .venv/.runtime
