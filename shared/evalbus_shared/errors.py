@@ -55,6 +55,12 @@ class ConflictError(EvalbusError):
     status = 409
 
 
+class ChangedError(EvalbusError):
+    """The thing has changed since the revision that a save names. Nothing was saved."""
+
+    status = 412
+
+
 class TooLargeError(EvalbusError):
     """The input is past a stated limit."""
 

@@ -13,13 +13,17 @@ NO_WORKSPACE = ""
 
 @dataclass(frozen=True)
 class Call:
-    """`request_id` is the same for each repeat of a request with an `Idempotency-Key`."""
+    """`request_id` is the same for each repeat of a request with an `Idempotency-Key`.
+
+    `revision` is the one that the caller saw of the thing that they change, if they say so.
+    """
 
     backends: Backends
     caller: Caller
     token: str = field(repr=False)
     workspace: str = NO_WORKSPACE
     request_id: str | None = None
+    revision: str | None = None
 
     async def ask(self, request: Request[ReplyT]) -> ReplyT:
         return await ask(self.backends.bus, request)

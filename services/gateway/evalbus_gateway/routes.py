@@ -18,7 +18,7 @@ from functools import cached_property
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, get_type_hints
 
 import structlog
-from pydantic import TypeAdapter
+from pydantic import BaseModel, TypeAdapter
 
 from evalbus_gateway.call import Call
 from evalbus_shared.contracts.access import (
@@ -35,13 +35,17 @@ WORKSPACE = "/v1/workspaces/{workspace}"
 
 Arguments = ParamSpec("Arguments")
 ResultT = TypeVar("ResultT")
+Revised = type[BaseModel] | None
 
 log = structlog.get_logger()
 
 
 @dataclass(frozen=True, eq=False)
 class Route(Generic[Arguments, ResultT]):
-    """One operation. If it `changes` anything, it leaves an entry in the audit trail."""
+    """One operation. If it `changes` anything, it leaves an entry in the audit trail.
+
+    One with a `revised` spec reads a thing and gives its revision, or changes it and takes one.
+    """
 
     method: str
     prefix: str
@@ -52,6 +56,7 @@ class Route(Generic[Arguments, ResultT]):
     status: int
     changes: bool
     media_types: tuple[str, ...]
+    revised: Revised
 
     @property
     def name(self) -> str:
@@ -148,6 +153,7 @@ class Declaration:
     status: int = 200
     changes: bool = True
     media_types: tuple[str, ...] = ()
+    revised: Revised = None
 
     def __call__(
         self, handler: Callable[Concatenate[Call, Arguments], Awaitable[ResultT]]
@@ -162,6 +168,7 @@ class Declaration:
             status=self.status,
             changes=self.changes,
             media_types=self.media_types,
+            revised=self.revised,
         )
         self.routes.declared.append(route)
         return route
@@ -175,15 +182,28 @@ class Routes:
     prefix: str = WORKSPACE
     declared: list[AnyRoute] = field(default_factory=list)
 
-    def get(self, path: str, least: Rank, *media_types: str) -> Declaration:
+    def get(
+        self, path: str, least: Rank, *media_types: str, revised: Revised = None
+    ) -> Declaration:
         """A route that returns a `Download` names the media types that it may have."""
-        return Declaration(self, "GET", path, least, changes=False, media_types=media_types)
+        return Declaration(
+            self, "GET", path, least, changes=False, media_types=media_types, revised=revised
+        )
 
-    def post(self, path: str, least: Rank, status: int = 200, changes: bool = True) -> Declaration:
-        return Declaration(self, "POST", path, least, status, changes)
+    def post(
+        self,
+        path: str,
+        least: Rank,
+        status: int = 200,
+        changes: bool = True,
+        revised: Revised = None,
+    ) -> Declaration:
+        return Declaration(self, "POST", path, least, status, changes, revised=revised)
 
-    def put(self, path: str, least: Rank, changes: bool = True) -> Declaration:
-        return Declaration(self, "PUT", path, least, changes=changes)
+    def put(
+        self, path: str, least: Rank, changes: bool = True, revised: Revised = None
+    ) -> Declaration:
+        return Declaration(self, "PUT", path, least, changes=changes, revised=revised)
 
     def delete(self, path: str, least: Rank) -> Declaration:
         return Declaration(self, "DELETE", path, least)

@@ -1,9 +1,12 @@
 """Serving one route of the table over HTTP."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
+from urllib.parse import quote
 
-from aiohttp import web
+from aiohttp import hdrs, web
+from pydantic import BaseModel
 
 from evalbus_gateway import idempotency, streaming
 from evalbus_gateway.arguments import arguments_of
@@ -11,6 +14,7 @@ from evalbus_gateway.bodies import read_body
 from evalbus_gateway.call import Call, Download, Upload
 from evalbus_gateway.routes import AnyRoute
 from evalbus_gateway.signing_in import call_of
+from evalbus_shared.contracts.revisions import revision_of
 from evalbus_shared.errors import ConflictError, NotFoundError
 
 
@@ -38,6 +42,9 @@ async def _respond(route: AnyRoute, request: web.Request) -> web.StreamResponse:
     if route.reply is Download:
         return await streaming.send(request, await route.carry_out(call, **arguments))
 
+    if route.revised and not route.changes:
+        return await _with_revision(route, route.revised, arguments, call)
+    call = replace(call, revision=_revision_in(request))
     work = partial(_json_reply, route, arguments)
     key = request.headers.get(idempotency.HEADER)
     if key is not None and route.is_repeatable:
@@ -46,6 +53,21 @@ async def _respond(route: AnyRoute, request: web.Request) -> web.StreamResponse:
     else:
         reply = await work(call)
     return web.json_response(text=reply, status=route.status) if reply else web.Response(status=204)
+
+
+async def _with_revision(
+    route: AnyRoute, spec: type[BaseModel], arguments: dict[str, Any], call: Call
+) -> web.Response:
+    entry = await route.carry_out(call, **arguments)
+    # The tag leaves out what merely informs, so it is no good to a cache.
+    headers = {hdrs.ETAG: f'"{revision_of(entry, spec)}"', hdrs.CACHE_CONTROL: "no-store"}
+    return web.json_response(text=route.reply_adapter.dump_json(entry).decode(), headers=headers)
+
+
+def _revision_in(request: web.Request) -> str | None:
+    """A proxy that compresses a reply marks its tag as weak."""
+    tag = request.headers.get(hdrs.IF_MATCH, "*").removeprefix("W/").strip('"')
+    return None if tag == "*" else quote(tag, errors="replace")
 
 
 async def _json_reply(route: AnyRoute, arguments: dict[str, Any], call: Call) -> str:

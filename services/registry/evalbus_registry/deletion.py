@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 from evalbus_registry.catalogue.credentials import scope_of
 from evalbus_registry.catalogue.entries import BenchmarkEntry, Catalogue
-from evalbus_registry.catalogue.shelf import use_tag
+from evalbus_registry.dependants import Dependants
 from evalbus_registry.outbox import Outbox
 from evalbus_registry.registering.benchmarks import refuse_if_published
 from evalbus_registry.runs.places import Places
@@ -13,11 +13,11 @@ from evalbus_registry.runs.state import run_key
 from evalbus_registry.runs.store import RunStore
 from evalbus_shared.contracts.base import now
 from evalbus_shared.contracts.catalogue import DeleteEntry
+from evalbus_shared.contracts.dependants import NeededKind
 from evalbus_shared.contracts.review import ForgetReview
 from evalbus_shared.contracts.runs import DeleteRun
 from evalbus_shared.errors import ConflictError
 from evalbus_shared.ports.backends import Backends
-from evalbus_shared.ports.documents import Selection
 from evalbus_shared.runtime.rpc import Handler, ask
 from evalbus_shared.store import storage
 from evalbus_shared.store.receipts import forget_calls
@@ -92,15 +92,12 @@ class Deletion:
                 if not await self._catalogue.versions.holds_upload(prefix):
                     await self._backends.blobs.delete_prefix(prefix)
 
-    async def _refuse_if_used(self, workspace: str, kind: str, name: str) -> None:
-        """A run that has ended holds its own copy of everything but its datasets."""
-        tag = use_tag(kind, name)
-        benchmarks = self._catalogue.benchmarks.collection
-        async for benchmark in benchmarks.scan(Selection(f"{workspace}/", tag=tag)):
-            raise ConflictError(f"the published benchmark '{benchmark.name}' uses {kind} '{name}'")
-        async for state in self._runs.tagged(workspace, tag):
-            if kind == "dataset" or not state.run.status.is_final:
-                raise ConflictError(f"run '{state.run.id}' uses {kind} '{name}'")
+    async def _refuse_if_used(self, workspace: str, kind: NeededKind, name: str) -> None:
+        async for user in Dependants(self._catalogue, self._runs).of(workspace, kind, name):
+            if user.blocks and user.kind == "run":
+                raise ConflictError(f"run '{user.name}' uses {kind} '{name}'")
+            if user.blocks:
+                raise ConflictError(f"the published benchmark '{user.name}' uses {kind} '{name}'")
 
     async def _delete_versions(self, workspace: str, dataset: str) -> None:
         versions = self._catalogue.versions

@@ -8,6 +8,7 @@ from evalbus_registry.access import service as access
 from evalbus_registry.catalogue.datasets import Datasets
 from evalbus_registry.catalogue.entries import Catalogue
 from evalbus_registry.deletion import Deletion
+from evalbus_registry.dependants import Dependants
 from evalbus_registry.outbox import Outbox
 from evalbus_registry.registering.benchmarks import Benchmarks
 from evalbus_registry.registering.definitions import Definitions
@@ -43,6 +44,7 @@ async def running(backends: Backends) -> AsyncIterator[None]:
         *RunCommands(backends, catalogue, runs, places).handlers(),
         *RunQueries(backends.bus, catalogue, runs).handlers(),
         *StepHandlers(backends, runs, results).handlers(),
+        Dependants(catalogue, runs).first_few,
         *deletion.handlers(),
     ]
 

@@ -9,6 +9,7 @@ from typing import Literal, get_args
 from pydantic import Field
 
 from evalbus_shared.contracts.base import Message, Page, Request, now
+from evalbus_shared.formats import added
 from evalbus_shared.specs.access import Role
 
 DEFAULT_WORKSPACE = "default"
@@ -117,6 +118,7 @@ class SaveMember(Request[Member]):
     role: Rank
     password: str | None = Field(None, repr=False)
     replace: bool = False
+    revision: str | None = added(None, format=2, description="It is refused if this is old.")
 
 
 class CreateToken(Request[NewToken]):

@@ -8,6 +8,7 @@ from pydantic import Field
 from evalbus_shared.contracts.base import Message, Page, Request, Text, Worded
 from evalbus_shared.contracts.datasets import DatasetFile
 from evalbus_shared.contracts.plan import Endpoint, Plan
+from evalbus_shared.formats import added
 from evalbus_shared.specs.datasets import DatasetSpec
 from evalbus_shared.specs.evals import EvalSpec
 from evalbus_shared.specs.judging import RubricSpec
@@ -59,6 +60,7 @@ class SaveEntry(Request[EntryT], Generic[SpecT, EntryT]):
     workspace: str
     spec: SpecT
     replace: bool = False
+    revision: str | None = added(None, format=2, description="It is refused if this is old.")
 
 
 class GetEntry(Request[EntryT], Generic[EntryT]):
@@ -143,6 +145,7 @@ class PublishBenchmark(Request[Benchmark]):
 
     workspace: str
     name: str
+    revision: str | None = added(None, format=2, description="It is refused if this is old.")
 
 
 class GetModelEndpoint(Request[Endpoint]):

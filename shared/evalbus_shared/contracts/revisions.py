@@ -10,6 +10,7 @@ from hashlib import sha256
 from pydantic import BaseModel
 
 from evalbus_shared.errors import ChangedError
+from evalbus_shared.messages import say
 
 
 def revision_of(shown: BaseModel, spec: type[BaseModel]) -> str:
@@ -21,4 +22,4 @@ def revision_of(shown: BaseModel, spec: type[BaseModel]) -> str:
 def check_revision(seen: str | None, shown: BaseModel, spec: type[BaseModel]) -> None:
     """It is atomic inside the `change` of `Collection.update`. A save that saw none passes."""
     if seen is not None and seen != revision_of(shown, spec):
-        raise ChangedError("this has changed since you read it, so nothing was saved")
+        raise ChangedError(say("library.changed"))

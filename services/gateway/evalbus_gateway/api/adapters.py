@@ -23,17 +23,19 @@ async def list_adapters(call: Call, query: Paging) -> Page[AdapterSpec]:
     return await call.ask(ListAdapters(workspace=call.workspace, **query.model_dump()))
 
 
-@routes.get("/adapters/{name}", "viewer")
+@routes.get("/adapters/{name}", "viewer", revised=AdapterSpec)
 async def get_adapter(call: Call, name: Name) -> AdapterSpec:
     """Get an adapter."""
     return await call.ask(GetAdapter(workspace=call.workspace, name=name))
 
 
-@routes.put("/adapters/{name}", "developer")
+@routes.put("/adapters/{name}", "developer", revised=AdapterSpec)
 async def update_adapter(call: Call, name: Name, body: AdapterSpec) -> AdapterSpec:
     """Change an adapter."""
     check_same_name(name, body.name)
-    return await call.ask(SaveAdapter(workspace=call.workspace, spec=body, replace=True))
+    return await call.ask(
+        SaveAdapter(workspace=call.workspace, spec=body, replace=True, revision=call.revision)
+    )
 
 
 @routes.delete("/adapters/{name}", "developer")

@@ -33,18 +33,20 @@ async def list_benchmarks(call: Call, query: Paging) -> Page[Benchmark]:
     return await call.ask(ListBenchmarks(workspace=call.workspace, **query.model_dump()))
 
 
-@routes.get("/benchmarks/{name}", "viewer")
+@routes.get("/benchmarks/{name}", "viewer", revised=BenchmarkSpec)
 async def get_benchmark(call: Call, name: Name) -> Benchmark:
     """Get a benchmark."""
     return await call.ask(GetBenchmark(workspace=call.workspace, name=name))
 
 
-@routes.put("/benchmarks/{name}", "developer")
+@routes.put("/benchmarks/{name}", "developer", revised=BenchmarkSpec)
 async def update_benchmark(call: Call, name: Name, body: BenchmarkSpec) -> Benchmark:
     """Change a draft. A published benchmark cannot change."""
     check_same_name(name, body.name)
     body.tasks = await with_presets_registered(call, body.tasks)
-    return await call.ask(SaveBenchmark(workspace=call.workspace, spec=body, replace=True))
+    return await call.ask(
+        SaveBenchmark(workspace=call.workspace, spec=body, replace=True, revision=call.revision)
+    )
 
 
 @routes.delete("/benchmarks/{name}", "developer")
@@ -53,10 +55,12 @@ async def delete_benchmark(call: Call, name: Name) -> None:
     await call.ask(DeleteEntry(workspace=call.workspace, kind="benchmark", name=name))
 
 
-@routes.post("/benchmarks/{name}/publish", "developer")
+@routes.post("/benchmarks/{name}/publish", "developer", revised=BenchmarkSpec)
 async def publish_benchmark(call: Call, name: Name) -> Benchmark:
     """Freeze a benchmark for good, and open its leaderboard."""
-    return await call.ask(PublishBenchmark(workspace=call.workspace, name=name))
+    return await call.ask(
+        PublishBenchmark(workspace=call.workspace, name=name, revision=call.revision)
+    )
 
 
 @routes.get("/benchmarks/{name}/leaderboard", "viewer")

@@ -62,17 +62,19 @@ async def list_datasets(call: Call, query: Paging) -> Page[Dataset]:
     return await call.ask(ListDatasets(workspace=call.workspace, **query.model_dump()))
 
 
-@routes.get("/datasets/{name}", "viewer")
+@routes.get("/datasets/{name}", "viewer", revised=DatasetSpec)
 async def get_dataset(call: Call, name: Name) -> Dataset:
     """Get a dataset."""
     return await call.ask(GetDataset(workspace=call.workspace, name=name))
 
 
-@routes.put("/datasets/{name}", "developer")
+@routes.put("/datasets/{name}", "developer", revised=DatasetSpec)
 async def update_dataset(call: Call, name: Name, body: DatasetSpec) -> Dataset:
     """Change a dataset's description."""
     check_same_name(name, body.name)
-    return await call.ask(SaveDataset(workspace=call.workspace, spec=body, replace=True))
+    return await call.ask(
+        SaveDataset(workspace=call.workspace, spec=body, replace=True, revision=call.revision)
+    )
 
 
 @routes.delete("/datasets/{name}", "developer")

@@ -42,17 +42,21 @@ async def list_members(call: Call, query: Paging) -> Page[Member]:
     return await call.ask(ListMembers(workspace=call.workspace, **query.model_dump()))
 
 
-@routes.get("/members/{name}", "viewer")
+@routes.get("/members/{name}", "viewer", revised=MemberSpec)
 async def get_member(call: Call, name: Name) -> Member:
     """Get a member."""
     return await call.ask(GetMember(workspace=call.workspace, name=name))
 
 
-@routes.put("/members/{name}", "admin")
+@routes.put("/members/{name}", "admin", revised=MemberSpec)
 async def update_member(call: Call, name: Name, body: MemberSpec) -> Member:
     """Change a member's role or password. A new password ends their sessions."""
     check_same_name(name, body.name)
-    return await call.ask(SaveMember(workspace=call.workspace, replace=True, **body.model_dump()))
+    return await call.ask(
+        SaveMember(
+            workspace=call.workspace, replace=True, revision=call.revision, **body.model_dump()
+        )
+    )
 
 
 @routes.delete("/members/{name}", "admin")

@@ -30,17 +30,19 @@ async def list_models(call: Call, query: Paging) -> Page[ModelSpec]:
     return await call.ask(ListModels(workspace=call.workspace, **query.model_dump()))
 
 
-@routes.get("/models/{name}", "viewer")
+@routes.get("/models/{name}", "viewer", revised=ModelSpec)
 async def get_model(call: Call, name: Name) -> ModelSpec:
     """Get a model."""
     return await call.ask(GetModel(workspace=call.workspace, name=name))
 
 
-@routes.put("/models/{name}", "developer")
+@routes.put("/models/{name}", "developer", revised=ModelSpec)
 async def update_model(call: Call, name: Name, body: ModelSpec) -> ModelSpec:
     """Change a model. `***` keeps a secret, unless the URL changes."""
     check_same_name(name, body.name)
-    return await call.ask(SaveModel(workspace=call.workspace, spec=body, replace=True))
+    return await call.ask(
+        SaveModel(workspace=call.workspace, spec=body, replace=True, revision=call.revision)
+    )
 
 
 @routes.delete("/models/{name}", "developer")

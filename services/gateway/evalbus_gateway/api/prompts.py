@@ -28,17 +28,19 @@ async def list_prompts(call: Call, query: Paging) -> Page[PromptSpec]:
     return await call.ask(ListPrompts(workspace=call.workspace, **query.model_dump()))
 
 
-@routes.get("/prompts/{name}", "viewer")
+@routes.get("/prompts/{name}", "viewer", revised=PromptSpec)
 async def get_prompt(call: Call, name: Name) -> PromptSpec:
     """Get a prompt."""
     return await call.ask(GetPrompt(workspace=call.workspace, name=name))
 
 
-@routes.put("/prompts/{name}", "developer")
+@routes.put("/prompts/{name}", "developer", revised=PromptSpec)
 async def update_prompt(call: Call, name: Name, body: PromptSpec) -> PromptSpec:
     """Change a prompt."""
     check_same_name(name, body.name)
-    return await call.ask(SavePrompt(workspace=call.workspace, spec=body, replace=True))
+    return await call.ask(
+        SavePrompt(workspace=call.workspace, spec=body, replace=True, revision=call.revision)
+    )
 
 
 @routes.delete("/prompts/{name}", "developer")

@@ -35,17 +35,19 @@ async def list_rubrics(call: Call, query: Paging) -> Page[RubricSpec]:
     return await call.ask(ListRubrics(workspace=call.workspace, **query.model_dump()))
 
 
-@routes.get("/rubrics/{name}", "viewer")
+@routes.get("/rubrics/{name}", "viewer", revised=RubricSpec)
 async def get_rubric(call: Call, name: Name) -> RubricSpec:
     """Get a rubric."""
     return await call.ask(GetRubric(workspace=call.workspace, name=name))
 
 
-@routes.put("/rubrics/{name}", "developer")
+@routes.put("/rubrics/{name}", "developer", revised=RubricSpec)
 async def update_rubric(call: Call, name: Name, body: RubricSpec) -> RubricSpec:
     """Change a rubric."""
     check_same_name(name, body.name)
-    return await call.ask(SaveRubric(workspace=call.workspace, spec=body, replace=True))
+    return await call.ask(
+        SaveRubric(workspace=call.workspace, spec=body, replace=True, revision=call.revision)
+    )
 
 
 @routes.delete("/rubrics/{name}", "developer")

@@ -29,17 +29,19 @@ async def list_webhooks(call: Call, query: Paging) -> Page[Webhook]:
     return await call.ask(ListWebhooks(workspace=call.workspace, **query.model_dump()))
 
 
-@routes.get("/webhooks/{name}", "developer")
+@routes.get("/webhooks/{name}", "developer", revised=WebhookSpec)
 async def get_webhook(call: Call, name: Name) -> Webhook:
     """Get a webhook."""
     return await call.ask(GetWebhook(workspace=call.workspace, name=name))
 
 
-@routes.put("/webhooks/{name}", "developer")
+@routes.put("/webhooks/{name}", "developer", revised=WebhookSpec)
 async def update_webhook(call: Call, name: Name, body: WebhookSpec) -> Webhook:
     """Change a webhook."""
     check_same_name(name, body.name)
-    return await call.ask(SaveWebhook(workspace=call.workspace, spec=body, replace=True))
+    return await call.ask(
+        SaveWebhook(workspace=call.workspace, spec=body, replace=True, revision=call.revision)
+    )
 
 
 @routes.delete("/webhooks/{name}", "developer")

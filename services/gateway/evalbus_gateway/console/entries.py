@@ -11,6 +11,9 @@ from evalbus_gateway.console.choices import choices
 from evalbus_gateway.console.forms import Form
 from evalbus_gateway.console.visit import Pages, Visit
 from evalbus_gateway.routes import AnyRoute
+from evalbus_shared.contracts.dependants import NeededKind
+from evalbus_shared.contracts.revisions import check_revision
+from evalbus_shared.errors import ChangedError
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,8 @@ class Kind:
     """Its templates are `{name}/list.html` and `{name}/edit.html`.
 
     `trial` serves the form's second button, such as a preview, and its result is shown below it.
+    `needed_as` is what its dependants know it as. `before_change` gets the entry and its new spec,
+    or None for a deletion, and may ask the user to confirm.
     """
 
     name: str
@@ -29,12 +34,28 @@ class Kind:
     delete: AnyRoute
     menus: tuple[str, ...] = ()
     trial: Callable[[Visit, Form], Awaitable[object]] | None = None
+    needed_as: NeededKind | None = None
+    before_change: Callable[[Visit, Any, Any], Awaitable[None]] | None = None
 
     def declare(self, pages: Pages) -> None:
         pages.page(f"/{self.name}")(self._list)
         pages.form(f"/new/{self.name}")(self._new)
         pages.form(f"/{self.name}/{{name}}")(self._change)
         pages.action(f"/{self.name}/{{name}}/delete")(self._delete)
+
+    async def save(self, visit: Visit, form: Form, entry: Any) -> Any:
+        spec = form.spec(self.spec, "trial")
+        if entry is None:
+            return await self.create(visit.call, spec)
+        await self.update.admit(visit.call)
+        try:
+            check_revision(form.revision, entry, self.spec)  # Before any caution, which is moot.
+            if self.before_change:
+                await self.before_change(visit, entry, spec)
+            return await self.update(visit.call, entry.name, spec)
+        except ChangedError:
+            form.newer = Form.of(await self.get(visit.call, entry.name), self.spec)
+            raise
 
     async def _list(self, visit: Visit) -> web.Response:
         page = await self.listing(visit.call, visit.paging)
@@ -46,6 +67,7 @@ class Kind:
         if original := visit.request.query.get("copy"):
             form = Form.of(await self.get(visit.call, original), self.spec)
             form.values["name"] += "-copy"
+            form.revision = None
         return await self._edit(visit, form, None)
 
     async def _change(self, visit: Visit) -> web.Response:
@@ -57,11 +79,7 @@ class Kind:
             if self.trial and form.intent:
                 form.result = await self.trial(visit, form)
                 return None
-            spec = form.spec(self.spec, "trial")
-            if entry is None:
-                saved = await self.create(visit.call, spec)
-            else:
-                saved = await self.update(visit.call, entry.name, spec)
+            saved = await self.save(visit, form, entry)
             if getattr(saved, "secret", None):  # Shown this once, so it cannot wait for a redirect.
                 form.result = saved
                 return None
@@ -78,5 +96,11 @@ class Kind:
         )
 
     async def _delete(self, visit: Visit) -> web.Response:
-        await self.delete(visit.call, visit.path["name"])
+        await self.delete.admit(visit.call)
+        entry = await self.get(visit.call, visit.path["name"])
+        if self.before_change:
+            await self.before_change(visit, entry, None)
+        if self.needed_as:
+            await visit.confirm_deletion(self.needed_as, entry.name)
+        await self.delete(visit.call, entry.name)
         return visit.go(self.name, done="deleted")

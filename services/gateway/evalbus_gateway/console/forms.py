@@ -3,10 +3,11 @@
 A control is named by its place in the spec, such as `tasks[0].judge.mode`, so an error's `field`
 finds it again. `reviewers[]` adds to a list. A suffix says how the text is read: `:json`, `:lines`
 (a list, one item a line) or `:loose` (JSON if it is that, else text). A name whose last part
-starts with `_` only steers the page.
+starts with `_` only steers the page. `:secret` is a menu that keeps, replaces or removes a secret.
 """
 
 import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
@@ -16,11 +17,16 @@ from aiohttp import web
 from pydantic import BaseModel
 from pydantic_core import from_json, to_json
 
+from evalbus_gateway.console.cautions import UnconfirmedError
 from evalbus_gateway.signing_in import check_csrf
+from evalbus_shared.contracts.revisions import revision_of
 from evalbus_shared.errors import EvalbusError, ForbiddenError, InvalidInputError, TooLargeError
+from evalbus_shared.messages import say
+from evalbus_shared.security.masking import MASK
 from evalbus_shared.specs.base import ModelT, parse
 
 Tree = dict[str, Any]
+Place = tuple[str | int | None, ...]
 
 _NAME = re.compile(r"[^.\[\]]{1,200}(\.[^.\[\]]{1,200}|\[[0-9]{0,6}\]){0,12}")
 _PART = re.compile(r"\[([0-9]{0,6})\]|([^.\[\]]+)")
@@ -32,19 +38,43 @@ class _Unreadable(str):
     """Text that should have been JSON, kept to be shown again."""
 
 
+class _NoSecret(str):
+    """Empty, since the secret is to be removed or its replacement is yet to be typed."""
+
+    choice = "remove"
+
+
+class _AwaitedSecret(_NoSecret):
+    choice = "replace"
+
+
+_SECRET_CHOICES = {"keep": MASK, "remove": _NoSecret(), "replace": _AwaitedSecret()}
+
+
 class _Rows(dict[int, Any]):
     """A list while it is being read. Its numbers have gaps where rows were removed."""
 
 
 @dataclass
 class Form:
-    """`intent` names the button that was pressed, and `result` is what it brought back."""
+    """`intent` names the button that was pressed, and `result` is what it brought back.
+
+    `revision` is that of the entry which the form was filled from. Once a save is refused for it,
+    `newer` is the entry as it now stands. `confirmed` has the receipts of the cautions accepted.
+    """
 
     values: Tree = field(default_factory=dict)
     intent: str = ""
     added: str = ""
     error: EvalbusError | None = None
     result: object = None
+    revision: str | None = None
+    newer: "Form | None" = None
+    caution: UnconfirmedError | None = None
+    confirmed: list[str] = field(default_factory=list)
+    is_redrawn: bool = False
+    _shown: set[Place] = field(default_factory=set)
+    _keeps_unshown: bool = False
     _controls: int = 0
     _error_is_placed: bool = False
 
@@ -55,16 +85,23 @@ class Form:
         )
         for name in values.keys() & _PAIRS:
             values[name] = [{"key": key, "value": value} for key, value in values[name].items()]
-        return cls(values)
+        return cls(values, revision=revision_of(entry, shape))
 
     @classmethod
     def posted(cls, pairs: list[tuple[str, str]]) -> "Form":
         buttons = dict(pairs)
-        form = cls(intent=buttons.get("_intent", ""))
+        form = cls(
+            intent=buttons.get("_intent", ""),
+            revision=buttons.get("_newer") or buttons.get("_revision"),
+            confirmed=[text for name, text in pairs if name == "_confirmed"],
+            is_redrawn="_redraw" in buttons,
+        )
         adding = buttons.get("_add")
         for name, text in pairs:
             place, _, reading = name.partition(":")
-            if not place.rpartition(".")[2].startswith("_") and (text or adding):
+            # A blank box under a secret's menu must not undo the choice that was made there.
+            is_kept = text or ((adding or form.is_redrawn) and f"{place}:secret" not in buttons)
+            if is_kept and not place.rpartition(".")[2].startswith("_"):
                 _put(form.values, place, form._read(place, reading, text.replace("\r\n", "\n")))
         if adding:
             _put(form.values, f"{adding}[]", {})
@@ -79,6 +116,9 @@ class Form:
 
     def spec(self, shape: type[ModelT], *without: str, **instead: object) -> ModelT:
         values = {key: value for key, value in self.values.items() if key not in without}
+        for place, value in _leaves(values, ()):
+            if isinstance(value, _AwaitedSecret):
+                raise InvalidInputError(say("library.type_the_secret"), _name_of(place))
         for name in values.keys() & _PAIRS:
             values[name] = self.pairs(name)
         return parse(shape, values | instead)
@@ -110,6 +150,36 @@ class Form:
         place, _, reading = name.partition(":")
         return as_text(self.get(place, default), reading)
 
+    def newer_text(self, name: str, default: Any = "") -> str | None:
+        """What is now saved for that control, where a save from this form would change it."""
+        saved = self.newer.text(name, default) if self.newer else None
+        return None if saved == self.text(name, default) else saved
+
+    def keep_unshown(self) -> None:
+        self._keeps_unshown = True
+
+    def show(self, name: str) -> None:
+        """Notes that the page has a control of that name."""
+        self._shown.add(tuple(_parts(name.partition(":")[0].removesuffix("[]"))))
+
+    def unshown(self, within: str = "") -> list[tuple[str, str]]:
+        """Hidden controls for the values that have none so far, lest a save drop them."""
+        if not self._keeps_unshown:
+            return []
+        start = tuple(_parts(within))
+        found = list(self._without_control(self.get(within, {}) if within else self.values, start))
+        self._shown.add(start)
+        return [(f"{_name_of(place)}:json", to_json(value).decode()) for place, value in found]
+
+    def _without_control(self, value: Any, place: Place) -> Iterator[tuple[Place, Any]]:
+        if place in self._shown or value == {}:
+            return
+        if place and not any(shown[: len(place)] == place for shown in self._shown):
+            yield place, value
+        elif isinstance(value, dict | list):
+            for part, inner in _children(value):
+                yield from self._without_control(inner, (*place, part))
+
     def rows(self, place: str, least: int = 0) -> list[str]:
         return [f"{place}[{number}]" for number in range(max(len(self.items(place)), least))]
 
@@ -133,6 +203,8 @@ class Form:
     def _read(self, place: str, reading: str, text: str) -> Any:
         if not text or not reading:
             return text
+        if reading == "secret":
+            return _SECRET_CHOICES.get(text, MASK)
         if reading == "lines":
             return [line.strip() for line in text.split("\n") if line.strip()]
         try:
@@ -158,6 +230,8 @@ async def read_form(request: web.Request, secret: str) -> Form:
 
 def as_text(value: Any, reading: str = "") -> str:
     """The text that reads back as this value."""
+    if reading == "secret":
+        return "keep" if value == MASK else getattr(value, "choice", "replace")
     if value == "" or isinstance(value, _Unreadable):
         return str(value)
     if reading == "lines" and isinstance(value, list):
@@ -180,6 +254,23 @@ def _is_json(text: str) -> bool:
 def _parts(place: str) -> list[str | int | None]:
     """A key, a row's number, or None for a new last row."""
     return [key or (int(number) if number else None) for number, key in _PART.findall(place)]
+
+
+def _name_of(place: Place) -> str:
+    parts = (f".{part}" if isinstance(part, str) else f"[{part}]" for part in place)
+    return "".join(parts).removeprefix(".")
+
+
+def _children(node: Tree | list[Any]) -> Iterable[tuple[str | int, Any]]:
+    return node.items() if isinstance(node, dict) else enumerate(node)
+
+
+def _leaves(node: Any, place: Place) -> Iterator[tuple[Place, Any]]:
+    if isinstance(node, dict | list):
+        for part, inner in _children(node):
+            yield from _leaves(inner, (*place, part))
+    else:
+        yield place, node
 
 
 def _put(tree: Tree, place: str, value: Any) -> None:

@@ -7,6 +7,7 @@ from urllib.parse import urlencode
 from aiohttp import hdrs, web
 
 from evalbus_gateway.console import ROOT
+from evalbus_gateway.console.cautions import UnconfirmedError
 from evalbus_gateway.console.pages import (
     account,
     administration,
@@ -59,8 +60,12 @@ async def _respond(request: web.Request) -> web.Response:
         visit = await Visit.of(request, match)
         return await _PAGES[match.route.resource.canonical].show(visit)
     except UnauthorizedError:
-        back = {"next": request.raw_path} if request.method == hdrs.METH_GET else {}
+        back = {"next": request.raw_path} if request.method == hdrs.METH_GET else {"ended": "1"}
         return redirect(f"{signing_in.PATH}?{urlencode(back)}")
+    except UnconfirmedError as caution:
+        assert visit and visit.form, "only a posted change is confirmed"
+        visit.form.caution = caution
+        return visit.render("caution.html", 409 if caution.is_blocked else 200, form=visit.form)
     except EvalbusError as error:
         if visit:
             return visit.render("refusal.html", error.status, error=error)

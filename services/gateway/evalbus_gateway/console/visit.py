@@ -1,19 +1,23 @@
 """One request by someone who is signed in, and how a page is declared."""
 
-from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from aiohttp import hdrs, web
 
+from evalbus_gateway.api.dependants import list_dependants
 from evalbus_gateway.api.shapes import Paging
 from evalbus_gateway.call import NO_WORKSPACE, Call
 from evalbus_gateway.console import ROOT
+from evalbus_gateway.console.cautions import UnconfirmedError
 from evalbus_gateway.console.forms import Form, read_form
 from evalbus_gateway.console.rendering import address, redirect, render
 from evalbus_gateway.signing_in import BACKENDS, SESSION_COOKIE, call_with, csrf_token
 from evalbus_shared.contracts.access import DEFAULT_WORKSPACE, Rank
+from evalbus_shared.contracts.dependants import Dependant, NeededKind
 from evalbus_shared.errors import EvalbusError, NotFoundError
+from evalbus_shared.messages import say
 from evalbus_shared.specs.base import ModelT, parse
 
 IN_WORKSPACE = ROOT + "/w/{workspace}"
@@ -21,12 +25,16 @@ IN_WORKSPACE = ROOT + "/w/{workspace}"
 
 @dataclass(frozen=True)
 class Visit:
-    """`form` is what was posted, once its CSRF token has passed."""
+    """`form` is what was posted, once its CSRF token has passed.
+
+    A form that is posted only to be drawn again is `redrawn` instead, so no page can act on it.
+    """
 
     request: web.Request
     path: Mapping[str, str]
     call: Call
     form: Form | None
+    redrawn: Form | None = None
 
     @classmethod
     async def of(cls, request: web.Request, path: Mapping[str, str]) -> "Visit":
@@ -35,7 +43,9 @@ class Visit:
         session = request.cookies.get(SESSION_COOKIE, "")
         call = await call_with(request.app[BACKENDS], session, path.get("workspace", NO_WORKSPACE))
         form = await read_form(request, session) if request.method == hdrs.METH_POST else None
-        return cls(request, path, call, form)
+        if form and form.is_redrawn:
+            return cls(request, path, call, None, form)
+        return cls(request, path, replace(call, revision=form.revision if form else None), form)
 
     @property
     def workspace(self) -> str:
@@ -62,6 +72,29 @@ class Visit:
 
     def go(self, *parts: object, **query: object) -> web.Response:
         return redirect(self.url(*parts, **query))
+
+    def confirm(
+        self, warning: str, dependants: Sequence[Dependant] = (), is_blocked: bool = False
+    ) -> None:
+        """Returns only once the user has read this and chosen to go on."""
+        caution = UnconfirmedError(warning, dependants, is_blocked)
+        if is_blocked or not (self.form and caution.receipt in self.form.confirmed):
+            raise caution
+
+    async def confirm_change(
+        self, kind: NeededKind, name: str, warning: str, only: Sequence[str] = ()
+    ) -> None:
+        """Asks if something depends on the thing, or with `only`, something of those kinds."""
+        found = (await list_dependants(self.call, kind, name)).items
+        if dependants := [each for each in found if each.kind in only or not only]:
+            self.confirm(warning, dependants)
+
+    async def confirm_deletion(self, kind: NeededKind, name: str) -> None:
+        dependants = (await list_dependants(self.call, kind, name)).items
+        if blocking := [each for each in dependants if each.blocks]:
+            self.confirm(say("library.still_used", name=name), blocking, True)
+        if dependants:
+            self.confirm(say("library.still_needed", name=name), dependants)
 
     def render(self, template: str, status: int = 200, /, **context: Any) -> web.Response:
         """Unless it is given another `form`, a page's controls show the address's query."""
@@ -90,13 +123,15 @@ class Visit:
 
         If `act` refuses it, or returns no response, the form is shown again as it was typed.
         """
-        form = self.form or initial
+        form = self.form or self.redrawn or initial
         if self.form and form.is_ready:
             try:
                 if (response := await act(form)) is not None:
                     return response
             except EvalbusError as error:
                 form.error = error
+            except UnconfirmedError as caution:
+                form.caution = caution
         return self.render(template, form.error.status if form.error else 200, form=form, **context)
 
 

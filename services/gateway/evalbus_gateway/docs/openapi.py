@@ -33,6 +33,7 @@ _PROBLEMS = {
     403: "The role is too low, the workspace is another, or a blind review hides it.",
     404: "Nothing has that name.",
     409: "The name is taken, or the thing's state does not allow this.",
+    412: "The thing has changed since the revision in `If-Match`.",
     413: "It is past a size limit.",
     422: "The input is wrong.",
     429: "Too many unfinished runs or password attempts.",
@@ -117,6 +118,9 @@ def _parameters(route: AnyRoute) -> list[Json]:
     if route.is_repeatable:
         meaning = "A repeat with the same key gets the first reply, and changes nothing."
         parameters.append(_header(idempotency.HEADER, meaning))
+    if route.revised and route.changes:
+        meaning = "The `ETag` that GET gave. If the thing has changed since, nothing is done."
+        parameters.append(_header("If-Match", meaning))
     if EVENT_STREAM in route.media_types:
         parameters.append(_header("Last-Event-ID", "Go on after this event."))
     return parameters
@@ -157,4 +161,6 @@ def _success(route: AnyRoute, schemas: Schemas) -> Json:
 
 def _failures(route: AnyRoute) -> Json:
     statuses = [status for status in _PROBLEMS if route.changes or status != 429]
+    if not (route.revised and route.changes):
+        statuses.remove(412)
     return {str(status): {"$ref": f"#/components/responses/{status}"} for status in statuses}

@@ -21,8 +21,10 @@ from evalbus_shared.contracts.access import (
     SaveMember,
 )
 from evalbus_shared.contracts.base import Page
+from evalbus_shared.contracts.revisions import check_revision
 from evalbus_shared.errors import ConflictError, InvalidInputError
 from evalbus_shared.ports.documents import Documents, Selection
+from evalbus_shared.specs.access import MemberSpec
 
 _TOKEN_PREFIX = "evb_"
 
@@ -92,6 +94,7 @@ class Members:
 
     async def _change(self, request: SaveMember, password_hash: str | None) -> Member:
         def change(account: Account) -> Member:
+            check_revision(request.revision, account.as_member(), MemberSpec)
             if password_hash and account.token_hash:
                 raise InvalidInputError("this member signs in by token", "password")
             account.role = request.role

@@ -1,5 +1,8 @@
 """Encrypted credentials. A plan holds only a reference, so a key can be rotated mid-run."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
 import structlog
 
 from evalbus_registry.catalogue.secrets import SplitModel, digest
@@ -52,6 +55,18 @@ class Credentials:
             if model.kept.endpoint and model.credential:
                 await self.put(model.kept.endpoint.credential, model.credential)
 
+    @asynccontextmanager
+    async def kept_if_saved(self, *models: SplitModel) -> AsyncIterator[None]:
+        """Around a save that may be refused, and must then leave every stored key as it was.
+
+        A new reference is filled first, so that what is saved never names a missing one.
+        """
+        for model in models:
+            if model.kept.endpoint and model.credential:
+                await self._sealed.add(self._seal(model.kept.endpoint.credential, model.credential))
+        yield
+        await self.keep(*models)
+
     async def forget(self, scope: str) -> None:
         await self._sealed.delete_prefix(scope)
 
@@ -67,10 +82,13 @@ class Credentials:
         log.info("credentials are encrypted under the present key")
 
     async def put(self, reference: str, credential: Credential) -> None:
-        token = crypto.seal(self._settings, credential.model_dump_json())
+        new = self._seal(reference, credential)
 
         def set_token(sealed: SealedCredential) -> None:
-            sealed.token = token
+            sealed.token = new.token
 
-        new = SealedCredential(reference=reference, token=token)
         await self._sealed.update(reference, set_token, missing=lambda: new)
+
+    def _seal(self, reference: str, credential: Credential) -> SealedCredential:
+        token = crypto.seal(self._settings, credential.model_dump_json())
+        return SealedCredential(reference=reference, token=token)

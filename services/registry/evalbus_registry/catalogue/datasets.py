@@ -34,7 +34,7 @@ class Datasets:
 
     async def save(self, request: SaveDataset) -> Dataset:
         entry = DatasetEntry(workspace=request.workspace, **dict(request.spec))
-        await self._shelf.save(entry, request.replace)
+        await self._shelf.save(entry, request)
         return await self._view(entry)
 
     async def get(self, request: GetDataset) -> Dataset:

@@ -13,7 +13,9 @@ from evalbus_shared.contracts.catalogue import Benchmark
 from evalbus_shared.contracts.plan import PlannedTask
 from evalbus_shared.formats import added
 from evalbus_shared.ports.backends import Backends
+from evalbus_shared.specs.datasets import DatasetSpec
 from evalbus_shared.specs.judging import RubricSpec
+from evalbus_shared.specs.models import ModelSpec
 from evalbus_shared.specs.prompts import AdapterSpec, PromptSpec
 from evalbus_shared.specs.tasks import BenchmarkSpec
 
@@ -21,22 +23,37 @@ from evalbus_shared.specs.tasks import BenchmarkSpec
 class ModelEntry(Entry):
     model: KeptModel
 
+    def as_spec(self) -> ModelSpec:
+        return self.model.spec
+
 
 class PromptEntry(Entry):
     spec: PromptSpec
+
+    def as_spec(self) -> PromptSpec:
+        return self.spec
 
 
 class RubricEntry(Entry):
     spec: RubricSpec
 
+    def as_spec(self) -> RubricSpec:
+        return self.spec
+
 
 class AdapterEntry(Entry):
     spec: AdapterSpec
+
+    def as_spec(self) -> AdapterSpec:
+        return self.spec
 
 
 class DatasetEntry(Entry):
     description: str = ""
     notes: list[str] = []
+
+    def as_spec(self) -> DatasetSpec:
+        return DatasetSpec(name=self.name, description=self.description, notes=self.notes)
 
 
 class Publication(Message):
@@ -56,6 +73,9 @@ class BenchmarkEntry(Entry, WithOutbox):
     servers: dict[str, KeptModel] = added({}, format=2)
     labelled_judges: dict[str, dict[str, KeptModel]] = added({}, format=2)
     publication: Publication | None = None
+
+    def as_spec(self) -> BenchmarkSpec:
+        return self.spec
 
     def kept_parts(self) -> dict[str, KeptParts]:
         return {

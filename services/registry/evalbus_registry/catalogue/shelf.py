@@ -1,12 +1,13 @@
 """The named things of one kind in each workspace."""
 
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel
 
 from evalbus_shared.contracts.base import Page
-from evalbus_shared.contracts.catalogue import ListEntries
+from evalbus_shared.contracts.catalogue import ListEntries, SaveEntry
+from evalbus_shared.contracts.revisions import check_revision
 from evalbus_shared.errors import ConflictError, InvalidInputError, NotFoundError
 from evalbus_shared.ports.documents import Documents, Selection
 from evalbus_shared.specs.base import suggest
@@ -22,6 +23,14 @@ class Entry(Document):
 
     def key(self) -> str:
         return f"{self.workspace}/{self.name}"
+
+    def as_spec(self) -> BaseModel:
+        """As its author wrote it, with secrets masked."""
+        raise NotImplementedError
+
+    def check_revision(self, seen: str | None) -> None:
+        spec = self.as_spec()
+        check_revision(seen, spec, type(spec))
 
 
 EntryT = TypeVar("EntryT", bound=Entry)
@@ -57,12 +66,13 @@ class Shelf(Generic[EntryT]):
         hint = suggest(name, (each.name for each in known.items))
         raise InvalidInputError(f"no {self.kind} is registered as '{name}'; {hint}", place)
 
-    async def save(self, entry: EntryT, replace: bool) -> None:
+    async def save(self, entry: EntryT, request: SaveEntry[Any, Any]) -> None:
         def overwrite(stored: EntryT) -> None:
+            stored.check_revision(request.revision)
             for field, value in entry:
                 setattr(stored, field, value)
 
-        if replace:
+        if request.replace:
             await self.update(entry.workspace, entry.name, overwrite)
         elif not await self.collection.add(entry):
             raise self.taken(entry.name)
@@ -81,17 +91,22 @@ class Shelf(Generic[EntryT]):
         page = await self.collection.page(Selection(prefix, after=after), request.limit)
         return fit_page(page.items, page.next is not None, lambda entry: entry.name)
 
+    def all_in(self, workspace: str) -> AsyncIterator[EntryT]:
+        return self.collection.scan(Selection(f"{workspace}/"))
+
     async def views(
         self, request: ListEntries[Any], view: Callable[[EntryT], ViewT]
     ) -> Page[ViewT]:
         page = await self.page(request)
         return Page(items=[view(entry) for entry in page.items], next=page.next)
 
-    async def previous(self, workspace: str, name: str, replace: bool) -> EntryT | None:
+    async def previous(self, name: str, request: SaveEntry[Any, Any]) -> EntryT | None:
         """What a save would replace. Refuses a save that cannot succeed, before it has effects."""
-        if replace:
-            return await self.get(workspace, name)
-        if await self.find(workspace, name):
+        if request.replace:
+            entry = await self.get(request.workspace, name)
+            entry.check_revision(request.revision)
+            return entry
+        if await self.find(request.workspace, name):
             raise self.taken(name)
         return None
 

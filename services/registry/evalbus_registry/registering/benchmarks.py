@@ -41,25 +41,26 @@ class Benchmarks:
 
     async def save(self, request: SaveBenchmark) -> Benchmark:
         workspace, name = request.workspace, request.spec.name
-        previous = await self._shelf.previous(workspace, name, request.replace)
+        previous = await self._shelf.previous(name, request)
         if previous:
             refuse_if_published(previous)
         parts = PartResolver(self._backends, self._catalogue, workspace)
         draft = BenchmarkEntry(workspace=workspace, name=name, spec=request.spec)
         await _take_out_secrets(parts, draft, previous)
         await _plan(parts, draft)
-        await self._catalogue.credentials.keep(*parts.split_models)
 
         def replace_draft(stored: BenchmarkEntry) -> None:
             refuse_if_published(stored)
+            stored.check_revision(request.revision)
             stored.spec, stored.judges = draft.spec, draft.judges
             stored.users, stored.servers = draft.users, draft.servers
             stored.labelled_judges = draft.labelled_judges
 
-        if previous:
-            await self._shelf.update(workspace, name, replace_draft)
-        else:
-            await self._shelf.save(draft, replace=False)
+        async with self._catalogue.credentials.kept_if_saved(*parts.split_models):
+            if previous:
+                await self._shelf.update(workspace, name, replace_draft)
+            else:
+                await self._shelf.save(draft, request)
         return draft.view()
 
     async def get(self, request: GetBenchmark) -> Benchmark:
@@ -72,6 +73,7 @@ class Benchmarks:
         draft = await self._shelf.get(request.workspace, request.name)
         if draft.publication:
             return draft.view()
+        draft.check_revision(request.revision)
         parts = PartResolver(self._backends, self._catalogue, request.workspace)
         tasks = await _plan(parts, draft)
         check_baselines(tasks, draft.spec.primary)

@@ -36,15 +36,15 @@ class Definitions:
 
     async def save_model(self, request: requests.SaveModel) -> ModelSpec:
         workspace, spec, shelf = request.workspace, request.spec, self._catalogue.models
-        previous = await shelf.previous(workspace, spec.name, request.replace)
+        previous = await shelf.previous(spec.name, request)
         parts = self._parts(workspace)
         scope = scope_of(workspace, "model", spec.name)
         model = await parts.inline_model(spec, scope, "", previous.model if previous else None)
         await parts.prompt(spec.prompt, "prompt")
         await parts.adapter(spec.adapter, "adapt_answer", "adapter")
-        await self._catalogue.credentials.keep(*parts.split_models)
         entry = ModelEntry(workspace=workspace, name=spec.name, model=model)
-        await shelf.save(entry, request.replace)
+        async with self._catalogue.credentials.kept_if_saved(*parts.split_models):
+            await shelf.save(entry, request)
         return model.spec
 
     async def get_model(self, request: requests.GetModel) -> ModelSpec:
@@ -65,7 +65,7 @@ class Definitions:
             raise InvalidInputError("give `user`, `system` or both", "user")
         await self._parts(request.workspace).prompt(request.spec, "")
         entry = PromptEntry(workspace=request.workspace, name=name, spec=request.spec)
-        await self._catalogue.prompts.save(entry, request.replace)
+        await self._catalogue.prompts.save(entry, request)
         return request.spec
 
     async def get_prompt(self, request: requests.GetPrompt) -> PromptSpec:
@@ -80,7 +80,7 @@ class Definitions:
             raise InvalidInputError("give at least one criterion", "criteria")
         await ask(self._backends.bus, CheckRubric(rubric=spec, place=""))
         entry = RubricEntry(workspace=request.workspace, name=spec.name, spec=spec)
-        await self._catalogue.rubrics.save(entry, request.replace)
+        await self._catalogue.rubrics.save(entry, request)
         return spec
 
     async def get_rubric(self, request: requests.GetRubric) -> RubricSpec:
@@ -95,7 +95,7 @@ class Definitions:
             raise InvalidInputError("give the adapter's Python text", "source")
         await self._parts(request.workspace).adapter(request.spec, None, "source")
         entry = AdapterEntry(workspace=request.workspace, name=name, spec=request.spec)
-        await self._catalogue.adapters.save(entry, request.replace)
+        await self._catalogue.adapters.save(entry, request)
         return request.spec
 
     async def get_adapter(self, request: requests.GetAdapter) -> AdapterSpec:

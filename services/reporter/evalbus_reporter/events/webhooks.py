@@ -9,6 +9,7 @@ import structlog
 from evalbus_reporter.events.signing import new_secret
 from evalbus_shared.contracts.base import Page
 from evalbus_shared.contracts.events import Event
+from evalbus_shared.contracts.revisions import check_revision
 from evalbus_shared.contracts.webhooks import (
     DeleteWebhook,
     GetWebhook,
@@ -22,6 +23,7 @@ from evalbus_shared.ports.backends import Backends
 from evalbus_shared.ports.documents import Selection
 from evalbus_shared.security import addresses, crypto
 from evalbus_shared.security.masking import MASK, mask_url
+from evalbus_shared.specs.webhooks import WebhookSpec
 from evalbus_shared.store.collection import Collection, Document
 
 MAX_WEBHOOKS = 30
@@ -116,10 +118,12 @@ class Webhooks:
     async def _replace(self, request: SaveWebhook) -> Webhook:
         spec = request.spec
         before = await self._existing(request.workspace, spec.name)
+        check_revision(request.revision, before.shown, WebhookSpec)
         is_same_url = spec.url == before.shown.url
         sealed_url = None if is_same_url else await self._sealed_url(spec.url)
 
         def replace(stored: StoredWebhook) -> Webhook:
+            check_revision(request.revision, stored.shown, WebhookSpec)
             stored.shown.description, stored.shown.types = spec.description, spec.types
             if sealed_url:
                 stored.sealed_url, stored.shown.url = sealed_url, mask_url(spec.url)

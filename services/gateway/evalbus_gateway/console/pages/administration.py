@@ -21,6 +21,7 @@ Kind(
     members.create_member,
     members.update_member,
     members.delete_member,
+    needed_as="member",
 ).declare(pages)
 
 Kind(

@@ -44,6 +44,7 @@ Kind(
     models.create_model,
     models.update_model,
     models.delete_model,
+    needed_as="model",
     menus=("prompts", "adapters", "datasets", "recent_runs"),
     trial=_test_connection,
 ).declare(pages)
@@ -56,6 +57,7 @@ Kind(
     prompts.create_prompt,
     prompts.update_prompt,
     prompts.delete_prompt,
+    needed_as="prompt",
     menus=("datasets",),
     trial=_preview_prompt,
 ).declare(pages)
@@ -68,6 +70,7 @@ Kind(
     rubrics.create_rubric,
     rubrics.update_rubric,
     rubrics.delete_rubric,
+    needed_as="rubric",
     menus=("datasets",),
     trial=_preview_rubric,
 ).declare(pages)
@@ -80,6 +83,7 @@ Kind(
     adapters.create_adapter,
     adapters.update_adapter,
     adapters.delete_adapter,
+    needed_as="adapter",
 ).declare(pages)
 
 Kind(
@@ -90,6 +94,7 @@ Kind(
     benchmarks.create_benchmark,
     benchmarks.update_benchmark,
     benchmarks.delete_benchmark,
+    needed_as="benchmark",
     menus=FOR_TASKS,
 ).declare(pages)
 

@@ -19,6 +19,7 @@ Kind(
     datasets.create_dataset,
     datasets.update_dataset,
     datasets.delete_dataset,
+    needed_as="dataset",
 ).declare(pages)
 
 

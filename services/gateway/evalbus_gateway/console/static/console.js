@@ -1,7 +1,8 @@
 // What every page shares: preferences, local times, and regions that keep themselves fresh.
 
 import { applyConditions } from "./forms.js";
-import { fetchPage, on } from "./page.js";
+import { redraw } from "./keeping.js";
+import { fetchPage, on, showProblem } from "./page.js";
 
 const YEAR_SECONDS = 365 * 24 * 60 * 60;
 const REFRESH_MILLISECONDS = 1000;
@@ -39,7 +40,7 @@ function prepare() {
 
 on("click", "[data-language]", (button) => {
   prefer("language", button.dataset.language);
-  location.reload();
+  redraw().catch(() => showProblem());
 });
 
 on("click", "[data-switch-theme]", () => {

@@ -1,6 +1,7 @@
 // Forms are posted without leaving the page, so a refusal loses neither the place nor a password.
 
-import { clearProblem, confirmSession, fetchPage, on, showProblem } from "./page.js";
+import { markEdited, redraw, swap } from "./keeping.js";
+import { clearProblem, confirmSession, fetchPage, on, showProblem, showRefusal } from "./page.js";
 
 // `data-when="protocol=openai|tgi"` shows a fieldset, and posts it, only for those values.
 export function applyConditions() {
@@ -18,33 +19,41 @@ function reveal(element) {
   }
 }
 
-// The server never sends a secret back, so each is carried over from the form that was posted.
-function swapIn(page) {
-  const secrets = () => [...document.querySelectorAll("main input[type=password]")];
-  const boxes = () => [...document.querySelectorAll("main details[id]")];
-  const typed = secrets().map((input) => input.value);
-  const open = new Set(boxes().filter((box) => box.open).map((box) => box.id));
-  document.querySelector("main").replaceWith(page.querySelector("main"));
-  secrets().forEach((input, index) => (input.value = typed[index] ?? ""));
-  boxes().forEach((box) => (box.open ||= open.has(box.id)));
-  document.dispatchEvent(new Event("swapped"));
+// The page that a caution stands in front of, with whatever was typed in it.
+let behindCaution = null;
 
+function showReply(page, form) {
+  const isCautionPage = page.querySelector("main form[action] [data-dismiss]");
+  behindCaution = isCautionPage ? (behindCaution ?? document.querySelector("main")) : null;
+  swap("main", page, form);
+  document.querySelectorAll("[data-newer]").forEach(reveal);
   const wanted = ["[aria-invalid]:enabled", ".problem[tabindex]", ".added :is(input, select)", ".result"];
   const target = wanted.map((selector) => document.querySelector(selector)).find(Boolean);
   if (target) reveal(target);
   target?.focus();
 }
 
+// Resolves to whether the browser is leaving the page.
 async function post(form, submitter) {
   if (form.closest("main") && !(await confirmSession())) return false;
   const body = new URLSearchParams(new FormData(form, submitter));
+  if (submitter?.dataset.intent) body.set("_intent", submitter.dataset.intent);
   const action = form.getAttribute("action") ?? location.href;
   const { response, page } = await fetchPage(action, { method: "POST", body });
-  const refusal = page.querySelector("[data-refusal]");
-  if (response.redirected) location.assign(response.url);
-  else if (refusal) showProblem(refusal.textContent);
-  else swapIn(page);
-  return response.redirected;
+  const hasSessionEnded = form.closest("main") && new URL(response.url).searchParams.has("ended");
+  if (hasSessionEnded) {
+    await confirmSession();
+  } else if (response.redirected) {
+    markEdited(false);
+    location.assign(response.url);
+    return true;
+  } else if (page.querySelector("[data-refusal]") || !page.querySelector("main#main, .gate")) {
+    showRefusal(page);
+  } else {
+    showReply(page, form);
+    if (document.querySelector("main .secret")) markEdited(false);
+  }
+  return false;
 }
 
 on("submit", "form[method=post]", async (form, event) => {
@@ -60,6 +69,19 @@ on("click", "[data-remove-row]", (button) => {
   const rows = button.closest(".rows");
   button.closest(".row").remove();
   rows.querySelector(":scope > [name=_add]").focus();
+});
+
+on("click", "[data-dismiss]", (button) => {
+  if (behindCaution) document.querySelector("main").replaceWith(behindCaution);
+  else button.closest(".banner").remove();
+  behindCaution = null;
+});
+
+// For a control on whose value the server's drawing of the others depends.
+on("change", "[data-redraw]", async (control) => {
+  markEdited();
+  await redraw(control.form).catch(() => showProblem());
+  document.getElementsByName(control.name)[0]?.focus();
 });
 
 on("change", "form", applyConditions);

@@ -45,3 +45,8 @@ export function showProblem(words) {
 export function clearProblem() {
   document.getElementById("trouble").hidden = true;
 }
+
+// A proxy's own error page has no words of ours.
+export function showRefusal(page) {
+  showProblem(page.querySelector("[data-refusal]")?.textContent);
+}

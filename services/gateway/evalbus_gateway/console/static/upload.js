@@ -1,5 +1,6 @@
 // Sends each chosen file to the API as it is, so that a large one is streamed.
 
+import { markEdited } from "./keeping.js";
 import { clearProblem, confirmSession, csrfHeader, on, showProblem } from "./page.js";
 
 // XMLHttpRequest, since fetch does not say how much of a body has been sent.
@@ -10,7 +11,7 @@ function send(url, file, progress) {
     request.responseType = "json";
     Object.entries(csrfHeader()).forEach((header) => request.setRequestHeader(...header));
     request.upload.onprogress = (sent) => (progress.value = sent.loaded / sent.total);
-    request.onloadend = () => (request.status === 200 ? resolve() : reject(request.response?.detail));
+    request.onloadend = () => (request.status === 200 ? resolve() : reject(request.response?.message));
     request.send(file);
   });
 }
@@ -34,6 +35,7 @@ on("submit", "form[data-upload]", async (form, event) => {
       const url = `${form.dataset.upload}/${dataset}/files/${encodeURIComponent(file.name)}`;
       await send(`${url}?${options}`, file, progress);
     }
+    markEdited(false);
     location.assign(`${form.dataset.then}/${dataset}/rows?done=uploaded`);
   } catch (cause) {
     showProblem(cause instanceof Error ? "" : cause);
