@@ -75,6 +75,10 @@ class Route(Generic[Arguments, ResultT]):
         """Whether it honours `Idempotency-Key`. Other routes are safe to repeat as they are."""
         return self.method == "POST" and self.changes
 
+    @property
+    def takes_revision(self) -> bool:
+        return self.revised is not None and self.method != "GET"
+
     @cached_property
     def inputs(self) -> dict[str, Any]:
         """The types of the handler's parameters, by name."""

@@ -42,7 +42,7 @@ async def _respond(route: AnyRoute, request: web.Request) -> web.StreamResponse:
     if route.reply is Download:
         return await streaming.send(request, await route.carry_out(call, **arguments))
 
-    if route.revised and not route.changes:
+    if route.revised and route.method == hdrs.METH_GET:
         return await _with_revision(route, route.revised, arguments, call)
     call = replace(call, revision=_revision_in(request))
     work = partial(_json_reply, route, arguments)

@@ -118,7 +118,7 @@ def _parameters(route: AnyRoute) -> list[Json]:
     if route.is_repeatable:
         meaning = "A repeat with the same key gets the first reply, and changes nothing."
         parameters.append(_header(idempotency.HEADER, meaning))
-    if route.revised and route.changes:
+    if route.takes_revision:
         meaning = "The `ETag` that GET gave. If the thing has changed since, nothing is done."
         parameters.append(_header("If-Match", meaning))
     if EVENT_STREAM in route.media_types:
@@ -161,6 +161,6 @@ def _success(route: AnyRoute, schemas: Schemas) -> Json:
 
 def _failures(route: AnyRoute) -> Json:
     statuses = [status for status in _PROBLEMS if route.changes or status != 429]
-    if not (route.revised and route.changes):
+    if not route.takes_revision:
         statuses.remove(412)
     return {str(status): {"$ref": f"#/components/responses/{status}"} for status in statuses}
