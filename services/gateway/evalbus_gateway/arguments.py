@@ -11,6 +11,7 @@ from evalbus_gateway.bodies import decode_json, upload_of
 from evalbus_gateway.call import Upload
 from evalbus_gateway.routes import AnyRoute
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
 from evalbus_shared.specs.base import Spec, parse
 
 _UNUSABLE = re.compile("[\x00-\x1f\ud800-\udfff]")
@@ -52,11 +53,11 @@ def _query_values(request: web.Request, shape: type[BaseModel]) -> dict[str, str
     values: dict[str, str | list[str]] = {}
     for name, given in _query_texts(request, shape).items():
         if any(_UNUSABLE.search(text) for text in (name, *given)):
-            raise InvalidInputError("this holds a control character, or is not UTF-8", name)
+            raise InvalidInputError(say("request.not_text"), name)
         field = shape.model_fields.get(name)
         takes_many = field is not None and get_origin(field.annotation) is list
         if len(given) > 1 and not takes_many:
-            raise InvalidInputError("give this only once", name)
+            raise InvalidInputError(say("request.given_twice"), name)
         values[name] = given if takes_many else given[0]
     return values
 

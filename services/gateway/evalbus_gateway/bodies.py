@@ -11,6 +11,7 @@ from pydantic import JsonValue
 from evalbus_gateway.call import Upload
 from evalbus_gateway.problems import UnreadableError
 from evalbus_shared.errors import InvalidInputError, TooLargeError
+from evalbus_shared.messages import say
 
 MAX_JSON_BYTES = 1_000_000
 MAX_JSON_DEPTH = 40
@@ -24,7 +25,7 @@ def upload_of(request: web.Request) -> Upload:
 
 async def within_limit(upload: Upload, most: int) -> AsyncIterator[bytes]:
     """Counts what arrives too, since a chunked or compressed body does not announce its size."""
-    too_large = TooLargeError(f"this is larger than the limit of {most:,} bytes", "body")
+    too_large = TooLargeError(say("request.too_large", limit=most), "body")
     if upload.size is not None and upload.size > most:
         raise too_large
     received = 0
@@ -44,12 +45,12 @@ def decode_json(body: bytes) -> dict[str, JsonValue]:
     try:
         value: JsonValue = orjson.loads(body.removeprefix(b"\xef\xbb\xbf") or b"{}")
     except orjson.JSONDecodeError as error:
-        raise UnreadableError(f"this is not valid JSON in UTF-8: {error}") from None
+        raise UnreadableError(say("request.not_json", cause=error)) from None
     if not isinstance(value, dict):
-        raise InvalidInputError("expected a JSON object", "body")
+        raise InvalidInputError(say("request.not_an_object"), "body")
     for key, inner in value.items():
         if _is_deeper(inner, MAX_JSON_DEPTH - 1):
-            raise InvalidInputError(f"this nests deeper than {MAX_JSON_DEPTH} levels", key)
+            raise InvalidInputError(say("request.too_deep", limit=MAX_JSON_DEPTH), key)
     return value
 
 
@@ -65,4 +66,4 @@ async def _chunks(request: web.Request) -> AsyncIterator[bytes]:
         while chunk := await asyncio.wait_for(request.content.readany(), _SILENCE_SECONDS):
             yield chunk
     except (ConnectionError, TimeoutError, HttpProcessingError, web.RequestPayloadError):
-        raise UnreadableError("the body did not arrive whole; send it again") from None
+        raise UnreadableError(say("request.incomplete")) from None

@@ -12,6 +12,7 @@ from evalbus_gateway.call import Call
 from evalbus_gateway.signing_in import keyed_digest
 from evalbus_shared.contracts.access import Claim, ClaimRequest, SettleRequest
 from evalbus_shared.errors import ConflictError, EvalbusError, InvalidInputError, UnavailableError
+from evalbus_shared.messages import say
 from evalbus_shared.process.background import in_background
 
 HEADER = "Idempotency-Key"
@@ -26,7 +27,7 @@ log = structlog.get_logger()
 async def once(call: Call, key: str, request: bytes, work: Callable[[Call], Awaitable[str]]) -> str:
     """The reply that `work` gave, or now gives, for this key. A failure is not remembered."""
     if not (0 < len(key) <= MAX_KEY_LENGTH and key.isprintable()):
-        raise InvalidInputError(f"give 1 to {MAX_KEY_LENGTH} printable characters", HEADER)
+        raise InvalidInputError(say("request.bad_idempotency_key", limit=MAX_KEY_LENGTH), HEADER)
     # Digests under the caller's token keep callers apart, and hide a password in the body.
     wanted = ClaimRequest(
         key=keyed_digest(call.token, b"key:" + key.encode()),
@@ -51,7 +52,7 @@ async def _wait_for_turn(call: Call, wanted: ClaimRequest) -> Claim:
         if claim.state != "busy":
             return claim
         await asyncio.sleep(_POLL_SECONDS)
-    raise ConflictError("the first request with this key is still under way", HEADER)
+    raise ConflictError(say("request.under_way"), HEADER)
 
 
 async def _keep_claim(call: Call, wanted: ClaimRequest) -> None:

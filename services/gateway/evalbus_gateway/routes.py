@@ -29,6 +29,7 @@ from evalbus_shared.contracts.access import (
     RecordChange,
 )
 from evalbus_shared.errors import ForbiddenError, UnavailableError
+from evalbus_shared.messages import say
 
 INSTALLATION = "/v1"
 WORKSPACE = "/v1/workspaces/{workspace}"
@@ -108,10 +109,10 @@ class Route(Generic[Arguments, ResultT]):
         """The role is checked first, so that an outsider cannot learn which workspaces exist."""
         workspace = call.workspace if self.in_workspace else None
         if not call.caller.may("viewer", workspace):
-            raise ForbiddenError("you are not a member of this workspace", "workspace")
+            raise ForbiddenError(say("request.not_a_member"), "workspace")
         if not call.caller.may(self.least, workspace):
             raise ForbiddenError(
-                f"this needs the role {self.least}, and yours is {call.caller.role}", "role"
+                say("request.needs_role", least=self.least, role=call.caller.role), "role"
             )
         if workspace is not None and workspace not in (DEFAULT_WORKSPACE, call.caller.workspace):
             await call.ask(GetWorkspace(name=workspace))

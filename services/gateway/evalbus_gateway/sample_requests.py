@@ -12,6 +12,7 @@ from evalbus_shared.contracts.previews import RequestPreview
 from evalbus_shared.contracts.runs import RunInputs
 from evalbus_shared.contracts.samples import Layout, Sample, SampleChunk, TaskLayout
 from evalbus_shared.errors import ConflictError, InvalidInputError
+from evalbus_shared.messages import say
 from evalbus_shared.ports.blobs import Blobs
 from evalbus_shared.protocols import protocol_for
 from evalbus_shared.specs.base import Name, Spec, suggest
@@ -35,15 +36,15 @@ async def rendered_request(blobs: Blobs, inputs: RunInputs, query: RequestQuery)
     task, model = _named(plan.tasks, query.task, "task"), _named(plan.models, query.model, "model")
     endpoint = task.endpoint_of(model)
     if endpoint is None:
-        raise InvalidInputError(f"{model.name} is offline, so it was sent nothing", "model")
+        raise InvalidInputError(say("request.offline_model", model=model.name), "model")
     if task.environment or task.user:
-        raise InvalidInputError("its requests depend on the conversation; see `transcript`", "task")
+        raise InvalidInputError(say("request.depends_on_conversation"), "task")
     if query.repeat >= plan.repeats:
-        raise InvalidInputError(f"the run has {plan.repeats}, counted from 0", "repeat")
+        raise InvalidInputError(say("request.no_repeat", repeats=plan.repeats), "repeat")
     task_layout = layout.tasks[plan.tasks.index(task)]
     sample = await _sample_at(blobs, layout, task_layout, query.position, plan.stop is not None)
     if sample.error:
-        raise ConflictError(f"the sample was never sent: {sample.error}")
+        raise ConflictError(say("request.never_sent", cause=sample.error))
     protocol, prompter = protocol_for(endpoint), Prompter.of(plan, model, task)
     body = await asyncio.to_thread(
         lambda: protocol.body(prompter.first_request(sample, query.repeat))
@@ -65,8 +66,9 @@ def _named(choices: list[NamedT], name: str | None, kind: str) -> NamedT:
     if name is None and len(choices) == 1:
         return choices[0]
     if name not in by_name:
-        problem = "name one" if name is None else f"the run has no such {kind}"
-        raise InvalidInputError(f"{problem}; {suggest(name or '', by_name)}", kind)
+        hint = suggest(name or "", by_name)
+        code = "request.name_one" if name is None else f"request.no_{kind}"
+        raise InvalidInputError(say(code, hint=hint), kind)
     return by_name[name]
 
 
@@ -81,4 +83,4 @@ async def _sample_at(
             for sample in (await asyncio.to_thread(SampleChunk.model_validate_json, data)).samples:
                 if sample.position == position:
                     return sample
-    raise InvalidInputError(f"the task has {task.samples:,} samples, counted from 0", "position")
+    raise InvalidInputError(say("request.no_position", samples=task.samples), "position")

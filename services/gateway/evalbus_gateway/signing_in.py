@@ -8,6 +8,7 @@ from aiohttp import hdrs, web
 from evalbus_gateway.call import NO_WORKSPACE, Call
 from evalbus_shared.contracts.access import Authenticate
 from evalbus_shared.errors import ForbiddenError, UnauthorizedError
+from evalbus_shared.messages import say
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.runtime.rpc import ask
 
@@ -29,7 +30,7 @@ async def call_of(request: web.Request) -> Call:
 
 async def call_with(backends: Backends, token: str, workspace: str = NO_WORKSPACE) -> Call:
     if not token or not token.isprintable():
-        raise UnauthorizedError("send a token, as `Authorization: Bearer TOKEN`", "Authorization")
+        raise UnauthorizedError(say("request.no_token"), "Authorization")
     caller = await ask(backends.bus, Authenticate(token=token))
     return Call(backends, caller, token, workspace)
 
@@ -40,7 +41,7 @@ def csrf_token(session: str) -> str:
 
 def check_csrf(session: str, given: str) -> None:
     if not (given.isascii() and hmac.compare_digest(csrf_token(session), given)):
-        raise ForbiddenError("this page is out of date; load it again", CSRF_HEADER)
+        raise ForbiddenError(say("request.stale_page"), CSRF_HEADER)
 
 
 def keyed_digest(token: str, content: bytes) -> str:

@@ -12,6 +12,7 @@ from evalbus_gateway.call import Call, Upload
 from evalbus_shared.contracts.catalogue import AddDatasetFile, Dataset
 from evalbus_shared.contracts.datasets import DatasetFile, IngestFile
 from evalbus_shared.errors import EvalbusError, UnavailableError
+from evalbus_shared.messages import say
 from evalbus_shared.specs.datasets import ReadOptions
 from evalbus_shared.store.storage import upload_prefix
 
@@ -27,7 +28,7 @@ async def spooled(upload: Upload, most_bytes: int) -> AsyncIterator[Path]:
                 await asyncio.to_thread(spool.write, chunk)
             spool.flush()
         except OSError as error:
-            raise UnavailableError(f"the gateway cannot hold the file: {error.strerror}") from error
+            raise UnavailableError(say("request.cannot_hold_file", cause=error.strerror)) from error
         yield Path(spool.name)
 
 

@@ -3,6 +3,7 @@
 from evalbus_judge.presets import preset_rubrics
 from evalbus_judge.wording import WORDING
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
 from evalbus_shared.specs.base import suggest
 from evalbus_shared.specs.judging import Language, RubricSpec
 from evalbus_shared.text.jsonpaths import compile_path, is_path
@@ -24,8 +25,7 @@ def _over_preset(rubric: RubricSpec, language: Language, place: str) -> RubricSp
     presets = preset_rubrics(language)
     if rubric.name not in presets:
         raise InvalidInputError(
-            f"the rubric '{rubric.name}' has no `criteria` and is not a preset; "
-            f"{suggest(rubric.name, presets)}",
+            say("judge.no_criteria", rubric=rubric.name, hint=suggest(rubric.name, presets)),
             place,
         )
     return presets[rubric.name].model_copy(update=rubric.model_dump(exclude_defaults=True))
@@ -37,6 +37,6 @@ def _check_criteria(rubric: RubricSpec, place: str) -> None:
     for number, criterion in enumerate(rubric.criteria):
         if criterion.name in taken:
             raise InvalidInputError(
-                f"the judge has a figure '{criterion.name}' of its own; choose another name",
+                say("judge.criterion_named_as_figure", criterion=criterion.name),
                 f"{place}.criteria[{number}].name",
             )

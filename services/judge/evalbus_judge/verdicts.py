@@ -8,6 +8,7 @@ from typing import Literal
 
 from evalbus_judge.statements import BRACKETED, Statement, folded, statements
 from evalbus_judge.wording import Wording
+from evalbus_shared.messages import say
 from evalbus_shared.specs.judging import RubricSpec
 
 Place = Literal["first", "second", "tie"]
@@ -41,16 +42,18 @@ class ScoreForm:
         verdict = _last_statement(reply, [folded(name) for name in self.criteria])
         for name in self.criteria:
             if folded(name) not in verdict:
-                raise UnreadableError(f"the reply has no score for '{name}'")
+                raise UnreadableError(say("judge.no_score_for", criterion=name))
         return {name: self._score(verdict[folded(name)]) for name in self.criteria}
 
     def _score(self, text: str) -> float:
         written = _SCORE.fullmatch(text)
         if written is None:
-            raise UnreadableError(f"the score {text!r} is not a number")
+            raise UnreadableError(say("judge.score_not_number", score=repr(text)))
         score, out_of = float(written["score"]), float(written["out_of"] or self.high)
         if out_of != self.high or not self.low <= score <= self.high:
-            raise UnreadableError(f"the score {text} is not from {self.low:g} to {self.high:g}")
+            raise UnreadableError(
+                say("judge.score_off_scale", score=text, low=self.low, high=self.high)
+            )
         return score
 
 
@@ -63,7 +66,7 @@ class CompareForm:
     def read(self, reply: str) -> Place:
         winner = _AROUND_A_LETTER.sub("", _last_value(reply, ["winner"], "|".join(_READ_AS)))
         if winner not in _READ_AS:
-            raise UnreadableError(f"the winner {winner!r} is not A, B or tie")
+            raise UnreadableError(say("judge.bad_winner", winner=repr(winner)))
         return _PLACES[_READ_AS[winner]]
 
 
@@ -81,11 +84,11 @@ def _last_value(reply: str, keys: list[str], bracketed: str) -> str:
         for key in keys:
             if key in statement:
                 return statement[key]
-    raise UnreadableError("the reply has no verdict")
+    raise UnreadableError(say("judge.no_verdict"))
 
 
 def _last_statement(reply: str, keys: Collection[str]) -> Statement:
     for statement in reversed(list(statements(reply))):
         if statement.keys() & keys:
             return statement
-    raise UnreadableError("the reply has no verdict")
+    raise UnreadableError(say("judge.no_verdict"))

@@ -8,6 +8,7 @@ from evalbus_shared.calling.step_calls import Calling
 from evalbus_shared.contracts.calling import CheckConnection, ConnectionResult
 from evalbus_shared.contracts.chat import ChatMessage, ChatRequest
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
 from evalbus_shared.protocols import protocol_for
 from evalbus_shared.protocols.failures import CallError
 from evalbus_shared.text.prompting import with_session
@@ -30,7 +31,7 @@ class ConnectionChecker:
         try:
             body = protocol.body(_request(request.prompt))
         except InvalidInputError as error:
-            return ConnectionResult(ok=False, error=f"cannot build the request: {error}")
+            return ConnectionResult(ok=False, error=say("call.cannot_build", cause=error))
         started = time.monotonic()
         try:
             received = await self.calling.transport.send(protocol, target, body)

@@ -16,6 +16,7 @@ from evalbus_scorer.metrics.registry import (
 from evalbus_shared.contracts.plan import PlannedMetric
 from evalbus_shared.contracts.scoring import CheckMetrics, ListMetrics, MetricInfo
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
 from evalbus_shared.security import sandbox
 from evalbus_shared.specs.base import Spec, parse, suggest
 from evalbus_shared.specs.tasks import ScaleSpec
@@ -42,10 +43,11 @@ class MetricChecks:
     def _try_the_sandbox(self, place: str) -> None:
         try:
             if self.sandbox.run(Job("pass")) is not Outcome.PASSED:
-                raise SandboxError("an empty program failed in it")
+                raise SandboxError(say("metric.sandbox_fails_everything"))
         except SandboxError as error:
-            problem = f"models' code runs only in a sandbox, which cannot start: {error}"
-            raise InvalidInputError(f"{problem}. {self.sandbox.advice}", place) from None
+            raise InvalidInputError(
+                say("metric.no_sandbox", cause=error, advice=self.sandbox.advice), place
+            ) from None
         self._has_started = True
 
 
@@ -65,7 +67,9 @@ def checked(planned: PlannedMetric, place: str) -> PlannedMetric:
     metric = find_metric(planned.name, place)
     planned = _with_turns(planned, metric.options.model_fields, place)
     if planned.per_turn and not metric.has_turns:
-        raise InvalidInputError(f"{planned.name} cannot score turn by turn", f"{place}.per_turn")
+        raise InvalidInputError(
+            say("metric.not_per_turn", metric=planned.name), f"{place}.per_turn"
+        )
     if metric.figures:
         _refuse_a_scale(planned, place)
     else:
@@ -75,10 +79,7 @@ def checked(planned: PlannedMetric, place: str) -> PlannedMetric:
     parse(metric.options, planned.options, place)
     notes = list(planned.notes)
     if is_overridden(planned.name):
-        notes.append(
-            f"`{planned.name}` is the installed metric of that name. For evalbus's own, rename "
-            "that one's entry point."
-        )
+        notes.append(say("metric.overridden", metric=planned.name))
     reads = str(planned.options[metric.reads]) if metric.reads else None
     return planned.model_copy(update={"figures": metric.figures, "reads": reads, "notes": notes})
 
@@ -96,21 +97,18 @@ def _with_scale(planned: PlannedMetric, own_options: Container[str], place: str)
     options, stated, notes = dict(planned.options), {}, []
     for key in ScaleSpec.model_fields:
         if key in options and key in own_options:
-            notes.append(f"`{key}` is an option of {planned.name}, and is only passed on to it.")
+            notes.append(say("metric.own_option", key=key, metric=planned.name))
         elif key in options:
             stated[key] = options.pop(key)
     scale = parse(ScaleSpec, stated, place)
     if scale.better is None:
-        notes.append(
-            f"Higher scores of {planned.label} are taken as better. Give the metric "
-            "`better: higher` if that is so, and `better: lower` if not."
-        )
+        notes.append(say("metric.higher_assumed", metric=planned.label))
     return planned.model_copy(update={"options": options, "notes": notes, **dict(scale)})
 
 
 def _refuse_a_scale(planned: PlannedMetric, place: str) -> None:
     for key in planned.options.keys() & ScaleSpec.model_fields:
-        problem = f"{planned.name} has a scale of its own; this key is for a metric in Python"
+        problem = say("metric.has_own_scale", metric=planned.name)
         raise InvalidInputError(problem, f"{place}.{key}")
 
 
@@ -122,5 +120,5 @@ def _refuse_options(planned: PlannedMetric, place: str) -> None:
         *([] if built_in(planned.name) else ScaleSpec.model_fields),
     ]
     for key in planned.options:
-        problem = f"unknown key; {planned.label} has no options of its own; {suggest(key, keys)}"
+        problem = say("metric.no_options", metric=planned.label, hint=suggest(key, keys))
         raise InvalidInputError(problem, f"{place}.{key}")

@@ -8,6 +8,7 @@ from evalbus_scorer.prepare.fields import cell_at, input_text
 from evalbus_shared.contracts.plan import Endpoint, Plan, PlannedJudge, PlannedModel, PlannedTask
 from evalbus_shared.contracts.previews import Estimate, ModelEstimate
 from evalbus_shared.contracts.samples import Sample
+from evalbus_shared.messages import say
 from evalbus_shared.protocols import protocol_for
 from evalbus_shared.specs.judging import GradingSpec, RubricSpec
 from evalbus_shared.text.grading import templates_in, variables_in
@@ -18,12 +19,6 @@ from evalbus_shared.text.tokens import TOKENS_PER_IMAGE, estimated_tokens
 _USUAL_REPLY_TOKENS = 300
 _JUDGE_FORMAT_TOKENS = 120  # the instructions around a rubric
 _USER = ""  # its key in a tally, which no model's name can be
-
-_ASSUMPTIONS = [
-    f"A token is taken as four bytes of UTF-8 text, and an image as {TOKENS_PER_IMAGE:,} tokens.",
-    f"A reply is taken as its model's `max_tokens`, or else as {_USUAL_REPLY_TOKENS} tokens.",
-    "Retries would add calls; `reuse` and `stop` would save some.",
-]
 
 
 @dataclass
@@ -183,14 +178,17 @@ def assumptions_for(plan: Plan, estimates: list[ModelEstimate]) -> list[str]:
         own = [each for each in estimates if each.task == task.name]
         if any(each.most_calls for each in own):
             most = sum(each.most_calls or each.calls for each in own)
-            open_ended.append(
-                f"How long the conversations of task {task.name} will be cannot be estimated. Its "
-                f"numbers count no tool call and no reply to a simulated user; `max_calls` allows "
-                f"{most:,} calls in all. To learn its cost, run a small `sample` first."
-            )
+            open_ended.append(say("estimate.open_ended", task=task.name, most=most))
         elif has_logs and any(judge.per_turn for judge in task.all_judges):
-            open_ended.append(f"On task {task.name} a recorded conversation is taken as one turn.")
-    return [*_ASSUMPTIONS, *open_ended] if estimates else []
+            open_ended.append(say("estimate.recorded_turns", task=task.name))
+    if not estimates:
+        return []
+    return [
+        say("estimate.tokens", tokens=TOKENS_PER_IMAGE),
+        say("estimate.replies", tokens=_USUAL_REPLY_TOKENS),
+        say("estimate.retries"),
+        *open_ended,
+    ]
 
 
 def total_of(estimates: list[ModelEstimate]) -> Estimate:

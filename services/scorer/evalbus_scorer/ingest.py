@@ -14,8 +14,6 @@ from evalbus_scorer.readers.archive import check_archive
 from evalbus_scorer.readers.rows import (
     MAX_DEPTH,
     MAX_ROW_BYTES,
-    ROW_TOO_DEEP,
-    ROW_TOO_LARGE,
     Cells,
     OversizedError,
     Rows,
@@ -26,6 +24,7 @@ from evalbus_scorer.readers.source import Source
 from evalbus_shared.contracts.datasets import DatasetFile, IngestFile, is_image_archive
 from evalbus_shared.errors import InvalidInputError, TooLargeError
 from evalbus_shared.formats import FIRST_FORMAT
+from evalbus_shared.messages import say
 from evalbus_shared.ports.blobs import Blobs
 from evalbus_shared.process.cpu import compute, compute_apart
 from evalbus_shared.process.scratch import scratch_folder
@@ -47,8 +46,7 @@ async def ingest(blobs: Blobs, request: IngestFile) -> DatasetFile:
         try:
             file = await _read(request, original)
         except (MemoryError, BrokenExecutor):
-            advice = "delete any stray cells far from the data, or save it as JSON Lines"
-            detail = f"{request.name}: reading it takes too much memory; {advice}"
+            detail = say("file.out_of_memory", name=request.name)
             raise TooLargeError(detail) from None
         for page in range(len(file.page_rows)):
             await blobs.upload(file.page_key(page), _page_path(original, page))
@@ -80,12 +78,14 @@ def cut_into_pages(request: IngestFile, original: Path) -> DatasetFile:
             _page_path(original, len(page_rows)).write_bytes(page)
             page_rows.append(len(rows))
     except UnreadableError as error:
-        place = f"{request.name}, {source.unit} {error.line}" if error.line else request.name
-        raise InvalidInputError(f"{place}: {error.cause}") from None
+        place = request.name
+        if error.line:
+            place = say(f"file.{source.unit}", name=request.name, number=error.line)
+        raise InvalidInputError(say("common.at", place=place, problem=error.cause)) from None
     except OversizedError as error:
-        raise TooLargeError(f"{request.name}: {error}") from None
+        raise TooLargeError(say("common.at", place=request.name, problem=error)) from None
     if not (page_rows or is_image_archive(request.name)):
-        raise InvalidInputError(f"{request.name}: the file has no rows")
+        raise InvalidInputError(say("file.empty", name=request.name))
     with original.open("rb") as file:
         sha256 = hashlib.file_digest(file, "sha256").hexdigest()
     return DatasetFile(
@@ -106,7 +106,7 @@ def _rows_of(source: Source) -> Rows:
     if not is_image_archive(source.name):
         return read_rows(source)
     if source.encoding or source.columns:
-        raise UnreadableError("it holds images, not a table; remove `encoding` and `columns`")
+        raise UnreadableError(say("file.archive_has_no_table"))
     check_archive(source.path, source.most_bytes)
     return iter(())
 
@@ -136,21 +136,22 @@ def _encode(cells: Cells, line: int) -> bytes:
     try:
         data = to_json(cells, inf_nan_mode="null")  # pandas writes an empty cell as NaN
     except PydanticSerializationError:
-        cause = r"it has half of a character (a lone \ud800 to \udfff); mend or remove it"
+        cause = say("file.half_character")
         raise UnreadableError(
-            ROW_TOO_DEEP if is_deeper(cells, MAX_DEPTH) else cause, line
+            say("file.row_too_deep", limit=MAX_DEPTH) if is_deeper(cells, MAX_DEPTH) else cause,
+            line,
         ) from None
     if len(data) > MAX_ROW_BYTES:
-        raise UnreadableError(ROW_TOO_LARGE, line)
+        raise UnreadableError(say("file.row_too_large"), line)
     if data.count(b"{") + data.count(b"[") > MAX_DEPTH and is_deeper(cells, MAX_DEPTH):
-        raise UnreadableError(ROW_TOO_DEEP, line)
+        raise UnreadableError(say("file.row_too_deep", limit=MAX_DEPTH), line)
     return data
 
 
 def _add_columns(columns: dict[str, None], cells: Cells, line: int) -> None:
     columns.update(dict.fromkeys(cells))
     if len(columns) > MAX_COLUMNS:
-        raise UnreadableError(f"the file has more than {MAX_COLUMNS:,} columns", line)
+        raise UnreadableError(say("file.too_many_columns", limit=MAX_COLUMNS), line)
     if any(len(name) > MAX_COLUMN_NAME for name in cells):
-        cause = f"a column's name is longer than {MAX_COLUMN_NAME} characters; is there a header?"
+        cause = say("file.column_name_too_long", limit=MAX_COLUMN_NAME)
         raise UnreadableError(cause, line)

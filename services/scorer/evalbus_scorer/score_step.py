@@ -13,6 +13,7 @@ from evalbus_shared.contracts.outputs import ScoreChunk
 from evalbus_shared.contracts.plan import PlannedMetric
 from evalbus_shared.contracts.samples import SampleChunk
 from evalbus_shared.contracts.steps import StepResult
+from evalbus_shared.messages import say
 from evalbus_shared.process.background import patiently
 from evalbus_shared.process.cpu import compute
 from evalbus_shared.runtime.step import Step
@@ -50,7 +51,11 @@ def _score(scoring: Scoring, samples_json: bytes, path: Path) -> _Scored:
             for label, own in scored.signatures.items():
                 chunk.signatures[label] = common_signature({own, chunk.signatures.get(label, own)})
     failures = [score.errors for score in chunk.scores if score.errors]
-    reasons = (f"{label}: {failure}" for errors in failures for label, failure in errors.items())
+    reasons = (
+        say("common.at", place=label, problem=failure)
+        for errors in failures
+        for label, failure in errors.items()
+    )
     return _Scored(chunk.model_dump_json().encode(), len(failures), next(reasons, None))
 
 

@@ -21,6 +21,7 @@ from evalbus_scorer.metrics.written_calls import calls_in_text
 from evalbus_shared.contracts.outputs import Answer, Failure, Score, ScoreChunk
 from evalbus_shared.contracts.plan import CHOICES, VERIFY, PlannedMetric, PlannedTask
 from evalbus_shared.contracts.samples import Sample
+from evalbus_shared.messages import say
 from evalbus_shared.results.figures import MOST_TURNS_LISTED, range_of, turn_name
 from evalbus_shared.security import sandbox
 from evalbus_shared.specs.judging import Language
@@ -112,7 +113,7 @@ def _extract(pattern: str, case: Case) -> Case | Failure:
             reply=extracted(pattern, case.reply), messages=None if case.messages else case.messages
         )
     except UnscorableError as error:
-        return Failure(cause="extract failed", detail=str(error))
+        return Failure(cause=say("cause.function_failed", function="extract"), detail=str(error))
 
 
 def _by_function(planned: PlannedMetric, scoring: Scoring, cases: list[Case]) -> list[Measurement]:
@@ -139,11 +140,14 @@ def _measure(
         expected = expected_by(metric, task, case.sample, case.turn)
         measurement = score(expected, _answer_for(metric, task, case))
     except UnscorableError as error:
-        return Failure(cause="cannot be scored", detail=str(error))
+        return Failure(cause=say("cause.unscorable"), detail=str(error))
     except SandboxError as error:
-        return Failure(cause="sandbox failed", detail=str(error))
+        return Failure(cause=say("cause.sandbox_failed"), detail=str(error))
     except Exception as error:  # a plug-in can raise anything
-        return Failure(cause="score failed", detail=f"{type(error).__name__}: {error}"[:500])
+        return Failure(
+            cause=say("cause.function_failed", function="score"),
+            detail=f"{type(error).__name__}: {error}"[:500],
+        )
     return measurement if metric.figures else _users_figures(measurement)
 
 
@@ -165,20 +169,23 @@ def _users_figures(result: object) -> Figures | Failure:
     """A lone number is the figure `score`, and None leaves a figure out."""
     named = {"score": result} if isinstance(result, Real) else result
     if not isinstance(named, Mapping) or len(named) > _MAX_FIGURES:
-        return _bad_result(f'up to {_MAX_FIGURES} named numbers, such as {{"exact": 1}}', result)
+        return _bad_result(say("metric.named_numbers", limit=_MAX_FIGURES), result)
     figures = {}
     for name, value in named.items():
         if not isinstance(name, str) or not 0 < len(name) <= _MAX_NAME_LENGTH:
-            return _bad_result(f"names of 1 to {_MAX_NAME_LENGTH} characters", name)
+            return _bad_result(say("metric.short_names", limit=_MAX_NAME_LENGTH), name)
         if isinstance(value, Real) and -_MAX_VALUE < cast(float, value) < _MAX_VALUE:
             figures[name] = float(value)
         elif value is not None:
-            return _bad_result(f"a finite number for '{name}'", value)
+            return _bad_result(say("metric.finite_number", name=name), value)
     return figures
 
 
 def _bad_result(wanted: str, found: object) -> Failure:
-    return Failure(cause="score failed", detail=f"it must return {wanted}, not {found!r:.100}")
+    return Failure(
+        cause=say("cause.function_failed", function="score"),
+        detail=say("metric.bad_result", wanted=wanted, found=repr(found)[:100]),
+    )
 
 
 def _within_range(planned: PlannedMetric, measurement: Measurement) -> Measurement:
@@ -186,8 +193,8 @@ def _within_range(planned: PlannedMetric, measurement: Measurement) -> Measureme
         return measurement
     for name, value in measurement.items():
         if (ends := range_of(planned, name)) and not ends[0] <= value <= ends[1]:
-            detail = f"'{name}' is {value:g}, and `range` is {ends[0]:g} to {ends[1]:g}"
-            return Failure(cause="score out of range", detail=detail)
+            detail = say("metric.out_of_range", name=name, value=value, low=ends[0], high=ends[1])
+            return Failure(cause=say("cause.out_of_range"), detail=detail)
     return measurement
 
 

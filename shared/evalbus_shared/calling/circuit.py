@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 from evalbus_shared.calling.backlog import PendingCall
 from evalbus_shared.contracts.outputs import Failure
+from evalbus_shared.messages import say
 
 _FIRST_THRESHOLD = 5
 
@@ -66,10 +67,10 @@ class CircuitBreaker:
 
     def probe_failed(self, failure: Failure) -> None:
         if self.is_stalled:
-            self.stop(f"waiting did not help, and it still refuses every call with {failure}")
+            self.stop(say("call.still_refused", failure=failure))
         elif self.is_open:
             self.stop(
-                f"{len(self._failed_in_a_row)} calls in a row failed, the last with {failure}"
+                say("call.failed_in_a_row", count=len(self._failed_in_a_row), failure=failure)
             )
 
     def stop(self, reason: str) -> None:

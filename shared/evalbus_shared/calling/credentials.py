@@ -14,6 +14,7 @@ from yarl import URL
 from evalbus_shared.contracts.outputs import Failure
 from evalbus_shared.contracts.plan import Credential, GetCredential
 from evalbus_shared.errors import ConflictError, NotFoundError
+from evalbus_shared.messages import edited
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.process.background import patiently
 from evalbus_shared.protocols.base import WireProtocol
@@ -58,8 +59,11 @@ class Target:
         return text
 
     def failure(self, error: CallError) -> Failure:
-        printable = self.scrub(error.detail)[:_LONGEST_DETAIL].encode(errors="replace").decode()
-        return Failure(cause=error.cause, detail=" ".join(printable.split()))
+        return Failure(cause=error.cause, detail=edited(error.detail, self._fit_to_show))
+
+    def _fit_to_show(self, text: str) -> str:
+        printable = self.scrub(text)[:_LONGEST_DETAIL].encode(errors="replace").decode()
+        return " ".join(printable.split())
 
 
 async def fetch_target(backends: Backends, protocol: WireProtocol) -> Target:

@@ -18,6 +18,7 @@ from aiohttp.connector import Connection
 from multidict import CIMultiDict
 
 from evalbus_shared.calling.credentials import Target
+from evalbus_shared.messages import say
 
 IDLE_SECONDS = 15
 
@@ -109,9 +110,9 @@ class HttpClient:
 def _check(target: Target) -> None:
     for name, value in target.headers.items():
         if not f"{name}{value}".replace("\t", " ").isprintable():
-            raise ValueError("a header cannot hold a line break or another control character")
+            raise ValueError(say("call.control_in_header"))
         if name.lower() == "authorization" and target.url.user:
-            raise ValueError("the URL has a login, so there can be no key beside it")
+            raise ValueError(say("call.login_and_key"))
 
 
 def _head_of(request: aiohttp.ClientRequest) -> bytes:
@@ -132,7 +133,7 @@ class _Connection(asyncio.Protocol):
     def __init__(self, opened: Connection, head: bytes, when_idle: Callable[[], None]) -> None:
         if opened.transport is None:
             opened.close()
-            raise ConnectionError("the server closed the connection")
+            raise ConnectionError(say("call.closed"))
         self.is_closed = False
         self._opened = opened
         self._head = head
@@ -165,7 +166,7 @@ class _Connection(asyncio.Protocol):
         self._when_idle()
 
     def close(self) -> None:
-        self._fail(ConnectionError("the server closed the connection"))
+        self._fail(ConnectionError(say("call.closed")))
 
     def data_received(self, data: bytes) -> None:
         exchange = self._exchange
@@ -175,16 +176,16 @@ class _Connection(asyncio.Protocol):
         try:
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
-            self._fail(ConnectionError(f"the reply is not HTTP: {error}"))
+            self._fail(ConnectionError(say("call.not_http", cause=error)))
         if not exchange.has_begun:
             exchange.head_bytes += len(data)
             if exchange.head_bytes > _MOST_HEAD_BYTES:
-                self._fail(ConnectionError("the reply's headers have no end"))
+                self._fail(ConnectionError(say("call.endless_headers")))
 
     def connection_lost(self, error: Exception | None) -> None:
         if self._exchange and self._exchange.ends_with_the_connection and error is None:
             self._exchange.end()
-        self._fail(ConnectionError(str(error or "the server closed the connection")))
+        self._fail(ConnectionError(str(error or say("call.closed"))))
 
     def on_header(self, name: bytes, value: bytes) -> None:
         if self._exchange:
@@ -273,7 +274,7 @@ def _unpacking(reader: ReplyReader) -> Callable[[bytes], bool]:
                     return True
                 packed = unpacker.unconsumed_tail
         except zlib.error as error:
-            raise ConnectionError(f"the reply cannot be unpacked: {error}") from None
+            raise ConnectionError(say("call.cannot_unpack", cause=error)) from None
         return False
 
     return feed

@@ -12,6 +12,7 @@ from evalbus_shared.calling.step_calls import Calling, StepCalls
 from evalbus_shared.contracts.outputs import RecordId
 from evalbus_shared.contracts.plan import Endpoint
 from evalbus_shared.contracts.steps import Halt
+from evalbus_shared.messages import say
 from evalbus_shared.process.background import patiently, wait_briefly
 from evalbus_shared.runtime.step import Step
 from evalbus_shared.runtime.worker import DrainedError
@@ -154,4 +155,4 @@ class _ProgramRunner:
             return None
         if halt := self._calls.unreachable or self._halt:
             return halt
-        raise DrainedError("the service is stopping")
+        raise DrainedError(say("system.stopping"))

@@ -11,6 +11,7 @@ from typing import Any, Generic, Protocol, TypeVar
 import structlog
 
 from evalbus_shared.errors import UnavailableError
+from evalbus_shared.messages import say
 from evalbus_shared.process.background import wait_briefly
 
 _SHORTEST_PAUSE_SECONDS = 0.002
@@ -98,7 +99,7 @@ class RenewedShare(ABC, Generic[ClaimantT]):
             self.trouble = str(error)
         except Exception as error:
             log.exception("renewal failed", share=type(self).__name__)
-            self.trouble = f"evalbus failed with {type(error).__name__}"
+            self.trouble = say("system.failed_with", kind=type(error).__name__)
         else:
             self.trouble = None
         return self.trouble is None

@@ -21,6 +21,7 @@ from evalbus_shared.contracts.outputs import Failure, RecordId
 from evalbus_shared.contracts.plan import Endpoint
 from evalbus_shared.contracts.steps import Halt, Stage
 from evalbus_shared.errors import ConflictError, InvalidInputError, NotFoundError
+from evalbus_shared.messages import say
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.process.background import patiently
 from evalbus_shared.protocols import protocol_for
@@ -100,7 +101,7 @@ class StepCalls:
         try:
             body = self._protocols[id(endpoint)].body(request)
         except InvalidInputError as error:
-            return CallResult(Failure(cause="cannot build the request", detail=str(error)))
+            return CallResult(Failure(cause=say("cause.cannot_build_request"), detail=str(error)))
         digest = request_hash(body)
         if record := self._recalled.take(call_id.key, digest):
             return record.result()

@@ -11,6 +11,7 @@ from pydantic import JsonValue
 from evalbus_shared.calling.credentials import Target
 from evalbus_shared.calling.http_client import IDLE_SECONDS, HttpClient
 from evalbus_shared.contracts.chat import Completion
+from evalbus_shared.messages import say
 from evalbus_shared.process.background import every, in_background
 from evalbus_shared.process.settings import Settings
 from evalbus_shared.protocols.base import WireProtocol
@@ -121,24 +122,34 @@ def _is_stream(was_asked_for: bool, content_type: str) -> bool:
 def as_call_error(error: Exception, seconds: float) -> CallError:
     match error:
         case aiohttp.ClientConnectorCertificateError():
-            advice = "for a private CA, set EVALBUS_CA_FILE"
-            detail = f"{error.host}:{error.port}: {error.certificate_error}; {advice}"
-            return CallError(Fault.FATAL, "certificate not trusted", detail)
+            detail = say(
+                "call.untrusted_certificate",
+                host=error.host,
+                port=error.port,
+                cause=error.certificate_error,
+            )
+            return CallError(Fault.FATAL, say("cause.certificate"), detail)
         case aiohttp.ClientConnectorError(os_error=DeniedAddressError() as refusal):
             return _denied(f"{error.host}:{error.port}", str(refusal))
         case aiohttp.ClientConnectorError():
-            detail = f"{error.host}:{error.port}: {error.os_error}"
-            return CallError(Fault.TRANSIENT, "cannot connect", detail)
+            detail = say("common.at", place=f"{error.host}:{error.port}", problem=error.os_error)
+            return CallError(Fault.TRANSIENT, say("cause.cannot_connect"), detail)
         case aiohttp.ClientHttpProxyError():
-            return CallError(fault_of(error.status), f"HTTP {error.status} from the proxy")
+            return CallError(fault_of(error.status), say("cause.proxy_http", status=error.status))
         case TimeoutError():
-            return CallError(Fault.TRANSIENT, "timeout", f"no whole answer within {seconds:g} s")
+            return CallError(
+                Fault.TRANSIENT, say("cause.timeout"), say("call.timed_out", seconds=seconds)
+            )
         case ValueError():
-            return CallError(Fault.FATAL, "cannot use the URL or a header", str(error))
+            return CallError(Fault.FATAL, say("cause.bad_url_or_header"), str(error))
         case RecursionError():
-            return CallError(Fault.REFUSED, "reply nested too deeply")
-    return CallError(Fault.TRANSIENT, "connection broken", str(error))
+            return CallError(Fault.REFUSED, say("cause.reply_too_deep"))
+    return CallError(Fault.TRANSIENT, say("cause.connection_broken"), str(error))
 
 
 def _denied(place: str, refusal: str) -> CallError:
-    return CallError(Fault.FATAL, "address denied", f"{place} may not be called: {refusal}")
+    return CallError(
+        Fault.FATAL,
+        say("cause.address_denied"),
+        say("call.address_denied", place=place, reason=refusal),
+    )

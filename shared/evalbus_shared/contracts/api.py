@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 
 from evalbus_shared.contracts.base import Message
 from evalbus_shared.contracts.datasets import Row
+from evalbus_shared.messages import say
 from evalbus_shared.specs.base import Name, Spec, mistake
 from evalbus_shared.specs.judging import GradingSpec, Language, RubricChoice
 from evalbus_shared.specs.prompts import PromptChoice
@@ -39,9 +40,9 @@ class RubricPreviewSpec(RowChoice, GradingSpec):
     @model_validator(mode="after")
     def _has_one_method(self) -> Self:
         if (self.rubric is None) == (self.method == "rubric"):
-            raise mistake("rubric", "give either a `rubric`, a `template` or a `method`")
+            raise mistake("rubric", say("spec.one_judge_method"))
         if self.mode == "compare" and self.rubric is None:
-            raise mistake("mode", "only a `rubric` compares")
+            raise mistake("mode", say("spec.only_rubrics_compare"))
         return self
 
 

@@ -6,6 +6,7 @@ from pydantic import Field, JsonValue
 
 from evalbus_shared.contracts.base import Message, Request, Stored, Text, Worded
 from evalbus_shared.formats import added
+from evalbus_shared.messages import say
 
 RowUnit = Literal["line", "item", "row"]
 
@@ -43,7 +44,7 @@ class DatasetFile(Worded):
         return sum(self.page_rows)
 
     def place_of(self, row: Row) -> str:
-        return f"{self.name}, {self.unit} {row.line}"
+        return say(f"file.{self.unit}", name=self.name, number=row.line)
 
     @property
     def original_key(self) -> str:

@@ -6,8 +6,9 @@ its messages is first used. CONTRIBUTING.md says how to write an entry.
 
 import re
 import tomllib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import cache
+from numbers import Integral, Real
 from pathlib import Path
 from string import Formatter
 from typing import Any, Self
@@ -18,8 +19,11 @@ _LONGEST_VALUE, _MOST_ITEMS = 10_000, 200
 _KEY = re.compile(r"`([^`{}]+)`")
 # By format spec: what stands between the items of a list, and before the last one.
 _SEPARATORS = {
-    "en": {"": (", ", ", "), "and": (", ", " and "), "or": (", ", " or "), ";": ("; ", "; ")},
-    "zh": {"": ("、", "、"), "and": ("、", " 和 "), "or": ("、", " 或 "), ";": ("；", "；")},
+    "": {"en": (", ", ", "), "zh": ("、", "、")},
+    ";": {"en": ("; ", "; "), "zh": ("；", "；")},
+    "and": {"en": (", ", " and "), "zh": ("、", " 和 ")},
+    "or": {"en": (", ", " or "), "zh": ("、", " 或 ")},
+    "either": {"en": (" or ", " or "), "zh": ("、", " 或 ")},
 }
 
 
@@ -42,7 +46,7 @@ class CodedText(str):
         return self
 
 
-def say(code: str, /, **values: object) -> CodedText:
+def say(code: str, /, **values: object) -> str:
     """A value is a number, a text, another message, an exception, or a list of those."""
     kept = {name: _kept(value) for name, value in values.items()}
     return CodedText(_Wording("en").of(code, kept), code, kept)
@@ -72,6 +76,11 @@ def edited(text: str, edit: Callable[[str], str]) -> str:
         return edit(text)
     values = {name: _edited(value, edit) for name, value in text.values.items()}
     return CodedText(edit(text), text.code, values)
+
+
+def shortened(text: str, most: int) -> str:
+    """Cut to that many characters. A slice would lose the code."""
+    return edited(text, lambda part: part[:most])
 
 
 def code_of(text: object) -> str | None:
@@ -136,10 +145,9 @@ class _Wording(Formatter):
 
     def _listed(self, items: list[Any], format_spec: str) -> str:
         """The spec has a separator, a spec for each item, or both, as in `or quoted`."""
-        separators = _SEPARATORS[self._language]
         first, _, rest = format_spec.partition(" ")
-        joint, each = (first, rest) if first in separators else ("", format_spec)
-        between, before_last = separators[joint]
+        joint, each = (first, rest) if first in _SEPARATORS else ("", format_spec)
+        between, before_last = _SEPARATORS[joint][self._language]
         words = [self.format_field(item, each) for item in items]
         if len(words) < 2:
             return "".join(words)
@@ -154,9 +162,9 @@ class _Wording(Formatter):
 def _kept(value: object) -> Any:
     if value is None or type(value) in (str, int, float, bool, CodedText):
         return value
-    if isinstance(value, float):
-        return float(value)
-    if isinstance(value, Iterable) and not isinstance(value, str | bytes | dict):
+    if isinstance(value, Real):  # numpy's, which JSON cannot hold
+        return int(value) if isinstance(value, Integral) else float(value)
+    if isinstance(value, Collection | Iterator) and not isinstance(value, str | bytes):
         return [_kept(item) for item in value]
     return str(value)
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Protocol
 
 from evalbus_shared.errors import InvalidInputError, NotFoundError
+from evalbus_shared.messages import say
 
 _MAX_KEY_BYTES = 1024
 _MAX_PART_BYTES = 255
@@ -46,17 +47,17 @@ def checked(key: str) -> str:
     """Refuse a key or a prefix that either back end could not store, or would read as a path."""
     parts = [part.strip() for part in key.removesuffix("/").split("/")]
     if re.search(r"[\\\x00-\x1f\ud800-\udfff\ufffe\uffff]", key):
-        problem = "has a backslash, or a character that is not text"
+        problem = say("system.name_not_text", key=repr(key[:200]))
     elif {"", ".", ".."}.intersection(parts):
-        problem = "has a part that is empty, '.' or '..'"
+        problem = say("system.name_part_empty", key=repr(key[:200]))
     elif len(key.encode()) > _MAX_KEY_BYTES:
-        problem = f"is longer than {_MAX_KEY_BYTES} bytes"
+        problem = say("system.name_too_long", key=repr(key[:200]), limit=_MAX_KEY_BYTES)
     elif any(len(part.encode()) > _MAX_PART_BYTES for part in key.split("/")):
-        problem = f"has a part longer than {_MAX_PART_BYTES} bytes"
+        problem = say("system.name_part_too_long", key=repr(key[:200]), limit=_MAX_PART_BYTES)
     else:
         return key
-    raise InvalidInputError(f"the stored name {key[:200]!r} {problem}")
+    raise InvalidInputError(problem)
 
 
 def no_such_blob(key: str) -> NotFoundError:
-    return NotFoundError(f"nothing is stored as {key!r}")
+    return NotFoundError(say("system.no_blob", key=repr(key)))

@@ -8,6 +8,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple, Protocol
 
 from evalbus_shared.errors import UnavailableError
+from evalbus_shared.messages import say
 
 MAX_MESSAGE_BYTES = 1_000_000
 
@@ -63,8 +64,8 @@ class Bus(Protocol):
 
 
 def no_responder(subject: str) -> UnavailableError:
-    return UnavailableError(f"the service that answers {subject} is not running")
+    return UnavailableError(say("system.not_running", subject=subject))
 
 
 def no_timely_reply(subject: str) -> UnavailableError:
-    return UnavailableError(f"the service that answers {subject} did not reply in time")
+    return UnavailableError(say("system.no_reply", subject=subject))

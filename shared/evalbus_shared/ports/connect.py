@@ -8,6 +8,7 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 import structlog
 
 from evalbus_shared.errors import InvalidInputError, UnavailableError
+from evalbus_shared.messages import say
 from evalbus_shared.ports import data_folder, sqlite_documents
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.ports.folder_blobs import FolderBlobs
@@ -37,7 +38,7 @@ async def _embedded(settings: Settings) -> AsyncIterator[Backends]:
     first_failure: Future[UnavailableError] = Future()
 
     def failure(cause: str) -> UnavailableError:
-        error = UnavailableError(f"the store at {folder} failed, and its disk may be full: {cause}")
+        error = UnavailableError(say("system.disk_full", folder=folder, cause=cause))
         if not first_failure.done():
             first_failure.set_result(error)
         return error

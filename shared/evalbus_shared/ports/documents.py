@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +54,7 @@ class Documents(Protocol):
 
 
 def not_unicode() -> InvalidInputError:
-    return InvalidInputError("a name or a text is not valid Unicode")
+    return InvalidInputError(say("system.not_unicode"))
 
 
 def key_range(selection: Selection) -> tuple[str, str | None]:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import BinaryIO, TypeVar
 
 from evalbus_shared.errors import InvalidInputError, UnavailableError
+from evalbus_shared.messages import say
 from evalbus_shared.ports.blobs import BlobInfo, checked, no_such_blob
 
 ResultT = TypeVar("ResultT")
@@ -94,7 +95,7 @@ class FolderBlobs:
             path.parent.mkdir(parents=True, exist_ok=True)
             draft.replace(path)
         except (FileExistsError, NotADirectoryError, IsADirectoryError):
-            raise InvalidInputError(f"{key!r} would be both a file and a folder") from None
+            raise InvalidInputError(say("system.file_and_folder", key=repr(key))) from None
         finally:
             draft.unlink(missing_ok=True)
 
@@ -117,4 +118,4 @@ class FolderBlobs:
         except OSError as error:
             if error.errno in _STORAGE_FAULTS:
                 raise self._failure(str(error.strerror)) from error
-            raise UnavailableError(f"the embedded store failed: {error.strerror}") from error
+            raise UnavailableError(say("system.store_failed", cause=error.strerror)) from error

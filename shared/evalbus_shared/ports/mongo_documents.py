@@ -13,6 +13,7 @@ from motor.motor_asyncio import AsyncIOMotorClient, AsyncIOMotorDatabase
 from pymongo import errors
 
 from evalbus_shared.errors import InvalidInputError, TooLargeError, UnavailableError
+from evalbus_shared.messages import say
 from evalbus_shared.ports.documents import Record, Selection, key_range, not_unicode
 from evalbus_shared.process.batching import Batcher
 from evalbus_shared.process.settings import Settings
@@ -146,13 +147,15 @@ def _reaching() -> Iterator[None]:
             raise _too_large() from None
         # Its details can quote whole documents.
         cause = (error.details or {}).get("codeName", type(error).__name__)
-        raise UnavailableError(f"MongoDB refused: {cause}") from None
+        raise UnavailableError(say("system.mongo_refused", cause=cause)) from None
     except errors.PyMongoError as error:
-        raise UnavailableError(f"MongoDB is away: {str(error).partition(' (conf')[0]}") from error
+        raise UnavailableError(
+            say("system.mongo_away", cause=str(error).partition(" (conf")[0])
+        ) from error
 
 
 def _too_large() -> TooLargeError:
-    return TooLargeError("a stored document cannot be larger than 16 MB")
+    return TooLargeError(say("system.document_too_large"))
 
 
 def _filter(selection: Selection) -> _Stored:

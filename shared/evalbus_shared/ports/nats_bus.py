@@ -11,6 +11,7 @@ import orjson
 from nats.aio.msg import Msg
 
 from evalbus_shared.errors import UnavailableError
+from evalbus_shared.messages import say
 from evalbus_shared.ports.bus import Delivery, Responder, Waiting, no_responder, no_timely_reply
 from evalbus_shared.ports.nats_backlog import Backlog
 from evalbus_shared.ports.nats_link import Link
@@ -96,7 +97,7 @@ class NatsBus:
                     await jetstream.publish(work_subject(queue), body)
                     return
                 await asyncio.sleep(_ELECTION_WAIT_SECONDS)
-            raise UnavailableError(f"NATS has no leader for the stream {work_stream(queue)}")
+            raise UnavailableError(say("system.nats_no_leader", stream=work_stream(queue)))
 
     async def take(self, queue: str, timeout: float) -> Delivery | None:
         pull = asyncio.create_task(self._pull(queue, timeout))
@@ -175,7 +176,7 @@ class NatsBus:
                 await inbox.unsubscribe()
             status = (message.headers or {}).get("Status")
             if status and status not in _NOTHING_WAITING:
-                raise UnavailableError(f"NATS refused to deliver work: {message.headers}")
+                raise UnavailableError(say("system.nats_refused", headers=str(message.headers)))
         return None if status else message
 
     async def _give_back(self, pull: asyncio.Task[Msg | None]) -> None:

@@ -13,6 +13,7 @@ from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
 from evalbus_shared.errors import InvalidInputError, UnavailableError
+from evalbus_shared.messages import say
 from evalbus_shared.process.background import every
 from evalbus_shared.process.settings import Settings
 
@@ -95,7 +96,7 @@ class Link:
         A lost connection ends the wait at once, since the reply can no longer come.
         """
         if not self.client.is_connected:
-            raise UnavailableError("NATS is away")
+            raise UnavailableError(say("system.nats_away"))
         task = asyncio.current_task()
         assert task
         cancellations = task.cancelling()
@@ -105,7 +106,9 @@ class Link:
                 self._deadlines.add(deadline)
                 yield self.client
         except (nats.errors.Error, OSError) as error:
-            raise UnavailableError(f"NATS failed: {str(error) or 'connection lost'}") from error
+            raise UnavailableError(
+                say("system.nats_failed", cause=str(error) or say("system.connection_lost"))
+            ) from error
         finally:
             self._deadlines.discard(deadline)
             # nats-py swallows a cancellation that arrives together with a reply.

@@ -17,6 +17,7 @@ from minio.deleteobjects import DeleteObject
 from minio.error import MinioException, S3Error
 
 from evalbus_shared.errors import InvalidInputError, UnavailableError
+from evalbus_shared.messages import say
 from evalbus_shared.ports.blobs import BlobInfo, checked, no_such_blob
 from evalbus_shared.process.settings import Settings
 
@@ -107,13 +108,13 @@ class S3Blobs:
             for failure in self._client.remove_objects(
                 bucket_name=self._bucket, delete_object_list=doomed
             ):
-                raise UnavailableError(f"S3 refused to delete: {failure.code}")
+                raise UnavailableError(say("system.s3_refused_to_delete", reason=failure.code))
 
         await self._call(remove)
 
     async def ping(self) -> None:
         if not await self._has_bucket():
-            raise UnavailableError(f"S3 has no bucket '{self._bucket}'")
+            raise UnavailableError(say("system.s3_no_bucket", bucket=self._bucket))
 
     async def make_bucket(self) -> None:
         if not await self._has_bucket():
@@ -161,9 +162,9 @@ class S3Blobs:
             try:
                 return work()
             except S3Error as error:
-                raise UnavailableError(f"S3 refused: {error.code}") from None
+                raise UnavailableError(say("system.s3_refused", reason=error.code)) from None
             except (MinioException, urllib3.exceptions.HTTPError, OSError) as error:
                 cause = getattr(error, "reason", None) or error
-                raise UnavailableError(f"S3 is away: {cause}") from None
+                raise UnavailableError(say("system.s3_away", cause=cause)) from None
 
         return await asyncio.get_running_loop().run_in_executor(self._threads, translated)

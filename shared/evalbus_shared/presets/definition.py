@@ -28,10 +28,10 @@ class PresetInfo(Message):
 class Preset:
     """`file_pattern` finds its files in a folder, and its group is the subset's name.
 
-    `is_own` tells them from another benchmark's files of the same name. `leaves_out` describes the
-    questions that `read` passes over. A subset's lines in `keys`, if any, follow its own. With
-    `usual_subsets`, only those are downloaded by default, or held to their checksums in a folder.
-    `example_pattern` finds the benchmark's own few-shot examples.
+    `is_own` tells them from another benchmark's files of the same name. `leaves_out` is the code
+    of the words for the questions that `read` passes over. A subset's lines in `keys`, if any,
+    follow its own. With `usual_subsets`, only those are downloaded by default, or held to their
+    checksums in a folder. `example_pattern` finds the benchmark's own few-shot examples.
     """
 
     name: str

@@ -10,6 +10,7 @@ from hashlib import sha256
 from pathlib import Path
 
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
 from evalbus_shared.presets.catalogue import PRESETS
 from evalbus_shared.presets.definition import Preset
 from evalbus_shared.presets.hub import Hub
@@ -46,7 +47,7 @@ def expand_on_server(
     if task.hub:  # The operator's token would open its private datasets to every workspace.
         return _from_the_hub(task, task.hub, settings, None, place)
     if isinstance(task.preset, PresetSpec) and task.preset.source is not None:
-        detail = "on a server only its operator names the source; remove this key"
+        detail = say("preset.source_on_server")
         raise InvalidInputError(detail, f"{place}.preset.source")
     return _expand(task, settings, Path(), place, run_prompt)
 
@@ -76,7 +77,7 @@ def _expand(
 
 
 def _examples_of(preset: Preset, pattern: str) -> Preset:
-    title = f"the examples of {preset.title}"
+    title = say("preset.examples_of", title=preset.title)
     return replace(preset, name=f"{preset.name}-examples", title=title, file_pattern=pattern)
 
 
@@ -85,7 +86,7 @@ def _from_the_hub(
 ) -> TaskSpec:
     with _errors_at(f"{place}.hub"):
         paths, commit = Hub(_cache_of(settings), settings.max_upload_bytes, token).download(spec)
-    note = f"{spec.repo} can change on the hub. To keep to these rows, write `revision: {commit}`."
+    note = say("preset.can_change", repo=spec.repo, commit=commit)
     notes = [] if spec.revision == commit else [note]
     files = [PresetFile(path=str(path), notes=notes) for path in paths]
     return task.model_copy(update={"hub": None, "files": files})
@@ -102,7 +103,7 @@ def _errors_at(place: str) -> Iterator[None]:
     except InvalidInputError as error:
         raise InvalidInputError(error.detail, place) from None
     except (OSError, ValueError, RuntimeError) as error:
-        detail = f"cannot read the source or write to EVALBUS_PRESET_CACHE: {error}"
+        detail = say("preset.cannot_read", cause=error)
         raise InvalidInputError(detail, place) from None
 
 
@@ -110,7 +111,7 @@ def _named(name: str) -> Preset:
     for preset in PRESETS.values():
         if _plain(preset.name) == _plain(name):
             return preset
-    raise InvalidInputError(f"there is no preset '{name}'; {suggest(name, PRESETS)}")
+    raise InvalidInputError(say("preset.unknown", name=name, hint=suggest(name, PRESETS)))
 
 
 def _plain(name: str) -> str:
@@ -126,7 +127,7 @@ def _with_defaults(task: TaskSpec, preset: Preset, run_prompt: PromptChoice | No
     if task.examples and not task.examples.has_data:
         task.examples.answer = task.examples.answer or preset.example_answer
     if not (task.metrics or task.judge or task.judges or task.review or task.choices):
-        raise InvalidInputError(f"{preset.title} has no rule metric; give the task a `judge`")
+        raise InvalidInputError(say("preset.needs_judge", title=preset.title))
     if task.judge and preset.rubric and "rubric" not in task.judge.model_fields_set:
         task.judge.rubric = preset.rubric
     for judge in task.judges:
@@ -163,15 +164,14 @@ def _write_rows(preset: Preset, files: dict[str, bytes], cache: Path) -> PresetF
 
 def _on_what_is_left_out(preset: Preset, subsets: dict[str, list[bytes | None]]) -> list[str]:
     counts = [
-        f"{lines.count(None):,} of {len(lines):,} in {subset}"
+        say("preset.left_out_of", count=lines.count(None), total=len(lines), subset=subset)
         for subset, lines in subsets.items()
         if None in lines
     ]
     if not counts:
         return []
     return [
-        f"The preset {preset.name} leaves out {preset.leaves_out}: {', '.join(counts)}. "
-        "To ask them too, replace `preset` with `files` of your own."
+        say("preset.leaves_out", preset=preset.name, what=say(preset.leaves_out), counts=counts)
     ]
 
 
@@ -183,5 +183,5 @@ def _as_json_lines(preset: Preset, subset: str, file: bytes) -> list[bytes | Non
         ]
     except (ValueError, LookupError, TypeError, RecursionError, csv.Error) as error:
         cause = f"{type(error).__name__}: {str(error)[:200]}"
-        detail = f"the file of '{subset}' is not in the layout of {preset.title} ({cause})"
+        detail = say("preset.wrong_layout", subset=subset, title=preset.title, cause=cause)
         raise InvalidInputError(detail) from None

@@ -12,6 +12,7 @@ from pydantic import Field, ValidationError
 
 from evalbus_shared.contracts.base import Message
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
 from evalbus_shared.presets.sources import hub_address
 from evalbus_shared.specs.base import suggest
 from evalbus_shared.specs.tasks import HubSpec
@@ -19,11 +20,7 @@ from evalbus_shared.specs.tasks import HubSpec
 _COMMIT = r"[0-9a-f]{40}"
 _TIMEOUT_SECONDS = 30
 _MOST_FILES = 100
-_HINTS = {
-    401: "it is private, gated or not there; on your own machine, HF_TOKEN signs you in",
-    403: "it is gated; accept its terms, and set HF_TOKEN on your own machine",
-    404: "check the `repo` and the `revision`",
-}
+_HINTS = {401: "preset.hub_private", 403: "preset.hub_gated", 404: "preset.hub_not_found"}
 
 
 class _SplitFiles(Message):
@@ -79,7 +76,7 @@ class Hub:
             listing = _Listing.model_validate_json(path.read_bytes())
         except ValidationError:
             path.unlink()
-            raise InvalidInputError(f"the hub's listing of {spec.repo} cannot be read") from None
+            raise InvalidInputError(say("preset.hub_listing", repo=spec.repo)) from None
         files = []
         for name in _files_of(listing, spec):
             files.append(target := folder / listing.sha / name.replace("/", "-"))
@@ -99,15 +96,17 @@ class Hub:
                 with partial.open("wb") as file:
                     for block in reply.raise_for_status().iter_bytes():
                         if file.write(block) and file.tell() > self.most_bytes:
-                            raise InvalidInputError(f"{path} is past EVALBUS_MAX_UPLOAD_BYTES")
+                            raise InvalidInputError(say("preset.too_large", path=path))
                 partial.replace(target)
         except httpx.HTTPStatusError as error:
             status = error.response.status_code
-            hint = _HINTS.get(status, "try again later")
-            raise InvalidInputError(f"cannot download {path} (HTTP {status}); {hint}") from None
+            hint = say(_HINTS.get(status, "preset.try_later"))
+            raise InvalidInputError(
+                say("preset.hub_refused", path=path, status=status, hint=hint)
+            ) from None
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             cause = type(error).__name__  # Its text could show a mirror's password.
-            problem = f"cannot download {path} ({cause}); name a mirror in HF_ENDPOINT"
+            problem = say("preset.hub_unreachable", path=path, cause=cause)
             raise InvalidInputError(problem) from None
         finally:
             partial.unlink(missing_ok=True)
@@ -116,20 +115,17 @@ class Hub:
 def _files_of(listing: _Listing, spec: HubSpec) -> list[str]:
     names = sorted(f.rfilename for f in listing.siblings if f.rfilename.endswith(".parquet"))
     if not names:
-        raise InvalidInputError(
-            f"{spec.repo} has no Parquet files; for the hub's own conversion, write "
-            "`revision: refs/convert/parquet`"
-        )
+        raise InvalidInputError(say("preset.no_parquet", repo=spec.repo))
     subsets = {each.config_name: each for each in listing.card.configs if each.data_files}
     subset = _chosen(subsets or _subsets_by_folder(names), spec)
     splits = subset.patterns_by_split()
     if spec.split not in splits:
-        raise InvalidInputError(f"it has no split '{spec.split}'; {suggest(spec.split, splits)}")
+        raise InvalidInputError(
+            say("preset.no_split", split=spec.split, hint=suggest(spec.split, splits))
+        )
     chosen = [name for name in names if any(fnmatchcase(name, p) for p in splits[spec.split])]
     if not 0 < len(chosen) <= _MOST_FILES:
-        raise InvalidInputError(
-            f"the split has {len(chosen)} Parquet files, not 1 to {_MOST_FILES}"
-        )
+        raise InvalidInputError(say("preset.file_count", count=len(chosen), limit=_MOST_FILES))
     return chosen
 
 
@@ -137,8 +133,10 @@ def _chosen(subsets: dict[str, _Subset], spec: HubSpec) -> _Subset:
     usual = [name for name, each in subsets.items() if each.default or name == "default"]
     name = spec.subset or next(iter(subsets if len(subsets) == 1 else usual), None)
     if name not in subsets:
-        problem = f"it has no subset '{name}'" if name else "name its `subset`"
-        raise InvalidInputError(f"{problem}; {suggest(name or '', subsets)}")
+        hint = suggest(name or "", subsets)
+        if name:
+            raise InvalidInputError(say("preset.no_hub_subset", name=name, hint=hint))
+        raise InvalidInputError(say("preset.name_the_subset", hint=hint))
     return subsets[name]
 
 

@@ -7,21 +7,19 @@ from hashlib import sha256
 from pathlib import Path
 
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
 from evalbus_shared.presets.definition import Preset
 from evalbus_shared.presets.pins import HUB, Pinned
 from evalbus_shared.specs.base import suggest
 
 _MAX_BYTES = 100 * 2**20
 _TIMEOUT_SECONDS = 30
-_OR_USE_A_COPY = (
-    "To use a changed copy, replace `preset` with `files`, `fields` and `metrics` of your own"
-)
 
 
 def read_folder(preset: Preset, subsets: list[str], folder: Path) -> dict[str, bytes]:
     """The folder may be a checkout, an unpacked archive, or hold several benchmarks."""
     if not folder.is_dir():
-        raise InvalidInputError(f"there is no folder {folder}")
+        raise InvalidInputError(say("preset.no_folder", folder=folder))
     found: dict[str, list[Path]] = {}
     for path in sorted(folder.resolve().rglob("*")):
         match = re.search(f"/{preset.file_pattern}$", path.as_posix())
@@ -30,9 +28,9 @@ def read_folder(preset: Preset, subsets: list[str], folder: Path) -> dict[str, b
             found.setdefault(subset, []).append(path)
     if not found:
         raise InvalidInputError(
-            f"{folder} has no files of {preset.title}; get them from {preset.homepage}"
+            say("preset.no_files", folder=folder, title=preset.title, homepage=preset.homepage)
         )
-    chosen = _choose(subsets, sorted(found), f"in {folder}")
+    chosen = _choose(subsets, sorted(found), say("preset.in_folder", folder=folder))
     return {
         subset: b"\n".join(_the_one(found[subset], file) for file in _checked_files(preset, subset))
         for subset in chosen
@@ -51,14 +49,20 @@ def _files_of(preset: Preset, subset: str) -> list[Pinned | None]:
 def _the_one(paths: list[Path], pinned: Pinned | None) -> bytes:
     if pinned is None:
         if len(paths) > 1:
-            raise InvalidInputError(f"both {paths[0]} and {paths[1]} fit; name a narrower folder")
+            raise InvalidInputError(say("preset.two_files", first=paths[0], second=paths[1]))
         return paths[0].read_bytes()
     for path in paths:
         if _is_pinned(data := path.read_bytes(), pinned):
             return data
     raise InvalidInputError(
-        f"{paths[0]} is not the pinned file, whose SHA-256 is {pinned.sha256}. Get it again from "
-        f"{pinned.origin}/{pinned.path}, with its line ends unchanged. {_OR_USE_A_COPY}"
+        say(
+            "preset.file_changed",
+            file=paths[0],
+            sha256=pinned.sha256,
+            origin=pinned.origin,
+            path=pinned.path,
+            advice=say("preset.or_use_a_copy"),
+        )
     )
 
 
@@ -67,11 +71,10 @@ def download(
 ) -> dict[str, bytes]:
     if not preset.pinned:
         raise InvalidInputError(
-            f"{preset.title} is read from a folder: get it from {preset.homepage}, and name the "
-            "folder in the preset's `source` or in EVALBUS_PRESET_SOURCE"
+            say("preset.needs_folder", title=preset.title, homepage=preset.homepage)
         )
     wanted = subsets or list(preset.usual_subsets)
-    chosen = _choose(wanted, list(preset.pinned), "to download (a folder may have more)")
+    chosen = _choose(wanted, list(preset.pinned), say("preset.to_download"))
     return {
         subset: b"\n".join(
             _cached(file, mirror, cache) for file in _files_of(preset, subset) if file
@@ -92,9 +95,12 @@ def _cached(pinned: Pinned, mirror: str | None, cache: Path) -> bytes:
     data = _fetch(mirror or origin, pinned.path)
     if not _is_pinned(data, pinned):
         raise InvalidInputError(
-            f"the download of {pinned.path} does not have its pinned SHA-256, {pinned.sha256}. "
-            "A proxy or mirror may have changed it: name another mirror, or a folder that has the "
-            f"file, in the preset's `source` or in EVALBUS_PRESET_SOURCE. {_OR_USE_A_COPY}"
+            say(
+                "preset.download_changed",
+                path=pinned.path,
+                sha256=pinned.sha256,
+                advice=say("preset.or_use_a_copy"),
+            )
         )
     write_whole(path, data)
     return data
@@ -115,16 +121,14 @@ def _fetch(origin: str, path: str) -> bytes:
         cause = f"HTTP {error.response.status_code}"
     except (httpx.HTTPError, httpx.InvalidURL) as error:
         cause = type(error).__name__  # Its text could show a mirror's password.
-    raise InvalidInputError(
-        f"cannot download {path} ({cause}); name a mirror or a folder in EVALBUS_PRESET_SOURCE"
-    )
+    raise InvalidInputError(say("preset.cannot_download", path=path, cause=cause))
 
 
 def _choose(wanted: list[str], available: list[str], where: str) -> list[str]:
     for subset in wanted:
         if subset not in available:
             hint = suggest(subset, available)
-            raise InvalidInputError(f"there is no subset '{subset}' {where}; {hint}")
+            raise InvalidInputError(say("preset.no_subset", subset=subset, where=where, hint=hint))
     return list(dict.fromkeys(wanted)) or available
 
 

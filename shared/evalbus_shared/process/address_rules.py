@@ -8,6 +8,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
+from evalbus_shared.messages import say
+
 Address = IPv4Address | IPv6Address
 Network = IPv4Network | IPv6Network
 
@@ -52,17 +54,17 @@ class Rules:
         """Why this IP address may not be called, or None if it may."""
         address = destination(host)
         if any(rule.covers(address, port) for rule in self.backends):
-            return "it is one of evalbus's own back ends"
+            return say("call.own_back_end")
         if any(rule.covers(address, port) for rule in self.denied):
-            return "it is in EVALBUS_DENY_ADDRESSES"
+            return say("call.on_deny_list")
         allowing = [rule for rule in self.allowed or () if rule.covers(address, port)]
         if self.allowed is not None and not allowing:
-            return "it is not in EVALBUS_ALLOW_ADDRESSES"
+            return say("call.not_on_allow_list")
         # A wide range such as 0.0.0.0/0 does not open these: the operator has to name them.
         for network in _LINK_LOCAL:
             named = any(rule.network.prefixlen >= network.prefixlen for rule in allowing)
             if address in network and not named:
-                return "it is a link-local or cloud metadata address"
+                return say("call.metadata_address")
         return None
 
 

@@ -11,6 +11,7 @@ from yarl import URL
 from evalbus_shared.contracts.chat import ChatRequest, Completion, Finish, Tokens
 from evalbus_shared.contracts.plan import OUTPUT_LIMITS, Endpoint
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
 from evalbus_shared.protocols import failures
 from evalbus_shared.protocols.failures import CallError, Fault
 from evalbus_shared.protocols.loose_json import JsonObject, count, mapping, shallow
@@ -80,13 +81,10 @@ class WireProtocol(ABC):
         """Notes on `params` that do not do what a user would expect."""
         params = self.endpoint.params
         if self.prompt_key in params:
-            yield f"`{self.prompt_key}` under `params` is not sent; write a `prompt` in its place."
+            yield say("call.prompt_in_params", key=self.prompt_key)
         for key in ("n", "candidate_count", "candidateCount") if self.sends_model else ():
             if params.get(key) not in (None, 1):
-                yield (
-                    f"only the first of its `{key}` answers is scored; "
-                    f"write `repeats` in place of `{key}`."
-                )
+                yield say("call.several_answers", key=key)
 
     def classify_failure(
         self, status: int, headers: Mapping[str, str], body: JsonValue
@@ -94,10 +92,10 @@ class WireProtocol(ABC):
         """The error for a status outside 200 to 299."""
         detail = failures.message_in(body)
         if 300 <= status < 400:
-            detail = "redirects are not followed; give the model its final URL"
-        cause = f"HTTP {status}"
+            detail = say("call.redirect")
+        cause = say("cause.http", status=status)
         if _SPENT_QUOTA in _error_types(body):
-            cause += f" ({_SPENT_QUOTA})"
+            cause = say("cause.spent_quota", status=status)
         wait = failures.asked_wait(headers)
         return CallError(failures.fault_of(status), cause, detail, status, wait)
 
@@ -111,7 +109,7 @@ class WireProtocol(ABC):
         if isinstance(code, int) and 400 <= code < 600:
             status = code
         detail = failures.message_in(body)
-        raise CallError(failures.fault_of(status), "error in the reply", detail, status)
+        raise CallError(failures.fault_of(status), say("cause.error_in_reply"), detail, status)
 
     def body(self, request: ChatRequest) -> bytes:
         try:
@@ -127,13 +125,16 @@ class WireProtocol(ABC):
             counts = {name: count(found) for name, found in capture(paths, reply).items()}
             completion.tokens = Tokens(**completion.tokens._asdict() | counts)
         if fault := _FAULTS.get(completion.finish):
-            detail = f"the reply ended with '{completion.finish_reason}'"
-            raise CallError(fault, completion.finish, detail, tokens=completion.tokens)
+            detail = say("call.ended_with", reason=completion.finish_reason)
+            cause = say("cause.filtered") if fault is Fault.FILTERED else say("cause.aborted")
+            raise CallError(fault, cause, detail, tokens=completion.tokens)
         if self.endpoint.capture:
             completion.captured = capture(self.endpoint.capture, shallow(reply))
             if len(orjson.dumps(completion.captured)) > _MAX_CAPTURED_BYTES:
-                limit = "`capture` keeps at most 1 MiB of a reply"
-                raise CallError(Fault.REFUSED, "reply too large", limit, tokens=completion.tokens)
+                limit = say("call.capture_too_large")
+                raise CallError(
+                    Fault.REFUSED, say("cause.reply_too_large"), limit, tokens=completion.tokens
+                )
         return completion
 
     def ended(self, completion: Completion, reason: JsonValue) -> Completion:

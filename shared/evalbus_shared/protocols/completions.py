@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from pydantic import JsonValue
 
 from evalbus_shared.contracts.chat import ChatRequest, Completion, Tokens
+from evalbus_shared.messages import say
 from evalbus_shared.protocols.base import WireProtocol
 from evalbus_shared.protocols.failures import CallError, Fault, no_answer
 from evalbus_shared.protocols.loose_json import JsonObject, first, mapping
@@ -61,9 +62,9 @@ class Completions(WireProtocol):
     def doubts(self) -> Iterator[str]:
         yield from super().doubts()
         if self.output_limit() is None and not self.endpoint.echoes:
-            yield "most servers end a completion after 16 tokens; set `max_tokens` in `params`."
+            yield say("call.no_max_tokens")
         if self.endpoint.params.get("echo"):
-            yield "with `echo`, the prompt is scored as a part of the answer; remove it."
+            yield say("call.echo")
 
 
 def _prompt_logprobs(choice: JsonObject, tokens: Tokens) -> list[float]:
@@ -74,6 +75,6 @@ def _prompt_logprobs(choice: JsonObject, tokens: Tokens) -> list[float]:
     of_prompt = listed[: max(0, len(listed) - written)]
     numbers = [each for each in of_prompt[1:] if isinstance(each, int | float)]
     if not of_prompt or len(numbers) < len(of_prompt) - 1:
-        advice = "`choices` needs a server that gives `token_logprobs` with `echo`, as vLLM does"
-        raise CallError(Fault.REFUSED, "no log-probabilities", advice, tokens=tokens)
+        advice = say("call.needs_logprobs")
+        raise CallError(Fault.REFUSED, say("cause.no_logprobs"), advice, tokens=tokens)
     return [0, *numbers]

@@ -6,6 +6,7 @@ from pydantic import JsonValue
 from yarl import URL
 
 from evalbus_shared.contracts.chat import ChatRequest, Completion
+from evalbus_shared.messages import say
 from evalbus_shared.protocols.base import WireProtocol
 from evalbus_shared.protocols.failures import CallError, Fault
 from evalbus_shared.protocols.loose_json import mapping, shallow
@@ -33,8 +34,12 @@ class Custom(WireProtocol):
             answer = compile_path(self.endpoint.answer_path or "$").value(shallow(reply))
         except NoMatchError as error:
             # It is scrubbed before it is cut short, so a reply that is no object is shown whole.
-            detail = str(error) if isinstance(reply, dict) else f"the reply is {as_text(reply)}"
-            raise CallError(Fault.REFUSED, "no match for answer_path", detail) from None
+            detail = (
+                str(error)
+                if isinstance(reply, dict)
+                else say("call.reply_is", reply=as_text(reply))
+            )
+            raise CallError(Fault.REFUSED, say("cause.no_answer_at_path"), detail) from None
         if answer in (None, ""):
             self.refuse_error(mapping(reply))
         value = None if isinstance(answer, str) else answer
@@ -42,4 +47,4 @@ class Custom(WireProtocol):
 
     def doubts(self) -> Iterator[str]:
         if self.endpoint.params and not isinstance(self.endpoint.body, dict):
-            yield "`params` join only a `body` of keys and values; write them in the `body`."
+            yield say("call.params_need_mapping")

@@ -10,6 +10,7 @@ from enum import Enum, auto
 from pydantic import JsonValue
 
 from evalbus_shared.contracts.chat import Tokens
+from evalbus_shared.messages import say
 from evalbus_shared.text.replies import as_text
 
 _LONGEST_ASKED_WAIT_SECONDS = 600
@@ -44,7 +45,7 @@ def fault_of(status: int) -> Fault:
 
 
 def no_answer(reply: JsonValue) -> CallError:
-    return CallError(Fault.TRANSIENT, "no answer in the reply", as_text(reply))
+    return CallError(Fault.TRANSIENT, say("cause.no_answer"), as_text(reply))
 
 
 def message_in(body: JsonValue) -> str:

@@ -5,6 +5,7 @@ import json
 import orjson
 from pydantic import JsonValue
 
+from evalbus_shared.messages import say
 from evalbus_shared.protocols.failures import CallError, Fault
 
 MAX_REPLY_BYTES = 4 * 2**20
@@ -24,7 +25,7 @@ def parse_json(data: bytes | bytearray) -> JsonValue:
 
 
 def too_large() -> CallError:
-    return CallError(Fault.REFUSED, "reply too large", "the limit is 4 MiB")
+    return CallError(Fault.REFUSED, say("cause.reply_too_large"), say("call.four_mib"))
 
 
 def mapping(value: JsonValue) -> JsonObject:
@@ -53,8 +54,8 @@ def total(usage: JsonObject, *keys: str) -> int | None:
 def shallow(value: JsonValue, depth: int = 0) -> JsonValue:
     """Refuses what is nested too deeply to be stored and read again."""
     if depth > _MAX_DEPTH:
-        limit = f"the limit is {_MAX_DEPTH} levels"
-        raise CallError(Fault.REFUSED, "reply nested too deeply", limit)
+        limit = say("call.most_levels", limit=_MAX_DEPTH)
+        raise CallError(Fault.REFUSED, say("cause.reply_too_deep"), limit)
     if isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
             shallow(item, depth + 1)
@@ -69,5 +70,5 @@ def _parse_leniently(text: str) -> JsonValue:
             json.dumps(loose, ensure_ascii=False).encode(errors="replace")
         )
     except (ValueError, RecursionError):
-        raise CallError(Fault.TRANSIENT, "the reply is not JSON", text) from None
+        raise CallError(Fault.TRANSIENT, say("cause.not_json"), text) from None
     return parsed

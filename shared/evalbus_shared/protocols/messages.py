@@ -6,6 +6,7 @@ from pydantic import JsonValue
 
 from evalbus_shared.contracts.chat import PROVIDER_STATE, SYSTEM_ROLES, ChatMessage, ToolCall
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
 from evalbus_shared.protocols.loose_json import JsonObject, mapping
 from evalbus_shared.text.prompting import parts_of, text_in, text_of
 from evalbus_shared.text.tools import read_arguments
@@ -21,7 +22,7 @@ def as_one_text(messages: list[ChatMessage]) -> str:
     """For endpoints that apply no chat template. Only a conversation gets its roles spelt out."""
     for message in messages:
         if isinstance(message.content, list) and None in map(text_in, parts_of(message)):
-            raise InvalidInputError("its protocol takes only text, and the input has an image")
+            raise InvalidInputError(say("call.text_only"))
     if all(message.role in ("system", "user") for message in messages):
         return "\n\n".join(map(text_of, messages))
     turns = [f"{message.role}: {text_of(message)}" for message in messages]
@@ -37,9 +38,7 @@ def state_of(message: ChatMessage, protocol: str) -> list[JsonValue] | None:
 def arguments_of(call: ToolCall) -> JsonObject:
     """For the protocols that take an object, and not its JSON text."""
     if (arguments := read_arguments(call.function.arguments)) is None:
-        raise InvalidInputError(
-            f"the arguments of the call to '{call.function.name}' are no object"
-        )
+        raise InvalidInputError(say("call.arguments_no_object", function=call.function.name))
     return arguments
 
 

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterable, AsyncIterator
 
 from pydantic import JsonValue
 
+from evalbus_shared.messages import say
 from evalbus_shared.protocols.base import WireProtocol
 from evalbus_shared.protocols.failures import CallError, Fault
 from evalbus_shared.protocols.loose_json import MAX_REPLY_BYTES, mapping, parse_json, too_large
@@ -48,8 +49,8 @@ class StreamReader:
 
     def reply(self) -> JsonValue:
         if not (self._is_done or self.feed(_LAST_EMPTY_LINE) or self._stream.is_whole):
-            detail = "the stream ended before the answer"
-            raise CallError(Fault.TRANSIENT, "connection broken", detail)
+            detail = say("call.stream_ended")
+            raise CallError(Fault.TRANSIENT, say("cause.connection_broken"), detail)
         return self._stream.reply()
 
 

@@ -6,6 +6,7 @@ from pydantic import JsonValue
 from yarl import URL
 
 from evalbus_shared.contracts.chat import ChatRequest, Completion, Tokens
+from evalbus_shared.messages import say
 from evalbus_shared.protocols.base import Stream, WireProtocol
 from evalbus_shared.protocols.failures import no_answer
 from evalbus_shared.protocols.loose_json import JsonObject, count, first, mapping
@@ -74,7 +75,7 @@ class Tgi(WireProtocol):
     def doubts(self) -> Iterator[str]:
         for name in self._overruled():
             if (name, self.endpoint.params[name]) != ("top_p", 1):
-                yield f"`temperature: 0` is greedy, so `{name}` is not sent; remove one of them."
+                yield say("call.greedy", key=name)
 
     def _overruled(self) -> list[str]:
         params = self.endpoint.params

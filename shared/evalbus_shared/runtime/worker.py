@@ -26,6 +26,7 @@ from evalbus_shared.contracts.steps import (
     Ticket,
 )
 from evalbus_shared.errors import EvalbusError, InvalidInputError, TooLargeError, UnavailableError
+from evalbus_shared.messages import say, shortened
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.ports.bus import Delivery
 from evalbus_shared.process.background import every, in_background, patiently
@@ -59,7 +60,9 @@ class _Held:
 
     def heartbeat(self, ticket: Ticket, lease_seconds: float) -> HeldStep:
         wait = self.waits.longer_than(lease_seconds)
-        held = HeldStep(ticket=ticket, waits_for=wait.cause[:_LONGEST_CAUSE] if wait else None)
+        held = HeldStep(
+            ticket=ticket, waits_for=shortened(wait.cause, _LONGEST_CAUSE) if wait else None
+        )
         if self.step:
             held.done, held.all_started = self.step.done, self.step.all_started.is_set()
         return held
@@ -173,7 +176,9 @@ class Worker:
     async def _give_back(self, ticket: Ticket, kind: _ReturnKind, reason: str) -> None:
         if held := self._held.get(ticket):
             held.phase = "returning"  # A heartbeat would now claim it again.
-        request = ReturnStep(ticket=ticket, worker=self._name, kind=kind, reason=reason[:4000])
+        request = ReturnStep(
+            ticket=ticket, worker=self._name, kind=kind, reason=shortened(reason, 4000)
+        )
         await patiently(partial(ask, self._backends.bus, request))
 
     async def _renew_all(self) -> None:
@@ -209,7 +214,7 @@ class Worker:
         with suppress(TimeoutError, EvalbusError):
             async with asyncio.timeout(TAKE_SECONDS):
                 for task in late:
-                    await self._give_back(tickets[task], "interruption", "the service stopped")
+                    await self._give_back(tickets[task], "interruption", say("system.stopped"))
 
 
 def _kind_and_reason(ticket: Ticket, error: Exception) -> tuple[_ReturnKind, str]:
@@ -218,4 +223,4 @@ def _kind_and_reason(ticket: Ticket, error: Exception) -> tuple[_ReturnKind, str
     if isinstance(error, DrainedError | UnavailableError):
         return "interruption", str(error)
     log.error("step failed", run=ticket.run, step=str(ticket.step), exc_info=error)
-    return "error", f"{type(error).__name__}: {error}"
+    return "error", say("common.at", place=type(error).__name__, problem=error)

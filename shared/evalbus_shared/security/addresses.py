@@ -15,6 +15,7 @@ from aiohttp import AddrInfoType
 from yarl import URL
 
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
 from evalbus_shared.process.address_rules import Entry, Rule, Rules, parse_entries, rules_for_host
 from evalbus_shared.process.background import in_background
 from evalbus_shared.process.settings import Settings
@@ -42,7 +43,9 @@ async def check_url(url: str, settings: Settings, field: str) -> None:
     addresses, _ = await asyncio.gather(_resolve(host), guard.refresh())
     refusals = [guard.rules.refusal(address, port) for address in addresses]
     if refusals and all(refusals):
-        raise InvalidInputError(f"{host}:{port} may not be called: {refusals[0]}", field)
+        raise InvalidInputError(
+            say("call.address_denied", place=f"{host}:{port}", reason=refusals[0]), field
+        )
 
 
 def _host_and_port(text: str, field: str) -> tuple[str, int]:
@@ -52,7 +55,7 @@ def _host_and_port(text: str, field: str) -> tuple[str, int]:
         is_plain = text.isprintable() and " " not in url.raw_authority
         if is_plain and url.scheme in ("http", "https") and url.raw_host and url.port:
             return url.raw_host, url.port
-    raise InvalidInputError("write a whole http or https URL, such as http://host:8000/v1", field)
+    raise InvalidInputError(say("call.bad_url"), field)
 
 
 class AddressGuard:
@@ -93,11 +96,11 @@ class AddressGuard:
             return next(filter(None, (self.rules.refusal(each, port) for each in addresses)), None)
         allowed = parse_entries(self._settings.allow_addresses)
         if _names(_backends(self._settings), host, port):
-            return "it is one of evalbus's own back ends"
+            return say("call.own_back_end")
         if _names(parse_entries(self._settings.deny_addresses), host, port):
-            return "it is in EVALBUS_DENY_ADDRESSES"
+            return say("call.on_deny_list")
         if allowed and not _names(allowed, host, port):
-            return "it is not in EVALBUS_ALLOW_ADDRESSES"
+            return say("call.not_on_allow_list")
         return None
 
     async def _addresses_behind_proxy(self, host: str) -> list[str]:

@@ -6,6 +6,7 @@ from hashlib import sha256
 from cryptography.fernet import Fernet, InvalidToken, MultiFernet
 
 from evalbus_shared.errors import ConflictError
+from evalbus_shared.messages import say
 from evalbus_shared.process.settings import Settings
 
 
@@ -17,10 +18,7 @@ def unseal(settings: Settings, token: str) -> str:
     try:
         return _cipher(settings).decrypt(token).decode()
     except InvalidToken:
-        raise ConflictError(
-            "a stored secret was encrypted under another EVALBUS_SECRET_KEY; "
-            "add that key to EVALBUS_OLD_SECRET_KEYS, or enter the secret again"
-        ) from None
+        raise ConflictError(say("system.other_secret_key")) from None
 
 
 def reseal(settings: Settings, token: str) -> str:

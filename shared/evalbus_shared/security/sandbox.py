@@ -11,6 +11,7 @@ from pydantic import ConfigDict, JsonValue, TypeAdapter, ValidationError
 
 from evalbus_shared.contracts.outputs import Failure
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
 
 if TYPE_CHECKING:
     from pydantic_monty import Monty, MontyError, MontySession
@@ -42,10 +43,12 @@ def check_source(source: str, function: str | None, field: str) -> None:
         with _interpreter() as interpreter, _loaded(interpreter, source) as session:
             defined = any(_defines(session, name) for name in wanted)
     except MontyError as error:
-        raise InvalidInputError(f"the code does not load: {_describe(error)}", field) from None
+        raise InvalidInputError(
+            say("syntax.code_does_not_load", cause=_describe(error)), field
+        ) from None
     if not defined:
-        signatures = " or ".join(f"{name}({', '.join(PARAMETERS[name])})" for name in wanted)
-        raise InvalidInputError(f"the code must define {signatures}", field)
+        signatures = [f"{name}({', '.join(PARAMETERS[name])})" for name in wanted]
+        raise InvalidInputError(say("syntax.function_missing", signatures=signatures), field)
 
 
 def call_each(source: str, function: str, calls: Sequence[Sequence[Any]]) -> list[Returned]:
@@ -61,7 +64,12 @@ def call_each(source: str, function: str, calls: Sequence[Sequence[Any]]) -> lis
                     while len(returned) < len(calls):
                         returned.append(_call(session, function, calls[len(returned)]))
             except MontyError as error:
-                returned.append(Failure(cause=f"{function} failed", detail=_describe(error)))
+                returned.append(
+                    Failure(
+                        cause=say("cause.function_failed", function=function),
+                        detail=_describe(error),
+                    )
+                )
     return returned
 
 
@@ -98,23 +106,29 @@ def _call(session: "MontySession", function: str, arguments: Sequence[Any]) -> R
         print_callback=_discard,
     )
     if not isinstance(text, str) or len(text.encode()) > MAX_RESULT_BYTES:
-        return Failure(cause=f"{function} failed", detail="its result is larger than 4 MiB")
+        return Failure(
+            cause=say("cause.function_failed", function=function),
+            detail=say("syntax.result_too_large"),
+        )
     try:
         return _JSON.validate_json(text)
     except ValidationError:
-        return Failure(cause=f"{function} failed", detail="its result is nested too deeply")
+        return Failure(
+            cause=say("cause.function_failed", function=function),
+            detail=say("syntax.result_too_deep"),
+        )
 
 
 def _describe(error: "MontyError") -> str:
     from pydantic_monty import MontyCrashedError, MontyRuntimeError, MontySyntaxError
 
     if isinstance(error, MontyCrashedError) and error.timed_out:
-        return f"TimeoutError: it ran for more than {MAX_SECONDS} seconds"
+        return say("syntax.code_timed_out", seconds=MAX_SECONDS)
     if not isinstance(error, MontyRuntimeError | MontySyntaxError):
         return str(error)[:_MAX_MESSAGE_LENGTH]
     message = error.display("type-msg")[:_MAX_MESSAGE_LENGTH]
     lines = [frame.line for frame in error.traceback() if frame.filename == _USERS_CODE]
-    return f"line {lines[-1]}: {message}" if lines else message
+    return say("syntax.code_line", line=lines[-1], problem=message) if lines else message
 
 
 def _discard(stream: str, text: str) -> None:

@@ -6,6 +6,7 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from evalbus_shared.formats import added
+from evalbus_shared.messages import say
 from evalbus_shared.specs.base import Description, Name, Spec, refuse_repeats
 
 # Python's codecs that are no character set.
@@ -14,7 +15,7 @@ _NOT_FOR_FILES = ("idna", "punycode", "undefined", "unicode-escape", "raw-unicod
 
 def _without_version(name: str) -> str:
     if "@" in name:
-        raise ValueError("a dataset's name cannot hold '@', which introduces a version")
+        raise ValueError(say("spec.at_in_dataset_name"))
     return name
 
 
@@ -25,7 +26,7 @@ def _known_encoding(name: str) -> str:
             return name
     except (LookupError, ValueError):
         pass
-    raise ValueError(f"'{name}' is no encoding; write one such as utf-8, gbk, big5 or windows-1252")
+    raise ValueError(say("spec.unknown_encoding", name=name))
 
 
 DatasetName = Annotated[Name, AfterValidator(_without_version)]

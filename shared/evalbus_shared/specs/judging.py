@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from evalbus_shared.formats import added
+from evalbus_shared.messages import say
 from evalbus_shared.specs.base import (
     AS_MAPPING,
     AS_TEXT,
@@ -25,7 +26,7 @@ Guidance = Annotated[str, Field(max_length=20_000)]
 
 def _rising(scale: list[float]) -> list[float]:
     if scale[0] >= scale[1]:
-        raise ValueError("write the lowest score first, such as [1, 5]")
+        raise ValueError(say("spec.scale_order"))
     return scale
 
 
@@ -71,9 +72,9 @@ class JudgeSpec(Spec):
     @model_validator(mode="after")
     def _baseline_is_compared(self) -> Self:
         if self.baseline is not None and self.mode != "compare":
-            raise mistake("baseline", "this key needs `mode: compare`")
+            raise mistake("baseline", say("spec.needs_compare_mode"))
         if self.per_turn and self.mode != "score":
-            raise mistake("per_turn", "this key needs `mode: score`; a pair is compared whole")
+            raise mistake("per_turn", say("spec.needs_score_mode"))
         return self
 
 
@@ -102,11 +103,11 @@ class GradingSpec(Spec):
             self.method = "template"
         for key, method in _METHOD_OF_KEY.items():
             if getattr(self, key) and self.method != method:
-                raise mistake(key, f"this key needs `method: {method}`{self._hint_on(key)}")
+                raise mistake(key, self._needs_method(key, method))
         if self.method == "template" and not self.template:
-            raise mistake("template", "write the judge's prompt here")
+            raise mistake("template", say("spec.no_judge_template"))
         if self.method == "claims" and not self.context:
-            raise mistake("context", "name what to check against, such as [captured.contexts]")
+            raise mistake("context", say("spec.no_claims_context"))
         return self
 
     def alone(self) -> "GradingSpec | None":
@@ -114,9 +115,10 @@ class GradingSpec(Spec):
         keys = self.model_dump(include=set(GradingSpec.model_fields))
         return None if self.method == "rubric" else GradingSpec(**keys)
 
-    def _hint_on(self, key: str) -> str:
-        is_a_rubrics_too = self.method == "rubric" and key in RubricSpec.model_fields
-        return f"; a rubric has its own `{key}`" if is_a_rubrics_too else ""
+    def _needs_method(self, key: str, method: str) -> str:
+        if self.method == "rubric" and key in RubricSpec.model_fields:
+            return say("spec.needs_method_or_rubric", method=method, key=key)
+        return say("spec.needs_method", method=method)
 
 
 class LabelledJudgeSpec(GradingSpec):
@@ -138,25 +140,25 @@ class LabelledJudgeSpec(GradingSpec):
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
         if (self.model is None) == (not self.models):
-            raise mistake("model", "give either a `model`, or `models` for a panel")
+            raise mistake("model", say("spec.model_or_panel"))
         refuse_repeats("models", (m if isinstance(m, str) else m.name for m in self.models))
         if "." in self.label:
-            raise mistake("label", "a dot ends the label in LABEL.FIGURE; write it without one")
+            raise mistake("label", say("spec.dot_in_label"))
         if self.rubric is not None and self.method != "rubric":
-            raise mistake("rubric", f"a judge with `method: {self.method}` has no rubric")
+            raise mistake("rubric", say("spec.method_has_no_rubric", method=self.method))
         if self.method == "template":
             self._check_verdict()
         return self
 
     def _check_verdict(self) -> None:
         if self.choices and self.scale:
-            raise mistake("scale", "the scores of `choices` are the scale; remove this key")
+            raise mistake("scale", say("spec.choices_are_the_scale"))
         if not self.choices and not (self.verdict and self.scale):
-            raise mistake("choices", "give `choices`, or a `verdict` with its `scale`")
+            raise mistake("choices", say("spec.no_verdict_shape"))
         if self.choices and len(set(self.choices.values())) < 2:
-            raise mistake("choices", "give at least two, with different scores")
+            raise mistake("choices", say("spec.too_few_choices"))
         for name in self.choices.keys() & {"score", "errors", "agreement"}:
-            raise mistake("choices", f"the judge has a figure '{name}' of its own")
+            raise mistake("choices", say("spec.choice_named_as_figure", name=name))
 
 
 Judges = Annotated[list[LabelledJudgeSpec], Field(max_length=20)]

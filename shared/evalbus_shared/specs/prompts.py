@@ -4,6 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
+from evalbus_shared.messages import say
 from evalbus_shared.specs.base import (
     AS_MAPPING,
     AS_TEXT,
@@ -33,7 +34,7 @@ class PromptSpec(Spec):
     @model_validator(mode="after")
     def _says_something(self) -> Self:
         if self.is_reference and self.name is None:
-            raise mistake("user", "give `user`, `system`, or the `name` of a registered prompt")
+            raise mistake("user", say("spec.empty_prompt"))
         return self
 
 
@@ -51,5 +52,5 @@ class AdapterSpec(Spec):
     @model_validator(mode="after")
     def _says_something(self) -> Self:
         if not (self.name or self.file or self.source):
-            raise mistake("file", "give `file`, `source`, or the `name` of a registered adapter")
+            raise mistake("file", say("spec.empty_adapter"))
         return self

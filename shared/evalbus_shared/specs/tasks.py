@@ -13,6 +13,7 @@ from pydantic import (
 )
 
 from evalbus_shared.formats import added
+from evalbus_shared.messages import say
 from evalbus_shared.specs.base import (
     AS_MAPPING,
     AS_TEXT,
@@ -66,7 +67,7 @@ class MetricSpec(Spec):
     @model_validator(mode="after")
     def _says_something(self) -> Self:
         if self.name is None and self.adapter is None:
-            raise mistake("name", "give the `name` of a metric, or an `adapter`")
+            raise mistake("name", say("spec.empty_metric"))
         return self
 
 
@@ -102,13 +103,13 @@ class EnvironmentSpec(ScaleSpec):
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
         if (self.mcp is None) == (self.adapter is None):
-            raise mistake("mcp", "give either `mcp`, or an `adapter` that defines call_tool")
+            raise mistake("mcp", say("spec.mcp_or_adapter"))
         for key in self.model_dump(include={"headers", "timeout"}, exclude_defaults=True):
             if self.mcp is None:
-                raise mistake(key, "this key needs `mcp`")
+                raise mistake(key, say("spec.needs_mcp"))
         for key in self.model_dump(include={"better", "range"}, exclude_defaults=True):
             if self.verify is None:
-                raise mistake(key, "this key needs `verify`")
+                raise mistake(key, say("spec.needs_verify"))
         return self
 
 
@@ -204,30 +205,28 @@ class TaskSpec(Spec):
     def _has_one_source_of_tools(self) -> Self:
         environment = self.environment
         if self.tools and self.fields.tools:
-            raise mistake("tools", "give either `tools` or `fields.tools`")
+            raise mistake("tools", say("spec.tools_twice"))
         has_own_tools = bool(self.tools or self.fields.tools)
         if environment and environment.mcp and has_own_tools:
-            raise mistake("tools", "the server lists its own; remove `tools` and `fields.tools`")
+            raise mistake("tools", say("spec.server_lists_tools"))
         if environment and environment.adapter and not (has_own_tools or self.preset):
-            raise mistake("tools", "describe the mocked tools in `tools` or `fields.tools`")
+            raise mistake("tools", say("spec.mocked_tools_undescribed"))
         if self.max_calls != USUAL_MAX_CALLS and not (self.is_conversation or self.preset):
-            raise mistake(
-                "max_calls", "this key needs `fields.turns`, an `environment` or a `user`"
-            )
+            raise mistake("max_calls", say("spec.needs_conversation"))
         return self
 
     @model_validator(mode="after")
     def _has_data_and_scoring(self) -> Self:
         if not (self.files or self.dataset or self.preset or self.hub):
-            raise mistake("files", "give `files`, a `dataset`, a `preset` or a `hub`")
+            raise mistake("files", say("spec.no_data"))
         if self.hub and (self.files or self.dataset or self.preset):
-            raise mistake("hub", "it brings its own data; remove `files`, `dataset` and `preset`")
+            raise mistake("hub", say("spec.hub_has_data"))
         if self.preset and (self.files or self.dataset):
-            raise mistake("preset", "a preset brings its own data; remove `files` and `dataset`")
+            raise mistake("preset", say("spec.preset_has_data"))
         scores_itself = self.choices or (self.environment and self.environment.verify)
         is_judged = self.judge or self.judges
         if not (self.metrics or is_judged or self.review or self.preset or scores_itself):
-            raise mistake("metrics", "give `metrics`, a `judge` or a `review`")
+            raise mistake("metrics", say("spec.no_scoring"))
         return self
 
 

@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 
 from evalbus_shared.contracts.base import Page, Stored
 from evalbus_shared.errors import NotFoundError
+from evalbus_shared.messages import say
 from evalbus_shared.ports.documents import Documents, Record, Selection
 
 
@@ -89,7 +90,7 @@ class Collection(Generic[DocumentT]):
                 if changed is None or await self._replace(changed):
                     return result
             elif missing is None:
-                raise NotFoundError(f"'{key}' is not among the {self._name}")
+                raise NotFoundError(say("system.no_document", key=key, collection=self._name))
             else:
                 document = missing()
                 result = change(document)

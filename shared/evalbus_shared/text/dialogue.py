@@ -9,13 +9,13 @@ from evalbus_shared.contracts.chat import SYSTEM_ROLES, ChatMessage, Line, ToolC
 from evalbus_shared.contracts.outputs import Conversation
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
 from evalbus_shared.text.prompting import parts_of, text_of
 from evalbus_shared.text.replies import Reply, as_text, read_reply
 from evalbus_shared.text.tools import from_cell, read_tool_calls
 
 _ROLES = (*SYSTEM_ROLES, "user", "assistant", "tool")
 _MESSAGES = TypeAdapter(list[ChatMessage])
-_IN_OPENAIS_SHAPE = "reshape it as OpenAI's messages in the task's `adapter`"
 
 
 class Turn(NamedTuple):
@@ -34,29 +34,26 @@ def read_transcript(cell: JsonValue) -> Conversation:
     try:
         messages = _MESSAGES.validate_python(from_cell(cell))
     except ValidationError:
-        problem = "the transcript is not a list of messages that each have a `role`"
-        raise InvalidInputError(f"{problem}; {_IN_OPENAIS_SHAPE}") from None
+        raise InvalidInputError(say("row.transcript_not_messages")) from None
     for number, message in enumerate(messages, start=1):
-        if fault := _why_unreadable(message):
-            raise InvalidInputError(
-                f"message {number} of the transcript {fault}; {_IN_OPENAIS_SHAPE}"
-            )
+        if fault := _why_unreadable(message, number):
+            raise InvalidInputError(fault)
     roles = [message.role for message in messages]
     if "assistant" not in roles:
-        raise InvalidInputError("the transcript has no message of the assistant, so none to score")
+        raise InvalidInputError(say("row.transcript_without_reply"))
     asked = roles.index("user") if "user" in roles else 0
     # A greeting answers nothing, so it belongs to the opening.
     opening = roles.index("assistant", asked if "assistant" in roles[asked:] else 0)
     return Conversation(messages=messages, opening=opening, is_recorded=True)
 
 
-def _why_unreadable(message: ChatMessage) -> str | None:
+def _why_unreadable(message: ChatMessage, number: int) -> str | None:
     if message.role not in _ROLES:
-        return f"has the role '{message.role[:50]}'"
+        return say("row.transcript_role", number=number, role=message.role[:50])
     kinds = {part.get("type") for part in parts_of(message) if isinstance(part, dict)}
     has_calls_elsewhere = message.extra("function_call") or kinds & {"tool_use", "tool_result"}
     if has_calls_elsewhere or not all(call.function.name for call in calls_in([message])):
-        return "has tool traffic in another shape"
+        return say("row.transcript_tool_shape", number=number)
     return None
 
 
@@ -103,7 +100,7 @@ def unfitting_references(
         return None
     if len(listed) < turns and not conversation.is_recorded:
         return None
-    return f"the conversation has {turns} turns, and the row {len(listed)} references"
+    return say("row.references_for_turns", turns=turns, references=len(listed))
 
 
 def after_the_input(conversation: Conversation, sample: Sample) -> list[ChatMessage]:

@@ -9,6 +9,7 @@ from evalbus_shared.contracts.outputs import CAPTURED
 from evalbus_shared.contracts.plan import PlannedJudge, PlannedModel, PlannedTask
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
 from evalbus_shared.specs.judging import GradingSpec
 from evalbus_shared.text.jsonpaths import NoMatchError, captured_name, find_column, lookup
 from evalbus_shared.text.prompting import user_variables
@@ -82,15 +83,13 @@ def check_place(
     except NoMatchError:
         if name is None or CAPTURED in sample.row:
             raise InvalidInputError(
-                f"the row has no '{place}' for {reader} to see; add it, or change "
-                f"{key} ({columns_of(sample)})"
+                say("row.no_place", place=place, reader=reader, key=key, columns=columns_of(sample))
             ) from None
         for model in models:
             source = model.offline.get(task.name)
             if name not in model.capture and not (source and source.run):
                 raise InvalidInputError(
-                    f"{reader} is to see '{place}', which {model.name} does not capture; "
-                    f"give the model `capture: {{{name}: PATH}}`"
+                    say("row.not_captured", reader=reader, place=place, model=model.name, name=name)
                 ) from None
 
 
@@ -99,7 +98,7 @@ def check_gradable(
 ) -> None:
     """Refuses a sample that a judge with `grading` could not grade, whatever the answer."""
     assert judge.grading
-    reader = f"the judge {judge.label}"
+    reader = say("row.the_judge", judge=judge.label)
     for place in places_in(judge.grading):
         check_place(
             place,
@@ -107,12 +106,11 @@ def check_gradable(
             task,
             models,
             reader,
-            "its `context`" if judge.grading.context else "its `template`",
+            say("row.its_context") if judge.grading.context else say("row.its_template"),
         )
     if judge.method == "similarity" and not texts_of(sample.reference):
         raise InvalidInputError(
-            f"the row has no reference, which {reader} needs; add it, or name its column in "
-            f"`fields.reference` ({columns_of(sample)})"
+            say("row.no_reference_for_judge", reader=reader, columns=columns_of(sample))
         )
     names = variables_in(judge.grading)
     values = user_variables(sample)
@@ -132,9 +130,19 @@ def _try_filling(judge: PlannedJudge, sample: Sample, missing: list[str], reader
         filled(judge.grading, stand_in, answer="", dialogue="")
     except InvalidInputError as error:
         # Any other error may come from the stand-ins for what is not known yet.
-        if any(f"there is no '{name}'" in error.detail.casefold() for name in missing):
-            raise InvalidInputError(f"for {reader}, {error.detail}") from None
+        if _lacked_by(error) in missing:
+            raise InvalidInputError(
+                say("row.for_reader", reader=reader, problem=error.detail)
+            ) from None
+
+
+def _lacked_by(error: InvalidInputError) -> str | None:
+    """The variable that a template could not be filled without, if that was the cause."""
+    cause = error.values.get("cause")
+    if isinstance(cause, dict) and cause["code"] == "syntax.no_variable":
+        return str(cause["values"]["name"]).casefold()
+    return None
 
 
 def columns_of(sample: Sample) -> str:
-    return f"the row has: {', '.join(list(sample.row)[:_COLUMNS_SHOWN]) or 'nothing'}"
+    return say("row.columns", columns=list(sample.row)[:_COLUMNS_SHOWN] or say("common.nothing"))

@@ -11,6 +11,7 @@ from pydantic import JsonValue
 
 from evalbus_shared.contracts.outputs import CAPTURED, Captured
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
 
 _MAX_LENGTH = 1000
 _MAX_DESCENTS = 2  # each `..` multiplies the work by the depth of the data
@@ -23,12 +24,12 @@ _DOTTED_NAME = re.compile(rf"{_QUOTED}|{_DECIMAL}|(?P<dots>\.\.?)(?P<name>{_NAME
 _FANS_OUT = re.compile(r"\.\.|\.\*|\[[^\]]*[*?:,]")
 
 _UNSUPPORTED = {
-    r"\.(\w+\()": "the function '{})'",
-    r"\s(in|nin|subsetof|anyof|noneof|contains|size|empty)\b": "the operator '{}'",
-    r"(=~)": "matching a regular expression with '{}'",
-    r"(`)": "an operator between '{}' marks",
-    r"(\+|/|(?<=\s)-(?=\s)|(?<![.\[])\*)": "arithmetic with '{}'",
-    r"(?<![&|])([&|])(?![&|])": "joining paths with '{}'",
+    r"\.(\w+\()": "syntax.path_function",
+    r"\s(in|nin|subsetof|anyof|noneof|contains|size|empty)\b": "syntax.path_operator",
+    r"(=~)": "syntax.path_regex",
+    r"(`)": "syntax.path_named_operator",
+    r"(\+|/|(?<=\s)-(?=\s)|(?<![.\[])\*)": "syntax.path_arithmetic",
+    r"(?<![&|])([&|])(?![&|])": "syntax.path_union",
 }
 
 
@@ -42,9 +43,9 @@ class NoMatchError(LookupError):
 
     def __str__(self) -> str:
         if not isinstance(self.data, Mapping):
-            return f"nothing at '{self.place}' in {str(self.data)[:200]!r}"
-        keys = ", ".join(str(key)[:50] for key in list(self.data)[:_KEYS_SHOWN])
-        return f"nothing at '{self.place}'; the keys are: {keys or 'none'}"
+            return say("syntax.nothing_in_value", place=self.place, data=repr(str(self.data)[:200]))
+        keys = [str(key)[:50] for key in list(self.data)[:_KEYS_SHOWN]]
+        return say("syntax.nothing_at_key", place=self.place, keys=keys or say("common.none"))
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,9 @@ def compile_path(text: str, field: str | None = None) -> JsonPath:
     try:
         return _compiled(text.strip())
     except ValueError as error:
-        raise InvalidInputError(f"cannot use the JSONPath '{text[:200]}': {error}", field) from None
+        raise InvalidInputError(
+            say("syntax.bad_path", path=text[:200], cause=error), field
+        ) from None
 
 
 def lookup(row: Mapping[str, JsonValue], place: str) -> JsonValue:
@@ -136,18 +139,18 @@ def _compiled(text: str) -> JsonPath:
     try:
         return JsonPath(text, parse(_DOTTED_NAME.sub(_bracketed, text)))
     except JSONPathError as error:
-        raise ValueError(f"{error}; a path looks like $.data.items[0].text") from None
+        raise ValueError(say("syntax.path_syntax", cause=error)) from None
 
 
 def _refuse_unsupported(text: str) -> None:
     if len(text) > _MAX_LENGTH:
-        raise ValueError(f"it is longer than {_MAX_LENGTH} characters")
+        raise ValueError(say("syntax.too_long", limit=_MAX_LENGTH))
     syntax = re.sub(_QUOTED, "''", text)
     if syntax.count("..") > _MAX_DESCENTS:
-        raise ValueError(f"it has '..' more than {_MAX_DESCENTS} times")
-    for pattern, what in _UNSUPPORTED.items():
+        raise ValueError(say("syntax.too_many_descents", limit=_MAX_DESCENTS))
+    for pattern, code in _UNSUPPORTED.items():
         if found := re.search(pattern, syntax):
-            raise ValueError(f"{what.format(found[1])} is not supported; use a Python adapter")
+            raise ValueError(say(code, found=found[1]))
 
 
 def _bracketed(match: re.Match[str]) -> str:

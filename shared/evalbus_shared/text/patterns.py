@@ -7,6 +7,7 @@ from functools import lru_cache
 import regex
 
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
 
 MAX_SECONDS = 1
 
@@ -19,7 +20,7 @@ def check_pattern(pattern: str, field: str) -> None:
     try:
         _compiled(pattern)
     except (regex.error, ValueError, RecursionError) as error:
-        raise InvalidInputError(f"cannot use this regular expression: {error}", field) from None
+        raise InvalidInputError(say("syntax.bad_regex", cause=error), field) from None
 
 
 def last_match(pattern: str, text: str) -> str:
@@ -40,8 +41,8 @@ def last_match(pattern: str, text: str) -> str:
 @lru_cache(maxsize=64)
 def _compiled(pattern: str) -> regex.Pattern[str]:
     if len(pattern) > _MAX_LENGTH:
-        raise ValueError(f"it is longer than {_MAX_LENGTH} characters")
+        raise ValueError(say("syntax.too_long", limit=_MAX_LENGTH))
     counts = (max(int(count), 1) for count in _COUNTED_REPEAT.findall(pattern))
     if math.prod(counts) > _MAX_REPEATS:
-        raise ValueError(f"its counted repeats multiply to more than {_MAX_REPEATS:,}")
+        raise ValueError(say("syntax.too_many_repeats", limit=_MAX_REPEATS))
     return regex.compile(pattern)

@@ -23,6 +23,7 @@ from evalbus_shared.contracts.plan import (
 )
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
 from evalbus_shared.text import few_shot
 from evalbus_shared.text.images import image_part, images_in
 from evalbus_shared.text.jsonpaths import find_column
@@ -41,7 +42,7 @@ def check_template(text: str, field: str) -> None:
     compile_template(text, field)
     # Every sample would be sent the same text, and paid for.
     if "{{" not in text and "{%" not in text and (found := _IN_SINGLE_BRACES.search(text)):
-        detail = f"{found[0]} would be sent as it is; a variable is written {{{{ {found[1]} }}}}"
+        detail = say("syntax.single_braces", written=found[0], name=found[1])
         raise InvalidInputError(detail, field)
 
 
@@ -147,7 +148,7 @@ def render_messages(prompt: Prompt, sample: Sample) -> list[ChatMessage]:
     elif isinstance(sample.input, str) and sample.input.strip():
         turns = [ChatMessage(role="user", content=sample.input)]
     elif not (turns or sample.images):
-        detail = "the row has no input; name its column in `fields.input`, or write a `prompt`"
+        detail = say("row.no_input")
         raise InvalidInputError(detail)
     if sample.images:
         turns = _with_images(turns, sample.images)

@@ -15,6 +15,8 @@ from jinja2.exceptions import SecurityError
 from jinja2.runtime import Context
 from jinja2.visitor import NodeTransformer
 
+from evalbus_shared.messages import say
+
 METER_FILTER = "_metered"
 
 _ALLOWANCE = 1_000_000
@@ -36,7 +38,7 @@ class Meter:
             # Few renderings get this far, so the data is weighed only now.
             self._left += _ALLOWANCE_PER_CHARACTER_OF_DATA * _size(self._unweighed.pop())
         if self._left < 0:
-            raise SecurityError("it loops too often or builds too much text")
+            raise SecurityError(say("syntax.template_too_costly"))
 
 
 meter: ContextVar[Meter] = ContextVar("meter")
@@ -88,7 +90,7 @@ def _size(value: object) -> int:
 
 def _check_bits(bits: int) -> None:
     if bits > _MOST_BITS:
-        raise SecurityError("it makes a number that is too large")
+        raise SecurityError(say("syntax.number_too_large"))
 
 
 def call_method(method: Callable[..., Any], owner: object, *args: Any, **kwargs: Any) -> Any:
@@ -112,7 +114,7 @@ def power(base: Any, exponent: Any) -> Any:
 
 def remainder(left: Any, right: Any) -> Any:
     if isinstance(left, str):
-        raise SecurityError("'%' works on numbers only; join text with '~'")
+        raise SecurityError(say("syntax.percent_on_text"))
     return left % right
 
 

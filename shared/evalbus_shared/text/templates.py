@@ -11,6 +11,7 @@ from jinja2.runtime import LoopContext
 from jinja2.sandbox import SandboxedEnvironment
 
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say, shortened
 from evalbus_shared.specs.base import suggest
 from evalbus_shared.text import template_limits as limits
 from evalbus_shared.text.jsonpaths import find_column
@@ -44,8 +45,10 @@ class _Missing(StrictUndefined):
     def _undefined_message(self) -> str:
         name = str(self._undefined_name)[:100]
         if self._undefined_hint or not isinstance(self._undefined_obj, dict):
-            return self._undefined_hint or f"there is no '{name}' in that value"
-        return f"there is no '{name}'; {suggest(name, map(str, self._undefined_obj))}"
+            return self._undefined_hint or say("syntax.no_attribute", name=name)
+        return say(
+            "syntax.no_variable", name=name, hint=suggest(name, map(str, self._undefined_obj))
+        )
 
 
 def _written(value: object) -> str:
@@ -62,7 +65,7 @@ def _as_json(value: object) -> str:
 def _not_json(value: object) -> object:
     if isinstance(value, Iterable):  # A missing variable raises its own error here.
         return list(value)
-    raise TypeError("it writes out a function; add () to call it")
+    raise TypeError(say("syntax.uncalled_function"))
 
 
 class _Sandbox(SandboxedEnvironment):
@@ -118,7 +121,7 @@ class CompiledTemplate:
             text = self.jinja.render(used)
             text.encode()  # A template can spell half a character, which nothing can send.
         except Exception as error:  # The template is the user's, and so is whatever it raises.
-            detail = f"the template cannot be filled: {str(error)[:1000]}"
+            detail = say("syntax.cannot_fill", cause=shortened(str(error), 1000))
             raise InvalidInputError(detail, field) from None
         return text
 
@@ -147,23 +150,23 @@ def compile_template(text: str, field: str) -> CompiledTemplate:
         names = frozenset(meta.find_undeclared_variables(tree))
         return CompiledTemplate(_sandbox.from_string(tree), names, lone_name)
     except TemplateSyntaxError as error:
-        detail = f"line {error.lineno} of the template: {error.message}"
+        detail = say("syntax.template_line", line=error.lineno, problem=error.message)
     except (RecursionError, SyntaxError, MemoryError, ValueError):
-        detail = "the template is nested too deeply, or holds a number that is too long"
+        detail = say("syntax.template_too_deep")
     raise InvalidInputError(detail, field)
 
 
 def _refuse_unsupported(tree: nodes.Template) -> None:
     if sum(1 for _ in tree.find_all(nodes.Node)) > _MAX_PARTS:
-        raise TemplateSyntaxError(f"it has more than {_MAX_PARTS:,} tags and operands", 1)
+        raise TemplateSyntaxError(say("syntax.template_too_long", limit=_MAX_PARTS), 1)
     for statement in tree.find_all(nodes.Stmt):
         if not isinstance(statement, _STATEMENTS) or getattr(statement, "recursive", False):
-            message = "the tags that work here are if, for, set and raw, without recursion"
+            message = say("syntax.unsupported_tag")
             raise TemplateSyntaxError(message, statement.lineno)
     for used in tree.find_all(nodes.Filter):
         if used.name not in _sandbox.filters:
             known = sorted(set(_sandbox.filters) - {limits.METER_FILTER})
-            message = f"there is no filter '{used.name}'; {suggest(used.name, known)}"
+            message = say("syntax.no_filter", name=used.name, hint=suggest(used.name, known))
             raise TemplateSyntaxError(message, used.lineno)
 
 

@@ -10,6 +10,7 @@ from pydantic import JsonValue
 
 from evalbus_shared.contracts.chat import Completion, Tool, ToolCall
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
 from evalbus_shared.text.replies import as_text
 
 MAX_TOOLS = 1000
@@ -38,12 +39,12 @@ def read_tools(value: JsonValue) -> list[Tool]:
         return []
     listed = value if isinstance(value, list) else [value]
     if len(listed) > MAX_TOOLS:
-        raise InvalidInputError(f"there are {len(listed):,} tools, and the limit is {MAX_TOOLS:,}")
+        raise InvalidInputError(say("row.too_many_tools", count=len(listed), limit=MAX_TOOLS))
     tools: dict[str, Tool] = {}
     for number, written in enumerate(listed, start=1):
         tool = _read_tool(from_cell(written), number)
         if tools.setdefault(tool.name, tool) is not tool:
-            raise InvalidInputError(f"two tools are called '{tool.name[:100]}'; rename one")
+            raise InvalidInputError(say("row.repeated_tool", tool=tool.name[:100]))
     return list(tools.values())
 
 
@@ -51,14 +52,11 @@ def _read_tool(written: JsonValue, number: int) -> Tool:
     function = written.get("function", written) if isinstance(written, dict) else None
     name = function.get("name") if isinstance(function, dict) else None
     if not (isinstance(function, dict) and isinstance(name, str) and name):
-        raise InvalidInputError(
-            f"tool {number} has no name; write it as {{name, description, parameters}}, and put a "
-            "provider's built-in tool under the model's `params`"
-        )
+        raise InvalidInputError(say("row.unnamed_tool", number=number))
     schemas = (function[key] for key in _SCHEMA_KEYS if function.get(key))
     schema = from_cell(next(schemas, _NO_PARAMETERS))
     if not isinstance(schema, dict):
-        raise InvalidInputError(f"the parameters of tool '{name[:100]}' are not a JSON Schema")
+        raise InvalidInputError(say("row.tool_parameters", name=name[:100]))
     strict = function.get("strict")
     return Tool(
         name=name,

@@ -10,6 +10,7 @@ from evalbus_shared.contracts.outputs import Answer, Failure, Verdict
 from evalbus_shared.contracts.plan import PlannedJudge
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
 from evalbus_shared.specs.judging import Language
 from evalbus_shared.text.jsonpaths import NoMatchError
 
@@ -35,9 +36,9 @@ class MethodGrader(ABC):
         except CallFailedError as error:
             verdict.error = error.failure
         except UnreadableError as error:
-            verdict.error = Failure(cause="unreadable verdict", detail=str(error))
+            verdict.error = Failure(cause=say("cause.unreadable_verdict"), detail=str(error))
         except (NoMatchError, InvalidInputError) as error:
-            verdict.error = Failure(cause="cannot be judged", detail=str(error))
+            verdict.error = Failure(cause=say("cause.cannot_be_judged"), detail=str(error))
         verdict.usage = session.usage_at(self.endpoint)
         return verdict
 

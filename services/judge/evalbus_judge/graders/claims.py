@@ -18,6 +18,7 @@ from evalbus_shared.calling.session import Session
 from evalbus_shared.contracts.chat import ChatMessage
 from evalbus_shared.contracts.outputs import Answer, Claim, Verdict
 from evalbus_shared.contracts.samples import Sample
+from evalbus_shared.messages import say
 from evalbus_shared.specs.judging import GradingSpec
 from evalbus_shared.text.grading import texts_of
 from evalbus_shared.text.jsonpaths import lookup
@@ -96,9 +97,9 @@ def _claims_in(reply: str) -> list[str]:
     listed = _last_list(reply, "claims")
     claims = [each.strip() for each in listed if isinstance(each, str)]
     if len(claims) < len(listed) or "…" in claims:
-        raise UnreadableError("a claim is not a sentence")
+        raise UnreadableError(say("judge.claim_not_text"))
     if len(claims) > _MOST_CLAIMS:
-        raise UnreadableError(f"the reply has more than {_MOST_CLAIMS} claims")
+        raise UnreadableError(say("judge.too_many_claims", limit=_MOST_CLAIMS))
     return list(dict.fromkeys(filter(None, claims)))
 
 
@@ -106,10 +107,10 @@ def _ruled(claims: list[str], reply: str) -> list[Claim]:
     try:
         rulings = [_Ruling.model_validate(each) for each in _last_list(reply, "verdicts")]
     except ValidationError:
-        raise UnreadableError("a verdict lacks its claim's number, or true or false") from None
+        raise UnreadableError(say("judge.ruling_incomplete")) from None
     rulings.sort(key=lambda ruling: ruling.claim)
     if [ruling.claim for ruling in rulings] != list(range(1, len(claims) + 1)):
-        raise UnreadableError(f"the reply has not one verdict for each of {len(claims)} claims")
+        raise UnreadableError(say("judge.rulings_for_claims", count=len(claims)))
     return [
         Claim(text=text, supported=ruling.supported, reason=ruling.reason)
         for text, ruling in zip(claims, rulings, strict=True)
@@ -120,10 +121,10 @@ def _last_list(reply: str, key: str) -> list[JsonValue]:
     """If the last one is broken, an earlier draft does not stand in for it."""
     starts = [found.end() for found in re.finditer(rf'(?<!\\)"{key}"\s*:\s*(?=\[)', reply)]
     if not starts:
-        raise UnreadableError(f"the reply has no list of {key}")
+        raise UnreadableError(say("judge.no_list", key=key))
     try:
         listed: list[JsonValue] = json.JSONDecoder(strict=False).raw_decode(reply, starts[-1])[0]
         json.dumps(listed, ensure_ascii=False).encode()  # Half a character cannot be stored.
     except (ValueError, RecursionError):
-        raise UnreadableError(f"the list of {key} is cut off, or is not JSON") from None
+        raise UnreadableError(say("judge.broken_list", key=key)) from None
     return listed

@@ -11,6 +11,7 @@ from evalbus_shared.contracts.chat import ChatMessage
 from evalbus_shared.contracts.outputs import Answer, Conversation, Failure, Verdict
 from evalbus_shared.contracts.plan import PlannedJudge
 from evalbus_shared.contracts.samples import Sample
+from evalbus_shared.messages import say
 from evalbus_shared.results.figures import scale_of
 from evalbus_shared.text.dialogue import (
     Turn,
@@ -76,7 +77,7 @@ class PerTurnGrader:
         if not (rubric.include_reference is not False if rubric else needs_a_reference(self.judge)):
             return None
         problem = unfitting_references(sample.reference, conversation, turns)
-        return Failure(cause="cannot be judged", detail=problem) if problem else None
+        return Failure(cause=say("cause.cannot_be_judged"), detail=problem) if problem else None
 
 
 def _means(turns: list[dict[str, float]]) -> dict[str, float]:

@@ -11,6 +11,7 @@ from evalbus_shared.contracts.chat import ChatRequest
 from evalbus_shared.contracts.outputs import Answer, Failure, Verdict, Winner
 from evalbus_shared.contracts.plan import Endpoint, PlannedJudge
 from evalbus_shared.contracts.samples import Sample
+from evalbus_shared.messages import say
 from evalbus_shared.specs.judging import Language
 from evalbus_shared.text.jsonpaths import NoMatchError
 from evalbus_shared.text.replies import read_reply
@@ -66,13 +67,15 @@ class RubricGrader:
                 messages = self.prompt.messages(sample, shown, again)
                 reply = await session.call(self.endpoint, ChatRequest(messages, {}, sample.images))
             except NoMatchError as error:
-                return _Ruling(Failure(cause="the rubric's context is missing", detail=str(error)))
+                return _Ruling(Failure(cause=say("cause.no_context"), detail=str(error)))
             except CallFailedError as error:
                 return _Ruling(error.failure)
             text = read_reply(reply.answer).text
             try:
                 return _Ruling(form.read(text), text, reply.unknown_finish)
             except UnreadableError as error:
-                cut_off = "; the judge was cut off" if reply.finish == "length" else ""
-                unreadable = Failure(cause="unreadable verdict", detail=f"{error}{cut_off}")
+                detail = str(error)
+                if reply.finish == "length":
+                    detail = say("judge.and_cut_off", problem=error)
+                unreadable = Failure(cause=say("cause.unreadable_verdict"), detail=detail)
         return _Ruling(unreadable, text, reply.unknown_finish)

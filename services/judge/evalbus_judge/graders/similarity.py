@@ -10,6 +10,7 @@ from evalbus_shared.contracts.chat import ChatMessage
 from evalbus_shared.contracts.outputs import Answer, Verdict
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
 from evalbus_shared.text.grading import texts_of
 
 
@@ -23,19 +24,21 @@ class SimilarityGrader(MethodGrader):
             return
         vectors = cast(list[list[float]], (await self.ask(texts, session, into)).value)
         if len(vectors) != len(texts):
-            raise UnreadableError(f"the reply has {len(vectors)} vectors for {len(texts)} texts")
+            raise UnreadableError(
+                say("judge.vectors_for_texts", vectors=len(vectors), texts=len(texts))
+            )
         into.scores = {"score": max(_cosine(vectors[0], each) for each in vectors[1:])}
 
 
 def texts_to_embed(sample: Sample, answer: Answer) -> list[ChatMessage]:
     references = texts_of(sample.reference)
     if not references:
-        raise InvalidInputError("the row has no reference")
+        raise InvalidInputError(say("judge.no_reference"))
     return [ChatMessage(role="user", content=text) for text in (answer.text, *references)]
 
 
 def _cosine(a: list[float], b: list[float]) -> float:
     lengths = hypot(*a) * hypot(*b)
     if len(a) != len(b) or not lengths or not isfinite(lengths):
-        raise UnreadableError("the vectors differ in size, or one has no direction")
+        raise UnreadableError(say("judge.bad_vectors"))
     return max(-1, min(1, fsum(x * y for x, y in zip(a, b, strict=True)) / lengths))

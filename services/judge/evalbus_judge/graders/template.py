@@ -15,6 +15,7 @@ from evalbus_shared.calling.session import Session
 from evalbus_shared.contracts.chat import ChatMessage
 from evalbus_shared.contracts.outputs import Answer, Verdict
 from evalbus_shared.contracts.samples import Sample
+from evalbus_shared.messages import say
 from evalbus_shared.specs.judging import GradingSpec
 from evalbus_shared.text.grading import filled, variables_in
 from evalbus_shared.text.patterns import last_match
@@ -61,7 +62,7 @@ def read_scores(grading: GradingSpec, reply: str, is_cut_off: bool = False) -> d
     verdict = _last_choice(grading.choices, found) if grading.choices else found.strip()
     # With a cap of one token, a reply that is only the verdict always counts as cut off.
     if is_cut_off and _bare(reply) != _bare(verdict):
-        raise UnreadableError("the judge was cut off, so its last word may be missing")
+        raise UnreadableError(say("judge.cut_off"))
     if grading.choices:
         shares = {name: float(name == verdict) for name in grading.choices}
         return {"score": grading.choices[verdict], **shares}
@@ -73,9 +74,9 @@ def _found_by(pattern: str, reply: str) -> str:
     try:
         found = last_match(pattern, reply)
     except TimeoutError:
-        raise UnreadableError("`verdict` took too long to search the reply") from None
+        raise UnreadableError(say("judge.verdict_timed_out")) from None
     if not found:
-        raise UnreadableError("`verdict` finds nothing in the reply")
+        raise UnreadableError(say("judge.verdict_not_found"))
     return found
 
 
@@ -86,17 +87,17 @@ def _last_choice(choices: Collection[str], reply: str) -> str:
     if not found:
         alike = [choice for choice in choices if _bare(choice) == _bare(reply)]
         if len(alike) != 1:
-            raise UnreadableError(f"the reply has none of {', '.join(choices)}")
+            raise UnreadableError(say("judge.no_choice", choices=choices))
         return alike[0]
     last = found[-1]
     if _NEGATION.search(reply[max(last.start() - 30, 0) : last.start()]):
-        raise UnreadableError(f"the reply's last word on it denies {last[0]}")
+        raise UnreadableError(say("judge.choice_denied", choice=last[0]))
     ending = _CAPITALISED_LAST_WORD.search(reply[last.end() :])
     rivals = [choice for choice in choices if ending and _bare(choice) == _bare(ending[1])]
     if _AS_AN_ENGLISH_WORD.match(reply, last.start()):
         rivals += [each[0] for each in found]
     if rival := next((choice for choice in rivals if choice != last[0]), None):
-        raise UnreadableError(f"the reply may mean {rival} as well as {last[0]}")
+        raise UnreadableError(say("judge.two_choices", rival=rival, choice=last[0]))
     return last[0]
 
 
@@ -115,7 +116,7 @@ def _bare(text: str) -> str:
 def _number(text: str, low: float, high: float) -> float:
     written = unicodedata.normalize("NFKC", text[:100])
     if not _NUMBER.fullmatch(written):
-        raise UnreadableError(f"the score {written!r} is not a number")
+        raise UnreadableError(say("judge.score_not_number", score=repr(written)))
     if not low <= float(written) <= high:
-        raise UnreadableError(f"the score {written} is not from {low:g} to {high:g}")
+        raise UnreadableError(say("judge.score_off_scale", score=written, low=low, high=high))
     return float(written)

@@ -14,6 +14,7 @@ from evalbus_shared.contracts.outputs import USER, Conversation, Failure, Record
 from evalbus_shared.contracts.plan import Endpoint, PlannedConversation, PlannedUser
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
 from evalbus_shared.text import prompting
 from evalbus_shared.text.replies import read_reply
 
@@ -37,7 +38,9 @@ class Converser:
         try:
             return await _Exchange(self, sample, session, attempt).solve()
         except InvalidInputError as error:
-            return Solution(Failure(cause="cannot fill the prompt", detail=str(error)), session)
+            return Solution(
+                Failure(cause=say("cause.cannot_fill_prompt"), detail=str(error)), session
+            )
 
 
 class _Exchange:
@@ -83,7 +86,7 @@ class _Exchange:
         if environment:
             self._tools = await environment.set_up(list(self._tools.tools.values()))
         if self._prompter.is_opened_by_the_user(self._sample) and not await self._user_goes_on():
-            raise _users_failure("stopped at once", "its first message has the `stop` words")
+            raise _users_failure(say("cause.stopped_at_once"), say("call.stop_words_first"))
         for calls_left in reversed(range(self._plan.max_calls)):
             reply, tool_calls = await self._ask_the_model()
             is_someone_left = environment if tool_calls else self._turns or self._plan.user
@@ -142,9 +145,9 @@ class _Exchange:
             raise CallFailedError(error.failure.by(USER)) from None
         said = read_reply(reply.text).text
         if reply.finish == "length":
-            raise _users_failure("cut off", "raise its `max_tokens`")
+            raise _users_failure(say("cause.cut_off"), say("call.raise_max_tokens"))
         if not said.strip():
-            raise _users_failure("said nothing")
+            raise _users_failure(say("cause.said_nothing"))
         return said
 
 

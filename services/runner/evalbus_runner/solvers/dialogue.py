@@ -11,6 +11,7 @@ from evalbus_shared.contracts.chat import (
     ToolResult,
 )
 from evalbus_shared.contracts.outputs import Captured, Failure
+from evalbus_shared.messages import say
 from evalbus_shared.text.prompting import text_of
 from evalbus_shared.text.replies import read_reply
 from evalbus_shared.text.tools import Toolset, read_arguments
@@ -73,7 +74,7 @@ class Dialogue:
         self._size += len(kept.model_dump_json().encode())
         if self._size > MAX_TRANSCRIPT_BYTES:
             raise CallFailedError(
-                Failure(cause="transcript too large", detail="the limit is 4 MiB")
+                Failure(cause=say("cause.transcript_too_large"), detail=say("call.four_mib"))
             )
         self.transcript.append(kept)
         self.sent.append(sent)

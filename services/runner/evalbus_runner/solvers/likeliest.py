@@ -10,6 +10,7 @@ from evalbus_shared.contracts.outputs import LOGPROBS, Failure
 from evalbus_shared.contracts.plan import Endpoint
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
 from evalbus_shared.protocols.messages import as_one_text
 from evalbus_shared.text.prompting import Prompter
 
@@ -31,12 +32,14 @@ class LikeliestOption:
             texts = [question.rstrip(), *(f"{question} {option}" for option in sample.choices)]
             alone, *continued = await session.side_by_side([partial(self._echo, t) for t in texts])
         except InvalidInputError as error:
-            return Solution(Failure(cause="cannot fill the prompt", detail=str(error)), session)
+            return Solution(
+                Failure(cause=say("cause.cannot_fill_prompt"), detail=str(error)), session
+            )
         except CallFailedError as error:
             return Solution(error.failure, session)
         if any(len(each) <= len(alone) for each in continued):
-            detail = "an option added no token; the server may have cut the prompt short"
-            return Solution(Failure(cause="no log-probabilities", detail=detail), session)
+            detail = say("call.option_without_token")
+            return Solution(Failure(cause=say("cause.no_logprobs"), detail=detail), session)
         logprobs = [sum(each[len(alone) :]) for each in continued]
         likeliest = sample.choices[logprobs.index(max(logprobs))]
         return Solution(Completion(likeliest, captured={LOGPROBS: [*logprobs]}), session)

@@ -8,6 +8,7 @@ from evalbus_shared.contracts.outputs import Failure
 from evalbus_shared.contracts.plan import Endpoint
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
 from evalbus_shared.text.prompting import Prompter
 
 
@@ -21,7 +22,9 @@ class SingleAnswer:
             request = self.prompter.first_request(sample, session.repeat)
             reply = await session.call(self.endpoint, request)
         except InvalidInputError as error:
-            return Solution(Failure(cause="cannot fill the prompt", detail=str(error)), session)
+            return Solution(
+                Failure(cause=say("cause.cannot_fill_prompt"), detail=str(error)), session
+            )
         except CallFailedError as error:
             return Solution(error.failure, session)
         return Solution(

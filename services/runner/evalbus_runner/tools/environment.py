@@ -11,6 +11,7 @@ from evalbus_shared.contracts.chat import ChatMessage, Tool, ToolCall, ToolResul
 from evalbus_shared.contracts.outputs import ENVIRONMENT, Failure
 from evalbus_shared.contracts.plan import PlannedEnvironment
 from evalbus_shared.contracts.samples import Sample
+from evalbus_shared.messages import say
 from evalbus_shared.specs.base import suggest
 from evalbus_shared.text.tools import Toolset, from_cell, read_arguments, read_tools
 
@@ -35,9 +36,17 @@ class Environment:
         names = [tool.name for tool in tools]
         for name in [plan.setup, plan.verify, *plan.ends] if plan.server else []:
             if name and name not in names:
-                raise _failed("no such tool", f"there is no '{name}'; {suggest(name, names)}")
+                raise _failed(
+                    say("cause.no_such_tool"),
+                    say("syntax.no_variable", name=name, hint=suggest(name, names)),
+                )
         if plan.setup:
-            await self._use_for_ourselves(plan.setup, {"row": self.sample.row}, [], "setup failed")
+            await self._use_for_ourselves(
+                plan.setup,
+                {"row": self.sample.row},
+                [],
+                say("cause.function_failed", function="setup"),
+            )
         return Toolset([tool for tool in tools if tool.name not in (plan.setup, plan.verify)])
 
     async def carry_out(
@@ -58,7 +67,7 @@ class Environment:
             return {}
         arguments: dict[str, JsonValue] = {"messages": [each.model_dump() for each in messages]}
         result = await self._use_for_ourselves(
-            self.plan.verify, arguments, messages, "verify failed"
+            self.plan.verify, arguments, messages, say("cause.function_failed", function="verify")
         )
         named = from_cell(result.text) if result.structured is None else result.structured
         figures = {
@@ -67,8 +76,10 @@ class Environment:
             if isinstance(value, int | float) and isfinite(value)
         }
         if not figures:
-            wanted = 'named numbers, such as {"reward": 1}'
-            raise _failed("verify failed", f"it must return {wanted}, not {result.text!r:.200}")
+            raise _failed(
+                say("cause.function_failed", function="verify"),
+                say("call.verify_result", found=repr(result.text)[:200]),
+            )
         # The first figure leads the report.
         return dict(sorted(figures.items(), key=lambda figure: figure[0] != "reward"))
 

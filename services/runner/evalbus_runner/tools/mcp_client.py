@@ -18,6 +18,7 @@ from pydantic import JsonValue
 from evalbus_shared.calling.credentials import RotatingCredential
 from evalbus_shared.calling.retrying import may_heal, retry_wait
 from evalbus_shared.calling.transport import CONNECTION_ERRORS, as_call_error
+from evalbus_shared.messages import code_of, say
 from evalbus_shared.protocols.failures import CallError, Fault, asked_wait, message_in
 from evalbus_shared.protocols.loose_json import (
     MAX_REPLY_BYTES,
@@ -71,7 +72,11 @@ class McpClient:
             try:
                 return await self._try(method, params, mirrored or {})
             except CallError as error:
-                if not may_heal(error) or error.cause == "timeout" or tries > self._limits.retries:
+                if (
+                    not may_heal(error)
+                    or code_of(error.cause) == "cause.timeout"
+                    or tries > self._limits.retries
+                ):
                     raise
                 await asyncio.sleep(retry_wait(error, tries))
 
@@ -171,14 +176,16 @@ async def _result_of(response: aiohttp.ClientResponse, request_id: JsonValue) ->
         fault = Fault.TRANSIENT if response.status in _NOT_NOW else Fault.REFUSED
         detail = (await _whole_body(response)).decode(errors="replace")
         wait = asked_wait(response.headers)
-        raise CallError(fault, f"HTTP {response.status}", detail, response.status, wait)
+        raise CallError(
+            fault, say("cause.http", status=response.status), detail, response.status, wait
+        )
     if request_id is None:
         return {}
     reply = await _reply_to(request_id, response)
     if "error" in reply:
         raise RpcError(reply["error"])
     if not isinstance(result := reply.get("result"), dict):
-        raise CallError(Fault.REFUSED, "not an MCP reply", as_text(reply), response.status)
+        raise CallError(Fault.REFUSED, say("cause.not_mcp"), as_text(reply), response.status)
     return result
 
 
@@ -190,7 +197,9 @@ async def _reply_to(request_id: JsonValue, response: aiohttp.ClientResponse) -> 
         message = mapping(parse_json(data))
         if message.get("id") == request_id and "method" not in message:
             return message
-    raise CallError(Fault.TRANSIENT, "connection broken", "the stream ended before the result")
+    raise CallError(
+        Fault.TRANSIENT, say("cause.connection_broken"), say("call.stream_ended_before_result")
+    )
 
 
 async def _whole_body(response: aiohttp.ClientResponse) -> bytearray:

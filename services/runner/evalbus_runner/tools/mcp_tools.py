@@ -16,6 +16,7 @@ from evalbus_shared.contracts.chat import Tool, ToolResult
 from evalbus_shared.contracts.outputs import Failure
 from evalbus_shared.contracts.plan import Endpoint
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import code_of, say
 from evalbus_shared.process.background import patiently
 from evalbus_shared.protocols import protocol_for
 from evalbus_shared.protocols.failures import CallError, Fault
@@ -67,7 +68,7 @@ class McpTools:
         except RpcError as error:
             return ToolResult(text=self._credential.target.scrub(f"Error: {error}"), is_error=True)
         except CallError as error:
-            if error.cause == "reply too large":
+            if code_of(error.cause) == "cause.reply_too_large":
                 return _TOO_LARGE
             raise CallFailedError(self._credential.target.failure(error)) from None
 
@@ -91,7 +92,7 @@ class McpTools:
                 params = {"cursor": page["nextCursor"]}
             return {tool.name: tool for tool in read_tools(listed)}
         except (RpcError, InvalidInputError) as error:
-            refusal = CallError(Fault.REFUSED, "cannot list the tools", str(error))
+            refusal = CallError(Fault.REFUSED, say("cause.cannot_list_tools"), str(error))
             return self._credential.target.failure(refusal)
         except CallError as error:
             return self._credential.target.failure(error)
@@ -99,7 +100,7 @@ class McpTools:
 
 def _as_result(result: JsonObject) -> ToolResult:
     if result.get("resultType") not in (None, "complete"):
-        raise CallError(Fault.REFUSED, "the server wants more input", "evalbus has none to give")
+        raise CallError(Fault.REFUSED, say("cause.wants_more_input"), say("call.no_more_input"))
     structured = shallow(result.get("structuredContent"))
     parts = mappings(result.get("content"))
     text = "\n".join(map(_in_words, parts)) if parts else as_text(structured)

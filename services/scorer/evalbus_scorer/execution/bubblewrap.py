@@ -13,6 +13,7 @@ from tempfile import TemporaryFile
 from typing import IO, NamedTuple
 
 from evalbus_scorer.execution.jobs import Job, Outcome, SandboxError
+from evalbus_shared.messages import say
 
 _LIBRARIES = ("/usr/lib", "/usr/lib64", "/lib", "/lib64")
 _SCRATCH_BYTES = 64 * 2**20
@@ -43,10 +44,9 @@ _ALLOW, _FAIL_WITH = 0x7FFF0000, 0x00050000
 
 
 class Bubblewrap:
-    advice = (
-        "On the scorer's machine, install bubblewrap (`apt install bubblewrap`, or conda-forge's) "
-        "and allow user namespaces; or name a remote sandbox in EVALBUS_CODE_SANDBOX_URL"
-    )
+    @property
+    def advice(self) -> str:
+        return say("metric.install_bubblewrap")
 
     def run(self, job: Job) -> Outcome:
         # The output goes to files, whose size the harness caps, so that none is held in memory.
@@ -71,7 +71,7 @@ def _command(seccomp: int) -> list[str]:
     """The program sees this Python with its standard library, and the system's libraries."""
     bwrap = shutil.which("bwrap")
     if bwrap is None:
-        raise SandboxError("there is no `bwrap` on PATH")
+        raise SandboxError(say("metric.no_bwrap"))
     python = str(Path(sys.executable).resolve())
     if not python.startswith(sys.base_prefix):  # A virtual environment may have a copy.
         python = f"{sys.base_prefix}/bin/python{sys.version_info.major}.{sys.version_info.minor}"
@@ -91,7 +91,7 @@ def _seccomp_filter() -> bytes:
     """It allows threads but no second process, so the limits of one process cap the whole."""
     calls = _SYSTEM_CALLS.get(platform.machine())
     if calls is None:
-        raise SandboxError(f"it needs Linux on {' or '.join(_SYSTEM_CALLS)}")
+        raise SandboxError(say("metric.needs_linux", machines=list(_SYSTEM_CALLS)))
     refuse = (_RETURN, 0, 0, _FAIL_WITH | errno.EPERM)
     # A jump says how many instructions to skip if its test holds, and how many if not.
     program = [(_LOAD, 0, 0, _ARCHITECTURE), (_IF_EQUAL, 1, 0, calls.architecture), refuse]

@@ -7,6 +7,8 @@ from enum import Enum, auto
 from importlib.resources import files
 from typing import Protocol
 
+from evalbus_shared.messages import say
+
 _OUT_OF_TIME = (signal.SIGXCPU, signal.SIGKILL)
 _WAITING_FACTOR = 3
 _START_SECONDS = 2
@@ -50,7 +52,7 @@ class Job:
     def outcome(self, output: str, errors: str, status: int | None) -> Outcome:
         """`status` is None if the sandbox stopped it."""
         if not output.startswith("started"):
-            raise SandboxError(errors.strip()[-300:] or "Python did not start in it")
+            raise SandboxError(errors.strip()[-300:] or say("metric.python_did_not_start"))
         if self.proof in output:
             return Outcome.PASSED
         # A shell, and bubblewrap, report a signal as 128 and its number.

@@ -7,6 +7,7 @@ from pydantic import ValidationError
 
 from evalbus_scorer.execution.jobs import Job, Outcome, SandboxError
 from evalbus_shared.contracts.base import Message
+from evalbus_shared.messages import say
 
 _PAUSES = (0.5, 2)  # before each further try
 _QUEUEING_SECONDS = 30
@@ -28,7 +29,10 @@ class _Reply(Message):
 @dataclass(frozen=True)
 class RemoteSandbox:
     url: str = field(repr=False)
-    advice = "Check the server that EVALBUS_CODE_SANDBOX_URL names"
+
+    @property
+    def advice(self) -> str:
+        return say("metric.check_remote_sandbox")
 
     def run(self, job: Job) -> Outcome:
         for pause in _PAUSES:
@@ -42,7 +46,7 @@ class RemoteSandbox:
         reply = self._post(job)
         result = reply.run_result
         if reply.status == "SandboxError" or result is None:
-            raise SandboxError(f"the remote sandbox failed: {reply.message[-200:]}")
+            raise SandboxError(say("metric.remote_sandbox_failed", cause=reply.message[-200:]))
         if result.status == "TimeLimitExceeded":
             return Outcome.TIMED_OUT
         return job.outcome(result.stdout or "", result.stderr or "", result.return_code)
@@ -59,4 +63,4 @@ class RemoteSandbox:
             cause = f"HTTP {error.response.status_code}"
         except (httpx.HTTPError, httpx.InvalidURL, ValidationError) as error:
             cause = type(error).__name__  # Its text could show a password in the address.
-        raise SandboxError(f"the remote sandbox gave no result ({cause})")
+        raise SandboxError(say("metric.remote_sandbox_silent", cause=cause))

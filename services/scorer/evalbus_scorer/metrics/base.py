@@ -25,9 +25,10 @@ class UnscorableError(ValueError):
 class Metric:
     """`score(expected, answer, *, options)` gives the figures of one sample.
 
-    Its keyword-only parameters are the metric's options, and the first line of its docstring is
-    the summary. `expects` says what it is given first: the reference as `read_reference` returns
-    it, the sample's check, the whole row, or the sample. The first of `figures` is the headline.
+    Its keyword-only parameters are the metric's options, and the first line of a plug-in's
+    docstring is its summary. `expects` says what it is given first: the reference as
+    `read_reference` returns it, the sample's check, the whole row, or the sample. The first of
+    `figures` is the headline.
     `check_row(row, options)` refuses a row before any model is called, as does `check_sample`.
     """
 

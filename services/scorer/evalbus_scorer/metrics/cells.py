@@ -6,6 +6,7 @@ import orjson
 from pydantic import JsonValue
 
 from evalbus_scorer.metrics.base import Row, UnscorableError
+from evalbus_shared.messages import say
 from evalbus_shared.text.jsonpaths import find_column
 from evalbus_shared.text.replies import as_text
 
@@ -48,7 +49,7 @@ def texts_in(reference: JsonValue) -> list[str]:
 def accepted_texts(reference: JsonValue) -> list[str]:
     if texts := texts_in(reference):
         return texts
-    raise UnscorableError("the reference is empty")
+    raise UnscorableError(say("metric.empty_reference"))
 
 
 def scalar_text(value: JsonValue) -> str:

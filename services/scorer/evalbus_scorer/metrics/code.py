@@ -10,6 +10,7 @@ from evalbus_scorer.execution.jobs import Job, Outcome, Sandbox
 from evalbus_scorer.metrics.base import Figures, Row, UnscorableError
 from evalbus_scorer.metrics.cells import cell_named, structured
 from evalbus_scorer.metrics.programs import DEFINED, program_in
+from evalbus_shared.messages import say
 from evalbus_shared.text.replies import as_text
 
 _ONLY_DEFINES = ast.FunctionDef | ast.ClassDef | ast.Import | ast.ImportFrom
@@ -51,12 +52,9 @@ def tests_in(row: Row, options: Row | None = None) -> Tests:
         return Tests(parts, names, _modules(_parsed(parts)))
     test, entry_point = _text(row, "test"), _text(row, "entry_point").strip()
     if not test.strip():
-        raise UnscorableError("the row needs a `test` with an `entry_point`, or a `test_list`")
+        raise UnscorableError(say("metric.no_tests"))
     if "check" not in DEFINED.findall(test) or not entry_point:
-        raise UnscorableError(
-            "the row's `test` must define check(candidate), and its `entry_point` name the "
-            "function to check; put plain assertions in `test_list`"
-        )
+        raise UnscorableError(say("metric.no_check_function"))
     parts = [test, f"check({entry_point})"]
     return Tests(parts, {entry_point}, _modules(_parsed(parts)), _text(row, "prompt"))
 
@@ -66,7 +64,7 @@ def _refuse_idle(statements: list[ast.stmt]) -> None:
     asserts = any(isinstance(node, ast.Assert) for node in _nodes(statements))
     is_run = not all(isinstance(each, _ONLY_DEFINES) for each in statements)
     if not (asserts and is_run) or any(isinstance(value, ast.Compare) for value in values):
-        raise UnscorableError("write each test of `test_list` as a statement: assert f(1) == 2")
+        raise UnscorableError(say("metric.test_not_a_statement"))
 
 
 def _parsed(parts: list[str]) -> list[ast.stmt]:
@@ -74,7 +72,7 @@ def _parsed(parts: list[str]) -> list[ast.stmt]:
         with warnings.catch_warnings(action="ignore"):
             return [statement for part in parts for statement in ast.parse(part).body]
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        raise UnscorableError(f"the row's tests are not Python: {error}") from None
+        raise UnscorableError(say("metric.tests_not_python", cause=error)) from None
 
 
 def _nodes(statements: list[ast.stmt]) -> list[ast.AST]:
@@ -98,6 +96,6 @@ def _text(row: Row, column: str) -> str:
 def _lines(cell: JsonValue) -> list[str]:
     listed = structured(cell)
     if isinstance(listed, str) and listed.lstrip().startswith("["):
-        raise UnscorableError("a list of tests cannot be read; write it as JSON")
+        raise UnscorableError(say("metric.tests_unreadable"))
     lines = listed if isinstance(listed, list) else [listed]
     return [text for line in lines if (text := as_text(line)).strip()]

@@ -2,6 +2,7 @@
 
 from evalbus_scorer.metrics.base import UnscorableError
 from evalbus_scorer.metrics.cells import json_in
+from evalbus_shared.messages import say
 from evalbus_shared.text.jsonpaths import NoMatchError, compile_path, is_path
 from evalbus_shared.text.patterns import MAX_SECONDS, check_pattern, last_match
 from evalbus_shared.text.replies import Reply, as_text
@@ -25,11 +26,11 @@ def extracted(extract: str, reply: Reply) -> Reply:
     except NoMatchError:
         return Reply("")
     except RecursionError:
-        raise UnscorableError("the answer's JSON is nested too deeply for `extract`") from None
+        raise UnscorableError(say("metric.extract_too_deep")) from None
 
 
 def _last_match(pattern: str, text: str) -> str:
     try:
         return last_match(pattern, text)
     except TimeoutError:
-        raise UnscorableError(f"`extract` did not finish within {MAX_SECONDS} second") from None
+        raise UnscorableError(say("metric.extract_timed_out", seconds=MAX_SECONDS)) from None

@@ -10,6 +10,7 @@ from evalbus_scorer.metrics.base import Figures, Row, UnscorableError, options_o
 from evalbus_scorer.metrics.cells import cell_named, shown, structured
 from evalbus_scorer.metrics.instructions import CHECKERS
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
 from evalbus_shared.specs.base import parse, suggest
 
 Instruction = Callable[[str], bool]
@@ -41,24 +42,22 @@ def instructions_in(row: Row, options: Row | None = None) -> list[Instruction]:
     kinds = structured(cell_named(row, "instruction_id_list"))
     arguments = structured(cell_named(row, "kwargs"))
     if not (isinstance(kinds, list) and kinds):
-        raise UnscorableError("the row needs a list of instructions in `instruction_id_list`")
+        raise UnscorableError(say("metric.no_instructions"))
     if not isinstance(arguments, list) or len(arguments) != len(kinds):
-        raise UnscorableError(
-            "the row needs a list in `kwargs`, with an object for each instruction"
-        )
+        raise UnscorableError(say("metric.no_kwargs"))
     return list(map(_instruction, kinds, arguments))
 
 
 def _instruction(kind: JsonValue, arguments: JsonValue) -> Instruction:
     if not isinstance(kind, str) or kind not in CHECKERS:
         hint = suggest(str(kind), CHECKERS)
-        raise UnscorableError(f"there is no instruction {shown(kind)}; {hint}")
+        raise UnscorableError(say("metric.unknown_instruction", name=shown(kind), hint=hint))
     if isinstance(arguments, dict):  # Parquet gives every instruction the keys of them all.
         arguments = {name: value for name, value in arguments.items() if value is not None}
     try:
         parsed = parse(_arguments_of(CHECKERS[kind]), arguments or {}, "kwargs")
     except InvalidInputError as error:
-        raise UnscorableError(f"for {kind}, {error}") from None
+        raise UnscorableError(say("metric.for_instruction", name=kind, cause=error)) from None
     return partial(CHECKERS[kind], **dict(parsed))
 
 

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field
 
 from evalbus_scorer.metrics.lazy_pattern import lazy_pattern
+from evalbus_shared.messages import say
 
 Relation = Literal["at least", "less than"]
 Text = Annotated[str, Field(min_length=1)]
@@ -64,7 +65,7 @@ def _detectors() -> Any:
 def _known_language(code: str) -> str:
     code = code.lower().partition("-")[0]
     if code not in {each.partition("-")[0] for each in _detectors().get_lang_list()}:
-        raise ValueError(f"no language that can be detected has the code '{code}'")
+        raise ValueError(say("metric.unknown_language", language=code))
     return code
 
 

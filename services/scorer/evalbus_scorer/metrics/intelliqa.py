@@ -10,6 +10,7 @@ from evalbus_scorer.metrics.base import Figures, UnscorableError
 from evalbus_scorer.metrics.cells import scalar_text, shown, structured
 from evalbus_scorer.metrics.overlap import f_scores, rouge_l
 from evalbus_scorer.metrics.text import fold, tokens
+from evalbus_shared.messages import say
 
 Phrase = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
 Phrases = Annotated[tuple[Phrase, ...], Field(max_length=200)]
@@ -50,7 +51,7 @@ class Keypoints(NamedTuple):
 def read_keypoints(reference: JsonValue) -> Keypoints:
     tree = structured(reference)
     if isinstance(tree, str) and _BROKEN_TREE.match(tree):
-        raise UnscorableError(f"the keypoints {shown(tree)} are not valid JSON")
+        raise UnscorableError(say("metric.keypoints_not_json", keypoints=shown(tree)))
     return _tree("$and", tree, depth=0)
 
 
@@ -121,9 +122,9 @@ def _plain(text: str) -> str:
 def _tree(operator: str, operands: JsonValue, depth: int) -> Keypoints:
     """Empty keywords and empty branches are left out: they would hold in any answer."""
     if operator not in _OPERATORS:
-        raise UnscorableError(f"the keypoints have the key {shown(operator)}; use $and or $or")
+        raise UnscorableError(say("metric.keypoints_operator", key=shown(operator)))
     if depth > _MAX_DEPTH:
-        raise UnscorableError(f"the keypoints are nested more than {_MAX_DEPTH} levels deep")
+        raise UnscorableError(say("metric.keypoints_too_deep", limit=_MAX_DEPTH))
     parts = [
         _part(item, depth) for item in (operands if isinstance(operands, list) else [operands])
     ]

@@ -10,6 +10,7 @@ from evalbus_scorer.metrics.cells import accepted_texts, shown
 from evalbus_scorer.metrics.cues import LEAD_IN, MARKUP, Place, Role, announcements
 from evalbus_scorer.metrics.lazy_pattern import lazy_pattern
 from evalbus_scorer.metrics.text import fold_width
+from evalbus_shared.messages import say
 
 Letters = frozenset[str]
 
@@ -118,10 +119,7 @@ def accepted_letters(reference: JsonValue) -> list[Letters]:
     for text in accepted_texts(reference):
         letters = letters_of_key(text)
         if not letters:
-            raise UnscorableError(
-                f"the reference {shown(text)} names no option letter A to O; "
-                "an adapter's `adapt_row` can turn an index or a text into its letter"
-            )
+            raise UnscorableError(say("metric.no_option_letter", reference=shown(text)))
         accepted.append(letters)
     return accepted
 

@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 from evalbus_scorer.metrics.base import Figures, UnscorableError
+from evalbus_shared.messages import say
 from evalbus_shared.specs.judging import Language
 
 Sentence = tuple[str, ...]
@@ -34,7 +35,7 @@ def _f_measure(expected: set[Sentence], given: set[Sentence]) -> float:
     expected_words, given_words = set[str]().union(*expected), set[str]().union(*given)
     longest = max(map(len, expected), default=0) * max(map(len, given), default=0)
     if longest > _MAX_TABLE_BITS:
-        raise UnscorableError("the answer and the reference are too long to compare")
+        raise UnscorableError(say("metric.too_long_to_compare"))
     shared: set[str] = set()
     for sentence in given:
         places = _places(sentence, expected_words)

@@ -13,6 +13,7 @@ from pydantic import JsonValue
 from evalbus_scorer.metrics.base import Figures, UnscorableError
 from evalbus_scorer.metrics.cells import accepted_texts, shown
 from evalbus_scorer.metrics.lazy_pattern import lazy_pattern
+from evalbus_shared.messages import say
 from evalbus_shared.process.cpu import call_apart, cpu_limit
 
 MAX_SECONDS = 5
@@ -41,7 +42,7 @@ def math(references: list[str], answer: str) -> Figures:
     except MemoryError:  # The child ran out of time or memory.
         verdict = "unread"
     if verdict == "no reference":
-        raise UnscorableError("math-verify finds no mathematics in the reference")
+        raise UnscorableError(say("metric.no_mathematics"))
     return {"accuracy": verdict == "equal", "unread": verdict == "unread"}
 
 
@@ -59,7 +60,7 @@ def _marked_reference(reference: str) -> str:
     marks, bare = _MATH_MODE.findall(final), _DELIMITER.sub("", final).strip()
     is_closed = bare and _up_to_its_closing_brace(bare + "}") == bare
     if not is_closed or marks.count("$") % 2:
-        raise UnscorableError(f"the reference {shown(final)} is not LaTeX, or is not closed")
+        raise UnscorableError(say("metric.not_latex", reference=shown(final)))
     return final if marks else _boxed(final)
 
 

@@ -14,6 +14,7 @@ from evalbus_scorer.metrics.cells import accepted_texts, shown, structured
 from evalbus_scorer.metrics.cues import LEAD_IN, MARKUP, Place, Role, announcements
 from evalbus_scorer.metrics.lazy_pattern import lazy_pattern
 from evalbus_scorer.metrics.notation import plain_numbers
+from evalbus_shared.messages import say
 
 _MAX_LENGTH = 1000  # reading a number takes quadratic time
 
@@ -117,17 +118,11 @@ def accepted_quantities(reference: JsonValue) -> list[Quantity]:
     for text in accepted_texts(structured(reference)):
         key = _read_key(plain_numbers(text))
         if key is NoValue.COMPOUND:
-            raise UnscorableError(
-                f"the reference {shown(text)} is not a single number; the `math` metric compares "
-                "tuples, intervals, sets and expressions"
-            )
+            raise UnscorableError(say("metric.not_one_number", reference=shown(text)))
         if isinstance(key, Quantity):
             accepted.append(key)
     if not accepted:
-        raise UnscorableError(
-            f"the reference {shown(reference)} holds no number; the `math` metric compares "
-            "expressions, and `accuracy` compares text"
-        )
+        raise UnscorableError(say("metric.no_number", reference=shown(reference)))
     return accepted
 
 

@@ -9,6 +9,7 @@ from evalbus_shared.contracts.outputs import Conversation
 from evalbus_shared.contracts.plan import PlannedMetric, PlannedTask
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
 from evalbus_shared.text.dialogue import reference_of_turn, unfitting_references
 from evalbus_shared.text.jsonpaths import find_column
 from evalbus_shared.text.tools import from_cell
@@ -40,7 +41,9 @@ def check_sample(task: PlannedTask, sample: Sample) -> None:
             elif metric.expects == "reference":
                 expected_by(metric, task, sample)
         except UnscorableError as error:
-            raise InvalidInputError(f"{error} (metric {planned.label})") from None
+            raise InvalidInputError(
+                say("metric.in_metric", cause=error, metric=planned.label)
+            ) from None
 
 
 def _check_each_turn(metric: Metric, task: PlannedTask, sample: Sample) -> None:
@@ -50,7 +53,7 @@ def _check_each_turn(metric: Metric, task: PlannedTask, sample: Sample) -> None:
     turns = range(1, len(listed) + 1) if isinstance(listed, list) else [1]
     turns = [turn for turn in turns if is_scored(metric, task, sample, turn)]
     if not turns:
-        raise UnscorableError("no turn has a reference")
+        raise UnscorableError(say("metric.no_turn_reference"))
     for turn in turns:
         expected_by(metric, task, sample, turn)
 
@@ -59,8 +62,7 @@ def check_one_for_each_turn(reference: JsonValue, task: PlannedTask, sample: Sam
     listed, turns = from_cell(reference), len(sample.turns) + 1
     if isinstance(listed, list) and task.fields.turns and not task.user and len(listed) != turns:
         raise InvalidInputError(
-            f"the row has {turns} turns and {len(listed)} references; with `per_turn`, give one "
-            "for each turn, and null for a turn that has none"
+            say("metric.references_for_turns", turns=turns, references=len(listed))
         )
 
 

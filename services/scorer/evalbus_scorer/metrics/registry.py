@@ -26,6 +26,7 @@ from evalbus_scorer.metrics.long_bench import long_bench
 from evalbus_shared.contracts.plan import FigureInfo, PlannedMetric
 from evalbus_shared.contracts.scoring import MetricInfo
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
 from evalbus_shared.specs.base import suggest
 
 ENTRY_POINT_GROUP = "evalbus.metrics"
@@ -204,13 +205,13 @@ def _names() -> list[str]:
 def _plug_in(name: str) -> Metric:
     installed = entry_points(group=ENTRY_POINT_GROUP)
     if name not in installed.names:
-        raise InvalidInputError(f"unknown metric '{name}'; {suggest(name, _names())}")
+        raise InvalidInputError(say("metric.unknown", name=name, hint=suggest(name, _names())))
     try:
         metric = Metric(installed[name].load(), expects="row")
         metric.options.model_rebuild()
     except Exception as error:
         cause = f"{type(error).__name__}: {error}"
-        raise InvalidInputError(f"the installed metric '{name}' does not load: {cause}") from None
+        raise InvalidInputError(say("metric.does_not_load", name=name, cause=cause)) from None
     return metric
 
 
@@ -225,7 +226,7 @@ def _described(name: str) -> MetricInfo:
     }
     return MetricInfo(
         name=name,
-        summary=metric.summary,
+        summary=say(f"summary.{name}") if built_in(name) else metric.summary,
         column=metric.column,
         figures=metric.figures,
         options=defaults,

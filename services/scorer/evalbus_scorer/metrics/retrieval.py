@@ -12,6 +12,7 @@ from evalbus_scorer.metrics.base import Figures, Row, UnscorableError
 from evalbus_scorer.metrics.cells import scalar_text, shown, structured
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
 from evalbus_shared.text.jsonpaths import NoMatchError, compile_path, is_path, lookup
 
 _CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
@@ -79,10 +80,7 @@ def citations(
 
 def check_retrieval(sample: Sample, options: Row) -> None:
     if options.get("relevant") is None and sample.reference is None:
-        raise UnscorableError(
-            "the row has no relevant ids; add them as its reference, or name their column in "
-            "`relevant`. For a question that nothing answers, write []"
-        )
+        raise UnscorableError(say("metric.no_relevant_ids"))
     check_citations(sample, options)
 
 
@@ -106,9 +104,7 @@ def _ids(cell: JsonValue) -> list[str]:
     items = listed if isinstance(listed, list) else [] if listed in (None, "") else [listed]
     for item in items:
         if isinstance(item, list | dict | None):
-            raise UnscorableError(
-                f"{shown(item)} is not an id; reach the ids with a JSONPath such as $.docs[*].id"
-            )
+            raise UnscorableError(say("metric.not_an_id", found=shown(item)))
     return [scalar_text(item).strip() for item in items]
 
 
@@ -122,7 +118,7 @@ def _grades(sample: Sample, place: str | None) -> dict[str, float]:
         if grade is None:  # Parquet gives each row the keys of all the others.
             continue
         if not isinstance(grade, int | float) or not isfinite(grade):
-            raise UnscorableError(f"the grade of {shown(id)} is {shown(grade)}, and not a number")
+            raise UnscorableError(say("metric.bad_grade", id=shown(id), grade=shown(grade)))
         if grade > 0:
             grades[id.strip()] = grade
     return grades

@@ -6,19 +6,22 @@ from pydantic import AfterValidator, JsonValue
 
 from evalbus_scorer.metrics.base import Figures, Row, UnscorableError
 from evalbus_scorer.metrics.cells import cell_named, json_in, structured
+from evalbus_shared.messages import say
 
 # OpenAI's `response_format`, from the outside in. As a schema, it would accept anything.
 _WRAPPERS = {"json_schema": ("type",), "schema": ("name", "description", "strict")}
 
 
-def validator_for(schema: Any, name: str = "the schema") -> Any:
+def validator_for(schema: Any, tool: str | None = None) -> Any:
     import jsonschema_rs
 
     try:
         return jsonschema_rs.validator_for(schema, retriever=_refuse_to_fetch)
     except ValueError as error:
         problem = str(error).partition("\n")[0][:200]
-        raise UnscorableError(f"{name} cannot be used: {problem}") from None
+        if tool is None:
+            raise UnscorableError(say("metric.bad_schema", problem=problem)) from None
+        raise UnscorableError(say("metric.bad_tool_schema", tool=tool, problem=problem)) from None
 
 
 def _refuse_to_fetch(address: str) -> JsonValue:
@@ -39,7 +42,7 @@ def validator_in(row: Row, options: Row) -> Any:
         if isinstance(schema, dict) and wrapper in schema and schema.keys() <= {wrapper, *keys}:
             schema = schema[wrapper]
     if not isinstance(schema, dict):
-        raise UnscorableError("give a JSON Schema, as an object, in the option or column `schema`")
+        raise UnscorableError(say("metric.no_schema"))
     return validator_for(schema)
 
 

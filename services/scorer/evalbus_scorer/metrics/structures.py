@@ -5,6 +5,7 @@ from pydantic import JsonValue
 from evalbus_scorer.metrics.base import Figures, UnscorableError
 from evalbus_scorer.metrics.cells import json_in, scalar_text, shown, structured
 from evalbus_scorer.metrics.overlap import Overlap
+from evalbus_shared.messages import say
 
 Intents = list[list[str]]
 
@@ -32,16 +33,14 @@ def kbqa_intent(expected: Intents, answer: str) -> Figures:
 def read_entities(reference: JsonValue) -> set[str]:
     entities = _entities(structured(reference))
     if entities is None:
-        raise UnscorableError(
-            f'the reference {shown(reference)} is not a list like [{{"o_text": "..."}}]'
-        )
+        raise UnscorableError(say("metric.not_entities", reference=shown(reference)))
     return entities
 
 
 def read_intents(reference: JsonValue) -> Intents:
     intents = _intents(structured(reference))
     if intents is None:
-        raise UnscorableError(f"the reference {shown(reference)} is not a list of lists of strings")
+        raise UnscorableError(say("metric.not_string_lists", reference=shown(reference)))
     return intents
 
 

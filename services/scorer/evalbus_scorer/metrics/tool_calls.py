@@ -11,6 +11,7 @@ from evalbus_scorer.metrics.base import Figures, UnscorableError
 from evalbus_scorer.metrics.cells import shown, structured
 from evalbus_scorer.metrics.schemas import validator_for
 from evalbus_shared.contracts.chat import Tool
+from evalbus_shared.messages import say
 from evalbus_shared.text.replies import as_text
 from evalbus_shared.text.tools import Toolset, allowed_name, read_arguments
 
@@ -60,8 +61,7 @@ def expected_calls(reference: JsonValue) -> list[Call]:
     calls = [call for item in items if (call := _read_call(item)) and call.arguments is not None]
     if len(calls) < len(items) or len(calls) > _MOST_CALLS:
         raise UnscorableError(
-            f"the reference {shown(reference)} is not a list of up to {_MOST_CALLS:,} calls like "
-            '[{"name": "f", "arguments": {}}]; for no call, write []'
+            say("metric.not_calls", reference=shown(reference), limit=_MOST_CALLS)
         )
     return calls
 
@@ -157,5 +157,5 @@ def _matched_in_order(expected: list[Call], made: list[Call]) -> int:
 def _is_valid(call: Call, tool: Tool | None) -> bool:
     if tool is None or call.arguments is None:
         return False
-    schema = validator_for(tool.parameters, f"the schema of '{tool.name}'")
+    schema = validator_for(tool.parameters, tool.name)
     return bool(schema.is_valid(call.arguments))

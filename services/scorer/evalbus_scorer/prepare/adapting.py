@@ -9,6 +9,7 @@ from evalbus_scorer.readers.rows import MAX_DEPTH, Cells, is_deeper
 from evalbus_shared.contracts.datasets import Row
 from evalbus_shared.contracts.outputs import Failure
 from evalbus_shared.contracts.plan import PlannedTask
+from evalbus_shared.messages import say
 from evalbus_shared.security import sandbox
 
 _ROWS_AT_ONCE = 64  # Each result may be 4 MiB.
@@ -45,7 +46,13 @@ def _as_cells(result: sandbox.Returned) -> Cells | Failure:
     if isinstance(result, Failure):
         return result
     if not isinstance(result, dict):
-        return Failure(cause="adapt_row failed", detail="it must return the row, as a dict")
+        return Failure(
+            cause=say("cause.function_failed", function="adapt_row"),
+            detail=say("row.adapt_row_result"),
+        )
     if is_deeper(result, MAX_DEPTH):
-        return Failure(cause="adapt_row failed", detail="its result is nested too deeply")
+        return Failure(
+            cause=say("cause.function_failed", function="adapt_row"),
+            detail=say("syntax.result_too_deep"),
+        )
     return result

@@ -9,11 +9,11 @@ from evalbus_scorer.prepare.answer_table import OfflineAnswer
 from evalbus_scorer.prepare.fields import as_input, input_text, label_at
 from evalbus_scorer.readers.rows import Cells
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
 
 _ID = re.compile(r"(?i:(.+[_ -])?(id|idx|uid|uuid)|qid|index)|.+[a-z]I[dD]|编号|序号|题号")
 # These differ between two logs of the same rows.
 _ID_OF_A_CALL = re.compile(r"(?i)model|run|session|request|response|completion|trace|batch")
-_REMEDY = "put both in one order, or name a column of ids that both have in `fields.id`"
 
 
 def id_columns(columns: Iterable[str]) -> list[str]:
@@ -32,34 +32,29 @@ def check_alignment(answer: OfflineAnswer, row: Cells, questions: list[JsonValue
     """
     for column, theirs in answer.ids.items():
         if (ours := label_at(row, column)) not in (None, theirs):
-            raise _misaligned(answer, column, f"'{theirs[:50]}', not '{str(ours)[:50]}'")
+            raise InvalidInputError(
+                say(
+                    "offline.other_id",
+                    place=answer.place,
+                    column=column,
+                    theirs=theirs[:50],
+                    ours=str(ours)[:50],
+                )
+            )
     asked = list(filter(None, map(comparable, questions))) if answer.input else []
     # A log may have the question inside its prompt.
     if not asked or any(question in answer.input for question in asked):
         return None
     if answer.input_column is None:
-        raise _misaligned(answer, "input", "another one")
-    return (
-        f"The answers are joined by position, but their '{answer.input_column}' is not the row's "
-        f"input. If their order differs, {_REMEDY}."
-    )
+        raise InvalidInputError(say("offline.other_input", place=answer.place))
+    return say("offline.input_differs", column=answer.input_column)
 
 
 def on_unchecked_ids(file: str, columns: list[str]) -> str:
-    return (
-        f"{file} is joined by position, and its '{columns[0]}' is held against nothing, since the "
-        f"task has no such column. If its order may differ, {_REMEDY}."
-    )
+    return say("offline.ids_unchecked", file=file, column=columns[0])
 
 
 def ids_in(cells: Cells, columns: dict[str, str]) -> dict[str, str]:
     """`columns` gives the task's name for each of the answer's id columns."""
     labels = {ours: label_at(cells, theirs) for theirs, ours in columns.items()}
     return {column: label for column, label in labels.items() if label is not None}
-
-
-def _misaligned(answer: OfflineAnswer, column: str, difference: str) -> InvalidInputError:
-    return InvalidInputError(
-        f"by position its answer is at {answer.place}, but the {column} there is {difference}; "
-        f"{_REMEDY}"
-    )

@@ -15,6 +15,7 @@ from evalbus_scorer.prepare.row_shape import shape_of
 from evalbus_shared.contracts.plan import Plan, PlannedTask
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
 from evalbus_shared.text.jsonpaths import find_column
 
 MOST_OPTIONS = 100
@@ -44,8 +45,7 @@ class Choices(NamedTuple):
         right = _named(sample.reference, sample.choices, self.naming)
         if right is None:
             raise InvalidInputError(
-                f"the reference {shown(sample.reference)} names no option; in every row alike, "
-                "`fields.reference` must have its text, its letter, or its number counted from 0"
+                say("row.reference_names_no_option", reference=shown(sample.reference))
             )
         sample.reference = right
 
@@ -60,11 +60,12 @@ def choices_of(plan: Plan, task: PlannedTask, first_page: Page) -> Choices:
     are_numbers = all(isinstance(reference, int) for reference, _ in rows)
     naming = fitting[-1] if are_numbers else fitting[0]
     rival = next((other for other in fitting if read[other] != read[naming]), None)
-    note = (
-        f"Each reference is taken as the right option's {naming}, but could be its {rival}. If "
-        "that is wrong, have the task's `adapter` put the option's letter there."
+    if rival is None:
+        return Choices(task.choices, naming, None)
+    note = say(
+        "row.naming_in_doubt", naming=say(f"row.naming_{naming}"), rival=say(f"row.naming_{rival}")
     )
-    return Choices(task.choices, naming, note if rival else None)
+    return Choices(task.choices, naming, note)
 
 
 def _references_and_options(
@@ -84,12 +85,11 @@ def _options_of(sample: Sample, place: str) -> list[str]:
     listed = structured(cell_at(sample.row, find_column(sample.row, place) or place))
     if not (isinstance(listed, list) and 2 <= len(listed) <= MOST_OPTIONS):
         raise InvalidInputError(
-            f"`choices` needs a list of 2 to {MOST_OPTIONS} options at '{place}', "
-            f"and the row has {shown(listed)}"
+            say("row.no_options", limit=MOST_OPTIONS, place=place, found=shown(listed))
         )
     options = list(map(scalar_text, listed))
     if not all(option.strip() for option in options):
-        raise InvalidInputError(f"one of the options at '{place}' is empty")
+        raise InvalidInputError(say("row.empty_option", place=place))
     return options
 
 

@@ -13,6 +13,7 @@ from evalbus_scorer.prepare.fields import Places, choose_places, label_at
 from evalbus_scorer.prepare.findings import listed
 from evalbus_scorer.prepare.pages import Page, pages_of
 from evalbus_shared.contracts.plan import PlannedTask
+from evalbus_shared.messages import say
 from evalbus_shared.ports.blobs import Blobs
 from evalbus_shared.process.scratch import scratch_database
 
@@ -96,13 +97,12 @@ async def notes_on_limit(blobs: Blobs, task: PlannedTask, limit: int, seen: set[
         page = await anext(pages_of(blobs, task.files, limit=None, first=row))
         places = choose_places(task.fields, page.file.columns, [])
         categories |= await asyncio.to_thread(_categories_in, page, places)
-    left_out = {"categories": [name for name in categories if name not in seen], "files": files}
-    return [
-        f"`limit` takes the first rows, and so leaves out these {kind}: {listed(names)}. "
-        f"To draw from all the rows, write `sample: {limit}` in its place."
-        for kind, names in left_out.items()
-        if names
-    ]
+    notes: list[str] = []
+    if unseen := [name for name in categories if name not in seen]:
+        notes.append(say("doubt.limit_omits_categories", names=listed(unseen), limit=limit))
+    if files:
+        notes.append(say("doubt.limit_omits_files", names=listed(files), limit=limit))
+    return notes
 
 
 def _rows_of_some_pages(task: PlannedTask, limit: int) -> list[int]:

@@ -17,6 +17,7 @@ from evalbus_shared.contracts.outputs import Failure
 from evalbus_shared.contracts.plan import Plan, PlannedExamples, PlannedTask
 from evalbus_shared.contracts.samples import Example, Sample
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
 from evalbus_shared.text.prompting import Templates, render_example_answer
 
 _MOST_CATEGORIES = 1000
@@ -43,7 +44,7 @@ class ExamplePool:
         for candidate in candidates:
             self.candidates[self._group(candidate.example.category)].append(candidate)
         if len(self.candidates) > _MOST_CATEGORIES:
-            raise InvalidInputError(f"its examples have more than {_MOST_CATEGORIES:,} categories")
+            raise InvalidInputError(say("row.too_many_example_categories", limit=_MOST_CATEGORIES))
         for group in self.candidates.values():
             group.sort(key=attrgetter("rank"))
             del group[self.planned.count + _SPARE :]
@@ -51,14 +52,20 @@ class ExamplePool:
     def draw_for(self, sample: Sample) -> list[Example]:
         count, group = self.planned.count, self._group(sample.category)
         if self.planned.by_category and group is None:
-            raise InvalidInputError("`examples` go by category, and the row has none")
+            raise InvalidInputError(say("row.no_category"))
         question = _question_of(sample)
         others = [each for each in self.candidates.get(group, []) if each.question != question]
-        if len(others) < count:
-            where = f" of the category '{group}'" if group else ""
+        if len(others) < count and group:
             raise InvalidInputError(
-                f"`examples.count` is {count}, and there are only {len(others)} other rows{where}"
+                say(
+                    "row.too_few_examples_in_category",
+                    count=count,
+                    others=len(others),
+                    category=group,
+                )
             )
+        if len(others) < count:
+            raise InvalidInputError(say("row.too_few_examples", count=count, others=len(others)))
         return [each.example for each in sorted(others[:count], key=attrgetter("number"))]
 
     def _group(self, category: str | None) -> str | None:
@@ -85,7 +92,7 @@ def candidates_in(
             example = _as_example(sample, task, templates)
         except InvalidInputError as error:
             raise InvalidInputError(
-                f"among its examples, {page.file.place_of(row)}: {error}"
+                say("row.in_example", place=page.file.place_of(row), cause=error)
             ) from None
         rank = seeded_hash(seed, "example", number)
         candidates.append(Candidate(rank, number, _question_of(sample), example))
@@ -99,7 +106,7 @@ def _as_example(sample: Sample, task: PlannedTask, templates: list[Templates]) -
     elif accepted := texts_in(sample.reference):
         answer = accepted[0]
     else:
-        raise InvalidInputError("the row has no reference to show; add it, or `examples.answer`")
+        raise InvalidInputError(say("row.example_without_answer"))
     used = {name: cell for name, cell in sample.row.items() if any(t.uses(name) for t in templates)}
     return Example(
         id=sample.id, input=sample.input, category=sample.category, row=used, answer=answer

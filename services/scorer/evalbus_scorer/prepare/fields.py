@@ -10,6 +10,7 @@ from evalbus_scorer.readers.rows import Cells
 from evalbus_shared.contracts.chat import ChatMessage
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
 from evalbus_shared.specs.tasks import Fields
 from evalbus_shared.text.jsonpaths import NoMatchError, find_column, lookup
 from evalbus_shared.text.replies import as_text
@@ -112,18 +113,15 @@ def _read_turns(cell: JsonValue) -> list[ChatMessage]:
     if listed in (None, ""):
         return []
     if not isinstance(listed, list):
-        raise InvalidInputError('the turns are not a list, such as ["Hello", "And then?"]')
+        raise InvalidInputError(say("row.turns_not_a_list"))
     turns = []
     for number, turn in enumerate(listed, start=1):
         if isinstance(turn, dict) and turn.get("role") == "user":
             turn = turn.get("content")
         elif not isinstance(turn, str):
-            raise InvalidInputError(
-                f"turn {number} is neither text nor a message of the user. The model writes its "
-                "own replies; to give it earlier ones, put the messages in `fields.input`"
-            )
+            raise InvalidInputError(say("row.turn_not_the_users", number=number))
         if not as_text(turn).strip():
-            raise InvalidInputError(f"turn {number} is empty; write it, or remove it")
+            raise InvalidInputError(say("row.empty_turn", number=number))
         turns.append(ChatMessage(role="user", content=turn))
     return turns
 

@@ -10,6 +10,7 @@ from evalbus_scorer.metrics.text import fold
 from evalbus_scorer.prepare.fields import Places, input_text, is_at
 from evalbus_scorer.readers.rows import Cells
 from evalbus_shared.contracts.samples import Sample
+from evalbus_shared.messages import say
 from evalbus_shared.specs.judging import Language
 from evalbus_shared.text.replies import as_text
 
@@ -103,29 +104,22 @@ class Findings:
     @property
     def notes(self) -> list[str]:
         notes = [
-            f"The check type '{name}' is unknown, so the judge scores its {_rows(count)}."
+            say("doubt.unknown_check_type", name=name, rows=count)
             for name, count in self.unknown_types.most_common(_MOST_NAMES)
         ]
         notes += [
-            f"{model} has no offline answer for {_rows(count)}."
+            say("doubt.unanswered", model=model, rows=count)
             for model, count in self.unanswered.items()
         ]
-        notes += [
-            f"The answers of {model} are read from the same column as the references."
-            for model in sorted(self.self_scored)
-        ]
+        notes += [say("doubt.self_scored", model=model) for model in sorted(self.self_scored)]
         if self.failed:
-            notes.append(f"adapt_row failed on {_rows(self.failed)}.")
+            notes.append(say("doubt.adapt_row_failed", rows=self.failed))
         notes += [
-            f"{note} This concerns {_rows(doubt.rows)}, from {doubt.first_place}."
+            say("doubt.on_rows", note=note, rows=doubt.rows, place=doubt.first_place)
             for note, doubt in self.doubts.items()
         ]
         if twin := next((key for key, count in self.twins.items() if count > 1), None):
-            notes.append(
-                f"Several rows have the id '{twin[0][:50]}' and the same input, and count as "
-                "separate samples, which makes the intervals too narrow. Name the id's column in "
-                "`fields.cluster`."
-            )
+            notes.append(say("doubt.twins", id=twin[0][:50]))
         return notes + self._on_category_spellings()
 
     def _on_category_spellings(self) -> list[str]:
@@ -133,18 +127,14 @@ class Findings:
         for category in sorted(self.categories):
             spellings[_SEPARATORS.sub(" ", fold(category))].append(category)
         return [
-            f"The categories {listed(names)} are spelt almost alike, and are counted apart. "
-            "If they are one, spell them alike, in the file or in the task's `adapter`."
+            say("doubt.categories_alike", categories=listed(names))
             for names in spellings.values()
             if len(names) > 1
         ][:_MOST_NAMES]
 
 
 def listed(names: Sequence[str]) -> str:
-    first = ", ".join(f"'{name[:50]}'" for name in names[:_MOST_NAMES])
-    more = len(names) - _MOST_NAMES
-    return f"{first} and {more:,} more" if more > 0 else first
-
-
-def _rows(count: int) -> str:
-    return "1 row" if count == 1 else f"{count:,} rows"
+    first = [name[:50] for name in names[:_MOST_NAMES]]
+    if len(names) > _MOST_NAMES:
+        return say("common.names_and_more", names=first, more=len(names) - _MOST_NAMES)
+    return say("common.names", names=first)

@@ -11,6 +11,7 @@ from pydantic import JsonValue
 
 from evalbus_scorer.readers.archive import read_image
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
 from evalbus_shared.text import images
 
 _MOST_IMAGES = 100
@@ -34,7 +35,7 @@ class ImageTaker:
         """A stand-in for each image. One on the web keeps its URL, for the endpoint to fetch."""
         listed = images.images_listed_in(cell)
         if len(listed) > _MOST_IMAGES:
-            raise InvalidInputError(f"the row has more than {_MOST_IMAGES} images")
+            raise InvalidInputError(say("row.too_many_images", limit=_MOST_IMAGES))
         urls, size = [], 0
         for image in listed:
             if image.startswith(("http://", "https://")):
@@ -42,7 +43,7 @@ class ImageTaker:
                 continue
             data = self._bytes_of(image)
             if (size := size + len(data)) > _MAX_SAMPLE_BYTES:
-                raise InvalidInputError("the row's images have more than 32 MiB between them")
+                raise InvalidInputError(say("row.images_too_large"))
             urls.append(self._keep(image, data))
         return urls
 
@@ -58,14 +59,12 @@ class ImageTaker:
                 return data
         if path is None:
             return b""
-        raise InvalidInputError(
-            f"the dataset has no image '{image[:200]}'; add a .zip file that holds it by that path"
-        )
+        raise InvalidInputError(say("row.no_image", image=image[:200]))
 
     def _keep(self, image: str, data: bytes) -> str:
         media_type = images.media_type_of(data)
         if media_type is None:
-            raise InvalidInputError(f"'{image[:50]}' {images.NOT_AN_IMAGE}")
+            raise InvalidInputError(say("row.not_an_image", image=image[:50]))
         name = sha256(data).hexdigest()[:32]
         (self._taken / name).write_bytes(data)
         return images.stand_in(media_type, name)

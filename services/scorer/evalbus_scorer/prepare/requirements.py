@@ -16,6 +16,7 @@ from evalbus_shared.contracts.plan import (
 )
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
 from evalbus_shared.protocols import protocol_for
 from evalbus_shared.protocols.base import WireProtocol
 from evalbus_shared.text import prompting
@@ -55,7 +56,7 @@ class Requirements:
     def check(self, sample: Sample, shape: RowShape) -> None:
         for label, place in shape.references.items():
             if not is_at(sample.row, place):
-                raise _missing(sample, f"metric {label}", "reference", place)
+                raise _missing(sample, say("row.the_metric", label=label), "reference", place)
         check_sample(self.task, sample)
         for asked in self.asked:
             _check_request(asked, sample)
@@ -69,26 +70,31 @@ class Requirements:
         for metric in self.task.metrics:
             # A path may rightly find nothing, where nothing was retrieved.
             if metric.reads and not is_path(metric.reads):
-                reader = f"metric {metric.label}"
-                check_place(metric.reads, sample, self.task, self.models, reader, "its option")
+                reader = say("row.the_metric", label=metric.label)
+                check_place(
+                    metric.reads, sample, self.task, self.models, reader, say("row.its_option")
+                )
         for judge in self.task.all_judges:
             if not (sample.rule_checked and judge is self.task.judge):
                 self._check_judged(judge, sample, shape)
         if self.task.has_hybrid and not (sample.rule_checked or self.task.judge):
-            raise InvalidInputError(
-                f"{_why_unchecked(sample)}; mend it, or give the task a `judge`"
-            )
+            raise InvalidInputError(_why_unchecked(sample))
 
     def _check_judged(self, judge: PlannedJudge, sample: Sample, shape: RowShape) -> None:
         if judge.grading:
             check_gradable(judge, sample, self.task, self.models)
             if prompting.has_images(sample) and "input" in variables_in(judge.grading):
-                _check_takes_images(judge, "leave `input` out of its template")
+                _check_takes_images(judge, say("row.drop_input"))
             return
         _check_question(judge, sample, shape, bool(self.task.conversation))
         for column in judge.rubrics["en"].context:
             check_place(
-                column, sample, self.task, self.models, "the judge", "the rubric's `context`"
+                column,
+                sample,
+                self.task,
+                self.models,
+                say("row.any_judge"),
+                say("row.rubrics_context"),
             )
 
 
@@ -101,7 +107,8 @@ def _check_request(asked: _Asked, sample: Sample) -> None:
         if asked.prompter.has_custom_body or sample.images or isinstance(sample.input, list):
             asked.protocol.encode(request)
     except InvalidInputError as error:
-        raise InvalidInputError(f"for model {asked.model}, {error}{_hint(sample)}") from None
+        problem = say("row.for_model", model=asked.model, cause=error)
+        raise InvalidInputError(_with_hint(problem, sample)) from None
 
 
 def _check_conversation(
@@ -109,8 +116,7 @@ def _check_conversation(
 ) -> None:
     if len(sample.turns) >= conversation.max_calls:
         raise InvalidInputError(
-            f"the row has {len(sample.turns) + 1} turns, and `max_calls` is "
-            f"{conversation.max_calls}; raise it"
+            say("row.too_many_turns", count=len(sample.turns) + 1, limit=conversation.max_calls)
         )
     if conversation.user:
         prompting.render_user_prompt(conversation.user, sample)
@@ -123,11 +129,11 @@ def _check_own_prompt(prompt: Prompt, sample: Sample) -> None:
     try:
         prompting.render_messages(Prompt(system=prompt.system, user=prompt.user or ""), sample)
     except InvalidInputError as error:
-        raise InvalidInputError(f"{error}{_hint(sample)}") from None
+        raise InvalidInputError(_with_hint(str(error), sample)) from None
 
 
-def _hint(sample: Sample) -> str:
-    return " (a published benchmark hides its references)" if sample.withheld else ""
+def _with_hint(problem: str, sample: Sample) -> str:
+    return say("row.references_hidden", cause=problem) if sample.withheld else problem
 
 
 def _check_question(
@@ -136,30 +142,28 @@ def _check_question(
     rubric = judge.rubrics["en"]
     if rubric.include_question is not False:
         if sample.input is None and not (sample.images or has_dialogue):
-            raise _missing(sample, "the judge", "input", shape.places.get("input"))
+            raise _missing(sample, say("row.any_judge"), "input", shape.places.get("input"))
         if prompting.has_images(sample):
-            _check_takes_images(judge, "write `include_question: false` in the rubric")
+            _check_takes_images(judge, say("row.drop_question"))
     if rubric.include_reference and sample.reference in (None, ""):
-        raise _missing(sample, "the judge", "reference", shape.places.get("reference"))
+        raise _missing(sample, say("row.any_judge"), "reference", shape.places.get("reference"))
 
 
 def _check_takes_images(judge: PlannedJudge, remedy: str) -> None:
     if not protocol_for(judge.endpoint).takes_images:
-        raise InvalidInputError(
-            "the input has an image, and the judge's protocol takes only text; use another, "
-            f"or {remedy}"
-        )
+        raise InvalidInputError(say("row.judge_takes_no_images", remedy=remedy))
 
 
 def _why_unchecked(sample: Sample) -> str:
     if not (sample.check_type and sample.check and sample.check.strip()):
-        return "`hybrid` needs a `check_type` and a `check` to score the row by rule"
-    return f"`hybrid` knows no check type '{sample.check_type[:100]}'"
+        return say("row.no_check")
+    return say("row.unknown_check_type", check_type=sample.check_type[:100])
 
 
 def _missing(sample: Sample, who: str, field: str, place: str | None) -> InvalidInputError:
-    where = f" at '{place}'" if place else ""
-    return InvalidInputError(
-        f"the row has no {field}{where}, which {who} needs; add it, or name its column in "
-        f"`fields.{field}` ({columns_of(sample)})"
-    )
+    part, key, columns = say(f"row.part_{field}"), f"fields.{field}", columns_of(sample)
+    if place:
+        return InvalidInputError(
+            say("row.missing_at", part=part, place=place, reader=who, key=key, columns=columns)
+        )
+    return InvalidInputError(say("row.missing", part=part, reader=who, key=key, columns=columns))

@@ -11,6 +11,7 @@ from evalbus_scorer.prepare.offline import reads_own_rows
 from evalbus_scorer.readers.rows import Cells
 from evalbus_shared.contracts.plan import Plan, PlannedModel, PlannedTask
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
 from evalbus_shared.text.grading import needs_a_reference
 from evalbus_shared.text.jsonpaths import find_column, is_path
 
@@ -79,15 +80,12 @@ def _answers_are_at(model: PlannedModel, places: frozenset[str], published: bool
     answer = model.field or USUAL_ANSWER_COLUMN
     if not any(_is_same_place(answer, place) for place in places):
         return False
-    same = f"the answers of {model.name} and the references would both be read from '{answer}'"
-    other_file = "give the model `answers` that are not the task's own file or a copy of it"
     if published:
-        raise InvalidInputError(f"{same}; on a published benchmark, {other_file}")
-    if model.field is None:
         raise InvalidInputError(
-            f"{same}; name the right column in the model's `field` or in `fields.reference`, "
-            f"or {other_file}"
+            say("offline.same_column_in_benchmark", model=model.name, column=answer)
         )
+    if model.field is None:
+        raise InvalidInputError(say("offline.same_column", model=model.name, column=answer))
     return True
 
 

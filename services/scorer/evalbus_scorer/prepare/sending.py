@@ -11,6 +11,7 @@ from evalbus_scorer.prepare.findings import listed
 from evalbus_shared.contracts.outputs import CAPTURED
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
 from evalbus_shared.text.jsonpaths import find_column, is_path
 from evalbus_shared.text.prompting import Templates, has_images
 from evalbus_shared.text.replies import as_text
@@ -19,7 +20,7 @@ _FIELDS = ("id", "input", "reference", "system", "category")
 _IN_SINGLE_BRACES = re.compile(r"(?<!\\boxed)(?<!\\text)\{ ?(\w[\w -]{0,100}?) ?\}")
 _LOOKS_LIKE_MESSAGES = re.compile(r"""\[[\[\s]*+\{\s*["'](role|content|from|value)["']""")
 _START_COMPARED = 50
-_IN_A_PROMPT = "put {} in a `prompt`"
+
 _LETTERS = re.compile(r"\(?[A-J]{1,10}\)?")
 _SECOND_OPTION = re.compile(r"(?<![A-Za-z])[BbＢ](?![A-Za-z])")
 
@@ -28,20 +29,27 @@ class _Meant(NamedTuple):
     """Columns that are usually meant for the model, and how to send them."""
 
     names: str
-    advice: str
+    key: str | None = None  # which names such a column; otherwise a prompt must have it
     fewest: int = 1
     even_with_a_prompt: bool = True
 
+    def advice_on(self, columns: list[str]) -> str:
+        if self.key is None:
+            return say("doubt.put_in_prompt", variables=" ".join(map(_variable, columns)))
+        if self.key == "fields.input":
+            return say("doubt.name_messages_in")
+        return say("doubt.name_it_in", key=self.key)
+
 
 _MEANT_FOR_THE_MODEL = [
-    _Meant("[a-j]|(op|option|choice|answer|ending|选项)[ _]?[a-j0-9]", _IN_A_PROMPT, fewest=2),
-    _Meant("options|choices|endings|candidates|选项", _IN_A_PROMPT),
-    _Meant("instruction|contexts?|passages?|article", _IN_A_PROMPT, even_with_a_prompt=False),
-    _Meant("system[ _](prompt|message)", "name it in `fields.system`"),
-    _Meant("tools|functions?", "name it in `fields.tools`"),
-    _Meant("turns", "name it in `fields.turns`"),
-    _Meant("history|messages|conversations?", "name a list of messages in `fields.input`"),
-    _Meant("images?|image_url", "name it in `fields.images`"),
+    _Meant("[a-j]|(op|option|choice|answer|ending|选项)[ _]?[a-j0-9]", fewest=2),
+    _Meant("options|choices|endings|candidates|选项"),
+    _Meant("instruction|contexts?|passages?|article", even_with_a_prompt=False),
+    _Meant("system[ _](prompt|message)", "fields.system"),
+    _Meant("tools|functions?", "fields.tools"),
+    _Meant("turns", "fields.turns"),
+    _Meant("history|messages|conversations?", "fields.input"),
+    _Meant("images?|image_url", "fields.images"),
 ]
 
 
@@ -67,10 +75,7 @@ class Sending:
         question = places.get("input")
         is_sent = templates.sends_the_input or templates.is_constant
         if question and question in columns and not (is_sent or templates.uses(question)):
-            self._on_every_row.append(
-                f"The model is never sent the input, '{question}'. If it should be, put "
-                "{{ input }} in the `prompt`."
-            )
+            self._on_every_row.append(say("doubt.input_unsent", column=question))
 
     def doubts(self, sample: Sample) -> Iterator[str]:
         yield from self._on_every_row
@@ -80,26 +85,23 @@ class Sending:
         if self._templates.sends_the_input:
             yield from self._on_the_input(sample)
         if has_images(sample) and not self._sends_images:
-            yield "The row's images are never sent. Use {{ messages }} in the `body`."
+            yield say("doubt.images_unsent")
         if sample.system and not self._templates.sends_the_system_message:
-            yield "The row's system message is never sent. Use {{ system }} in a template."
+            yield say("doubt.system_unsent")
 
     def _on_braces(self, columns: dict[str, None]) -> Iterator[str]:
         for name in dict.fromkeys(_IN_SINGLE_BRACES.findall(self._templates.literal_text)):
             if find_column(columns, name) is None:
                 continue
-            problem = f"{{{name}}} is sent as it stands; a variable is written {_variable(name)}"
+            problem = say("row.single_braces", name=name, variable=_variable(name))
             if self._templates.is_constant:
                 raise InvalidInputError(problem, "prompt")
-            yield f"In the prompt, {problem}."
+            yield say("doubt.in_prompt", problem=problem)
 
     def _on_taken_names(self, columns: dict[str, None]) -> Iterator[str]:
         for name in ("session", CAPTURED):
             if name in (self._templates.body_names or ()) and find_column(columns, name):
-                yield (
-                    f"In the `body`, `{name}` is the row's column. For evalbus's own `{name}`, "
-                    "rename the column."
-                )
+                yield say("doubt.name_taken", name=name)
 
     def _on_unsent_columns(
         self, every: Collection[str], unsent: list[str]
@@ -109,9 +111,9 @@ class Sending:
             columns = [name for name in alike if name in unsent]
             is_deliberate = self._templates.prompt.user is not None and not meant.even_with_a_prompt
             if columns and len(alike) >= meant.fewest and not is_deliberate:
-                advice = meant.advice.format(" ".join(map(_variable, columns)))
+                advice = meant.advice_on(columns)
                 yield (
-                    f"The model is never sent {listed(columns)}. If it should be, {advice}.",
+                    say("doubt.columns_unsent", columns=listed(columns), advice=advice),
                     columns,
                 )
 
@@ -120,16 +122,12 @@ class Sending:
             is_dialogue = sum(message.role != "system" for message in sample.input) > 1
             body_names = self._templates.body_names
             if is_dialogue and body_names is not None and "messages" not in body_names:
-                yield "Only the input's last question is sent. Use {{ messages }} in the `body`."
+                yield say("doubt.last_question_only")
             return
         cell = cell_at(sample.row, self._places.get("input"))
         is_structured = isinstance(cell, list | dict) and self._templates.prompt.user is None
         if is_structured or _LOOKS_LIKE_MESSAGES.match(sample.input or ""):
-            yield (
-                "The input is neither text nor a list of messages with a `role` and a `content`, "
-                "so it is sent as one text. Name a part of it in `fields.input`, with a JSONPath "
-                "such as $.input[0], or reshape it in the task's `adapter`."
-            )
+            yield say("doubt.input_as_one_text")
 
 
 def _is_news(cells: list[JsonValue], sample: Sample) -> bool:

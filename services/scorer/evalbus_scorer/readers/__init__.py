@@ -14,6 +14,7 @@ from evalbus_scorer.readers.rows import MIB, Rows, UnreadableError, refuse_past
 from evalbus_scorer.readers.source import MAX_TEXT_BYTES, Source
 from evalbus_scorer.readers.workbook import read_xlsx
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
 
 _MAX_STREAMED_BYTES = 2048 * MIB
 _GZIP = ".gz"
@@ -44,9 +45,7 @@ _FORMATS = {
 def format_of(name: str) -> Format:
     suffix = PurePosixPath(name.lower().removesuffix(_GZIP)).suffix
     if suffix not in _FORMATS:
-        raise InvalidInputError(
-            f"{name}: the name must end in one of {', '.join(_FORMATS)}, which {_GZIP} may follow"
-        )
+        raise InvalidInputError(say("file.unknown_format", name=name, formats=_FORMATS, gzip=_GZIP))
     return _FORMATS[suffix]
 
 
@@ -57,9 +56,9 @@ def is_gzip(name: str) -> bool:
 def read_rows(source: Source) -> Rows:
     kind = format_of(source.name)
     if source.encoding and not kind.is_text:
-        raise UnreadableError("this format has an encoding of its own; remove `encoding`")
+        raise UnreadableError(say("file.has_own_encoding"))
     if source.columns and not kind.has_header:
-        raise UnreadableError("this format names its own columns; remove `columns`")
+        raise UnreadableError(say("file.has_own_columns"))
     source.most_bytes = min(source.most_bytes, kind.most_bytes)
     refuse_past(source.most_bytes, source.path.stat().st_size)
     if is_gzip(source.name):
@@ -78,5 +77,5 @@ def _unpacked(path: Path, most_bytes: int) -> Path:
             with target.open("wb") as file:
                 shutil.copyfileobj(packed, file)
     except (gzip.BadGzipFile, zlib.error, EOFError):
-        raise UnreadableError("this is not gzip, or it is cut short or damaged") from None
+        raise UnreadableError(say("file.bad_gzip")) from None
     return target

@@ -6,6 +6,7 @@ from zipfile import BadZipFile, ZipFile
 
 from evalbus_scorer.readers.rows import UnreadableError, refuse_past
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
 from evalbus_shared.text.images import MAX_IMAGE_BYTES, media_type_of
 
 # The last two are for a password and for a method of packing that Python lacks.
@@ -20,19 +21,21 @@ def check_archive(path: Path, most_bytes: int) -> None:
             starts = (archive.open(member).read(_START_BYTES) for member in archive.infolist())
             has_an_image = any(map(media_type_of, starts))
     except _DAMAGE as error:
-        raise UnreadableError(f"it cannot be read as a .zip file: {str(error)[:200]}") from None
+        raise UnreadableError(say("file.bad_zip", cause=str(error)[:200])) from None
     if not has_an_image:
-        raise UnreadableError("a .zip file is for images, and this has none; unpack it")
+        raise UnreadableError(say("file.zip_without_images"))
 
 
 def read_image(archive: ZipFile, path: str) -> bytes | None:
     """None if the archive has no such file."""
     try:
         if archive.getinfo(path).file_size > MAX_IMAGE_BYTES:
-            raise InvalidInputError(f"the image '{path[:200]}' is larger than 20 MiB")
+            raise InvalidInputError(say("file.image_too_large", path=path[:200]))
         with archive.open(path) as file:
             return file.read(MAX_IMAGE_BYTES)
     except KeyError:
         return None
     except _DAMAGE as error:
-        raise InvalidInputError(f"cannot unpack '{path[:200]}': {str(error)[:200]}") from None
+        raise InvalidInputError(
+            say("file.cannot_unpack", path=path[:200], cause=str(error)[:200])
+        ) from None

@@ -8,12 +8,12 @@ from functools import partial
 
 from evalbus_scorer.readers.rows import (
     MAX_ROW_BYTES,
-    ROW_TOO_LARGE,
     Rows,
     UnreadableError,
 )
 from evalbus_scorer.readers.source import Source
 from evalbus_scorer.readers.tables import Record, name_cells, opening
+from evalbus_shared.messages import say
 
 _LINE = re.compile(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n")  # str.splitlines would also cut at U+2028
 
@@ -32,7 +32,7 @@ def _read(source: Source, separators: str) -> Rows:
     text = source.text()
     if "\0" in text:
         line = 1 + text.count("\n", 0, text.index("\0"))
-        raise UnreadableError("it holds a NUL character, so it is damaged or is not text", line)
+        raise UnreadableError(say("file.nul"), line)
     separator = max(separators, key=partial(_fit, text))
     # Spreadsheets quote their TSV, and most programs do not: there a quote is only a character.
     quoted = separator != "\t" or _is_well_quoted(text, separator)
@@ -86,5 +86,7 @@ def _records(
             yield Record(line, cells)
             line = reader.line_num + 1
     except csv.Error as error:
-        cause = 'a quoted cell is not closed properly; inside one, write a quote as ""'
-        raise UnreadableError(ROW_TOO_LARGE if "limit" in str(error) else cause, line) from None
+        cause = say("file.unclosed_quote")
+        raise UnreadableError(
+            say("file.row_too_large") if "limit" in str(error) else cause, line
+        ) from None

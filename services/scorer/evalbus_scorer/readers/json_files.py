@@ -9,14 +9,14 @@ from functools import partial
 from pydantic import JsonValue
 
 from evalbus_scorer.readers.rows import (
+    MAX_DEPTH,
     MAX_ROW_BYTES,
-    ROW_TOO_DEEP,
-    ROW_TOO_LARGE,
     Cells,
     Rows,
     UnreadableError,
 )
 from evalbus_scorer.readers.source import Source
+from evalbus_shared.messages import say
 
 _DECODER = json.JSONDecoder()
 _SPACE = re.compile(r"[ \t\r\n]*")
@@ -44,7 +44,7 @@ def _streamed_lines(source: Source) -> Rows:
         lines = iter(partial(file.readline, MAX_ROW_BYTES + len(b"\r\n")), b"")
         for number, line in enumerate(lines, start=1):
             if len(line) > MAX_ROW_BYTES and len(line.rstrip(b"\r\n")) > MAX_ROW_BYTES:
-                raise UnreadableError(ROW_TOO_LARGE, number)
+                raise UnreadableError(say("file.row_too_large"), number)
             if text := _as_utf8(line, number).strip():
                 yield number, _parse_line(text, number)
 
@@ -53,17 +53,17 @@ def _as_utf8(line: bytes, number: int) -> str:
     try:
         return line.removeprefix(BOM_UTF8).decode()
     except UnicodeDecodeError:
-        cause = "this is not UTF-8; save the file as UTF-8, or name its `encoding`"
+        cause = say("file.not_utf8")
         raise UnreadableError(cause, number) from None
 
 
 def _parse_line(text: str, number: int) -> Cells:
     if text.startswith("[") or text == "{":
-        cause = "each line must be one {...} object; if the file is indented, name it .json"
+        cause = say("file.not_one_object_a_line")
         raise UnreadableError(cause, number)
     value, end = _decode(text, 0, first_line=number)
     if end < len(text):
-        cause = f"more follows the row at column {end + 1}; write one object a line, with no comma"
+        cause = say("file.more_after_row", column=end + 1)
         raise UnreadableError(cause, number)
     return _as_cells(value, number)
 
@@ -75,7 +75,7 @@ def read_json(source: Source) -> Rows:
         yield from _array_rows(cursor, source)
         if not cursor.is_at_end:
             source.unit = "line"
-            raise cursor.error("more follows the array; write one array, or one object a line")
+            raise cursor.error(say("file.more_after_array"))
     elif (start := _wrapped_list(_Cursor(text))) is not None:
         yield from _array_rows(_Cursor(text, start), source)
     else:  # JSON Lines are often saved under this name too.
@@ -118,10 +118,7 @@ def _refuse_a_whole_table(value: JsonValue) -> None:
     """Columns side by side, as pandas saves them by default, would pass for one odd row."""
     parts = list(value.values()) if isinstance(value, dict) else []
     if len(parts) > 1 and {type(part) for part in parts} in ({dict}, {list}):
-        raise UnreadableError(
-            "it is one object of columns or of keyed rows; save it as an array of rows "
-            '(in pandas, with orient="records")'
-        )
+        raise UnreadableError(say("file.whole_table"))
 
 
 def _wrapped_list(cursor: "_Cursor") -> int | None:
@@ -139,8 +136,8 @@ def _wrapped_list(cursor: "_Cursor") -> int | None:
         else:
             cursor.value()
     if cursor.is_at_end and len(lists) > 1:
-        keys = ", ".join(key[:50] for key in list(lists)[:10])
-        raise UnreadableError(f"it has several lists of rows ({keys}); save each as its own file")
+        keys = [key[:50] for key in list(lists)[:10]]
+        raise UnreadableError(say("file.several_lists", keys=keys))
     return next(iter(lists.values()), None) if cursor.is_at_end else None
 
 
@@ -180,10 +177,14 @@ class _Cursor:
 
     def expect(self, mark: str) -> None:
         if not self.take(mark):
-            raise self.error("the file ends early" if self.is_at_end else f"expected '{mark}'")
+            raise self.error(
+                say("file.ends_early") if self.is_at_end else say("file.expected_mark", mark=mark)
+            )
 
     def error(self, cause: str) -> UnreadableError:
-        return UnreadableError(f"invalid JSON: {cause}", 1 + self.text.count("\n", 0, self.at))
+        return UnreadableError(
+            say("file.bad_json", cause=cause), 1 + self.text.count("\n", 0, self.at)
+        )
 
     def _move_to(self, at: int) -> None:
         space = _SPACE.match(self.text, at)
@@ -195,18 +196,18 @@ def _decode(text: str, at: int, first_line: int = 1) -> tuple[JsonValue, int]:
         return _DECODER.raw_decode(text, at)
     except json.JSONDecodeError as error:
         cause, at = (
-            f"invalid JSON at column {error.colno}: {error.msg.removesuffix(' at')}",
+            say("file.bad_json_at", column=error.colno, cause=error.msg.removesuffix(" at")),
             error.pos,
         )
     except RecursionError:
-        cause = ROW_TOO_DEEP
+        cause = say("file.row_too_deep", limit=MAX_DEPTH)
     except ValueError:
-        cause = "a number has more than 4,300 digits; put it in quotes"
+        cause = say("file.long_number")
     raise UnreadableError(cause, first_line + text.count("\n", 0, at))
 
 
 def _as_cells(value: JsonValue, line: int) -> Cells:
     if not isinstance(value, dict):
-        cause = 'a row must be an object, such as {"input": "...", "reference": "..."}'
+        cause = say("file.row_not_an_object")
         raise UnreadableError(cause, line)
     return value

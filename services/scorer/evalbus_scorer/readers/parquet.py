@@ -6,6 +6,7 @@ from typing import Any
 
 from evalbus_scorer.readers.rows import MIB, Rows, UnreadableError, refuse_past
 from evalbus_scorer.readers.source import Source
+from evalbus_shared.messages import say
 
 _ROWS_AT_ONCE = 64  # Each may be 4 MiB.
 
@@ -20,13 +21,13 @@ def read_parquet(source: Source) -> Rows:
             _refuse_oversized(file, source.most_bytes)
             names = file.schema_arrow.names
             if len(set(names)) < len(names):
-                raise UnreadableError("two columns have one name; give each its own")
+                raise UnreadableError(say("file.repeated_column"))
             for batch in _batches(file):
                 for cells in _as_written(batch).to_pylist(maps_as_pydicts="strict"):
                     number += 1
                     yield number, _as_json(cells)
     except (pyarrow.ArrowException, OSError, ValueError, KeyError, OverflowError) as error:
-        cause = f"it cannot be read as Parquet: {str(error)[:200]}"
+        cause = say("file.bad_parquet", cause=str(error)[:200])
         raise UnreadableError(cause, number + 1 if number else None) from None
 
 

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from pydantic import JsonValue
 
+from evalbus_shared.messages import say
+
 MIB = 2**20
 MAX_ROW_BYTES = 4 * MIB
 MAX_DEPTH = 64
 
-ROW_TOO_LARGE = "the row is larger than 4 MiB"
-ROW_TOO_DEEP = f"the row is nested more than {MAX_DEPTH} levels deep"
 
 Cells = dict[str, JsonValue]
 Rows = Iterator[tuple[int, Cells]]
@@ -30,8 +30,12 @@ class OversizedError(Exception):
 
 def refuse_past(most_bytes: int, size: int) -> None:
     if size > most_bytes:
-        limit = f"{most_bytes // MIB:,} MiB" if most_bytes >= MIB else f"{most_bytes:,} bytes"
-        raise OversizedError(f"it holds more than {limit}, the limit for such a file; split it")
+        limit = (
+            say("file.mebibytes", count=most_bytes // MIB)
+            if most_bytes >= MIB
+            else say("file.bytes", count=most_bytes)
+        )
+        raise OversizedError(say("file.too_large", limit=limit))
 
 
 def is_deeper(value: JsonValue, levels: int) -> bool:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from evalbus_scorer.readers.rows import MIB, UnreadableError, refuse_past
 from evalbus_shared.contracts.datasets import RowUnit
+from evalbus_shared.messages import say
 
 MAX_TEXT_BYTES = 100 * MIB
 
@@ -43,7 +44,7 @@ class Source:
         try:
             return data.decode(_WINDOWS_CODECS.get(codec, codec), _EXTENDED).removeprefix("\ufeff")
         except UnicodeDecodeError as error:
-            cause = f"this is not text in {self.encoding}; name the file's `encoding`"
+            cause = say("file.wrong_encoding", encoding=self.encoding)
             raise UnreadableError(cause, 1 + data.count(b"\n", 0, error.start)) from None
 
     def _detect(self, data: bytes) -> str:
@@ -54,8 +55,7 @@ class Source:
         if guess != "utf-8":
             other = "big5" if guess.startswith("gb") else "gbk"
             self.notes.append(
-                f"{self.name} is not UTF-8, and was read as {guess}, which is a guess. If its text "
-                f"looks right, write `encoding: {guess}`; if not, name another, such as {other}."
+                say("file.encoding_guessed", name=self.name, guess=guess, other=other)
             )
         return guess
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from evalbus_scorer.columns import USUAL_COLUMNS
 from evalbus_scorer.readers.rows import Rows, UnreadableError
 from evalbus_scorer.readers.source import Source
+from evalbus_shared.messages import say
 
 _RECORDS_SEARCHED = 20
 _USUAL_NAMES = frozenset(chain.from_iterable(USUAL_COLUMNS.values()))
@@ -55,14 +56,17 @@ def name_cells(records: Iterable[Record], source: Source) -> Rows:
         return
     header = first[0]
     names = _column_names(header)
-    named_by = "`columns`" if source.columns else f"the header on line {header.line}"
+    named_by = (
+        say("file.given_columns")
+        if source.columns
+        else say("file.header_on_line", line=header.line)
+    )
     for record in chain(first[1:], rest):
         if _is_a_seam(record, header):
             continue
         if any(cell.strip() for cell in record.cells[len(names) :]):
-            cause = (
-                f"the row has {len(record.cells)} cells and {named_by} has "
-                f"{len(names)}; put double quotes around a cell that holds the separator"
+            cause = say(
+                "file.too_many_cells", cells=len(record.cells), header=named_by, names=len(names)
             )
             raise UnreadableError(cause, record.line)
         pairs = enumerate(zip_longest(names, record.cells[: len(names)], fillvalue=""), start=1)
@@ -77,15 +81,10 @@ def _under_given_header(records: Iterator[Record], source: Source) -> list[Recor
     first = list(islice(records, _RECORDS_SEARCHED))
     widest = max((len(record.cells) for record in first), default=len(source.columns))
     if widest < len(source.columns):
-        raise UnreadableError(
-            f"`columns` has {len(source.columns)} names, and the first rows only {widest} cells"
-        )
+        raise UnreadableError(say("file.too_many_names", names=len(source.columns), cells=widest))
     header = Record(0, source.columns)
     if first and first[0].usual_names > 1 and not _is_a_seam(first[0], header):
-        source.notes.append(
-            f"Line {first[0].line} of {source.name} looks like a header, but was read as a row. "
-            "If it is one, remove `columns`."
-        )
+        source.notes.append(say("file.header_as_row", line=first[0].line, name=source.name))
     return [header, *first]
 
 
@@ -99,7 +98,7 @@ def _column_names(header: Record) -> list[str]:
     names = [cell.strip() for cell in header.cells]
     for name, count in Counter(filter(None, names)).items():
         if count > 1:
-            cause = f"the header has '{name[:50]}' {count} times; give each column its own name"
+            cause = say("file.repeated_header", name=name[:50], count=count)
             raise UnreadableError(cause, header.line)
     return names
 

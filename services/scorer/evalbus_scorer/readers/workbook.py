@@ -12,6 +12,7 @@ from zipfile import BadZipFile, ZipFile
 from evalbus_scorer.readers.rows import Rows, UnreadableError
 from evalbus_scorer.readers.source import Source
 from evalbus_scorer.readers.tables import Record, name_cells, opening
+from evalbus_shared.messages import say
 
 if TYPE_CHECKING:
     from python_calamine import CalamineSheet
@@ -32,7 +33,7 @@ def read_xlsx(source: Source) -> Rows:
     except (CalamineError, *_NOT_A_ZIP) as error:
         if "Cell limit exceeded" in str(error):
             raise MemoryError from None
-        cause = "this is not an xlsx workbook, or it is damaged or has a password; save it again"
+        cause = say("file.bad_workbook")
         raise UnreadableError(cause) from None
     return name_cells(_records(sheet) if sheet else [], source)
 
@@ -40,7 +41,7 @@ def read_xlsx(source: Source) -> Rows:
 def _refuse_oversized(path: Path) -> None:
     with ZipFile(path) as archive:
         if sum(part.file_size for part in archive.infolist()) > _MAX_UNPACKED_BYTES:
-            raise UnreadableError("it unpacks to more than 1 GiB; save it as CSV or JSON Lines")
+            raise UnreadableError(say("file.workbook_too_large"))
 
 
 def _data_sheet(sheets: Iterator["CalamineSheet"], headerless: bool) -> "CalamineSheet | None":
@@ -55,8 +56,7 @@ def _data_sheet(sheets: Iterator["CalamineSheet"], headerless: bool) -> "Calamin
         if rank and rank == best_rank:
             rivals.append(sheet.name)
     if len(rivals) > 1:
-        names = ", ".join(rivals[:10])
-        raise UnreadableError(f"it has rows on several sheets ({names}); save each as its own file")
+        raise UnreadableError(say("file.several_sheets", names=rivals[:10]))
     return best
 
 

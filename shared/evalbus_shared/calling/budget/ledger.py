@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pydantic import Field
 
 from evalbus_shared.calling.expiry import Dated
-from evalbus_shared.contracts.base import Message
+from evalbus_shared.contracts.base import Text, Worded
+from evalbus_shared.messages import say
 from evalbus_shared.specs.evals import Budget
 from evalbus_shared.specs.models import Price
 
@@ -25,9 +26,9 @@ class Totals:
     cost: float = 0
 
 
-class Stop(Message):
+class Stop(Worded):
     generation: int
-    reason: str
+    reason: Text
 
 
 class Ledger(Dated):
@@ -55,11 +56,11 @@ def total(spenders: Iterable[Totals]) -> Totals:
 def spent_cap(budget: Budget, own: Totals, others: Totals) -> str | None:
     """The cap that allows no more calls, in words."""
     if budget.calls is not None and own.calls + others.calls >= budget.calls:
-        return f"{budget.calls:,} calls"
+        return say("call.cap_calls", calls=budget.calls)
     if budget.tokens is not None and own.tokens + others.tokens >= budget.tokens:
-        return f"{budget.tokens:,} tokens"
+        return say("call.cap_tokens", tokens=budget.tokens)
     if budget.cost is not None and own.cost + others.cost >= budget.cost:
-        return f"{budget.cost:g} in cost"
+        return say("call.cap_cost", cost=budget.cost)
     return None
 
 

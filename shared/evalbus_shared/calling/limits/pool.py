@@ -13,6 +13,7 @@ from evalbus_shared.calling.limits.shares import POOLS, Lease, PoolLimits, PoolR
 from evalbus_shared.calling.limits.throttle import Throttle
 from evalbus_shared.calling.limits.turns import CallSource, Turns
 from evalbus_shared.calling.renewal import RenewedShare
+from evalbus_shared.messages import say
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.store.collection import Collection
 
@@ -115,10 +116,10 @@ class Pool(RenewedShare[CallSource]):
 
     def why_no_call_starts(self) -> str:
         if self.throttle.paused_until > time.time():
-            return "the endpoint answers 429"
+            return say("call.rate_limited")
         if self._is_paced and self.has_a_free_slot:
-            return "`rpm` or `tpm` allows no call yet"
-        return "other runs' calls have every slot, of `concurrency` or of EVALBUS_MAX_CALLS"
+            return say("call.paced")
+        return say("call.no_slot")
 
     def rest_seconds(self) -> float:
         """One that wants more slots keeps looking for those that others give back."""
