@@ -32,6 +32,7 @@ from evalbus_shared.contracts.leaderboards import LeaderboardRow, RankEntrants
 from evalbus_shared.contracts.report import Figure
 from evalbus_shared.contracts.runs import Headline
 from evalbus_shared.errors import NotFoundError
+from evalbus_shared.messages import say
 from evalbus_shared.ports.blobs import Blobs
 from evalbus_shared.process.scratch import scratch_folder
 from evalbus_shared.results.reader import Results
@@ -123,13 +124,10 @@ class Board:
                 is_baseline = self._request.baselines.get(name) == entrant.model
                 series[place] = against_itself(found) if is_baseline else found
         if not series:
-            self._notes.append(f"Task {name} is left out, since no run has a score on it.")
+            self._notes.append(say("report.task_unranked", task=name))
             return
         if any(each.info.assumed for each in series.values()):
-            self._notes.append(
-                f"Higher was taken as better for {figure} on task {name}. If it is not, publish a "
-                "copy of the benchmark whose metric has `better: lower`."
-            )
+            self._notes.append(say("report.higher_assumed_on_board", figure=figure, task=name))
         source = next(iter(stored.values())).identity().data
         standing = TaskStanding.of(name, figure, source, series, pairs=self._new_pairs)
         self._tasks.append(standing)
@@ -183,8 +181,7 @@ class Board:
             score = estimate(series)
             self._unranked.setdefault(
                 place,
-                f"It waits for a retry of its run: the judge had errors on {share:.0%} of its "
-                f"answers in task {standing.task}.",
+                say("report.waits_for_retry", share=share, task=standing.task),
             )
         errors = int(series.failed.sum())
         self._figures[place].append(

@@ -17,6 +17,7 @@ from evalbus_reporter.stats.base import UNIT, Difference, FigureT
 from evalbus_reporter.stats.intervals import mean_of_figures
 from evalbus_reporter.stats.paired import p_from_interval
 from evalbus_shared.contracts.report import Figure, Result
+from evalbus_shared.messages import say
 from evalbus_shared.results.figures import direction_of, ends_of
 
 # A judge's error is not the model's. Past this share, counting it as the worst score would mislead.
@@ -88,10 +89,7 @@ class TaskStanding:
         )
 
     def why_it_has_no_scale(self) -> str:
-        return (
-            f"Task {self.task} is left out of the overall figure, since scores of {self.figure} "
-            "fall outside 0 to 1. Give its metric a `range`."
-        )
+        return say("report.no_scale", task=self.task, figure=self.figure)
 
 
 def mean_score(tasks: list[TaskStanding], place: int) -> Figure:

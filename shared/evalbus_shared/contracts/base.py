@@ -9,7 +9,6 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
-    JsonValue,
     PlainSerializer,
     ValidatorFunctionWrapHandler,
     WrapValidator,
@@ -71,40 +70,28 @@ _KEEPS_CODE = WrapValidator(_keep_code)
 Text = Annotated[str, _KEEPS_CODE, PlainSerializer(plain, return_type=str)]
 
 
-class Code(Message):
-    """What a message was made from, so that it can be worded in another language."""
-
-    code: str
-    values: dict[str, JsonValue] = {}
-
-
 class Worded(Message):
-    """Has fields of `Text`, or lists of it. Their codes are written beside them, under `codes`."""
+    """Has fields that hold `Text`. Their codes are written beside them, under `codes`."""
 
     @computed_field(  # type: ignore[prop-decorator]
         repr=False,
         exclude_if=not_,
-        description="By field: the code of its message, or of each of its messages.",
+        description="By field, and in its shape: the `code` and `values` of each message.",
     )
     @property
-    def codes(self) -> dict[str, Code | list[Code | None]]:
-        codes: dict[str, Code | list[Code | None]] = {}
-        for name in _text_fields(type(self)):
-            held = getattr(self, name)
-            if isinstance(held, list):
-                if any(each := [_code(text) for text in held]):
-                    codes[name] = each
-            elif code := _code(held):
-                codes[name] = code
-        return codes
+    def codes(self) -> dict[str, Any]:
+        return {
+            name: codes
+            for name in _text_fields(type(self))
+            if (held := getattr(self, name)) and (codes := _codes_in(held))
+        }
 
     @model_validator(mode="before")
     @classmethod
     def _with_codes(cls, data: Any) -> Any:
-        if not (isinstance(data, dict) and (codes := data.get("codes"))):
-            return data
-        names = [name for name in _text_fields(cls) if name in codes and name in data]
-        return data | {name: _restored(data[name], codes[name]) for name in names}
+        if isinstance(data, dict) and "codes" in data:
+            return _restored(data, data["codes"])
+        return data
 
 
 @cache
@@ -112,19 +99,32 @@ def _text_fields(shape: type[BaseModel]) -> list[str]:
     return [
         name
         for name, field in shape.model_fields.items()
-        if _KEEPS_CODE in field.metadata or Text in get_args(field.annotation)
+        if _KEEPS_CODE in field.metadata or _holds_text(field.annotation)
     ]
 
 
-def _code(text: object) -> Code | None:
-    return Code(code=text.code, values=values_of(text)) if isinstance(text, CodedText) else None
+def _holds_text(annotation: object) -> bool:
+    return annotation == Text or any(map(_holds_text, get_args(annotation)))
+
+
+def _codes_in(held: object) -> Any:
+    """In the same shape, with null for what has no code. None if nothing has one."""
+    if isinstance(held, CodedText):
+        return {"code": held.code, "values": values_of(held)}
+    if isinstance(held, list | tuple):
+        return codes if any(codes := list(map(_codes_in, held))) else None
+    if isinstance(held, dict):
+        return {str(key): code for key, item in held.items() if (code := _codes_in(item))} or None
+    return None
 
 
 def _restored(held: Any, codes: Any) -> Any:
-    if isinstance(held, list) and len(held) == len(codes):
+    if isinstance(held, str) and isinstance(codes, dict):
+        return restored(held, codes.get("code"), codes.get("values", {}))
+    if isinstance(held, list | tuple) and isinstance(codes, list) and len(held) == len(codes):
         return list(map(_restored, held, codes))
-    if isinstance(held, str) and codes:
-        return restored(held, codes["code"], codes["values"])
+    if isinstance(held, dict) and isinstance(codes, dict):
+        return {key: _restored(item, codes.get(str(key))) for key, item in held.items()}
     return held
 
 

@@ -44,7 +44,7 @@ class GetLeaderboard(Request[Page[LeaderboardRow]]):
     limit: int = 500
 
 
-class RankEntrants(Request[Page[LeaderboardRow]]):
+class RankEntrants(Request[Page[LeaderboardRow]], Worded):
     """Ranks them all, and gives the rows from `start` on. `next` is the next page's start."""
 
     timeout: ClassVar[float] = 120
@@ -53,7 +53,7 @@ class RankEntrants(Request[Page[LeaderboardRow]]):
     entrants: list[Entrant]
     reports: dict[str, str] = Field(description="The report's blob, by run.")
     baselines: dict[str, str] = added({}, format=2, description="By task that is ranked in pairs.")
-    unranked: dict[int, str] = added({}, format=2, description="Why, by place among the entrants.")
+    unranked: dict[int, Text] = added({}, format=2, description="Why, by place among the entrants.")
     start: int = 0
     limit: int = 500
     memo: str | None = Field(None, description="The blob in which the last ranking is kept.")

@@ -4,15 +4,15 @@ from datetime import datetime
 
 from pydantic import Field
 
-from evalbus_shared.contracts.base import Message, Request
+from evalbus_shared.contracts.base import Message, Request, Text, Worded
 from evalbus_shared.contracts.catalogue import GetEntry, ListEntries, SaveEntry
 from evalbus_shared.specs.webhooks import EventType, WebhookSpec
 
 
-class WebhookAttempt(Message):
+class WebhookAttempt(Worded):
     time: datetime
     event: str = Field(description="The event's id.")
-    error: str | None = Field(None, description="Null when the receiver took the event.")
+    error: Text | None = Field(None, description="Null when the receiver took the event.")
 
 
 class Webhook(Message):

@@ -17,6 +17,8 @@ FOLDER = Path(__file__).parent
 
 _LONGEST_VALUE, _MOST_ITEMS = 10_000, 200
 _KEY = re.compile(r"`([^`{}]+)`")
+# Chinese sets a key off with spaces, and a label in its quotes needs none.
+_SPACED_LABEL = re.compile(r" ?(“[^“”]*”|\{\w+:key\}) ?")
 # By format spec: what stands between the items of a list, and before the last one.
 _SEPARATORS = {
     "": {"en": (", ", ", "), "zh": ("、", "、")},
@@ -107,7 +109,7 @@ def sendable(text: str) -> str:
 
 
 @cache
-def entries(area: str) -> dict[str, dict[str, str]]:
+def entries(area: str) -> dict[str, dict[str, Any]]:
     """One file's wordings, by the rest of the code and then by language."""
     file = FOLDER / f"{area}.toml"
     if not (area.isidentifier() and file.exists()):
@@ -126,7 +128,10 @@ class _Wording(Formatter):
         template = entry[self._language]
         if self._console:
             template = entry.get(f"console_{self._language}", template)
+        if self._console and not entry.get("keeps_keys"):
             template = _KEY.sub(lambda found: self._key(found[1]), template)
+        if self._console and self._language == "zh":
+            template = _SPACED_LABEL.sub(r"\1", template)
         return self.vformat(template, (), values)
 
     def format_field(self, value: Any, format_spec: str) -> str:

@@ -146,7 +146,5 @@ def _tls_context(settings: Settings) -> ssl.SSLContext | None:
         if settings.nats_cert_file:
             context.load_cert_chain(settings.nats_cert_file)
     except OSError as error:
-        raise InvalidInputError(
-            f"EVALBUS_NATS_CA_FILE or EVALBUS_NATS_CERT_FILE is not usable PEM: {error}"
-        ) from None
+        raise InvalidInputError(say("system.nats_bad_pem", cause=error)) from None
     return context

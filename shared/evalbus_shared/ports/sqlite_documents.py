@@ -13,6 +13,7 @@ from pathlib import Path
 
 from evalbus_shared.errors import InvalidInputError, UnavailableError
 from evalbus_shared.ports.documents import Record, Selection, key_range, not_unicode
+from evalbus_shared.messages import say
 
 _BATCH = 1000
 
@@ -41,7 +42,7 @@ def opened(path: Path, failure: Callable[[str], UnavailableError]) -> Iterator["
         except sqlite3.DatabaseError as error:
             if error.sqlite_errorname.startswith(("SQLITE_FULL", "SQLITE_IOERR")):
                 raise failure(str(error)) from None
-            raise InvalidInputError(f"cannot open {path}: {error}") from None
+            raise InvalidInputError(say("system.cannot_open", path=path, cause=error)) from None
         yield SqliteDocuments(connection, failure)
 
 

@@ -7,6 +7,7 @@ from typing import Self
 from evalbus_shared.contracts.plan import FigureInfo
 from evalbus_shared.contracts.report import Report, SampleFilter, SampleResult, TaskReport
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
 from evalbus_shared.results.figures import FigureKey, ends_of, is_descriptive
 from evalbus_shared.specs.base import suggest
 
@@ -44,12 +45,12 @@ class Marker:
         tasks = {task.name: task for task in report.tasks if wanted.figure in task.figures}
         if not tasks:
             known = dict.fromkeys(name for task in report.tasks for name in task.figures)
-            problem = f"the report has no such figure; {suggest(wanted.figure, known)}"
+            problem = say("report.no_figure", hint=suggest(wanted.figure, known))
             raise InvalidInputError(problem, "figure")
         for info in (task.figures[wanted.figure] for task in tasks.values()):
             has_no_better_end = info.kind == "count" or is_descriptive(wanted.figure, info)
             if wanted.only == "wrong" and has_no_better_end:
-                problem = "it is a count, or has no better end, so no answer is wrong by it"
+                problem = say("report.figure_marks_nothing")
                 raise InvalidInputError(problem, "figure")
         return cls(wanted.figure, tasks)
 

@@ -14,6 +14,7 @@ from evalbus_shared.contracts.plan import (
     Prompt,
 )
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
 from evalbus_shared.specs.tasks import ExamplesSpec, TaskSpec
 from evalbus_shared.text.prompting import Templates, check_template
 
@@ -26,11 +27,11 @@ async def plan_asking(parts: PartResolver, spec: TaskSpec, task: PlannedTask, pl
     task.params = spec.params
     if spec.examples:
         if spec.user or spec.fields.images:
-            raise InvalidInputError("they go with neither a `user` nor images", f"{place}.examples")
+            raise InvalidInputError(say("plan.examples_with_user"), f"{place}.examples")
         task.examples = await _plan_examples(parts, spec.examples, spec, task, f"{place}.examples")
     if spec.choices:
         if spec.is_conversation or spec.tools or spec.fields.tools or spec.fields.images:
-            problem = "it is for one question in text, with no turns, tools or images"
+            problem = say("plan.choices_need_text")
             raise InvalidInputError(problem, f"{place}.choices")
         check_column(spec.choices, f"{place}.choices")
         names = ("accuracy", "accuracy_norm")
@@ -61,20 +62,22 @@ async def _plan_examples(
 def check_asking(plan: Plan) -> None:
     for task in plan.tasks:
         if task.choices and [each.label for each in task.metrics].count(_CHOICES_LABEL) > 1:
-            problem = f"task '{task.name}' gives `choices` its own figures; change the `label`"
+            problem = say("plan.choices_label_taken", task=task.name)
             raise InvalidInputError(problem, "tasks")
         for number, model in enumerate(plan.models):
             for problem in _problems(task, model):
-                raise InvalidInputError(f"on task '{task.name}', {problem}", f"models[{number}]")
+                raise InvalidInputError(
+                    say("plan.on_task", task=task.name, problem=problem), f"models[{number}]"
+                )
 
 
 def _problems(task: PlannedTask, model: PlannedModel) -> Iterator[str]:
     endpoint = model.endpoint
     if task.choices and not (endpoint and endpoint.protocol == "completions"):
-        yield f"`choices` reads log-probabilities, so {model.name} needs `protocol: completions`"
+        yield say("plan.choices_need_completions", model=model.name)
     if task.choices and model.adapter:
-        yield f"`choices` gets no reply for the `adapter` of {model.name} to change; remove it"
+        yield say("plan.choices_with_adapter", model=model.name)
     if task.examples and endpoint:
         part = "messages" if task.examples.as_turns else "prompt"
         if not Templates.of(Prompt(), endpoint).has(part):
-            yield f"the `body` of {model.name} leaves out the examples; put {{{{ {part} }}}} in it"
+            yield say("plan.body_without_examples", model=model.name, part=part)

@@ -19,6 +19,7 @@ from evalbus_shared.contracts.plan import (
     Prompt,
 )
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
 from evalbus_shared.protocols import protocol_for
 from evalbus_shared.results.figures import CONVERSATION, scored_per_turn
 from evalbus_shared.specs.base import suggest
@@ -49,7 +50,7 @@ async def plan_conversation(
         conversation.environment = await _plan_environment(parts, environment, server, here)
         for name in environment.ends if task.tools else []:
             if name not in (names := [tool.name for tool in task.tools]):
-                problem = f"there is no tool '{name}'; {suggest(name, names)}"
+                problem = say("plan.no_tool", name=name, hint=suggest(name, names))
                 raise InvalidInputError(problem, f"{here}.ends")
         if environment.verify:
             scale = {"better": environment.better, "range": environment.range}
@@ -84,11 +85,11 @@ async def keep_server(
 
 def _plan_user(spec: UserSpec, model: KeptModel, place: str) -> PlannedUser:
     if model.endpoint is None:
-        raise InvalidInputError("a user is called, so it cannot be offline", f"{place}.model")
+        raise InvalidInputError(say("plan.offline_user"), f"{place}.model")
     check_template(spec.prompt, f"{place}.prompt")
     names = Templates.of(Prompt(), model.endpoint).body_names
     if names is not None and "messages" not in names:
-        problem = "a user must see the whole dialogue; put {{ messages }} in its `body`"
+        problem = say("plan.user_needs_dialogue")
         raise InvalidInputError(problem, f"{place}.model.body")
     return PlannedUser(
         name=model.spec.name, endpoint=model.endpoint, prompt=spec.prompt, stop=spec.stop
@@ -112,18 +113,20 @@ def check_conversations(plan: Plan) -> None:
         place = f"tasks[{number}]"
         if scored_per_turn(task) and task.conversation is None:
             raise InvalidInputError(
-                "`per_turn` needs a conversation: `fields.turns`, a `user` or a `transcript`",
+                say("plan.per_turn_needs_conversation"),
                 place,
             )
         labels = [metric.label for metric in task.metrics]
         if labels.count(ENVIRONMENT) > 1 or (task.conversation and CONVERSATION in labels):
-            problem = (
-                f"'{ENVIRONMENT}' and '{CONVERSATION}' are taken; give the metric its own `label`"
+            problem = say(
+                "plan.conversation_labels_taken", environment=ENVIRONMENT, conversation=CONVERSATION
             )
             raise InvalidInputError(problem, f"{place}.metrics")
         for position, model in enumerate(plan.models):
             if obstacle := next(_obstacles(model, task), None):
-                problem = f"{model.name} cannot take task '{task.name}': {obstacle}"
+                problem = say(
+                    "plan.cannot_take_task", model=model.name, task=task.name, obstacle=obstacle
+                )
                 raise InvalidInputError(problem, f"models[{position}]")
 
 
@@ -131,27 +134,24 @@ def _obstacles(model: PlannedModel, task: PlannedTask) -> Iterator[str]:
     if model.endpoint:
         yield from _obstacles_to_calling(model.endpoint, task)
     elif task.environment and task.environment.verify:
-        yield "it is offline, so it did nothing in the environment that `verify` could judge"
+        yield say("plan.offline_with_verify")
     elif scored_per_turn(task) and not model.has_transcripts:
-        yield "`per_turn` needs every reply; name the column of its messages in `transcript`"
+        yield say("plan.per_turn_needs_replies")
     elif task.fields.turns and (task.all_judges or task.review) and not model.has_transcripts:
-        yield "its last reply cannot be judged without the earlier ones; give it a `transcript`"
+        yield say("plan.needs_transcript")
 
 
 def _obstacles_to_calling(endpoint: Endpoint, task: PlannedTask) -> Iterator[str]:
     has_own_tools = bool(task.tools or task.fields.tools)
     if (has_own_tools or task.environment) and not protocol_for(endpoint).takes_tools:
-        yield f"protocol {endpoint.protocol} has no tool calls; use a chat protocol"
+        yield say("plan.protocol_without_tools", protocol=endpoint.protocol)
     names = Templates.of(Prompt(), endpoint).body_names
     if names is None:
         return
     if has_own_tools and "tools" not in names:
-        yield "its `body` leaves out the tools; add {{ tools }}"
+        yield say("plan.body_without_tools")
     if task.environment and "tools" in names and "messages" not in names:
-        yield "its `body` has no place for the tools' results; add {{ messages }}"
+        yield say("plan.body_without_results")
     keeps_the_history = "prompt" in names and names & {"session", CAPTURED}
     if (task.fields.turns or task.user) and not ("messages" in names or keeps_the_history):
-        yield (
-            "its `body` must have either {{ messages }}, or {{ prompt }} and an id of the "
-            "conversation, such as {{ session }}"
-        )
+        yield say("plan.body_without_history")

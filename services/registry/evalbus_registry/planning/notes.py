@@ -19,6 +19,7 @@ from evalbus_shared.contracts.plan import (
     PlannedTask,
     Prompt,
 )
+from evalbus_shared.messages import say
 from evalbus_shared.presets.catalogue import PRESETS
 from evalbus_shared.protocols import protocol_for
 from evalbus_shared.specs.judging import RubricSpec
@@ -34,11 +35,6 @@ _ONLY_FOR_CALLS = (
     *("usage_paths", "proxy"),
 )
 _NOT_FOR_JUDGES = ("prompt", "adapter")
-_WHAT_IS_A_TEMPLATE = "Only a `prompt` and a custom `body` are templates."
-_WHAT_IS_FILLED = (
-    "Only an eval file fills in ${NAME}, and only in `url`, `model`, `api_key`, `headers`, "
-    "`proxy`, `mcp` and the values of `labels`."
-)
 
 
 def on_model(spec: ModelSpec, endpoint: Endpoint | None, tasks: list[PlannedTask]) -> list[str]:
@@ -47,23 +43,21 @@ def on_model(spec: ModelSpec, endpoint: Endpoint | None, tasks: list[PlannedTask
     notes = [note for each in as_called for note in _on_called_model(spec, each)]
     if endpoint is None:
         notes += _on_offline_model(spec)
-    return [f"Model {spec.name}: {note}" for note in dict.fromkeys(notes)]
+    return [say("note.of_model", model=spec.name, note=note) for note in dict.fromkeys(notes)]
 
 
 def on_judge(judge: PlannedJudge, model: ModelSpec, written: str | RubricSpec | None) -> list[str]:
     """`written` is the rubric as the user gave it."""
     notes = list(_on_called_model(model, judge.endpoint))
     for key in _written(model, _NOT_FOR_JUDGES):
-        notes.append(f"a judge's `{key}` is not used; remove it, and instruct it in the `rubric`.")
+        notes.append(say("note.judge_key_unused", key=key))
     if model.capture:
-        notes.append("nothing is kept of a judge's reply but its verdict; remove its `capture`.")
+        notes.append(say("note.judge_captures"))
     if judge.per_turn and any(map(captured_name, places_read_by(judge))):
-        notes.append(
-            "every turn is held to what was captured last; to avoid that, drop `per_turn`."
-        )
+        notes.append(say("note.per_turn_captured"))
     if judge.rubric:
         notes += _on_rubric(judge, judge.rubric, written)
-    return [f"Judge {model.name}: {note}" for note in notes]
+    return [say("note.of_judge", model=model.name, note=note) for note in notes]
 
 
 def _on_rubric(
@@ -71,29 +65,23 @@ def _on_rubric(
 ) -> Iterator[str]:
     wording = [rubric.persona, rubric.task, rubric.strategy, *(c.guide for c in rubric.criteria)]
     for found in _unfilled([*wording]):
-        yield (
-            f"the rubric's {found} is sent as it stands. The judge is shown the question, the "
-            "reference and the answer anyway; name any other column in the rubric's `context`."
-        )
+        yield say("note.rubric_placeholder", found=found)
     if isinstance(written, RubricSpec):
         if judge.mode == "compare" and _written(written, ("scale",)):
-            yield "`mode: compare` gives no scores; remove the rubric's `scale`."
+            yield say("note.compare_with_scale")
         elif written.scale != rubric.scale:
-            yield (
-                f"the rubric keeps its registered scale, {rubric.scale[0]:g} to "
-                f"{rubric.scale[1]:g}. For 1 to 5, write it out with its `criteria`."
-            )
+            yield say("note.registered_scale", low=rubric.scale[0], high=rubric.scale[1])
 
 
 def on_user(spec: UserSpec, model: ModelSpec, endpoint: Endpoint) -> list[str]:
     notes = list(_on_called_model(model, endpoint))
     for key in _written(model, (*_NOT_FOR_JUDGES, "capture")):
-        notes.append(f"its model's `{key}` is not used; remove it.")
+        notes.append(say("note.user_key_unused", key=key))
     if spec.stop is None:
-        notes.append("it has no `stop`, so it talks until `max_calls` or a tool in `ends`.")
+        notes.append(say("note.user_never_stops"))
     elif spec.stop not in spec.prompt and "{{" not in spec.prompt:
-        notes.append(f"its `prompt` never tells it to say {spec.stop}; add that.")
-    return [f"User {model.name}: {note}" for note in notes]
+        notes.append(say("note.user_not_told_to_stop", stop=spec.stop))
+    return [say("note.of_user", model=model.name, note=note) for note in notes]
 
 
 def on_new_judge(judge: PlannedJudge) -> list[str]:
@@ -101,108 +89,105 @@ def on_new_judge(judge: PlannedJudge) -> list[str]:
     rubric = judge.rubric
     if rubric is None or rubric.name != "faithfulness" or rubric.context:
         return []
-    return [
-        "The rubric faithfulness has no `context`. Unless the question holds all the material, "
-        "write `rubric: {name: faithfulness, context: [COLUMN]}`."
-    ]
+    return [say("note.faithfulness_without_context")]
 
 
 def on_archives(spec: TaskSpec, archives: list[DatasetFile]) -> list[str]:
     if not archives or spec.fields.images:
         return []
-    return [f"No image of {archives[0].name} is sent. Name their column in `fields.images`."]
+    return [say("note.images_unsent", name=archives[0].name)]
 
 
 def on_run(plan: Plan) -> list[str]:
     notes = [*_on_prompts(plan), *_on_spending(plan), *_on_conversations(plan), *_on_asking(plan)]
     for found in _unfilled([*plan.labels, *plan.labels.values(), plan.name, plan.output or ""]):
-        notes.append(f"The run's name, labels or output keep {found} as it is. {_WHAT_IS_FILLED}")
+        notes.append(say("note.unfilled_in_run", found=found, advice=say("note.only_files_fill")))
     draws_examples = not plan.published and any(task.examples for task in plan.tasks)
     is_drawn = plan.sample or plan.stop or draws_examples or any(t.review for t in plan.tasks)
     if plan.seed and not is_drawn:
-        notes.append("`seed` draws nothing in this run. To seed a model, write it in its `params`.")
+        notes.append(say("note.seed_unused"))
     for number, gate in enumerate(plan.gates):
         if gate.margin and gate.not_worse_than is None:
-            notes.append(f"Only `not_worse_than` takes a `margin`; remove it from gates[{number}].")
+            notes.append(say("note.margin_unused", number=number))
     for task in plan.tasks:
         if (task.fields.check or task.fields.check_type) and not task.has_hybrid:
-            notes.append(f"No metric of task {task.name} reads its checks; add `hybrid`.")
+            notes.append(say("note.checks_unread", task=task.name))
     return notes
 
 
 def _on_offline_model(spec: ModelSpec) -> Iterator[str]:
     for key in _written(spec, _ONLY_FOR_CALLS):
-        yield f"it is offline and never called, so its `{key}` has no effect; remove it."
+        yield say("note.offline_key_unused", key=key)
     sources = spec.answers.values() if isinstance(spec.answers, dict) else [spec.answers]
     registered = [source for source in sources if isinstance(source, RegisteredAnswers)]
     if any(source.dataset and source.model for source in registered):
-        yield "`model` under `answers` is for a `run`; name a dataset's column in `field`."
+        yield say("note.model_under_answers")
     if all(isinstance(each, RegisteredAnswers) and each.run for each in sources):
         for key in _written(spec, ("field", "capture")):
-            yield f"a run's answers have no columns, so `{key}` has no effect; remove it."
+            yield say("note.run_has_no_columns", key=key)
 
 
 def _on_called_model(spec: ModelSpec, endpoint: Endpoint) -> Iterator[str]:
     sent: JsonValue = [spec.url, spec.model, spec.api_key, *spec.headers.values(), spec.params]
     for found in [*_unfilled(sent), *_unfilled(spec.body, _VARIABLE)]:
-        advice = _WHAT_IS_FILLED if found.startswith("$") else _WHAT_IS_A_TEMPLATE
-        yield f"{found} is sent as it stands. {advice}"
+        advice = (
+            say("note.only_files_fill") if found.startswith("$") else say("note.only_templates")
+        )
+        yield say("note.unfilled", found=found, advice=advice)
     protocol = protocol_for(endpoint)
     for header in protocol.headers("key").keys() - protocol.headers(None):
         if spec.api_key and header.lower() in map(str.lower, spec.headers):
-            yield f"its {header} header is sent in place of its `api_key`; remove one of them."
+            yield say("note.header_replaces_key", header=header)
     yield from protocol.doubts()
     if not protocol.sends_model and spec.model not in (None, spec.name):
-        yield f"protocol {spec.protocol} does not send `model`; remove it, or put it in `params`."
+        yield say("note.model_unsent", protocol=spec.protocol)
 
 
 def _on_prompts(plan: Plan) -> Iterator[str]:
     called = [model for model in plan.models if model.endpoint]
     asked = [(model, task, plan.prompt_for(model, task)) for model in called for task in plan.tasks]
     used = {template for *_, prompt in asked for template in _templates(prompt)}
-    written = {"the run": plan.prompt}
+    written = {say("note.the_run"): plan.prompt}
     if plan.benchmark is None:
-        written |= {f"task {task.name}": task.prompt for task in plan.tasks}
+        written |= {say("note.the_task", task=task.name): task.prompt for task in plan.tasks}
     of_presets = {text for preset in PRESETS.values() for text in (preset.prompt, preset.system)}
     for owner, prompt in written.items():
         if set(_templates(prompt)) - used - of_presets:
-            why = "each model has one that comes first" if called else "no model is called"
-            yield f"The `prompt` of {owner} is never sent, since {why}; remove it."
+            why = say("note.own_prompts_first") if called else say("note.no_model_called")
+            yield say("note.prompt_unsent", owner=owner, why=why)
     for found in _unfilled([*sorted(used)], _VARIABLE):
-        yield f"A prompt's {found} is sent as it stands. {_WHAT_IS_FILLED}"
+        yield say("note.unfilled_in_prompt", found=found, advice=say("note.only_files_fill"))
     yield from dict.fromkeys(note for each in asked for note in _on_request(*each))
 
 
 def _on_request(model: PlannedModel, task: PlannedTask, prompt: Prompt) -> Iterator[str]:
     assert model.endpoint
     templates = Templates.of(prompt, model.endpoint)
-    body = f"The `body` of {model.name}"
     if model.endpoint.protocol == "custom":
         if templates.is_constant:
-            yield f"{body} is the same for every row; put {{{{ prompt }}}} in it."
+            yield say("note.constant_body", model=model.name)
         for part, name in ((prompt.user, "prompt"), (prompt.system, "system")):
             if part is not None and not templates.has(name):
-                yield f"{body} leaves out the prompt's part {{{{ {name} }}}}; add it."
+                yield say("note.body_omits_part", model=model.name, part=name)
     elif templates.is_constant:
-        yield f"The `prompt` for task {task.name} is the same for every row; add {{{{ input }}}}."
+        yield say("note.constant_prompt", task=task.name)
 
 
 def _on_conversations(plan: Plan) -> Iterator[str]:
     for task, model in product(plan.tasks, plan.models):
-        on_task = f"On task {task.name}, {model.name}"
         if model.endpoint is None and (task.environment or task.user):
-            yield f"{on_task} is offline, so it meets neither the `environment` nor the `user`."
+            yield say("note.offline_meets_nobody", task=task.name, model=model.name)
         if model.endpoint is None and task.fields.turns and not model.has_transcripts:
-            yield f"{on_task} has one answer, taken as the last reply. For all, use `transcript`."
+            yield say("note.last_reply_only", task=task.name, model=model.name)
         has_tools_alone = (task.tools or task.fields.tools) and not task.environment
         if model.endpoint and has_tools_alone and (task.fields.turns or task.user):
-            yield f"{on_task} gets no further turn once it calls a tool; add an `environment`."
+            yield say("note.tools_end_turns", task=task.name, model=model.name)
         if model.adapter and task.conversation:
-            yield f"{on_task} has its `adapter` applied only where the last reply alone is scored."
+            yield say("note.adapter_on_last_reply", task=task.name, model=model.name)
         if model.endpoint and task.environment:
             names = Templates.of(Prompt(), model.endpoint).body_names
             if names is not None and "tools" not in names:
-                yield f"{on_task} is not offered the tools. If it should be, add {{{{ tools }}}}."
+                yield say("note.tools_not_offered", task=task.name, model=model.name)
 
 
 def _on_asking(plan: Plan) -> Iterator[str]:
@@ -210,21 +195,21 @@ def _on_asking(plan: Plan) -> Iterator[str]:
     for task in plan.tasks if plan.benchmark is None else []:
         for key, value in (("params", task.params), ("examples", task.examples)):
             if value and not calls_a_model:
-                yield f"No model is called, so the `{key}` of task {task.name} have no effect."
+                yield say("note.task_key_unused", key=key, task=task.name)
         if task.choices and task.params.keys() & {*OUTPUT_LIMITS, "temperature"}:
-            yield f"With `choices` no answer is written, so task {task.name} needs no `params`."
+            yield say("note.choices_with_params", task=task.name)
 
 
 def _on_spending(plan: Plan) -> Iterator[str]:
     called = {model.name: model.endpoint for model in plan.models if model.endpoint}
     if plan.reuse and not called:
-        yield "`reuse` is for the answers of models that are called, and none is; remove it."
+        yield say("note.reuse_unused")
     called = dict(plan.called())
     if plan.budget and not called:
-        yield "Nothing is called, so `budget` has no effect; remove it."
+        yield say("note.budget_unused")
     for name, endpoint in called.items():
         if plan.budget and plan.budget.cost is not None and endpoint.price is None:
-            yield f"`budget.cost` does not count the calls to {name}; give it a `price`."
+            yield say("note.unpriced", name=name)
 
 
 def _written(spec: ModelSpec | RubricSpec, keys: tuple[str, ...]) -> list[str]:

@@ -12,6 +12,7 @@ from evalbus_shared.contracts.datasets import is_image_archive
 from evalbus_shared.contracts.plan import PlannedMetric, PlannedTask
 from evalbus_shared.contracts.scoring import CheckMetrics
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
 from evalbus_shared.runtime.rpc import ask
 from evalbus_shared.specs.tasks import MetricSpec, TaskSpec
 
@@ -47,7 +48,7 @@ async def plan_metrics(
         taken = [*RESERVED_LABELS, *(each.label for each in metrics)]
         if metric.label in taken:
             raise InvalidInputError(
-                f"the name '{metric.label}' is taken; give this metric its own `label`",
+                say("plan.metric_label_taken", label=metric.label),
                 f"{place}[{number}]",
             )
         metrics.append(metric)

@@ -9,6 +9,7 @@ from evalbus_shared.contracts.events import BenchmarkNews, Event, event_source
 from evalbus_shared.contracts.plan import JUDGE
 from evalbus_shared.contracts.runs import RunStatus
 from evalbus_shared.contracts.steps import StepId
+from evalbus_shared.messages import say
 from evalbus_shared.specs.webhooks import EventType
 
 _PROGRESS_PAUSE = timedelta(seconds=2)
@@ -43,13 +44,17 @@ def tell_progress(state: RunState) -> None:
 
 def describe(context: RunContext, step: StepId) -> str:
     """A step in the user's words, such as "asking 'qwen' on task 'faq'"."""
-    rules = STAGES[step.stage]
-    if rules.subjects is None:
-        return rules.doing
+    if STAGES[step.stage].subjects is None:
+        return say(f"log.run_{step.stage}")
     task = context.plan.tasks[context.layout.task_of(step.chunk)].name
-    models = " against ".join(f"'{context.plan.models[number].name}'" for number in step.models)
-    doing = rules.doing.format(models=models, task=task)
+    names = [context.plan.models[number].name for number in step.models]
+    models = (
+        say("log.pair", a=names[0], b=names[1]) if names[1:] else say("common.names", names=names)
+    )
+    doing = say(f"log.chunk_{step.stage}", models=models, task=task)
     judge = context.plan.judge_for(step, context.layout)
     return (
-        f"{doing} with '{judge.name}' of {judge.label}" if judge and judge.label != JUDGE else doing
+        say("log.with_judge", doing=doing, judge=judge.name, label=judge.label)
+        if judge and judge.label != JUDGE
+        else doing
     )

@@ -10,21 +10,13 @@ from evalbus_registry.runs.state import BoardEntry, RunState, board_tag
 from evalbus_registry.runs.store import RunStore
 from evalbus_shared.contracts.leaderboards import Entrant, GetLeaderboard, RankEntrants
 from evalbus_shared.contracts.plan import Plan, PlannedModel, PlannedTask
+from evalbus_shared.messages import say
 from evalbus_shared.results.figures import is_ranked_in_pairs
 from evalbus_shared.store.storage import workspace_prefix
 from evalbus_shared.text.replies import as_text
 
 _ASKED = ("protocol", "url", "model", "params", "body", "answer_path")
 _LONGEST_SETTING = 60
-
-_NO_BASELINE = (
-    "This board cannot rank: its judge compares pairs with no `baseline`, so each run's win rates "
-    "are against other opponents. Publish a copy of the benchmark that names one."
-)
-_OTHER_BASELINE = (
-    "Its run set up the baseline otherwise than the ranked runs did, so it met another opponent. "
-    "Run it again with their baseline."
-)
 
 
 def board_entry(plan: Plan, model: PlannedModel) -> BoardEntry:
@@ -123,9 +115,11 @@ async def _unranked(runs: RunStore, rows: list[_Row], tasks: list[PlannedTask]) 
     """Only win rates against the same opponents compare. The most common ones are ranked."""
     opponents = [_opponents((await runs.context(row.state)).plan, tasks) for row in rows]
     if not all(map(_baseline_of, tasks)) and len(set(opponents)) > 1:
-        return dict.fromkeys(range(len(rows)), _NO_BASELINE)
+        return dict.fromkeys(range(len(rows)), say("report.no_baseline"))
     [(usual, _)] = Counter(opponents).most_common(1)
-    return {place: _OTHER_BASELINE for place, own in enumerate(opponents) if own != usual}
+    return {
+        place: say("report.other_baseline") for place, own in enumerate(opponents) if own != usual
+    }
 
 
 def _opponents(plan: Plan, tasks: list[PlannedTask]) -> frozenset[tuple[str, ...]]:

@@ -8,6 +8,7 @@ from evalbus_registry.runs.state import OpenStep, RunContext, RunState
 from evalbus_shared.contracts.base import now
 from evalbus_shared.contracts.runs import RunFailure
 from evalbus_shared.contracts.steps import QUEUES, HeldStep, ReturnStep, Stage, Ticket
+from evalbus_shared.messages import say
 
 MOST_FAILURES = 5
 
@@ -19,7 +20,7 @@ def claim(context: RunContext, ticket: Ticket, worker: str, lease: timedelta) ->
     if step.worker not in (None, worker):
         if not _has_lapsed(step):
             return False
-        _count_failure(context, step, "its worker stopped responding")
+        _count_failure(context, step, say("log.worker_lost"))
         if not context.state.run.status.is_active:
             return False
     step.worker, step.held_until = worker, now() + lease
@@ -74,7 +75,7 @@ def reissue_lost(context: RunContext, queued_since: dict[str, datetime], lease: 
             return
         if _is_lost(step, queued_since, lease):
             if step.worker:
-                _count_failure(context, step, "its worker stopped responding")
+                _count_failure(context, step, say("log.worker_lost"))
             else:
                 make_due(step)
     if message := _why_queued(context.state, lease):
@@ -103,11 +104,11 @@ def _why_queued(state: RunState, lease: timedelta) -> str | None:
     steps = list(state.open.values())
     if any(step.worker or not step.issued_at or now() - step.issued_at < lease for step in steps):
         return None
-    return _held_up(f"no {QUEUES[steps[0].id.stage]} is free to take it") if steps else None
+    return _held_up(say("log.no_free_worker", service=QUEUES[steps[0].id.stage])) if steps else None
 
 
 def _held_up(cause: str) -> str:
-    return f"The run waits: {cause}"
+    return say("log.waits", cause=cause)
 
 
 def _has_lapsed(step: OpenStep) -> bool:
@@ -119,7 +120,7 @@ def _count_failure(context: RunContext, step: OpenStep, cause: str) -> None:
     make_due(step)
     doing = describe(context, step.id)
     if step.failures >= MOST_FAILURES:
-        reason = f"{doing} failed {step.failures} times: {cause}"
+        reason = say("log.step_failed", doing=doing, failures=step.failures, cause=cause)
         lifecycle.fail(context.state, RunFailure(kind="internal", reason=reason))
     else:
-        context.state.note(f"Trying again, since {doing} was cut short: {cause}", "warning")
+        context.state.note(say("log.trying_again", doing=doing, cause=cause), "warning")

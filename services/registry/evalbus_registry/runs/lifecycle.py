@@ -7,6 +7,7 @@ from evalbus_shared.contracts.base import now
 from evalbus_shared.contracts.events import BenchmarkNews
 from evalbus_shared.contracts.runs import RunFailure, RunStatus
 from evalbus_shared.contracts.steps import Halt, Stage, StepId, StepResult
+from evalbus_shared.messages import say, shortened
 from evalbus_shared.specs.webhooks import EventType
 
 
@@ -55,7 +56,7 @@ def outcome(state: RunState) -> RunStatus:
 def fail(state: RunState, failure: RunFailure) -> None:
     state.open.clear()
     state.run.failure = failure
-    state.note(f"The run failed: {failure.reason}", "error")
+    state.note(say("log.failed", reason=failure.reason), "error")
     set_status(state, RunStatus.FAILED, "run.failed")
 
 
@@ -72,12 +73,12 @@ def _ends_on_the_old_report(context: RunContext) -> bool:
     errors = [error for j, error in since.errors if j in new and j not in since.with_verdicts]
     if not (is_halted or (has_replaced and errors)):
         return False
-    state.note(f"The report stays at revision {state.run.revision} until every judge is done.")
+    state.note(say("log.report_stays", revision=state.run.revision))
     _remember_answers(context)
     if is_halted:
         _stop_short(context)
     else:
-        reason = f"a new judge gave only errors. The first: {errors[0]}"
+        reason = say("log.judge_gave_only_errors", error=errors[0])
         fail(state, RunFailure(kind="endpoint", reason=reason))
     return True
 
@@ -86,9 +87,11 @@ def _start(context: RunContext) -> None:
     state = context.state
     if not state.lanes:
         for task, layout in zip(context.plan.tasks, context.layout.tasks, strict=True):
-            state.note(f"Task '{task.name}' has {layout.samples:,} samples from {task.dataset}.")
+            state.note(
+                say("log.samples", task=task.name, samples=layout.samples, dataset=task.dataset)
+            )
             for note in [*task.all_notes(), *layout.notes]:
-                state.note(f"Task '{task.name}': {note}", "warning")
+                state.note(say("log.of_task", task=task.name, note=note), "warning")
         state.lanes = lanes.new_lanes(context.plan)
     lanes.count_totals(context)
     set_status(state, RunStatus.RUNNING, "run.started")
@@ -103,22 +106,22 @@ def _count_chunk(context: RunContext, step: StepId, result: StepResult) -> None:
         progress.done = min(progress.done, state.run.progress[0].done)
     progress.errors += result.errors
     if result.errors:
-        _note_first_error(context, step, result.first_error or "see the samples")
+        _note_first_error(context, step, result.first_error or say("log.see_the_samples"))
     if step.stage is Stage.JUDGE and (since := state.rescoring):
         judge = TaskJudge(task=context.layout.task_of(step.chunk), id=step.judge)
         if result.good != 0 and judge not in since.with_verdicts:
             since.with_verdicts.append(judge)
         if result.first_error and judge not in dict(since.errors):
-            since.errors.append((judge, result.first_error[:500]))
+            since.errors.append((judge, shortened(result.first_error, 500)))
     if result.halt:
         _halt(context, result.halt)
     tell_progress(state)
 
 
 def _note_first_error(context: RunContext, step: StepId, error: str) -> None:
-    opening = f"Some samples failed while {describe(context, step)}."
+    opening = say("log.some_failed", doing=describe(context, step))
     if not context.state.has_noted(opening):
-        context.state.note(f"{opening} The first: {error}", "warning")
+        context.state.note(say("log.first_error", opening=opening, cause=error), "warning")
 
 
 def _halt(context: RunContext, halt: Halt) -> None:
@@ -127,9 +130,9 @@ def _halt(context: RunContext, halt: Halt) -> None:
         return
     state.halts.append(halt)
     if halt.kind == "budget":
-        state.note(f"No more calls are made: {halt.reason}", "warning")
+        state.note(say("log.no_more_calls", reason=halt.reason), "warning")
     else:
-        state.note(f"The run {_explain(context, halt)}", "error")
+        state.note(say("log.halted", what=_explain(context, halt)), "error")
 
 
 def _scope(halt: Halt) -> object:
@@ -138,7 +141,7 @@ def _scope(halt: Halt) -> object:
 
 
 def _explain(context: RunContext, halt: Halt) -> str:
-    return f"stopped {describe(context, halt.step)}: {halt.reason}"
+    return say("log.stopped", doing=describe(context, halt.step), reason=halt.reason)
 
 
 def _stop_task(context: RunContext, last_chunk: int) -> None:
@@ -153,14 +156,14 @@ def _stop_task(context: RunContext, last_chunk: int) -> None:
     lanes.count_totals(context)
     seen = sum(task.chunk_sizes[: left_out.start - task.first_chunk])
     name = context.plan.tasks[number].name
-    state.note(f"Task '{name}' met the stop rule after {seen:,} of {task.samples:,} samples.")
+    state.note(say("log.stop_rule_met", task=name, seen=seen, samples=task.samples))
 
 
 def _await_review(state: RunState) -> None:
     # A partial report from before would tell the reviewers which model said what.
     state.report, state.run.summary, state.run.revision = None, None, 0
     state.earlier_reports.clear()
-    state.note(f"The answers are in. Waiting for {', '.join(state.run.reviewers)} to review them.")
+    state.note(say("log.awaiting_review", reviewers=state.run.reviewers))
     set_status(state, RunStatus.AWAITING_REVIEW, "run.awaiting_review")
 
 
@@ -190,17 +193,19 @@ def _remember_answers(context: RunContext) -> None:
 def _stop_short(context: RunContext) -> None:
     state = context.state
     if outcome(state) is RunStatus.PAUSED:
-        state.note("Paused with a partial report. Resume it under a higher budget to go on.")
+        state.note(say("log.paused"))
         set_status(state, RunStatus.PAUSED, "run.paused")
     else:
-        reason = "; ".join(_explain(context, halt) for halt in state.halts[:5])
+        reason = say(
+            "common.clauses", clauses=[_explain(context, halt) for halt in state.halts[:5]]
+        )
         fail(state, RunFailure(kind="endpoint", reason=reason))
 
 
 def _complete(context: RunContext, report: str) -> None:
     state = context.state
     state.run.on_leaderboard = bool(state.entries)
-    state.note("The report was revised." if state.has_completed else "The run is complete.")
+    state.note(say("log.revised") if state.has_completed else say("log.completed"))
     event: EventType = "run.revised" if state.has_completed else "run.completed"
     set_status(state, RunStatus.COMPLETED, event)
     state.has_completed = True

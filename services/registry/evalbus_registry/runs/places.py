@@ -13,6 +13,7 @@ from evalbus_registry.runs.state import UNFINISHED, RunState, run_key
 from evalbus_registry.runs.store import RunStore
 from evalbus_shared.contracts.base import Message, now
 from evalbus_shared.errors import EvalbusError, NotFoundError, TooManyError
+from evalbus_shared.messages import say
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.store.collection import Collection, Document
 
@@ -57,10 +58,7 @@ class Places:
             if not await self._take(workspace, run, generation):
                 await self._bring_up_to_date(workspace)
                 if not await self._take(workspace, run, generation):
-                    raise TooManyError(
-                        f"the workspace has {self._most} unfinished runs, its limit; "
-                        "wait for one or cancel one"
-                    )
+                    raise TooManyError(say("run.too_many", limit=self._most))
         try:
             yield
         except EvalbusError as error:

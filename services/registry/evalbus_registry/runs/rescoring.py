@@ -13,6 +13,7 @@ from evalbus_shared.contracts.runs import JudgeCalls, RescoreEstimate
 from evalbus_shared.contracts.samples import Sample, SampleChunk
 from evalbus_shared.contracts.steps import Stage, StepId
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
 from evalbus_shared.ports.blobs import Blobs
 from evalbus_shared.results.figures import CONVERSATION
 from evalbus_shared.store import storage
@@ -39,10 +40,15 @@ def _checks(task: PlannedTask, old: PlannedTask, models: list[PlannedModel]) -> 
         if judge.grading:
             yield partial(check_gradable, judge, task=task, models=models)
         for place in judge.rubric.context if judge.rubric else []:
-            yield partial(has, place, reader="the judge", key="the rubric's `context`")
+            yield partial(has, place, reader=say("row.any_judge"), key=say("row.rubrics_context"))
     for metric in task.metrics:
         if metric.reads and not is_path(metric.reads):
-            yield partial(has, metric.reads, reader=f"metric {metric.label}", key="its option")
+            yield partial(
+                has,
+                metric.reads,
+                reader=say("row.the_metric", label=metric.label),
+                key=say("row.its_option"),
+            )
 
 
 def _check_any(check: _Check, samples: list[Sample], task: str) -> None:
@@ -51,7 +57,7 @@ def _check_any(check: _Check, samples: list[Sample], task: str) -> None:
         try:
             return check(sample)
         except InvalidInputError as error:
-            problems.append(f"in task '{task}', {error.detail}")
+            problems.append(say("plan.in_task", task=task, problem=error.detail))
     raise InvalidInputError(problems[0], "tasks")
 
 
@@ -73,7 +79,7 @@ def estimate(
         notes += _notes(task, judge) if calls else []
     total = sum(judge.calls for judge in judges)
     if total and any(halt.kind == "budget" for halt in context.state.halts):
-        notes.append("The budget is spent, so the calls wait until the run is resumed.")
+        notes.append(say("estimate.budget_spent"))
     return RescoreEstimate(calls=total, judges=judges, notes=list(dict.fromkeys(notes)))
 
 
@@ -119,8 +125,8 @@ def _turns(report: Report | None, task: int, model: str) -> float:
 
 def _notes(task: PlannedTask, judge: PlannedJudge) -> Iterator[str]:
     if task.leaves_rows_to_rules(judge):
-        yield "The rows that `hybrid` checks by rule are counted, though they take no call."
+        yield say("estimate.rule_checked_rows")
     if judge.method == "claims":
-        yield "An answer with no claim takes one call, and not two."
+        yield say("estimate.no_claims")
     if judge.method in ("rubric", "claims"):
-        yield "A verdict that cannot be read is asked for once more."
+        yield say("estimate.asked_again")

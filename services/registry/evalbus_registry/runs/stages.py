@@ -1,4 +1,4 @@
-"""How the registry treats each stage of a run. A new stage is a new row of `STAGES`."""
+"""How the registry treats each stage of a run. A new stage is a row of `STAGES` and of log.toml."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,9 +18,8 @@ class Subject(NamedTuple):
 
 @dataclass(frozen=True)
 class StageRules:
-    """`doing` words a step for the log. A stage without `subjects` has one step for the run."""
+    """A stage without `subjects` has one step for the run."""
 
-    doing: str
     subjects: Callable[[Plan, PlannedTask], list[Subject]] | None = None
     scores_answers: bool = False  # so it reads its models' answers
     keeps_good_records: bool = False  # so it gets its own output of an earlier generation
@@ -47,20 +46,15 @@ def _watched(plan: Plan, task: PlannedTask) -> list[Subject]:
 
 
 STAGES = {
-    Stage.PREPARE: StageRules("preparing the samples"),
-    Stage.ANSWER: StageRules(
-        "asking {models} on task '{task}'", _every_model, keeps_good_records=True
-    ),
-    Stage.SCORE: StageRules(
-        "scoring {models} on task '{task}'", _scored_by_rule, scores_answers=True
-    ),
+    Stage.PREPARE: StageRules(),
+    Stage.ANSWER: StageRules(_every_model, keeps_good_records=True),
+    Stage.SCORE: StageRules(_scored_by_rule, scores_answers=True),
     Stage.JUDGE: StageRules(
-        "judging {models} on task '{task}'",
         _judged,
         scores_answers=True,
         keeps_good_records=True,
     ),
-    Stage.LOOK: StageRules("checking the stop rule on task '{task}'", _watched),
-    Stage.REVIEW: StageRules("setting up the review", needs_manifest=True),
-    Stage.REPORT: StageRules("writing the report", needs_manifest=True),
+    Stage.LOOK: StageRules(_watched),
+    Stage.REVIEW: StageRules(needs_manifest=True),
+    Stage.REPORT: StageRules(needs_manifest=True),
 }

@@ -16,6 +16,7 @@ from evalbus_shared.contracts.plan import Plan
 from evalbus_shared.contracts.samples import Layout
 from evalbus_shared.contracts.steps import QUEUES, QueuedStep
 from evalbus_shared.errors import NotFoundError, UnavailableError
+from evalbus_shared.messages import say
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.ports.documents import Selection
 from evalbus_shared.store.collection import Collection
@@ -128,4 +129,4 @@ def _no_layout() -> Layout:
 
 
 def _no_such_run(run: str) -> NotFoundError:
-    return NotFoundError(f"there is no run '{run}'")
+    return NotFoundError(say("run.not_found", run=run))

@@ -9,6 +9,7 @@ from evalbus_registry.runs.state import RunState
 from evalbus_shared.contracts.base import now
 from evalbus_shared.contracts.plan import Plan
 from evalbus_shared.contracts.runs import Blindfold, Run, RunStatus, SubmitRun
+from evalbus_shared.messages import say
 from evalbus_shared.specs.fingerprint import fingerprint
 
 
@@ -43,11 +44,11 @@ def first_state(request: SubmitRun, plan: Plan, plan_key: str, uses: set[str]) -
         uses=sorted(uses),
         blindfold=_blindfold(plan),
     )
-    state.note(f"{request.actor} submitted the run.")
+    state.note(say("log.submitted", actor=request.actor))
     for note in plan.notes:
         state.note(note, "warning")
     if plan.published and (plan.limit or plan.sample or plan.stop):
-        state.note("With `limit`, `sample` or `stop`, the run does not enter the leaderboard.")
+        state.note(say("log.off_the_leaderboard"))
     elif plan.published:
         state.entries = [board_entry(plan, model) for model in plan.models]
     tell(state, "run.queued")

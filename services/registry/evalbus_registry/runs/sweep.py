@@ -11,6 +11,7 @@ from evalbus_registry.runs.store import RunStore
 from evalbus_shared.contracts.base import now
 from evalbus_shared.contracts.steps import QUEUES, QueuedStep
 from evalbus_shared.errors import NotFoundError
+from evalbus_shared.messages import say
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.ports.documents import Selection
 
@@ -61,4 +62,4 @@ def _adopt(context: RunContext) -> None:
 
 
 def _set_aside(context: RunContext) -> None:
-    restarts.cancel(context.state, "The process that ran it ended. Resume it to go on.")
+    restarts.cancel(context.state, say("log.process_ended"))

@@ -14,6 +14,7 @@ from evalbus_shared.contracts.base import now
 from evalbus_shared.contracts.events import Event
 from evalbus_shared.contracts.webhooks import WebhookAttempt
 from evalbus_shared.errors import ConflictError, UnavailableError
+from evalbus_shared.messages import say
 from evalbus_shared.process.settings import Settings
 from evalbus_shared.security import addresses, crypto
 
@@ -100,14 +101,14 @@ class Courier:
         try:
             status = await self._post(webhook, event)
         except TimeoutError:
-            return f"no reply within {_TIMEOUT_SECONDS} s"
+            return say("delivery.timed_out", seconds=_TIMEOUT_SECONDS)
         except aiohttp.ClientConnectorError as error:
-            return f"cannot connect: {error.os_error}"
+            return say("delivery.cannot_connect", cause=error.os_error)
         except (aiohttp.ClientError, ValueError) as error:
-            return f"the request failed: {type(error).__name__}"
+            return say("delivery.failed", cause=type(error).__name__)
         except ConflictError as error:
             return error.detail
-        return None if 200 <= status < 300 else f"HTTP {status}"
+        return None if 200 <= status < 300 else say("cause.http", status=status)
 
     async def _post(self, webhook: StoredWebhook, event: Event) -> int:
         url = crypto.unseal(self._settings, webhook.sealed_url)

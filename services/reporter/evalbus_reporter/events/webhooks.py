@@ -19,6 +19,7 @@ from evalbus_shared.contracts.webhooks import (
     WebhookAttempt,
 )
 from evalbus_shared.errors import ConflictError, InvalidInputError, NotFoundError
+from evalbus_shared.messages import say
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.ports.documents import Selection
 from evalbus_shared.security import addresses, crypto
@@ -98,7 +99,7 @@ class Webhooks:
     async def _create(self, request: SaveWebhook) -> Webhook:
         spec, secret = request.spec, new_secret()
         if len([each async for each in self.scan(request.workspace)]) >= MAX_WEBHOOKS:
-            raise ConflictError(f"a workspace has at most {MAX_WEBHOOKS} webhooks; delete one")
+            raise ConflictError(say("delivery.too_many_webhooks", limit=MAX_WEBHOOKS))
         webhook = StoredWebhook(
             id=uuid4().hex,
             workspace=request.workspace,
@@ -112,7 +113,7 @@ class Webhooks:
             ),
         )
         if not await self._stored.add(webhook):
-            raise ConflictError(f"there is a webhook '{spec.name}' already", "name")
+            raise ConflictError(say("delivery.name_taken", name=spec.name), "name")
         return webhook.shown.model_copy(update={"secret": secret})
 
     async def _replace(self, request: SaveWebhook) -> Webhook:
@@ -133,14 +134,14 @@ class Webhooks:
 
     async def _sealed_url(self, url: str) -> str:
         if MASK in url:
-            raise InvalidInputError(f"write the whole URL, without {MASK}", "url")
+            raise InvalidInputError(say("delivery.masked_url", mask=MASK), "url")
         await addresses.check_url(url, self._settings, "url")
         return crypto.seal(self._settings, url)
 
     async def _existing(self, workspace: str, name: str) -> StoredWebhook:
         webhook = await self._stored.get(_key(workspace, name))
         if webhook is None:
-            raise NotFoundError(f"there is no webhook '{name}'")
+            raise NotFoundError(say("delivery.no_webhook", name=name))
         return webhook
 
 

@@ -7,6 +7,7 @@ from typing import Self
 from evalbus_shared.contracts.outputs import ENVIRONMENT, USER, Usage
 from evalbus_shared.contracts.plan import Plan, PlannedTask
 from evalbus_shared.contracts.report import ErrorCause
+from evalbus_shared.messages import say, shortened
 
 CALL = "model"  # The source of an error that is a failed call.
 UNANSWERED = (CALL, ENVIRONMENT, USER)  # The sources that leave a sample without an answer.
@@ -63,11 +64,11 @@ class ModelCounts:
     def add_error(self, source: str, cause: str, example: str, count: int = 1) -> None:
         known = {(each.source, each.cause): each for each in self.causes}
         if (source, cause) not in known and len(known) >= _MOST_CAUSES:
-            cause = "other causes"
+            cause = say("cause.others")
         if earlier := known.get((source, cause)):
             earlier.count += count
         else:
-            example = example[:_MOST_EXAMPLE_CHARACTERS]
+            example = shortened(example, _MOST_EXAMPLE_CHARACTERS)
             self.causes.append(ErrorCause(source=source, cause=cause, count=count, example=example))
 
     def merge(self, other: "ModelCounts") -> None:

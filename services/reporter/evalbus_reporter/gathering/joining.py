@@ -19,6 +19,7 @@ from evalbus_shared.contracts.outputs import (
 from evalbus_shared.contracts.plan import JUDGE, Plan, PlannedTask
 from evalbus_shared.contracts.report import SampleMatch, SampleResult, ScoredAnswer
 from evalbus_shared.contracts.steps import Halt, Stage
+from evalbus_shared.messages import say
 from evalbus_shared.results.figures import CONVERSATION
 from evalbus_shared.results.marking import mark_samples
 
@@ -109,7 +110,10 @@ class Joiner:
             scored.scores[CONVERSATION] = figures
         if scored.score_errors:
             metric, failure = next(iter(scored.score_errors.items()))
-            scored.error, scored.error_cause = f"{metric}: {failure}", failure.cause
+            scored.error, scored.error_cause = (
+                say("common.at", place=metric, problem=failure),
+                failure.cause,
+            )
         if self._panels:
             self._add_verdicts(scored, chunk, sample, model)
         if repeat == 0 and sample.position in self._cases:
@@ -158,7 +162,9 @@ class Joiner:
     ) -> SampleMatch | None:
         match = SampleMatch(a=a.model, b=b.model, repeat=a.repeat, reasons=[])
         if a.answer is None or b.answer is None:
-            match.error = f"no answer from {a.model if a.answer is None else b.model}"
+            match.error = say(
+                "cause.no_answer_from", model=a.model if a.answer is None else b.model
+            )
         elif self._is_by_rule(sample):
             _settle_by_rule(match, a, b, self.figures.hybrids[0])
         elif verdict:
@@ -169,14 +175,14 @@ class Joiner:
 
 
 def _never_asked(halt: Halt) -> Failure:
-    failure = Failure(cause="never asked", detail=halt.reason)
+    failure = Failure(cause=say("cause.never_asked"), detail=halt.reason)
     return failure.by(USER) if halt.is_users else failure
 
 
 def _settle_by_rule(match: SampleMatch, a: ScoredAnswer, b: ScoredAnswer, label: str) -> None:
     first, second = (answer.scores.get(label, {}).get("score") for answer in (a, b))
     if first is None or second is None:
-        match.error = "the rule could not score an answer"
+        match.error = say("cause.rule_failed")
     elif first == second:
         match.winner = "tie"
     else:

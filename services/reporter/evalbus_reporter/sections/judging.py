@@ -16,6 +16,7 @@ from evalbus_reporter.stats.clusters import Clusters, clustered_bootstrap
 from evalbus_reporter.stats.intervals import wilson
 from evalbus_shared.contracts.plan import PlannedJudge, PlannedModel
 from evalbus_shared.contracts.report import Figure, JudgeReport, Match, PanelReport, Strength
+from evalbus_shared.messages import say
 from evalbus_shared.results.figures import FigureKey, member_figure
 
 _FEWEST_TO_RATE = 3
@@ -74,10 +75,8 @@ def on_judging_oneself(tally: Tally) -> Iterator[str]:
     for judge in tally.task.all_judges:
         for model in tally.plan.models:
             if judge.method != "similarity" and _plain(judge.endpoint.model) == _model_of(model):
-                yield (
-                    f"The judge {judge.name} is also the tested model {model.name}. Models tend "
-                    f"to favour their own answers, so check the figures of {judge.label} against "
-                    "another judge or reviewers."
+                yield say(
+                    "report.judges_itself", judge=judge.name, model=model.name, label=judge.label
                 )
 
 

@@ -16,21 +16,20 @@ from evalbus_reporter.standings import (
 )
 from evalbus_shared.contracts.plan import FigureInfo
 from evalbus_shared.contracts.report import Overall, OverallScore, Result
+from evalbus_shared.messages import say
 
 OVERALL = FigureInfo(name="overall", worst=0, best=1)
 
 
 def standing_of(tally: Tally, results: list[Result]) -> TaskStanding | str:
     """What the task adds to the overall figure, or a note on why it adds nothing."""
-    left_out = f"Task {tally.task.name} is left out of the overall figure"
     lead = tally.figures.lead()
     series = {place: tally.series(model, lead) for place, model in enumerate(tally.models) if lead}
     if lead is None or not any(each.scored.any() or each.failed.any() for each in series.values()):
-        return f"{left_out}, since it has no scores."
+        return say("report.no_scores", task=tally.task.name)
     error_share = partial(judge_error_share, judges=tally.task.panels())
     if max(map(error_share, results, series.values())) > MOST_JUDGE_ERRORS:
-        too_many = f"over {MOST_JUDGE_ERRORS:.0%} of a model's answers"
-        return f"{left_out}, since the judge failed on {too_many}. Retry the run."
+        return say("report.judge_failed_too_often", task=tally.task.name, share=MOST_JUDGE_ERRORS)
     if lead == WIN_RATE and tally.task.judge and tally.task.judge.baseline:
         baseline = tally.models.index(tally.task.judge.baseline)
         series[baseline] = against_itself(series[baseline])
