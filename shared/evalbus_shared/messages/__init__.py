@@ -1,7 +1,7 @@
 """Messages for users. Each has a code and values, and is worded in English and in Chinese.
 
 The part of a code before its first dot names a TOML file of this folder, which is read when one of
-its messages is first used. CONTRIBUTING.md says how to write an entry.
+its messages is first used. docs/reference/messages.md says how to write an entry.
 """
 
 import re

@@ -12,8 +12,8 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from evalbus_shared.errors import InvalidInputError, UnavailableError
-from evalbus_shared.ports.documents import Record, Selection, key_range, not_unicode
 from evalbus_shared.messages import say
+from evalbus_shared.ports.documents import Record, Selection, key_range, not_unicode
 
 _BATCH = 1000
 
