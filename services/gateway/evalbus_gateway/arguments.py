@@ -7,8 +7,8 @@ from typing import Any, get_origin
 from aiohttp import hdrs, web
 from pydantic import BaseModel, create_model
 
-from evalbus_gateway.bodies import decode_json, upload_of
-from evalbus_gateway.call import Upload
+from evalbus_gateway.bodies import decode_json, upload_of, uploads_of
+from evalbus_gateway.call import Upload, Uploads
 from evalbus_gateway.routes import AnyRoute
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.messages import say
@@ -25,6 +25,8 @@ def arguments_of(route: AnyRoute, request: web.Request, body: bytes) -> dict[str
     shape = route.inputs.get("body")
     if shape is Upload:
         arguments["body"] = upload_of(request)
+    elif shape is Uploads:
+        arguments["body"] = uploads_of(request)
     elif shape:
         values = _without_read_only_keys(route, decode_json(body))
         if route.method == "PUT" and "name" in arguments:

@@ -1,14 +1,16 @@
 """Reading a request's body within its limits."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
+from typing import TypeVar
 
 import orjson
-from aiohttp import web
+from aiohttp import BodyPartReader, web
 from aiohttp.http import HttpProcessingError
 from pydantic import JsonValue
 
-from evalbus_gateway.call import Upload
+from evalbus_gateway.call import Upload, Uploads
 from evalbus_gateway.problems import UnreadableError
 from evalbus_shared.errors import InvalidInputError, TooLargeError
 from evalbus_shared.messages import say
@@ -16,11 +18,25 @@ from evalbus_shared.messages import say
 MAX_JSON_BYTES = 1_000_000
 MAX_JSON_DEPTH = 40
 
+FORM_DATA = "multipart/form-data"
+
 _SILENCE_SECONDS = 60
+_CHUNK_BYTES = 1 << 18
+# aiohttp's multipart reader gives a ValueError for a missing boundary.
+_BROKEN_OFF = (
+    *(ConnectionError, TimeoutError, ValueError),
+    *(HttpProcessingError, web.RequestPayloadError),
+)
+
+PieceT = TypeVar("PieceT")
 
 
 def upload_of(request: web.Request) -> Upload:
-    return Upload(_chunks(request), request.content_length)
+    return Upload(_chunks(request.content.readany), request.content_length)
+
+
+def uploads_of(request: web.Request) -> Uploads:
+    return Uploads(_files(request))
 
 
 async def within_limit(upload: Upload, most: int) -> AsyncIterator[bytes]:
@@ -61,9 +77,23 @@ def _is_deeper(value: JsonValue, levels: int) -> bool:
     return levels == 0 or any(_is_deeper(child, levels - 1) for child in children)
 
 
-async def _chunks(request: web.Request) -> AsyncIterator[bytes]:
+async def _files(request: web.Request) -> AsyncIterator[tuple[str, Upload]]:
+    if request.content_type != FORM_DATA:
+        raise InvalidInputError(say("library.send_files"), "body")
+    parts = await _arrived(request.multipart())
+    while (part := await _arrived(parts.next())) is not None:
+        if not (isinstance(part, BodyPartReader) and part.filename):
+            raise InvalidInputError(say("library.send_files"), "body")
+        yield part.filename, Upload(_chunks(partial(part.read_chunk, _CHUNK_BYTES)))
+
+
+async def _chunks(read: Callable[[], Awaitable[bytes]]) -> AsyncIterator[bytes]:
+    while chunk := await _arrived(read()):
+        yield chunk
+
+
+async def _arrived(piece: Awaitable[PieceT]) -> PieceT:
     try:
-        while chunk := await asyncio.wait_for(request.content.readany(), _SILENCE_SECONDS):
-            yield chunk
-    except (ConnectionError, TimeoutError, HttpProcessingError, web.RequestPayloadError):
+        return await asyncio.wait_for(piece, _SILENCE_SECONDS)
+    except _BROKEN_OFF:
         raise UnreadableError(say("request.incomplete")) from None

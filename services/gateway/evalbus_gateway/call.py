@@ -38,6 +38,13 @@ class Upload:
 
 
 @dataclass(frozen=True)
+class Uploads:
+    """A multipart body: each file's name and content. One is read whole before the next."""
+
+    files: AsyncIterable[tuple[str, Upload]]
+
+
+@dataclass(frozen=True)
 class Download:
     """A reply that is not JSON. With a `filename`, a browser saves it."""
 

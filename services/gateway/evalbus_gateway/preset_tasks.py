@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from evalbus_gateway.call import Call
-from evalbus_gateway.uploads import add_file
+from evalbus_gateway.uploads import add_files
 from evalbus_shared import presets
 from evalbus_shared.contracts.catalogue import Dataset, GetDataset, SaveDataset
 from evalbus_shared.errors import NotFoundError
@@ -56,7 +56,7 @@ async def _dataset_of(call: Call, files: list[Path]) -> Dataset:
     for file, checksum in zip(files, checksums, strict=True):
         # Any developer can change a dataset, so its name alone proves nothing.
         if not any((each.name, each.sha256) == (file.name, checksum) for each in dataset.files):
-            dataset = await add_file(call, dataset.name, file.name, file, ReadOptions())
+            dataset = await add_files(call, dataset.name, {file.name: file}, ReadOptions())
     return dataset
 
 

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from evalbus_gateway import idempotency, streaming
 from evalbus_gateway.arguments import arguments_of
 from evalbus_gateway.bodies import read_body
-from evalbus_gateway.call import Call, Download, Upload
+from evalbus_gateway.call import Call, Download, Upload, Uploads
 from evalbus_gateway.routes import AnyRoute
 from evalbus_gateway.signing_in import call_of
 from evalbus_shared.contracts.revisions import revision_of
@@ -37,7 +37,7 @@ async def _serve(route: AnyRoute, request: web.Request) -> web.StreamResponse:
 async def _respond(route: AnyRoute, request: web.Request) -> web.StreamResponse:
     call = await call_of(request)
     await route.admit(call)
-    body = b"" if route.inputs.get("body") is Upload else await read_body(request)
+    body = b"" if route.inputs.get("body") in (Upload, Uploads) else await read_body(request)
     arguments = arguments_of(route, request, body)
     if route.reply is Download:
         return await streaming.send(request, await route.carry_out(call, **arguments))

@@ -4,6 +4,7 @@ from datetime import datetime, timedelta
 
 from evalbus_registry.catalogue.credentials import scope_of
 from evalbus_registry.catalogue.entries import BenchmarkEntry, Catalogue
+from evalbus_registry.catalogue.shelf import noun
 from evalbus_registry.dependants import Dependants
 from evalbus_registry.outbox import Outbox
 from evalbus_registry.registering.benchmarks import refuse_if_published
@@ -17,6 +18,7 @@ from evalbus_shared.contracts.dependants import NeededKind
 from evalbus_shared.contracts.review import ForgetReview
 from evalbus_shared.contracts.runs import DeleteRun
 from evalbus_shared.errors import ConflictError
+from evalbus_shared.messages import say
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.runtime.rpc import Handler, ask
 from evalbus_shared.store import storage
@@ -95,9 +97,18 @@ class Deletion:
     async def _refuse_if_used(self, workspace: str, kind: NeededKind, name: str) -> None:
         async for user in Dependants(self._catalogue, self._runs).of(workspace, kind, name):
             if user.blocks and user.kind == "run":
-                raise ConflictError(f"run '{user.name}' uses {kind} '{name}'")
+                raise ConflictError(
+                    say("catalogue.used_by_a_run", run=user.name, kind=noun(kind), name=name)
+                )
             if user.blocks:
-                raise ConflictError(f"the published benchmark '{user.name}' uses {kind} '{name}'")
+                raise ConflictError(
+                    say(
+                        "catalogue.used_by_a_benchmark",
+                        benchmark=user.name,
+                        kind=noun(kind),
+                        name=name,
+                    )
+                )
 
     async def _delete_versions(self, workspace: str, dataset: str) -> None:
         versions = self._catalogue.versions

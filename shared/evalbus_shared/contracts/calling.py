@@ -5,7 +5,9 @@ from typing import ClassVar
 from pydantic import Field
 
 from evalbus_shared.contracts.base import Request, Text, Worded
-from evalbus_shared.contracts.plan import Endpoint
+from evalbus_shared.contracts.plan import Endpoint, Prompt
+from evalbus_shared.contracts.samples import Sample
+from evalbus_shared.formats import added
 
 PLAIN_PROMPT = "Reply with one word: ready."
 
@@ -26,3 +28,5 @@ class CheckConnection(Request[ConnectionResult]):
 
     endpoint: Endpoint
     prompt: str = PLAIN_PROMPT
+    sample: Sample | None = added(None, format=2, description="Asked in place of the `prompt`.")
+    templates: Prompt = Field(default_factory=Prompt, description="For the `sample`.")

@@ -16,6 +16,8 @@ from evalbus_shared.specs.models import ModelSpec
 from evalbus_shared.specs.prompts import AdapterSpec, PromptSpec
 from evalbus_shared.specs.tasks import BenchmarkSpec
 
+MOST_FILES = 500
+
 EntryT = TypeVar("EntryT")
 SpecT = TypeVar("SpecT")
 
@@ -161,6 +163,8 @@ class AddDatasetFile(Request[Dataset]):
     workspace: str
     name: str
     file: DatasetFile
+    more: list[DatasetFile] = added([], format=2, description="They join the same version.")
+    is_new: bool = added(False, format=2, description="A conflict if the dataset exists.")
 
 
 class RemoveDatasetFile(Request[Dataset]):

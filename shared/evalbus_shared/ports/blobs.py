@@ -30,6 +30,9 @@ class Blobs(Protocol):
 
     async def get(self, key: str) -> bytes: ...
 
+    async def get_part(self, key: str, start: int, length: int) -> bytes:
+        """The part is not empty, and lies within the blob."""
+
     async def upload(self, key: str, source: Path) -> None: ...
 
     async def download(self, key: str, target: Path) -> None: ...

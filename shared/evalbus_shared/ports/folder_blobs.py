@@ -44,6 +44,14 @@ class FolderBlobs:
 
         return await self._in_thread(read)
 
+    async def get_part(self, key: str, start: int, length: int) -> bytes:
+        def read() -> bytes:
+            with self._open(key) as file:
+                file.seek(start)
+                return file.read(length)
+
+        return await self._in_thread(read)
+
     async def upload(self, key: str, source: Path) -> None:
         def copy_in() -> None:
             with source.open("rb") as original:

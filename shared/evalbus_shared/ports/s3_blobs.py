@@ -77,6 +77,13 @@ class S3Blobs:
 
         return await self._call(read)
 
+    async def get_part(self, key: str, start: int, length: int) -> bytes:
+        def read() -> bytes:
+            with self._open(key, start, length) as response:
+                return response.read()
+
+        return await self._call(read)
+
     async def upload(self, key: str, source: Path) -> None:
         def copy_in() -> None:
             with source.open("rb") as file:
@@ -134,9 +141,13 @@ class S3Blobs:
         )
 
     @contextmanager
-    def _open(self, key: str) -> Iterator[urllib3.BaseHTTPResponse]:
+    def _open(
+        self, key: str, start: int = 0, length: int = 0
+    ) -> Iterator[urllib3.BaseHTTPResponse]:
         try:
-            response = self._client.get_object(bucket_name=self._bucket, object_name=checked(key))
+            response = self._client.get_object(
+                bucket_name=self._bucket, object_name=checked(key), offset=start, length=length
+            )
         except S3Error as error:
             if error.code == "NoSuchKey":
                 raise no_such_blob(key) from None

@@ -2,6 +2,6 @@
 
 from evalbus_shared.presets.catalogue import describe
 from evalbus_shared.presets.definition import PresetInfo
-from evalbus_shared.presets.expansion import PresetFile, expand, expand_on_server
+from evalbus_shared.presets.expansion import PresetFile, expand, expand_on_server, fetch_on_server
 
-__all__ = ["PresetFile", "PresetInfo", "describe", "expand", "expand_on_server"]
+__all__ = ["PresetFile", "PresetInfo", "describe", "expand", "expand_on_server", "fetch_on_server"]

@@ -1,4 +1,4 @@
-"""Turns a task with a `preset` or a `hub` into an ordinary one. Both entry points block."""
+"""Turns a task with a `preset` or a `hub` into an ordinary one. All of it blocks."""
 
 import csv
 import json
@@ -50,6 +50,12 @@ def expand_on_server(
         detail = say("preset.source_on_server")
         raise InvalidInputError(detail, f"{place}.preset.source")
     return _expand(task, settings, Path(), place, run_prompt)
+
+
+def fetch_on_server(spec: HubSpec, settings: Settings) -> list[Path]:
+    """The files of a public dataset, for no task in particular."""
+    with _errors_at("hub"):
+        return Hub(_cache_of(settings), settings.max_upload_bytes).download(spec)[0]
 
 
 def _expand(

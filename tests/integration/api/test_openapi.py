@@ -32,8 +32,9 @@ CHECKS = [
 
 
 @pytest.fixture
-def setting_overrides(tmp_path, endpoint):
+def setting_overrides(tmp_path, endpoint, monkeypatch):
     """Whatever is generated, the platform reaches only this test's endpoint and folder."""
+    monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{endpoint.port}")
     return {
         "allow_addresses": f"127.0.0.1:{endpoint.port}",
         "preset_source": str(tmp_path / "no-presets"),

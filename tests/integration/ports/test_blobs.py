@@ -49,6 +49,7 @@ async def test_a_file_of_several_parts_goes_up_and_comes_down(blobs, tmp_path):
     await blobs.upload("w/file", tmp_path / "up")
     await blobs.download("w/file", tmp_path / "down")
     assert (tmp_path / "down").read_bytes() == content
+    assert await blobs.get_part("w/file", 2**24, 100) == content[2**24 :][:100]
 
 
 async def test_a_missing_blob_is_not_found(blobs, tmp_path):

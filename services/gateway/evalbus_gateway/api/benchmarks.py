@@ -14,6 +14,7 @@ from evalbus_shared.contracts.catalogue import (
     SaveBenchmark,
 )
 from evalbus_shared.contracts.leaderboards import GetLeaderboard, LeaderboardRow
+from evalbus_shared.contracts.pinned import ListPinnedTasks, PinnedTask
 from evalbus_shared.specs.base import Name
 from evalbus_shared.specs.tasks import BenchmarkSpec
 
@@ -60,6 +61,16 @@ async def publish_benchmark(call: Call, name: Name) -> Benchmark:
     """Freeze a benchmark for good, and open its leaderboard."""
     return await call.ask(
         PublishBenchmark(workspace=call.workspace, name=name, revision=call.revision)
+    )
+
+
+@routes.get("/benchmarks/{name}/pinned", "viewer")
+async def list_pinned_tasks(call: Call, name: Name, query: Paging) -> Page[PinnedTask]:
+    """List the data, prompts, adapters, judges and rubrics that publishing pinned."""
+    return await call.ask(
+        ListPinnedTasks(
+            workspace=call.workspace, name=name, start=query.offset(), limit=query.limit
+        )
     )
 
 

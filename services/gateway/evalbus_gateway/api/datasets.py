@@ -1,17 +1,19 @@
 """Datasets, with their files, versions and rows."""
 
+import asyncio
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from pydantic import Field, field_validator
 
-from evalbus_gateway import blindfold
+from evalbus_gateway import blindfold, row_images
 from evalbus_gateway.api.shapes import Paging, check_same_name
-from evalbus_gateway.call import Call, Download, Upload
+from evalbus_gateway.call import Call, Download, Upload, Uploads
 from evalbus_gateway.routes import Routes
 from evalbus_gateway.rows import read_rows
 from evalbus_gateway.streaming import BYTES, blob_chunks
-from evalbus_gateway.uploads import ORIGINAL, add_file, spooled
+from evalbus_gateway.uploads import ORIGINAL, add_files, all_spooled, spooled
+from evalbus_shared import presets
 from evalbus_shared.contracts.api import DatasetRow, Version
 from evalbus_shared.contracts.base import Page
 from evalbus_shared.contracts.catalogue import (
@@ -27,8 +29,10 @@ from evalbus_shared.contracts.catalogue import (
 )
 from evalbus_shared.contracts.datasets import DatasetFile
 from evalbus_shared.errors import NotFoundError
+from evalbus_shared.messages import say
 from evalbus_shared.specs.base import Name, Spec, suggest
 from evalbus_shared.specs.datasets import DatasetName, DatasetSpec, ReadOptions
+from evalbus_shared.specs.tasks import HubSpec
 
 routes = Routes("Datasets")
 
@@ -48,6 +52,16 @@ class UploadQuery(ReadOptions):
     @classmethod
     def _apart(cls, given: list[str]) -> list[str]:
         return [name.strip() for name in given[0].split(",")] if len(given) == 1 else given
+
+
+class FilesQuery(UploadQuery):
+    new: bool = Field(False, description="Refuse with 409 if the dataset exists.")
+
+
+class ImageQuery(VersionQuery):
+    file: Name | None = Field(None, description="Count only this file's rows.")
+    row: int = Field(0, ge=0, le=10**12, description="Counted from 0.")
+    number: int = Field(0, ge=0, le=10**6, description="Counted from 0, through the row's cells.")
 
 
 @routes.post("/datasets", "developer", status=201)
@@ -100,13 +114,38 @@ async def list_rows(call: Call, name: Name, query: RowsQuery) -> Page[DatasetRow
     return await read_rows(call.backends.blobs, files, query.offset(), query.limit)
 
 
+@routes.get("/datasets/{name}/image", "viewer", "image/*")
+async def get_row_image(call: Call, name: Name, query: ImageQuery) -> Download:
+    """Get an image that a row holds, or names in one of the dataset's .zip files."""
+    blobs, files = call.backends.blobs, await visible_files(call, name, query.version)
+    chosen = files if query.file is None else [_named(files, query.file)]
+    for row in (await read_rows(blobs, chosen, query.row, 1)).items:
+        for image in row_images.images_of(row, files)[query.number :][:1]:
+            return await row_images.download(blobs, image, files)
+    raise NotFoundError(say("library.no_image"), "number")
+
+
 @routes.put("/datasets/{name}/files/{file}", "developer")
 async def upload_file(
     call: Call, name: DatasetName, file: Name, query: UploadQuery, body: Upload
 ) -> Dataset:
     """Add or replace a file. This makes a new version, and the dataset if it is new."""
     async with spooled(body, call.backends.settings.max_upload_bytes) as source:
-        return await add_file(call, name, file, source, query)
+        return await add_files(call, name, {file: source}, query)
+
+
+@routes.put("/datasets/{name}/files", "developer")
+async def upload_files(call: Call, name: DatasetName, query: FilesQuery, body: Uploads) -> Dataset:
+    """Add or replace several files, as one new version. If one is bad, nothing changes."""
+    async with all_spooled(body, call.backends.settings.max_upload_bytes) as sources:
+        return await add_files(call, name, sources, query, query.new)
+
+
+@routes.post("/datasets/{name}/hub", "developer")
+async def fetch_from_hub(call: Call, name: DatasetName, body: HubSpec) -> Dataset:
+    """Add a split of a public dataset on the Hugging Face Hub, as one new version."""
+    paths = await asyncio.to_thread(presets.fetch_on_server, body, call.backends.settings)
+    return await add_files(call, name, {path.name: path for path in paths}, ReadOptions())
 
 
 @routes.post("/datasets/{name}/files/{file}/reread", "developer")
@@ -118,7 +157,7 @@ async def reread_file(call: Call, name: Name, file: Name, body: ReadOptions) -> 
     with TemporaryDirectory(prefix="evalbus-upload-") as folder:
         source = Path(folder, ORIGINAL)
         await call.backends.blobs.download(stored.original_key, source)
-        return await add_file(call, name, file, source, body)
+        return await add_files(call, name, {file: source}, body)
 
 
 @routes.get("/datasets/{name}/files/{file}", "viewer", BYTES)
@@ -143,5 +182,5 @@ async def visible_files(call: Call, name: str, version: int | None) -> list[Data
 def _named(files: list[DatasetFile], name: str) -> DatasetFile:
     by_name = {file.name: file for file in files}
     if name not in by_name:
-        raise NotFoundError(f"the dataset has no such file; {suggest(name, by_name)}", "file")
+        raise NotFoundError(say("library.no_such_file", hint=suggest(name, by_name)), "file")
     return by_name[name]

@@ -1,8 +1,16 @@
 """Registered models, and their connection test."""
 
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from evalbus_gateway.api.datasets import visible_files
+from evalbus_gateway.api.prompts import templates_of
 from evalbus_gateway.api.shapes import Paging, check_same_name
 from evalbus_gateway.call import Call
+from evalbus_gateway.problems import blaming
 from evalbus_gateway.routes import Routes
+from evalbus_shared.contracts.api import RowChoice
 from evalbus_shared.contracts.base import Page
 from evalbus_shared.contracts.calling import CheckConnection, ConnectionResult
 from evalbus_shared.contracts.catalogue import (
@@ -12,10 +20,24 @@ from evalbus_shared.contracts.catalogue import (
     ListModels,
     SaveModel,
 )
-from evalbus_shared.specs.base import Name
+from evalbus_shared.contracts.previews import PreviewSample
+from evalbus_shared.messages import say
+from evalbus_shared.specs.base import Name, mistake
 from evalbus_shared.specs.models import ModelSpec
 
 routes = Routes("Models")
+
+
+class ConnectionTestSpec(RowChoice):
+    dataset: Name | None = Field(None, description="Without one, a plain question is asked.")
+
+    @model_validator(mode="after")
+    def _can_be_sent(self) -> Self:
+        if self.dataset is None and self.model_dump(exclude_defaults=True):
+            raise mistake("dataset", say("library.row_needs_a_dataset"))
+        if self.fields.images:
+            raise mistake("fields.images", say("library.test_without_images"))
+        return self
 
 
 @routes.post("/models", "developer", status=201)
@@ -52,7 +74,17 @@ async def delete_model(call: Call, name: Name) -> None:
 
 
 @routes.post("/models/{name}/test", "developer")
-async def test_model(call: Call, name: Name) -> ConnectionResult:
-    """Make one real call, and give its answer and latency, or the cause of its failure."""
+async def test_model(call: Call, name: Name, body: ConnectionTestSpec) -> ConnectionResult:
+    """Make one real call, and give its answer and latency, or the cause of its failure.
+
+    With a `dataset`, the call is made of one of its rows and the model's own prompt.
+    """
     endpoint = await call.ask(GetModelEndpoint(workspace=call.workspace, name=name))
-    return await call.ask(CheckConnection(endpoint=endpoint))
+    check = CheckConnection(endpoint=endpoint)
+    if body.dataset is not None:
+        with blaming("dataset"):
+            files = await visible_files(call, body.dataset, body.version)
+        check.sample = await call.ask(PreviewSample(files=files, row=body.row, fields=body.fields))
+        if prompt := (await get_model(call, name)).prompt:
+            check.templates = await templates_of(call, prompt)
+    return await call.ask(check)

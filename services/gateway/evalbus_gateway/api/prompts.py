@@ -53,7 +53,7 @@ async def delete_prompt(call: Call, name: Name) -> None:
 async def preview_prompt(call: Call, body: PromptPreviewSpec) -> PromptPreview:
     """Show the messages that a prompt makes of one row of a dataset."""
     with blaming("prompt.name"):
-        prompt = await _templates(call, body.prompt)
+        prompt = await templates_of(call, body.prompt)
     with blaming("dataset"):
         files = await visible_files(call, body.dataset, body.version)
     return await call.ask(
@@ -61,7 +61,7 @@ async def preview_prompt(call: Call, body: PromptPreviewSpec) -> PromptPreview:
     )
 
 
-async def _templates(call: Call, choice: str | PromptSpec) -> Prompt:
+async def templates_of(call: Call, choice: str | PromptSpec) -> Prompt:
     if isinstance(choice, str):
         return Prompt(user=choice)
     if choice.is_reference and choice.name:

@@ -13,7 +13,7 @@ from evalbus_gateway.console.visit import Pages, Visit
 from evalbus_gateway.routes import AnyRoute
 from evalbus_shared.contracts.dependants import NeededKind
 from evalbus_shared.contracts.revisions import check_revision
-from evalbus_shared.errors import ChangedError
+from evalbus_shared.errors import ChangedError, EvalbusError
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,7 @@ class Kind:
     """Its templates are `{name}/list.html` and `{name}/edit.html`.
 
     `trial` serves the form's second button, such as a preview, and its result is shown below it.
+    One that can use only what is saved has `saves_for_trial`.
     `needed_as` is what its dependants know it as. `before_change` gets the entry and its new spec,
     or None for a deletion, and may ask the user to confirm.
     """
@@ -34,6 +35,7 @@ class Kind:
     delete: AnyRoute
     menus: tuple[str, ...] = ()
     trial: Callable[[Visit, Form], Awaitable[object]] | None = None
+    saves_for_trial: bool = False
     needed_as: NeededKind | None = None
     before_change: Callable[[Visit, Any, Any], Awaitable[None]] | None = None
 
@@ -43,11 +45,13 @@ class Kind:
         pages.form(f"/{self.name}/{{name}}")(self._change)
         pages.action(f"/{self.name}/{{name}}/delete")(self._delete)
 
-    async def save(self, visit: Visit, form: Form, entry: Any) -> Any:
+    async def _save(self, visit: Visit, form: Form, entry: Any) -> Any:
         spec = form.spec(self.spec, "trial")
         if entry is None:
             return await self.create(visit.call, spec)
         await self.update.admit(visit.call)
+        if form.intent and spec.model_dump() == entry.model_dump():
+            return entry
         try:
             check_revision(form.revision, entry, self.spec)  # Before any caution, which is moot.
             if self.before_change:
@@ -75,25 +79,36 @@ class Kind:
         return await self._edit(visit, Form.of(entry, self.spec), entry)
 
     async def _edit(self, visit: Visit, initial: Form, entry: Any) -> web.Response:
+        template = f"{self.name}/edit.html"
+        menus = await choices(visit.call, *self.menus)
+        context = {"section": self.name, "least": self.update.least, "menus": menus}
+
         async def act(form: Form) -> web.Response | None:
-            if self.trial and form.intent:
+            if self.trial and form.intent and not self.saves_for_trial:
                 form.result = await self.trial(visit, form)
                 return None
-            saved = await self.save(visit, form, entry)
+            saved = await self._save(visit, form, entry)
+            if self.trial and form.intent:
+                tried = await self._tried(visit, form, saved)
+                status = tried.error.status if tried.error else 200
+                return visit.render(template, status, form=tried, entry=saved, **context)
             if getattr(saved, "secret", None):  # Shown this once, so it cannot wait for a redirect.
                 form.result = saved
                 return None
             return visit.go(self.name, saved.name, done="saved")
 
-        return await visit.edit(
-            f"{self.name}/edit.html",
-            initial,
-            act,
-            section=self.name,
-            entry=entry,
-            least=self.update.least,
-            menus=await choices(visit.call, *self.menus),
-        )
+        return await visit.edit(template, initial, act, entry=entry, **context)
+
+    async def _tried(self, visit: Visit, posted: Form, saved: BaseModel) -> Form:
+        """The form starts again from what was saved, with its revision and its secrets."""
+        assert self.trial
+        form = Form.of(saved, self.spec)
+        form.values["trial"], form.is_saved = posted.mapping("trial"), True
+        try:
+            form.result = await self.trial(visit, form)
+        except EvalbusError as error:
+            form.error = error
+        return form
 
     async def _delete(self, visit: Visit) -> web.Response:
         await self.delete.admit(visit.call)

@@ -9,6 +9,7 @@ starts with `_` only steers the page. `:secret` is a menu that keeps, replaces o
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import pairwise
 from typing import Any
 from urllib.parse import parse_qsl
@@ -73,6 +74,7 @@ class Form:
     caution: UnconfirmedError | None = None
     confirmed: list[str] = field(default_factory=list)
     is_redrawn: bool = False
+    is_saved: bool = False
     _shown: set[Place] = field(default_factory=set)
     _keeps_unshown: bool = False
     _controls: int = 0
@@ -80,9 +82,8 @@ class Form:
 
     @classmethod
     def of(cls, entry: BaseModel, shape: type[BaseModel]) -> "Form":
-        values = entry.model_dump(
-            mode="json", include=set(shape.model_fields), exclude_defaults=True
-        )
+        dump = partial(entry.model_dump, mode="json", include=set(shape.model_fields))
+        values = _with_plain_parts(dump(exclude_defaults=True), dump())
         for name in values.keys() & _PAIRS:
             values[name] = [{"key": key, "value": value} for key, value in values[name].items()]
         return cls(values, revision=revision_of(entry, shape))
@@ -143,11 +144,14 @@ class Form:
 
     def pairs(self, place: str) -> Tree:
         """The mapping that rows of `key` and `value` stand for."""
-        return {self._key_of(row): self.get(f"{row}.value") for row in self.rows(place)}
+        return {self._key_of(row): self.mapping(row).get("value", "") for row in self.rows(place)}
 
     def text(self, name: str, default: Any = "") -> str:
         """What the control of that name holds."""
         place, _, reading = name.partition(":")
+        owner, _, key = place.rpartition(".")
+        if reading == "loose" and self.mapping(owner).get(key, "") is None:
+            return "null"
         return as_text(self.get(place, default), reading)
 
     def newer_text(self, name: str, default: Any = "") -> str | None:
@@ -198,7 +202,7 @@ class Form:
     def _key_of(self, row: str) -> str:
         if key := self.text(f"{row}.key"):
             return key
-        raise InvalidInputError("give this value a name, or remove the row", f"{row}.key")
+        raise InvalidInputError(say("library.row_without_a_name"), f"{row}.key")
 
     def _read(self, place: str, reading: str, text: str) -> Any:
         if not text or not reading:
@@ -212,7 +216,7 @@ class Form:
         except ValueError as error:
             if reading == "loose":
                 return text
-            self.error = InvalidInputError(f"this is not JSON: {error}", place)
+            self.error = InvalidInputError(say("library.not_json", cause=error), place)
             return _Unreadable(text)
 
 
@@ -221,9 +225,9 @@ async def read_form(request: web.Request, secret: str) -> Form:
     try:
         pairs = parse_qsl((await request.read()).decode(errors="replace"), keep_blank_values=True)
     except web.HTTPRequestEntityTooLarge:
-        raise TooLargeError("the form is larger than 1 MB; shorten its longest text") from None
+        raise TooLargeError(say("library.form_too_large")) from None
     if not secret:
-        raise ForbiddenError("signing in needs cookies; allow them and load the page again")
+        raise ForbiddenError(say("library.needs_cookies"))
     check_csrf(secret, dict(pairs).get("_csrf", ""))
     return Form.posted(pairs)
 
@@ -241,6 +245,17 @@ def as_text(value: Any, reading: str = "") -> str:
     if isinstance(value, float) and not reading:
         return repr(value).removesuffix(".0")
     return to_json(value).decode()
+
+
+def _with_plain_parts(brief: Any, whole: Any) -> Any:
+    """A part that has only its defaults is spelt out, or it would pass for one that is absent."""
+    if not isinstance(brief, dict | list):
+        return brief
+    if brief == {}:
+        return {key: value for key, value in whole.items() if value not in (None, [], {})}
+    for part, inner in _children(brief):
+        brief[part] = _with_plain_parts(inner, whole[part])  # type: ignore[index]
+    return brief
 
 
 def _is_json(text: str) -> bool:
@@ -275,7 +290,7 @@ def _leaves(node: Any, place: Place) -> Iterator[tuple[Place, Any]]:
 
 def _put(tree: Tree, place: str, value: Any) -> None:
     if not _NAME.fullmatch(place):
-        raise InvalidInputError("no form has a field of this name", place[:200])
+        raise InvalidInputError(say("library.no_such_field"), place[:200])
     parts = _parts(place)
     node: Any = tree
     for part, below in pairwise(parts):
@@ -286,7 +301,7 @@ def _put(tree: Tree, place: str, value: Any) -> None:
 
 def _slot(node: Any, part: str | int | None, place: str) -> str | int:
     if type(node) is not (dict if isinstance(part, str) else _Rows):
-        raise InvalidInputError("this field clashes with another of the form", place)
+        raise InvalidInputError(say("library.fields_clash"), place)
     return next(reversed(node), -1) + 1 if part is None else part
 
 

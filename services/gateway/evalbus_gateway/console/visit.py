@@ -39,7 +39,7 @@ class Visit:
     @classmethod
     async def of(cls, request: web.Request, path: Mapping[str, str]) -> "Visit":
         if any(len(part) > 300 or "\0" in part for part in path.values()):
-            raise NotFoundError("there is no such page")
+            raise NotFoundError(say("library.no_such_page"))
         session = request.cookies.get(SESSION_COOKIE, "")
         call = await call_with(request.app[BACKENDS], session, path.get("workspace", NO_WORKSPACE))
         form = await read_form(request, session) if request.method == hdrs.METH_POST else None

@@ -12,7 +12,8 @@ from pydantic_core.core_schema import TaggedUnionSchema
 
 from evalbus_gateway import idempotency, problems
 from evalbus_gateway.arguments import path_shape
-from evalbus_gateway.call import Download, Upload
+from evalbus_gateway.bodies import FORM_DATA
+from evalbus_gateway.call import Download, Upload, Uploads
 from evalbus_gateway.routes import AnyRoute
 from evalbus_gateway.streaming import BYTES, EVENT_STREAM
 from evalbus_gateway.table import ROUTES, SECTIONS
@@ -27,6 +28,12 @@ _INTRODUCTION = (
     "Send `Authorization: Bearer TOKEN`. Errors are RFC 9457 problem documents that name the "
     "field. A list is `items` and `next`; pass `next` as `cursor` for the following page."
 )
+_FILE = {"type": "string", "format": "binary"}
+_FILES = {"type": "object", "properties": {"files": {"type": "array", "items": _FILE}}}
+_RAW_BODIES: dict[Any, Json] = {
+    Upload: {BYTES: {"schema": _FILE}},
+    Uploads: {FORM_DATA: {"schema": _FILES}},
+}
 _PROBLEMS = {
     400: "The body is not JSON, or did not arrive whole.",
     401: "The token is missing, wrong or revoked.",
@@ -75,7 +82,7 @@ def openapi_document() -> Json:
 
 def _schemas() -> tuple[Schemas, Json]:
     """All bodies and replies at once, so that they share their definitions."""
-    bodies = {route.inputs.get("body") for route in ROUTES} - {None, Upload}
+    bodies = {route.inputs.get("body") for route in ROUTES} - {None, Upload, Uploads}
     replies = {problems.Problem, *(route.reply for route in ROUTES)} - {NoneType, Download}
     modes: dict[JsonSchemaMode, set[Any]] = {"validation": bodies, "serialization": replies}
     inputs = [(shape, mode, TypeAdapter(shape)) for mode in modes for shape in modes[mode]]
@@ -97,9 +104,8 @@ def _operation(route: AnyRoute, schemas: Schemas) -> Json:
         "responses": _success(route, schemas) | _failures(route),
     }
     body = route.inputs.get("body")
-    if body is Upload:
-        content = {BYTES: {"schema": {"type": "string", "format": "binary"}}}
-        operation["requestBody"] = {"required": True, "content": content}
+    if body in _RAW_BODIES:
+        operation["requestBody"] = {"required": True, "content": _RAW_BODIES[body]}
     elif body is not None:
         content = {_JSON: {"schema": schemas[body, "validation"]}}
         is_needed = any(field.is_required() for field in body.model_fields.values())

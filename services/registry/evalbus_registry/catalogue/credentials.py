@@ -8,6 +8,7 @@ import structlog
 from evalbus_registry.catalogue.secrets import SplitModel, digest
 from evalbus_shared.contracts.plan import Credential, Endpoint, GetCredential
 from evalbus_shared.errors import ConflictError, NotFoundError
+from evalbus_shared.messages import say
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.ports.documents import Selection
 from evalbus_shared.security import crypto
@@ -37,7 +38,7 @@ class Credentials:
     async def hand_out(self, request: GetCredential) -> str:
         sealed = await self._sealed.get(request.reference)
         if sealed is None:
-            raise NotFoundError("the model has been deleted, and its key with it")
+            raise NotFoundError(say("catalogue.key_deleted"))
         return sealed.token
 
     async def behind(self, endpoint: Endpoint | None) -> Credential | None:

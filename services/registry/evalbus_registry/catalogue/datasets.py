@@ -3,6 +3,7 @@
 from evalbus_registry.catalogue.entries import Catalogue, DatasetEntry
 from evalbus_shared.contracts.base import Page
 from evalbus_shared.contracts.catalogue import (
+    MOST_FILES,
     AddDatasetFile,
     Dataset,
     DatasetVersion,
@@ -15,12 +16,11 @@ from evalbus_shared.contracts.catalogue import (
 )
 from evalbus_shared.contracts.datasets import DatasetFile
 from evalbus_shared.errors import InvalidInputError, NotFoundError, TooLargeError
+from evalbus_shared.messages import say
 from evalbus_shared.runtime.rpc import Handler
 from evalbus_shared.specs.base import parse
 from evalbus_shared.specs.datasets import DatasetSpec
 from evalbus_shared.store.paging import fit_page, fitting
-
-MOST_FILES = 500
 
 
 class Datasets:
@@ -47,23 +47,26 @@ class Datasets:
 
     async def add_file(self, request: AddDatasetFile) -> Dataset:
         def with_file(files: list[DatasetFile]) -> list[DatasetFile]:
-            by_name = {file.name: file for file in [*files, request.file]}
+            by_name = {file.name: file for file in [*files, request.file, *request.more]}
             if len(by_name) > MOST_FILES:
-                raise TooLargeError(f"a dataset holds at most {MOST_FILES} files")
+                raise TooLargeError(say("catalogue.too_many_files", most=MOST_FILES))
             files = list(by_name.values())
             if len(fitting(files)) < len(files):
-                raise TooLargeError("the dataset's files have too many columns between them")
+                raise TooLargeError(say("catalogue.too_many_columns"))
             return files
 
         name = parse(DatasetSpec, {"name": request.name}).name
-        await self._shelf.collection.add(DatasetEntry(workspace=request.workspace, name=name))
+        with_file([])  # Lest a refusal leave an empty dataset behind.
+        entry = DatasetEntry(workspace=request.workspace, name=name)
+        if not await self._shelf.collection.add(entry) and request.is_new:
+            raise self._shelf.taken(name)
         await self._versions.add(request.workspace, name, with_file)
         return await self._view(await self._shelf.get(request.workspace, name))
 
     async def remove_file(self, request: RemoveDatasetFile) -> Dataset:
         def without_file(files: list[DatasetFile]) -> list[DatasetFile]:
             if all(file.name != request.file for file in files):
-                raise NotFoundError(f"dataset '{request.name}' has no file '{request.file}'")
+                raise NotFoundError(say("catalogue.no_file", name=request.name, file=request.file))
             return [file for file in files if file.name != request.file]
 
         entry = await self._shelf.get(request.workspace, request.name)
@@ -81,7 +84,9 @@ class Datasets:
         await self._shelf.get(request.workspace, request.name)
         version = await self._versions.get(request.workspace, request.name, request.version)
         if version is None and request.version is not None:
-            raise NotFoundError(f"dataset '{request.name}' has no version {request.version}")
+            raise NotFoundError(
+                say("catalogue.no_version", name=request.name, version=request.version)
+            )
         return version.files if version else []
 
     async def _view(self, entry: DatasetEntry) -> Dataset:
@@ -94,5 +99,5 @@ class Datasets:
 
 def version_number(text: str, place: str) -> int:
     if not (text.isascii() and text.isdigit() and len(text) < 10):
-        raise InvalidInputError(f"'{text[:50]}' is not a version number, such as 2", place)
+        raise InvalidInputError(say("catalogue.not_a_version", text=text[:50]), place)
     return int(text)

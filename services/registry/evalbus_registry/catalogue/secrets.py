@@ -7,6 +7,7 @@ from hashlib import sha256
 from evalbus_shared.contracts.base import Message
 from evalbus_shared.contracts.plan import Credential, Endpoint
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
 from evalbus_shared.security.masking import MASK, mask_url
 from evalbus_shared.specs.models import ModelKeys, ModelSpec
 
@@ -77,11 +78,9 @@ def with_new_keys(
     endpoint: Endpoint, stored: Credential | None, keys: ModelKeys, place: str
 ) -> Credential:
     if keys.url is not None and mask_url(keys.url) != endpoint.url:
-        raise InvalidInputError(
-            f"the run calls {endpoint.url}; another URL needs a new run", f"{place}url"
-        )
+        raise InvalidInputError(say("catalogue.another_url", url=endpoint.url), f"{place}url")
     if keys.proxy is not None and mask_url(keys.proxy) != endpoint.proxy:
-        raise InvalidInputError("another proxy needs a new run", f"{place}proxy")
+        raise InvalidInputError(say("catalogue.another_proxy"), f"{place}proxy")
     kept_headers = dict.fromkeys(stored.headers, MASK) if stored else {}
     headers = kept_headers if keys.headers is None else keys.headers
     url, proxy = keys.url or endpoint.url, keys.proxy or endpoint.proxy
@@ -109,20 +108,17 @@ def _merge(given: Credential, stored: Credential | None, place: str) -> Credenti
     if stored and _route(given) == _route(stored):
         kept = stored
     elif stored and stored.api_key and given.api_key in (None, MASK):
-        what = "proxy" if mask_url(given.url) == mask_url(stored.url) else "URL"
-        raise InvalidInputError(
-            f'the {what} has changed, so enter the key again, or "" for none', f"{place}api_key"
-        )
+        is_same_url = mask_url(given.url) == mask_url(stored.url)
+        problem = say("catalogue.proxy_changed") if is_same_url else say("catalogue.url_changed")
+        raise InvalidInputError(problem, f"{place}api_key")
     url = _unmasked(given.url, kept.url, f"{place}url")
     proxy = _unmasked(given.proxy, kept.proxy, f"{place}proxy") if given.proxy else None
     if given.api_key == MASK and kept.api_key is None:
-        raise InvalidInputError("no key is stored for this URL; enter it", f"{place}api_key")
+        raise InvalidInputError(say("catalogue.no_key"), f"{place}api_key")
     headers = {}
     for name, value in given.headers.items():
         if value == MASK and name not in kept.headers:
-            raise InvalidInputError(
-                "no value is stored for this URL; enter it again", f"{place}headers.{name}"
-            )
+            raise InvalidInputError(say("catalogue.no_header"), f"{place}headers.{name}")
         headers[name] = kept.headers[name] if value == MASK else value.strip()
     api_key = kept.api_key if given.api_key in (None, MASK) else given.api_key
     api_key = (api_key or "").strip() or None
@@ -134,15 +130,17 @@ def _merge(given: Credential, stored: Credential | None, place: str) -> Credenti
 def _unmasked(given: str, kept: str | None, place: str) -> str:
     url = kept if kept and given == mask_url(kept) else given
     if MASK in url:
-        raise InvalidInputError(f"write the whole URL, without {MASK}", place)
+        raise InvalidInputError(say("catalogue.masked_url", mask=MASK), place)
     return url
 
 
 def _check_header_values(credential: Credential, place: str) -> None:
     for name, value in credential.headers.items():
         if not _HEADER_NAME.fullmatch(name):
-            raise InvalidInputError(f"{name[:80]!r} is not a header's name", f"{place}headers")
+            raise InvalidInputError(
+                say("catalogue.not_a_header", name=repr(name[:80])), f"{place}headers"
+            )
         if not value.isprintable():
-            raise InvalidInputError("a header is one line of text", f"{place}headers.{name}")
+            raise InvalidInputError(say("catalogue.header_is_one_line"), f"{place}headers.{name}")
     if credential.api_key and not credential.api_key.isprintable():
-        raise InvalidInputError("a key is one line of text", f"{place}api_key")
+        raise InvalidInputError(say("catalogue.key_is_one_line"), f"{place}api_key")

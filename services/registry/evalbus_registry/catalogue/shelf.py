@@ -9,6 +9,7 @@ from evalbus_shared.contracts.base import Page
 from evalbus_shared.contracts.catalogue import ListEntries, SaveEntry
 from evalbus_shared.contracts.revisions import check_revision
 from evalbus_shared.errors import ConflictError, InvalidInputError, NotFoundError
+from evalbus_shared.messages import say
 from evalbus_shared.ports.documents import Documents, Selection
 from evalbus_shared.specs.base import suggest
 from evalbus_shared.store.collection import Collection, Document
@@ -43,6 +44,19 @@ def use_tag(kind: str, name: str) -> str:
     return f"uses:{kind}:{name}"
 
 
+def noun(kind: str) -> str:
+    """The kind as a word of a message."""
+    return {
+        "model": say("catalogue.model"),
+        "prompt": say("catalogue.prompt"),
+        "rubric": say("catalogue.rubric"),
+        "adapter": say("catalogue.adapter"),
+        "dataset": say("catalogue.dataset"),
+        "benchmark": say("catalogue.benchmark"),
+        "run": say("catalogue.run"),
+    }[kind]
+
+
 class Shelf(Generic[EntryT]):
     def __init__(self, documents: Documents, kind: str, shape: type[EntryT]) -> None:
         self.kind = kind
@@ -64,7 +78,9 @@ class Shelf(Generic[EntryT]):
             return entry
         known = await self.collection.page(Selection(f"{workspace}/"), _NAMES_TO_SUGGEST_FROM)
         hint = suggest(name, (each.name for each in known.items))
-        raise InvalidInputError(f"no {self.kind} is registered as '{name}'; {hint}", place)
+        raise InvalidInputError(
+            say("catalogue.not_registered", kind=noun(self.kind), name=name, hint=hint), place
+        )
 
     async def save(self, entry: EntryT, request: SaveEntry[Any, Any]) -> None:
         def overwrite(stored: EntryT) -> None:
@@ -111,7 +127,7 @@ class Shelf(Generic[EntryT]):
         return None
 
     def taken(self, name: str) -> ConflictError:
-        return ConflictError(f"a {self.kind} named '{name}' already exists", "name")
+        return ConflictError(say("catalogue.taken", kind=noun(self.kind), name=name), "name")
 
     def _missing(self, name: str) -> NotFoundError:
-        return NotFoundError(f"there is no {self.kind} '{name}'")
+        return NotFoundError(say("catalogue.missing", kind=noun(self.kind), name=name))

@@ -4,6 +4,7 @@ from uuid import uuid4
 
 from evalbus_registry.catalogue.credentials import scope_of
 from evalbus_registry.catalogue.entries import BenchmarkEntry, Catalogue, Publication
+from evalbus_registry.catalogue.pinned import pinned_view
 from evalbus_registry.catalogue.secrets import KeptModel, KeptParts, digest
 from evalbus_registry.outbox import Outbox
 from evalbus_registry.planning.checks import check_baselines, check_figure, check_tasks
@@ -20,13 +21,16 @@ from evalbus_shared.contracts.catalogue import (
     SaveBenchmark,
 )
 from evalbus_shared.contracts.events import BenchmarkNews, Event, event_source
+from evalbus_shared.contracts.pinned import ListPinnedTasks, PinnedTask
 from evalbus_shared.contracts.plan import PlannedTask
 from evalbus_shared.contracts.previews import CheckRows
 from evalbus_shared.errors import ConflictError
+from evalbus_shared.messages import say
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.runtime.rpc import Handler, ask
 from evalbus_shared.specs.models import ModelSpec
 from evalbus_shared.specs.tasks import TaskSpec
+from evalbus_shared.store.paging import fitting
 
 
 class Benchmarks:
@@ -37,7 +41,7 @@ class Benchmarks:
         self._outbox = outbox
 
     def handlers(self) -> list[Handler]:
-        return [self.save, self.get, self.page, self.publish]
+        return [self.save, self.get, self.page, self.publish, self.pinned]
 
     async def save(self, request: SaveBenchmark) -> Benchmark:
         workspace, name = request.workspace, request.spec.name
@@ -69,6 +73,15 @@ class Benchmarks:
     async def page(self, request: ListBenchmarks) -> Page[Benchmark]:
         return await self._shelf.views(request, BenchmarkEntry.view)
 
+    async def pinned(self, request: ListPinnedTasks) -> Page[PinnedTask]:
+        entry = await self._shelf.get(request.workspace, request.name)
+        if entry.publication is None:
+            raise ConflictError(say("catalogue.nothing_pinned", name=entry.name))
+        tasks = entry.publication.tasks
+        shown = fitting([pinned_view(task) for task in tasks[request.start :][: request.limit]])
+        end = request.start + len(shown)
+        return Page(items=shown, next=str(end) if end < len(tasks) else None)
+
     async def publish(self, request: PublishBenchmark) -> Benchmark:
         draft = await self._shelf.get(request.workspace, request.name)
         if draft.publication:
@@ -81,7 +94,7 @@ class Benchmarks:
 
         def pin(stored: BenchmarkEntry) -> BenchmarkEntry:
             if stored.spec != draft.spec:
-                raise ConflictError("the benchmark changed while it was being published; try again")
+                raise ConflictError(say("catalogue.changed_while_published"))
             if stored.publication is None:
                 uses = sorted(parts.uses)
                 stored.publication = Publication(tasks=tasks, uses=uses, published_at=now())
@@ -95,9 +108,7 @@ class Benchmarks:
 
 def refuse_if_published(entry: BenchmarkEntry) -> None:
     if entry.publication:
-        raise ConflictError(
-            f"benchmark '{entry.name}' is published and cannot change; copy it under a new name"
-        )
+        raise ConflictError(say("catalogue.published", name=entry.name))
 
 
 async def _take_out_secrets(

@@ -14,6 +14,7 @@ from evalbus_shared.contracts.base import Page
 from evalbus_shared.contracts.judging import CheckRubric
 from evalbus_shared.contracts.plan import Endpoint
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.runtime.rpc import Handler, ask
 from evalbus_shared.specs.judging import RubricSpec
@@ -56,13 +57,13 @@ class Definitions:
     async def get_endpoint(self, request: requests.GetModelEndpoint) -> Endpoint:
         entry = await self._catalogue.models.get(request.workspace, request.name)
         if entry.model.endpoint is None:
-            raise InvalidInputError("an offline model has no connection to test", "protocol")
+            raise InvalidInputError(say("catalogue.offline_has_no_connection"), "protocol")
         return entry.model.endpoint
 
     async def save_prompt(self, request: requests.SavePrompt) -> PromptSpec:
         name = _required_name(request.spec.name)
         if request.spec.is_reference:
-            raise InvalidInputError("give `user`, `system` or both", "user")
+            raise InvalidInputError(say("catalogue.empty_prompt"), "user")
         await self._parts(request.workspace).prompt(request.spec, "")
         entry = PromptEntry(workspace=request.workspace, name=name, spec=request.spec)
         await self._catalogue.prompts.save(entry, request)
@@ -77,7 +78,7 @@ class Definitions:
     async def save_rubric(self, request: requests.SaveRubric) -> RubricSpec:
         spec = request.spec
         if not spec.criteria:
-            raise InvalidInputError("give at least one criterion", "criteria")
+            raise InvalidInputError(say("catalogue.no_criteria"), "criteria")
         await ask(self._backends.bus, CheckRubric(rubric=spec, place=""))
         entry = RubricEntry(workspace=request.workspace, name=spec.name, spec=spec)
         await self._catalogue.rubrics.save(entry, request)
@@ -92,7 +93,7 @@ class Definitions:
     async def save_adapter(self, request: requests.SaveAdapter) -> AdapterSpec:
         name = _required_name(request.spec.name)
         if request.spec.source is None:
-            raise InvalidInputError("give the adapter's Python text", "source")
+            raise InvalidInputError(say("catalogue.no_source"), "source")
         await self._parts(request.workspace).adapter(request.spec, None, "source")
         entry = AdapterEntry(workspace=request.workspace, name=name, spec=request.spec)
         await self._catalogue.adapters.save(entry, request)
@@ -110,5 +111,5 @@ class Definitions:
 
 def _required_name(name: str | None) -> str:
     if name is None:
-        raise InvalidInputError("this key is required", "name")
+        raise InvalidInputError(say("catalogue.no_name"), "name")
     return name

@@ -9,9 +9,9 @@ from zipfile import ZipFile
 
 from pydantic import JsonValue
 
-from evalbus_scorer.readers.archive import read_image
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.messages import say
+from evalbus_shared.store.archives import read_image
 from evalbus_shared.text import images
 
 _MOST_IMAGES = 100

@@ -9,6 +9,7 @@ from evalbus_gateway.console.entries import Kind
 from evalbus_gateway.console.forms import Form
 from evalbus_gateway.console.visit import Pages, Visit
 from evalbus_shared.contracts.api import PromptPreviewSpec, RubricPreviewSpec
+from evalbus_shared.messages import say
 from evalbus_shared.specs.base import parse
 from evalbus_shared.specs.judging import RubricSpec
 from evalbus_shared.specs.models import ModelSpec
@@ -19,11 +20,14 @@ pages = Pages()
 
 
 async def _test_connection(visit: Visit, form: Form) -> object:
-    """Only a saved model can be called, so what was changed is saved first."""
-    spec = form.spec(ModelSpec)
-    if spec.model_dump() != (await models.get_model(visit.call, spec.name)).model_dump():
-        await models.update_model(visit.call, spec.name, spec)
-    return await models.test_model(visit.call, spec.name)
+    row = parse(models.ConnectionTestSpec, form.mapping("trial"), "trial")
+    return await models.test_model(visit.call, form.text("name"), row)
+
+
+async def _before_a_secret_goes(visit: Visit, model: ModelSpec, spec: ModelSpec | None) -> None:
+    """Runs and published benchmarks keep a model's settings, but use its present secrets."""
+    if spec and ((model.api_key and spec.api_key == "") or model.headers.keys() - spec.headers):
+        await visit.confirm_change("model", model.name, say("library.secret_goes", name=model.name))
 
 
 async def _preview_prompt(visit: Visit, form: Form) -> object:
@@ -47,6 +51,8 @@ Kind(
     needed_as="model",
     menus=("prompts", "adapters", "datasets", "recent_runs"),
     trial=_test_connection,
+    saves_for_trial=True,
+    before_change=_before_a_secret_goes,
 ).declare(pages)
 
 Kind(
@@ -105,8 +111,21 @@ async def publish(visit: Visit) -> web.Response:
     return visit.go("benchmarks", benchmark.name, "leaderboard", done="published")
 
 
+@pages.page("/benchmarks/{name}/pinned")
+async def pinned(visit: Visit) -> web.Response:
+    entry = await benchmarks.get_benchmark(visit.call, visit.path["name"])
+    page = await benchmarks.list_pinned_tasks(visit.call, entry.name, visit.paging)
+    return visit.render("benchmarks/pinned.html", section="benchmarks", entry=entry, page=page)
+
+
 @pages.page("/benchmarks/{name}/leaderboard")
 async def leaderboard(visit: Visit) -> web.Response:
     entry = await benchmarks.get_benchmark(visit.call, visit.path["name"])
     page = await benchmarks.get_leaderboard(visit.call, entry.name, visit.query(Paging))
-    return visit.render("benchmarks/leaderboard.html", section="benchmarks", entry=entry, page=page)
+    return visit.render(
+        "benchmarks/leaderboard.html",
+        section="benchmarks",
+        entry=entry,
+        form=Form.of(entry, BenchmarkSpec),
+        page=page,
+    )

@@ -1,11 +1,19 @@
 """A dataset's rows, files and versions. Uploads go from the browser straight to the API."""
 
+from contextlib import suppress
+
 from aiohttp import web
 
 from evalbus_gateway.api import datasets
 from evalbus_gateway.console.entries import Kind
+from evalbus_gateway.console.forms import Form
 from evalbus_gateway.console.visit import Pages, Visit
-from evalbus_shared.specs.datasets import DatasetSpec, ReadOptions
+from evalbus_gateway.row_images import images_of
+from evalbus_shared.errors import NotFoundError
+from evalbus_shared.messages import say
+from evalbus_shared.specs.base import Spec
+from evalbus_shared.specs.datasets import DatasetName, DatasetSpec, ReadOptions
+from evalbus_shared.specs.tasks import HubSpec
 
 _ROWS_PER_PAGE = 25
 
@@ -23,12 +31,43 @@ Kind(
 ).declare(pages)
 
 
+class _FromTheHub(Spec):
+    name: DatasetName
+    hub: HubSpec
+
+
+@pages.form("/new/datasets/hub")
+async def from_the_hub(visit: Visit) -> web.Response:
+    async def fetch(form: Form) -> web.Response:
+        wanted = form.spec(_FromTheHub)
+        with suppress(NotFoundError):
+            await datasets.get_dataset(visit.call, wanted.name)
+            visit.confirm(say("library.dataset_exists", name=wanted.name))
+        await datasets.fetch_from_hub(visit.call, wanted.name, wanted.hub)
+        return visit.go("datasets", wanted.name, "rows", done="uploaded")
+
+    await datasets.fetch_from_hub.admit(visit.call)
+    return await visit.edit("datasets/hub.html", Form(), fetch, section="datasets")
+
+
 @pages.page("/datasets/{name}/rows")
 async def rows(visit: Visit) -> web.Response:
     entry = await datasets.get_dataset(visit.call, visit.path["name"])
     query = visit.query(datasets.RowsQuery, limit=_ROWS_PER_PAGE)
-    page = await datasets.list_rows(visit.call, entry.name, query) if entry.version else None
-    return visit.render("datasets/rows.html", section="datasets", entry=entry, page=page)
+    query.version = query.version or entry.version or None
+    files = await datasets.visible_files(visit.call, entry.name, query.version)
+    if query.file and all(file.name != query.file for file in files):  # It is another version's.
+        return visit.go("datasets", entry.name, "rows", version=query.version)
+    page = await datasets.list_rows(visit.call, entry.name, query)
+    return visit.render(
+        "datasets/rows.html",
+        section="datasets",
+        entry=entry,
+        files=files,
+        query=query,
+        page=page,
+        images=[images_of(row, files) for row in page.items],
+    )
 
 
 @pages.page("/datasets/{name}/versions")
@@ -40,7 +79,11 @@ async def versions(visit: Visit) -> web.Response:
 
 @pages.action("/datasets/{name}/files/{file}/delete")
 async def delete_file(visit: Visit) -> web.Response:
-    entry = await datasets.delete_file(visit.call, visit.path["name"], visit.path["file"])
+    name, file = visit.path["name"], visit.path["file"]
+    # Runs and published benchmarks keep the version that they have.
+    warning = say("library.file_goes", file=file)
+    await visit.confirm_change("dataset", name, warning, only=("draft", "model"))
+    entry = await datasets.delete_file(visit.call, name, file)
     return visit.go("datasets", entry.name, "versions", done="deleted")
 
 

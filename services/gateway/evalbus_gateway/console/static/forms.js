@@ -51,7 +51,7 @@ async function post(form, submitter) {
     showRefusal(page);
   } else {
     showReply(page, form);
-    if (document.querySelector("main .secret")) markEdited(false);
+    if (document.querySelector("main :is(.secret, [data-saved])")) markEdited(false);
   }
   return false;
 }

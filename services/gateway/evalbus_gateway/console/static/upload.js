@@ -1,46 +1,65 @@
-// Sends each chosen file to the API as it is, so that a large one is streamed.
+// Sends the chosen files to the API in one request, so that they make one version or none.
 
 import { markEdited } from "./keeping.js";
 import { clearProblem, confirmSession, csrfHeader, on, showProblem } from "./page.js";
 
 // XMLHttpRequest, since fetch does not say how much of a body has been sent.
-function send(url, file, progress) {
-  return new Promise((resolve, reject) => {
+function send(url, files, progress) {
+  const body = new FormData();
+  for (const file of files) body.append("files", file);
+  return new Promise((resolve) => {
     const request = new XMLHttpRequest();
     request.open("PUT", url);
     request.responseType = "json";
     Object.entries(csrfHeader()).forEach((header) => request.setRequestHeader(...header));
     request.upload.onprogress = (sent) => (progress.value = sent.loaded / sent.total);
-    request.onloadend = () => (request.status === 200 ? resolve() : reject(request.response?.message));
-    request.send(file);
+    request.onloadend = () => resolve(request);
+    request.send(body);
   });
 }
 
-on("submit", "form[data-upload]", async (form, event) => {
-  event.preventDefault();
-  if (form.ariaBusy) return;
-  const dataset = encodeURIComponent(form.elements.namedItem("name").value);
-  const options = new URLSearchParams();
-  for (const name of ["encoding", "columns"]) {
-    const value = form.elements.namedItem(name).value.trim();
-    if (value) options.set(name, value);
+// Resolves to whether the name is taken. It is asked first, to spare a long upload.
+async function upload(form, isNew) {
+  const name = encodeURIComponent(form.elements.namedItem("name").value);
+  const dataset = `${form.dataset.upload}/${name}`;
+  if (isNew && (await fetch(dataset)).ok) return true;
+  const options = new URLSearchParams({ new: isNew });
+  for (const option of ["encoding", "columns"]) {
+    const value = form.elements.namedItem(option).value.trim();
+    if (value) options.set(option, value);
   }
+  const reply = await send(`${dataset}/files?${options}`, form.elements.files.files, form.querySelector("progress"));
+  if (reply.status === 409) return true;
+  if (reply.status === 200) {
+    markEdited(false);
+    location.assign(`${form.dataset.then}/${name}/rows?done=uploaded`);
+  } else {
+    showProblem(reply.response?.message);
+  }
+  return false;
+}
+
+async function submit(form, isNew) {
+  if (form.ariaBusy || !form.reportValidity()) return;
   const progress = form.querySelector("progress");
+  const question = form.querySelector("[data-taken]");
   clearProblem();
   form.ariaBusy = "true";
   progress.hidden = false;
   try {
-    if (!(await confirmSession())) return;
-    for (const file of form.elements.files.files) {
-      const url = `${form.dataset.upload}/${dataset}/files/${encodeURIComponent(file.name)}`;
-      await send(`${url}?${options}`, file, progress);
-    }
-    markEdited(false);
-    location.assign(`${form.dataset.then}/${dataset}/rows?done=uploaded`);
-  } catch (cause) {
-    showProblem(cause instanceof Error ? "" : cause);
+    const isTaken = (await confirmSession()) && (await upload(form, isNew));
+    if (isNew) question.hidden = !isTaken;
+  } catch {
+    showProblem();
   } finally {
     form.ariaBusy = null;
     progress.hidden = true;
   }
+}
+
+on("submit", "form[data-upload]", (form, event) => {
+  event.preventDefault();
+  submit(form, Boolean(form.querySelector("[data-taken]")));
 });
+on("click", "form[data-upload] [data-add]", (button) => submit(button.form, false));
+on("input", "form[data-upload] [name=name]", (input) => (input.form.querySelector("[data-taken]").hidden = true));
