@@ -36,7 +36,7 @@ async def reviewers(api, endpoint):
 
 async def every_route(reviewer):
     values = {"workspace": "default", "id": reviewer.run, "other": reviewer.run, "case": 2}
-    values |= {"name": "sums", "file": "rows.jsonl", "path": "out"}
+    values |= {"name": "sums", "file": "rows.jsonl", "path": "out", "kind": "dataset"}
     paths = {
         route.path.format(**values, format=ending)
         for route in ROUTES
