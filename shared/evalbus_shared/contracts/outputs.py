@@ -5,6 +5,7 @@ out or the model was stopped, has no record.
 """
 
 from dataclasses import dataclass
+from operator import not_
 from typing import Literal, NamedTuple
 
 from pydantic import Field, JsonValue
@@ -53,6 +54,13 @@ class Usage(Message):
     latency: float | None = Field(None, description="Seconds, of the last call.")
     first_token: float | None = Field(None, description="Seconds, when streaming.")
     reused: bool = False
+    token_time: float | None = Field(
+        None, exclude_if=not_, description="Seconds for each token after the first, when streaming."
+    )
+    sent_at: float | None = Field(None, exclude_if=not_, description="Of the last call: Unix time.")
+    earlier_calls: list[tuple[float, float]] | None = Field(
+        None, exclude_if=not_, description="The `sent_at` and `latency` of each."
+    )
 
 
 @dataclass(slots=True)
@@ -183,3 +191,11 @@ class RatedCase(Message):
 
 class Ratings(Stored):
     cases: list[RatedCase]
+
+
+class FunctionResult(Message):
+    """A line of the `answers` of a `function`. A row has one line for each repeat."""
+
+    row: int
+    value: JsonValue = None
+    raised: Failure | None = None

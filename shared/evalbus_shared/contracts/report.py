@@ -9,7 +9,14 @@ from evalbus_shared.contracts.chat import ChatMessage, ToolCall
 from evalbus_shared.contracts.outputs import Captured, Claim, Failure, Rating, Usage, Winner
 from evalbus_shared.contracts.plan import JUDGE, FigureInfo
 from evalbus_shared.contracts.runs import RunStatus
+from evalbus_shared.contracts.setup import RunSetup
 from evalbus_shared.specs.judging import Method
+
+_RECORD_COLUMNS = {
+    *("task", "id", "category", "input", "reference"),
+    *("model", "repeat", "answer", "error", "wrong", "truncated"),
+}
+_USAGE_COLUMNS = {"input_tokens", "output_tokens", "latency", "first_token"}
 
 
 class Figure(Message):
@@ -53,6 +60,10 @@ class Spending(Message):
     cost: float | None = None
     latency: Percentiles | None = None
     first_token: Percentiles | None = None
+    token_time: Percentiles | None = Field(None, description="For each token after the first.")
+    tokens_per_second: float | None = Field(
+        None, description="Output tokens, over the time in which any call was under way."
+    )
 
 
 class Result(Message):
@@ -85,6 +96,11 @@ class Result(Message):
         """By its full name, such as `rouge.rouge_l`."""
         return find_figure(self.metrics, name)
 
+    def all_figures(self) -> dict[str, Figure]:
+        """By full name, with pass@k."""
+        groups = self.metrics.items()
+        return {f"{group}.{name}": each for group, own in groups for name, each in own.items()}
+
     def errors_of(self, source: str) -> int:
         return sum(cause.count for cause in self.error_causes if cause.source == source)
 
@@ -112,6 +128,11 @@ class Comparison(Message):
     n: int
     test: Literal["mcnemar", "paired_t", "paired_bootstrap", "sequential"]
     better: str | None = Field(None, description="The better model, if p is below 0.05.")
+    a_score: float | None = Field(None, description="Over those samples, as is `b_score`.")
+    b_score: float | None = None
+    better_samples: int | None = Field(None, description="Those on which a does better than b.")
+    worse_samples: int | None = None
+    b_task: str | None = Field(None, description="Between two runs, if b's task has another name.")
 
 
 class Match(Message):
@@ -208,6 +229,16 @@ class StopReport(Message):
     difference: Figure | None = Field(None, description="The first model minus the second.")
 
 
+class Tradeoff(Message):
+    """One model of a sweep. `quality` is the task's figure, with each error as the worst score."""
+
+    model: str
+    quality: Figure
+    cost: float | None = Field(description="For 1,000 answers. Null unless all of it is known.")
+    latency: float | None = Field(description="The median, in seconds.")
+    unbeaten: bool = Field(description="No other is as good in all three, and better in one.")
+
+
 class TaskReport(Worded):
     name: str
     dataset: str
@@ -226,6 +257,7 @@ class TaskReport(Worded):
     earlier_judges: Spending | None = Field(None, description="Those that a rescore replaced.")
     review: ReviewReport | None = None
     stop: StopReport | None = None
+    sweep: list[Tradeoff] = Field([], description="With `vary`: each model that was called.")
 
     @property
     def all_judges(self) -> list[JudgeReport]:
@@ -250,6 +282,7 @@ class GateResult(Worded):
     max: float | None = None
     not_worse_than: str | None = None
     margin: float = 0
+    category: str | None = None
     samples_needed: int | None = Field(None, description="About how many in all would tell.")
 
 
@@ -288,6 +321,7 @@ class Report(Stored, Worded):
     gates: list[GateResult] = []
     overall: Overall | None = Field(None, description="Only with several tasks.")
     notes: list[Text] = []
+    setup: RunSetup | None = Field(None, description="Null in a report of release 1.")
 
     @property
     def gates_passed(self) -> bool | None:
@@ -295,6 +329,25 @@ class Report(Stored, Worded):
 
     def results_of(self, task: str) -> list[Result]:
         return [result for result in self.results if result.task == task]
+
+    def records(self) -> list[dict[str, JsonValue]]:
+        """Flat rows for a data frame: one for each task, model and figure."""
+        varied = {model.name: model.varied for model in self.setup.models} if self.setup else {}
+        labels = {f"labels.{key}": value for key, value in self.labels.items()}
+        return [
+            {
+                "run": self.id,
+                "task": result.task,
+                "model": result.model,
+                "figure": name,
+                **vars(figure),
+                "errors": result.errors,
+                **labels,
+                **{f"vary.{key}": value for key, value in varied.get(result.model, {}).items()},
+            }
+            for result in self.results
+            for name, figure in result.all_figures().items()
+        ]
 
     def past_max_errors(self) -> list[Result]:
         if self.max_errors is None:
@@ -350,6 +403,11 @@ class ScoredAnswer(Message):
     def failed(self) -> bool:
         return self.error is not None or bool(self.score_errors)
 
+    def flat_scores(self) -> dict[str, float]:
+        """By the figure's full name."""
+        groups = self.scores.items()
+        return {f"{group}.{name}": each for group, own in groups for name, each in own.items()}
+
 
 class Question(Message):
     task: str
@@ -373,6 +431,12 @@ class SampleLine(ScoredAnswer, Question):
 
     matches: list[SampleMatch] = []
 
+    def record(self) -> dict[str, JsonValue]:
+        """One flat row for a data frame, with a column for each figure."""
+        record = self.model_dump(include=_RECORD_COLUMNS)
+        record |= (self.usage or Usage()).model_dump(include=_USAGE_COLUMNS)
+        return record | self.flat_scores()
+
 
 class SampleFilter(Message):
     model: str | None = None
@@ -388,7 +452,7 @@ class Plot(Message):
     """An SVG element with no style, script or words of its own. Text takes `currentColor`."""
 
     task: str
-    kind: Literal["intervals", "matches", "ratings"]
+    kind: Literal["intervals", "matches", "ratings", "cost", "latency"]
     figure: str | None = None
     svg: str
 
@@ -423,6 +487,15 @@ class ReportFiles(Stored):
     plots: str
     samples: str
     series: dict[str, str] = Field(description="By task: each sample's figures, to compare with.")
+
+
+class TranslateReport(Request[str]):
+    """Gives the key of a blob with report.html in that language. `report` is a report's key."""
+
+    timeout: ClassVar[float] = 60
+
+    report: str
+    language: Literal["en", "zh"]
 
 
 class RunComparison(Worded):
