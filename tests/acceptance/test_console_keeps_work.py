@@ -78,6 +78,14 @@ async def test_no_form_overwrites_a_newer_change_or_deletes_what_is_needed(api, 
     await saved(page, "Save over it")
     assert (await api.ok("GET", "members/ann"))["role"] == "reviewer"
 
+    criteria = [{"name": "true"}]
+    await api.ok("POST", "rubrics", {"name": "r", "criteria": criteria})
+    await page.goto(f"{HOME}/rubrics/r")
+    await api.ok("PUT", "rubrics/r", {"criteria": [*criteria, {"name": "kind"}]})
+    await press(page, "Save")
+    missing = 'Now saved, and missing here: {"name":"kind"}'
+    await expect(page.locator("[data-newer]")).to_have_text([missing])
+
     await api.ok("POST", "adapters", {"name": "tidy", "source": SOURCE})
     await api.ok("POST", "models", endpoint.model("qwen", adapter={"name": "tidy"}))
     await page.goto(f"{HOME}/adapters/tidy")

@@ -146,7 +146,7 @@ async def test_a_published_benchmark_shows_what_was_pinned(api, page, endpoint):
     await press_and_leave(page, "Publish")
     await define("PUT", "new")
 
-    await follow(page, "What was pinned")
+    await follow(page, "Pinned")
 
     for text in ("The old prompt", "The old guide", "The old judge", "sums@1"):
         await see(page, text)
@@ -184,7 +184,7 @@ async def test_saving_a_form_unchanged_keeps_every_key(api, page, endpoint):
     offline = {"protocol": "offline", "answers": {"sums": {"dataset": "sums@1"}}, "field": "old"}
     entries = [
         ("models", live),
-        ("models", offline | {"name": "filed"}),
+        ("models", offline | {"name": "filed", "price": {"input": 2}, "params": {"seed": 1}}),
         ("prompts", {"name": "p", "system": "Be brief", "user": "\n{{ input }}\n"}),
         ("rubrics", rubric | {"name": "r"}),
         ("adapters", {"name": "a", "source": SOURCE, "file": "tidy.py"}),

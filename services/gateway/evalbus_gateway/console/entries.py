@@ -59,6 +59,7 @@ class Kind:
             return await self.update(visit.call, entry.name, spec)
         except ChangedError:
             form.newer = Form.of(await self.get(visit.call, entry.name), self.spec)
+            form.newer.values["trial"] = form.mapping("trial")
             raise
 
     async def _list(self, visit: Visit) -> web.Response:
@@ -91,7 +92,9 @@ class Kind:
             if self.trial and form.intent:
                 tried = await self._tried(visit, form, saved)
                 status = tried.error.status if tried.error else 200
-                return visit.render(template, status, form=tried, entry=saved, **context)
+                return visit.render(
+                    template, status, form=tried, initial=tried, entry=saved, **context
+                )
             if getattr(saved, "secret", None):  # Shown this once, so it cannot wait for a redirect.
                 form.result = saved
                 return None

@@ -6,11 +6,9 @@ finds it again. `reviewers[]` adds to a list. A suffix says how the text is read
 starts with `_` only steers the page. `:secret` is a menu that keeps, replaces or removes a secret.
 """
 
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import pairwise
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -19,6 +17,16 @@ from pydantic import BaseModel
 from pydantic_core import from_json, to_json
 
 from evalbus_gateway.console.cautions import UnconfirmedError
+from evalbus_gateway.console.places import (
+    Place,
+    Tree,
+    children,
+    leaves,
+    name_of,
+    parts_of,
+    put,
+    with_lists,
+)
 from evalbus_gateway.signing_in import check_csrf
 from evalbus_shared.contracts.revisions import revision_of
 from evalbus_shared.errors import EvalbusError, ForbiddenError, InvalidInputError, TooLargeError
@@ -26,11 +34,6 @@ from evalbus_shared.messages import say
 from evalbus_shared.security.masking import MASK
 from evalbus_shared.specs.base import ModelT, parse
 
-Tree = dict[str, Any]
-Place = tuple[str | int | None, ...]
-
-_NAME = re.compile(r"[^.\[\]]{1,200}(\.[^.\[\]]{1,200}|\[[0-9]{0,6}\]){0,12}")
-_PART = re.compile(r"\[([0-9]{0,6})\]|([^.\[\]]+)")
 # Mappings whose keys the user chooses. A form holds them as rows of `key` and `value`.
 _PAIRS = ("headers", "params", "labels", "capture")
 
@@ -50,10 +53,6 @@ class _AwaitedSecret(_NoSecret):
 
 
 _SECRET_CHOICES = {"keep": MASK, "remove": _NoSecret(), "replace": _AwaitedSecret()}
-
-
-class _Rows(dict[int, Any]):
-    """A list while it is being read. Its numbers have gaps where rows were removed."""
 
 
 @dataclass
@@ -103,10 +102,10 @@ class Form:
             # A blank box under a secret's menu must not undo the choice that was made there.
             is_kept = text or ((adding or form.is_redrawn) and f"{place}:secret" not in buttons)
             if is_kept and not place.rpartition(".")[2].startswith("_"):
-                _put(form.values, place, form._read(place, reading, text.replace("\r\n", "\n")))
+                put(form.values, place, form._read(place, reading, text.replace("\r\n", "\n")))
         if adding:
-            _put(form.values, f"{adding}[]", {})
-        form.values = _with_lists(form.values)
+            put(form.values, f"{adding}[]", {})
+        form.values = with_lists(form.values)
         if adding:
             form.added = next(reversed(form.rows(adding)), adding)
         return form
@@ -117,16 +116,16 @@ class Form:
 
     def spec(self, shape: type[ModelT], *without: str, **instead: object) -> ModelT:
         values = {key: value for key, value in self.values.items() if key not in without}
-        for place, value in _leaves(values, ()):
+        for place, value in leaves(values, ()):
             if isinstance(value, _AwaitedSecret):
-                raise InvalidInputError(say("library.type_the_secret"), _name_of(place))
+                raise InvalidInputError(say("library.type_the_secret"), name_of(place))
         for name in values.keys() & _PAIRS:
             values[name] = self.pairs(name)
         return parse(shape, values | instead)
 
     def get(self, place: str, default: Any = "") -> Any:
         value: Any = self.values
-        for part in _parts(place):
+        for part in parts_of(place):
             if isinstance(value, list):
                 value = dict(enumerate(value))
             if not isinstance(value, dict) or value.get(part) is None:
@@ -164,16 +163,16 @@ class Form:
 
     def show(self, name: str) -> None:
         """Notes that the page has a control of that name."""
-        self._shown.add(tuple(_parts(name.partition(":")[0].removesuffix("[]"))))
+        self._shown.add(tuple(parts_of(name.partition(":")[0].removesuffix("[]"))))
 
     def unshown(self, within: str = "") -> list[tuple[str, str]]:
         """Hidden controls for the values that have none so far, lest a save drop them."""
         if not self._keeps_unshown:
             return []
-        start = tuple(_parts(within))
+        start = tuple(parts_of(within))
         found = list(self._without_control(self.get(within, {}) if within else self.values, start))
         self._shown.add(start)
-        return [(f"{_name_of(place)}:json", to_json(value).decode()) for place, value in found]
+        return [(f"{name_of(place)}:json", to_json(value).decode()) for place, value in found]
 
     def _without_control(self, value: Any, place: Place) -> Iterator[tuple[Place, Any]]:
         if place in self._shown or value == {}:
@@ -181,7 +180,7 @@ class Form:
         if place and not any(shown[: len(place)] == place for shown in self._shown):
             yield place, value
         elif isinstance(value, dict | list):
-            for part, inner in _children(value):
+            for part, inner in children(value):
                 yield from self._without_control(inner, (*place, part))
 
     def rows(self, place: str, least: int = 0) -> list[str]:
@@ -195,7 +194,10 @@ class Form:
         """The error's words, for the first control at or near the place that it names."""
         if self.error is None or not self.error.field or self._error_is_placed:
             return ""
-        here, there = _parts(name.partition(":")[0].removesuffix("[]")), _parts(self.error.field)
+        here, there = (
+            parts_of(name.partition(":")[0].removesuffix("[]")),
+            parts_of(self.error.field),
+        )
         self._error_is_placed = here[: len(there)] == there[: len(here)]
         return self.error.detail if self._error_is_placed else ""
 
@@ -253,7 +255,7 @@ def _with_plain_parts(brief: Any, whole: Any) -> Any:
         return brief
     if brief == {}:
         return {key: value for key, value in whole.items() if value not in (None, [], {})}
-    for part, inner in _children(brief):
+    for part, inner in children(brief):
         brief[part] = _with_plain_parts(inner, whole[part])  # type: ignore[index]
     return brief
 
@@ -264,50 +266,3 @@ def _is_json(text: str) -> bool:
     except ValueError:
         return False
     return True
-
-
-def _parts(place: str) -> list[str | int | None]:
-    """A key, a row's number, or None for a new last row."""
-    return [key or (int(number) if number else None) for number, key in _PART.findall(place)]
-
-
-def _name_of(place: Place) -> str:
-    parts = (f".{part}" if isinstance(part, str) else f"[{part}]" for part in place)
-    return "".join(parts).removeprefix(".")
-
-
-def _children(node: Tree | list[Any]) -> Iterable[tuple[str | int, Any]]:
-    return node.items() if isinstance(node, dict) else enumerate(node)
-
-
-def _leaves(node: Any, place: Place) -> Iterator[tuple[Place, Any]]:
-    if isinstance(node, dict | list):
-        for part, inner in _children(node):
-            yield from _leaves(inner, (*place, part))
-    else:
-        yield place, node
-
-
-def _put(tree: Tree, place: str, value: Any) -> None:
-    if not _NAME.fullmatch(place):
-        raise InvalidInputError(say("library.no_such_field"), place[:200])
-    parts = _parts(place)
-    node: Any = tree
-    for part, below in pairwise(parts):
-        slot = _slot(node, part, place)
-        node = node.setdefault(slot, {} if isinstance(below, str) else _Rows())
-    node[_slot(node, parts[-1], place)] = value
-
-
-def _slot(node: Any, part: str | int | None, place: str) -> str | int:
-    if type(node) is not (dict if isinstance(part, str) else _Rows):
-        raise InvalidInputError(say("library.fields_clash"), place)
-    return next(reversed(node), -1) + 1 if part is None else part
-
-
-def _with_lists(node: Any) -> Any:
-    if isinstance(node, _Rows):
-        return [_with_lists(row) for row in node.values()]
-    if isinstance(node, dict):
-        return {key: _with_lists(value) for key, value in node.items()}
-    return node

@@ -132,7 +132,13 @@ class Visit:
                 form.error = error
             except UnconfirmedError as caution:
                 form.caution = caution
-        return self.render(template, form.error.status if form.error else 200, form=form, **context)
+        return self.render(
+            template,
+            form.error.status if form.error else 200,
+            form=form,
+            initial=initial,
+            **context,
+        )
 
 
 Show = Callable[[Visit], Awaitable[web.Response]]
