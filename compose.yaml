@@ -16,9 +16,20 @@ x-with-secret-key: &with-secret-key
   EVALBUS_SECRET_KEY: ${EVALBUS_SECRET_KEY:?}
   EVALBUS_OLD_SECRET_KEYS: ${EVALBUS_OLD_SECRET_KEYS:-}
 
+x-sign-in: &sign-in
+  EVALBUS_PUBLIC_URL: ${EVALBUS_PUBLIC_URL:-}
+  EVALBUS_PASSWORD_SIGN_IN: ${EVALBUS_PASSWORD_SIGN_IN:-}
+  EVALBUS_OIDC_ISSUER: ${EVALBUS_OIDC_ISSUER:-}
+  EVALBUS_OIDC_CLIENT_ID: ${EVALBUS_OIDC_CLIENT_ID:-}
+  EVALBUS_OIDC_SCOPES: ${EVALBUS_OIDC_SCOPES:-}
+  EVALBUS_OIDC_NAME_CLAIM: ${EVALBUS_OIDC_NAME_CLAIM:-}
+  EVALBUS_OIDC_GROUPS_CLAIM: ${EVALBUS_OIDC_GROUPS_CLAIM:-}
+  EVALBUS_OIDC_ADMINISTRATOR_GROUP: ${EVALBUS_OIDC_ADMINISTRATOR_GROUP:-}
+  EVALBUS_OIDC_SESSION_HOURS: ${EVALBUS_OIDC_SESSION_HOURS:-}
+
 x-service: &service
   image: evalbus
-  build: .
+  pull_policy: never
   environment: *back-ends
   depends_on: [nats, mongo, minio]
   restart: unless-stopped
@@ -42,12 +53,17 @@ services:
   gateway:
     <<: *after-registry
     command: [serve, gateway]
+    environment:
+      <<: [*back-ends, *sign-in]
     ports: ["127.0.0.1:8400:8400"]
   registry:
     <<: *service
+    build: . # only here: services that build one image name in parallel can fail
+    pull_policy: build
     command: [serve, registry]
     environment:
-      <<: *with-secret-key
+      <<: [*with-secret-key, *sign-in]
+      EVALBUS_OIDC_CLIENT_SECRET: ${EVALBUS_OIDC_CLIENT_SECRET:-}
       EVALBUS_ADMIN_TOKEN: ${EVALBUS_ADMIN_TOKEN:?}
   runner:
     <<: *after-registry
@@ -56,6 +72,9 @@ services:
   scorer:
     <<: *after-registry
     command: [serve, scorer]
+    environment:
+      <<: *back-ends
+      EVALBUS_CODE_SANDBOX_URL: ${EVALBUS_CODE_SANDBOX_URL:-}
   judge:
     <<: *after-registry
     command: [serve, judge]
@@ -69,7 +88,7 @@ services:
     environment: *with-secret-key
 
   nats:
-    image: nats:2.9-alpine
+    image: nats:2.12-alpine
     command: [--config, /etc/nats/nats.conf, --jetstream, --store_dir, /data]
     environment:
       EVALBUS_NATS_PASSWORD: ${EVALBUS_NATS_PASSWORD:?}
@@ -81,6 +100,7 @@ services:
   mongo:
     image: mongo:8.0
     environment:
+      GLIBC_TUNABLES: glibc.pthread.rseq=1 # or it will not start on Linux 6.19 to 7.0.13
       MONGO_INITDB_ROOT_USERNAME: evalbus
       MONGO_INITDB_ROOT_PASSWORD: ${MONGO_PASSWORD:?}
     volumes: [mongo:/data/db]

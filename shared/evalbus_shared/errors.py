@@ -74,9 +74,14 @@ class InvalidInputError(EvalbusError):
 
 
 class TooManyError(EvalbusError):
-    """Too many unfinished runs or sign-in attempts. It may work later."""
+    """Too many requests, unfinished runs or sign-in attempts. It may work later."""
 
     status = 429
+
+    @property
+    def retry_after(self) -> int | None:
+        """The seconds until it will work, where that is known."""
+        return self.values.get("retry_after")
 
 
 class UnavailableError(EvalbusError):

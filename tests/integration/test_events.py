@@ -31,6 +31,7 @@ from evalbus_shared.ports.documents import Selection
 from evalbus_shared.process.background import patiently
 from evalbus_shared.runtime.rpc import ask
 from evalbus_shared.specs.webhooks import WebhookSpec
+from tests.support.proxy import Proxy
 
 
 def event(name, kind="benchmark.published", workspace="team"):
@@ -183,6 +184,60 @@ async def test_a_webhook_gets_the_types_it_asked_for_signed(backends, receiver):
     assert request.query["key"] == "hush"
     assert is_signed(request, body, webhook.secret)
     assert receiver.got["/ci"].empty()
+
+
+async def test_410_stops_a_webhook_until_it_is_saved_again(embedded_backends, receiver):
+    async def gone():
+        return web.Response(status=410)
+
+    backends, receiver.replies["/ci"] = embedded_backends, gone
+    async with running(backends):
+        await register(backends, "ci", receiver.url("/ci"))
+        await record(backends, event("refused"), event("owed"))
+        attempt = await last_attempt(backends, "ci")
+        await record(backends, event("while stopped"))
+        await register(backends, "witness", receiver.url("/witness"), types=["leaderboard.changed"])
+        await record(backends, event("witnessed", "leaderboard.changed"))
+        await receiver.next("/witness")
+        async with asyncio.timeout(30):
+            while await backends.documents.scan("deliveries", Selection(), 1):
+                await asyncio.sleep(0.02)
+        stopped = await ask(backends.bus, GetWebhook(workspace="team", name="ci"))
+        assert (attempt.error, stopped.stopped_at) == ("HTTP 410", attempt.time)
+        assert receiver.got["/ci"].qsize() == 1
+        await receiver.next("/ci")
+
+        del receiver.replies["/ci"]
+        assert (await register(backends, "ci", stopped.url, replace=True)).stopped_at is None
+        await record(backends, event("again"))
+        assert await receiver.next_id("/ci") == "again"
+
+
+async def test_a_webhook_goes_through_its_proxy_under_the_address_rules(
+    embedded_backends, receiver
+):
+    backends, url = embedded_backends, receiver.url("/ci?key=hush")
+    async with Proxy(url.port) as proxy:
+        async with running(backends):
+            created = await register(backends, "ci", url, proxy=proxy.url)
+            kept = await register(backends, "ci", created.url, replace=True, proxy=created.proxy)
+            await record(backends, event("first"))
+            request, body = await receiver.next("/ci")
+            assert (await last_attempt(backends, "ci")).error is None
+            with pytest.raises(InvalidInputError, match="whole URL"):
+                await register(backends, "ci", created.url, replace=True, proxy=str(url.origin()))
+            await register(backends, "denied", url, proxy=proxy.url)
+            await ask(backends.bus, DeleteWebhook(workspace="team", name="ci"))
+            [stored] = await backends.documents.scan("webhooks", Selection(), 10)
+
+        denying = backends.settings.model_copy(update={"deny_addresses": f"127.0.0.1:{url.port}"})
+        async with running(replace(backends, settings=denying)):
+            await record(backends, event("second"))
+            assert "EVALBUS_DENY_ADDRESSES" in (await last_attempt(backends, "denied")).error
+
+    assert proxy.asked == [f"POST {url}"]
+    assert is_signed(request, body, created.secret)
+    assert "proxy-secret" not in kept.model_dump_json() + stored.body
 
 
 async def test_a_webhooks_secrets_are_shown_once_and_never_stored_plain(backends, receiver):

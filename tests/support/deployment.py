@@ -25,7 +25,7 @@ def of_kind(overlay, *kinds):
 
 
 def is_built_in(resource):
-    return resource["kind"] not in ("ScaledObject", "PodMonitor", "PrometheusRule")
+    return resource["kind"] not in ("ScaledObject", "PodMonitor", "PrometheusRule", "HTTPRoute")
 
 
 def new_secrets():

@@ -1,4 +1,4 @@
-"""Commands for workspaces, their members and tokens."""
+"""Commands for workspaces, their members, tokens and groups."""
 
 from typing import Annotated, Literal
 
@@ -9,19 +9,23 @@ from evalbus.commands.listing import server, show_deleted, show_many, show_one
 from evalbus.commands.options import Json, group
 
 Role = Annotated[Literal["viewer", "reviewer", "developer", "admin"], typer.Option()]
+Replace = Annotated[bool, typer.Option("--replace", help="Change one that exists.")]
 
-members = named_group("members", "Manage who signs in to the workspace.", "role", "signs_in_by")
+members = named_group(
+    "members", "Manage who signs in to the workspace.", "role", "signs_in_by", "groups"
+)
+groups = named_group("groups", "Give roles to the groups of single sign-on.", "role")
 tokens = group("Make and revoke tokens.")
 workspaces = group("Make and list workspaces.")
 
-GROUPS = {"members": members, "tokens": tokens, "workspaces": workspaces}
+GROUPS = {"members": members, "groups": groups, "tokens": tokens, "workspaces": workspaces}
 
 
 @members.command("create")
 def create_member(
     name: str,
     role: Role,
-    replace: Annotated[bool, typer.Option("--replace", help="Change one who exists.")] = False,
+    replace: Replace = False,
     as_json: Json = False,
 ) -> None:
     """Add a member. The password is asked for, so that it stays out of the shell's history."""
@@ -32,18 +36,40 @@ def create_member(
     show_one(member, as_json)
 
 
-@tokens.command("create")
-def create_token(name: str, role: Role, as_json: Json = False) -> None:
-    """Make a token. It is shown only this once."""
+@groups.command("create")
+def create_group(name: str, role: Role, replace: Replace = False, as_json: Json = False) -> None:
+    """Give a role to everyone in a group of the identity provider."""
+    spec = {"name": name, "role": role}
     with server() as client:
-        show_one(client.tokens.create(name, role), as_json)
+        show_one(
+            client.groups.update(name, spec) if replace else client.groups.create(spec), as_json
+        )
+
+
+@tokens.command("create")
+def create_token(
+    name: str,
+    role: Role,
+    expires_at: Annotated[str | None, typer.Option(help="A date or a time, in UTC.")] = None,
+    rpm: Annotated[int | None, typer.Option(help="Most requests a minute.")] = None,
+    replace: Replace = False,
+    as_json: Json = False,
+) -> None:
+    """Make a token, which is shown only this once. --replace keeps it, and sets its limits anew."""
+    with server() as client:
+        if replace:
+            spec = {"role": role, "expires_at": expires_at, "rpm": rpm}
+            show_one(client.tokens.update(name, spec), as_json)
+        else:
+            show_one(client.tokens.create(name, role, expires_at=expires_at, rpm=rpm), as_json)
 
 
 @tokens.command("list")
 def list_tokens(as_json: Json = False) -> None:
     """List the tokens, by name."""
     with server() as client:
-        show_many(client.tokens.list(), as_json, "name", "role", "created_at")
+        columns = ("name", "role", "created_at", "last_used_at", "expires_at", "rpm")
+        show_many(client.tokens.list(), as_json, *columns)
 
 
 @tokens.command()

@@ -32,7 +32,7 @@ def show_many(items: Iterable["BaseModel"], as_json: bool, *fields: str) -> None
         return say_json(list(items))
     dumps = (item.model_dump(mode="json", include=set(fields)) for item in items)
     headers = [field.replace("_", " ").capitalize() for field in fields]
-    return say_table(headers, ([dump[field] for field in fields] for dump in dumps))
+    return say_table(headers, ([dump.get(field) for field in fields] for dump in dumps))
 
 
 def show_deleted(name: str, as_json: bool) -> None:

@@ -1,10 +1,12 @@
-"""Members, tokens and the caller's own account."""
+"""Members, tokens, people and the caller's own account."""
 
 from collections.abc import Iterator
+from datetime import date
 
 from evalbus.sdk.catalogue import Named
-from evalbus.sdk.http import Http, path
+from evalbus.sdk.http import Body, Http, path
 from evalbus_shared.contracts.access import Caller, Member, NewToken, Workspace
+from evalbus_shared.contracts.sign_on import Person
 from evalbus_shared.specs.access import Role
 
 
@@ -41,14 +43,38 @@ class Members(Named[Member]):
         self._http.tell("DELETE", self._at(name, "sessions"))
 
 
+class People:
+    """Everyone who has come in by single sign-on."""
+
+    def __init__(self, http: Http) -> None:
+        self._http = http
+
+    def list(self) -> Iterator[Person]:
+        return self._http.each("/v1/people", Person)
+
+    def delete(self, name: str) -> None:
+        self._http.tell("DELETE", path("v1", "people", name))
+
+
 class Tokens:
     def __init__(self, http: Http, route: str) -> None:
         self._http = http
         self._route = route
 
-    def create(self, name: str, role: Role) -> NewToken:
+    def create(
+        self, name: str, role: Role, *, expires_at: date | str | None = None, rpm: int | None = None
+    ) -> NewToken:
         """Make a member who signs in by token. The reply's `token` is shown only this once."""
-        return self._http.post(self._route, NewToken, {"name": name, "role": role})
+        spec = {"name": name, "role": role, "expires_at": expires_at, "rpm": rpm}
+        given = {key: value for key, value in spec.items() if value is not None}
+        return self._http.post(self._route, NewToken, given)
+
+    def get(self, name: str) -> Member:
+        return self._http.get(self._route + path(name), Member)
+
+    def update(self, name: str, spec: Body) -> Member:
+        """Replace its `role`, `expires_at` and `rpm`. The token itself stays."""
+        return self._http.put(self._route + path(name), Member, spec)
 
     def list(self) -> Iterator[Member]:
         return self._http.each(self._route, Member)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Self
 
-from evalbus.sdk.access import Account, Members, Tokens, Workspaces
+from evalbus.sdk.access import Account, Members, People, Tokens, Workspaces
 from evalbus.sdk.catalogue import Benchmarks, Datasets, Listed, Models, Named, Prompts, Rubrics
 from evalbus.sdk.events import follow
 from evalbus.sdk.http import Http, path
@@ -15,6 +15,7 @@ from evalbus_shared.contracts.api import OutputFile
 from evalbus_shared.contracts.catalogue import Benchmark, Dataset
 from evalbus_shared.contracts.events import Event
 from evalbus_shared.contracts.scoring import MetricInfo
+from evalbus_shared.contracts.sign_on import Group
 from evalbus_shared.contracts.webhooks import Webhook
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.presets import PresetInfo
@@ -58,6 +59,8 @@ class Client:
         self.runs = Runs(http, f"{route}/runs", self.datasets)
         self.members = Members(http, f"{route}/members", Member)
         self.tokens = Tokens(http, f"{route}/tokens")
+        self.groups = Named(http, f"{route}/groups", Group)
+        self.people = People(http)
         self.account = Account(http)
         self.workspaces = Workspaces(http)
         self.administrators = Listed(http, "/v1/administrators", Member)

@@ -41,6 +41,8 @@ spec:
           env:
             - name: EVALBUS_ADMIN_TOKEN
               valueFrom: {secretKeyRef: {name: evalbus, key: EVALBUS_ADMIN_TOKEN}}
+            - name: EVALBUS_OIDC_CLIENT_SECRET
+              valueFrom: {secretKeyRef: {name: evalbus, key: EVALBUS_OIDC_CLIENT_SECRET, optional: true}}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -75,6 +77,9 @@ spec:
           args: [serve, scorer]
           resources:
             requests: {cpu: "1", memory: 512Mi}
+          env:
+            - name: EVALBUS_CODE_SANDBOX_URL # bubblewrap cannot start in a restricted pod
+              valueFrom: {secretKeyRef: {name: evalbus, key: EVALBUS_CODE_SANDBOX_URL, optional: true}}
 ---
 apiVersion: apps/v1
 kind: Deployment

@@ -34,10 +34,10 @@ spec:
               valueFrom: {secretKeyRef: {name: evalbus, key: EVALBUS_NATS_PASSWORD}}
             - name: EVALBUS_MONGO_URL
               valueFrom: {secretKeyRef: {name: evalbus, key: EVALBUS_MONGO_URL}}
-            - name: EVALBUS_S3_ACCESS_KEY
-              valueFrom: {secretKeyRef: {name: evalbus, key: EVALBUS_S3_ACCESS_KEY}}
+            - name: EVALBUS_S3_ACCESS_KEY # the pod's identity can replace these two
+              valueFrom: {secretKeyRef: {name: evalbus, key: EVALBUS_S3_ACCESS_KEY, optional: true}}
             - name: EVALBUS_S3_SECRET_KEY
-              valueFrom: {secretKeyRef: {name: evalbus, key: EVALBUS_S3_SECRET_KEY}}
+              valueFrom: {secretKeyRef: {name: evalbus, key: EVALBUS_S3_SECRET_KEY, optional: true}}
           startupProbe: # a service listens once its back ends answer
             httpGet: {path: /healthz, port: http}
             periodSeconds: 2

@@ -11,7 +11,9 @@ apiVersion: networking.k8s.io/v1
 kind: Ingress
 metadata:
   name: evalbus
-  annotations: # uploads are large and events are streamed; other controllers have their own names
+  # Uploads are large and events are streamed. These are ingress-nginx's names for that, and it is
+  # retired: give your controller's, or use components/http-route.
+  annotations:
     nginx.ingress.kubernetes.io/proxy-body-size: 2g
     nginx.ingress.kubernetes.io/proxy-request-buffering: "off"
     nginx.ingress.kubernetes.io/proxy-buffering: "off"

@@ -19,7 +19,7 @@ spec:
         - {port: 4222} # NATS
         - {port: 27017} # MongoDB
         - {port: 9000} # MinIO
-        - {port: 443} # S3, and the presets' data
+        - {port: 443} # S3, the identity provider, and the presets' data
         - {port: 4318} # the trace collector
 ---
 # ...but the gateway takes users' requests...
@@ -33,6 +33,21 @@ spec:
   policyTypes: [Ingress]
   ingress:
     - ports: [{port: http}]
+---
+# ...the scorer sends models' code to a sandbox in the cluster...
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: evalbus-scorer
+spec:
+  podSelector:
+    matchLabels: {app.kubernetes.io/component: scorer}
+  policyTypes: [Egress]
+  egress:
+    - to:
+        - namespaceSelector: {}
+          podSelector:
+            matchLabels: {evalbus/code-sandbox: "true"}
 ---
 # ...and these call users' models and webhooks, anywhere but the link-local addresses.
 apiVersion: networking.k8s.io/v1

@@ -37,9 +37,10 @@ def arguments_of(route: AnyRoute, request: web.Request, body: bytes) -> dict[str
 
 def _without_read_only_keys(route: AnyRoute, values: dict[str, Any]) -> dict[str, Any]:
     """What GET gave can be sent back: to PUT, or whole to POST, as a copy under another name."""
-    shown = getattr(route.reply, "model_fields", {}).keys()
-    read_only = shown - route.inputs["body"].model_fields.keys()
-    is_sent_back = route.method == "PUT" or read_only <= values.keys()
+    shown = getattr(route.reply, "model_fields", {})
+    read_only = shown.keys() - route.inputs["body"].model_fields.keys()
+    always_there = {key for key in read_only if shown[key].exclude_if is None}
+    is_sent_back = route.method == "PUT" or always_there <= values.keys()
     if "name" in shown and is_sent_back:
         return {key: value for key, value in values.items() if key not in read_only}
     return values

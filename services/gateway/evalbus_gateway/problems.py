@@ -11,7 +11,7 @@ from pydantic import Field, JsonValue
 
 from evalbus_gateway.languages import language_of
 from evalbus_shared.contracts.base import Message
-from evalbus_shared.errors import EvalbusError, InvalidInputError, NotFoundError
+from evalbus_shared.errors import EvalbusError, InvalidInputError, NotFoundError, TooManyError
 from evalbus_shared.messages import code_of, say, sendable, values_of, worded
 
 MEDIA_TYPE = "application/problem+json"
@@ -54,6 +54,11 @@ def blaming(field: str) -> Iterator[None]:
 async def as_problems(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         return await handler(request)
+    except TooManyError as error:
+        response = _problem(request, error.status, error.detail, error.field)
+        if error.retry_after:
+            response.headers[hdrs.RETRY_AFTER] = str(error.retry_after)
+        return response
     except EvalbusError as error:
         return _problem(request, error.status, error.detail, error.field)
     except UnreadableError as error:

@@ -20,10 +20,12 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, get_type_hints
 import structlog
 from pydantic import BaseModel, TypeAdapter
 
+from evalbus_gateway.auditing import changes_made
 from evalbus_gateway.call import Call
 from evalbus_shared.contracts.access import (
     DEFAULT_WORKSPACE,
     AuditEntry,
+    Change,
     GetWorkspace,
     Rank,
     RecordChange,
@@ -46,6 +48,7 @@ class Route(Generic[Arguments, ResultT]):
     """One operation. If it `changes` anything, it leaves an entry in the audit trail.
 
     One with a `revised` spec reads a thing and gives its revision, or changes it and takes one.
+    Its `reader` gets the thing first, so that the audit entry can say what changed.
     """
 
     method: str
@@ -58,6 +61,7 @@ class Route(Generic[Arguments, ResultT]):
     changes: bool
     media_types: tuple[str, ...]
     revised: Revised
+    reader: Callable[..., Awaitable[object]] | None
 
     @property
     def name(self) -> str:
@@ -121,10 +125,14 @@ class Route(Generic[Arguments, ResultT]):
         self, call: Call, /, *args: Arguments.args, **kwargs: Arguments.kwargs
     ) -> ResultT:
         """Only for a call that was admitted."""
+        if not self.changes:
+            return await self.handler(call, *args, **kwargs)
+        arguments = inspect.signature(self.handler).bind(call, *args, **kwargs).arguments
+        path = {name: arguments[name] for name in self.variables}
+        before = await self.reader(call, **path) if self.reader else None
         result = await self.handler(call, *args, **kwargs)
-        if self.changes:
-            arguments = inspect.signature(self.handler).bind(call, *args, **kwargs).arguments
-            await self._audit(call, self._target(arguments, result))
+        changes = changes_made(arguments.get("body"), before, result, self.method == "PUT")
+        await self._audit(call, self._target(arguments, result), changes)
         return result
 
     def _target(self, arguments: dict[str, Any], result: object) -> str:
@@ -134,9 +142,9 @@ class Route(Generic[Arguments, ResultT]):
             return f"{target}/{made}"
         return target
 
-    async def _audit(self, call: Call, target: str) -> None:
+    async def _audit(self, call: Call, target: str, changes: list[Change]) -> None:
         workspace = call.workspace if self.in_workspace else call.caller.workspace
-        entry = AuditEntry(actor=call.caller.name, action=self.name, target=target)
+        entry = AuditEntry(actor=call.caller.name, action=self.name, target=target, changes=changes)
         try:
             await call.ask(RecordChange(workspace=workspace, entry=entry))
         except UnavailableError:
@@ -174,9 +182,15 @@ class Declaration:
             changes=self.changes,
             media_types=self.media_types,
             revised=self.revised,
+            reader=self._reader() if self.method == "PUT" else None,
         )
         self.routes.declared.append(route)
         return route
+
+    def _reader(self) -> Callable[..., Awaitable[object]] | None:
+        """The handler of the GET at the same path, which is declared first."""
+        gets = (each for each in self.routes.declared if each.method == "GET" and each.revised)
+        return next((each.handler for each in gets if each.suffix == self.suffix), None)
 
 
 @dataclass(frozen=True)

@@ -28,11 +28,13 @@ async def call_of(request: web.Request) -> Call:
     return await call_with(request.app[BACKENDS], token, workspace)
 
 
-async def call_with(backends: Backends, token: str, workspace: str = NO_WORKSPACE) -> Call:
+async def call_with(
+    backends: Backends, token: str, workspace: str = NO_WORKSPACE, is_recheck: bool = False
+) -> Call:
     if not token or not token.isprintable():
         raise UnauthorizedError(say("request.no_token"), "Authorization")
-    caller = await ask(backends.bus, Authenticate(token=token))
-    return Call(backends, caller, token, workspace)
+    caller = await ask(backends.bus, Authenticate(token=token, is_recheck=is_recheck))
+    return Call(backends, caller.within(workspace), token, workspace)
 
 
 def csrf_token(session: str) -> str:

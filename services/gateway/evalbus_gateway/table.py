@@ -7,6 +7,7 @@ from evalbus_gateway.api import (
     datasets,
     dependants,
     events,
+    groups,
     installation,
     listings,
     members,
@@ -37,6 +38,7 @@ SECTIONS = (
     listings.routes,
     account.routes,
     members.routes,
+    groups.routes,
     installation.routes,
 )
 

@@ -4,13 +4,13 @@ In these requests, a `workspace` of None means the installation, whose members a
 """
 
 from datetime import datetime
-from typing import Literal, get_args
+from typing import Literal, Self, get_args
 
-from pydantic import Field
+from pydantic import Field, JsonValue
 
 from evalbus_shared.contracts.base import Message, Page, Request, now
 from evalbus_shared.formats import added
-from evalbus_shared.specs.access import Role
+from evalbus_shared.specs.access import Role, TokenSpec
 
 DEFAULT_WORKSPACE = "default"
 FIRST_ADMINISTRATOR = "admin"
@@ -23,6 +23,16 @@ class Caller(Message):
     name: str
     workspace: str | None = Field(description="Null for an administrator of the installation.")
     role: Rank
+    single_sign_on: bool = added(False, format=2)
+    roles: dict[str, Role] = added(
+        {}, format=2, description="By single sign-on: the role in each workspace of the person's."
+    )
+
+    def within(self, workspace: str) -> Self:
+        """Someone with several workspaces, as the member that they are of this one."""
+        if workspace not in self.roles:
+            return self
+        return self.model_copy(update={"workspace": workspace, "role": self.roles[workspace]})
 
     def may(self, least: Rank, workspace: str | None = None) -> bool:
         """Whether the caller has at least that role, in the workspace if one is named."""
@@ -38,9 +48,13 @@ class Member(Message):
     name: str
     role: Rank
     signs_in_by: Literal["password", "token"] | None = Field(
-        description="Null until the member is given a password."
+        description="Null for single sign-on, and until a member is given a password."
     )
     created_at: datetime
+    groups: list[str] = added([], format=2, description="By single sign-on: what gives the role.")
+    expires_at: datetime | None = added(None, format=2, description="When the token stops working.")
+    rpm: int | None = added(None, format=2, description="The token's requests a minute.")
+    last_used_at: datetime | None = added(None, format=2, description="Of a token, to a minute.")
 
 
 class NewToken(Member):
@@ -53,17 +67,30 @@ class Session(Message):
     expires_at: datetime
 
 
+class Change(Message):
+    """Only a role and a token's limits are given with their values, since others may be secret."""
+
+    key: str
+    before: JsonValue = None
+    after: JsonValue = None
+
+
 class AuditEntry(Message):
     time: datetime = Field(default_factory=now)
     actor: str
     action: str = Field(description="The operation's id, such as create_model.")
     target: str = Field(description="What it was done to, such as models/qwen.")
+    changes: list[Change] = []
 
 
 class Authenticate(Request[Caller]):
-    """Takes the admin token, a member's token or a session's."""
+    """Takes the admin token, a member's token or a session's.
+
+    Unless it only checks on a request that is under way, it counts against the token's rate.
+    """
 
     token: str = Field(repr=False)
+    is_recheck: bool = False
 
 
 class SignInWithPassword(Request[Session]):
@@ -125,6 +152,14 @@ class CreateToken(Request[NewToken]):
     workspace: str
     name: str
     role: Role
+    expires_at: datetime | None = added(None, format=2)
+    rpm: int | None = added(None, format=2)
+
+
+class UpdateToken(Request[Member]):
+    workspace: str
+    spec: TokenSpec
+    revision: str | None = None
 
 
 class GetMember(Request[Member]):

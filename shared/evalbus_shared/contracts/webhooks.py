@@ -1,11 +1,13 @@
 """Webhooks as users see them, and what the reporter can be asked about them."""
 
 from datetime import datetime
+from operator import not_
 
 from pydantic import Field
 
 from evalbus_shared.contracts.base import Message, Request, Text, Worded
 from evalbus_shared.contracts.catalogue import GetEntry, ListEntries, SaveEntry
+from evalbus_shared.formats import added
 from evalbus_shared.specs.webhooks import EventType, WebhookSpec
 
 
@@ -22,6 +24,13 @@ class Webhook(Message):
     types: list[EventType] = []
     secret: str | None = Field(None, repr=False, description="Shown once, on creation.")
     last_attempt: WebhookAttempt | None = None
+    proxy: str | None = added(None, format=2, description="A password in it reads as `***`.")
+    # Not `added`: no user chooses it, and release 1 must not refuse the webhook in an upgrade.
+    stopped_at: datetime | None = Field(
+        None,
+        exclude_if=not_,
+        description="When the receiver replied 410 Gone. Saving the webhook starts it again.",
+    )
 
 
 class SaveWebhook(SaveEntry[WebhookSpec, Webhook]): ...

@@ -15,7 +15,8 @@ from evalbus_shared.ports.folder_blobs import FolderBlobs
 from evalbus_shared.ports.memory_bus import MemoryBus
 from evalbus_shared.process.settings import Settings
 
-_CLUSTER_SETTINGS = ("nats_url", "mongo_url", "s3_url", "s3_access_key", "s3_secret_key")
+_CLUSTER_SETTINGS = ("nats_url", "mongo_url", "s3_url")
+_S3_KEYS = ("s3_access_key", "s3_secret_key")
 _RETRY_SECONDS = 1
 
 log = structlog.get_logger()
@@ -55,7 +56,7 @@ async def _embedded(settings: Settings) -> AsyncIterator[Backends]:
 async def _cluster(settings: Settings) -> AsyncIterator[Backends]:
     from evalbus_shared.ports import mongo_documents, nats_bus, s3_blobs
 
-    require(settings, *_CLUSTER_SETTINGS)
+    require(settings, *_CLUSTER_SETTINGS, *(() if settings.s3_pod_identity else _S3_KEYS))
     with mongo_documents.opened(settings) as documents, s3_blobs.opened(settings) as blobs:
         async with nats_bus.opened(settings) as bus:
             for reach in (bus.make_events_stream, documents.ping, blobs.make_bucket):

@@ -19,12 +19,14 @@ from minio.error import MinioException, S3Error
 from evalbus_shared.errors import InvalidInputError, UnavailableError
 from evalbus_shared.messages import say
 from evalbus_shared.ports.blobs import BlobInfo, checked, no_such_blob
+from evalbus_shared.ports.s3_credentials import credentials_for
 from evalbus_shared.process.settings import Settings
 
 ResultT = TypeVar("ResultT")
 
 _THREADS = 16
 _PAGE = 1000
+_DEFAULT_REGION = "us-east-1"
 _PART_BYTES = 5 * 2**20  # S3's least. Each upload holds a few copies of one in memory.
 
 
@@ -38,33 +40,61 @@ def opened(settings: Settings) -> Iterator["S3Blobs"]:
         ca_certs=settings.s3_ca_file,
     )
     with connections, ThreadPoolExecutor(_THREADS, "s3") as threads:
-        yield S3Blobs(_client(settings, connections), settings.s3_bucket, threads)
+        yield S3Blobs(_Server(settings, connections), threads)
 
 
-def _client(settings: Settings, connections: urllib3.PoolManager) -> Minio:
-    assert settings.s3_url and settings.s3_secret_key
-    try:
-        url = urlsplit(settings.s3_url)
-        if url.scheme not in ("http", "https") or url.path.strip("/") or not url.hostname:
-            raise ValueError
-        return Minio(
-            endpoint=url.netloc,
-            secure=url.scheme == "https",
-            access_key=settings.s3_access_key,
-            secret_key=settings.s3_secret_key.get_secret_value(),
-            region=settings.s3_region,
-            http_client=connections,
-        )
-    except ValueError:
-        raise InvalidInputError(
-            "expected an address such as https://host:9000, with no path", "EVALBUS_S3_URL"
-        ) from None
+class _Server:
+    """Where the bucket is, and how to make a client for it."""
+
+    def __init__(self, settings: Settings, connections: urllib3.PoolManager) -> None:
+        self.bucket = settings.s3_bucket
+        self.region = settings.s3_region
+        self._addressing = settings.s3_addressing
+        self._credentials = credentials_for(settings)
+        self._connections = connections
+        self._url = settings.s3_url or ""
+        # The SDK would fall back to the path without a word.
+        if self._addressing == "virtual" and "." in self.bucket and self._url.startswith("https"):
+            raise InvalidInputError(
+                "no certificate covers a host name with this bucket's dots", "EVALBUS_S3_ADDRESSING"
+            )
+
+    def client(self, region: str | None) -> Minio:
+        try:
+            url = urlsplit(self._url)
+            if url.scheme not in ("http", "https") or url.path.strip("/") or not url.hostname:
+                raise ValueError
+            client = Minio(
+                endpoint=url.netloc,
+                secure=url.scheme == "https",
+                credentials=self._credentials,
+                region=region,
+                http_client=self._connections,
+            )
+        except ValueError:
+            raise InvalidInputError(
+                "expected an address such as https://host:9000, with no path", "EVALBUS_S3_URL"
+            ) from None
+        if self._addressing == "virtual":
+            client.enable_virtual_style_endpoint()
+        elif self._addressing == "path":
+            client.disable_virtual_style_endpoint()
+        return client
+
+    def announced_region(self) -> str:
+        """S3 names a bucket's region even as it refuses an unsigned request for it."""
+        url = urlsplit(self._url)
+        is_virtual = self._addressing == "virtual"
+        place = f"{self.bucket}.{url.netloc}/" if is_virtual else f"{url.netloc}/{self.bucket}"
+        reply = self._connections.request("HEAD", f"{url.scheme}://{place}", redirect=False)
+        return reply.headers.get("x-amz-bucket-region") or _DEFAULT_REGION
 
 
 class S3Blobs:
-    def __init__(self, client: Minio, bucket: str, threads: ThreadPoolExecutor) -> None:
-        self._client = client
-        self._bucket = bucket
+    def __init__(self, server: _Server, threads: ThreadPoolExecutor) -> None:
+        self._server = server
+        self._client = server.client(server.region)
+        self._bucket = server.bucket
         self._threads = threads
 
     async def put(self, key: str, data: bytes) -> None:
@@ -128,7 +158,19 @@ class S3Blobs:
             await self._call(lambda: self._client.make_bucket(bucket_name=self._bucket))
 
     async def _has_bucket(self) -> bool:
-        return await self._call(lambda: self._client.bucket_exists(bucket_name=self._bucket))
+        return await self._call(self._find_bucket)
+
+    def _find_bucket(self) -> bool:
+        """The SDK asks for an unknown region by a call that needs a right of its own."""
+        try:
+            return self._client.bucket_exists(bucket_name=self._bucket)
+        except MinioException:
+            if self._server.region:
+                raise
+        client = self._server.client(self._server.announced_region())
+        exists = client.bucket_exists(bucket_name=self._bucket)
+        self._client = client
+        return exists
 
     def _write(self, key: str, content: BinaryIO, size: int) -> None:
         self._client.put_object(

@@ -13,10 +13,13 @@ from evalbus_shared.messages import say
 Address = IPv4Address | IPv6Address
 Network = IPv4Network | IPv6Network
 
-# Link-local ranges, and the two cloud metadata services that live outside them.
+# Link-local ranges, and the clouds' metadata and identity services that live outside them.
 _LINK_LOCAL = [
     ip_network(network)
-    for network in ("169.254.0.0/16", "fe80::/10", "100.100.100.200/32", "fd00:ec2::254/128")
+    for network in (
+        *("169.254.0.0/16", "fe80::/10"),
+        *("100.100.100.200/32", "fd00:ec2::254/128", "fd00:ec2::23/128"),
+    )
 ]
 _LOOPBACK = [ip_network("127.0.0.0/8"), ip_network("::1/128")]
 _NAT64 = ip_network("64:ff9b::/96")

@@ -161,6 +161,8 @@ def _names(entries: list[Entry], host: str, port: int) -> bool:
 def _backends(settings: Settings) -> list[Entry]:
     mongo_url = settings.mongo_url.get_secret_value() if settings.mongo_url else ""
     urls = [*(settings.nats_url or "").split(","), mongo_url, settings.s3_url or ""]
+    if settings.s3_url and settings.s3_addressing == "virtual":
+        urls.append(settings.s3_url.replace("://", f"://{settings.s3_bucket}.", 1))
     return [entry for url in urls if url for entry in _servers(url.strip())]
 
 

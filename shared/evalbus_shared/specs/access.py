@@ -1,13 +1,26 @@
-"""Workspaces, their members and tokens, and the installation's administrators."""
+"""Workspaces, their members, tokens and groups, and the installation's administrators."""
 
+from datetime import UTC, datetime
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
+from evalbus_shared.formats import added
+from evalbus_shared.messages import say
 from evalbus_shared.specs.base import Name, Spec, WorkspaceName
 
 Role = Literal["viewer", "reviewer", "developer", "admin"]
 Password = Annotated[str, Field(min_length=8, max_length=1000)]
+
+
+def _in_utc(time: datetime) -> datetime:
+    try:
+        return time.replace(tzinfo=time.tzinfo or UTC, microsecond=0).astimezone(UTC)
+    except OverflowError:
+        raise ValueError(say("access.time_out_of_range")) from None
+
+
+Moment = Annotated[datetime, AfterValidator(_in_utc)]
 
 
 class WorkspaceSpec(Spec):
@@ -22,6 +35,17 @@ class MemberSpec(Spec):
 
 class TokenSpec(Spec):
     name: Name
+    role: Role
+    expires_at: Moment | None = added(
+        None, format=2, description="A date or a time, in UTC unless it names its offset."
+    )
+    rpm: int | None = added(
+        None, format=2, ge=1, le=60_000, description="Requests a minute, past which it gets 429."
+    )
+
+
+class GroupSpec(Spec):
+    name: Name = Field(description="Exactly as the identity provider gives it.")
     role: Role
 
 

@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 
 import kubernetes_validate
@@ -7,7 +8,7 @@ import yaml
 from devstack.tools import tool
 from evalbus.launcher import ALL
 from evalbus_shared.process.settings import Settings
-from tests.support.deployment import OVERLAYS, ROOT, built, is_built_in, new_secrets, of_kind
+from tests.support.deployment import K8S, OVERLAYS, ROOT, built, is_built_in, new_secrets, of_kind
 
 SETTINGS = {f"EVALBUS_{name.upper()}" for name in Settings.model_fields}
 
@@ -46,6 +47,39 @@ def test_the_autoscaler_alone_sets_the_replicas_of_what_it_scales(overlay):
     deployments = of_kind(overlay, "Deployment")
     unset = {each["metadata"]["name"] for each in deployments if "replicas" not in each["spec"]}
     assert scaled == unset == {"evalbus-runner", "evalbus-scorer", "evalbus-judge"}
+
+
+def test_kube_prometheus_stack_selects_the_monitor_and_the_rules():
+    resources = of_kind("production", "PodMonitor", "PrometheusRule")
+    labels = [each["metadata"]["labels"] for each in resources]
+    assert labels == [{"release": "kube-prometheus-stack"}] * 2
+
+
+def test_the_optional_components_fit_the_rest(tmp_path):
+    overlay = shutil.copytree(K8S, tmp_path / "k8s") / "overlays/production/kustomization.yaml"
+    overlay.write_text(overlay.read_text().replace("# - ../../components", "- ../../components"))
+
+    for resource in filter(is_built_in, built(overlay.parent)):
+        kubernetes_validate.validate(resource, "1.34", strict=True)
+    [route], [service] = of_kind(overlay.parent, "HTTPRoute"), of_kind(overlay.parent, "Service")
+    backend = {"name": service["metadata"]["name"], "port": service["spec"]["ports"][0]["port"]}
+    assert route["spec"]["rules"][0]["backendRefs"] == [backend]
+    assert route["metadata"]["namespace"] == service["metadata"]["namespace"]
+
+    [account] = of_kind(overlay.parent, "ServiceAccount")
+    settings = {key for each in of_kind(overlay.parent, "ConfigMap") for key in each["data"]}
+    assert "EVALBUS_S3_POD_IDENTITY" in settings & SETTINGS
+    for deployment in of_kind(overlay.parent, "Deployment"):
+        pod = deployment["spec"]["template"]["spec"]
+        assert pod["serviceAccountName"] == account["metadata"]["name"]
+        keys = [each for each in pod["containers"][0]["env"] if "_S3_" in each["name"]]
+        assert [each["valueFrom"]["secretKeyRef"]["optional"] for each in keys] == [True, True]
+
+
+def test_compose_builds_each_image_once():
+    services = yaml.safe_load((ROOT / "compose.yaml").read_text())["services"].values()
+    built_images = sorted(each["image"] for each in services if "build" in each)
+    assert built_images == ["evalbus", "evalbus-minio"]
 
 
 @pytest.mark.deployment

@@ -13,6 +13,11 @@ configMapGenerator:
       - EVALBUS_NATS_REPLICAS=3
       - EVALBUS_S3_URL=https://s3.example.com
       - EVALBUS_S3_BUCKET=evalbus
+      # For single sign-on:
+      # - EVALBUS_OIDC_ISSUER=https://id.example.com
+      # - EVALBUS_OIDC_CLIENT_ID=evalbus
+      # For Huawei OBS or Tencent COS:
+      # - EVALBUS_S3_ADDRESSING=virtual
       # For a private authority, put its certificate in the Secret `evalbus-tls`, and add:
       # - EVALBUS_NATS_CA_FILE=/etc/evalbus/tls/ca.crt
       # - EVALBUS_S3_CA_FILE=/etc/evalbus/tls/ca.crt

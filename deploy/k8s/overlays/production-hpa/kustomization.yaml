@@ -8,3 +8,5 @@ resources: [../../base]
 components:
   - ../../components/managed
   - ../../components/hpa
+  # - ../../components/http-route
+  # - ../../components/pod-identity

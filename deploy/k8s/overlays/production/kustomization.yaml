@@ -9,9 +9,12 @@ components:
   - ../../components/managed
   - ../../components/keda
   - ../../components/monitoring
+  # - ../../components/http-route
+  # - ../../components/pod-identity
 
 patches:
+  # KEDA puts a node's name before this address, so it must be NATS's headless Service.
   - target: {kind: ScaledObject}
     patch: |
-      - {op: add, path: /spec/triggers/0/metadata/natsServerMonitoringEndpoint, value: "nats-0.example.com:8222"}
+      - {op: add, path: /spec/triggers/0/metadata/natsServerMonitoringEndpoint, value: "nats-headless.nats.svc.cluster.local:8222"}
       - {op: add, path: /spec/triggers/0/metadata/account, value: $G}

@@ -26,6 +26,8 @@ spec:
           ports:
             - {name: client, containerPort: 27017}
           env:
+            # Without this it will not start on Linux 6.19 to 7.0.13.
+            - {name: GLIBC_TUNABLES, value: glibc.pthread.rseq=1}
             - {name: MONGO_INITDB_ROOT_USERNAME, value: evalbus}
             - name: MONGO_INITDB_ROOT_PASSWORD
               valueFrom: {secretKeyRef: {name: evalbus, key: MONGO_PASSWORD}}

@@ -22,7 +22,7 @@ spec:
     spec:
       containers:
         - name: server
-          image: nats:2.9-alpine
+          image: nats:2.12-alpine
           args: [--config, /etc/nats/nats.conf, --jetstream, --store_dir, /data]
           ports:
             - {name: client, containerPort: 4222}

@@ -47,7 +47,8 @@ async def _follow(call: Call, batch: EventBatch, run: str | None) -> AsyncIterat
             batch = await call.ask(
                 ListEvents(workspace=call.workspace, after=batch.cursor, wait=_HEARTBEAT_SECONDS)
             )
-            await stream_events.admit(await call_with(call.backends, call.token, call.workspace))
+            current = await call_with(call.backends, call.token, call.workspace, is_recheck=True)
+            await stream_events.admit(current)
 
 
 def _frames(batch: EventBatch, run: str | None) -> bytes:

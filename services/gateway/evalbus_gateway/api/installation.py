@@ -1,4 +1,4 @@
-"""Workspaces and administrators."""
+"""Workspaces, administrators, and the people who come in by single sign-on."""
 
 from evalbus_gateway.api.shapes import Paging, check_same_name
 from evalbus_gateway.call import Call
@@ -15,6 +15,7 @@ from evalbus_shared.contracts.access import (
     Workspace,
 )
 from evalbus_shared.contracts.base import Page
+from evalbus_shared.contracts.sign_on import DeletePerson, ListPeople, Person
 from evalbus_shared.specs.access import AdministratorSpec, WorkspaceSpec
 from evalbus_shared.specs.base import Name
 
@@ -31,7 +32,8 @@ async def create_workspace(call: Call, body: WorkspaceSpec) -> Workspace:
 async def list_workspaces(call: Call, query: Paging) -> Page[Workspace]:
     """List the workspaces that you may use."""
     if call.caller.workspace is not None:
-        return Page(items=[Workspace(name=call.caller.workspace)])
+        names = [*call.caller.roles] or [call.caller.workspace]
+        return Page(items=[Workspace(name=name) for name in names])
     return await call.ask(ListWorkspaces(cursor=query.cursor, limit=query.limit))
 
 
@@ -58,6 +60,18 @@ async def update_administrator(call: Call, name: Name, body: AdministratorSpec) 
 async def delete_administrator(call: Call, name: Name) -> None:
     """Remove an administrator."""
     await call.ask(DeleteMember(workspace=None, name=name))
+
+
+@routes.get("/people", "administrator")
+async def list_people(call: Call, query: Paging) -> Page[Person]:
+    """List the people who have come in by single sign-on."""
+    return await call.ask(ListPeople(cursor=query.cursor, limit=query.limit))
+
+
+@routes.delete("/people/{name}", "administrator")
+async def delete_person(call: Call, name: Name) -> None:
+    """Forget a person, and end their sessions. Only the provider can keep them from coming back."""
+    await call.ask(DeletePerson(name=name))
 
 
 @routes.get("/audit", "administrator")

@@ -14,10 +14,12 @@ from evalbus_shared.contracts.access import (
     Member,
     NewToken,
     SaveMember,
+    UpdateToken,
     Workspace,
 )
 from evalbus_shared.contracts.base import Page
 from evalbus_shared.errors import NotFoundError
+from evalbus_shared.messages import say
 from evalbus_shared.specs.access import MemberSpec, TokenSpec
 from evalbus_shared.specs.base import Name
 
@@ -38,7 +40,7 @@ async def create_member(call: Call, body: MemberSpec) -> Member:
 
 @routes.get("/members", "viewer")
 async def list_members(call: Call, query: Paging) -> Page[Member]:
-    """List the members, those with tokens too."""
+    """List the members, with tokens and with the people who have come in by single sign-on."""
     return await call.ask(ListMembers(workspace=call.workspace, **query.model_dump()))
 
 
@@ -74,7 +76,7 @@ async def end_member_sessions(call: Call, name: Name) -> None:
 @routes.post("/tokens", "admin", status=201)
 async def create_token(call: Call, body: TokenSpec) -> NewToken:
     """Add a member that signs in by token. The reply shows the token this once."""
-    return await call.ask(CreateToken(workspace=call.workspace, name=body.name, role=body.role))
+    return await call.ask(CreateToken(workspace=call.workspace, **body.model_dump()))
 
 
 @routes.get("/tokens", "admin")
@@ -84,12 +86,26 @@ async def list_tokens(call: Call, query: Paging) -> Page[Member]:
     return await call.ask(listing)
 
 
+@routes.get("/tokens/{name}", "admin", revised=TokenSpec)
+async def get_token(call: Call, name: Name) -> Member:
+    """Get a token's role, limits and last use."""
+    member = await call.ask(GetMember(workspace=call.workspace, name=name))
+    if member.signs_in_by != "token":
+        raise NotFoundError(say("access.no_token", name=name), "name")
+    return member
+
+
+@routes.put("/tokens/{name}", "admin", revised=TokenSpec)
+async def update_token(call: Call, name: Name, body: TokenSpec) -> Member:
+    """Replace a token's role, expiry and rate. The token itself stays."""
+    check_same_name(name, body.name)
+    return await call.ask(UpdateToken(workspace=call.workspace, spec=body, revision=call.revision))
+
+
 @routes.delete("/tokens/{name}", "admin")
 async def revoke_token(call: Call, name: Name) -> None:
     """Revoke a token at once, and remove its member."""
-    member = await call.ask(GetMember(workspace=call.workspace, name=name))
-    if member.signs_in_by != "token":
-        raise NotFoundError(f"the member '{name}' has no token", "name")
+    await get_token(call, name)
     await call.ask(DeleteMember(workspace=call.workspace, name=name))
 
 

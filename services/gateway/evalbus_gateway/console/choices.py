@@ -31,7 +31,7 @@ async def choices(call: Call, *names: str) -> dict[str, list[Any]]:
     return dict(zip(names, found, strict=True))
 
 
-async def _every(listing: AnyRoute, call: Call) -> list[Any]:
+async def every(listing: AnyRoute, call: Call) -> list[Any]:
     page = await listing(call, Paging(limit=MAX_PAGE))
     items = list(page.items)
     while page.next:
@@ -45,13 +45,13 @@ async def _first_page(listing: AnyRoute, query: tuple[object, ...], call: Call) 
 
 
 _LOADERS: dict[str, Callable[[Call], Awaitable[list[Any]]]] = {
-    "adapters": partial(_every, adapters.list_adapters),
-    "benchmarks": partial(_every, benchmarks.list_benchmarks),
-    "datasets": partial(_every, datasets.list_datasets),
-    "members": partial(_every, members.list_members),
-    "models": partial(_every, models.list_models),
-    "prompts": partial(_every, prompts.list_prompts),
-    "rubrics": partial(_every, rubrics.list_rubrics),
+    "adapters": partial(every, adapters.list_adapters),
+    "benchmarks": partial(every, benchmarks.list_benchmarks),
+    "datasets": partial(every, datasets.list_datasets),
+    "members": partial(every, members.list_members),
+    "models": partial(every, models.list_models),
+    "prompts": partial(every, prompts.list_prompts),
+    "rubrics": partial(every, rubrics.list_rubrics),
     "metrics": partial(_first_page, listings.list_metrics, ()),
     "presets": partial(_first_page, listings.list_presets, ()),
     "preset_rubrics": partial(

@@ -15,6 +15,7 @@ from pydantic_core import to_json
 from evalbus_gateway.console import ROOT
 from evalbus_gateway.console.forms import as_text
 from evalbus_gateway.languages import language_of
+from evalbus_gateway.signing_in import BACKENDS
 from evalbus_shared.contracts.report import find_figure
 from evalbus_shared.messages import CodedText, worded
 from evalbus_shared.specs.judging import Language
@@ -31,11 +32,14 @@ def render(
 ) -> web.Response:
     language = language_of(request)
     page = _environment(language).get_template(template)
+    settings = request.app[BACKENDS].settings
     text = page.render(
         request=request,
         language=language,
         theme=request.cookies.get("evalbus_theme", ""),
         t=partial(translate, language),
+        has_passwords=settings.password_sign_in,
+        has_sign_on=settings.oidc_issuer is not None,
         **context,
     )
     return web.Response(text=text, status=status, content_type="text/html")

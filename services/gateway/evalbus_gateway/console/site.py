@@ -13,6 +13,7 @@ from evalbus_gateway.console.pages import (
     administration,
     catalogue,
     datasets,
+    members,
     new_run,
     reports,
     review,
@@ -23,7 +24,7 @@ from evalbus_gateway.console.rendering import redirect, render
 from evalbus_gateway.console.visit import ConsolePage, Visit
 from evalbus_shared.errors import EvalbusError, NotFoundError, UnauthorizedError
 
-_SECTIONS = (account, administration, catalogue, datasets, new_run, reports, review, runs)
+_SECTIONS = (account, administration, catalogue, datasets, members, new_run, reports, review, runs)
 _PAGES: dict[str, ConsolePage] = {
     page.path: page for section in _SECTIONS for page in section.pages.declared
 }
@@ -52,8 +53,8 @@ async def serve(request: web.Request) -> web.StreamResponse:
 async def _respond(request: web.Request) -> web.Response:
     visit = None
     try:
-        if request.path == signing_in.PATH:
-            return await signing_in.sign_in(request)
+        if open_page := signing_in.PAGES.get(request.path):
+            return await open_page(request)
         match = await _router().resolve(request)
         if match.route.resource is None:
             raise NotFoundError("there is no such page")

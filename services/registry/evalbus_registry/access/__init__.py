@@ -1,1 +1,1 @@
-"""Workspaces, members, sign-in, the audit trail and idempotency keys."""
+"""Workspaces, members, tokens, sign-in and single sign-on, the audit trail and idempotency keys."""

@@ -13,6 +13,8 @@ from pydantic import Field
 from evalbus_shared.contracts.access import Caller, Member, Rank
 from evalbus_shared.contracts.base import now
 from evalbus_shared.errors import NotFoundError
+from evalbus_shared.formats import added
+from evalbus_shared.messages import say
 from evalbus_shared.ports.documents import Documents, Selection
 from evalbus_shared.store.collection import Collection, Document
 
@@ -37,6 +39,12 @@ def account_key(workspace: str | None, name: str) -> str:
     return scope_prefix(workspace) + name
 
 
+def no_such_member(workspace: str | None, name: str) -> NotFoundError:
+    if workspace is None:
+        return NotFoundError(say("access.no_administrator", name=name), "name")
+    return NotFoundError(say("access.no_member", name=name), "name")
+
+
 class Account(Document):
     """Sessions carry the `stamp` that the account had at sign-in. A new stamp ends them all."""
 
@@ -47,6 +55,8 @@ class Account(Document):
     token_hash: str | None = None
     stamp: str = Field(default_factory=new_secret)
     created_at: datetime = Field(default_factory=now)
+    expires_at: datetime | None = added(None, format=2)
+    rpm: int | None = added(None, format=2)
 
     def key(self) -> str:
         return account_key(self.workspace, self.name)
@@ -64,7 +74,12 @@ class Account(Document):
 
     def as_member(self) -> Member:
         member = Member(
-            name=self.name, role=self.role, signs_in_by=None, created_at=self.created_at
+            name=self.name,
+            role=self.role,
+            signs_in_by=None,
+            created_at=self.created_at,
+            expires_at=self.expires_at,
+            rpm=self.rpm,
         )
         if self.token_hash or self.password_hash:
             member.signs_in_by = "token" if self.token_hash else "password"
@@ -74,13 +89,6 @@ class Account(Document):
 class Accounts(Collection[Account]):
     def __init__(self, documents: Documents) -> None:
         super().__init__(documents, "accounts", Account)
-
-    async def existing(self, workspace: str | None, name: str) -> Account:
-        account = await self.get(account_key(workspace, name))
-        if account is None:
-            kind = "administrator" if workspace is None else "member"
-            raise NotFoundError(f"there is no {kind} '{name}'", "name")
-        return account
 
     async def known_in(self, workspace: str, name: str) -> Account | None:
         """The workspace's member of that name, or else the administrator."""

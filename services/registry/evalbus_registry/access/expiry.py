@@ -8,12 +8,16 @@ from evalbus_shared.ports.documents import Selection
 from evalbus_shared.store.collection import Collection, Document
 
 
+def has_passed(time: datetime | None) -> bool:
+    return time is not None and time <= now()
+
+
 class Expiring(Document):
     expires_at: datetime
 
     @property
     def is_expired(self) -> bool:
-        return self.expires_at <= now()
+        return has_passed(self.expires_at)
 
 
 ExpiringT = TypeVar("ExpiringT", bound=Expiring)

@@ -6,6 +6,7 @@ from evalbus_registry.access.expiry import Expiring
 from evalbus_shared.contracts.access import Claim, ClaimRequest, SettleRequest
 from evalbus_shared.contracts.base import now
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.security.crypto import seal, unseal
 from evalbus_shared.store.collection import Collection
@@ -36,7 +37,7 @@ class IdempotencyKeys:
                 used.fingerprint, used.holder = request.fingerprint, request.holder
                 used.sealed_reply = None
             if used.fingerprint != request.fingerprint:
-                raise InvalidInputError("this key was used for another request", "Idempotency-Key")
+                raise InvalidInputError(say("access.key_reused"), "Idempotency-Key")
             if used.sealed_reply is not None:
                 return Claim(state="done", reply=unseal(self._settings, used.sealed_reply))
             if used.holder != request.holder:

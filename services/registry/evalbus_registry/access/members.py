@@ -1,5 +1,7 @@
 """Adding, changing and removing members, tokens and administrators."""
 
+from datetime import datetime
+
 from evalbus_registry.access.accounts import (
     HAS_TOKEN,
     Account,
@@ -7,9 +9,13 @@ from evalbus_registry.access.accounts import (
     account_key,
     digest,
     new_secret,
+    no_such_member,
     scope_prefix,
 )
+from evalbus_registry.access.expiry import has_passed
 from evalbus_registry.access.passwords import Passwords
+from evalbus_registry.access.people import People
+from evalbus_registry.access.token_use import TokenUse
 from evalbus_shared.contracts.access import (
     FIRST_ADMINISTRATOR,
     CreateToken,
@@ -19,12 +25,15 @@ from evalbus_shared.contracts.access import (
     Member,
     NewToken,
     SaveMember,
+    UpdateToken,
 )
 from evalbus_shared.contracts.base import Page
 from evalbus_shared.contracts.revisions import check_revision
-from evalbus_shared.errors import ConflictError, InvalidInputError
+from evalbus_shared.errors import ConflictError, InvalidInputError, NotFoundError
+from evalbus_shared.messages import say
 from evalbus_shared.ports.documents import Documents, Selection
-from evalbus_shared.specs.access import MemberSpec
+from evalbus_shared.specs.access import MemberSpec, TokenSpec
+from evalbus_shared.store.paging import fit_page
 
 _TOKEN_PREFIX = "evb_"
 
@@ -33,18 +42,26 @@ async def can_review(documents: Documents, workspace: str, name: str) -> bool:
     if name == FIRST_ADMINISTRATOR:
         return True
     account = await Accounts(documents).known_in(workspace, name)
-    return account is not None and account.as_caller().may("reviewer", workspace)
+    caller = account.as_caller() if account else await People(documents).known_in(workspace, name)
+    return caller is not None and caller.may("reviewer", workspace)
 
 
 class Members:
-    def __init__(self, accounts: Accounts, passwords: Passwords) -> None:
+    """A workspace's members are its accounts, and the people whose groups have a role in it."""
+
+    def __init__(
+        self, accounts: Accounts, people: People, passwords: Passwords, token_use: TokenUse
+    ) -> None:
         self._accounts = accounts
+        self._people = people
         self._passwords = passwords
+        self._token_use = token_use
 
     async def save(self, request: SaveMember) -> Member:
         password_hash = await self._passwords.hash(request.password) if request.password else None
         if request.replace:
             return await self._change(request, password_hash)
+        self._passwords.check_allowed()
         account = Account(
             workspace=request.workspace,
             name=request.name,
@@ -55,55 +72,98 @@ class Members:
         return account.as_member()
 
     async def create_token(self, request: CreateToken) -> NewToken:
+        _check_is_ahead(request.expires_at)
         token = new_secret(_TOKEN_PREFIX)
         account = Account(
             workspace=request.workspace,
             name=request.name,
             role=request.role,
             token_hash=digest(token),
+            expires_at=request.expires_at,
+            rpm=request.rpm,
         )
         await self._add(account)
         return NewToken(token=token, **account.as_member().model_dump())
 
+    async def update_token(self, request: UpdateToken) -> Member:
+        spec = request.spec
+
+        def change(account: Account) -> Account:
+            if account.token_hash is None:
+                raise NotFoundError(say("access.no_token", name=spec.name), "name")
+            check_revision(request.revision, account.as_member(), TokenSpec)
+            if spec.expires_at != account.expires_at:
+                _check_is_ahead(spec.expires_at)
+            account.role, account.expires_at, account.rpm = spec.role, spec.expires_at, spec.rpm
+            return account
+
+        key = (await self._account(request.workspace, spec.name)).key()
+        [member] = await self._token_use.shown([await self._accounts.update(key, change)])
+        return member
+
     async def get(self, request: GetMember) -> Member:
-        return (await self._accounts.existing(request.workspace, request.name)).as_member()
+        if account := await self._accounts.get(account_key(request.workspace, request.name)):
+            return (await self._token_use.shown([account]))[0]
+        if member := await self._person(request.workspace, request.name):
+            return member
+        raise no_such_member(request.workspace, request.name)
 
     async def page(self, request: ListMembers) -> Page[Member]:
-        prefix = scope_prefix(request.workspace)
+        prefix, most = scope_prefix(request.workspace), request.limit + 1
         tag = HAS_TOKEN if request.only_tokens else None
         after = request.cursor and prefix + request.cursor
-        page = await self._accounts.page(Selection(prefix, tag, after), request.limit)
-        members = [account.as_member() for account in page.items]
-        return Page(items=members, next=page.next and page.next.removeprefix(prefix))
+        accounts = await self._accounts.page(Selection(prefix, tag, after), most)
+        members = await self._token_use.shown(accounts.items)
+        if request.workspace is not None and not request.only_tokens:
+            members += await self._people.members(request.workspace, request.cursor, most)
+        members.sort(key=lambda member: member.name)
+        has_more = len(members) > request.limit
+        return fit_page(members[: request.limit], has_more, lambda member: member.name)
 
     async def delete(self, request: DeleteMember) -> None:
-        account = await self._accounts.existing(request.workspace, request.name)
+        account = await self._account(request.workspace, request.name)
         await self._accounts.delete(account.key())
+        await self._token_use.forget(account)
+
+    async def _account(self, workspace: str | None, name: str) -> Account:
+        if account := await self._accounts.get(account_key(workspace, name)):
+            return account
+        if member := await self._person(workspace, name):
+            raise ConflictError(say("access.from_groups", name=name, groups=member.groups), "name")
+        raise no_such_member(workspace, name)
+
+    async def _person(self, workspace: str | None, name: str) -> Member | None:
+        return await self._people.member(workspace, name) if workspace else None
 
     async def _add(self, account: Account) -> None:
         if await self._is_reserved(account) or not await self._accounts.add(account):
-            raise ConflictError(f"the name '{account.name}' is taken", "name")
+            raise ConflictError(say("access.name_taken", name=account.name), "name")
 
     async def _is_reserved(self, account: Account) -> bool:
-        """Administrators act in every workspace, where a name must still mean one person."""
-        if account.name == FIRST_ADMINISTRATOR:
+        """Administrators and people act in many workspaces, where a name must still mean one."""
+        if account.name == FIRST_ADMINISTRATOR or await self._people.stored.get(account.name):
             return True
         if account.workspace is None:
             return await self._accounts.anywhere(account.name) is not None
         return await self._accounts.get(account_key(None, account.name)) is not None
 
     async def _change(self, request: SaveMember, password_hash: str | None) -> Member:
-        def change(account: Account) -> Member:
+        def change(account: Account) -> Account:
             check_revision(request.revision, account.as_member(), MemberSpec)
             if password_hash and account.token_hash:
-                raise InvalidInputError("this member signs in by token", "password")
+                raise InvalidInputError(say("access.signs_in_by_token"), "password")
             account.role = request.role
             if password_hash:
                 account.set_password(password_hash)
-            return account.as_member()
+            return account
 
-        key = (await self._accounts.existing(request.workspace, request.name)).key()
-        member = await self._accounts.update(key, change)
+        key = (await self._account(request.workspace, request.name)).key()
+        [member] = await self._token_use.shown([await self._accounts.update(key, change)])
         if password_hash:
             await self._passwords.forget_attempts(key)
         return member
+
+
+def _check_is_ahead(expires_at: datetime | None) -> None:
+    if has_passed(expires_at):
+        raise InvalidInputError(say("access.expiry_has_passed"), "expires_at")

@@ -7,7 +7,8 @@ from datetime import timedelta
 from evalbus_registry.access.accounts import digest
 from evalbus_registry.access.expiry import Expiring
 from evalbus_shared.contracts.base import now
-from evalbus_shared.errors import TooManyError
+from evalbus_shared.errors import ForbiddenError, TooManyError
+from evalbus_shared.messages import say
 from evalbus_shared.ports.documents import Documents
 from evalbus_shared.store.collection import Collection
 
@@ -31,21 +32,28 @@ class Attempts(Expiring):
             self.expires_at = now() + ATTEMPT_WINDOW
         if self.count >= MOST_ATTEMPTS:
             minutes = math.ceil((self.expires_at - now()) / timedelta(minutes=1))
-            raise TooManyError(f"too many wrong passwords; try again in {minutes} min", "password")
+            raise TooManyError(say("access.too_many_guesses", minutes=minutes), "password")
         self.count += 1
 
 
 class Passwords:
-    def __init__(self, documents: Documents) -> None:
+    def __init__(self, documents: Documents, are_allowed: bool) -> None:
+        self.are_allowed = are_allowed
         self.attempts = Collection(documents, "sign_in_attempts", Attempts)
         self._hashing = asyncio.Semaphore(_HASHES_AT_ONCE)
 
+    def check_allowed(self) -> None:
+        if not self.are_allowed:
+            raise ForbiddenError(say("access.passwords_off"), "password")
+
     async def hash(self, password: str) -> str:
+        self.check_allowed()
         async with self._hashing:
             return await asyncio.to_thread(_hash, password)
 
     async def attempt(self, account_key: str, password_hash: str | None, password: str) -> bool:
         """Whether the password is right. It is counted first, so parallel guesses gain nothing."""
+        self.check_allowed()
         key = digest(account_key)
         await self.attempts.update(
             key, Attempts.spend_one, lambda: Attempts(account_digest=key, expires_at=now())

@@ -6,10 +6,14 @@ from contextlib import asynccontextmanager
 from evalbus_registry.access.accounts import Accounts
 from evalbus_registry.access.audit import AuditTrail
 from evalbus_registry.access.expiry import drop_expired
+from evalbus_registry.access.groups import Groups
 from evalbus_registry.access.idempotency import IdempotencyKeys
 from evalbus_registry.access.members import Members
 from evalbus_registry.access.passwords import Passwords
+from evalbus_registry.access.people import People
 from evalbus_registry.access.sessions import Sessions
+from evalbus_registry.access.sign_on import SignOn
+from evalbus_registry.access.token_use import TokenUse
 from evalbus_registry.access.workspaces import Workspaces
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.process.background import every, in_background
@@ -21,22 +25,29 @@ _TIDY_SECONDS = 3600
 @asynccontextmanager
 async def running(backends: Backends) -> AsyncIterator[None]:
     accounts = Accounts(backends.documents)
-    passwords = Passwords(backends.documents)
+    passwords = Passwords(backends.documents, backends.settings.password_sign_in)
+    people = People(backends.documents)
+    groups = Groups(backends.documents)
+    token_use = TokenUse(backends.documents)
     audit = AuditTrail(backends.documents)
     workspaces = Workspaces(backends.documents)
-    members = Members(accounts, passwords)
-    sessions = Sessions(backends, accounts, passwords, audit)
+    members = Members(accounts, people, passwords, token_use)
+    sessions = Sessions(backends, people, passwords, token_use, audit)
+    sign_on = SignOn(backends, people, sessions)
     keys = IdempotencyKeys(backends)
 
     async def tidy() -> None:
         await drop_expired(sessions.stored)
         await drop_expired(passwords.attempts)
+        await drop_expired(sign_on.used)
         await drop_expired(keys.used)
 
     async with (
         answering(backends.bus, workspaces.create, workspaces.get, workspaces.page),
         answering(backends.bus, members.save, members.create_token, members.delete),
-        answering(backends.bus, members.get, members.page),
+        answering(backends.bus, members.get, members.page, members.update_token),
+        answering(backends.bus, groups.save, groups.get, groups.page, groups.delete),
+        answering(backends.bus, sign_on.start, sign_on.finish, people.page, people.delete),
         answering(backends.bus, sessions.authenticate, sessions.change_password),
         answering(backends.bus, sessions.sign_in_with_password, sessions.sign_in_with_token),
         answering(backends.bus, sessions.sign_out, sessions.end_all),

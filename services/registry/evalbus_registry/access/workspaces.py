@@ -9,6 +9,7 @@ from evalbus_shared.contracts.access import (
 )
 from evalbus_shared.contracts.base import Page
 from evalbus_shared.errors import ConflictError, NotFoundError
+from evalbus_shared.messages import say
 from evalbus_shared.ports.documents import Documents, Selection
 from evalbus_shared.store.collection import Collection, Document
 
@@ -27,12 +28,12 @@ class Workspaces:
     async def create(self, request: CreateWorkspace) -> Workspace:
         workspace = StoredWorkspace(name=request.name)
         if request.name == DEFAULT_WORKSPACE or not await self._stored.add(workspace):
-            raise ConflictError(f"the workspace '{request.name}' exists already", "name")
+            raise ConflictError(say("access.workspace_exists", name=request.name), "name")
         return Workspace(name=request.name)
 
     async def get(self, request: GetWorkspace) -> Workspace:
         if request.name != DEFAULT_WORKSPACE and await self._stored.get(request.name) is None:
-            raise NotFoundError(f"there is no workspace '{request.name}'", "workspace")
+            raise NotFoundError(say("access.no_workspace", name=request.name), "workspace")
         return Workspace(name=request.name)
 
     async def page(self, request: ListWorkspaces) -> Page[Workspace]:

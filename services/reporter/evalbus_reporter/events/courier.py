@@ -2,9 +2,11 @@
 
 import asyncio
 import time
+from http import HTTPStatus
 
 import aiohttp
 import structlog
+from yarl import URL
 
 from evalbus_reporter.events.deliveries import Deliveries, Delivery
 from evalbus_reporter.events.log import Entry, EventLog
@@ -86,39 +88,59 @@ class Courier:
     async def _deliver(self, known: StoredWebhook, delivery: Delivery) -> None:
         webhook = await self._webhooks.refreshed(known)
         entry = await self._events.get(delivery.entry)
-        if webhook and entry:
-            error = await self._send(webhook, entry.event)
+        if webhook and entry and webhook.shown.stopped_at is None:
+            status, error = await self._send(webhook, entry.event)
+            is_gone = status == HTTPStatus.GONE
             attempt = WebhookAttempt(time=now(), event=entry.event.id, error=error)
-            await self._webhooks.note(webhook, attempt)
-            if error and (retry := delivery.retry(now())):
+            await self._webhooks.note(webhook, attempt, is_gone)
+            if error and not is_gone and (retry := delivery.retry(now())):
                 await self._deliveries.add(retry)
             elif error:
                 log.warning("event given up", webhook=webhook.key(), id=attempt.event, cause=error)
         await self._deliveries.remove(delivery)
 
-    async def _send(self, webhook: StoredWebhook, event: Event) -> str | None:
-        """Why the receiver did not take the event. It never quotes the URL, which may be secret."""
+    async def _send(self, webhook: StoredWebhook, event: Event) -> tuple[int | None, str | None]:
+        """The reply's status if there is one, and why the receiver did not take the event."""
         try:
             status = await self._post(webhook, event)
-        except TimeoutError:
-            return say("delivery.timed_out", seconds=_TIMEOUT_SECONDS)
-        except aiohttp.ClientConnectorError as error:
-            return say("delivery.cannot_connect", cause=error.os_error)
-        except (aiohttp.ClientError, ValueError) as error:
-            return say("delivery.failed", cause=type(error).__name__)
-        except ConflictError as error:
-            return error.detail
-        return None if 200 <= status < 300 else say("cause.http", status=status)
+        except (OSError, aiohttp.ClientError, ValueError, ConflictError) as error:
+            return None, _cause(error)
+        return status, None if 200 <= status < 300 else say("cause.http", status=status)
 
     async def _post(self, webhook: StoredWebhook, event: Event) -> int:
         url = crypto.unseal(self._settings, webhook.sealed_url)
         secret = crypto.unseal(self._settings, webhook.sealed_secret)
+        proxy = webhook.sealed_proxy and crypto.unseal(self._settings, webhook.sealed_proxy)
         body = event.model_dump_json().encode()
         headers = signed_headers(secret, event.id, int(time.time()), body)
         headers["Content-Type"] = "application/cloudevents+json"
-        async with (
-            asyncio.timeout(_TIMEOUT_SECONDS),
-            addresses.AddressGuard(self._settings).session() as session,
-            session.post(url, data=body, headers=headers, allow_redirects=False) as response,
-        ):
-            return response.status
+        guard = addresses.AddressGuard(self._settings)
+        async with asyncio.timeout(_TIMEOUT_SECONDS), guard.session() as session:
+            if proxy:
+                await _check_behind_proxy(guard, URL(url))
+            async with session.post(
+                url, data=body, headers=headers, allow_redirects=False, proxy=proxy
+            ) as response:
+                return response.status
+
+
+async def _check_behind_proxy(guard: addresses.AddressGuard, url: URL) -> None:
+    if refusal := await guard.refusal_behind_proxy(url.raw_host or "", url.port or 0):
+        raise addresses.DeniedAddressError(refusal)
+
+
+def _cause(error: Exception) -> str:
+    """It never quotes the URL, which may be secret."""
+    match error:
+        case TimeoutError():
+            return say("delivery.timed_out", seconds=_TIMEOUT_SECONDS)
+        case aiohttp.ClientConnectorError():
+            return say("delivery.cannot_connect", cause=error.os_error)
+        case addresses.DeniedAddressError():
+            return say("delivery.cannot_connect", cause=error)
+        case aiohttp.ClientHttpProxyError():
+            return say("cause.proxy_http", status=error.status)
+        case ConflictError():
+            return error.detail
+        case _:
+            return say("delivery.failed", cause=type(error).__name__)

@@ -19,6 +19,7 @@ from evalbus_shared.contracts.webhooks import (
     WebhookAttempt,
 )
 from evalbus_shared.errors import ConflictError, InvalidInputError, NotFoundError
+from evalbus_shared.formats import added
 from evalbus_shared.messages import say
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.ports.documents import Selection
@@ -40,12 +41,14 @@ class StoredWebhook(Document):
     shown: Webhook
     sealed_url: str
     sealed_secret: str
+    sealed_proxy: str | None = added(None, format=2)
 
     def key(self) -> str:
         return _key(self.workspace, self.shown.name)
 
     def wants(self, event: Event) -> bool:
-        return not self.shown.types or event.type in self.shown.types
+        is_wanted = not self.shown.types or event.type in self.shown.types
+        return is_wanted and self.shown.stopped_at is None
 
 
 class Webhooks:
@@ -76,10 +79,12 @@ class Webhooks:
         latest = await self._stored.get(webhook.key())
         return latest if latest and latest.id == webhook.id else None
 
-    async def note(self, webhook: StoredWebhook, attempt: WebhookAttempt) -> None:
+    async def note(self, webhook: StoredWebhook, attempt: WebhookAttempt, is_gone: bool) -> None:
         def note(stored: StoredWebhook) -> None:
             if stored.id == webhook.id:
                 stored.shown.last_attempt = attempt
+            if is_gone and stored.sealed_url == webhook.sealed_url:  # not one saved since
+                stored.shown.stopped_at = attempt.time
 
         with suppress(NotFoundError):
             await self._stored.update(webhook.key(), note)
@@ -88,6 +93,8 @@ class Webhooks:
         def reseal(stored: StoredWebhook) -> None:
             stored.sealed_url = crypto.reseal(self._settings, stored.sealed_url)
             stored.sealed_secret = crypto.reseal(self._settings, stored.sealed_secret)
+            if stored.sealed_proxy:
+                stored.sealed_proxy = crypto.reseal(self._settings, stored.sealed_proxy)
 
         async for webhook in self.scan():
             try:
@@ -103,13 +110,15 @@ class Webhooks:
         webhook = StoredWebhook(
             id=uuid4().hex,
             workspace=request.workspace,
-            sealed_url=await self._sealed_url(spec.url),
+            sealed_url=await self._sealed(spec.url, "url"),
+            sealed_proxy=await self._sealed(spec.proxy, "proxy") if spec.proxy else None,
             sealed_secret=crypto.seal(self._settings, secret),
             shown=Webhook(
                 name=spec.name,
                 description=spec.description,
                 url=mask_url(spec.url),
                 types=spec.types,
+                proxy=mask_url(spec.proxy) if spec.proxy else None,
             ),
         )
         if not await self._stored.add(webhook):
@@ -120,22 +129,29 @@ class Webhooks:
         spec = request.spec
         before = await self._existing(request.workspace, spec.name)
         check_revision(request.revision, before.shown, WebhookSpec)
-        is_same_url = spec.url == before.shown.url
-        sealed_url = None if is_same_url else await self._sealed_url(spec.url)
+        has_new_proxy = bool(spec.proxy) and spec.proxy != before.shown.proxy
+        # A proxy sees the URL, so the stored one's secrets go only through the proxy they were for.
+        keeps_url = spec.url == before.shown.url and not has_new_proxy
+        sealed_url = before.sealed_url if keeps_url else await self._sealed(spec.url, "url")
+        sealed_proxy = before.sealed_proxy if spec.proxy else None
+        if spec.proxy and has_new_proxy:
+            sealed_proxy = await self._sealed(spec.proxy, "proxy")
 
         def replace(stored: StoredWebhook) -> Webhook:
             check_revision(request.revision, stored.shown, WebhookSpec)
             stored.shown.description, stored.shown.types = spec.description, spec.types
-            if sealed_url:
-                stored.sealed_url, stored.shown.url = sealed_url, mask_url(spec.url)
+            stored.sealed_url, stored.shown.url = sealed_url, mask_url(spec.url)
+            stored.sealed_proxy = sealed_proxy
+            stored.shown.proxy = mask_url(spec.proxy) if spec.proxy else None
+            stored.shown.stopped_at = None
             return stored.shown
 
         return await self._stored.update(before.key(), replace)
 
-    async def _sealed_url(self, url: str) -> str:
+    async def _sealed(self, url: str, field: str) -> str:
         if MASK in url:
-            raise InvalidInputError(say("delivery.masked_url", mask=MASK), "url")
-        await addresses.check_url(url, self._settings, "url")
+            raise InvalidInputError(say("delivery.masked_url", mask=MASK), field)
+        await addresses.check_url(url, self._settings, field)
         return crypto.seal(self._settings, url)
 
     async def _existing(self, workspace: str, name: str) -> StoredWebhook:

@@ -1,21 +1,33 @@
-"""The one page that needs no session."""
+"""The pages that need no session."""
 
+import re
 import secrets
 
 from aiohttp import hdrs, web
 
 from evalbus_gateway.console import ROOT
 from evalbus_gateway.console.forms import Form, read_form
-from evalbus_gateway.console.rendering import redirect, render
+from evalbus_gateway.console.rendering import address, redirect, render
 from evalbus_gateway.signing_in import BACKENDS, SESSION_COOKIE, csrf_token
-from evalbus_shared.contracts.access import SignInWithPassword, SignInWithToken
-from evalbus_shared.errors import EvalbusError
+from evalbus_shared.contracts.access import (
+    DEFAULT_WORKSPACE,
+    Session,
+    SignInWithPassword,
+    SignInWithToken,
+)
+from evalbus_shared.contracts.sign_on import SIGN_ON_SECONDS, FinishSignOn, StartSignOn
+from evalbus_shared.errors import EvalbusError, UnauthorizedError
+from evalbus_shared.messages import say, sendable
 from evalbus_shared.runtime.rpc import ask
 
 PATH = f"{ROOT}/sign-in"
 
+_CALLBACK = f"{PATH}/callback"
 # There is no session yet to make a CSRF token from, so the form has a cookie of its own.
 _FORM_COOKIE = "evalbus_sign_in"
+_IN_WORKSPACE = re.compile(rf"{ROOT}/w/([a-z0-9_-]+)/")
+_LONGEST_IN_A_COOKIE = 1500
+_LONGEST_REASON = 200
 
 
 async def sign_in(request: web.Request) -> web.Response:
@@ -30,22 +42,115 @@ async def sign_in(request: web.Request) -> web.Response:
         except EvalbusError as error:
             form.error = error
     secret = secret or secrets.token_hex(16)
-    status = form.error.status if form.error else 200
-    response = render(request, "access/sign_in.html", status, form=form, csrf=csrf_token(secret))
+    response = render(
+        request,
+        "access/sign_in.html",
+        form.error.status if form.error else 200,
+        form=form,
+        csrf=csrf_token(secret),
+        wanted_workspace=_workspace_in(_wanted(request)) or DEFAULT_WORKSPACE,
+    )
     _set_cookie(request, response, _FORM_COOKIE, secret)
     return response
 
 
+async def go_to_provider(request: web.Request) -> web.Response:
+    wanted = _wanted(request)
+    if len(wanted.encode()) > _LONGEST_IN_A_COOKIE:
+        wanted = _home(_workspace_in(wanted))
+    asking = StartSignOn(redirect_uri=_public_url(request) + _CALLBACK, destination=wanted)
+    start = await ask(request.app[BACKENDS].bus, asking)
+    response = redirect(start.url)
+    cookie = _ticket_cookie(start.state)
+    _set_cookie(request, response, cookie, start.ticket, _CALLBACK, SIGN_ON_SECONDS)
+    return response
+
+
+async def come_back(request: web.Request) -> web.Response:
+    state = sendable(request.query.get("state", ""))
+    cookie = _ticket_cookie(state)
+    try:
+        response = await _finish_sign_on(request, state, sendable(request.cookies.get(cookie, "")))
+    except EvalbusError as error:
+        response = render(request, "refusal.html", error.status, error=error)
+    response.del_cookie(cookie, path=_CALLBACK)
+    return response
+
+
+PAGES = {PATH: sign_in, f"{PATH}/provider": go_to_provider, _CALLBACK: come_back}
+
+
+def signed_out(workspace: str, done: str = "") -> web.Response:
+    response = redirect(address(PATH, next=_home(workspace), done=done))
+    response.del_cookie(SESSION_COOKIE)
+    return response
+
+
 async def _start_session(request: web.Request, form: Form) -> web.Response:
-    shape = SignInWithToken if form.intent == "token" else SignInWithPassword
-    session = await ask(request.app[BACKENDS].bus, form.spec(shape))
-    wanted = request.query.get("next", "")
-    is_ours = wanted.startswith(f"{ROOT}/") and wanted.isprintable()
-    response = redirect(wanted if is_ours else f"{ROOT}/")
+    bus = request.app[BACKENDS].bus
+    if form.intent == "token":
+        return _signed_in(request, await ask(bus, form.spec(SignInWithToken)), _wanted(request))
+    login = form.spec(SignInWithPassword)
+    wanted, workspace = _wanted(request), login.workspace.strip()
+    if (_workspace_in(wanted) or DEFAULT_WORKSPACE) != workspace:
+        wanted = _home(workspace)
+    return _signed_in(request, await ask(bus, login), wanted)
+
+
+async def _finish_sign_on(request: web.Request, state: str, ticket: str) -> web.Response:
+    if ticket and (reason := request.query.get("error")):
+        raise UnauthorizedError(say("sign_on.refused", reason=sendable(reason[:_LONGEST_REASON])))
+    asking = FinishSignOn(ticket=ticket, state=state, code=sendable(request.query.get("code", "")))
+    end = await ask(request.app[BACKENDS].bus, asking)
+    return _signed_in(request, end.session, end.destination)
+
+
+def _signed_in(request: web.Request, session: Session, wanted: str) -> web.Response:
+    """The last person at this browser may have left it in a workspace that this one lacks."""
+    workspace = _workspace_in(wanted)
+    may_enter = not workspace or session.caller.within(workspace).may("viewer", workspace)
+    response = redirect(wanted if may_enter else _home(None))
     _set_cookie(request, response, SESSION_COOKIE, session.token)
     return response
 
 
-def _set_cookie(request: web.Request, response: web.Response, name: str, value: str) -> None:
+def _wanted(request: web.Request) -> str:
+    """The page to go on to, which is never one outside the console."""
+    wanted = request.query.get("next", "")
+    return wanted if wanted.startswith(f"{ROOT}/") and wanted.isprintable() else _home(None)
+
+
+def _workspace_in(page: str) -> str | None:
+    found = _IN_WORKSPACE.match(page)
+    return found[1] if found else None
+
+
+def _home(workspace: str | None) -> str:
+    return address(f"{ROOT}/w", workspace, "") if workspace else f"{ROOT}/"
+
+
+def _ticket_cookie(state: str) -> str:
+    """One for each sign-in, so that two tabs can sign in at once."""
+    return f"evalbus_sign_on_{state.encode().hex()[:16]}"
+
+
+def _public_url(request: web.Request) -> str:
+    """The provider takes only an address that was registered, so the Host header can be used."""
+    if public_url := request.app[BACKENDS].settings.public_url:
+        return public_url.rstrip("/")
     is_https = request.secure or request.headers.get(hdrs.X_FORWARDED_PROTO) == "https"
-    response.set_cookie(name, value, httponly=True, samesite="Lax", secure=is_https)
+    return f"{'https' if is_https else 'http'}://{sendable(request.host)}"
+
+
+def _set_cookie(
+    request: web.Request,
+    response: web.Response,
+    name: str,
+    value: str,
+    path: str = "/",
+    seconds: int | None = None,
+) -> None:
+    is_https = _public_url(request).startswith("https")
+    response.set_cookie(
+        name, value, path=path, max_age=seconds, httponly=True, samesite="Lax", secure=is_https
+    )

@@ -1,0 +1,107 @@
+"""Who may use a workspace: its members, its tokens, and the groups of single sign-on."""
+
+from aiohttp import web
+
+from evalbus_gateway.api import groups, members
+from evalbus_gateway.console.choices import every
+from evalbus_gateway.console.entries import Kind
+from evalbus_gateway.console.forms import Form
+from evalbus_gateway.console.pages.review import confirm_stranding
+from evalbus_gateway.console.visit import Pages, Visit
+from evalbus_shared.contracts.access import Member
+from evalbus_shared.contracts.base import now
+from evalbus_shared.contracts.sign_on import Group
+from evalbus_shared.messages import say
+from evalbus_shared.specs.access import GroupSpec, MemberSpec, TokenSpec
+
+pages = Pages()
+
+
+async def _confirm_member_change(
+    visit: Visit, member: Member, spec: MemberSpec | TokenSpec | None
+) -> None:
+    if member.signs_in_by != "token" or member.name == visit.call.caller.name:
+        await _confirm_loss_of_admin(visit, member, spec)
+    if spec and spec.role == "viewer" != member.role:
+        await confirm_stranding(visit, member.name)
+
+
+async def _confirm_loss_of_admin(
+    visit: Visit, entry: Member | Group, spec: MemberSpec | TokenSpec | GroupSpec | None
+) -> None:
+    """Only a way in for people counts as another admin: a password or a group, and no token."""
+    if entry.role != "admin" or (spec and spec.role == "admin"):
+        return
+    settings = visit.call.backends.settings
+    ways_in: list[Member | Group] = []
+    if settings.password_sign_in:
+        listed = await every(members.list_members, visit.call)
+        ways_in += [member for member in listed if member.signs_in_by == "password"]
+    if settings.oidc_issuer:
+        ways_in += await every(groups.list_groups, visit.call)
+    if not any(each.role == "admin" and each != entry for each in ways_in):
+        visit.confirm(say("access.admin_is_the_last", workspace=visit.workspace))
+
+
+Kind(
+    "members",
+    MemberSpec,
+    members.list_members,
+    members.get_member,
+    members.create_member,
+    members.update_member,
+    members.delete_member,
+    needed_as="member",
+    before_change=_confirm_member_change,
+).declare(pages)
+
+Kind(
+    "groups",
+    GroupSpec,
+    groups.list_groups,
+    groups.get_group,
+    groups.create_group,
+    groups.update_group,
+    groups.delete_group,
+    before_change=_confirm_loss_of_admin,
+).declare(pages)
+
+# A token is made on the page that lists them, so only this one of a kind's pages is declared.
+_TOKENS = Kind(
+    "tokens",
+    TokenSpec,
+    members.list_tokens,
+    members.get_token,
+    members.create_token,
+    members.update_token,
+    members.revoke_token,
+    before_change=_confirm_member_change,
+)
+pages.form("/tokens/{name}")(_TOKENS.change_page)
+
+
+@pages.action("/members/{name}/sign-out")
+async def sign_member_out(visit: Visit) -> web.Response:
+    await members.end_member_sessions(visit.call, visit.path["name"])
+    return visit.go("members", visit.path["name"], done="signed-out")
+
+
+@pages.form("/tokens")
+async def tokens(visit: Visit) -> web.Response:
+    async def create(form: Form) -> web.Response:
+        made = await members.create_token(visit.call, form.spec(TokenSpec))
+        return visit.render("access/new_token.html", section="tokens", made=made)
+
+    page = await members.list_tokens(visit.call, visit.paging)
+    return await visit.edit(
+        "access/tokens.html", Form(), create, section="tokens", page=page, now=now()
+    )
+
+
+@pages.action("/tokens/{name}/delete")
+async def revoke_token(visit: Visit) -> web.Response:
+    entry = await members.get_token(visit.call, visit.path["name"])
+    await _confirm_member_change(visit, entry, None)
+    await confirm_stranding(visit, entry.name)
+    await members.revoke_token(visit.call, entry.name)
+    return visit.go("tokens", done="deleted")

@@ -1,0 +1,81 @@
+"""The identity provider's groups, and the role that each has in a workspace."""
+
+from collections.abc import Iterable, Sequence
+
+from evalbus_shared.contracts.access import RANKS
+from evalbus_shared.contracts.base import Page
+from evalbus_shared.contracts.revisions import check_revision
+from evalbus_shared.contracts.sign_on import DeleteGroup, GetGroup, Group, ListGroups, SaveGroup
+from evalbus_shared.errors import ConflictError, NotFoundError
+from evalbus_shared.messages import say
+from evalbus_shared.ports.documents import Documents, Selection
+from evalbus_shared.specs.access import GroupSpec, Role
+from evalbus_shared.store.collection import Collection, Document
+
+
+def highest(roles: Iterable[Role]) -> Role:
+    return max(roles, key=RANKS.index)
+
+
+class StoredGroup(Document):
+    """It has the roles of all workspaces, so that one read gives all of a person's."""
+
+    name: str
+    roles: dict[str, Role] = {}
+
+    def key(self) -> str:
+        return self.name
+
+    def tags(self) -> tuple[str, ...]:
+        return tuple(self.roles)
+
+    def shown_in(self, workspace: str) -> Group:
+        if workspace not in self.roles:
+            raise NotFoundError(say("access.no_group", name=self.name), "name")
+        return Group(name=self.name, role=self.roles[workspace])
+
+
+class Groups:
+    def __init__(self, documents: Documents) -> None:
+        self._stored = Collection(documents, "groups", StoredGroup)
+
+    async def save(self, request: SaveGroup) -> Group:
+        workspace, name = request.workspace, request.spec.name
+
+        def change(group: StoredGroup) -> Group:
+            if request.replace:
+                check_revision(request.revision, group.shown_in(workspace), GroupSpec)
+            elif workspace in group.roles:
+                raise ConflictError(say("access.group_exists", name=name), "name")
+            group.roles[workspace] = request.spec.role
+            return group.shown_in(workspace)
+
+        return await self._stored.update(name, change, lambda: StoredGroup(name=name))
+
+    async def get(self, request: GetGroup) -> Group:
+        group = await self._stored.get(request.name) or StoredGroup(name=request.name)
+        return group.shown_in(request.workspace)
+
+    async def page(self, request: ListGroups) -> Page[Group]:
+        selection = Selection(tag=request.workspace, after=request.cursor)
+        page = await self._stored.page(selection, request.limit)
+        return Page(items=[each.shown_in(request.workspace) for each in page.items], next=page.next)
+
+    async def delete(self, request: DeleteGroup) -> None:
+        def remove(group: StoredGroup) -> None:
+            group.shown_in(request.workspace)
+            del group.roles[request.workspace]
+
+        await self._stored.update(request.name, remove, lambda: StoredGroup(name=request.name))
+
+    async def in_workspace(self, workspace: str) -> dict[str, Role]:
+        """The roles there, by group."""
+        return {each.name: each.roles[workspace] for each in await self._stored.tagged(workspace)}
+
+    async def roles_of(self, groups: Sequence[str]) -> dict[str, Role]:
+        """By workspace, the highest role that any of these groups has there."""
+        roles: dict[str, Role] = {}
+        for group in await self._stored.get_many(groups):
+            for workspace, role in group.roles.items():
+                roles[workspace] = highest([role, roles.get(workspace, role)])
+        return dict(sorted(roles.items()))

@@ -1,0 +1,88 @@
+"""Single sign-on: the two halves of a sign-in, the groups that give roles, and the people."""
+
+from datetime import datetime
+from typing import ClassVar
+
+from pydantic import Field
+
+from evalbus_shared.contracts.access import Session
+from evalbus_shared.contracts.base import Message, Page, Request
+from evalbus_shared.specs.access import GroupSpec, Role
+
+SIGN_ON_SECONDS = 600
+
+
+class SignOnStart(Message):
+    """The browser goes to `url`, and keeps `ticket` until it comes back with `state`."""
+
+    url: str
+    state: str
+    ticket: str = Field(repr=False)
+
+
+class SignOnEnd(Message):
+    session: Session
+    destination: str
+
+
+class StartSignOn(Request[SignOnStart]):
+    """`destination` is the page that the person wanted."""
+
+    redirect_uri: str
+    destination: str
+
+
+class FinishSignOn(Request[SignOnEnd]):
+    timeout: ClassVar[float] = 45
+
+    ticket: str = Field(repr=False)
+    state: str
+    code: str = Field(repr=False)
+
+
+class Group(Message):
+    name: str
+    role: Role
+
+
+class SaveGroup(Request[Group]):
+    workspace: str
+    spec: GroupSpec
+    replace: bool = False
+    revision: str | None = None
+
+
+class GetGroup(Request[Group]):
+    workspace: str
+    name: str
+
+
+class ListGroups(Request[Page[Group]]):
+    workspace: str
+    cursor: str | None = None
+    limit: int = 50
+
+
+class DeleteGroup(Request[None]):
+    workspace: str
+    name: str
+
+
+class Person(Message):
+    """Someone who has come in by single sign-on. Their issuer and subject say who they are."""
+
+    name: str
+    issuer: str
+    subject: str
+    groups: list[str] = Field(description="As the provider gave them at the last sign-in.")
+    is_administrator: bool
+    signed_in_at: datetime
+
+
+class ListPeople(Request[Page[Person]]):
+    cursor: str | None = None
+    limit: int = 50
+
+
+class DeletePerson(Request[None]):
+    name: str
