@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from evalbus_shared.contracts.runs import Run
 
 from evalbus_shared.errors import (
+    ChangedError,
     ConflictError,
     EvalbusError,
     ForbiddenError,
@@ -26,6 +27,7 @@ from evalbus_shared.errors import (
 )
 
 __all__ = [
+    "ChangedError",
     "Client",
     "ConflictError",
     "EvalbusError",

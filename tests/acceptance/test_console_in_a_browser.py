@@ -202,7 +202,7 @@ async def test_a_blind_review_by_two_reviewers_and_a_second_review(chromium, emb
     await follow(lead, "Second review")
     questions = lead.locator("tbody .clipped")
     await expect(questions).to_have_text(["Question 2", "Question 3", "Question 1"])
-    await follow(lead, "Case 3")
+    await follow(lead, "Case 1")
     await see(lead, "Not the capital")
     await expect(lead.locator(".quoted", has_text="The key word").locator("q")).to_have_text(
         "Paris"

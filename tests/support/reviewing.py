@@ -5,6 +5,11 @@ from dataclasses import dataclass
 from tests.support.api import Api, bearer, offline_spec
 from tests.support.evals import finish_eval
 
+PIXEL = (
+    "data:image/png;base64,"
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNoAAAAggCBd81ytgAAAABJRU5ErkJggg=="
+)
+
 
 def review_of(*reviewers, **more):
     return {"criteria": [{"name": "right"}], "reviewers": list(reviewers), **more}

@@ -72,6 +72,10 @@ class Http:
     def put(self, route: str, shape: type[ReplyT], body: Body | Path, **query: Query) -> ReplyT:
         return _parse(self._send("PUT", route, body, query), shape)
 
+    def put_seen(self, route: str, shape: type[ReplyT], body: Body, revision: str | None) -> ReplyT:
+        """With a `revision`, the change is made only if the thing still has it."""
+        return _parse(self._send("PUT", route, body, {}, revision), shape)
+
     def delete(self, route: str, shape: type[ReplyT]) -> ReplyT:
         return _parse(self._send("DELETE", route, None, {}), shape)
 
@@ -118,9 +122,16 @@ class Http:
             response.close()
 
     def _send(
-        self, method: str, route: str, body: Body | Path | None, query: Mapping[str, Query]
+        self,
+        method: str,
+        route: str,
+        body: Body | Path | None,
+        query: Mapping[str, Query],
+        revision: str | None = None,
     ) -> httpx.Response:
         headers = {"Idempotency-Key": uuid4().hex} if method == "POST" else {}
+        if revision:
+            headers["If-Match"] = f'"{quote(revision)}"'
         content: bytes | _FileContent | None = None
         if isinstance(body, Path):
             content = _FileContent(body)

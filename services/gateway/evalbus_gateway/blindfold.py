@@ -10,9 +10,10 @@ from evalbus_shared.contracts.catalogue import DraftPlan
 from evalbus_shared.contracts.plan import Plan
 from evalbus_shared.contracts.runs import Blindfold, GetBlindfold, Run
 from evalbus_shared.errors import ForbiddenError
+from evalbus_shared.messages import say
 from evalbus_shared.specs.evals import EvalSpec
 
-_HIDDEN_REASON = "the cause names a model, so only members without this blind review can read it"
+_HIDDEN_REASON = say("review.hidden_cause")
 
 
 async def hides_run(call: Call, run: str) -> bool:
@@ -32,18 +33,18 @@ async def veil(call: Call, runs: Iterable[Run]) -> None:
 
 async def check_run(call: Call, run: str) -> None:
     if await hides_run(call, run):
-        raise _hidden(f"the run {run}", "id")
+        raise ForbiddenError(say("review.hidden_run", run=run), "id")
 
 
 async def check_dataset(call: Call, name: str) -> None:
     if name in (await _blindfold(call)).datasets:
-        raise _hidden(f"the dataset '{name}'", "dataset")
+        raise ForbiddenError(say("review.hidden_dataset", name=name), "dataset")
 
 
 async def check_output(call: Call) -> None:
     """Runs can share a prefix, so no file there is known to be harmless."""
     if (await _blindfold(call)).runs:
-        raise _hidden("the runs' output", "path")
+        raise ForbiddenError(say("review.hidden_output"), "path")
 
 
 async def check_spec(call: Call, spec: EvalSpec) -> None:
@@ -54,11 +55,11 @@ async def check_spec(call: Call, spec: EvalSpec) -> None:
     plan = await call.ask(DraftPlan(workspace=call.workspace, spec=spec))
     for run in _runs_read_by(plan):
         if run in blindfold.runs:
-            raise _hidden(f"the run {run}", "models")
+            raise ForbiddenError(say("review.hidden_run", run=run), "models")
     for dataset in _datasets_read_by(plan):
         name = dataset.partition("@")[0]
         if name in blindfold.datasets:
-            raise _hidden(f"the dataset '{name}'", "dataset")
+            raise ForbiddenError(say("review.hidden_dataset", name=name), "dataset")
 
 
 def _runs_read_by(plan: Plan) -> Iterator[str]:
@@ -76,7 +77,3 @@ def _datasets_read_by(plan: Plan) -> Iterator[str]:
 
 async def _blindfold(call: Call) -> Blindfold:
     return await call.ask(GetBlindfold(workspace=call.workspace, member=call.caller.name))
-
-
-def _hidden(what: str, field: str) -> ForbiddenError:
-    return ForbiddenError(f"{what} is hidden from you until the blind review is complete", field)

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import ExitStack
 
 from evalbus_review.casebook import Casebook, CasePage, PageInfo, StoredCase
-from evalbus_review.cases import choose, make_case
+from evalbus_review.cases import CaseMaker, choose
 from evalbus_shared.contracts.outputs import Answer, RecordId
 from evalbus_shared.contracts.samples import SampleChunk
 from evalbus_shared.contracts.steps import Manifest, Stage, StepId
@@ -37,7 +37,7 @@ async def _cases_of(
     chosen = choose(sum(sizes), wanted, step.plan.seed, name)
     outputs = {output.step: output.key for output in manifest.outputs}
     first_id = 1 + sum(earlier.samples for earlier in step.layout.tasks[:task])
-    start, models = 0, step.plan.models
+    start, maker = 0, CaseMaker(step.plan.tasks[task], len(step.plan.models))
     for chunk, size in zip(chunks, sizes, strict=True):
         if places := chosen[bisect_left(chosen, start) : bisect_left(chosen, start + size)]:
             samples = (await step.read(step.layout.chunk_key(chunk), SampleChunk)).samples
@@ -46,7 +46,8 @@ async def _cases_of(
                 for place in places:
                     sample = samples[place - start]
                     if given := _given(answers, RecordId(sample.position, repeat=0)):
-                        yield make_case(first_id + place, name, sample, given, len(models))
+                        yield maker.make(first_id + place, sample, given)
+                        await maker.album.store(step)
         start += size
 
 

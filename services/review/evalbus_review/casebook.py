@@ -2,11 +2,16 @@
 
 from collections.abc import AsyncIterator, Collection
 from dataclasses import dataclass
+from typing import Any
 
+from pydantic import Field
+
+from evalbus_review.state import Seat
 from evalbus_shared.contracts.base import Message, Stored
-from evalbus_shared.contracts.chat import Line
+from evalbus_shared.contracts.review import AnswerDetails, RowDetails, ShownAnswer, ShownLine
 from evalbus_shared.errors import NotFoundError
 from evalbus_shared.formats import added
+from evalbus_shared.messages import say
 from evalbus_shared.specs.judging import ReviewSpec
 from evalbus_shared.store.storage import BlobCache
 
@@ -21,7 +26,22 @@ class StoredCase(Message):
     reference: str
     answers: dict[str, str]
     clipped: bool = False
-    dialogues: dict[str, list[Line]] = added({}, format=2, description="Up to each answer.")
+    dialogues: dict[str, list[ShownLine]] = added({}, format=2, description="Up to each answer.")
+    details: RowDetails = Field(default_factory=RowDetails)
+    answer_details: dict[str, AnswerDetails] = {}
+
+    def shown_row(self) -> dict[str, Any]:
+        """The fields of a `ShownCase` that name no model."""
+        return self.model_dump(include={"id", "task", "input", "reference", "details", "clipped"})
+
+    def shown_answer(self, model: str, label: str, is_blind: bool) -> ShownAnswer:
+        return ShownAnswer(
+            label=label,
+            text=self.answers[model],
+            model=None if is_blind else model,
+            dialogue=self.dialogues.get(model, []),
+            details=self.answer_details.get(model, AnswerDetails()),
+        )
 
 
 class CasePage(Stored):
@@ -46,6 +66,9 @@ class Casebook(Stored):
     def count(self, tasks: Collection[str]) -> int:
         return sum(page.size for page in self.pages if page.task in tasks)
 
+    def count_for(self, seat: Seat) -> int:
+        return self.count(seat.tasks) - len(seat.inherited)
+
 
 @dataclass(frozen=True)
 class Place:
@@ -58,25 +81,26 @@ class Place:
 
 @dataclass(frozen=True)
 class CaseList:
-    """The cases of some tasks, such as those of one reviewer."""
+    """The cases of some tasks, such as those of one reviewer, but for those `left_out`."""
 
     book: Casebook
     tasks: Collection[str]
     cache: BlobCache[CasePage]
+    left_out: frozenset[int] = frozenset()
 
     async def starting_at(self, start: int) -> AsyncIterator[tuple[StoredCase, Place]]:
-        pages = [page for page in self.book.pages if page.task in self.tasks]
+        pages = [page for page in self.book.pages if page.task in self.tasks and self._size(page)]
         passed = 0
         for index, page in enumerate(pages):
             if page.last >= start:
-                cases = (await self.cache.read(page.key)).cases
-                before = pages[index - 1].last if index else None
-                after = pages[index + 1].first if index + 1 < len(pages) else None
+                cases = await self._cases(page)
+                before = (await self._ends(pages[index - 1]))[1] if index else None
+                after = (await self._ends(pages[index + 1]))[0] if page is not pages[-1] else None
                 ids = [before, *(case.id for case in cases), after]
                 for offset, case in enumerate(cases):
                     if case.id >= start:
                         yield case, Place(passed + offset + 1, ids[offset], ids[offset + 2])
-            passed += page.size
+            passed += self._size(page)
 
     async def find(self, case_id: int) -> tuple[StoredCase, Place] | None:
         found = await anext(self.starting_at(case_id), None)
@@ -85,4 +109,17 @@ class CaseList:
     async def get(self, case_id: int) -> tuple[StoredCase, Place]:
         if found := await self.find(case_id):
             return found
-        raise NotFoundError(f"there is no case {case_id} for you in this review")
+        raise NotFoundError(say("review.no_case_for_you", case=case_id))
+
+    def _size(self, page: PageInfo) -> int:
+        return page.size - sum(page.first <= case <= page.last for case in self.left_out)
+
+    async def _cases(self, page: PageInfo) -> list[StoredCase]:
+        cases = (await self.cache.read(page.key)).cases
+        return [case for case in cases if case.id not in self.left_out]
+
+    async def _ends(self, page: PageInfo) -> tuple[int, int]:
+        if self.left_out.isdisjoint((page.first, page.last)):
+            return page.first, page.last
+        cases = await self._cases(page)
+        return cases[0].id, cases[-1].id

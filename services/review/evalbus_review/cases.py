@@ -2,19 +2,23 @@
 
 import random
 from collections.abc import Sequence
-from itertools import accumulate
+from dataclasses import dataclass, field
 
 from pydantic import JsonValue
 from pydantic_core import to_json
 
 from evalbus_review.casebook import StoredCase
-from evalbus_shared.contracts.chat import ChatMessage, Line
+from evalbus_review.fitting import fitted
+from evalbus_review.images import Album
+from evalbus_shared.contracts.chat import ChatMessage, Tool
 from evalbus_shared.contracts.outputs import Answer
+from evalbus_shared.contracts.plan import PlannedTask
+from evalbus_shared.contracts.review import AnswerDetails, RowDetails, ShownLine
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.text.dialogue import after_the_input, lines_of
-
-# A case crosses the bus with its marks, and a message holds 1 MB.
-_CASE_BYTES = 600_000
+from evalbus_shared.text.images import images_in, images_listed_in, url_in
+from evalbus_shared.text.prompting import Templates, text_of, visible_row
+from evalbus_shared.text.tools import read_tool_calls
 
 
 def choose(samples: int, wanted: int | None, seed: int, task: str) -> Sequence[int]:
@@ -24,56 +28,89 @@ def choose(samples: int, wanted: int | None, seed: int, task: str) -> Sequence[i
     return sorted(random.Random(f"{seed}/{task}").sample(range(samples), wanted))
 
 
-def make_case(
-    case_id: int, task: str, sample: Sample, answers: dict[str, Answer], models: int
-) -> StoredCase:
-    """The sample's other columns stay out: they may hold offline answers under a model's name."""
-    dialogues = {
-        model: lines for model, each in answers.items() if (lines := _dialogue(sample, each))
-    }
-    room = _CASE_BYTES // (models + 2 + (2 * models if dialogues else 0))
-    whole = [_input_text(sample.input), _as_text(sample.reference)]
-    whole += [answer.text for answer in answers.values()]
-    shown = [_clip(text, room) for text in whole]
-    shown_dialogues = {model: _fitting(lines, 2 * room) for model, lines in dialogues.items()}
-    question, reference, *texts = shown
-    return StoredCase(
-        id=case_id,
-        task=task,
-        position=sample.position,
-        input=question,
-        reference=reference,
-        answers=dict(zip(answers, texts, strict=True)),
-        clipped=shown != whole or shown_dialogues != dialogues,
-        dialogues=shown_dialogues,
+@dataclass
+class CaseMaker:
+    """Makes the cases of one task. Their images gather in the `album`."""
+
+    task: PlannedTask
+    models: int
+    album: Album = field(default_factory=Album)
+
+    def make(self, case_id: int, sample: Sample, answers: dict[str, Answer]) -> StoredCase:
+        whole = StoredCase(
+            id=case_id,
+            task=self.task.name,
+            position=sample.position,
+            input=_input_text(sample.input),
+            reference=_as_text(sample.reference),
+            details=self._row_details(sample),
+            answers={model: answer.text for model, answer in answers.items()},
+            answer_details={model: _answer_details(answer) for model, answer in answers.items()},
+            dialogues={
+                model: lines
+                for model, answer in answers.items()
+                if (lines := self._dialogue(sample, answer))
+            },
+        )
+        return fitted(whole, self.models)
+
+    def _row_details(self, sample: Sample) -> RowDetails:
+        tools = [*self.task.tools, *sample.tools]
+        return RowDetails(
+            system=sample.system or "",
+            messages=self._lines(sample.input) if isinstance(sample.input, list) else [],
+            images=self.album.add_all(sample.images),
+            columns=self._prompted_columns(sample),
+            choices=sample.choices,
+            tools={tool.name: _described(tool) for tool in tools},
+        )
+
+    def _prompted_columns(self, sample: Sample) -> dict[str, str]:
+        """The others stay out: they may hold offline answers under a model's name."""
+        names = Templates.of(self.task.prompt, None).names - {"input", "system"}
+        shown_apart = (sample.input, sample.system, sample.choices, None)
+        return {
+            column: _as_text(cell)
+            for column, cell in visible_row(sample).items()
+            if column.strip().casefold() in names
+            and cell not in shown_apart
+            and images_listed_in(cell) != sample.images
+        }
+
+    def _dialogue(self, sample: Sample, answer: Answer) -> list[ShownLine]:
+        """Without its last line if that is only the answer, which is shown apart to be marked."""
+        if (conversation := answer.conversation) is None:
+            return []
+        lines = self._lines(after_the_input(conversation, sample))
+        reasoning = answer.reasoning or None
+        last = ShownLine(role="assistant", text=answer.text, reasoning=reasoning)
+        return lines[:-1] if lines[-1:] == [last] else lines
+
+    def _lines(self, messages: list[ChatMessage]) -> list[ShownLine]:
+        lines = []
+        for message, line in zip(messages, lines_of(messages), strict=True):
+            images = self.album.add_all(filter(None, map(url_in, images_in([message]))))
+            lines.append(ShownLine(**dict(line), images=images))
+        return lines
+
+
+def _answer_details(answer: Answer) -> AnswerDetails:
+    calls = answer.tool_calls or read_tool_calls(answer.value)
+    return AnswerDetails(
+        reasoning=answer.reasoning or "",
+        tool_calls=[call.function for call in calls if call.function.name],
+        words=answer.words or "",
+        truncated=answer.truncated,
     )
 
 
-def _dialogue(sample: Sample, answer: Answer) -> list[Line]:
-    """Without its last line if that is only the answer, which is shown apart to be marked."""
-    if (conversation := answer.conversation) is None:
-        return []
-    lines = lines_of(after_the_input(conversation, sample))
-    return lines[:-1] if lines[-1:] == [Line(role="assistant", text=answer.text)] else lines
-
-
-def _fitting(lines: list[Line], most_bytes: int) -> list[Line]:
-    """Tool results and reasoning are shortened first, and then the end is left out."""
-    if len(to_json(lines)) > most_bytes:
-        lines = [_shortened(line, most_bytes // len(lines)) for line in lines]
-    sizes = accumulate(len(to_json(line)) + 1 for line in lines)
-    return [line for line, size in zip(lines, sizes, strict=True) if size <= most_bytes]
-
-
-def _shortened(line: Line, most_bytes: int) -> Line:
-    text = _clip(line.text, most_bytes // 2) if line.role == "tool" else line.text
-    reasoning = line.reasoning and _clip(line.reasoning, most_bytes // 4)
-    return line.model_copy(update={"text": text, "reasoning": reasoning})
+def _described(tool: Tool) -> str:
+    return f"{tool.description}\n{_as_text(tool.parameters)}".strip()
 
 
 def _input_text(question: str | list[ChatMessage] | None) -> str:
     if isinstance(question, list):
-        return "\n\n".join(f"{turn.role}: {_as_text(turn.content)}" for turn in question)
+        return "\n\n".join(f"{turn.role}: {text_of(turn)}" for turn in question)
     return question or ""
 
 
@@ -81,9 +118,3 @@ def _as_text(value: JsonValue) -> str:
     if value is None:
         return ""
     return value if isinstance(value, str) else to_json(value).decode()
-
-
-def _clip(text: str, most_bytes: int) -> str:
-    while (size := len(to_json(text))) > most_bytes and text:
-        text = text[: len(text) * most_bytes // size]
-    return text

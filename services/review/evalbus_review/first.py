@@ -4,10 +4,10 @@ from dataclasses import asdict, dataclass
 
 from evalbus_review import blinding
 from evalbus_review.casebook import CaseList, Place, StoredCase
-from evalbus_review.outcome import announce
+from evalbus_review.outcome import announce, announce_again
 from evalbus_review.paging import read_cursor, take_page
-from evalbus_review.rules import check_ratings, is_done
-from evalbus_review.state import ReviewState, Seat, Sheet
+from evalbus_review.rules import check_ratings, check_save, is_done
+from evalbus_review.state import ReviewState, Seat, Sheet, case_key
 from evalbus_review.store import Store
 from evalbus_shared.contracts.base import Page
 from evalbus_shared.contracts.review import (
@@ -18,12 +18,15 @@ from evalbus_shared.contracts.review import (
     MarkCase,
     ReplaceReviewer,
     Review,
-    ShownAnswer,
+    SentBack,
     SubmitReview,
 )
+from evalbus_shared.contracts.revisions import revision_of
 from evalbus_shared.contracts.runs import RunStatus, SwapReviewer
 from evalbus_shared.errors import ConflictError
+from evalbus_shared.messages import say
 from evalbus_shared.runtime.rpc import ask
+from evalbus_shared.specs.review import MarksSpec
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,7 @@ class _Desk:
     state: ReviewState
     seat: Seat
     cases: CaseList
+    run_status: RunStatus
 
     def models_by_label(self, case: StoredCase) -> dict[str, str]:
         models = self.cases.book.models
@@ -50,26 +54,34 @@ class _Desk:
             position=case.position,
         )
 
-    def show(self, case: StoredCase, place: Place, sheet: Sheet) -> Case:
-        review = self.cases.book.reviews[case.task]
+    def why_locked(self, case: int) -> str | None:
+        if self.seat.submitted:
+            return say("review.submitted")
+        if self.run_status is RunStatus.AWAITING_REVIEW or case in self.seat.sent_back:
+            return None
+        return say("review.not_sent_back" if self.seat.sent_back else "review.not_awaited")
+
+    def marks_by_label(self, case: StoredCase, sheet: Sheet) -> MarksSpec:
+        """The revision is taken from these. One from the marks by model would give models away."""
         models, rated = self.models_by_label(case), sheet.marks.ratings
-        answers = [
-            ShownAnswer(
-                label=label,
-                text=case.answers[model],
-                model=None if review.blind else model,
-                dialogue=case.dialogues.get(model, []),
-            )
-            for label, model in models.items()
-        ]
         ratings = {label: rated[model] for label, model in models.items() if model in rated}
+        return sheet.marks.model_copy(update={"ratings": ratings})
+
+    def show(
+        self, case: StoredCase, place: Place, sheet: Sheet, sent_back: SentBack | None
+    ) -> Case:
+        review = self.cases.book.reviews[case.task]
+        models, marks = self.models_by_label(case), self.marks_by_label(case, sheet)
         return Case(
-            **case.model_dump(exclude={"answers", "dialogues", "position"}),
+            **case.shown_row(),
             **asdict(place),
             criteria=review.criteria,
-            answers=answers,
-            marks=sheet.marks.model_copy(update={"ratings": ratings}),
-            done=sheet.done,
+            answers=[case.shown_answer(models[label], label, review.blind) for label in models],
+            marks=marks,
+            revision=revision_of(marks, MarksSpec),
+            done=self.state.is_finished(sheet, self.seat),
+            locked=self.why_locked(case.id) is not None,
+            sent_back=sent_back,
         )
 
 
@@ -93,50 +105,98 @@ class FirstReview:
     async def mark_case(self, request: MarkCase) -> Case:
         desk = await self._desk(request.workspace, request.run, request.actor)
         case, place = await desk.cases.get(request.case)
-        if desk.seat.submitted:
-            raise ConflictError("you have submitted this review; a second review can change it")
-        await self.store.require_status(desk.state, RunStatus.AWAITING_REVIEW)
+        if reason := desk.why_locked(case.id):
+            raise ConflictError(reason)
 
         models, criteria = desk.models_by_label(case), desk.cases.book.reviews[case.task].criteria
         texts = {label: case.answers[model] for label, model in models.items()}
         check_ratings(request.marks.ratings, texts, criteria)
         ratings = {models[label]: rating for label, rating in request.marks.ratings.items()}
 
-        def fill_in(sheet: Sheet) -> Sheet:
+        def fill_in(sheet: Sheet) -> tuple[Sheet, Sheet]:
+            check_save(request.revision, desk.marks_by_label(case, sheet), request.marks)
+            before = sheet.model_copy()
             sheet.marks = request.marks.model_copy(update={"ratings": ratings})
             sheet.done = is_done(sheet.marks, case.answers, criteria)
-            return sheet
+            sheet.second_reviews = desk.state.second_reviews
+            return before, sheet
 
         key = desk.blank_sheet(case).key()
-        sheet = await self.store.sheets.update(key, fill_in, lambda: desk.blank_sheet(case))
-        return desk.show(case, place, sheet)
+        before, sheet = await self.store.sheets.update(key, fill_in, lambda: desk.blank_sheet(case))
+        await self._confirm(desk, before, sheet)
+        return desk.show(case, place, sheet, await self._sent_back(desk, case))
 
     async def submit(self, request: SubmitReview) -> Review:
         desk = await self._desk(request.workspace, request.run, request.actor)
         state, seat = desk.state, desk.seat
+
+        def submit(latest: ReviewState) -> None:
+            latest.seat_of(request.actor).check_nothing_undone_since(seat)
+            latest.submit(request.actor)
+
         if not seat.submitted:
-            await self.store.require_status(state, RunStatus.AWAITING_REVIEW)
-            cases = desk.cases.book.count(seat.tasks)
+            if not (seat.sent_back or desk.run_status is RunStatus.AWAITING_REVIEW):
+                raise ConflictError(say("review.not_awaited"))
+            cases = desk.cases.book.count_for(seat)
             if left := cases - len(await self.store.done_cases(state, seat)):
-                raise ConflictError(f"score or void every case first; {left} of {cases} are left")
-            await self.store.states.update(state.key(), lambda s: s.submit(request.actor))
+                raise ConflictError(say("review.cases_left", left=left, cases=cases))
+            await self.store.states.update(state.key(), submit)
         await announce(self.store, state.key())
         return await self.store.overview(request.workspace, request.run, request.actor)
 
     async def replace_reviewer(self, request: ReplaceReviewer) -> Review:
         workspace, run, old, new = request.workspace, request.run, request.old, request.new
         state = await self.store.state(workspace, run)
-        state.replace(old, new)  # On a copy: refuse before the registry is told.
+        book = await self.store.book(state)
+        seat = state.seat_to_hand_over(old, new, request.keep)
+        kept = await self.store.done_cases(state, seat) if request.keep else set()
+
+        def hand_over(latest: ReviewState) -> None:
+            handed = latest.seat_to_hand_over(old, new, request.keep)
+            handed.check_nothing_undone_since(seat)
+            latest.hand_over(handed, new, kept)
+            if book.count_for(handed) == 0:
+                latest.submit(new)
+
         # The registry goes first, so that the new reviewer is blindfolded before seeing a case.
         await ask(self.store.bus, SwapReviewer(workspace=workspace, run=run, old=old, new=new))
-        await self.store.states.update(state.key(), lambda latest: latest.replace(old, new))
+        await self.store.states.update(state.key(), hand_over)
+        await announce(self.store, state.key())
         return await self.store.overview(workspace, run)
+
+    async def _confirm(self, desk: _Desk, before: Sheet, saved: Sheet) -> None:
+        """Undoes a save that a submission or a replacement overtook, as on another replica."""
+
+        def note(latest: ReviewState) -> bool:
+            seat = latest.find_seat(desk.seat.reviewer)
+            if seat is None or seat.number != saved.seat or seat.submitted:
+                return False
+            seat.undone += before.done and not saved.done
+            return True
+
+        def undo(sheet: Sheet) -> None:
+            if sheet.marks == saved.marks:
+                sheet.marks, sheet.done = before.marks, before.done
+
+        key = desk.state.key()
+        if not await self.store.states.update(key, note) and saved.marks != before.marks:
+            await self.store.sheets.update(saved.key(), undo)
+            await announce_again(self.store, key)
+            raise ConflictError(say("review.too_late"))
 
     async def _desk(self, workspace: str, run: str, actor: str) -> _Desk:
         state = await self.store.state(workspace, run)
         seat = state.seat_of(actor)
-        return _Desk(state, seat, self.store.cases(await self.store.book(state), seat.tasks))
+        cases = self.store.cases(await self.store.book(state), seat)
+        return _Desk(state, seat, cases, await self.store.status(state))
 
     async def _show(self, desk: _Desk, case: StoredCase, place: Place) -> Case:
         blank = desk.blank_sheet(case)
-        return desk.show(case, place, await self.store.sheets.get(blank.key()) or blank)
+        sheet = await self.store.sheets.get(blank.key()) or blank
+        return desk.show(case, place, sheet, await self._sent_back(desk, case))
+
+    async def _sent_back(self, desk: _Desk, case: StoredCase) -> SentBack | None:
+        if case.id not in desk.seat.sent_back:
+            return None
+        overruling = await self.store.overrulings.get(case_key(desk.state.key(), case.id))
+        return overruling.last_sent_back(desk.state.second_reviews) if overruling else None

@@ -4,12 +4,12 @@ Submitting only counts an outcome in the review's state. Announcing it is safe t
 sweep does so for whatever a crash left unannounced.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
-from evalbus_review.state import UNANNOUNCED, ReviewState, Ruling, Sheet
-from evalbus_review.store import Store
-from evalbus_shared.contracts.outputs import Highlight, RatedCase, Rating, Ratings
+from evalbus_review.state import UNANNOUNCED, Overruling, ReviewState, Ruling, Sheet
+from evalbus_review.store import DoneSheets, Store
+from evalbus_shared.contracts.outputs import Handover, Highlight, RatedCase, Rating, Ratings
 from evalbus_shared.contracts.review import ForgetReview
 from evalbus_shared.contracts.steps import FinishReview, Stage
 from evalbus_shared.errors import NotFoundError, UnavailableError
@@ -61,6 +61,12 @@ async def announce(store: Store, key: str) -> None:
             await _announce(store, state)
 
 
+async def announce_again(store: Store, key: str) -> None:
+    """For when ratings may have been collected while a save that came too late was in place."""
+    await store.states.update(key, ReviewState.count_outcome)
+    await announce(store, key)
+
+
 async def announce_all(store: Store) -> None:
     async for state in store.states.scan(Selection(tag=UNANNOUNCED)):
         await _announce(store, state)
@@ -82,10 +88,26 @@ async def _announce(store: Store, state: ReviewState) -> None:
 
 
 async def _collect(store: Store, state: ReviewState) -> Ratings:
-    rulings = {
-        overruling.case: overruling.as_of(state.second_reviews)
-        async for overruling in store.overrulings.scan(Selection(prefix=state.key()))
-    }
-    sheets = await store.done_sheets(state)
-    reviewers = state.reviewers
-    return Ratings(cases=[rated_case(sheets[c], reviewers, rulings.get(c)) for c in sheets])
+    overrulings, sheets = await store.overrulings_of(state), await store.done_sheets(state)
+    reviewers, cases = state.reviewers, []
+    for number, counted in sheets.counted.items():
+        overruling = overrulings.get(number) or Overruling(review=state.key(), case=number)
+        case = rated_case(counted, reviewers, overruling.as_of(state.second_reviews))
+        case.sent_back = overruling.last_sent_back(state.second_reviews) is not None
+        case.handovers = list(_handovers(state, counted, sheets))
+        cases.append(case)
+    return Ratings(cases=cases)
+
+
+def _handovers(state: ReviewState, counted: list[Sheet], sheets: DoneSheets) -> Iterator[Handover]:
+    """Each replacement among the reviewers of one case, and what it did to the case."""
+    task, case = counted[0].task, counted[0].case
+    for seat in (seat for seat in state.seats if task in seat.tasks):
+        names = [*(former.reviewer for former in seat.predecessors), seat.reviewer]
+        for former, successor in zip(seat.predecessors, names[1:], strict=True):
+            yield Handover(
+                old=former.reviewer,
+                new=successor,
+                kept=any(sheet.seat == former.number for sheet in counted),
+                dropped=(former.number, case) in sheets.dropped,
+            )

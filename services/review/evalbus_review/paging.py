@@ -6,6 +6,7 @@ from typing import TypeVar
 from evalbus_shared.contracts.base import Page
 from evalbus_shared.contracts.review import ShownCase
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
 
 CaseT = TypeVar("CaseT", bound=ShownCase)
 
@@ -17,7 +18,7 @@ def read_cursor(cursor: str | None) -> int | None:
     if not cursor:
         return None
     if not (cursor.isdecimal() and len(cursor) < 20):
-        raise InvalidInputError("give the `next` of an earlier page", "cursor")
+        raise InvalidInputError(say("review.bad_cursor"), "cursor")
     return int(cursor)
 
 

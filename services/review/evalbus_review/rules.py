@@ -3,12 +3,21 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from evalbus_review.state import Sheet
+from evalbus_shared.contracts.revisions import check_revision, revision_of
 from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.specs.base import suggest
+from evalbus_shared.messages import say
+from evalbus_shared.specs.base import Spec, suggest
 from evalbus_shared.specs.judging import ReviewCriterion
 from evalbus_shared.specs.review import MarksSpec, RatingSpec
 
 _DISPUTED_SHARE_OF_SCALE = 0.25
+
+
+def check_save(seen: str | None, stored: Spec, given: Spec) -> None:
+    """A save that changes nothing passes, so one whose reply was lost can be sent again."""
+    spec = type(stored)
+    if revision_of(given, spec) != revision_of(stored, spec):
+        check_revision(seen, stored, spec)
 
 
 def check_ratings(
@@ -18,11 +27,11 @@ def check_ratings(
     for label, rating in ratings.items():
         place = f"ratings.{label}"
         if label not in texts:
-            raise InvalidInputError(f"this case has no such answer; {suggest(label, texts)}", place)
+            raise InvalidInputError(say("review.no_such_answer", hint=suggest(label, texts)), place)
         _check_scores(rating.scores, criteria, place)
         for number, highlight in enumerate(rating.highlights):
             if highlight.end > len(texts[label]):
-                cause = f"the answer has only {len(texts[label])} characters"
+                cause = say("review.past_the_end", length=len(texts[label]))
                 raise InvalidInputError(cause, f"{place}.highlights[{number}].end")
 
 
@@ -33,10 +42,12 @@ def _check_scores(
     for name, score in scores.items():
         field = f"{place}.scores.{name}"
         if name not in scales:
-            raise InvalidInputError(f"unknown criterion; {suggest(name, scales)}", field)
+            raise InvalidInputError(
+                say("review.no_such_criterion", hint=suggest(name, scales)), field
+            )
         low, high = scales[name]
         if not low <= score <= high:
-            raise InvalidInputError(f"give a score from {low:g} to {high:g}", field)
+            raise InvalidInputError(say("review.off_the_scale", low=low, high=high), field)
 
 
 def is_done(marks: MarksSpec, models: Iterable[str], criteria: Sequence[ReviewCriterion]) -> bool:

@@ -1,27 +1,30 @@
-"""The second review: everyone's scores in the open, and the chance to overrule them."""
+"""The second review: everyone's scores in the open, to overrule or to send back."""
 
 from dataclasses import dataclass
 from functools import cached_property
 
 from evalbus_review.casebook import CaseList
-from evalbus_review.outcome import announce, rated_case
+from evalbus_review.outcome import announce, announce_again, rated_case
 from evalbus_review.paging import read_cursor, take_page
-from evalbus_review.rules import check_ratings, is_disputed
-from evalbus_review.state import Overruling, ReviewState, Ruling, Sheet, case_key
+from evalbus_review.rules import check_ratings, check_save, is_disputed
+from evalbus_review.state import Overruling, ReviewState, Ruling, Sheet
 from evalbus_review.store import Store
 from evalbus_shared.contracts.base import Page
 from evalbus_shared.contracts.review import (
     GetSecondCase,
     ListSecondCases,
     OverruleCase,
+    ReopenReview,
     Review,
     SecondCase,
-    ShownAnswer,
     SubmitSecondReview,
 )
+from evalbus_shared.contracts.revisions import revision_of
 from evalbus_shared.contracts.runs import RunStatus
 from evalbus_shared.errors import ConflictError, NotFoundError
-from evalbus_shared.specs.review import OverrulingSpec
+from evalbus_shared.messages import say
+from evalbus_shared.runtime.rpc import ask
+from evalbus_shared.specs.review import OverrulingSpec, RatingSpec, RulingSpec
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,7 @@ class _Docket:
 
     def index_of(self, case: int) -> int:
         if case not in self.sheets:
-            raise NotFoundError(f"there is no case {case} in this review")
+            raise NotFoundError(say("review.no_such_case", case=case))
         return self.order.index(case)
 
     def is_disputed(self, case: int) -> bool:
@@ -70,59 +73,119 @@ class SecondReview:
         criteria = docket.cases.book.reviews[case.task].criteria
         check_ratings(request.overruling.ratings, case.answers, criteria)
 
-        def draft(overruling: Overruling) -> None:
-            ruling = Ruling(reviewer=request.actor, overruling=request.overruling)
-            overruling.rulings[docket.state.second_reviews + 1] = ruling
+        review, number = docket.state.key(), docket.state.second_reviews + 1
+        reason = request.send_back.strip()
+        ruling = Ruling(reviewer=request.actor, overruling=request.overruling, send_back=reason)
 
-        review = docket.state.key()
-        await self.store.overrulings.update(
-            case_key(review, case.id), draft, lambda: Overruling(review=review, case=case.id)
+        def draft(overruling: Overruling) -> Ruling | None:
+            check_save(request.revision, _as_drafted(overruling, number), _spec_of(ruling))
+            before = overruling.rulings.get(number)
+            overruling.rulings[number] = ruling
+            return before
+
+        blank = Overruling(review=review, case=case.id)
+        before = await self.store.overrulings.update(
+            blank.key(), draft, lambda: blank.model_copy(deep=True)
         )
-        return await self._show(docket, index)
+
+        def undo(overruling: Overruling) -> None:
+            if overruling.rulings.get(number) == ruling:
+                del overruling.rulings[number]
+                overruling.rulings |= {number: before} if before else {}
+
+        latest = await self.store.state(request.workspace, request.run)
+        if latest.second_reviews >= number and before != ruling:  # A submission overtook the save.
+            await self.store.overrulings.update(blank.key(), undo)
+            await announce_again(self.store, review)
+            raise ConflictError(say("review.too_late"))
+        return await self._show(docket, index, saved=ruling)
 
     async def submit(self, request: SubmitSecondReview) -> Review:
-        def count(latest: ReviewState) -> None:
-            latest.second_reviews += 1
-            latest.count_outcome()
+        workspace, run = request.workspace, request.run
+        state = await self._completed(workspace, run)
+        if await self.store.status(state) not in (RunStatus.COMPLETED, RunStatus.FAILED):
+            raise ConflictError(say("review.run_not_ended"))
+        number, sent_back = state.second_reviews + 1, await self._to_send_back(state)
 
-        state = await self._completed(request.workspace, request.run)
-        await self.store.require_status(state, RunStatus.COMPLETED, RunStatus.FAILED)
+        def count(latest: ReviewState) -> None:
+            if latest.second_reviews < number:
+                latest.second_reviews = number
+                latest.send_back(sent_back)
+                latest.count_outcome()
+
+        if sent_back:
+            # The registry goes first, so that the reviewers are blindfolded before a case opens.
+            await announce(self.store, state.key())
+            tasks = set(sent_back.values())
+            names = [seat.reviewer for seat in state.seats if tasks.intersection(seat.tasks)]
+            await ask(self.store.bus, ReopenReview(workspace=workspace, run=run, reviewers=names))
         await self.store.states.update(state.key(), count)
         await announce(self.store, state.key())
-        return await self.store.overview(request.workspace, request.run)
+        return await self.store.overview(workspace, run)
+
+    async def _to_send_back(self, state: ReviewState) -> dict[int, str]:
+        """The task of each case whose draft sends it back."""
+        cases, tasks = self.store.cases(await self.store.book(state)), {}
+        for case, overruling in (await self.store.overrulings_of(state)).items():
+            if _as_drafted(overruling, state.second_reviews + 1).send_back:
+                tasks[case] = (await cases.get(case))[0].task
+        return tasks
 
     async def _completed(self, workspace: str, run: str) -> ReviewState:
         state = await self.store.state(workspace, run)
         if not state.is_complete:
-            raise ConflictError("the second review opens once every reviewer has submitted")
+            raise ConflictError(say("review.second_not_open"))
         return state
 
     async def _docket(self, workspace: str, run: str) -> _Docket:
         state = await self._completed(workspace, run)
         cases = self.store.cases(await self.store.book(state))
-        return _Docket(state, cases, await self.store.done_sheets(state))
+        return _Docket(state, cases, (await self.store.done_sheets(state)).counted)
 
-    async def _show(self, docket: _Docket, index: int) -> SecondCase:
+    async def _show(self, docket: _Docket, index: int, saved: Ruling | None = None) -> SecondCase:
+        """The reply to a save shows what was `saved`, lest it lend it a later save's revision."""
         state, order = docket.state, docket.order
         case, _ = await docket.cases.get(order[index])
         sheets, reviewers = docket.sheets[case.id], state.reviewers
-        overruling = await self.store.overrulings.get(case_key(state.key(), case.id))
-        ruling = overruling.as_of(state.second_reviews + 1) if overruling else None
+        blank = Overruling(review=state.key(), case=case.id)
+        overruling = await self.store.overrulings.get(blank.key()) or blank
+        drafted = _spec_of(saved) if saved else _as_drafted(overruling, state.second_reviews + 1)
+        shown = OverrulingSpec(ratings=drafted.ratings, void=drafted.void)
+        ruling = overruling.as_of(state.second_reviews)
+        submitted = ruling.overruling if ruling else None
         return SecondCase(
-            **case.model_dump(exclude={"answers", "dialogues", "position"}),
+            **case.shown_row(),
             number=index + 1,
             previous=order[index - 1] if index else None,
             next=order[index + 1] if index + 1 < len(order) else None,
             criteria=docket.cases.book.reviews[case.task].criteria,
-            answers=[
-                ShownAnswer(
-                    label=model, model=model, text=text, dialogue=case.dialogues.get(model, [])
-                )
-                for model, text in case.answers.items()
-            ],
+            answers=[case.shown_answer(model, model, is_blind=False) for model in case.answers],
             ratings=rated_case(sheets, reviewers).ratings,
             doubted_by=[reviewers[sheet.seat] for sheet in sheets if sheet.marks.doubtful],
             voided_by=[reviewers[sheet.seat] for sheet in sheets if sheet.marks.void],
             disputed=docket.is_disputed(case.id),
-            overruling=ruling.overruling if ruling else OverrulingSpec(),
+            overruling=shown,
+            send_back=drafted.send_back,
+            revision=revision_of(drafted, RulingSpec),
+            draft=bool(drafted.send_back) or _gist(shown) != _gist(submitted or OverrulingSpec()),
+            submitted=submitted,
+            sent_back=overruling.last_sent_back(state.second_reviews),
         )
+
+
+def _as_drafted(overruling: Overruling, number: int) -> RulingSpec:
+    """What that second review says so far. It starts from the last, but sends nothing back."""
+    if number in overruling.rulings:
+        return _spec_of(overruling.rulings[number])
+    earlier = overruling.as_of(number)
+    return RulingSpec(**dict(earlier.overruling)) if earlier else RulingSpec()
+
+
+def _spec_of(ruling: Ruling) -> RulingSpec:
+    return RulingSpec(**dict(ruling.overruling), send_back=ruling.send_back)
+
+
+def _gist(overruling: OverrulingSpec) -> OverrulingSpec:
+    """Without the ratings that say nothing."""
+    ratings = {model: each for model, each in overruling.ratings.items() if each != RatingSpec()}
+    return OverrulingSpec(ratings=ratings, void=overruling.void)

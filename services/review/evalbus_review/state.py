@@ -1,12 +1,16 @@
 """The documents of a review: its own state, each reviewer's sheets, and the overrulings."""
 
 import secrets
+from collections.abc import Collection, Mapping
 
 from pydantic import Field
 
 from evalbus_shared.contracts.base import Message
 from evalbus_shared.contracts.plan import Plan
+from evalbus_shared.contracts.review import SentBack
 from evalbus_shared.errors import ConflictError, ForbiddenError, InvalidInputError
+from evalbus_shared.formats import added
+from evalbus_shared.messages import say
 from evalbus_shared.specs.base import suggest
 from evalbus_shared.specs.review import MarksSpec, OverrulingSpec
 from evalbus_shared.store.collection import Document
@@ -27,13 +31,42 @@ def seat_tag(review: str, seat: int) -> str:
     return f"{review}{seat}"
 
 
+class Predecessor(Message):
+    """A reviewer who was replaced. Their sheets count for the `kept` cases alone."""
+
+    number: int
+    reviewer: str
+    kept: list[int] = added([], format=2)
+
+
 class Seat(Message):
-    """A reviewer's place. A replacement gets a new number, and so starts with no sheets."""
+    """A reviewer's place. A replacement gets a new number, and so starts with no sheets.
+
+    `undone` counts the saves that left a finished case unfinished. Whoever acts on a count of the
+    finished cases can tell by it that the count still holds.
+    """
 
     number: int
     reviewer: str
     tasks: list[str]
     submitted: bool = False
+    undone: int = 0
+    predecessors: list[Predecessor] = []
+    sent_back: list[int] = added([], format=2)
+
+    @property
+    def inherited(self) -> frozenset[int]:
+        """The cases that predecessors finished, which are left out of this reviewer's."""
+        return frozenset(case for former in self.predecessors for case in former.kept)
+
+    def take_back(self, cases: Collection[int]) -> None:
+        """These cases need more work, so they fall to the present reviewer."""
+        for former in self.predecessors:
+            former.kept = [case for case in former.kept if case not in cases]
+
+    def check_nothing_undone_since(self, earlier: "Seat") -> None:
+        if (self.number, self.undone) != (earlier.number, earlier.undone):
+            raise ConflictError(say("review.changed_meanwhile", name=self.reviewer))
 
 
 class ReviewState(Document):
@@ -77,7 +110,10 @@ class ReviewState(Document):
 
     @property
     def reviewers(self) -> dict[int, str]:
-        return {seat.number: seat.reviewer for seat in self.seats}
+        """By seat number, with those who were replaced."""
+        holders: list[Seat | Predecessor] = [*self.seats]
+        holders += [former for seat in self.seats for former in seat.predecessors]
+        return {holder.number: holder.reviewer for holder in holders}
 
     def find_seat(self, reviewer: str) -> Seat | None:
         return next((seat for seat in self.seats if seat.reviewer == reviewer), None)
@@ -85,12 +121,12 @@ class ReviewState(Document):
     def seat_of(self, reviewer: str) -> Seat:
         if seat := self.find_seat(reviewer):
             return seat
-        raise ForbiddenError("only the reviewers that this run names can see and score its cases")
+        raise ForbiddenError(say("review.not_a_reviewer"))
 
     def submit(self, reviewer: str) -> None:
         seat = self.seat_of(reviewer)
         if not seat.submitted:
-            seat.submitted = True
+            seat.submitted, seat.sent_back = True, []
             self.count_outcome()
 
     def count_outcome(self) -> None:
@@ -98,21 +134,47 @@ class ReviewState(Document):
         if self.is_complete:
             self.outcomes += 1
 
-    def replace(self, old: str, new: str) -> None:
+    def is_finished(self, sheet: "Sheet", seat: Seat) -> bool:
+        """A case that was sent back must be saved again, if only as it is."""
+        is_current = sheet.second_reviews >= self.second_reviews
+        return sheet.done and (is_current or sheet.case not in seat.sent_back)
+
+    def send_back(self, cases: Mapping[int, str]) -> None:
+        """`cases` has the task of each."""
+        for seat in self.seats:
+            if own := sorted(case for case, task in cases.items() if task in seat.tasks):
+                seat.submitted, seat.sent_back = False, own
+                seat.take_back(own)
+
+    def seat_to_hand_over(self, old: str, new: str, keep: bool) -> Seat:
         seat = self.find_seat(old)
         if seat is None:
-            hint = suggest(old, self.reviewers.values())
-            raise InvalidInputError(f"'{old}' does not review this run; {hint}", "old")
+            hint = suggest(old, [each.reviewer for each in self.seats])
+            raise InvalidInputError(say("review.no_such_reviewer", name=old, hint=hint), "old")
         if seat.submitted:
-            raise ConflictError(f"'{old}' has submitted, so their scores stay", "old")
+            raise ConflictError(say("review.scores_stay", name=old), "old")
+        if seat.sent_back and not keep:
+            raise ConflictError(say("review.scores_stay", name=old), "afresh")
         if self.find_seat(new):
-            raise ConflictError(f"'{new}' already reviews this run", "new")
+            raise ConflictError(say("review.already_reviews", name=new), "new")
+        elsewhere = (former for s in self.seats if s is not seat for former in s.predecessors)
+        if any(former.reviewer == new and former.kept for former in elsewhere):
+            raise ConflictError(say("review.would_score_twice", name=new), "new")
+        return seat
+
+    def hand_over(self, seat: Seat, new: str, kept: Collection[int]) -> None:
+        former = Predecessor(number=seat.number, reviewer=seat.reviewer, kept=sorted(kept))
+        seat.predecessors.append(former)
+        seat.sent_back = [case for case in seat.sent_back if case not in kept]
         seat.number = max(self.reviewers) + 1
         seat.reviewer = new
 
 
 class Sheet(Document):
-    """One reviewer on one case. Here `marks.ratings` is by model, not by label."""
+    """One reviewer on one case. Here `marks.ratings` is by model, not by label.
+
+    `second_reviews` is how many there had been when it was saved.
+    """
 
     review: str
     case: int
@@ -121,6 +183,7 @@ class Sheet(Document):
     position: int
     marks: MarksSpec = Field(default_factory=MarksSpec)
     done: bool = False
+    second_reviews: int = 0
 
     def key(self) -> str:
         return f"{case_key(self.review, self.case)}{self.seat:06}"
@@ -132,6 +195,7 @@ class Sheet(Document):
 class Ruling(Message):
     reviewer: str
     overruling: OverrulingSpec
+    send_back: str = added("", format=2)
 
 
 class Overruling(Document):
@@ -150,3 +214,9 @@ class Overruling(Document):
     def as_of(self, second_review: int) -> Ruling | None:
         numbers = [number for number in self.rulings if number <= second_review]
         return self.rulings[max(numbers)] if numbers else None
+
+    def last_sent_back(self, second_review: int) -> SentBack | None:
+        for number, ruling in sorted(self.rulings.items(), reverse=True):
+            if number <= second_review and ruling.send_back:
+                return SentBack(by=ruling.reviewer, reason=ruling.send_back)
+        return None

@@ -1,18 +1,26 @@
 """Reads what the review service keeps."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from evalbus_review.casebook import Casebook, CaseList, CasePage
 from evalbus_review.state import Overruling, ReviewState, Seat, Sheet, review_key, seat_tag
-from evalbus_shared.contracts.review import ForgetReview, Review, ReviewerProgress
+from evalbus_shared.contracts.review import ForgetReview, FormerReviewer, Review, ReviewerProgress
 from evalbus_shared.contracts.runs import GetRun, RunStatus
 from evalbus_shared.errors import ConflictError, NotFoundError
+from evalbus_shared.messages import say
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.ports.documents import Selection
 from evalbus_shared.runtime.rpc import ask
 from evalbus_shared.store.collection import Collection
 from evalbus_shared.store.storage import BlobCache
+
+
+@dataclass
+class DoneSheets:
+    """`counted` is by case. `dropped` has the seat and case of replaced reviewers' other sheets."""
+
+    counted: dict[int, list[Sheet]] = field(default_factory=dict)
+    dropped: set[tuple[int, int]] = field(default_factory=set)
 
 
 class Store:
@@ -30,32 +38,41 @@ class Store:
             return state
         found = await ask(self.bus, GetRun(workspace=workspace, run=run))
         if not found.reviewers:
-            raise NotFoundError("this run has no human review")
-        raise ConflictError("the review starts once all the answers are in")
+            raise NotFoundError(say("review.none"))
+        raise ConflictError(say("review.not_started"))
 
-    async def require_status(self, state: ReviewState, *allowed: RunStatus) -> None:
-        run = await ask(self.bus, GetRun(workspace=state.workspace, run=state.run))
-        if run.status not in allowed:
-            raise ConflictError(f"the run is {run.status}, and this needs it to be {allowed[0]}")
+    async def status(self, state: ReviewState) -> RunStatus:
+        return (await ask(self.bus, GetRun(workspace=state.workspace, run=state.run))).status
 
     async def book(self, state: ReviewState) -> Casebook:
         return await self._books.read(state.casebook)
 
-    def cases(self, book: Casebook, tasks: Sequence[str] | None = None) -> CaseList:
-        return CaseList(book, book.reviews if tasks is None else tasks, self._pages)
+    def cases(self, book: Casebook, seat: Seat | None = None) -> CaseList:
+        if seat is None:
+            return CaseList(book, book.reviews, self._pages)
+        return CaseList(book, seat.tasks, self._pages, seat.inherited)
 
     async def done_cases(self, state: ReviewState, seat: Seat) -> set[int]:
-        own = Selection(prefix=state.key(), tag=seat_tag(state.key(), seat.number))
-        return {sheet.case async for sheet in self.sheets.scan(own) if sheet.done}
+        own = self.sheets.scan(Selection(state.key(), tag=seat_tag(state.key(), seat.number)))
+        return {sheet.case async for sheet in own if state.is_finished(sheet, seat)}
 
-    async def done_sheets(self, state: ReviewState) -> dict[int, list[Sheet]]:
-        """By case. What a replaced reviewer left behind is not among them."""
-        seats = state.reviewers
-        sheets = defaultdict(list)
+    async def done_sheets(self, state: ReviewState) -> DoneSheets:
+        present = {seat.number for seat in state.seats}
+        kept = {each.number: set(each.kept) for seat in state.seats for each in seat.predecessors}
+        sheets = DoneSheets()
         async for sheet in self.sheets.scan(Selection(prefix=state.key())):
-            if sheet.done and sheet.seat in seats:
-                sheets[sheet.case].append(sheet)
+            if not sheet.done:
+                continue
+            if sheet.seat in present or sheet.case in kept.get(sheet.seat, ()):
+                sheets.counted.setdefault(sheet.case, []).append(sheet)
+            else:
+                sheets.dropped.add((sheet.seat, sheet.case))
         return sheets
+
+    async def overrulings_of(self, state: ReviewState) -> dict[int, Overruling]:
+        """By case."""
+        found = self.overrulings.scan(Selection(prefix=state.key()))
+        return {overruling.case: overruling async for overruling in found}
 
     async def overview(self, workspace: str, run: str, actor: str | None = None) -> Review:
         state = await self.state(workspace, run)
@@ -68,14 +85,10 @@ class Store:
             second_reviews=state.second_reviews,
         )
         for seat in state.seats:
-            done, cases = await self.done_cases(state, seat), book.count(seat.tasks)
-            review.reviewers.append(
-                ReviewerProgress(
-                    name=seat.reviewer, cases=cases, done=len(done), submitted=seat.submitted
-                )
-            )
+            done, cases = await self.done_cases(state, seat), book.count_for(seat)
+            review.reviewers.append(_progress(seat, cases, len(done)))
             if seat.reviewer == actor and len(done) < cases:
-                own = self.cases(book, seat.tasks).starting_at(0)
+                own = self.cases(book, seat).starting_at(0)
                 review.next_case = await anext(c.id async for c, _ in own if c.id not in done)
         return review
 
@@ -85,3 +98,17 @@ class Store:
         await self.states.delete(key)
         await self.sheets.delete_prefix(key)
         await self.overrulings.delete_prefix(key)
+
+
+def _progress(seat: Seat, cases: int, done: int) -> ReviewerProgress:
+    return ReviewerProgress(
+        name=seat.reviewer,
+        cases=cases,
+        done=done,
+        submitted=seat.submitted,
+        sent_back=len(seat.sent_back),
+        replaces=[
+            FormerReviewer(name=former.reviewer, kept=len(former.kept))
+            for former in seat.predecessors
+        ],
+    )

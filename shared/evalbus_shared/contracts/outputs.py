@@ -180,6 +180,15 @@ class Rating(Message):
     highlights: list[Highlight] = []
 
 
+class Handover(Message):
+    """A reviewer's replacement, and what became of their finished scores on one case."""
+
+    old: str
+    new: str
+    kept: bool
+    dropped: bool
+
+
 class RatedCase(Message):
     task: str
     position: int
@@ -187,6 +196,8 @@ class RatedCase(Message):
     overruled: list[Rating] = Field([], description="The second review's scores, which win.")
     doubtful: bool = False
     void: bool = False
+    sent_back: bool = False
+    handovers: list[Handover] = []
 
 
 class Ratings(Stored):

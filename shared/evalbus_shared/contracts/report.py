@@ -209,6 +209,13 @@ class ReviewerScores(Message):
     scores: dict[str, Figure]
 
 
+class Replacement(Message):
+    old: str
+    new: str
+    kept: int = Field(0, description="Cases on which the scores of `old` count.")
+    dropped: int = Field(0, description="Cases that `old` finished, and on which they do not.")
+
+
 class ReviewReport(Message):
     cases: int
     void: int
@@ -216,6 +223,8 @@ class ReviewReport(Message):
     overruled: int
     alpha: dict[str, Alpha] = Field(description="By criterion.")
     reviewers: list[ReviewerScores]
+    sent_back: int = 0
+    replacements: list[Replacement] = []
 
 
 class StopReport(Message):

@@ -5,10 +5,18 @@ from typing import ClassVar
 from pydantic import Field
 
 from evalbus_shared.contracts.base import Message, Page, Request
-from evalbus_shared.contracts.chat import Line
+from evalbus_shared.contracts.chat import FunctionCall, Line
+from evalbus_shared.contracts.dependants import DependantsRequest
 from evalbus_shared.contracts.outputs import Rating
+from evalbus_shared.contracts.runs import Run
+from evalbus_shared.formats import added
 from evalbus_shared.specs.judging import ReviewCriterion
 from evalbus_shared.specs.review import MarksSpec, OverrulingSpec
+
+
+class FormerReviewer(Message):
+    name: str
+    kept: int = Field(description="Cases on which their scores count.")
 
 
 class ReviewerProgress(Message):
@@ -16,6 +24,8 @@ class ReviewerProgress(Message):
     cases: int
     done: int = Field(description="Cases that are fully scored, or void.")
     submitted: bool
+    sent_back: int = Field(0, description="Cases that a second review has opened again.")
+    replaces: list[FormerReviewer] = []
 
 
 class Review(Message):
@@ -27,31 +37,74 @@ class Review(Message):
     next_case: int | None = Field(None, description="The caller's first case that is not done.")
 
 
+class ShownImage(Message):
+    """It has a `name` or a `url`."""
+
+    name: str | None = Field(None, description="Under the review's `images`.")
+    url: str | None = Field(None, description="Where the row says that it is.")
+
+
+class ShownLine(Line):
+    images: list[ShownImage] = []
+
+
+class AnswerDetails(Message):
+    """What there is to read of a reply beside its text."""
+
+    reasoning: str = ""
+    tool_calls: list[FunctionCall] = Field([], description="Those that its `text` has as JSON.")
+    words: str = Field("", description="What it says beside its tool calls.")
+    truncated: bool = Field(False, description="It was cut off at the model's token limit.")
+
+
+class RowDetails(Message):
+    """What the models were given of a row beside the text of its input."""
+
+    system: str = ""
+    messages: list[ShownLine] = Field([], description="The input, where it is a conversation.")
+    images: list[ShownImage] = []
+    columns: dict[str, str] = Field({}, description="Those that the task's prompt uses.")
+    choices: list[str] = []
+    tools: dict[str, str] = Field({}, description="By name: its description and parameters.")
+
+
 class ShownAnswer(Message):
     label: str
     text: str
     model: str | None = Field(None, description="Null when the review is blind.")
-    dialogue: list[Line] = Field([], description="What came between the input and this reply.")
+    dialogue: list[ShownLine] = Field([], description="What came between the input and this reply.")
+    details: AnswerDetails = Field(default_factory=AnswerDetails)
+
+
+class SentBack(Message):
+    """A second review's request that the reviewers look at a case again."""
+
+    by: str
+    reason: str
 
 
 class ShownCase(Message):
     """One sample with the models' answers side by side. A failed call is not among them."""
 
-    id: int
+    id: int = Field(description="The same for everyone: the sample's place in the run, from 1.")
     number: int = Field(description="Its place in the caller's list, from 1.")
     previous: int | None = None
     next: int | None = None
     task: str
     input: str
     reference: str
+    details: RowDetails = Field(default_factory=RowDetails)
     criteria: list[ReviewCriterion]
     answers: list[ShownAnswer]
     clipped: bool = Field(False, description="A text was too long to show whole.")
+    revision: str = Field("", description="Save with it, so that no newer change is overwritten.")
+    sent_back: SentBack | None = None
 
 
 class Case(ShownCase):
     marks: MarksSpec
     done: bool
+    locked: bool = Field(False, description="Its marks cannot be changed now.")
 
 
 class SecondCase(ShownCase):
@@ -61,7 +114,10 @@ class SecondCase(ShownCase):
     doubted_by: list[str]
     voided_by: list[str]
     disputed: bool = Field(description="Two scores are over a quarter of the scale apart.")
-    overruling: OverrulingSpec
+    overruling: OverrulingSpec = Field(description="The draft, or else the one that counts.")
+    send_back: str = Field("", description="The draft's reason for sending the case back.")
+    draft: bool = Field(False, description="There is a change that has not been submitted.")
+    submitted: OverrulingSpec | None = Field(None, description="The overruling that counts.")
 
 
 class _AboutRun(Message):
@@ -92,6 +148,7 @@ class MarkCase(_AboutRun, Request[Case]):
     actor: str
     case: int
     marks: MarksSpec
+    revision: str | None = added(None, format=2)
 
 
 class SubmitReview(_AboutRun, Request[Review]):
@@ -101,10 +158,13 @@ class SubmitReview(_AboutRun, Request[Review]):
 
 
 class ReplaceReviewer(_AboutRun, Request[Review]):
-    """The new reviewer starts afresh. One who has submitted cannot be replaced."""
+    """One who has submitted cannot be replaced."""
+
+    timeout: ClassVar[float] = 120
 
     old: str
     new: str
+    keep: bool = added(False, format=2, description="The cases that `old` finished still count.")
 
 
 class ListSecondCases(_AboutRun, Request[Page[SecondCase]]):
@@ -124,10 +184,30 @@ class OverruleCase(_AboutRun, Request[SecondCase]):
     actor: str
     case: int
     overruling: OverrulingSpec
+    send_back: str = added("", format=2)
+    revision: str | None = added(None, format=2)
 
 
 class SubmitSecondReview(_AboutRun, Request[Review]):
     timeout: ClassVar[float] = 120
+
+
+class ReopenReview(_AboutRun, Request[None]):
+    """Tells the registry that cases were sent back to these reviewers. The run keeps its report."""
+
+    reviewers: list[str]
+
+
+class ListOpenReviews(Request[Page[Run]]):
+    """Asks the registry for the runs that await review or have cases sent back, newest first."""
+
+    workspace: str
+    cursor: str | None = None
+    limit: int = 50
+
+
+class ListOwedReviews(DependantsRequest):
+    """Asks the registry for the reviews that a member has yet to submit."""
 
 
 class ForgetReview(_AboutRun, Request[None]):

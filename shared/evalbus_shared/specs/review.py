@@ -4,6 +4,8 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
+from evalbus_shared.formats import added
+from evalbus_shared.messages import say
 from evalbus_shared.specs.base import Name, Spec, mistake
 
 
@@ -17,7 +19,7 @@ class HighlightSpec(Spec):
     @model_validator(mode="after")
     def _is_not_empty(self) -> Self:
         if self.end <= self.start:
-            raise mistake("end", "a highlight ends after it starts")
+            raise mistake("end", say("review.empty_highlight"))
         return self
 
 
@@ -42,6 +44,17 @@ class OverrulingSpec(Spec):
     void: bool | None = Field(None, description="By default, void if any reviewer said so.")
 
 
+class RulingSpec(OverrulingSpec):
+    """All that a second review says about one case."""
+
+    send_back: str = added(
+        "", format=2, max_length=1000, description="Why its reviewers must look at the case again."
+    )
+
+
 class ReplacementSpec(Spec):
     old: Name
     new: Name
+    afresh: bool = added(
+        False, format=2, description="Drop the cases that `old` finished, and give `new` them all."
+    )

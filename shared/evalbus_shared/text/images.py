@@ -27,6 +27,7 @@ _STARTS = {
     "image/gif": rb"GIF8",
     "image/webp": rb"RIFF....WEBP",
 }
+MEDIA_TYPES = tuple(_STARTS)
 
 
 class InlineImage(NamedTuple):

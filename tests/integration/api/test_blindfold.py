@@ -11,7 +11,7 @@ REVIEW = {"criteria": [{"name": "good"}], "reviewers": ["admin"]}
 @pytest.fixture
 async def blind_run(api):
     await api.upload()
-    await api.upload("unrelated")
+    await api.upload("unrelated", [{"input": "9+9", "reference": "18", "old": "1", "new": "18"}])
     return await api.run(offline_spec({"review": REVIEW}), until="awaiting_review")
 
 

@@ -116,7 +116,7 @@ async def test_a_second_review_overrules_only_once_submitted_and_keeps_the_first
     assert means(await revised(api, run, 4))["old"] == pytest.approx(10 / 3)
 
 
-async def test_a_replacement_starts_afresh_and_the_scores_of_who_left_do_not_count(api):
+async def test_a_replacement_can_start_afresh_and_the_scores_of_who_left_do_not_count(api):
     run, ann, bob = await awaiting_review(api, "ann", "bob")
     await ann.finish()
     await bob.mark((await bob.cases())[0], lambda case, answer: {"right": 2})
@@ -124,7 +124,8 @@ async def test_a_replacement_starts_afresh_and_the_scores_of_who_left_do_not_cou
     await api.token("dan", "viewer")
 
     async def replace(old, new):
-        return await api.post(f"runs/{run}/review/replace", json={"old": old, "new": new})
+        names = {"old": old, "new": new}
+        return await api.post(f"runs/{run}/review/replace", json={**names, "afresh": True})
 
     assert problem_of(await replace("bob", "dan")) == (422, "new")
     assert problem_of(await replace("bob", "ann")) == (409, "new")

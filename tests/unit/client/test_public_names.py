@@ -25,9 +25,12 @@ PARTS = {
 }
 OWN = "audit close download_output events metrics outputs presets url workspace"
 REVIEW = (
-    "case cases get mark overrule replace_reviewer second_case second_cases submit submit_second"
+    "case cases download_image get mark overrule replace_reviewer second_case second_cases "
+    "submit submit_second"
 )
-ERRORS = "Conflict Forbidden InvalidInput NotFound TooLarge TooMany Unauthorized Unavailable"
+ERRORS = (
+    "Changed Conflict Forbidden InvalidInput NotFound TooLarge TooMany Unauthorized Unavailable"
+)
 
 
 def public(thing):

@@ -3,12 +3,15 @@ from collections import Counter
 import pytest
 
 from evalbus_review.blinding import labelled, shuffled
-from evalbus_review.cases import make_case
+from evalbus_review.cases import CaseMaker
 from evalbus_review.rules import is_disputed
 from evalbus_review.state import Sheet
 from evalbus_shared.contracts.outputs import Answer, Conversation
+from evalbus_shared.contracts.plan import PlannedTask
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.specs.judging import ReviewCriterion
+
+TASK = PlannedTask(name="task", dataset="rows@1", files=[])
 
 
 def test_every_order_is_about_as_likely_and_depends_on_the_secret():
@@ -47,7 +50,7 @@ def test_long_dialogues_fit_in_one_message_and_keep_what_was_said():
     )
     answers = dict.fromkeys("abcd", answer)
 
-    case = make_case(1, "task", Sample(position=0, id="1", input="q"), answers, models=4)
+    case = CaseMaker(TASK, models=4).make(1, Sample(position=0, id="1", input="q"), answers)
 
     assert case.clipped and len(case.model_dump_json().encode()) < 610_000
     assert [line.text for line in case.dialogues["a"]].count("Looking") == 29
@@ -57,7 +60,7 @@ def test_a_case_shows_a_chat_as_text_and_nothing_else_of_the_row():
     chat = [{"role": "user", "content": "你好"}]
     sample = Sample(position=0, id="1", input=chat, reference=["a"], row={"model-x": "hi"})
 
-    case = make_case(1, "task", sample, {"m": Answer(position=0, text="hi")}, models=1)
+    case = CaseMaker(TASK, models=1).make(1, sample, {"m": Answer(position=0, text="hi")})
 
     assert (case.input, case.reference, case.clipped) == ("user: 你好", '["a"]', False)
     assert "model-x" not in case.model_dump_json()

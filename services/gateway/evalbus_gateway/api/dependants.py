@@ -9,12 +9,15 @@ from evalbus_shared.contracts.dependants import (
     ListDependants,
     NeededKind,
 )
+from evalbus_shared.contracts.review import ListOwedReviews
 from evalbus_shared.specs.base import Name
 
 routes = Routes("Dependants")
 
 # For the kinds of which the registry is not the only one to know.
-_QUESTIONS: dict[NeededKind, list[type[DependantsRequest]]] = {}
+_QUESTIONS: dict[NeededKind, list[type[DependantsRequest]]] = {
+    "member": [ListDependants, ListOwedReviews]
+}
 
 
 @routes.get("/dependants/{kind}/{name}", "developer")

@@ -9,8 +9,9 @@ from pydantic import Field
 
 from evalbus_gateway import blindfold
 from evalbus_gateway.api.shapes import Paging, RunId
-from evalbus_gateway.call import Call
+from evalbus_gateway.call import Call, Download
 from evalbus_gateway.routes import Routes
+from evalbus_gateway.streaming import whole
 from evalbus_shared.contracts.base import Page
 from evalbus_shared.contracts.review import (
     Case,
@@ -18,6 +19,7 @@ from evalbus_shared.contracts.review import (
     GetReview,
     GetSecondCase,
     ListCases,
+    ListOpenReviews,
     ListSecondCases,
     MarkCase,
     OverruleCase,
@@ -27,11 +29,26 @@ from evalbus_shared.contracts.review import (
     SubmitReview,
     SubmitSecondReview,
 )
-from evalbus_shared.specs.review import MarksSpec, OverrulingSpec, ReplacementSpec
+from evalbus_shared.contracts.runs import Run
+from evalbus_shared.errors import NotFoundError
+from evalbus_shared.messages import say
+from evalbus_shared.specs.review import MarksSpec, OverrulingSpec, ReplacementSpec, RulingSpec
+from evalbus_shared.store.images import image_key
+from evalbus_shared.store.storage import run_prefix
+from evalbus_shared.text.images import MEDIA_TYPES, media_type_of
 
 CaseId = Annotated[int, Field(ge=1, le=10**12, description="The case's `id`.")]
+ImageName = Annotated[str, Field(pattern="^[0-9a-f]{32}$", description="As a case gives it.")]
 
 routes = Routes("Human review")
+
+
+@routes.get("/reviews", "viewer")
+async def list_open_reviews(call: Call, query: Paging) -> Page[Run]:
+    """List the runs that await review or have cases sent back, newest first."""
+    page = await call.ask(ListOpenReviews(workspace=call.workspace, **query.model_dump()))
+    await blindfold.veil(call, page.items)
+    return page
 
 
 @routes.get("/runs/{id}/review", "viewer")
@@ -57,12 +74,31 @@ async def get_case(call: Call, id: RunId, case: CaseId) -> Case:
     )
 
 
-@routes.put("/runs/{id}/review/cases/{case}", "reviewer", changes=False)
+@routes.put("/runs/{id}/review/cases/{case}", "reviewer", changes=False, revised=MarksSpec)
 async def mark_case(call: Call, id: RunId, case: CaseId, body: MarksSpec) -> Case:
     """Save your scores, notes, highlights and marks on a case, in place of the earlier ones."""
     return await call.ask(
-        MarkCase(workspace=call.workspace, run=id, actor=call.caller.name, case=case, marks=body)
+        MarkCase(
+            workspace=call.workspace,
+            run=id,
+            actor=call.caller.name,
+            case=case,
+            marks=body,
+            revision=call.revision,
+        )
     )
+
+
+@routes.get("/runs/{id}/review/images/{image}", "reviewer", *MEDIA_TYPES)
+async def get_case_image(call: Call, id: RunId, image: ImageName) -> Download:
+    """Get an image that a case names."""
+    try:
+        data = await call.backends.blobs.get(image_key(run_prefix(call.workspace, id), image))
+    except NotFoundError:
+        data = b""
+    if (media_type := media_type_of(data)) is None:
+        raise NotFoundError(say("review.no_such_image"))
+    return Download(media_type, whole(data))
 
 
 @routes.post("/runs/{id}/review/submit", "reviewer")
@@ -73,8 +109,11 @@ async def submit_review(call: Call, id: RunId) -> Review:
 
 @routes.post("/runs/{id}/review/replace", "admin")
 async def replace_reviewer(call: Call, id: RunId, body: ReplacementSpec) -> Review:
-    """Give the cases of a reviewer who has not submitted to another, who starts afresh."""
-    return await call.ask(ReplaceReviewer(workspace=call.workspace, run=id, **body.model_dump()))
+    """Give the cases of a reviewer who has not submitted to another. Finished ones are kept."""
+    keep = not body.afresh
+    return await call.ask(
+        ReplaceReviewer(workspace=call.workspace, run=id, old=body.old, new=body.new, keep=keep)
+    )
 
 
 @routes.get("/runs/{id}/review/second/cases", "developer")
@@ -91,17 +130,24 @@ async def get_second_case(call: Call, id: RunId, case: CaseId) -> SecondCase:
     return await call.ask(GetSecondCase(workspace=call.workspace, run=id, case=case))
 
 
-@routes.put("/runs/{id}/review/second/cases/{case}", "developer", changes=False)
-async def overrule_case(call: Call, id: RunId, case: CaseId, body: OverrulingSpec) -> SecondCase:
-    """Overrule the reviewers on a case. It counts once the second review is submitted."""
+@routes.put("/runs/{id}/review/second/cases/{case}", "developer", changes=False, revised=RulingSpec)
+async def overrule_case(call: Call, id: RunId, case: CaseId, body: RulingSpec) -> SecondCase:
+    """Overrule a case's reviewers, or send it back to them. It is a draft until it is submitted."""
     await blindfold.check_run(call, id)
-    actor = call.caller.name
     return await call.ask(
-        OverruleCase(workspace=call.workspace, run=id, actor=actor, case=case, overruling=body)
+        OverruleCase(
+            workspace=call.workspace,
+            run=id,
+            actor=call.caller.name,
+            case=case,
+            overruling=OverrulingSpec(ratings=body.ratings, void=body.void),
+            send_back=body.send_back,
+            revision=call.revision,
+        )
     )
 
 
 @routes.post("/runs/{id}/review/second/submit", "developer")
 async def submit_second_review(call: Call, id: RunId) -> Review:
-    """Submit the second review, which makes a new revision of the report."""
+    """Submit the second review. The report is revised once no case is left sent back."""
     return await call.ask(SubmitSecondReview(workspace=call.workspace, run=id))

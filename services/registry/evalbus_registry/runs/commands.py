@@ -12,7 +12,7 @@ from evalbus_registry.planning.keys import new_credentials
 from evalbus_registry.planning.parts import PartResolver
 from evalbus_registry.runs import rescoring, restarts
 from evalbus_registry.runs.places import Places
-from evalbus_registry.runs.planner import Planner, check_reviewer
+from evalbus_registry.runs.planner import Planner
 from evalbus_registry.runs.results import StepResults
 from evalbus_registry.runs.state import RunContext, RunState, request_tag
 from evalbus_registry.runs.store import RunStore
@@ -29,7 +29,6 @@ from evalbus_shared.contracts.runs import (
     RetryRun,
     Run,
     SubmitRun,
-    SwapReviewer,
 )
 from evalbus_shared.errors import ConflictError, NotFoundError
 from evalbus_shared.ports.backends import Backends
@@ -51,7 +50,7 @@ class RunCommands:
 
     def handlers(self) -> list[Handler]:
         restarting: list[Handler] = [self.resume, self.retry, self.rescore, self.estimate_rescore]
-        return [self.submit, self.draft, self.cancel, self.swap_reviewer, *restarting]
+        return [self.submit, self.draft, self.cancel, *restarting]
 
     async def submit(self, request: SubmitRun) -> Run:
         if earlier := await self._made_earlier(request):
@@ -111,17 +110,6 @@ class RunCommands:
     async def estimate_rescore(self, request: EstimateRescore) -> RescoreEstimate:
         before = await self._restartable(request.workspace, request.run)
         return (await self._rehearse(before, self._parts(request.workspace), request.spec))[1]
-
-    async def swap_reviewer(self, request: SwapReviewer) -> None:
-        def swap(context: RunContext) -> None:
-            run = context.state.run
-            if request.old in run.reviewers:
-                names = (request.new if name == request.old else name for name in run.reviewers)
-                run.reviewers = list(dict.fromkeys(names))
-                context.state.note(f"{request.new} reviews in place of {request.old}.")
-
-        await check_reviewer(self._backends.documents, request.workspace, request.new, "new")
-        await self._change(request.workspace, request.run, swap)
 
     async def _rehearse(
         self, before: RunContext, parts: PartResolver, spec: RescoreSpec

@@ -3,7 +3,7 @@
 from evalbus_registry.catalogue.entries import Catalogue
 from evalbus_registry.catalogue.shelf import use_tag
 from evalbus_registry.runs.leaderboards import ranking_request
-from evalbus_registry.runs.state import blind_tag, run_key, status_tag
+from evalbus_registry.runs.state import run_key, status_tag
 from evalbus_registry.runs.store import RunStore
 from evalbus_shared.contracts.base import Page
 from evalbus_shared.contracts.leaderboards import (
@@ -11,8 +11,6 @@ from evalbus_shared.contracts.leaderboards import (
     LeaderboardRow,
 )
 from evalbus_shared.contracts.runs import (
-    Blindfold,
-    GetBlindfold,
     GetReportKey,
     GetRun,
     GetRunInputs,
@@ -37,7 +35,7 @@ class RunQueries:
 
     def handlers(self) -> list[Handler]:
         blobs: list[Handler] = [self.report_key, self.inputs]
-        return [self.get, self.page, self.log, self.blindfold, self.leaderboard, *blobs]
+        return [self.get, self.page, self.log, self.leaderboard, *blobs]
 
     async def get(self, request: GetRun) -> Run:
         return (await self._runs.get(request.workspace, request.run)).view()
@@ -75,19 +73,6 @@ class RunQueries:
         if state.layout is None:
             raise ConflictError(f"the run is {state.run.status} and has no samples")
         return RunInputs(plan=state.plan, layout=state.layout)
-
-    async def blindfold(self, request: GetBlindfold) -> Blindfold:
-        runs, datasets = set(), set()
-        for state in await self._runs.few_tagged(request.workspace, blind_tag(request.member)):
-            if state.blindfold:
-                runs.update(state.blindfold.runs)
-                datasets.update(state.blindfold.datasets)
-        # Other runs on the same offline answers show them beside their models' names.
-        tags = [use_tag("dataset", name) for name in datasets]
-        tags += [use_tag("run", run) for run in runs]
-        for tag in tags:
-            runs.update([state.run.id async for state in self._runs.tagged(request.workspace, tag)])
-        return Blindfold(runs=sorted(runs), datasets=sorted(datasets))
 
     async def leaderboard(self, request: GetLeaderboard) -> Page[LeaderboardRow]:
         benchmark = await self._catalogue.benchmarks.get(request.workspace, request.benchmark)

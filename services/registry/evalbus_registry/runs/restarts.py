@@ -119,6 +119,7 @@ def take_ratings(state: RunState, request: FinishReview) -> None:
         return
     state.note("A second review is in." if state.ratings else "Every reviewer has submitted.")
     state.ratings, state.reviews_taken = request.ratings, request.number
+    state.sent_back_to = []
     if is_awaited or _is_reported(state) or state.has_open(Stage.REPORT):
         state.generation += 1
         state.open.clear()

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from operator import not_
 from typing import Literal
 
 from pydantic import Field
@@ -17,6 +18,7 @@ from evalbus_shared.formats import added
 ACTIVE = "active"
 UNFINISHED = "unfinished"
 
+SENT_BACK = "sent back"
 _MOST_LOG_LINES = 200
 
 
@@ -99,6 +101,7 @@ class RunState(WithOutbox):
     rescores: int = 0
     reports_made: int = 0
     reviews_taken: int = 0
+    sent_back_to: list[str] = Field([], exclude_if=not_, description="Until all submit again.")
     events_made: int = 0
     has_completed: bool = False
     progress_told_at: datetime | None = None
@@ -133,6 +136,10 @@ class RunState(WithOutbox):
             tags.append(board_tag(self.run.benchmark))
         if self._is_blind():
             tags += map(blind_tag, self.run.reviewers)
+        elif self.blindfold:
+            tags += map(blind_tag, self.sent_back_to)
+        if self.sent_back_to:
+            tags.append(SENT_BACK)
         return tuple(tags)
 
     def verdicts_count_from(self) -> int:

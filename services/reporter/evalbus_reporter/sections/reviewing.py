@@ -1,6 +1,7 @@
 """What each reviewer gave, and how well they agree."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -9,7 +10,8 @@ from evalbus_reporter.stats.base import Bounds, Integers
 from evalbus_reporter.stats.clusters import clustered_mean
 from evalbus_reporter.stats.intervals import t_interval
 from evalbus_shared.contracts.outputs import RatedCase, Rating
-from evalbus_shared.contracts.report import Alpha, Figure, ReviewerScores, ReviewReport
+from evalbus_shared.contracts.report import Alpha, Figure, Replacement, ReviewerScores, ReviewReport
+from evalbus_shared.messages import say
 from evalbus_shared.specs.judging import ReviewCriterion, ReviewSpec
 
 
@@ -26,6 +28,8 @@ def review_report(
         void=len(cases) - len(counted),
         doubtful=sum(case.doubtful for case in cases),
         overruled=sum(any(rating.scores for rating in case.overruled) for case in counted),
+        sent_back=sum(case.sent_back for case in cases),
+        replacements=_replacements(cases),
         alpha={c.name: _alpha(counted, models, c.name) for c in spec.criteria},
         reviewers=[
             ReviewerScores(
@@ -37,6 +41,27 @@ def review_report(
             for model in models
         ],
     )
+
+
+def review_notes(review: ReviewReport) -> Iterator[str]:
+    for each in review.replacements:
+        if each.kept:
+            yield say("review.handed_over", old=each.old, new=each.new, kept=each.kept)
+        else:
+            yield say("review.started_afresh", old=each.old, new=each.new)
+        if each.dropped:
+            yield say("review.work_dropped", old=each.old, dropped=each.dropped)
+    if review.sent_back:
+        yield say("review.scored_again", count=review.sent_back)
+
+
+def _replacements(cases: list[RatedCase]) -> list[Replacement]:
+    found: dict[tuple[str, str], Replacement] = {}
+    for each in (handover for case in cases for handover in case.handovers):
+        total = found.setdefault((each.old, each.new), Replacement(old=each.old, new=each.new))
+        total.kept += each.kept
+        total.dropped += each.dropped
+    return list(found.values())
 
 
 def _alpha(cases: list[RatedCase], models: list[str], criterion: str) -> Alpha:

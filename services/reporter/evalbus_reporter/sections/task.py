@@ -17,7 +17,7 @@ from evalbus_reporter.sections.judging import (
 )
 from evalbus_reporter.sections.overall import standing_of
 from evalbus_reporter.sections.results import results
-from evalbus_reporter.sections.reviewing import review_report
+from evalbus_reporter.sections.reviewing import review_notes, review_report
 from evalbus_reporter.series import bounds_of
 from evalbus_reporter.standings import TaskStanding
 from evalbus_reporter.stats.base import UNIT
@@ -82,6 +82,7 @@ def task_sections(
     )
     if tally.task.review and tally.cases:
         task.review = review_report(tally.task.review, tally.models, tally.cases, tally.clusters)
+        task.notes += review_notes(task.review)
     scores = results(tally)
     task.notes += dict.fromkeys(note for each in scores for note in _on_short_repeats(tally, each))
     standing = standing_of(tally, scores) if len(tally.plan.tasks) > 1 else None

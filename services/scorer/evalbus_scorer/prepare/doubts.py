@@ -71,8 +71,6 @@ class Doubts:
             )
         if self._hides_captured:
             yield "The column 'captured' hides from scoring what `capture` keeps; rename it."
-        if sample.images and self._task.review:
-            yield "Reviewers are not shown the row's images, only its text."
         if self._task.fields.cluster and sample.cluster is None:
             yield "A row with nothing at `fields.cluster` is taken as a cluster of its own."
         check = rule_check(sample.check_type, sample.check) if sample.rule_checked else None

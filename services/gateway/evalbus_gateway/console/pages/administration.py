@@ -6,12 +6,20 @@ from evalbus_gateway.api import installation, members, outputs, webhooks
 from evalbus_gateway.console import ROOT
 from evalbus_gateway.console.entries import Kind
 from evalbus_gateway.console.forms import Form
+from evalbus_gateway.console.pages.review import confirm_stranding
 from evalbus_gateway.console.rendering import address, redirect
 from evalbus_gateway.console.visit import Pages, Visit
+from evalbus_shared.contracts.access import Member
 from evalbus_shared.specs.access import AdministratorSpec, MemberSpec, TokenSpec, WorkspaceSpec
 from evalbus_shared.specs.webhooks import WebhookSpec
 
 pages = Pages()
+
+
+async def _confirm_member_change(visit: Visit, member: Member, spec: MemberSpec | None) -> None:
+    if spec and spec.role == "viewer" != member.role:
+        await confirm_stranding(visit, member.name)
+
 
 Kind(
     "members",
@@ -22,6 +30,7 @@ Kind(
     members.update_member,
     members.delete_member,
     needed_as="member",
+    before_change=_confirm_member_change,
 ).declare(pages)
 
 Kind(
@@ -53,6 +62,8 @@ async def tokens(visit: Visit) -> web.Response:
 
 @pages.action("/tokens/{name}/delete")
 async def revoke_token(visit: Visit) -> web.Response:
+    await members.revoke_token.admit(visit.call)
+    await confirm_stranding(visit, visit.path["name"])
     await members.revoke_token(visit.call, visit.path["name"])
     return visit.go("tokens", done="deleted")
 

@@ -6,8 +6,8 @@ from evalbus_gateway.api import review, runs
 from evalbus_gateway.console.choices import choices
 from evalbus_gateway.console.forms import Form
 from evalbus_gateway.console.visit import Pages, Visit
-from evalbus_shared.contracts.runs import RunStatus
 from evalbus_shared.errors import ConflictError, NotFoundError
+from evalbus_shared.messages import say
 from evalbus_shared.specs.review import ReplacementSpec
 
 pages = Pages()
@@ -15,8 +15,7 @@ pages = Pages()
 
 @pages.page("/reviews")
 async def open_reviews(visit: Visit) -> web.Response:
-    query = visit.query(runs.RunsQuery, status=RunStatus.AWAITING_REVIEW)
-    page = await runs.list_runs(visit.call, query)
+    page = await review.list_open_reviews(visit.call, visit.paging)
     return visit.render("review/list.html", section="reviews", page=page)
 
 
@@ -76,12 +75,19 @@ async def second_workbench(visit: Visit) -> web.Response:
 
 @pages.action("/runs/{id}/review/second/submit")
 async def submit_second(visit: Visit) -> web.Response:
-    await review.submit_second_review(visit.call, visit.path["id"])
+    progress = await review.submit_second_review(visit.call, visit.path["id"])
+    if not progress.complete:  # Cases were sent back.
+        return visit.go("runs", visit.path["id"], "review", done="submitted")
     return visit.go("runs", visit.path["id"], done="submitted")
+
+
+async def confirm_stranding(visit: Visit, name: str) -> None:
+    """For a change that would keep a member or a token from submitting their reviews."""
+    await visit.confirm_change("member", name, say("review.stranded", name=name), only=["review"])
 
 
 def _case_id(visit: Visit) -> int:
     case = visit.path["case"]
     if not (case.isdecimal() and len(case) <= 12):
-        raise NotFoundError("there is no such case")
+        raise NotFoundError(say("review.no_such_case", case=case))
     return int(case)

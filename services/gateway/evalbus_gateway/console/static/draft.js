@@ -1,42 +1,58 @@
-// A reviewer's marks on one case. Each change goes to the browser's storage at once and to the
-// server soon after, so neither a reload nor a server that is away loses anything.
+// A reviewer's marks on the case that is open. Each change goes to the browser's storage at once
+// and to the server soon after, so neither a reload nor a server that is away loses anything.
 
-import { csrfHeader } from "./page.js";
+import { applyChanges, marksOf, same } from "./marks.js";
+import { Unsent } from "./unsent.js";
 
 const PAUSE_MILLISECONDS = 400;
 const RETRY_MILLISECONDS = 2000;
 
 export class Draft {
   #timer;
-  #sending = Promise.resolve(true);
+  #isPausing = false;
+  #sending = Promise.resolve();
+  #unsent;
+  #view;
 
-  // `report(state, reply)` hears "saving", "saved", "waiting" (for the server) or "refused".
-  constructor(url, owner, saved, report) {
-    this.url = url;
-    this.key = `evalbus:${owner}:${url}`;
-    this.report = report;
-    this.marks = JSON.parse(localStorage.getItem(this.key)) ?? saved;
-    this.flush();
+  // `saved` is the case as the server last gave it. The `view` is told to `showMarks()` when they
+  // are replaced, and to `showState(outcome)` while saving and after each `Unsent.send`.
+  constructor(url, owner, saved, view) {
+    this.#unsent = new Unsent(owner, url);
+    this.#view = view;
+    this.saved = saved;
+    this.marks = (!saved.locked && this.#unsent.read()?.marks) || structuredClone(marksOf(saved));
+    addEventListener("storage", ({ key }) => key === this.#unsent.key && this.#followOtherWindow());
+    document.addEventListener("visibilitychange", () => this.#isPausing && this.flush());
   }
 
-  rating(label) {
-    if (!Object.hasOwn(this.marks.ratings, label)) {
-      this.marks.ratings = { ...this.marks.ratings, [label]: { scores: {}, note: "", highlights: [] } };
-    }
-    return this.marks.ratings[label];
+  get isPending() {
+    return this.#unsent.read() !== null;
   }
 
   changed() {
-    localStorage.setItem(this.key, JSON.stringify(this.marks));
-    this.report("saving");
+    const entry = this.#unsent.read() ?? { revision: this.saved.revision, base: marksOf(this.saved) };
+    this.#unsent.write({ ...entry, marks: this.marks });
+    this.#view.showState({ state: "saving" });
     this.#flushIn(PAUSE_MILLISECONDS);
+    this.#isPausing = true;
   }
 
-  // Resolves to whether the server has everything. Saves go one by one, so none overtakes another.
+  // Saves go one by one, so none overtakes another.
   flush() {
     clearTimeout(this.#timer);
+    this.#isPausing = false;
     this.#sending = this.#sending.then(() => this.#send());
     return this.#sending;
+  }
+
+  // Ends a clash with newer marks, by making these changes to them.
+  settle(changes) {
+    this.#unsent.drop();
+    const marks = structuredClone(marksOf(this.saved));
+    applyChanges(marks, changes);
+    this.#replaceMarks(marks);
+    if (changes.length) this.changed();
+    else this.#view.showState({ state: "saved" });
   }
 
   #flushIn(milliseconds) {
@@ -45,20 +61,28 @@ export class Draft {
   }
 
   async #send() {
-    const body = localStorage.getItem(this.key);
-    if (body === null) return true;
-    const headers = { "Content-Type": "application/json", ...csrfHeader() };
-    const response = await fetch(this.url, { method: "PUT", headers, body }).catch(() => null);
-    const reply = await response?.json().catch(() => null);
-    if (!reply || response.status >= 500) {
-      this.report("waiting");
-      this.#flushIn(RETRY_MILLISECONDS);
-    } else if (!response.ok) {
-      this.report("refused", reply);
-    } else if (localStorage.getItem(this.key) === body) {
-      localStorage.removeItem(this.key);
-      this.report("saved", reply);
-    }
-    return Boolean(reply && response.ok);
+    if (!this.isPending) return;
+    const outcome = await this.#unsent.send((shown, { replacesMarks } = {}) => {
+      this.saved = shown;
+      if (replacesMarks) this.#replaceMarks(structuredClone(marksOf(shown)));
+    });
+    if (outcome.state === "waiting") this.#flushIn(RETRY_MILLISECONDS);
+    this.#view.showState(outcome);
+  }
+
+  #replaceMarks(marks) {
+    if (same(marks, this.marks)) return;
+    this.marks = marks;
+    this.#view.showMarks();
+  }
+
+  async #followOtherWindow() {
+    if (this.isPending) return this.saved.locked || this.#replaceMarks(this.#unsent.read().marks);
+    const before = this.saved;
+    const latest = await this.#unsent.fetchCase();
+    if (!latest || this.isPending || this.saved !== before) return;
+    this.saved = latest;
+    this.#replaceMarks(structuredClone(marksOf(latest)));
+    this.#view.showState({ state: "saved" });
   }
 }

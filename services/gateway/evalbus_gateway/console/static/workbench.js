@@ -1,35 +1,66 @@
 // The page on which one case is scored, in the first review and in the second.
 
 import { Draft } from "./draft.js";
+import { ratingIn } from "./marks.js";
 import { clearProblem, on, showProblem } from "./page.js";
 import { paint, quote, selectedPassage } from "./passages.js";
+import { Scores } from "./scores.js";
 
 const bench = document.getElementById("bench");
+const status = document.getElementById("saving");
+const clash = document.getElementById("clash");
 const all = (selector, within = bench) => [...within.querySelectorAll(selector)];
 const answers = all("[data-label]");
 const texts = new Map(answers.map((answer) => [answer, answer.querySelector(".text").textContent]));
-const { url, owner, marks } = bench.dataset;
-const status = document.getElementById("saving");
-const draft = new Draft(url, owner, JSON.parse(marks), showState);
 
 const answerOf = (element) => element.closest("[data-label]");
-const ratingOf = (element) => draft.rating(answerOf(element).dataset.label);
+const ratingOf = (element) => ratingIn(draft.marks, answerOf(element).dataset.label);
 
-function showState(state, reply) {
-  status.dataset.state = state;
-  status.textContent = status.dataset[state];
+const { url, owner, saved } = bench.dataset;
+const draft = new Draft(url, owner, JSON.parse(saved), { showMarks, showState });
+const scores = new Scores((group) => ratingOf(group).scores, () => draft.changed());
+
+let unsavedChanges = [];
+let isHeldBack = false;
+
+function showState({ state, problem, changes = [] }) {
+  const isRefused = state === "changed" || (state === "saved" && scores.hasMistake);
+  status.dataset.state = isRefused ? "refused" : state;
+  status.textContent = status.dataset[status.dataset.state];
+  if (state === "saving") isHeldBack = false;
+  showClash(changes);
   // Signing in leads back to this case, and the browser still has the draft.
-  if (state === "refused" && reply.status === 401) location.reload();
-  else if (state === "refused") showProblem(reply.detail);
+  if (problem?.status === 401) location.reload();
+  else if (problem) showProblem(problem.message ?? problem.detail);
   if (state === "saved") clearProblem();
 }
 
-function showScore(group) {
-  const score = ratingOf(group).scores[group.dataset.criterion];
-  for (const input of all("input", group)) {
-    if (input.type === "radio") input.checked = Number(input.value) === score;
-    else input.value = score ?? "";
-  }
+function showClash(changes) {
+  const isNew = changes.length > 0 && clash.hidden;
+  const isLocked = Boolean(draft.saved.locked);
+  unsavedChanges = changes;
+  clash.hidden = !changes.length;
+  bench.disabled = isLocked || !clash.hidden;
+  all("[data-locked]", clash).forEach((part) => (part.hidden = part.dataset.locked !== String(isLocked)));
+  clash.querySelector("ul").replaceChildren(...changes.map(describe));
+  if (isNew) clash.focus();
+}
+
+function describe({ label, criterion, field, value }) {
+  const words = JSON.parse(clash.dataset.words);
+  const place = [label, criterion ?? words[field]].filter(Boolean).join(" · ");
+  const text = texts.get(answers.find((answer) => answer.dataset.label === label));
+  let given = typeof value === "boolean" ? words[value] : (value ?? words.removed);
+  if (Array.isArray(value)) given = value.map((each) => `“${quote(text, each)}” ${each.comment}`).join(" ");
+  return Object.assign(document.createElement("li"), { textContent: `${place}: ${given}` });
+}
+
+function showMarks() {
+  answers.forEach(showPassages);
+  scores.show();
+  all("[data-label] textarea").forEach((note) => (note.value = ratingOf(note).note));
+  all("[data-flag]").forEach((box) => (box.checked = draft.marks[box.dataset.flag] ?? box.defaultChecked));
+  all("[data-text]").forEach((area) => (area.value = draft.marks[area.dataset.text] ?? ""));
 }
 
 function showPassages(answer) {
@@ -57,27 +88,6 @@ function highlightSelection() {
   }
 }
 
-function focusGroup(group) {
-  (group.querySelector(":checked") ?? group.querySelector("input")).focus();
-}
-
-const firstUnscored = () =>
-  all("[data-criterion]").find((group) => !(group.dataset.criterion in ratingOf(group).scores));
-
-// A digit scores the criterion that has the focus, or else the first without a score, and moves on.
-function scoreByKey({ key }) {
-  const groups = all("[data-criterion]");
-  const group = document.activeElement.closest("[data-criterion]") ?? firstUnscored();
-  const box = group?.querySelector("[type=number]");
-  if (box) return box.focus(); // The digit then lands in it.
-  const choice = group?.querySelector(`[type=radio][value="${key}"]`);
-  if (!choice) return;
-  choice.click();
-  const following = groups[groups.indexOf(group) + 1];
-  if (following) focusGroup(following);
-  else document.getElementById("onward").focus();
-}
-
 const currentAnswer = () => answerOf(document.activeElement) ?? answers[0];
 const press = (selector) => () => document.querySelector(selector)?.click();
 const SHORTCUTS = {
@@ -93,26 +103,21 @@ const SHORTCUTS = {
 document.addEventListener("keydown", (event) => {
   const isTyping = event.target.matches("textarea, [type=text], [type=number]");
   if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) return SHORTCUTS.j();
-  if (event.key === "Escape" && isTyping) return answerOf(event.target).focus();
+  if (event.key === "Escape" && isTyping) return currentAnswer().focus();
   if (isTyping || event.ctrlKey || event.metaKey || event.altKey) return;
-  if (/^\d$/.test(event.key)) return scoreByKey(event);
+  if (/^[\d-]$/.test(event.key)) return bench.disabled || scores.press(event);
   if (!(event.key in SHORTCUTS)) return;
   event.preventDefault();
   SHORTCUTS[event.key]();
 });
 
-on("input", "[data-criterion] input", (input) => {
-  const { scores } = ratingOf(input);
-  const { criterion } = input.closest("[data-criterion]").dataset;
-  if (input.value === "" || !input.validity.valid) delete scores[criterion];
-  else scores[criterion] = Number(input.value);
-});
 on("input", "[data-label] textarea", (note) => (ratingOf(note).note = note.value));
 on("input", "[data-flag]", (box) => (draft.marks[box.dataset.flag] = box.checked));
+on("input", "[data-text]", (area) => (draft.marks[area.dataset.text] = area.value));
 on("input", "[data-passage] input", (input) => {
   ratingOf(input).highlights[input.closest("[data-passage]").dataset.passage].comment = input.value;
 });
-on("input", "#bench :is(input, textarea)", () => draft.changed());
+on("input", "#bench :is(textarea, [data-flag], [data-passage] input)", () => draft.changed());
 
 on("click", "[data-passage] button", (button) => {
   const answer = answerOf(button);
@@ -123,9 +128,10 @@ on("click", "[data-passage] button", (button) => {
 });
 on("click", "[data-clear]", (button) => {
   ratingOf(button).scores = {};
-  all("[data-criterion]", answerOf(button)).forEach(showScore);
+  scores.show(answerOf(button));
   draft.changed();
 });
+on("click", "[data-settle]", (button) => draft.settle(button.dataset.settle === "apply" ? unsavedChanges : []));
 on("click", "[data-highlight]", highlightSelection);
 on("mousedown", "[data-highlight]", (_, event) => event.preventDefault()); // Keeps the selection.
 
@@ -133,14 +139,18 @@ on("mousedown", "[data-highlight]", (_, event) => event.preventDefault()); // Ke
 on("beforeinput", ".text[contenteditable]", (_, event) => event.preventDefault());
 on("compositionend", ".text[contenteditable]", (text) => showPassages(answerOf(text)));
 
-// Leaving waits for the save. A refusal holds the reader back once, so that they see it.
-on("click", "main a[href]", async (link, event) => {
+// Leaving waits for the save. What was not saved holds the reader back once, so that they see it.
+on("click", "a[href]:not([target], [href^='#'])", async (link, event) => {
+  if (event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
-  const hasSeenRefusal = status.dataset.state === "refused";
-  if ((await draft.flush()) || hasSeenRefusal) location.assign(link.href);
+  // Going on from a case that was sent back says that its marks stand.
+  const awaitsSave = draft.saved.sent_back && draft.saved.done === false && !draft.isPending;
+  if (link.id === "onward" && awaitsSave && !bench.disabled && !isHeldBack) draft.changed();
+  await draft.flush();
+  if (isHeldBack || !(draft.isPending || scores.hasMistake)) return location.assign(link.href);
+  isHeldBack = true;
+  (bench.querySelector("[aria-invalid]") ?? status).scrollIntoView({ block: "nearest" });
 });
 
-answers.forEach(showPassages);
-all("[data-criterion]").forEach(showScore);
-all("[data-label] textarea").forEach((note) => (note.value = ratingOf(note).note));
-all("[data-flag]").forEach((box) => (box.checked = draft.marks[box.dataset.flag] ?? box.checked));
+showMarks();
+draft.flush();
