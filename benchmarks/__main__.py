@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from benchmarks import bench, footprint, leaderboard, packed, peer, regression, sharing, throughput
+from benchmarks import bench, experiments, footprint, leaderboard, packed, peer, regression, sharing, throughput
 
 USUAL = [
     throughput.instant,
@@ -21,6 +21,9 @@ USUAL = [
     footprint.long_answers,
     footprint.start_up,
     packed.packed,
+    experiments.load_sweep,
+    experiments.history,
+    experiments.comparing,
 ]
 ON_REQUEST = [regression.release_1, peer.lm_eval]
 BY_NAME = {benchmark.__name__: benchmark for benchmark in [*USUAL, *ON_REQUEST]}

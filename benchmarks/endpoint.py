@@ -60,7 +60,8 @@ async def stream(request: web.Request, tokens: int) -> web.StreamResponse:
     for sent in range(tokens):
         await asyncio.sleep(started + sent / TOKENS_A_SECOND - time.monotonic())
         await response.write(token)
-    await response.write(event({}, "stop") + b"data: [DONE]\n\n")
+    usage = {"choices": [], "usage": {"prompt_tokens": 30, "completion_tokens": tokens}}
+    await response.write(event({}, "stop") + b"data: %b\n\ndata: [DONE]\n\n" % orjson.dumps(usage))
     return response
 
 

@@ -1,5 +1,7 @@
 """A client for the server at `EVALBUS_URL`, or else for services started in this process."""
 
+from evalbus.evalfile.loading import Source
+from evalbus.sdk.arguments import checked
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -13,13 +15,15 @@ from evalbus_shared.errors import ConflictError, InvalidInputError
 _EMBEDDED_PATIENCE = 1  # Services in this process are never restarted.
 
 
+@checked
 def connect(data: str | Path | None = None) -> AbstractContextManager[Client]:
     """The server at `EVALBUS_URL`; if that is not set, an embedded one that keeps `data`."""
     return Client() if os.environ.get("EVALBUS_URL") else _embedded(data)
 
 
-def run(file: str | Path, *, data: str | Path | None = None) -> Report:
-    """Run an eval file as `evalbus run` does. The report's `status` says how it ended."""
+@checked
+def run(file: Source, *, data: str | Path | None = None) -> Report:
+    """Run an eval file, or a dict in its shape. The report's `status` says how it ended."""
     with connect(data) as client:
         ended = client.runs.wait(client.runs.create_from_file(file).id)
         raise_for_bad_input(ended)

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from evalbus.commands import access, catalogue, runs
-from evalbus.commands.options import Data, Json, Out, SpecFile
+from evalbus.commands.options import Data, Json, Labels, Out, SpecFile, labels_in
 from evalbus.commands.terminal import say, say_json, say_table, warn
 from evalbus.commands.tuning import tune_for_one_run, tune_for_serving
 
@@ -67,23 +67,34 @@ def run(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Show the first requests and the cost; call nothing.")
     ] = False,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Such as models.qwen.params.seed=1."),
+    ] = None,
+    label: Labels = None,
+    limit: Annotated[int | None, typer.Option(metavar="N", help="Rows of each task.")] = None,
+    model: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Only this one; it can be repeated.")
+    ] = None,
 ) -> None:
     """Run an eval file, here or on the server at EVALBUS_URL.
 
     Exit status: 0 completed, 1 a gate did not pass, 2 bad input (no model was called),
     3 failed, paused, cancelled or awaiting review.
     """
-    from evalbus.commands.evaluating import preview_file, run_file
+    from evalbus.commands.evaluating import preview_file, read_file, run_file
+    from evalbus.evalfile.overrides import Overrides
 
     tune_for_one_run()
     if dry_run and (resume or out):
         raise typer.BadParameter("--dry-run makes no run, so it takes no --resume or --out")
     if data and os.environ.get("EVALBUS_URL"):
         warn("EVALBUS_URL is set, so this runs on that server and --data is not used.")
+    loaded = read_file(file, Overrides(settings or [], labels_in(label), limit, model or []))
     if dry_run:
-        preview_file(file, data, as_json)
+        preview_file(loaded, data, as_json)
     else:
-        raise typer.Exit(run_file(file, data, as_json, out, resume))
+        raise typer.Exit(run_file(loaded, data, as_json, out, resume))
 
 
 @app.command()
@@ -130,6 +141,14 @@ def presets(as_json: Json = False) -> None:
         return say_json(found)
     rows = ([each.name, each.licence, each.metrics, each.description] for each in found)
     return say_table(["Preset", "Licence", "Metrics", "Description"], rows)
+
+
+@app.command()
+def schema() -> None:
+    """Print the eval file's JSON Schema, for an editor to check and complete it."""
+    from evalbus.evalfile.schema import eval_file_schema
+
+    say_json(eval_file_schema())
 
 
 app.command()(runs.events)

@@ -35,7 +35,7 @@ _SHAPES: dict[str, type[Spec]] = {
 
 def read_entry(kind: str, document: Document, datasets: Datasets) -> tuple[str, Spec]:
     """Its name and its spec. Variables and local files are treated as in an eval file."""
-    folder = document.path.parent
+    folder = document.folder
     spec = parse(_SHAPES[kind], document.content)
     match spec:
         case ModelSpec():

@@ -1,5 +1,7 @@
 """`evalbus run`."""
 
+from evalbus.evalfile.loading import EvalFile
+from evalbus.evalfile.overrides import Overrides
 import os
 from pathlib import Path
 
@@ -27,8 +29,14 @@ _RESUMABLE = (
 )
 
 
-def run_file(path: Path, data: Path | None, as_json: bool, out: Path | None, resume: bool) -> Exit:
-    file = load_eval_file(path)
+def read_file(path: Path, overrides: Overrides) -> EvalFile:
+    file = load_eval_file(path, overrides)
+    for note in overrides.notes:
+        warn(note)
+    return file
+
+
+def run_file(file: EvalFile, data: Path | None, as_json: bool, out: Path | None, resume: bool) -> Exit:
     make_folder(out)
     with connect(data) as client:
         spec = with_uploaded_data(file, client.datasets, resuming=resume)
@@ -40,8 +48,7 @@ def run_file(path: Path, data: Path | None, as_json: bool, out: Path | None, res
     return status
 
 
-def preview_file(path: Path, data: Path | None, as_json: bool) -> None:
-    file = load_eval_file(path)
+def preview_file(file: EvalFile, data: Path | None, as_json: bool) -> None:
     with connect(data) as client:
         spec = with_uploaded_data(file, client.datasets)
         with file.document.naming_lines():

@@ -59,6 +59,9 @@ def conclude(client: Client, run: Run, as_json: bool, out: Path | None) -> Exit:
     if run.status is not RunStatus.COMPLETED:
         warn(f"Run {run.id} is {run.status}" + (f": {run.failure.reason}" if run.failure else "."))
         return Exit.UNFINISHED
+    for each in run.summary.worse if run.summary else []:
+        where = f"{each.figure} of {each.model} on {each.task}"
+        warn(f"Worse than in run {each.previous}: {where}, by {abs(each.difference):.3f}.")
     gate_failed = run.summary is not None and run.summary.gates_passed is False
     return Exit.GATE_FAILED if gate_failed else Exit.COMPLETED
 

@@ -14,8 +14,15 @@ Out = Annotated[
     Path | None,
     typer.Option(metavar="DIR", help="Write the report, its summaries and the samples there."),
 ]
+Labels = Annotated[list[str] | None, typer.Option("--label", metavar="KEY=VALUE")]
 SpecFile = Annotated[Path, typer.Argument(metavar="FILE", help="YAML or JSON.")]
 
 
 def group(summary: str) -> typer.Typer:
     return typer.Typer(help=summary, no_args_is_help=True, rich_markup_mode=None)
+
+
+def labels_in(pairs: list[str] | None) -> dict[str, str]:
+    if not all("=" in pair for pair in pairs or []):
+        raise typer.BadParameter("write KEY=VALUE", param_hint="--label")
+    return dict(pair.split("=", 1) for pair in pairs or [])

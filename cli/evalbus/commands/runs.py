@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from evalbus.commands.listing import server, show_deleted, show_many, show_one
-from evalbus.commands.options import Json, Out, group
-from evalbus.commands.terminal import say, say_json, warn
+from evalbus.commands.options import Json, Labels, Out, group, labels_in
+from evalbus.commands.terminal import say, say_json, say_yaml, warn
 
 if TYPE_CHECKING:
     from evalbus.sdk.client import Client
@@ -26,17 +26,17 @@ Wait = Annotated[bool, typer.Option("--wait", help="Follow it, and end as `evalb
 def list_runs(
     status: str | None = None,
     benchmark: str | None = None,
-    label: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE")] = None,
+    label: Labels = None,
     limit: Annotated[int, typer.Option(min=1, max=10**9)] = 50,
     as_json: Json = False,
 ) -> None:
     """List runs, newest first."""
-    if not all("=" in pair for pair in label or []):
-        raise typer.BadParameter("write KEY=VALUE", param_hint="--label")
-    labels = dict(pair.split("=", 1) for pair in label or [])
+    from evalbus.commands.run_tables import show_runs
+
     with server() as client:
-        runs = islice(client.runs.list(status=status, benchmark=benchmark, labels=labels), limit)
-        show_many(runs, as_json, "id", "name", "status", "models", "created_at")
+        found = client.runs.list(status=status, benchmark=benchmark, labels=labels_in(label))
+        runs = list(islice(found, limit))
+    return say_json(runs) if as_json else show_runs(runs)
 
 
 @app.command()
@@ -97,16 +97,70 @@ def samples(
 
 
 @app.command()
-def compare(run: RunId, other: str, as_json: Json = False) -> None:
-    """Compare two runs on the same data."""
-    from evalbus.commands.tables import show_comparisons
-
+def spec(run: RunId, as_json: Json = False) -> None:
+    """Print what a run does, without secrets, as an eval file that can be run again."""
     with server() as client:
-        compared = client.runs.compare(run, other)
-    if as_json:
-        return say_json(compared)
-    show_comparisons(compared.comparisons)
-    return say("\n".join(compared.notes))
+        written = client.runs.spec(run)
+    return say_json(written) if as_json else say_yaml(written)
+
+
+@app.command()
+def compare(
+    run: RunId,
+    other: str,
+    as_json: Json = False,
+    only: Annotated[
+        Literal["worse", "better"] | None, typer.Option(help="List these samples of the first run.")
+    ] = None,
+    export: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Save the samples that differ.")
+    ] = None,
+    figure: Annotated[
+        str | None, typer.Option(metavar="METRIC.FIGURE", help="By default, samples go by the lead.")
+    ] = None,
+    model: str | None = None,
+    other_model: str | None = None,
+    task: str | None = None,
+    other_task: str | None = None,
+) -> None:
+    """Compare two runs on the same data. Models and tasks pair by name, unless they are given."""
+    from evalbus.commands.run_tables import show_changed_samples, show_run_comparison
+
+    pairs = {"model": model, "other_model": other_model, "task": task, "other_task": other_task}
+    with server() as client:
+        if export:
+            client.runs.export_changed_samples(run, other, export, only=only, figure=figure, **pairs)
+            return say_json({"saved": export}) if as_json else say(f"Saved {export}.")
+        if only:
+            changed = list(client.runs.changed_samples(run, other, only=only, figure=figure, **pairs))
+            return say_json(changed) if as_json else show_changed_samples(changed)
+        compared = client.runs.compare(run, other, **pairs)
+    if figure:
+        compared.comparisons = [each for each in compared.comparisons if each.figure == figure]
+        if not compared.comparisons:
+            raise typer.BadParameter("the runs do not both have it", param_hint="--figure")
+    return say_json(compared) if as_json else show_run_comparison(compared)
+
+
+@app.command()
+def history(
+    figure: Annotated[
+        str | None, typer.Option(metavar="METRIC.FIGURE", help="By default, each task's lead.")
+    ] = None,
+    task: str | None = None,
+    model: str | None = None,
+    name: Annotated[str | None, typer.Option(help="The run's.")] = None,
+    label: Labels = None,
+    last: Annotated[int | None, typer.Option(min=1, max=10**9, help="Only the newest runs.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Show a figure over the completed runs, oldest first, and mark where it changed."""
+    from evalbus.commands.run_tables import show_history
+
+    wanted: dict[str, Any] = {"task": task, "model": model, "name": name, "last": last}
+    with server() as client:
+        points = list(client.runs.history(figure, labels=labels_in(label), **wanted))
+    return say_json(points) if as_json else show_history(points)
 
 
 @app.command()

@@ -1,5 +1,7 @@
 """Reports, leaderboards and dry runs, as a terminal shows them."""
 
+from evalbus_shared.contracts.setup import RunSetup
+from evalbus_shared.contracts.report import Percentiles
 import json
 from collections.abc import Iterable, Sequence
 from itertools import groupby
@@ -21,22 +23,41 @@ def interval(low: float | None, high: float | None) -> str:
     return "" if low is None or high is None else f"{number(low)} to {number(high)}"
 
 
+def p_value(p: float | None) -> str:
+    return "<0.001" if p is not None and p < 0.001 else number(p)
+
+
 def show_report(report: Report) -> None:
+    if report.setup:
+        _show_setup(report.setup)
     for task in report.tasks:
         _show_task(report, task)
     if report.overall:
         _show_overall(report.overall)
-    gates = [[g.outcome, g.task, g.model, g.figure, g.reason] for g in report.gates]
-    _section(["Gate", "Task", "Model", "Figure", "Reason"], gates)
+    gates = [
+        [g.outcome, f"{g.task}: {g.category}" if g.category else g.task, g.model, g.figure, g.reason]
+        for g in report.gates
+    ]
+    section(["Gate", "Task", "Model", "Figure", "Reason"], gates)
     say()
-    _show_notes(report.notes)
+    show_notes(report.notes)
     say(report.verdict)
 
 
-def show_comparisons(comparisons: Sequence[Comparison]) -> None:
+def _show_setup(setup: RunSetup) -> None:
+    say(f"evalbus {setup.version}, {setup.created_at:%Y-%m-%d %H:%M} UTC")
+    rows = [
+        [model.name, called.model, called.url, json.dumps(called.params, ensure_ascii=False)]
+        for model in setup.models
+        if (called := model.endpoint)
+    ]
+    section(["Model", "Called as", "Endpoint", "Parameters"], rows)
+
+
+def _show_comparisons(comparisons: Sequence[Comparison]) -> None:
     for (task, figure), pairs in groupby(comparisons, lambda each: (each.task, each.figure)):
         headers = [f"{figure} on {task}", "Difference", "95% interval", "p", "Better"]
-        _section(headers, [_comparison(each) for each in pairs])
+        section(headers, [_comparison(each) for each in pairs])
 
 
 def _comparison(pair: Comparison) -> list[str]:
@@ -44,7 +65,7 @@ def _comparison(pair: Comparison) -> list[str]:
         f"{pair.a} vs {pair.b}",
         number(pair.difference),
         interval(pair.low, pair.high),
-        "<0.001" if pair.p is not None and pair.p < 0.001 else number(pair.p),
+        p_value(pair.p),
         pair.better or "cannot tell",
     ]
 
@@ -52,13 +73,13 @@ def _comparison(pair: Comparison) -> list[str]:
 def _show_task(report: Report, task: TaskReport) -> None:
     results = report.results_of(task.name)
     clusters = f" in {task.clusters} clusters" if task.clusters else ""
-    say(f"\n{task.name}: {task.samples} samples{clusters}")
-    _section(["Figure", "Model", "Value", "95% interval", "n", "Errors"], _figures(task, results))
+    say(f"\n{task.name}: {task.samples} samples{clusters}, from {task.dataset}")
+    section(["Figure", "Model", "Value", "95% interval", "n", "Errors"], _figures(task, results))
     _show_matches(report, task)
     panels = [[each.label, ", ".join(each.judges), number(each.alpha)] for each in task.panels]
-    _section(["Panel", "Judges", "Krippendorff's alpha"], panels)
+    section(["Panel", "Judges", "Krippendorff's alpha"], panels)
     lead = [c for c in report.comparisons if (c.task, c.figure) == (task.name, task.figure)]
-    show_comparisons(lead[:_MOST_COMPARISONS])
+    _show_comparisons(lead[:_MOST_COMPARISONS])
     if len(lead) > _MOST_COMPARISONS:
         say(f"The report has {len(lead) - _MOST_COMPARISONS} more pairs.")
     causes = [
@@ -66,33 +87,36 @@ def _show_task(report: Report, task: TaskReport) -> None:
         for result in results
         for cause in result.error_causes
     ]
-    _section(["Errors of", "In", "Cause", "Count", "Example"], causes)
+    section(["Errors of", "In", "Cause", "Count", "Example"], causes)
     _show_usage(task, results)
+    _show_speed(results)
+    _show_sweep(task)
     if task.notes:
         say()
-        _show_notes(task.notes)
+        show_notes(task.notes)
 
 
 def _show_overall(overall: Overall) -> None:
     rows = [
         [each.model, number(each.value), interval(each.low, each.high)] for each in overall.results
     ]
-    _section([f"Overall, on {len(overall.tasks)} tasks", "Value", "95% interval"], rows)
+    section([f"Overall, on {len(overall.tasks)} tasks", "Value", "95% interval"], rows)
     headers = ["Overall", "Difference", "95% interval", "p", "Better"]
-    _section(headers, [_comparison(each) for each in overall.comparisons[:_MOST_COMPARISONS]])
+    section(headers, [_comparison(each) for each in overall.comparisons[:_MOST_COMPARISONS]])
 
 
-def _show_notes(notes: Iterable[str]) -> None:
+def show_notes(notes: Iterable[str]) -> None:
     for note in notes:
         say(f"Note: {note}")
 
 
 def _figures(task: TaskReport, results: list[Result]) -> list[list[object]]:
     rows: list[list[object]] = []
-    for name, info in task.figures.items():
+    for name in dict.fromkeys(name for result in results for name in result.all_figures()):
+        info = task.figures.get(name)
         for place, result in enumerate(results):
             figure = result.figure(name)
-            is_count = info.kind == "count" and figure.value is not None
+            is_count = info and info.kind == "count" and figure.value is not None
             value = f"{figure.value:.0f}" if is_count else number(figure.value)
             spread = interval(figure.low, figure.high)
             rows.append(
@@ -113,7 +137,7 @@ def _show_matches(report: Report, task: TaskReport) -> None:
         for match in report.matches
         if match.task == task.name
     ]
-    _section(["Match", "Won/tied/lost", "Win rate", "95% interval", "Errors"], rows)
+    section(["Match", "Won/tied/lost", "Win rate", "95% interval", "Errors"], rows)
 
 
 def _show_usage(task: TaskReport, results: list[Result]) -> None:
@@ -134,7 +158,39 @@ def _show_usage(task: TaskReport, results: list[Result]) -> None:
         for name, usage, truncated in spenders
         if usage
     ]
-    _section(["Usage of", "Calls", "Truncated", "Median", "Tokens in", "Tokens out", "Cost"], rows)
+    section(["Usage of", "Calls", "Truncated", "Median", "Tokens in", "Tokens out", "Cost"], rows)
+
+
+def _show_speed(results: list[Result]) -> None:
+    rows = [
+        [
+            result.model,
+            _milliseconds(usage.first_token),
+            _milliseconds(usage.token_time),
+            "-" if usage.tokens_per_second is None else f"{usage.tokens_per_second:,.1f}",
+        ]
+        for result in results
+        if (usage := result.usage) and usage.first_token
+    ]
+    section(["Speed of", "First token, p50 / p95", "Per token", "Tokens a second"], rows)
+
+
+def _milliseconds(times: Percentiles | None) -> str:
+    return f"{1000 * times.p50:,.1f} / {1000 * times.p95:,.1f} ms" if times else "-"
+
+
+def _show_sweep(task: TaskReport) -> None:
+    rows = [
+        [
+            row.model,
+            number(row.quality.value),
+            _cost(row.cost),
+            "-" if row.latency is None else f"{row.latency:.2f} s",
+            "yes" if row.unbeaten else "",
+        ]
+        for row in task.sweep
+    ]
+    section(["Sweep", task.figure or "", "Cost of 1,000", "Median", "Unbeaten"], rows)
 
 
 def show_leaderboard(entries: Sequence[LeaderboardRow]) -> None:
@@ -155,7 +211,7 @@ def show_leaderboard(entries: Sequence[LeaderboardRow]) -> None:
     for entry in entries:
         for note in entry.notes:
             about.setdefault(note, []).append(_entrant(entry))
-    _show_notes(f"{', '.join(names)}: {note}" for note, names in about.items())
+    show_notes(f"{', '.join(names)}: {note}" for note, names in about.items())
 
 
 def _entrant(entry: LeaderboardRow) -> str:
@@ -172,12 +228,12 @@ def show_dry_run(preview: DryRun) -> None:
     for task in preview.tasks:
         columns = ", ".join(f"{field} from {column}" for field, column in task.columns.items())
         say(f"{task.name}: {task.samples} samples; {columns}")
-        _show_notes(task.notes)
+        show_notes(task.notes)
     rows = [[each.task, _who(each), *_estimate(each)] for each in preview.estimates]
     rows.append(["Total", "", *_estimate(preview.total)])
-    _section(["Task", "Model", "Calls", "Tokens in", "Tokens out", "Cost"], rows)
+    section(["Task", "Model", "Calls", "Tokens in", "Tokens out", "Cost"], rows)
     say()
-    _show_notes(note for note in preview.notes if note not in preview.assumptions)
+    show_notes(note for note in preview.notes if note not in preview.assumptions)
     for line in [*preview.assumptions, "No model was called."]:
         say(line)
 
@@ -187,8 +243,8 @@ def show_rescore_estimate(estimate: RescoreEstimate) -> None:
         [each.task, each.label, each.model, "none: unchanged" if each.kept else f"{each.calls:,}"]
         for each in estimate.judges
     ]
-    _section(["Task", "Judge", "Model", "Calls"], rows)
-    _show_notes(estimate.notes)
+    section(["Task", "Judge", "Model", "Calls"], rows)
+    show_notes(estimate.notes)
     say(f"The rescore takes {estimate.calls:,} calls.")
 
 
@@ -210,7 +266,7 @@ def _cost(value: float | None) -> str:
     return "unknown" if value is None else f"{value:.4f}"
 
 
-def _section(headers: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+def section(headers: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     if rows:
         say()
         say_table(headers, rows)

@@ -34,6 +34,12 @@ def say_json(value: object, indent: int | None = 2) -> None:
     sys.stdout.flush()
 
 
+def say_yaml(value: object) -> None:
+    import yaml
+
+    say(yaml.safe_dump(value, allow_unicode=True, sort_keys=False).rstrip())
+
+
 def say_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     from rich import box
     from rich.console import Console

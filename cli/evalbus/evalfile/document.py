@@ -1,5 +1,6 @@
 """A YAML or JSON file as plain values, with the line of every key."""
 
+from collections.abc import Container
 import json
 import re
 from collections.abc import Iterator
@@ -25,9 +26,17 @@ _SPECIAL_IN_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufffe\uffff]")
 
 @dataclass(frozen=True)
 class Document:
-    path: Path
+    """Without a `path` it was given in memory. `flags` has what overrode a key, by that key."""
+
+    path: Path | None
     content: JsonValue
     lines: dict[str, int] = field(default_factory=dict)
+    flags: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def folder(self) -> Path:
+        """Where the paths in it start."""
+        return self.path.parent if self.path else Path()
 
     @contextmanager
     def naming_lines(self) -> Iterator[None]:
@@ -37,11 +46,29 @@ class Document:
         except (InvalidInputError, NotFoundError, TooLargeError) as error:
             raise type(error)(error.detail, self._locate(error.field or "")) from None
 
-    def _locate(self, key: str) -> str:
-        nearest = key
-        while nearest and nearest not in self.lines:
-            nearest = _LAST_STEP.sub("", nearest, count=1)
-        return _place(self.path, self.lines.get(nearest), key)
+    def _locate(self, key: str) -> str | None:
+        if flag := self.flags.get(_nearest(key, self.flags)):
+            return f"{flag}: {key}"
+        if self.path is None:
+            return key or None
+        return _place(self.path, self.lines.get(_nearest(key, self.lines)), key)
+
+
+def _nearest(key: str, known: Container[str]) -> str:
+    """The key itself, or else the innermost that holds it."""
+    while key and key not in known:
+        key = _LAST_STEP.sub("", key, count=1)
+    return key
+
+
+def read_value(text: str, flag: str) -> JsonValue:
+    """A value on the command line, read as in a file. A template needs no quotes."""
+    if not text.startswith(("[", "{", '"', "'")) or text.startswith("{{"):
+        return read_plain(text)
+    try:
+        return _Reader(Path(flag)).read(yaml.compose(text, _Loader), "", depth=0)
+    except (yaml.YAMLError, RecursionError):
+        raise InvalidInputError("the value is not YAML; check its brackets and quotes", flag) from None
 
 
 def read_document(path: Path) -> Document:

@@ -19,6 +19,10 @@ def fill_model(model: ModelSpec, prefix: str) -> None:
     model.api_key = model.api_key and fill(model.api_key, f"{prefix}api_key")
     model.proxy = model.proxy and fill(model.proxy, f"{prefix}proxy")
     _fill_headers(model.headers, prefix)
+    names = model.vary.get("model", [])
+    for number, name in enumerate(names):
+        if isinstance(name, str):
+            names[number] = fill(name, f"{prefix}vary.model[{number}]")
 
 
 def fill_environment(environment: EnvironmentSpec, prefix: str) -> None:

@@ -1,5 +1,12 @@
 """Reads an eval file, and makes every check that needs no server."""
 
+from evalbus_shared.specs.evals import EarlierRun, Gate
+from collections.abc import Mapping
+from os import PathLike
+from typing import Any
+from pydantic import BaseModel
+from evalbus.evalfile.in_memory import InMemory, copied
+from evalbus.evalfile.overrides import Overrides
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +21,9 @@ from evalbus_shared.specs.models import ModelSpec
 from evalbus_shared.specs.prompts import AdapterSpec, PromptChoice
 from evalbus_shared.specs.tasks import MetricSpec, TaskSpec
 
+# An eval file's path, or its content.
+Source = str | Path | BaseModel | Mapping[str, Any]
+
 
 @dataclass(frozen=True)
 class EvalFile:
@@ -21,25 +31,64 @@ class EvalFile:
 
     document: Document
     spec: EvalSpec
+    in_memory: InMemory
 
 
-def load_eval_file(path: str | Path) -> EvalFile:
-    document = read_document(Path(path))
-    folder = document.path.parent
+def load_eval_file(source: Source, overrides: Overrides | None = None) -> EvalFile:
+    document, in_memory = _document_of(source), InMemory()
+    if overrides:
+        overrides.apply(document)
     with document.naming_lines():
+        in_memory.take_from(document.content)
         spec = parse(EvalSpec, document.content)
         for key, value in spec.labels.items():
             spec.labels[key] = fill(value, f"labels.{key}")
+        for number, gate in enumerate(spec.gates):
+            _fill_baseline(gate, f"gates[{number}].not_worse_than.labels")
         for number, model in enumerate(spec.models):
             if isinstance(model, ModelSpec):
-                complete_model(model, folder, f"models[{number}].")
-        spec.tasks = complete_tasks(spec.tasks, folder, spec.prompt)
-    return EvalFile(document, spec)
+                complete_model(model, document.folder, f"models[{number}].")
+        spec.tasks = complete_tasks(spec.tasks, document.folder, spec.prompt)
+    return EvalFile(document, spec, in_memory)
+
+
+def is_local(source: Source) -> bool:
+    """Whether it is or names something that only this process can reach."""
+    if not isinstance(source, Mapping):
+        return not isinstance(source, BaseModel)
+    tasks, models = (source.get(key) for key in ("tasks", "models"))
+    for part in (each for listed in (tasks, models) if isinstance(listed, list | tuple) for each in listed):
+        keys = part if isinstance(part, Mapping) else {"function": part}
+        has_own_files = keys.get("files") and not keys.get("dataset")
+        if "rows" in keys or has_own_files or callable(keys.get("function")):
+            return True
+    return False
+
+
+def _document_of(source: Source) -> Document:
+    if isinstance(source, str | PathLike):
+        return read_document(Path(source))
+    if not isinstance(source, Mapping | BaseModel):
+        kind = type(source).__name__
+        raise InvalidInputError(f"give an eval file's path, or a dict in its shape, not {kind}")
+    return Document(None, copied(source))
+
+
+def _fill_baseline(gate: Gate, place: str) -> None:
+    if isinstance(earlier := gate.not_worse_than, EarlierRun):
+        for key, value in earlier.labels.items():
+            earlier.labels[key] = fill(value, f"{place}.{key}")
 
 
 def complete_model(model: ModelSpec, folder: Path, prefix: str = "") -> None:
     fill_model(model, prefix)
     inline_adapter(model.adapter, folder, f"{prefix}adapter.")
+    adapters = model.vary.get("adapter", [])
+    for number, written in enumerate(adapters):
+        if isinstance(written, dict):
+            place = f"{prefix}vary.adapter[{number}]"
+            inline_adapter(adapter := parse(AdapterSpec, written, place), folder, f"{place}.")
+            adapters[number] = adapter.model_dump(exclude_defaults=True)
 
 
 def complete_tasks(

@@ -1,5 +1,6 @@
 """What is registered by name. A spec is a mapping in the eval file's shape."""
 
+from evalbus.sdk.arguments import with_checked_methods
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Generic
@@ -17,6 +18,7 @@ from evalbus_shared.specs.models import ModelSpec
 from evalbus_shared.specs.prompts import PromptSpec
 
 
+@with_checked_methods
 class Listed(Generic[ReplyT]):
     def __init__(self, http: Http, route: str, shape: type[ReplyT]) -> None:
         self._http = http
@@ -40,23 +42,27 @@ class Listed(Generic[ReplyT]):
         return self._route + path(*names)
 
 
+@with_checked_methods
 class Named(Listed[ReplyT]):
     def get(self, name: str) -> ReplyT:
         return self._http.get(self._at(name), self._shape)
 
 
+@with_checked_methods
 class Models(Named[ModelSpec]):
     def test(self, name: str) -> ConnectionResult:
         """Make one real call, and give its answer and latency, or the cause of its failure."""
         return self._http.post(self._at(name, "test"), ConnectionResult)
 
 
+@with_checked_methods
 class Prompts(Named[PromptSpec]):
     def preview(self, spec: Body) -> PromptPreview:
         """The messages that a `prompt` makes of one `row` of a `dataset`."""
         return self._http.post(self._at("preview"), PromptPreview, spec)
 
 
+@with_checked_methods
 class Rubrics(Named[RubricSpec]):
     def preview(self, spec: Body) -> Sequence[ChatMessage]:
         """The messages that the judge would get."""
@@ -66,6 +72,7 @@ class Rubrics(Named[RubricSpec]):
         return self._http.each("/v1/rubric-presets", RubricSpec, language=language)
 
 
+@with_checked_methods
 class Datasets(Named[Dataset]):
     def upload(
         self,
@@ -103,6 +110,7 @@ class Datasets(Named[Dataset]):
         return self._http.each(self._at(name, "rows"), DatasetRow, version=version, file=file)
 
 
+@with_checked_methods
 class Benchmarks(Named[Benchmark]):
     def publish(self, name: str) -> Benchmark:
         """Freeze it for good. From then on, its runs enter its leaderboard."""

@@ -1,5 +1,13 @@
 """Runs: starting and steering them, and reading their results."""
 
+from typing import Any
+from evalbus_shared.contracts.comparing import HistoryPoint
+from typing import cast
+from pydantic import JsonValue
+from evalbus.evalfile.loading import EvalFile, Source, is_local
+from evalbus.sdk.arguments import with_checked_methods
+from evalbus_shared.contracts.comparing import Change, ChangedSample, RunComparison
+from evalbus_shared.specs.evals import EvalSpec
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -13,37 +21,58 @@ from evalbus.sdk.lines import split_lines
 from evalbus.sdk.review import RunReview
 from evalbus.sdk.uploads import with_uploaded_data
 from evalbus_shared.contracts.previews import DryRun, RequestPreview
-from evalbus_shared.contracts.report import Plot, Report, RunComparison, SampleLine
+from evalbus_shared.contracts.report import Plot, Report, SampleLine
 from evalbus_shared.contracts.runs import LogLine, RescoreEstimate, Run
 from evalbus_shared.errors import InvalidInputError
 
 Only = Literal["wrong", "failed", "disagreeing"]
+RunId = str | Run | Report
+Records = list[dict[str, JsonValue]]
 
 _FIRST_PAUSE, _USUAL_PAUSE, _LONGEST_PAUSE = 0.02, 0.25, 1
 
 
+@with_checked_methods
 class Runs:
+    """Wherever it says `run`, that is an id, or a `Run` or a `Report` that has one."""
+
     def __init__(self, http: Http, route: str, datasets: Datasets) -> None:
         self._http = http
         self._route = route
         self._datasets = datasets
 
-    def create(self, spec: Body) -> Run:
-        """Submit a spec in the eval file's shape, whose data is registered."""
-        return self._http.post(self._route, Run, spec)
+    def create(self, spec: Source) -> Run:
+        """Submit a spec in the eval file's shape. One with local data is treated as a file is."""
+        if is_local(spec):
+            return self.create_from_file(spec)
+        return self._http.post(self._route, Run, cast(Body, spec))
 
-    def create_from_file(self, file: str | Path) -> Run:
-        """Submit an eval file, after uploading the local files that it names."""
+    def create_from_file(self, file: Source) -> Run:
+        """Submit an eval file, after uploading its local data and calling its functions."""
         loaded = load_eval_file(file)
         spec = with_uploaded_data(loaded, self._datasets)
         with loaded.document.naming_lines():
+            if functions := loaded.in_memory.functions:
+                from evalbus.sdk.functions import call_functions
+
+                call_functions(functions, spec, self.dry_run(spec), self._datasets)
             return self.create(spec)
 
-    def dry_run(self, spec: Body) -> DryRun:
-        """The first requests of a spec and an estimate of its cost. No model is called."""
-        return self._http.post(self._at("dry-run"), DryRun, spec)
+    def dry_run(self, spec: Source) -> DryRun:
+        """The first requests of a spec or a file, and an estimate of its cost. Nothing is called."""
+        if not is_local(spec):
+            return self._http.post(self._at("dry-run"), DryRun, cast(Body, spec))
+        loaded = load_eval_file(spec)
+        uploaded = with_uploaded_data(loaded, self._datasets)
+        with loaded.document.naming_lines():
+            return self.dry_run(uploaded)
 
-    def get(self, run: str) -> Run:
+    def spec(self, run: RunId) -> dict[str, JsonValue]:
+        """What the run does, without secrets. `create` takes it, changed or as it is."""
+        spec = self._http.get(self._at(run, "spec"), EvalSpec)
+        return spec.model_dump(mode="json", exclude_defaults=True)
+
+    def get(self, run: RunId) -> Run:
         return self._http.get(self._at(run), Run)
 
     def list(
@@ -54,12 +83,12 @@ class Runs:
         labels: Mapping[str, str] | None = None,
     ) -> Iterator[Run]:
         """Newest first."""
-        pairs = [f"{name}={value}" for name, value in (labels or {}).items()]
-        return self._http.each(self._route, Run, status=status, benchmark=benchmark, label=pairs)
+        query = {"status": status, "benchmark": benchmark}
+        return self._http.each(self._route, Run, **query, label=_pairs(labels))
 
     def wait(
         self,
-        run: str,
+        run: RunId,
         *,
         timeout: float | None = None,
         on_progress: Callable[[Run], None] | None = None,
@@ -74,52 +103,108 @@ class Runs:
                 return latest
             waited = time.monotonic() - started
             if timeout is not None and waited >= timeout:
-                raise TimeoutError(f"run {run} is still {latest.status} after {timeout} s")
+                raise TimeoutError(f"run {latest.id} is still {latest.status} after {timeout} s")
             time.sleep(_pause(latest, waited, timeout))
 
-    def cancel(self, run: str) -> Run:
+    def cancel(self, run: RunId) -> Run:
         return self._http.post(self._at(run, "cancel"), Run)
 
     def resume(
-        self, run: str, *, budget: Body | None = None, credentials: Body | None = None
+        self, run: RunId, *, budget: Body | None = None, credentials: Body | None = None
     ) -> Run:
         """Go on with an unfinished or failed run. What is left out stays as it was."""
         body = {"budget": budget, "credentials": credentials or {}}
         return self._http.post(self._at(run, "resume"), Run, body)
 
-    def retry(self, run: str, *, credentials: Body | None = None) -> Run:
+    def retry(self, run: RunId, *, credentials: Body | None = None) -> Run:
         """Ask again for the failed samples alone. `credentials` are for its inline models."""
         return self._http.post(self._at(run, "retry"), Run, {"credentials": credentials or {}})
 
-    def rescore(self, run: str, spec: Body | None = None) -> Run:
+    def rescore(self, run: RunId, spec: Body | None = None) -> Run:
         """Score the same answers again, with the `metrics`, `judge` or `judges` of its `tasks`."""
         return self._http.post(self._at(run, "rescore"), Run, spec)
 
-    def estimate_rescore(self, run: str, spec: Body | None = None) -> RescoreEstimate:
+    def estimate_rescore(self, run: RunId, spec: Body | None = None) -> RescoreEstimate:
         """The calls that `rescore` would make. Nothing is changed."""
         return self._http.post(self._at(run, "rescore", "dry-run"), RescoreEstimate, spec)
 
-    def delete(self, run: str) -> None:
+    def delete(self, run: RunId) -> None:
         self._http.tell("DELETE", self._at(run))
 
-    def log(self, run: str) -> Iterator[LogLine]:
+    def log(self, run: RunId) -> Iterator[LogLine]:
         return self._http.each(self._at(run, "log"), LogLine)
 
-    def report(self, run: str, *, revision: int | None = None) -> Report:
+    def report(self, run: RunId, *, revision: int | None = None) -> Report:
         return self._http.get(self._at(run, "report"), Report, revision=revision)
 
-    def plots(self, run: str, *, revision: int | None = None) -> Iterator[Plot]:
+    def plots(self, run: RunId, *, revision: int | None = None) -> Iterator[Plot]:
         return self._http.each(self._at(run, "plots"), Plot, revision=revision)
 
     def compare(
-        self, run: str, other: str, *, model: str | None = None, other_model: str | None = None
+        self,
+        run: RunId,
+        other: RunId,
+        *,
+        model: str | None = None,
+        other_model: str | None = None,
+        task: str | None = None,
+        other_task: str | None = None,
     ) -> RunComparison:
-        route = self._at(run, "compare", other)
-        return self._http.get(route, RunComparison, model=model, other_model=other_model)
+        """Models and tasks pair by name, unless they are given."""
+        pairs = {"model": model, "other_model": other_model, "task": task, "other_task": other_task}
+        return self._http.get(self._at(run, "compare", other), RunComparison, **pairs)
+
+    def changed_samples(
+        self,
+        run: RunId,
+        other: RunId,
+        *,
+        only: Change | None = None,
+        figure: str | None = None,
+        **pairs: str | None,
+    ) -> Iterator[ChangedSample]:
+        """The samples that two runs score differently. `worse` means worse in `run`.
+
+        `pairs` are those of `compare`.
+        """
+        route = f"{self._at(run, 'compare', other)}/samples.jsonl"
+        with self._http.stream(route, {"only": only, "figure": figure, **pairs}) as response:
+            for line in split_lines(response.iter_bytes()):
+                yield ChangedSample.model_validate_json(line)
+
+    def export_changed_samples(
+        self,
+        run: RunId,
+        other: RunId,
+        target: str | Path,
+        *,
+        only: Change | None = None,
+        figure: str | None = None,
+        **pairs: str | None,
+    ) -> Path:
+        """Save them as the target's name says: .jsonl, .csv or .xlsx."""
+        suffix = _suffix(target, ".jsonl", ".csv", ".xlsx")
+        route = f"{self._at(run, 'compare', other)}/samples{suffix}"
+        return self._http.download(route, target, only=only, figure=figure, **pairs)
+
+    def history(
+        self,
+        figure: str | None = None,
+        *,
+        task: str | None = None,
+        model: str | None = None,
+        name: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        last: int | None = None,
+    ) -> Iterator[HistoryPoint]:
+        """A figure over the completed runs, oldest first. By default, each task's lead figure."""
+        route = f"{self._route.removesuffix('/runs')}/history"
+        query = {"figure": figure, "task": task, "model": model, "name": name}
+        return self._http.each(route, HistoryPoint, **query, label=_pairs(labels), last=last)
 
     def samples(
         self,
-        run: str,
+        run: RunId,
         *,
         model: str | None = None,
         task: str | None = None,
@@ -135,9 +220,13 @@ class Runs:
             for line in split_lines(response.iter_bytes()):
                 yield SampleLine.model_validate_json(line)
 
+    def sample_records(self, run: RunId, **filters: Any) -> Records:
+        """The answers as flat rows for a data frame. It takes the filters of `samples`."""
+        return [line.record() for line in self.samples(run, **filters)]
+
     def sample_request(
         self,
-        run: str,
+        run: RunId,
         position: int,
         *,
         task: str | None = None,
@@ -150,7 +239,7 @@ class Runs:
 
     def export_samples(
         self,
-        run: str,
+        run: RunId,
         target: str | Path,
         *,
         model: str | None = None,
@@ -165,16 +254,21 @@ class Runs:
         query = {"model": model, "task": task, "category": category, "only": only, "figure": figure}
         return self._http.download(route, target, **query, revision=revision)
 
-    def export_report(self, run: str, target: str | Path, *, revision: int | None = None) -> Path:
+    def export_report(self, run: RunId, target: str | Path, *, revision: int | None = None) -> Path:
         """Save the report as the target's name says: .json, .html, .md, or .xml for JUnit."""
         suffix = _suffix(target, ".json", ".html", ".md", ".xml").removesuffix(".json")
         return self._http.download(f"{self._at(run)}/report{suffix}", target, revision=revision)
 
-    def review(self, run: str) -> RunReview:
+    def review(self, run: RunId) -> RunReview:
         return RunReview(self._http, self._at(run, "review"))
 
-    def _at(self, *names: str) -> str:
-        return self._route + path(*names)
+    def _at(self, *names: RunId) -> str:
+        ids = (each.id if isinstance(each, Run | Report) else each for each in names)
+        return self._route + path(*ids)
+
+
+def _pairs(labels: Mapping[str, str] | None) -> list[str]:
+    return [f"{name}={value}" for name, value in (labels or {}).items()]
 
 
 def _suffix(target: str | Path, *known: str) -> str:

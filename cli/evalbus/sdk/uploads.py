@@ -4,6 +4,7 @@ A dataset is named by its content. So a repeated run uploads nothing, an interru
 finished by the next one, and runs on the same files are runs on the same dataset.
 """
 
+from evalbus.evalfile.in_memory import ROWS_FILE
 from dataclasses import dataclass
 from hashlib import file_digest, sha256
 from pathlib import Path
@@ -33,8 +34,14 @@ class _LocalFile:
 def with_uploaded_data(file: EvalFile, datasets: Datasets, resuming: bool = False) -> EvalSpec:
     """The spec with datasets in place of local files, as the HTTP API takes it."""
     spec = file.spec.model_copy(deep=True)
-    uploader = Uploader(datasets, file.document.path.parent, resuming)
-    with file.document.naming_lines():
+    uploader = Uploader(datasets, file.document.folder, resuming)
+    with file.document.naming_lines(), TemporaryDirectory(prefix="evalbus-rows-") as folder:
+        for number, task in enumerate(spec.tasks):
+            if rows := file.in_memory.rows.get(task.name):
+                path = Path(folder, str(number), ROWS_FILE)
+                path.parent.mkdir()
+                path.write_bytes(rows)
+                task.files = [str(path)]
         uploader.upload_tasks(spec.tasks)
         for number, model in enumerate(spec.models):
             if isinstance(model, ModelSpec):

@@ -125,4 +125,5 @@ class Deletion:
         await self._places.give_back(workspace, run)
         await self._results.forget(workspace, run)
         await forget_calls(self._backends.documents, run_key(workspace, run))
+        await self._backends.documents.delete_prefix(storage.HISTORY, f"{run_key(workspace, run)}/")
         await self._backends.blobs.delete_prefix(storage.run_prefix(workspace, run))

@@ -1,5 +1,8 @@
 """The whole report, from the sections of its tasks."""
 
+from evalbus_shared.contracts.runs import Regression
+from evalbus_reporter.sections.setup import setup_of
+from evalbus_reporter.sections.gates import that_apply
 from evalbus_reporter.gathering.counts import UNANSWERED
 from evalbus_reporter.rendering.verdict import verdict
 from evalbus_reporter.sections.overall import overall
@@ -37,9 +40,10 @@ def assemble(plan: Plan, manifest: Manifest, tasks: list[TaskSections]) -> Repor
         results=[result for each in tasks for result in each.results],
         comparisons=[comparison for each in tasks for comparison in each.comparisons],
         matches=[match for each in tasks for match in each.matches],
-        gates=[gate for each in tasks for gate in each.gates],
+        gates=that_apply([gate for each in tasks for gate in each.gates]),
         overall=overall(models, standings),
         notes=[*halts, *plan.notes, *left_out],
+        setup=setup_of(plan, manifest),
     )
     if report.status is RunStatus.COMPLETED and (failure := too_many_errors(report)):
         report.status = RunStatus.FAILED
@@ -73,11 +77,12 @@ def _explain(plan: Plan, halt: Halt) -> str:
     return f"{who} was stopped, and the samples that it never got count as errors: {halt.reason}"
 
 
-def summary_of(report: Report) -> Summary:
+def summary_of(report: Report, worse: list[Regression]) -> Summary:
     return Summary(
         verdict=report.verdict[:_LONGEST_VERDICT],
         headlines=fitting(headlines_of(report), _HEADLINE_BYTES),
         gates_passed=report.gates_passed,
+        worse=fitting(worse, _HEADLINE_BYTES),
     )
 
 
@@ -88,6 +93,7 @@ def headlines_of(report: Report) -> list[Headline]:
             task=task.name,
             figure=task.figure,
             errors=result.errors,
+            kind=task.figures[task.figure].kind,
             **vars(result.figure(task.figure)),
         )
         for task in report.tasks

@@ -38,7 +38,7 @@ from evalbus_shared.process.scratch import scratch_folder
 from evalbus_shared.results.reader import Results
 from evalbus_shared.store import storage
 
-_EDITION = 1  # Raise it when the statistics change, so that no stored ranking is used.
+_EDITION = 2  # Raise it when the statistics change, so that no stored ranking is used.
 
 
 class Gap(NamedTuple):
@@ -190,6 +190,7 @@ class Board:
                 task=standing.task,
                 figure=standing.figure,
                 errors=errors,
+                kind=series.info.kind,
                 **vars(score),
             )
         )

@@ -1,5 +1,9 @@
 """The report step: reads a run chunk by chunk, and stores its report in every form."""
 
+from evalbus_reporter.history.lines import regressions
+from evalbus_reporter.history.memos import Memos
+from evalbus_shared.ports.documents import Documents
+from evalbus_shared.contracts.runs import CompletedRun, Regression, RunStatus
 import asyncio
 from collections import defaultdict
 from contextlib import AsyncExitStack, aclosing
@@ -29,7 +33,7 @@ from evalbus_shared.runtime.step import Step
 from evalbus_shared.store import storage
 
 
-async def report(step: Step) -> StepResult:
+async def report(step: Step, documents: Documents) -> StepResult:
     manifest = await step.manifest()
     ratings = await step.read(manifest.ratings, Ratings) if manifest.ratings else Ratings(cases=[])
     with TemporaryDirectory(prefix="evalbus-report-") as folder:
@@ -42,7 +46,28 @@ async def report(step: Step) -> StepResult:
     output = await step.write(files)
     if any(map(step.plan.is_large, step.layout.tasks)):
         step.after_acceptance.append(partial(step.blobs.delete_prefix, digests_prefix(step.plan)))
-    return StepResult(output=output, summary=summary_of(whole), failure=too_many_errors(whole))
+    worse = []
+    if manifest.earlier and whole.status is RunStatus.COMPLETED:
+        worse = await patiently(partial(_got_worse, step, documents, manifest, output))
+    summary = summary_of(whole, worse)
+    return StepResult(output=output, summary=summary, failure=too_many_errors(whole))
+
+
+async def _got_worse(
+    step: Step, documents: Documents, manifest: Manifest, report_key: str
+) -> list[Regression]:
+    plan = step.plan
+    run = CompletedRun(
+        id=plan.run,
+        name=plan.name,
+        labels=plan.labels,
+        created_at=manifest.created_at,
+        models=[model.name for model in plan.models],
+        tasks=[task.name for task in plan.tasks],
+        report=report_key,
+        plan=step.assignment.plan,
+    )
+    return await regressions(Memos(step.blobs, documents, plan.workspace), run, manifest.earlier)
 
 
 class _ReportWriter:

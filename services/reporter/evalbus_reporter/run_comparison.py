@@ -1,94 +1,263 @@
-"""Two runs compared on the samples that both have."""
+"""One run against another, sample by sample. It reads their stored scores, and no answers."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 
-from evalbus_reporter.sections.comparisons import corrected
-from evalbus_reporter.series import difference
+import numpy as np
+
+from evalbus_reporter.sections.comparisons import Contrast, corrected
+from evalbus_reporter.series import Series, leanings
+from evalbus_reporter.stats.base import Integers
 from evalbus_reporter.stored_series import StoredTask, stored_task
-from evalbus_shared.contracts.report import (
+from evalbus_shared.contracts.comparing import (
     CompareRuns,
-    Comparison,
-    Report,
+    ListScoreChanges,
     RunComparison,
-    TaskReport,
+    RunPair,
+    ScoreChange,
+    ScoreChanges,
 )
+from evalbus_shared.contracts.plan import FigureInfo
+from evalbus_shared.contracts.report import Comparison, Report
+from evalbus_shared.contracts.setup import ScorerSetup
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
 from evalbus_shared.ports.blobs import Blobs
+from evalbus_shared.results.figures import direction_of, is_descriptive
 from evalbus_shared.results.reader import Results
 from evalbus_shared.specs.base import suggest
+from evalbus_shared.store.paging import fitting
 
 # What fits in one reply.
 _MOST_COMPARISONS = 2000
 
+Models = tuple[str, str]
+
+
+@dataclass(frozen=True)
+class TaskPair:
+    """A task of run a, and one of run b."""
+
+    a: StoredTask
+    b: StoredTask
+
+    @cached_property
+    def positions(self) -> tuple[Integers, Integers] | None:
+        """Of the samples that both have, in a and in b. None if they have the same samples."""
+        mine, theirs = self.a.identity(), self.b.identity()
+        if mine.data == theirs.data and len(mine.fingerprints) == len(theirs.fingerprints):
+            return None
+        return mine.shared_with(theirs)
+
+    def has_the_same_data(self) -> bool:
+        mine, theirs = self.a.identity(), self.b.identity()
+        return mine.data == theirs.data and np.array_equal(mine.fingerprints, theirs.fingerprints)
+
+    def info(self, figure: str) -> FigureInfo:
+        own = self.a.task.figures[figure]
+        return self.b.task.figures.get(figure, own) if own.assumed else own
+
+    def direction(self, figure: str) -> int:
+        """0 where neither end is the better."""
+        info = self.info(figure)
+        return 0 if is_descriptive(figure, info) else direction_of(info)
+
+    def series(self, figure: str, models: Models) -> tuple[Series, Series] | None:
+        """Both over the shared samples."""
+        mine, theirs = self.a.series(models[0], figure), self.b.series(models[1], figure)
+        if mine is None or theirs is None or mine.totals.ndim != theirs.totals.ndim:
+            return None
+        if self.positions is None:
+            return mine, theirs
+        return mine.take(self.positions[0]), theirs.take(self.positions[1])
+
+    def contrast(self, figure: str, models: Models) -> Contrast | None:
+        series = self.series(figure, models)
+        sequential = self.a.task.stop is not None or self.b.task.stop is not None
+        contrast = Contrast.of(*series, sequential) if series else None
+        return contrast if contrast and contrast.gap.n else None
+
+
+@dataclass(frozen=True)
+class _Runs:
+    request: RunPair
+    first: Results
+    second: Results
+    a: Report
+    b: Report
+
+    @classmethod
+    async def open(cls, blobs: Blobs, request: RunPair) -> "_Runs":
+        first, second = await Results.open(blobs, request.a), await Results.open(blobs, request.b)
+        return cls(request, first, second, await first.report(), await second.report())
+
+    def models(self) -> list[Models]:
+        mine = _chosen(self.a.id, self.a.models, self.request.a_model, "model")
+        theirs = _chosen(self.b.id, self.b.models, self.request.b_model, "other_model")
+        pairs = list(product(mine, theirs))
+        return [(a, b) for a, b in pairs if a == b] or pairs
+
+    def task_names(self) -> list[tuple[str, str]]:
+        """A task that is named on one side only has that name on both."""
+        mine, theirs = ([task.name for task in run.tasks] for run in (self.a, self.b))
+        a, b = self.request.a_task, self.request.b_task
+        if a is None and b is None:
+            return [(name, name) for name in mine if name in theirs]
+        [a] = _chosen(self.a.id, mine, a or b, "task")
+        [b] = _chosen(self.b.id, theirs, b or a, "other_task")
+        return [(a, b)]
+
+    async def tasks(self) -> AsyncGenerator[TaskPair, None]:
+        for a, b in self.task_names():
+            async with (
+                stored_task(self.first, self.a, a) as mine,
+                stored_task(self.second, self.b, b) as theirs,
+            ):
+                assert mine and theirs
+                yield TaskPair(mine, theirs)
+
+    def on_unpaired_tasks(self) -> Iterator[str]:
+        paired = [name for name, _ in self.task_names()]
+        for run in (self.a, self.b) if not (self.request.a_task or self.request.b_task) else ():
+            for task in (task for task in run.tasks if task.name not in paired):
+                yield say("history.task_in_one_run", task=task.name, run=run.id)
+
 
 async def compare_runs(blobs: Blobs, request: CompareRuns) -> RunComparison:
-    first, second = await Results.open(blobs, request.a), await Results.open(blobs, request.b)
-    a, b = await first.report(), await second.report()
-    pairs = _model_pairs(a, b, request)
-    if len(pairs) * sum(len(task.figures) for task in a.tasks) > _MOST_COMPARISONS:
-        raise InvalidInputError("these runs have too many models to compare at once; name one")
-    reply = RunComparison(a=a.id, b=b.id, comparisons=[])
-    for name in dict.fromkeys(task.name for task in [*a.tasks, *b.tasks]):
-        async with stored_task(first, a, name) as mine, stored_task(second, b, name) as theirs:
-            if mine is None or theirs is None:
-                reply.notes.append(f"Task '{name}' is only in run {a.id if mine else b.id}.")
-            else:
-                reply.comparisons += await asyncio.to_thread(_compare, mine, theirs, pairs)
-                reply.notes += _on_directions(mine.task, theirs.task)
-                reply.notes += await asyncio.to_thread(_notes, mine, theirs)
+    runs = await _Runs.open(blobs, request)
+    pairs = runs.models()
+    tasks = [task for task in runs.a.tasks if task.name in dict(runs.task_names())]
+    if len(pairs) * sum(len(task.figures) for task in tasks) > _MOST_COMPARISONS:
+        raise InvalidInputError(say("history.too_many_models"), "model")
+    reply = RunComparison(a=runs.a.id, b=runs.b.id, comparisons=[])
+    async with aclosing(runs.tasks()) as each:
+        async for pair in each:
+            reply.comparisons += await asyncio.to_thread(_compare, pair, pairs)
+            reply.notes += await asyncio.to_thread(list, _notes(pair, pairs))
     if not reply.comparisons:
-        raise InvalidInputError(
-            "these runs have no scored sample in common; "
-            "they need a task of the same name, with the same data and figures"
-        )
+        raise InvalidInputError(say("history.nothing_in_common"))
+    reply.notes += runs.on_unpaired_tasks()
     return reply
 
 
-def _model_pairs(a: Report, b: Report, request: CompareRuns) -> list[tuple[str, str]]:
-    pairs = list(product(_models(a, request.a_model), _models(b, request.b_model)))
-    return [(mine, theirs) for mine, theirs in pairs if mine == theirs] or pairs
+async def score_changes(blobs: Blobs, request: ListScoreChanges) -> ScoreChanges:
+    runs = await _Runs.open(blobs, request)
+    changes, has_the_figure = ScoreChanges(items=[], total=0), False
+    async with aclosing(runs.tasks()) as each:
+        async for pair in each:
+            figure = request.figure or pair.a.task.figure
+            if figure in pair.a.task.figures and figure in pair.b.task.figures:
+                has_the_figure = True
+                for models in runs.models():
+                    await asyncio.to_thread(_add_changes, changes, pair, figure, models, request)
+    if not has_the_figure:
+        raise _no_such_figure(runs, request.figure)
+    changes.items = fitting(changes.items)
+    end = request.start + len(changes.items)
+    changes.next = str(end) if end < changes.total else None
+    return changes
 
 
-def _models(run: Report, wanted: str | None) -> list[str]:
-    if wanted is not None and wanted not in run.models:
-        raise InvalidInputError(f"run {run.id} has no such model; {suggest(wanted, run.models)}")
-    return run.models if wanted is None else [wanted]
+def _chosen(run: str, names: list[str], wanted: str | None, field: str) -> list[str]:
+    if wanted is None or wanted in names:
+        return names if wanted is None else [wanted]
+    hint = suggest(wanted, names)
+    if field.endswith("task"):
+        raise InvalidInputError(say("history.no_task", run=run, hint=hint), field)
+    raise InvalidInputError(say("history.no_model", run=run, hint=hint), field)
 
 
-def _compare(a: StoredTask, b: StoredTask, pairs: list[tuple[str, str]]) -> list[Comparison]:
-    here, there = a.identity().shared_with(b.identity())
-    sequential = a.task.stop is not None or b.task.stop is not None
-    found = []
-    for figure, own in a.task.figures.items():
-        info = b.task.figures.get(figure, own) if own.assumed else own
-        gaps = {}
-        for first, second in pairs:
-            mine, theirs = a.series(first, figure), b.series(second, figure)
-            if mine and theirs and mine.totals.ndim == theirs.totals.ndim:
-                gaps[first, second] = difference(mine.take(here), theirs.take(there), sequential)
-        gaps = {pair: gap for pair, gap in gaps.items() if gap.n}
-        found += corrected(a.task.name, figure, info, gaps, sides=(a.run.id, b.run.id))
+def _compare(pair: TaskPair, pairs: list[Models]) -> list[Comparison]:
+    a, b, found = pair.a, pair.b, []
+    for figure in a.task.figures:
+        contrasts = {each: made for each in pairs if (made := pair.contrast(figure, each))}
+        found += corrected(a.task.name, figure, pair.info(figure), contrasts, (a.run.id, b.run.id))
+    for comparison in found if b.task.name != a.task.name else []:
+        comparison.b_task = b.task.name
     return found
 
 
-def _on_directions(a: TaskReport, b: TaskReport) -> Iterator[str]:
+def _add_changes(
+    changes: ScoreChanges, pair: TaskPair, figure: str, models: Models, request: ListScoreChanges
+) -> None:
+    """Counts them all, and adds those that fall on the page."""
+    direction = pair.direction(figure)
+    if not direction or pair.info(figure).kind in ("bleu", "count"):
+        raise InvalidInputError(say("history.not_by_sample", figure=figure), "figure")
+    if (series := pair.series(figure, models)) is None:
+        return
+    mine, theirs = series
+    leans = leanings(mine, theirs) * direction
+    wanted = {"better": leans > 0, "worse": leans < 0, None: leans != 0}[request.only]
+    rows = np.flatnonzero(wanted)
+    if pair.positions is not None:
+        rows = rows[np.argsort(pair.positions[0][rows])]
+    skipped, room = max(request.start - changes.total, 0), request.limit - len(changes.items)
+    changes.total += len(rows)
+    for row in rows[skipped:][:room].tolist():
+        here, there = (int(each[row]) for each in pair.positions) if pair.positions else (row, row)
+        changes.items.append(
+            ScoreChange(
+                task=pair.a.task.name,
+                position=here,
+                model=models[0],
+                other_task=pair.b.task.name,
+                other_position=there,
+                other_model=models[1],
+                figure=figure,
+                change="better" if leans[row] > 0 else "worse",
+                score=mine.totals[row] / mine.scored[row],
+                other_score=theirs.totals[row] / theirs.scored[row],
+            )
+        )
+
+
+def _no_such_figure(runs: _Runs, figure: str | None) -> InvalidInputError:
+    if not runs.task_names():
+        return InvalidInputError(say("history.nothing_in_common"))
+    mine, theirs = ({f for task in run.tasks for f in task.figures} for run in (runs.a, runs.b))
+    hint = suggest(figure or "", sorted(mine & theirs))
+    return InvalidInputError(say("history.figure_not_in_both", hint=hint), "figure")
+
+
+def _notes(pair: TaskPair, pairs: list[Models]) -> Iterator[str]:
+    a, b = pair.a.task, pair.b.task
     for figure in (name for name in a.figures if name in b.figures):
         mine, theirs = a.figures[figure], b.figures[figure]
         if mine.assumed and theirs.assumed:
-            yield f"Higher was taken as better for {figure}, since its metric has no `better`."
+            yield say("history.assumed", figure=figure)
         elif mine.better and theirs.better and mine.better != theirs.better:
-            yield f"The runs disagree on `better` for {figure}; {mine.better} was taken as better."
+            yield say("history.directions_differ", figure=figure, better=mine.better)
+    if pair.positions and pair.a.identity().data != pair.b.identity().data:
+        first, second = (
+            say("history.sample_of", dataset=each.dataset) if each.sampled else each.dataset
+            for each in (a, b)
+        )
+        count = len(pair.positions[0])
+        yield say("history.other_data", task=a.name, first=first, second=second, count=count)
+    scorers, others = _scorers(pair.a), _scorers(pair.b)
+    for label in (label for label in scorers if others.get(label, scorers[label]) != scorers[label]):
+        yield say("history.other_scoring", task=a.name, label=label)
+    if count := sum(_failed_on_one_side(pair, models) for models in pairs):
+        yield say("history.errors_left_out", task=a.name, count=count)
 
 
-def _notes(a: StoredTask, b: StoredTask) -> list[str]:
-    mine, theirs = a.identity(), b.identity()
-    if mine.data == theirs.data:
-        return []
-    shared = len(mine.shared_with(theirs)[0])
-    data = [f"a sample of {t.dataset}" if t.sampled else t.dataset for t in (a.task, b.task)]
-    return [
-        f"Task '{a.task.name}' read {data[0]} in one run and {data[1]} in the other. "
-        f"Only the {shared:,} samples with the same id, input and reference are compared."
-    ]
+def _scorers(stored: StoredTask) -> dict[str, list[ScorerSetup]]:
+    tasks = stored.run.setup.tasks if stored.run.setup else []
+    by_label: dict[str, list[ScorerSetup]] = {}
+    for task in (task for task in tasks if task.name == stored.task.name):
+        for scorer in task.scorers:
+            by_label.setdefault(scorer.label, []).append(scorer)
+    return by_label
+
+
+def _failed_on_one_side(pair: TaskPair, models: Models) -> int:
+    series = pair.series(pair.a.task.figure, models) if pair.a.task.figure else None
+    if series is None:
+        return 0
+    mine, theirs = ((each.failed > 0) & (each.scored == 0) for each in series)
+    return int((mine != theirs).sum())

@@ -1,5 +1,8 @@
 """One model's figure for each sample of a task, and the statistic that suits each kind."""
 
+from numpy.typing import NDArray
+from evalbus_reporter.stats.bleu import shared_bleu
+from typing import NamedTuple
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
@@ -13,6 +16,8 @@ from evalbus_reporter.stats.paired import mcnemar, paired_t
 from evalbus_reporter.stats.sequential import sequential_difference, sequential_mean
 from evalbus_shared.contracts.plan import FigureInfo
 from evalbus_shared.contracts.report import Figure
+
+_ROUNDING = 1e-9  # Means of equal repeats, summed in another order, may differ by this.
 
 
 @dataclass(frozen=True)
@@ -126,3 +131,31 @@ def _independent_difference(a: Floats, b: Floats, info: FigureInfo, sequential: 
     if info.kind == "share" and is_binary(a) and is_binary(b):
         return mcnemar(a - b)
     return paired_t(a - b, bounds)
+
+
+class Sides(NamedTuple):
+    """Two series on the samples that both have: their figures, and how often each is higher."""
+
+    first: float | None = None
+    second: float | None = None
+    first_higher: int | None = None
+    second_higher: int | None = None
+
+
+def sides_of(first: Series, second: Series) -> Sides:
+    if first.info.kind == "bleu":  # A sample has no BLEU of its own.
+        return Sides(*shared_bleu(first.totals, second.totals) or ())
+    shared = (first.scored > 0) & (second.scored > 0)
+    if not shared.any():
+        return Sides()
+    first, second = first.take(shared), second.take(shared)
+    a, b = (float(np.average(each.means(), weights=first.weights)) for each in (first, second))
+    leans = leanings(first, second)
+    return Sides(a, b, int((leans > 0).sum()), int((leans < 0).sum()))
+
+
+def leanings(first: Series, second: Series) -> NDArray[np.int8]:
+    """For each sample: 1 if the first is higher, -1 if lower, and 0 if equal or not scored."""
+    gaps = first.means()
+    gaps -= second.means()
+    return (gaps > _ROUNDING).astype(np.int8) - (gaps < -_ROUNDING)

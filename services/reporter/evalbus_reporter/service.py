@@ -3,6 +3,9 @@
 NumPy and SciPy take a while to load, so the modules that need them are imported on first use.
 """
 
+from evalbus_shared.contracts.report import TranslateReport
+from evalbus_shared.ports.documents import Documents
+from evalbus_shared.runtime.rpc import Handler
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -13,7 +16,7 @@ from evalbus_reporter.events import service as events
 from evalbus_reporter.head_start import HeadStart
 from evalbus_shared.contracts.base import Page
 from evalbus_shared.contracts.leaderboards import LeaderboardRow, RankEntrants
-from evalbus_shared.contracts.report import CompareRuns, RunComparison
+from evalbus_shared.contracts.comparing import CompareRuns, GetHistory, HistoryPoint, ListScoreChanges, RunComparison, ScoreChanges
 from evalbus_shared.contracts.steps import Stage, StepResult
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.ports.blobs import Blobs
@@ -26,12 +29,12 @@ from evalbus_shared.store.paging import fitting
 
 @asynccontextmanager
 async def running(backends: Backends) -> AsyncIterator[None]:
-    questions, head_start = _Questions(backends.blobs), HeadStart(backends.blobs)
+    questions, head_start = _Questions(backends), HeadStart(backends.blobs)
     steps: dict[Stage, StepHandler] = {
         Stage.LOOK: _look,
-        Stage.REPORT: partial(_report, head_start),
+        Stage.REPORT: partial(_report, head_start, backends.documents),
     }
-    handlers = (questions.compare_runs, questions.rank_entrants, head_start.take_hint)
+    handlers = [*questions.handlers(), head_start.take_hint]
     with using_processes():
         try:
             async with (
@@ -50,17 +53,39 @@ async def _look(step: Step) -> StepResult:
     return await look(step)
 
 
-async def _report(head_start: HeadStart, step: Step) -> StepResult:
+async def _report(head_start: HeadStart, documents: Documents, step: Step) -> StepResult:
     from evalbus_reporter.reporting import report
 
     await head_start.end_for(step.assignment.plan)
-    return await report(step)
+    return await report(step, documents)
 
 
 class _Questions:
-    def __init__(self, blobs: Blobs) -> None:
-        self._blobs = blobs
+    def __init__(self, backends: Backends) -> None:
+        self._backends = backends
+        self._blobs = backends.blobs
         self._turns: WeakValueDictionary[str | None, asyncio.Lock] = WeakValueDictionary()
+
+    def handlers(self) -> list[Handler]:
+        comparing: list[Handler] = [self.compare_runs, self.score_changes, self.history]
+        return [*comparing, self.rank_entrants, self.translate]
+
+    async def history(self, request: GetHistory) -> Page[HistoryPoint]:
+        """A workspace's readers take turns, so that no pair of runs is tested twice at once."""
+        from evalbus_reporter.history.lines import history
+
+        async with self._turns.setdefault(request.workspace, asyncio.Lock()):
+            return await history(self._backends, request)
+
+    async def translate(self, request: TranslateReport) -> str:
+        from evalbus_reporter.translating import translate
+
+        return await translate(self._blobs, request)
+
+    async def score_changes(self, request: ListScoreChanges) -> ScoreChanges:
+        from evalbus_reporter.run_comparison import score_changes
+
+        return await score_changes(self._blobs, request)
 
     async def compare_runs(self, request: CompareRuns) -> RunComparison:
         from evalbus_reporter.run_comparison import compare_runs

@@ -19,6 +19,8 @@ def failed(id: RecordId, failure: Failure, usage: Usage | None = None) -> Answer
 
 
 def offline(id: RecordId, sample: Sample, model: PlannedModel) -> Answer:
+    if raised := sample.raised.get(model.name, {}).get(id.repeat):
+        return failed(id, raised)
     reply = sample.offline_answer(model.name, id.repeat)
     if reply is None:
         return failed(id, _NO_OFFLINE_ANSWER)

@@ -1,5 +1,8 @@
 """A prompt on one real row, and the dry run. Nothing here stores anything or calls a model."""
 
+from evalbus_shared.messages import say
+from evalbus_shared.contracts.previews import Estimate
+from evalbus_shared.contracts.previews import AskedRows
 import asyncio
 from collections.abc import Iterator
 from functools import partial
@@ -79,18 +82,19 @@ async def dry_run(blobs: Blobs, plan: Plan) -> DryRun:
                 samples=samples.made,
                 columns=samples.findings.chosen_columns,
                 notes=[*task.all_notes(), *samples.notes],
+                rows=_asked_rows(samples) if any(m.function for m in plan.models) else None,
             )
         )
         estimates += estimates_of(plan, task, tally, samples.made)
         if first:
             requests += await asyncio.to_thread(list, _requests(plan, task, first))
-    assumptions = assumptions_for(plan, estimates)
+    assumptions, total = assumptions_for(plan, estimates), total_of(estimates)
     return DryRun(
         tasks=tasks,
         requests=list(_as_many_as_fit(requests)),
         estimates=estimates,
-        total=total_of(estimates),
-        notes=[*plan.notes, *assumptions],
+        total=total,
+        notes=[*plan.notes, *_on_budget(plan, total), *assumptions],
         assumptions=assumptions,
     )
 
@@ -106,6 +110,24 @@ async def check_rows(blobs: Blobs, tasks: list[PlannedTask]) -> None:
             raise InvalidInputError(error.detail, f"tasks[{number}]") from None
         if samples.findings.failed == samples.made:
             raise InvalidInputError("adapt_row fails on every row", f"tasks[{number}].adapter")
+
+
+def _on_budget(plan: Plan, total: Estimate) -> Iterator[str]:
+    budget, tokens = plan.budget, total.input_tokens + total.output_tokens
+    if budget and budget.calls and total.calls > budget.calls:
+        yield say("progress.past_calls", needed=total.calls, cap=budget.calls)
+    if budget and budget.tokens and tokens > budget.tokens:
+        yield say("progress.past_tokens", needed=tokens, cap=budget.tokens)
+    if budget and budget.cost and total.cost and total.cost > budget.cost:
+        yield say("progress.past_cost", needed=total.cost, cap=budget.cost)
+
+
+def _asked_rows(samples: TaskSamples) -> AskedRows:
+    return AskedRows(
+        dataset=samples.task.dataset,
+        files=[file.name for file in samples.task.files],
+        drawn=None if samples.drawn is None else list(samples.drawn),
+    )
 
 
 async def _go_through(samples: TaskSamples) -> tuple[Tally, Sample | None]:

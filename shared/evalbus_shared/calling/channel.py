@@ -181,6 +181,7 @@ class Channel:
         if call.request.images:
             body = await with_images(body, call.request.images, self._step.blobs, self._step.prefix)
         started = time.monotonic()
+        self._step.silent_since = self._step.silent_since or started
         try:
             is_ours = partial(self._pool.is_held_since, call.lapses)
             received = await transport.send(protocol, target, body, is_ours)
@@ -188,6 +189,7 @@ class Channel:
             self._take_back(call)
             return 0
         except CallError as error:
+            self._step.failing = target.failure(error).cause
             tokens = metering.meter_failure(self._spent, error, time.monotonic() - started)
             self.budget.end_call(self._spent, *tokens)
             if (wait := await self._wait_after(call, target, error)) is not None:
@@ -214,8 +216,10 @@ class Channel:
         self.budget.end_call(self._spent, *tokens)
         self._pool.settle(call.charged_tokens, max(sum(tokens), self._least_tokens(call)))
         self.breaker.succeeded(call)
+        self._step.failing, self._step.silent_since = None, started + latency
         first_token = first_token_at and first_token_at - started
-        return CallResult(completion, call.tries, completion.tokens, latency, first_token)
+        sent_at = time.time() - latency
+        return CallResult(completion, call.tries, completion.tokens, latency, first_token, sent_at=sent_at)
 
     async def _wait_after(self, call: PendingCall, sent: Target, error: CallError) -> float | None:
         """Seconds until the next try, or None if there is to be none."""
@@ -274,6 +278,8 @@ class Channel:
 
     def _give_slot_back(self) -> None:
         self.in_flight -= 1
+        if not self.in_flight:
+            self._step.silent_since = None
         self._pool.end()
         self._scheduler.call_ended(self.workspace, self._pool)
 

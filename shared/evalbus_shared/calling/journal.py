@@ -1,5 +1,7 @@
 """Finished calls, saved several times a second so that a crash repeats almost none of them."""
 
+from evalbus_shared.contracts.outputs import RecordId
+from evalbus_shared.contracts.steps import Ticket
 import asyncio
 import secrets
 import time
@@ -41,10 +43,13 @@ class Section(NamedTuple):
 
     @classmethod
     def of(cls, step: Step) -> "Section":
-        ticket = step.ticket
         # Release 1 gave a new judge the old one's steps, so their calls are told apart by this.
         scoring = step.assignment.scoring if step.id.stage is Stage.JUDGE else 0
-        return cls(f"{ticket.workspace}/{ticket.run}/{step.id}@{scoring}/", ticket.generation)
+        return cls.at(step.ticket, scoring)
+
+    @classmethod
+    def at(cls, ticket: Ticket, scoring: int = 0) -> "Section":
+        return cls(f"{ticket.workspace}/{ticket.run}/{ticket.step}@{scoring}/", ticket.generation)
 
 
 class JournalEntry(NamedTuple):
@@ -140,6 +145,17 @@ class Journal:
                 return
             for entry in entries:
                 await self._save_what_can_be([entry])
+
+
+async def first_replies(documents: Documents, section: Section) -> dict[RecordId, CallRecord]:
+    """What an unfinished step has saved of each sample's first call."""
+    records = {}
+    pages = Collection(documents, JOURNAL, _Page)
+    async for page in pages.scan(Selection(section.prefix), _PAGES_AT_ONCE):
+        for key, record in page.outcomes.items():
+            if key.count("/") == 1 and record.error is None:
+                records[RecordId(*map(int, key.split("/")))] = record
+    return records
 
 
 class Recalled:

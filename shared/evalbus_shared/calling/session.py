@@ -43,6 +43,7 @@ class CallResult(NamedTuple):
     latency: float | None = None
     first_token: float | None = None
     is_reused: bool = False
+    sent_at: float | None = None
 
     @property
     def usage(self) -> Usage:
@@ -53,7 +54,16 @@ class CallResult(NamedTuple):
             latency=self.latency,
             first_token=self.first_token,
             reused=self.is_reused,
+            token_time=self.token_time,
+            sent_at=self.sent_at,
         )
+
+    @property
+    def token_time(self) -> float | None:
+        later_tokens = (self.tokens.output or 0) - 1
+        if self.first_token is None or self.latency is None or later_tokens < 1:
+            return None
+        return (self.latency - self.first_token) / later_tokens
 
 
 class ToolUse(NamedTuple):
@@ -130,10 +140,12 @@ class Session:
         paid = [result for result in results if not result.is_reused] or results
         if len(paid) <= 1:
             return paid[0].usage if paid else None
-        read = _sum_if_known([result.tokens.input for result in paid])
-        written = _sum_if_known([result.tokens.output for result in paid])
-        tries = sum(result.tries for result in paid)
-        return paid[-1]._replace(tries=tries, tokens=Tokens(read, written)).usage
+        usage = paid[-1].usage
+        usage.calls = sum(result.tries for result in paid)
+        usage.input_tokens = _sum_if_known([result.tokens.input for result in paid])
+        usage.output_tokens = _sum_if_known([result.tokens.output for result in paid])
+        usage.earlier_calls = [(r.sent_at, r.latency) for r in paid[:-1] if r.sent_at and r.latency]
+        return usage
 
     def _next_id(self) -> CallId:
         key = f"{self.position}/{self.repeat}{self._branch}"

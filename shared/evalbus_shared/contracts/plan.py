@@ -102,6 +102,14 @@ class OfflineSource(Message):
     run: AnswersInRun | None = None
 
 
+class Variant(Message):
+    """One combination of the `vary` of the model called `of`."""
+
+    of: str
+    settings: dict[str, JsonValue] = Field(description="By varied key.")
+    labels: dict[str, str] = Field(description="The same in a few words, as its name has them.")
+
+
 class PlannedModel(Message):
     name: str
     kind: ModelKind = "llm"
@@ -112,6 +120,16 @@ class PlannedModel(Message):
     adapter: Adapter | None = None
     offline_capture: dict[str, str] = added({}, format=2)
     has_transcripts: bool = added(False, format=2, description="They are at its `field`.")
+    function: str | None = added(None, format=2, description="Its answers are that one's results.")
+    variant: Variant | None = added(None, format=2)
+    after: int | None = added(
+        None, format=2, description="The model, by its place, that must have all its answers first."
+    )
+
+    @property
+    def written_name(self) -> str:
+        """Its name in the eval file."""
+        return self.variant.of if self.variant else self.name
 
     @property
     def capture(self) -> dict[str, str]:
@@ -324,6 +342,10 @@ class Plan(Stored, Worded):
     budget: Budget | None = None
     gates: list[Gate] = []
     baselines: dict[str, str] = Field({}, description="The report of each run that a gate names.")
+    labelled_runs: dict[int, str] = added(
+        {}, format=2, description="By the place of a gate that names labels: the run that has them."
+    )
+    gates_usage: bool = added(False, format=2, description="Release 1 would skip such a gate.")
     notes: list[Text] = []
 
     def prompt_for(self, model: PlannedModel, task: PlannedTask) -> Prompt:
@@ -332,6 +354,11 @@ class Plan(Stored, Worded):
         systems = (prompt.system for prompt in prompts if prompt.system is not None)
         users = (prompt.user for prompt in prompts if prompt.user is not None)
         return Prompt(system=next(systems, None), user=next(users, None))
+
+    def gated_by(self, gate: Gate) -> list[PlannedModel]:
+        """The name of a model with `vary` stands for all its variants."""
+        named = [m for m in self.models if gate.model in (None, m.name, m.written_name)]
+        return [model for model in named if model.name != gate.not_worse_than]
 
     def is_large(self, task: TaskLayout) -> bool:
         """Whether its scoring and its report are worth processes of their own."""

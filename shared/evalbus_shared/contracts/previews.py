@@ -45,11 +45,20 @@ class RequestPreview(Message):
     body: JsonValue
 
 
+class AskedRows(Message):
+    """The rows that a task uses, numbered from 0 through its files."""
+
+    dataset: str
+    files: list[str]
+    drawn: list[int] | None = Field(None, description="With `sample`. Else they are the first.")
+
+
 class TaskPreview(Worded):
     name: str
     samples: int
     columns: dict[str, str] = Field(description="The column that each field is read from.")
     notes: list[Text] = []
+    rows: AskedRows | None = Field(None, description="Only if a model is a `function`.")
 
 
 class Estimate(Message):

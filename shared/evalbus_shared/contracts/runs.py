@@ -30,6 +30,9 @@ class RunStatus(StrEnum):
         return self in (RunStatus.COMPLETED, RunStatus.FAILED, RunStatus.CANCELLED)
 
 
+RunAction = Literal["cancel", "resume", "retry", "rescore", "delete"]
+
+
 class Headline(Message):
     """A model's first figure on a task."""
 
@@ -41,12 +44,27 @@ class Headline(Message):
     high: float | None = None
     n: int = 0
     errors: int = 0
+    kind: str | None = Field(None, description="Such as `share`. Release 1 did not say.")
+
+
+class Regression(Message):
+    """A figure that the paired test finds worse than in the run before. It gives the difference."""
+
+    model: str
+    task: str
+    figure: str
+    previous: str = Field(description="That run's id.")
+    difference: float
+    low: float | None = None
+    high: float | None = None
+    p: float
 
 
 class Summary(Message):
     verdict: str = ""
     headlines: list[Headline] = []
     gates_passed: bool | None = Field(None, description="Null when the run has no gates.")
+    worse: list[Regression] = []
 
 
 class StageProgress(Message):
@@ -82,6 +100,8 @@ class Run(Worded):
     failure: RunFailure | None = None
     summary: Summary | None = None
     notes: list[Text] = Field([], description="On its last retry or resume.")
+    trouble: Text | None = Field(None, description="While its calls fail, or get no reply.")
+    actions: list[RunAction] | None = Field(None, description="What it allows now. Not in a list.")
     revision: int = Field(0, description="Of the report; 0 while there is none.")
     fingerprint: str = Field(
         "", description="Equal for runs of one eval file, whatever its budget."
@@ -125,9 +145,78 @@ class ListRuns(Request[Page[Run]]):
     limit: int = 50
 
 
+class CompletedRun(Message):
+    """`report` and `plan` are the keys of its blobs."""
+
+    id: str
+    name: str
+    labels: dict[str, str]
+    created_at: datetime
+    models: list[str]
+    tasks: list[str]
+    report: str
+    plan: str
+
+
+class ListCompletedRuns(Request[Page[CompletedRun]]):
+    """Newest first. A run must have all that is given."""
+
+    timeout: ClassVar[float] = 60
+
+    workspace: str
+    name: str | None = None
+    labels: dict[str, str] = {}
+    task: str | None = None
+    model: str | None = None
+    cursor: str | None = None
+    limit: int = 1000
+
+
+class GetRunSpec(Request[EvalSpec]):
+    """What the run does, without secrets. A registered model that has changed is written out."""
+
+    workspace: str
+    run: str
+    by_name: bool = Field(False, description="Name such a model even so, to ask it as it is now.")
+
+
 class GetRun(Request[Run]):
     workspace: str
     run: str
+
+
+class RunSpending(Message):
+    """All that a run has sent so far, to every model."""
+
+    calls: int
+    tokens: int
+    cost: float | None = Field(description="Of the models that have a price. Null if none has.")
+
+
+class GetRunSpending(Request[RunSpending]):
+    workspace: str
+    run: str
+
+
+class KeptAnswer(Worded):
+    """An answer that is stored, and not yet in a report. Long texts are cut."""
+
+    task: str
+    id: str
+    model: str
+    repeat: int
+    input: str
+    answer: str | None
+    error: Text | None = None
+
+
+class ListKeptAnswers(Request[Page[KeptAnswer]]):
+    timeout: ClassVar[float] = 60
+
+    workspace: str
+    run: str
+    cursor: str | None = None
+    limit: int = 50
 
 
 class GetRunLog(Request[Page[LogLine]]):
@@ -216,6 +305,7 @@ class RescoreEstimate(Worded):
 
     calls: int
     judges: list[JudgeCalls]
+    cost: float | None = Field(None, description="If a call takes the tokens of its task's so far.")
     notes: list[Text] = []
 
 

@@ -50,6 +50,9 @@ class Sample(Message):
     offline_captured: dict[str, list[Captured]] = added(
         {}, format=2, description="By model: for each repeat, or one for them all."
     )
+    raised: dict[str, dict[int, Failure]] = added(
+        {}, format=2, description="By model and repeat: what a function raised for its answer."
+    )
     turns: list[ChatMessage] = added([], format=2, description="The user's, after the input.")
     tools: list[Tool] = added([], format=2)
     examples: list[Example] = added([], format=2)

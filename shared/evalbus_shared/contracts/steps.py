@@ -8,7 +8,7 @@ from pydantic import Field
 
 from evalbus_shared.contracts.base import Message, Request, Stored, Text, Worded
 from evalbus_shared.contracts.outputs import Spent
-from evalbus_shared.contracts.runs import RunStatus, Summary
+from evalbus_shared.contracts.runs import CompletedRun, RunStatus, Summary
 from evalbus_shared.formats import added
 
 
@@ -104,6 +104,7 @@ class Manifest(Stored):
     stopped_at: dict[int, int] = Field({}, description="By task: the first chunk that is left out.")
     ratings: str | None = None
     spent: list[Spent] = []
+    earlier: list[CompletedRun] = Field([], description="The runs before it, newest first.")
     created_at: datetime
 
 
@@ -148,6 +149,7 @@ class HeldStep(Worded):
     done: int = 0
     all_started: bool = False
     waits_for: Text | None = Field(None, description="What has held it up for a lease or longer.")
+    trouble: Text | None = Field(None, description="Its calls fail, or get no reply.")
 
 
 class RenewSteps(Request[list[Ticket]]):

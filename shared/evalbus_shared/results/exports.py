@@ -1,5 +1,9 @@
 """A run's samples as JSON Lines, CSV or xlsx, streamed. Users' text stays text in each."""
 
+from evalbus_shared.contracts.outputs import Usage
+from evalbus_shared.contracts.comparing import ChangedSample
+from pydantic import BaseModel
+from collections.abc import Sequence
 import asyncio
 import csv
 import io
@@ -29,16 +33,33 @@ _SHEET_ROWS = 1_048_576  # Excel's limit. It also cuts a cell at 32,767 characte
 _LOOKS_LIKE_A_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
 _PLAIN_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
 _FIRST_COLUMNS = ("model", "task", "id", "repeat", "category", "input", "reference", "answer")
+_USAGE_COLUMNS = ("latency", "first_token", "input_tokens", "output_tokens")
+_COLUMNS_OF_A_CHANGE = (
+    *("task", "id", "category", "figure", "change", "input", "reference"),
+    *("model", "answer", "score", "other_model", "other_answer", "other_score"),
+)
+
+Rows = AsyncIterator[list[list[Cell]]]
 
 
 def export(results: Results, wanted: SampleFilter, form: ExportFormat) -> AsyncIterator[bytes]:
     """A bad filter is refused before the first block, so take that before sending headers."""
-    writers = {"jsonl": _jsonl, "csv": _csv, "xlsx": _xlsx}
-    return writers[form](results, wanted)
+    if form == "jsonl":
+        return _jsonl(results.line_batches(wanted))
+    return {"csv": _csv, "xlsx": _xlsx}[form](_table(results, wanted))
 
 
-async def _jsonl(results: Results, wanted: SampleFilter) -> AsyncIterator[bytes]:
-    async for batch in results.line_batches(wanted):
+def export_changes(
+    batches: AsyncIterator[list[ChangedSample]], form: ExportFormat
+) -> AsyncIterator[bytes]:
+    """The samples on which two runs differ, each with both answers."""
+    if form == "jsonl":
+        return _jsonl(batches)
+    return {"csv": _csv, "xlsx": _xlsx}[form](_table_of_changes(batches))
+
+
+async def _jsonl(batches: AsyncIterator[Sequence[BaseModel]]) -> AsyncIterator[bytes]:
+    async for batch in batches:
         text = "".join(f"{line.model_dump_json()}\n" for line in batch)
         # Many readers, Python's splitlines among them, would end a line at these.
         for separator in "\x85\u2028\u2029":
@@ -46,9 +67,9 @@ async def _jsonl(results: Results, wanted: SampleFilter) -> AsyncIterator[bytes]
         yield text.encode()
 
 
-async def _csv(results: Results, wanted: SampleFilter) -> AsyncIterator[bytes]:
+async def _csv(table: Rows) -> AsyncIterator[bytes]:
     encoding = "utf-8-sig"  # Without a byte order mark, Excel garbles Chinese.
-    async for rows in _table(results, wanted):
+    async for rows in table:
         text = io.StringIO()
         csv.writer(text).writerows(map(_defused, row) for row in rows)
         yield text.getvalue().encode(encoding)
@@ -62,10 +83,10 @@ def _defused(cell: Cell) -> Cell:
     return f"'{cell}" if _LOOKS_LIKE_A_FORMULA.match(cell) else cell
 
 
-async def _xlsx(results: Results, wanted: SampleFilter) -> AsyncIterator[bytes]:
+async def _xlsx(table: Rows) -> AsyncIterator[bytes]:
     with TemporaryDirectory(prefix="evalbus-export-") as folder:
         workbook = _Workbook(Path(folder))
-        async for rows in _table(results, wanted):
+        async for rows in table:
             await asyncio.to_thread(workbook.add, rows)
         with (await asyncio.to_thread(workbook.close)).open("rb") as file:
             while block := await asyncio.to_thread(file.read, _BLOCK_BYTES):
@@ -113,12 +134,20 @@ class _Workbook:
             self._sheet.write_string(self._rows, column, text)
 
 
-async def _table(results: Results, wanted: SampleFilter) -> AsyncIterator[list[list[Cell]]]:
+async def _table(results: Results, wanted: SampleFilter) -> Rows:
     """Rows in batches. The first row is the header."""
     figures = _figure_names(await results.report())
-    rows: list[list[Cell]] = [[*_FIRST_COLUMNS, "error", *figures, "score_errors", "judge"]]
+    last_columns = ["score_errors", "judge", *_USAGE_COLUMNS, "truncated"]
+    rows: list[list[Cell]] = [[*_FIRST_COLUMNS, "error", *figures, *last_columns]]
     async for batch in results.line_batches(wanted):
         yield rows + [_row(line, figures) for line in batch]
+        rows = []
+
+
+async def _table_of_changes(batches: AsyncIterator[list[ChangedSample]]) -> Rows:
+    rows: list[list[Cell]] = [[*_COLUMNS_OF_A_CHANGE]]
+    async for batch in batches:
+        yield rows + [[_cell(getattr(each, c)) for c in _COLUMNS_OF_A_CHANGE] for each in batch]
         rows = []
 
 
@@ -127,17 +156,15 @@ def _figure_names(report: Report) -> list[str]:
 
 
 def _row(line: SampleLine, figures: list[str]) -> list[Cell]:
-    scores = {
-        f"{metric}.{name}": value
-        for metric, values in line.scores.items()
-        for name, value in values.items()
-    }
+    scores, usage = line.flat_scores(), line.usage or Usage()
     return [
         *(_cell(getattr(line, column)) for column in _FIRST_COLUMNS),
         line.error,
         *(scores.get(figure) for figure in figures),
         "\n".join(f"{metric}: {failure}" for metric, failure in line.score_errors.items()),
         "\n".join([*line.judge_reasons, *map(_in_words, line.matches), *_verdicts(line)]),
+        *(getattr(usage, column) for column in _USAGE_COLUMNS),
+        _cell(line.truncated),
     ]
 
 

@@ -34,6 +34,7 @@ _MOST_PAGE_BYTES = 8 * 2**20
 _BATCH_BYTES = 2**18
 _CURSOR = re.compile(r"([0-9]{1,12})(?:-([0-9]{1,6}))?")
 
+_MOST_PAGES_KEPT = 16
 _MOST_SCANS_KEPT = 16
 _scanned: dict[tuple[str, str], int] = {}  # so that turning a page does not read them all again
 
@@ -80,6 +81,9 @@ class Results:
 
     async def plots(self) -> list[Plot]:
         return (await storage.read(self.blobs, self.files.plots, Plots)).plots
+
+    async def finder(self) -> "SampleFinder":
+        return SampleFinder(self.blobs, await storage.read(self.blobs, self.files.samples, SampleIndex))
 
     async def samples(self, wanted: SampleFilter, cursor: str | None, limit: int) -> SamplePage:
         """Samples with every model's answers. `wanted.model` says whose must be wrong or failed."""
@@ -165,6 +169,42 @@ class Results:
             if page != held:
                 held, texts = page, (await self.blobs.get(index.pages[page])).split(b"\n")
             yield number, texts[number - index.starts[page]]
+
+
+class SampleFinder:
+    """Reads a report's samples by their task and position, with a few pages in memory."""
+
+    def __init__(self, blobs: Blobs, index: SampleIndex) -> None:
+        self._blobs = blobs
+        self._index = index
+        self._numbers: dict[str, range] = {}
+        self._pages: dict[int, list[bytes]] = {}
+
+    async def find(self, task: str, position: int) -> SampleResult:
+        """A sample that was never asked is not stored, so the one wanted may come earlier."""
+        numbers = self._numbers_of(task)
+        low, high = 0, min(position, len(numbers) - 1)
+        guess = high
+        while (sample := await self._at(numbers[guess])).position != position:
+            low, high = (guess + 1, high) if sample.position < position else (low, guess - 1)
+            assert low <= high, "a sample with a score is stored"
+            guess = (low + high) // 2
+        return sample
+
+    def _numbers_of(self, task: str) -> range:
+        if task not in self._numbers:
+            members = _unpack(self._index.tasks[task])
+            end = members.bit_length()
+            self._numbers[task] = range(end - members.bit_count(), end)
+        return self._numbers[task]
+
+    async def _at(self, number: int) -> SampleResult:
+        page = bisect_right(self._index.starts, number) - 1
+        texts = self._pages.pop(page, None)
+        self._pages[page] = texts or (await self._blobs.get(self._index.pages[page])).split(b"\n")
+        if len(self._pages) > _MOST_PAGES_KEPT:
+            del self._pages[next(iter(self._pages))]
+        return SampleResult.model_validate_json(self._pages[page][number - self._index.starts[page]])
 
 
 def pack(bits: int) -> str:

@@ -1,5 +1,7 @@
 """A claimed step, as its handler sees it."""
 
+from evalbus_shared.messages import say
+import time
 import asyncio
 import secrets
 from collections.abc import Awaitable, Callable
@@ -50,8 +52,17 @@ class Step:
     all_started: asyncio.Event = field(default_factory=asyncio.Event)
     draining: asyncio.Event = field(default_factory=asyncio.Event)
     waits: Waits = field(default_factory=Waits)
+    failing: str | None = None  # why its last call failed
+    silent_since: float | None = None  # while it waits for a reply
     after_acceptance: list[Callable[[], Awaitable[None]]] = field(default_factory=list)
     _scratch: ExitStack = field(default_factory=ExitStack)
+
+    def trouble(self, patience: float) -> str | None:
+        if self.failing:
+            return say("progress.calls_fail", cause=self.failing)
+        if self.silent_since and time.monotonic() - self.silent_since > patience:
+            return say("progress.no_reply", seconds=patience)
+        return None
 
     @property
     def id(self) -> StepId:

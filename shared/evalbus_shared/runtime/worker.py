@@ -65,6 +65,7 @@ class _Held:
         )
         if self.step:
             held.done, held.all_started = self.step.done, self.step.all_started.is_set()
+            held.trouble = self.step.trouble(lease_seconds)
         return held
 
 

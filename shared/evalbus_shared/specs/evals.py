@@ -1,5 +1,6 @@
 """The eval file: which models answer which tasks, and what ends or fails the run."""
 
+from evalbus_shared.messages import say
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
@@ -21,8 +22,10 @@ from evalbus_shared.specs.prompts import PromptChoice
 from evalbus_shared.specs.tasks import MetricChoice, TaskSpec
 
 FigureName = Annotated[str, Field(max_length=400, description="METRIC.FIGURE")]
+Labels = dict[Name, Annotated[str, Field(max_length=200)]]
 
 USUAL_MAX_ERRORS = 0.5
+MOST_MODELS = 50
 
 
 class Budget(Spec):
@@ -46,8 +49,17 @@ class StopRule(Spec):
 
 
 class EarlierRun(Spec):
-    run: str
+    run: str | None = None
     model: Name | None = Field(None, description="By default, the gated model's name.")
+    labels: Labels = added(
+        {}, format=2, max_length=50, description="For the latest completed run that has them."
+    )
+
+    @model_validator(mode="after")
+    def _names_one_run(self) -> Self:
+        if (self.run is None) == (not self.labels):
+            raise mistake("run", say("experiment.run_or_labels"))
+        return self
 
 
 Baseline = Annotated[Annotated[Name, AS_TEXT] | Annotated[EarlierRun, AS_MAPPING], BY_SHAPE]
@@ -61,6 +73,9 @@ class Gate(Spec):
     max: float | None = None
     not_worse_than: Baseline | None = None
     margin: float = Field(0, ge=0)
+    category: str | None = added(
+        None, format=2, max_length=1000, description="Only the samples of this category."
+    )
 
     @model_validator(mode="after")
     def _has_a_condition(self) -> Self:
@@ -73,8 +88,8 @@ class Gate(Spec):
 class EvalSpec(Spec):
     name: Name = "eval"
     description: Description = ""
-    labels: dict[Name, Annotated[str, Field(max_length=200)]] = Field({}, max_length=50)
-    models: list[ModelChoice] = Field(min_length=1, max_length=50)
+    labels: Labels = Field({}, max_length=50)
+    models: list[ModelChoice] = Field(min_length=1, max_length=MOST_MODELS)
     prompt: PromptChoice | None = None
     tasks: list[TaskSpec] = Field([], max_length=200)
     benchmark: Name | None = None
@@ -96,6 +111,9 @@ class EvalSpec(Spec):
     stop: StopRule | None = None
     budget: Budget | None = None
     gates: list[Gate] = Field([], max_length=200)
+    keys_from: Name | None = added(
+        None, format=2, description="The run whose secrets stand for each `***` in this one."
+    )
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:

@@ -134,9 +134,23 @@ class ModelSpec(Spec):
     transcript: str | None = added(
         None, format=2, description="Column or JSONPath of a recorded conversation."
     )
+    vary: dict[Name, Annotated[list[JsonValue], Field(min_length=1, max_length=50)]] = added(
+        {}, format=2, max_length=10, description="By key: values. Each combination is a model."
+    )
+    function: Name | None = added(
+        None, format=2, description="The SDK sets it: the Python function that gave `answers`."
+    )
+
+    @property
+    def is_reference(self) -> bool:
+        """A `name` with only `vary` beside it means the registered model."""
+        written = self.model_dump(exclude_defaults=True) if self.vary else {}
+        return written.keys() == {"name", "vary"}
 
     @model_validator(mode="after")
     def _fits_its_protocol(self) -> Self:
+        if self.is_reference:
+            return self
         needed = {"custom": ("url", "body", "answer_path"), "offline": ()}
         for key in needed.get(self.protocol, ("url",)):
             if getattr(self, key) is None:
@@ -147,6 +161,7 @@ class ModelSpec(Spec):
             "answers": "offline",
             "field": "offline",
             "transcript": "offline",
+            "function": "offline",
         }
         for key, protocol in only_for.items():
             if getattr(self, key) is not None and self.protocol != protocol:

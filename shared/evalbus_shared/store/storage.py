@@ -9,6 +9,7 @@ from evalbus_shared.ports.blobs import Blobs
 StoredT = TypeVar("StoredT", bound=Stored)
 
 ALL_WORKSPACES = "workspaces/"
+HISTORY = "history"  # the reporter's documents about runs, each under WORKSPACE/RUN/
 
 
 def workspace_prefix(workspace: str) -> str:

@@ -1,5 +1,9 @@
-"""A run's results: its report, its samples, and how it compares with another run."""
+"""A run's results: its report and its samples."""
 
+from evalbus_shared.contracts.report import TranslateReport
+from evalbus_shared.specs.judging import Language
+from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
 from typing import Literal
 
 from pydantic import Field
@@ -37,16 +41,15 @@ class RevisionQuery(Spec):
     revision: int | None = Field(None, ge=1, le=10**9, description="By default, the latest.")
 
 
+class ExportQuery(RevisionQuery):
+    language: Language | None = Field(None, description="Of report.html; by default the data's.")
+
+
 class FilterQuery(RevisionQuery, SampleFilter):
     """`model` also says whose answer must be `wrong` or `failed`."""
 
 
 class SamplesQuery(Paging, FilterQuery): ...
-
-
-class CompareQuery(Spec):
-    model: Name | None = Field(None, description="By default, models pair by name.")
-    other_model: Name | None = None
 
 
 @routes.get("/runs/{id}/report", "viewer")
@@ -57,9 +60,15 @@ async def get_report(call: Call, id: RunId, query: RevisionQuery) -> Report:
 
 @routes.get("/runs/{id}/report.{format}", "viewer", *_REPORT_TYPES.values())
 async def export_report(
-    call: Call, id: RunId, format: ReportFormat, query: RevisionQuery
+    call: Call, id: RunId, format: ReportFormat, query: ExportQuery
 ) -> Download:
     """Get the report as one HTML page, as Markdown, or as JUnit XML."""
+    if query.language:
+        if format != "html":
+            raise InvalidInputError(say("run_form.only_html_translates"), "language")
+        key = await report_key(call, id, query.revision)
+        page = await call.ask(TranslateReport(report=key, language=query.language))
+        return Download(_REPORT_TYPES[format], whole(await call.backends.blobs.get(page)))
     results = await _results(call, id, query)
     readers = {"html": results.html, "md": results.markdown, "xml": results.junit}
     return Download(_REPORT_TYPES[format], whole(await readers[format]()))
@@ -100,20 +109,11 @@ async def export_samples(
     return Download(exports.MEDIA_TYPES[format], chunks, f"samples-{id}.{format}")
 
 
-@routes.get("/runs/{id}/compare/{other}", "viewer")
-async def compare_runs(call: Call, id: RunId, other: RunId, query: CompareQuery) -> RunComparison:
-    """Compare two runs on the samples that both have."""
-    a = await _report_key(call, id)
-    with blaming("other"):
-        b = await _report_key(call, other)
-    return await call.ask(CompareRuns(a=a, b=b, a_model=query.model, b_model=query.other_model))
-
-
 async def _results(call: Call, run: str, query: RevisionQuery) -> Results:
-    return await Results.open(call.backends.blobs, await _report_key(call, run, query.revision))
+    return await Results.open(call.backends.blobs, await report_key(call, run, query.revision))
 
 
-async def _report_key(call: Call, run: str, revision: int | None = None) -> str:
+async def report_key(call: Call, run: str, revision: int | None = None) -> str:
     """The one way to a run's results, so that none passes a blindfold."""
     await blindfold.check_run(call, run)
     return await call.ask(GetReportKey(workspace=call.workspace, run=run, revision=revision))

@@ -1,5 +1,9 @@
 """Submitting, following and steering runs."""
 
+from evalbus_shared.contracts.runs import GetRunSpending, KeptAnswer, ListKeptAnswers, RunSpending
+from evalbus_shared.messages import say
+from evalbus_shared.specs.base import Spec
+from evalbus_shared.contracts.runs import GetRunSpec
 from typing import Annotated
 
 from pydantic import Field
@@ -36,12 +40,27 @@ from evalbus_shared.specs.evals import EvalSpec, RescoreSpec, ResumeSpec, RetryS
 routes = Routes("Runs")
 
 
-class RunsQuery(Paging):
-    status: RunStatus | None = None
-    benchmark: Name | None = None
+class LabelFilter(Spec):
     label: list[Annotated[str, Field(max_length=401)]] = Field(
         [], max_length=50, description="KEY=VALUE. A run must have all that are given."
     )
+
+    def labels(self) -> dict[str, str]:
+        labels: dict[str, str] = {}
+        for pair in self.label:
+            key, equals, value = pair.partition("=")
+            if not equals or labels.setdefault(key, value) != value:
+                raise InvalidInputError(say("history.key_value"), "label")
+        return labels
+
+
+class RunsQuery(Paging, LabelFilter):
+    status: RunStatus | None = None
+    benchmark: Name | None = None
+
+
+class SpecQuery(Spec):
+    by_name: bool = Field(False, description="Name a registered model even if it has changed.")
 
 
 @routes.post("/runs", "developer", status=201)
@@ -72,7 +91,7 @@ async def list_runs(call: Call, query: RunsQuery) -> Page[Run]:
     """List the runs, newest first."""
     filters = query.model_dump(exclude={"label"})
     page = await call.ask(
-        ListRuns(workspace=call.workspace, labels=_labels(query.label), **filters)
+        ListRuns(workspace=call.workspace, labels=query.labels(), **filters)
     )
     await blindfold.veil(call, page.items)
     return page
@@ -82,6 +101,26 @@ async def list_runs(call: Call, query: RunsQuery) -> Page[Run]:
 async def get_run(call: Call, id: RunId) -> Run:
     """Get a run's status and progress."""
     return await _run_after(call, GetRun(workspace=call.workspace, run=id))
+
+
+@routes.get("/runs/{id}/spec", "viewer")
+async def get_run_spec(call: Call, id: RunId, query: SpecQuery) -> EvalSpec:
+    """Get what a run does, without secrets, as an eval file that can be submitted again."""
+    await blindfold.check_run(call, id)
+    return await call.ask(GetRunSpec(workspace=call.workspace, run=id, by_name=query.by_name))
+
+
+@routes.get("/runs/{id}/spending", "viewer")
+async def get_run_spending(call: Call, id: RunId) -> RunSpending:
+    """Tell what a run has spent so far."""
+    return await call.ask(GetRunSpending(workspace=call.workspace, run=id))
+
+
+@routes.get("/runs/{id}/answers", "viewer")
+async def list_kept_answers(call: Call, id: RunId, query: Paging) -> Page[KeptAnswer]:
+    """List the answers that a run has kept so far, unscored. It needs no report."""
+    await blindfold.check_run(call, id)
+    return await call.ask(ListKeptAnswers(workspace=call.workspace, run=id, **query.model_dump()))
 
 
 @routes.get("/runs/{id}/log", "viewer")
@@ -151,12 +190,3 @@ async def _ready_for_the_registry(call: Call, spec: EvalSpec) -> EvalSpec:
     spec = spec.model_copy(update={"tasks": tasks})
     await blindfold.check_spec(call, spec)
     return spec
-
-
-def _labels(pairs: list[str]) -> dict[str, str]:
-    labels: dict[str, str] = {}
-    for pair in pairs:
-        key, equals, value = pair.partition("=")
-        if not equals or labels.setdefault(key, value) != value:
-            raise InvalidInputError("write KEY=VALUE, with one value for each key", "label")
-    return labels

@@ -1,5 +1,6 @@
 """The pages that every kind of named entry has: a list, a form, and deletion."""
 
+from evalbus_gateway.console.columns import Columns
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
@@ -36,6 +37,7 @@ class Kind:
     menus: tuple[str, ...] = ()
     trial: Callable[[Visit, Form], Awaitable[object]] | None = None
     saves_for_trial: bool = False
+    has_tasks: bool = False
     needed_as: NeededKind | None = None
     before_change: Callable[[Visit, Any, Any], Awaitable[None]] | None = None
 
@@ -83,6 +85,9 @@ class Kind:
         template = f"{self.name}/edit.html"
         menus = await choices(visit.call, *self.menus)
         context = {"section": self.name, "least": self.update.least, "menus": menus}
+        if self.has_tasks:
+            shown = visit.form or visit.redrawn or initial
+            context["columns"] = await Columns.of(visit.call, shown, menus["datasets"])
 
         async def act(form: Form) -> web.Response | None:
             if self.trial and form.intent and not self.saves_for_trial:

@@ -260,6 +260,11 @@ def _with_plain_parts(brief: Any, whole: Any) -> Any:
     return brief
 
 
+def loosely(text: str) -> Any:
+    """JSON if it is that, else the text."""
+    return from_json(text) if _is_json(text) else text
+
+
 def _is_json(text: str) -> bool:
     try:
         from_json(text, allow_inf_nan=False)

@@ -56,6 +56,10 @@ class Visit:
     def paging(self) -> Paging:
         return parse(Paging, {"cursor": self.request.query.get("cursor")})
 
+    @property
+    def labels(self) -> list[str]:
+        return [label for label in self.request.query.getall("label", []) if label]
+
     def query(self, shape: type[ModelT], **more: object) -> ModelT:
         given = self.request.query.items()
         known = {key: value for key, value in given if value and key in shape.model_fields}

@@ -1,5 +1,8 @@
 """What must hold between the parts of a plan."""
 
+from evalbus_registry.planning.figures import check_figure, check_name, infos_of
+from evalbus_registry.planning.gates import check_gate
+from evalbus_registry.planning.variants import check_sweep
 from collections.abc import Iterator
 
 from evalbus_registry.planning.asking import check_asking
@@ -27,10 +30,11 @@ def check_plan(plan: Plan) -> None:
         refuse_embeddings(model.endpoint, f"models[{number}]")
     check_conversations(plan)
     check_asking(plan)
+    check_sweep(plan)
     for number, task in enumerate(plan.tasks):
         _check_comparison(plan, task, f"tasks[{number}].judge")
     for number, gate in enumerate(plan.gates):
-        _check_gate(plan, gate, f"gates[{number}]")
+        check_gate(plan, gate, f"gates[{number}]")
     if plan.stop:
         _check_stop(plan, plan.stop)
     if plan.budget and plan.budget.cost is not None:
@@ -79,19 +83,6 @@ def check_tasks(tasks: list[PlannedTask]) -> None:
             )
 
 
-def check_figure(tasks: list[PlannedTask], figure: str, place: str) -> None:
-    """At least one of the tasks gives the figure."""
-    if not any(may_give(task, figure) for task in tasks):
-        known = dict.fromkeys(name for task in tasks for name in known_figures(task))
-        where = f"task '{tasks[0].name}' does not give" if len(tasks) == 1 else "no task gives"
-        raise InvalidInputError(f"{where} '{figure}'; {suggest(figure, known)}", place)
-
-
-def _check_name(name: str | None, known: list[str], kind: str, place: str) -> None:
-    if name is not None and name not in known:
-        raise InvalidInputError(f"the run has no {kind} '{name}'; {suggest(name, known)}", place)
-
-
 def _model_names(plan: Plan) -> list[str]:
     return [model.name for model in plan.models]
 
@@ -101,25 +92,7 @@ def _check_comparison(plan: Plan, task: PlannedTask, place: str) -> None:
         return
     if len(plan.models) < 2:
         raise InvalidInputError("comparing needs at least two models", f"{place}.mode")
-    _check_name(task.judge.baseline, _model_names(plan), "model", f"{place}.baseline")
-
-
-def _check_gate(plan: Plan, gate: Gate, place: str) -> None:
-    _check_name(gate.task, [task.name for task in plan.tasks], "task", f"{place}.task")
-    _check_name(gate.model, _model_names(plan), "model", f"{place}.model")
-    tasks = [task for task in plan.tasks if gate.task in (None, task.name)]
-    check_figure(tasks, gate.figure, f"{place}.figure")
-    if gate.not_worse_than and any(info.kind == "count" for info in _infos(tasks, gate.figure)):
-        raise InvalidInputError("a count takes `min` or `max`", f"{place}.not_worse_than")
-    if gate.not_worse_than and any(
-        is_descriptive(gate.figure, i) for i in _infos(tasks, gate.figure)
-    ):
-        problem = "neither more nor less of it is worse, so it takes `min` or `max`"
-        raise InvalidInputError(problem, f"{place}.not_worse_than")
-    if isinstance(gate.not_worse_than, str):
-        _check_name(gate.not_worse_than, _model_names(plan), "model", f"{place}.not_worse_than")
-        if gate.not_worse_than == gate.model or len(plan.models) == 1:
-            raise InvalidInputError("a model cannot be held to itself", f"{place}.not_worse_than")
+    check_name(task.judge.baseline, _model_names(plan), "model", f"{place}.baseline")
 
 
 def _scales(tasks: list[PlannedTask], figure: str) -> Iterator[list[float]]:
@@ -145,7 +118,7 @@ def _check_stop(plan: Plan, stop: StopRule) -> None:
             raise InvalidInputError(f"{problem}; to ask fewer, use `sample`", "stop")
     if stop.when and len(plan.models) != 2:
         raise InvalidInputError("`decided` needs exactly two models", "stop.when")
-    infos = _infos(plan.tasks, stop.figure)
+    infos = infos_of(plan.tasks, stop.figure)
     is_mean = all(info.kind in ("share", "mean") and not info.weight for info in infos)
     is_bounded = all(None not in (info.worst, info.best) for info in infos)
     if stop.figure.startswith("review.") or not (is_mean and is_bounded):
@@ -153,10 +126,6 @@ def _check_stop(plan: Plan, stop: StopRule) -> None:
             "stopping needs a bounded score that a rule or the judge gives to each sample",
             "stop.figure",
         )
-
-
-def _infos(tasks: list[PlannedTask], figure: str) -> list[FigureInfo]:
-    return [info for task in tasks if (info := built_in_figure(task, figure))]
 
 
 def _check_prices(plan: Plan) -> None:

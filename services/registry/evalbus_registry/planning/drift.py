@@ -11,7 +11,8 @@ _DERIVED = ("credential", "pool")
 async def notes_on_changed_models(catalogue: Catalogue, plan: Plan) -> list[str]:
     """For a retry or a resume, whose user may expect a correction to apply."""
     notes = []
-    for name, frozen in plan.called():
+    variants = {model.name for model in plan.models if model.variant}
+    for name, frozen in (each for each in plan.called() if each[0] not in variants):
         if frozen.credential.startswith(scope_of(plan.workspace, "model", name)):
             entry = await catalogue.models.find(plan.workspace, name)
             if entry and (changed := _changed_keys(frozen, entry.model.endpoint)):

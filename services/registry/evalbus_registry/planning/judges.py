@@ -161,8 +161,7 @@ def _endpoint_of(model: KeptModel, is_embedding: bool, place: str) -> Endpoint:
 
 async def _routing(parts: PartResolver, endpoint: Endpoint) -> str:
     """A query or a header may choose the model, but a plan has them only masked."""
-    inline = (each.credential for each in parts.split_models if each.kept.endpoint is endpoint)
-    credential = next(inline, None) or await parts.catalogue.credentials.behind(endpoint)
+    credential = await parts.credential_of(endpoint)
     if credential is None:
         return ""
     given = [*URL(credential.url).query.items(), *credential.headers.items()]

@@ -14,7 +14,7 @@ from evalbus_shared.specs.models import ModelKeys
 
 async def new_credentials(parts: PartResolver, plan: Plan, keys: RunKeys) -> dict[str, Credential]:
     """By reference. Nothing is stored."""
-    models = {model.name: model.endpoint for model in plan.models if model.endpoint}
+    models = {model.written_name: model.endpoint for model in plan.models if model.endpoint}
     judges = dict(each for task in plan.tasks for each in _judges_of(task))
     users = {task.name: task.user.endpoint for task in plan.tasks if task.user}
     environments = {task.name: task.environment for task in plan.tasks}

@@ -1,5 +1,8 @@
 """Checks the parts that models and tasks are made of, and looks up those given by name."""
 
+from evalbus_shared.messages import say
+from evalbus_shared.contracts.plan import Credential, Endpoint
+from dataclasses import dataclass
 import asyncio
 
 from pydantic import JsonValue
@@ -22,6 +25,26 @@ from evalbus_shared.specs.models import ModelSpec
 from evalbus_shared.specs.prompts import AdapterSpec, PromptSpec
 from evalbus_shared.text import jsonpaths, prompting
 
+_SECRET_KEYS = {"url", "api_key", "headers", "proxy"}
+
+
+@dataclass(frozen=True)
+class EarlierKeys:
+    """What the run in `keys_from` called, by name. `scope` is that run's, and `new_scope` this one's."""
+
+    endpoints: list[tuple[str, Endpoint]]
+    scope: str
+    new_scope: str
+
+    def of(self, spec: ModelSpec, scope: str) -> Endpoint | None:
+        """Of namesakes at one URL, the one that had the same part in the run."""
+        same_part = self.scope + scope.removeprefix(self.new_scope)
+        fitting = [e for name, e in self.endpoints if (name, e.url) == (spec.name, spec.url)]
+        in_that_part = [e for e in fitting if f"{e.credential.rpartition('/')[0]}/" == same_part]
+        if len({each.credential for each in in_that_part or fitting}) != 1:
+            return None
+        return (in_that_part or fitting)[0]
+
 
 class PartResolver:
     """Stores nothing. It gathers what the caller will depend on, and the credentials to keep."""
@@ -32,6 +55,7 @@ class PartResolver:
         self.workspace = workspace
         self.uses: set[str] = set()
         self.split_models: list[SplitModel] = []
+        self.earlier_keys: EarlierKeys | None = None
 
     async def registered(self, shelf: Shelf[EntryT], name: str, place: str) -> EntryT:
         self.uses.add(use_tag(shelf.kind, name))
@@ -46,19 +70,42 @@ class PartResolver:
         self, spec: ModelSpec, scope: str, prefix: str, previous: KeptModel | None = None
     ) -> KeptModel:
         """`prefix` goes before the name of a faulty key."""
+        if spec.vary:
+            raise InvalidInputError(say("experiment.vary_elsewhere"), f"{prefix}vary")
         if spec.url is not None:
             await self.check_url(spec.url, f"{prefix}url")
             if spec.proxy is not None:
                 await self.check_url(spec.proxy, f"{prefix}proxy")
+        before = previous.endpoint if previous else None
+        if self.earlier_keys and MASK in spec.model_dump_json(include=_SECRET_KEYS):
+            before = before or self.earlier_keys.of(spec, scope)
+        split = self._split(spec, scope, await self.catalogue.credentials.behind(before), prefix)
+        self.split_models.append(split)
+        return split.kept
+
+    async def variant(self, base: Endpoint, spec: ModelSpec, prefix: str) -> KeptModel:
+        """It shares the credential of its base, and so follows a change of key."""
+        kept = self._split(spec, "", await self.credential_of(base), prefix).kept
+        assert kept.endpoint
+        kept.endpoint.credential = base.credential
+        return kept
+
+    async def credential_of(self, endpoint: Endpoint) -> Credential | None:
+        """Also of an inline model, whose credential is not stored yet."""
+        inline = (each.credential for each in self.split_models if each.kept.endpoint is endpoint)
+        return next(inline, None) or await self.catalogue.credentials.behind(endpoint)
+
+    def _split(
+        self, spec: ModelSpec, scope: str, stored: Credential | None, prefix: str
+    ) -> SplitModel:
         _check_paths(spec, prefix)
         refuse_templates_in(spec.params, prefix)
         prompting.check_body(spec.body, f"{prefix}body")
-        stored = await self.catalogue.credentials.behind(previous.endpoint if previous else None)
         split = split_model(spec, self.workspace, scope, stored, prefix)
         if (endpoint := split.kept.endpoint) and spec.stream and not protocol_for(endpoint).stream:
-            raise InvalidInputError(f"a {spec.protocol} model cannot stream", f"{prefix}stream")
-        self.split_models.append(split)
-        return split.kept
+            problem = say("experiment.cannot_stream", protocol=spec.protocol)
+            raise InvalidInputError(problem, f"{prefix}stream")
+        return split
 
     async def check_url(self, url: str, place: str) -> None:
         await addresses.check_url(url.replace(MASK, "masked"), self.backends.settings, place)

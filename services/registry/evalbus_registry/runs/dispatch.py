@@ -1,5 +1,7 @@
 """Answers the workers: claims, heartbeats and results."""
 
+from evalbus_registry.runs.earlier import runs_before
+from evalbus_shared.contracts.runs import RunStatus
 import asyncio
 from collections import defaultdict
 from contextlib import suppress
@@ -52,6 +54,8 @@ class StepHandlers:
         if STAGES[ticket.step.stage].needs_manifest:
             prefix = f"{storage.run_prefix(ticket.workspace, ticket.run)}manifest/"
             manifest = await self._results.manifest(context)
+            if manifest.status is RunStatus.COMPLETED:
+                manifest.earlier = await runs_before(self._runs, context)
             assignment.manifest = await storage.write(self._blobs, prefix, manifest)
         return assignment
 

@@ -123,7 +123,9 @@ class _Scheduler:
         if chunk is None:
             return False
         step = lane.step(chunk)
-        if self._is_halted(step) or not self._fits_the_window(step) or self._is_too_far_ahead(step):
+        if self._is_halted(step) or not self._fits_the_window(step):
+            return False
+        if self._is_too_far_ahead(step) or self._waits_for_its_turn(step):
             return False
         if chunk in lane.waiting:
             lane.waiting.remove(chunk)
@@ -193,6 +195,17 @@ class _Scheduler:
         endpoint = self._endpoint(step)
         ahead = sum(map(self._layout.size_of, range(first_unseen + _LEAST_LOOKAHEAD, step.chunk)))
         return ahead >= 2 * (endpoint.limits.concurrency if endpoint else 1)
+
+    def _waits_for_its_turn(self, step: StepId) -> bool:
+        """In a load sweep, for the variants before it."""
+        after = self._plan.models[step.models[0]].after if step.stage is Stage.ANSWER else None
+        if after is None:
+            return False
+        lane = self._lanes[Stage.ANSWER, (after,), ""]
+        upcoming = lane.step(lane.cursor)
+        has_more = lane.cursor < self._layout.tasks[-1].chunks.stop
+        is_open = any(each.id.lane == upcoming.lane for each in self._state.open.values())
+        return is_open or (has_more and not self._is_halted(upcoming))
 
     def _count(self, step: StepId) -> None:
         endpoint = self._endpoint(step)

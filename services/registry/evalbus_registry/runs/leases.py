@@ -34,7 +34,7 @@ def renew(context: RunContext, held: HeldStep, worker: str, lease: timedelta) ->
     if step is None or step.worker not in (None, worker):
         return False
     step.worker, step.held_until = worker, now() + lease
-    step.all_started = held.all_started
+    step.all_started, step.trouble = held.all_started, held.trouble
     if held.done != step.done:
         step.done = held.done
         tell_progress(context.state)
@@ -49,6 +49,7 @@ def needs_renewal(state: RunState, held: HeldStep, worker: str, lease: timedelta
     if step is None or step.worker != worker or step.held_until is None:
         return True
     has_news = (held.done, held.all_started) != (step.done, step.all_started)
+    has_news |= held.trouble != step.trouble
     has_news |= held.waits_for is not None and not state.has_noted(_held_up(held.waits_for))
     return has_news or step.held_until - now() < lease / 2
 
@@ -89,7 +90,7 @@ def needs_sweeping(state: RunState, queued_since: dict[str, datetime], lease: ti
 
 
 def make_due(step: OpenStep) -> None:
-    step.issued_at = step.worker = step.held_until = None
+    step.issued_at = step.worker = step.held_until = step.trouble = None
     step.all_started, step.done = False, 0
 
 

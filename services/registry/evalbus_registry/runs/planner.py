@@ -1,5 +1,15 @@
 """Freezes a whole run."""
 
+from evalbus_shared.specs.prompts import PromptSpec
+from evalbus_shared.messages import say
+from evalbus_registry.catalogue.secrets import KeptModel
+from evalbus_registry.planning.parts import EarlierKeys
+from evalbus_registry.planning.variants import notes_on_vary, take_turns, variants_of
+from evalbus_registry.runs.earlier import latest_with
+from evalbus_shared.contracts.outputs import ENVIRONMENT
+from evalbus_shared.results.usage import usage_figure
+from evalbus_shared.results.figures import may_give
+from evalbus_shared.specs.evals import Gate
 from evalbus_registry.access.members import can_review
 from evalbus_registry.catalogue.credentials import scope_of
 from evalbus_registry.catalogue.shelf import use_tag
@@ -33,12 +43,16 @@ class Planner:
         self._model_notes: list[str] = []
 
     async def plan(self, spec: EvalSpec) -> Plan:
+        if spec.keys_from:
+            self._parts.earlier_keys = await self._keys_of(spec.keys_from)
         tasks, is_published = await self._tasks(spec)
         await self._check_reviewers(tasks)
         models = [
-            await self._model(choice, tasks, f"models[{number}]")
+            model
             for number, choice in enumerate(spec.models)
+            for model in await self._models(choice, tasks, f"models[{number}]")
         ]
+        take_turns(models)
         if any(model.has_transcripts for model in models):
             for task in tasks:
                 task.conversation = task.conversation or PlannedConversation()
@@ -64,16 +78,18 @@ class Planner:
             stop=spec.stop,
             budget=spec.budget,
             gates=spec.gates,
+            gates_usage=any(usage_figure(gate.figure, tasks) for gate in spec.gates),
         )
         check_plan(plan)
         check_limits(plan)
         plan.notes = [*self._model_notes, *notes.on_run(plan)]
-        plan.baselines = await self._baselines(plan)
+        await self._add_baselines(plan)
         return plan
 
     async def rescored(self, plan: Plan, spec: RescoreSpec, generation: int) -> Plan:
         if plan.published and spec.tasks:
             raise ConflictError(f"benchmark '{plan.benchmark}' is published; its scoring is pinned")
+        self._parts.earlier_keys = await self._keys_of(plan.run)
         plan = plan.model_copy(deep=True)
         tasks = {task.name: task for task in plan.tasks}
         for number, change in enumerate(spec.tasks):
@@ -127,14 +143,45 @@ class Planner:
                 place = f"tasks[{number}].review.reviewers"
                 await check_reviewer(documents, workspace, name, place)
 
-    async def _model(
+    async def _keys_of(self, run: str) -> EarlierKeys:
+        workspace = self._parts.workspace
+        try:
+            plan = (await self._runs.context(await self._runs.get(workspace, run))).plan
+        except NotFoundError as error:
+            raise InvalidInputError(error.detail, "keys_from") from None
+        names = {model.name: model.written_name for model in plan.models}
+        endpoints = [(names.get(name, name), endpoint) for name, endpoint in plan.called()]
+        environments = filter(None, (task.environment for task in plan.tasks))
+        endpoints += [(ENVIRONMENT, each.server) for each in environments if each.server]
+        return EarlierKeys(endpoints, scope_of(workspace, "run", run), self._scope)
+
+    async def _models(
         self, choice: str | ModelSpec, tasks: list[PlannedTask], place: str
-    ) -> PlannedModel:
-        kept = await self._parts.model(choice, self._scope, place)
+    ) -> list[PlannedModel]:
+        """The model, or its variants."""
+        vary = {} if isinstance(choice, str) else choice.vary
+        if isinstance(choice, ModelSpec):
+            choice = choice.name if choice.is_reference else choice.model_copy(update={"vary": {}})
+        base = await self._parts.model(choice, self._scope, place)
+        written = base.spec if isinstance(choice, str) else choice
+        self._model_notes += notes.on_model(written, base.endpoint, tasks)
+        if not vary:
+            return [await self._model(base, tasks, place)]
+        self._model_notes += notes_on_vary(base.spec, vary)
+        if any(key.startswith("prompt.") for key in vary) and base.spec.prompt:
+            # A part of a registered prompt can only be replaced once it is written out.
+            prompt = await self._parts.prompt(base.spec.prompt, f"{place}.prompt")
+            base.spec.prompt = PromptSpec(system=prompt.system, user=prompt.user)
+        models = []
+        for variant, spec in variants_of(base.spec, vary, place):
+            assert base.endpoint, "an offline model has no variants"
+            kept = await self._parts.variant(base.endpoint, spec, f"{place}.vary.")
+            models.append(await self._model(kept, tasks, f"{place}.vary"))
+            models[-1].variant = variant
+        return models
+
+    async def _model(self, kept: KeptModel, tasks: list[PlannedTask], place: str) -> PlannedModel:
         spec = kept.spec
-        self._model_notes += notes.on_model(
-            spec if isinstance(choice, str) else choice, kept.endpoint, tasks
-        )
         return PlannedModel(
             name=spec.name,
             kind=spec.kind,
@@ -142,6 +189,7 @@ class Planner:
             offline={} if kept.endpoint else await self._offline(spec, tasks, f"{place}.answers"),
             field=spec.field or spec.transcript,
             has_transcripts=spec.transcript is not None,
+            function=spec.function,
             offline_capture={} if kept.endpoint else spec.capture,
             prompt=await self._parts.prompt(spec.prompt, f"{place}.prompt"),
             adapter=await self._parts.adapter(spec.adapter, "adapt_answer", f"{place}.adapter"),
@@ -175,15 +223,20 @@ class Planner:
         report = await self._earlier_report(answers.run, [answers.model], place)
         return OfflineSource(run=AnswersInRun(run=answers.run, model=answers.model, report=report))
 
-    async def _baselines(self, plan: Plan) -> dict[str, str]:
-        reports = {}
+    async def _add_baselines(self, plan: Plan) -> None:
         for number, gate in enumerate(plan.gates):
-            if isinstance(earlier := gate.not_worse_than, EarlierRun):
-                named = earlier.model or gate.model
-                models = [named] if named else [model.name for model in plan.models]
+            if not isinstance(earlier := gate.not_worse_than, EarlierRun):
+                continue
+            if earlier.run is not None:
+                gated = [model.name for model in plan.gated_by(gate)]
+                models = [earlier.model] if earlier.model else gated
                 place = f"gates[{number}].not_worse_than"
-                reports[earlier.run] = await self._earlier_report(earlier.run, models, place)
-        return reports
+                plan.baselines[earlier.run] = await self._earlier_report(earlier.run, models, place)
+            elif latest := await latest_with(
+                self._runs, plan.workspace, earlier.labels, _tasks_gated_by(gate, plan)
+            ):
+                plan.labelled_runs[number], plan.baselines[latest.id] = latest.id, latest.report
+                self._parts.uses.add(use_tag("run", latest.id))
 
     async def _earlier_report(self, run: str, models: list[str], place: str) -> str:
         try:
@@ -199,6 +252,12 @@ class Planner:
                 raise InvalidInputError(problem, f"{place}.model")
         self._parts.uses.add(use_tag("run", run))
         return state.report
+
+
+def _tasks_gated_by(gate: Gate, plan: Plan) -> list[str]:
+    if gate.task:
+        return [gate.task]
+    return [task.name for task in plan.tasks if may_give(task, gate.figure)]
 
 
 async def check_reviewer(documents: Documents, workspace: str, name: str, place: str) -> None:

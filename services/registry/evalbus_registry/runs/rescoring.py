@@ -1,5 +1,6 @@
 """What can be told of a rescore beforehand: whether its scoring fits the rows, and its calls."""
 
+from evalbus_shared.contracts.report import TaskReport
 import asyncio
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -67,6 +68,7 @@ def estimate(
     """`context` is the run as the rescore leaves it, and `accepted` has the steps that count."""
     good = {each.ticket.step: _good_records(context, each) for each in accepted}
     judges: list[JudgeCalls] = []
+    costs: list[float | None] = []
     notes: list[str] = []
     for number, task, judge in _judges(context):
         is_kept = TaskJudge(task=number, id=judge.id) in context.state.kept
@@ -76,11 +78,26 @@ def estimate(
                 task=task.name, label=judge.label, model=judge.name, calls=calls, kept=is_kept
             )
         )
+        costs.append(_cost(judge, calls, report.tasks[number] if report else None))
         notes += _notes(task, judge) if calls else []
     total = sum(judge.calls for judge in judges)
     if total and any(halt.kind == "budget" for halt in context.state.halts):
         notes.append(say("estimate.budget_spent"))
-    return RescoreEstimate(calls=total, judges=judges, notes=list(dict.fromkeys(notes)))
+    cost = None if None in costs else sum(filter(None, costs))
+    return RescoreEstimate(calls=total, judges=judges, cost=cost, notes=list(dict.fromkeys(notes)))
+
+
+def _cost(judge: PlannedJudge, calls: int, task: TaskReport | None) -> float | None:
+    """By the tokens that a call to the task's judges has taken so far."""
+    if not calls:
+        return 0
+    usages = [each.usage for each in task.all_judges if not each.usage.unknown] if task else []
+    made = sum(each.calls for each in usages)
+    if judge.endpoint.price is None or not made:
+        return None
+    read = sum(each.input_tokens or 0 for each in usages)
+    written = sum(each.output_tokens or 0 for each in usages)
+    return judge.endpoint.price.of(read, written) / made * calls
 
 
 def _judges(context: RunContext) -> Iterator[tuple[int, PlannedTask, PlannedJudge]]:

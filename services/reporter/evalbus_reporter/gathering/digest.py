@@ -183,10 +183,19 @@ class _Digester:
         counts.add(usage, has_failed=record.error is not None)
         if usage.reused or record.error:
             return  # A quick refusal would flatter the latency.
-        if usage.latency is not None:
-            self._numbers["latency", *who] += record.position, usage.latency
-        if usage.first_token is not None:
-            self._numbers["first token", *who] += record.position, usage.first_token
+        times = {
+            "latency": usage.latency,
+            "first token": usage.first_token,
+            "token time": usage.token_time,
+        }
+        for name, seconds in times.items():
+            if seconds is not None:
+                self._numbers[name, *who] += record.position, seconds
+        if usage.sent_at and usage.latency:
+            self._numbers["timed tokens", *who] += record.position, usage.output_tokens or 0
+            for start, seconds in [*(usage.earlier_calls or []), (usage.sent_at, usage.latency)]:
+                self._numbers["call start", *who] += record.position, start
+                self._numbers["call end", *who] += record.position, start + seconds
 
     def _note_finish(self, counts: Consumption, record: Answer | Verdict) -> None:
         if record.usage and record.unknown_finish:

@@ -23,6 +23,13 @@ class Groups:
             self._labels[label] = len(self._labels) + 1
         self._codes[position] = self._labels.get(label, 0)
 
+    @property
+    def labels(self) -> list[str]:
+        return list(self._labels)
+
+    def positions_of(self, label: str) -> Integers:
+        return np.flatnonzero(self._codes == self._labels[label])
+
     def positions(self) -> dict[str, Integers]:
         """The largest groups, in the order in which the dataset first has them."""
         if not self._labels:

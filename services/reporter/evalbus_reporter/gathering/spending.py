@@ -39,7 +39,20 @@ class Meter:
         spent.cost = self._cost(spent)
         spent.latency = self._percentiles("latency")
         spent.first_token = self._percentiles("first token")
+        spent.token_time = self._percentiles("token time")
+        spent.tokens_per_second = None if own.unknown else self._throughput()
         return spent
+
+    def _throughput(self) -> float | None:
+        """Time in which no call was under way, such as a pause, does not count."""
+        tokens = self.numbers.values(("timed tokens", *self.who)).sum()
+        if not tokens:
+            return None
+        starts, ends = (self.numbers.values((name, *self.who)) for name in ("call start", "call end"))
+        starts.sort()
+        ends.sort()
+        idle = np.maximum(starts[1:] - ends[:-1], 0).sum()
+        return float(tokens / (ends[-1] - starts[0] - idle))
 
     def _cost(self, spent: Spending) -> float | None:
         """A rescore may have brought a judge with another price, or with none."""

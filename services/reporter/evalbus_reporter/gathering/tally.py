@@ -98,6 +98,10 @@ class Tally:
             return None
         return Meter(Consumption(), receipts, receipts[0].price, self._numbers, ()).reading()
 
+    def times(self, model: str, quantity: str) -> Floats:
+        """Of its answers: each `latency`, `first_token` or `token_time`."""
+        return self._numbers.values((quantity.replace("_", " "), "model", model))
+
     def asked(self, model: str) -> Mask:
         return self._numbers.counts(("asked", model)) > 0
 

@@ -1,5 +1,6 @@
 """report.html: one file, with nothing to load and nothing to run."""
 
+from evalbus_reporter.rendering.printable import as_json
 from functools import cache, partial
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -21,12 +22,16 @@ def html_page(report: Report, plots: list[Plot], examples: dict[str, Examples]) 
         .get_template("report.html")
         .render(
             report=report,
-            plots={(plot.task, plot.figure or plot.kind): plot.svg for plot in plots},
+            plots={(plot.task, _subject(plot)): plot.svg for plot in plots},
             examples=examples,
             say=partial(say, report.language),
             task_verdict=partial(task_verdict, report, language=report.language),
         )
     )
+
+
+def _subject(plot: Plot) -> str | None:
+    return plot.figure if plot.kind == "intervals" else plot.kind
 
 
 def _in_words(language: Language, value: object) -> object:
@@ -49,6 +54,7 @@ def _environment(language: Language) -> Environment:
         interval=numbers.interval,
         p_value=numbers.p_value,
         lines=lines_of,
+        json=as_json,
         thousands="{:,}".format,
         list_under=lambda metrics, metric: list(metrics[metric]),
         group_figure=lambda groups, name, figure: find_figure(groups[name], figure),

@@ -1,5 +1,8 @@
 """Plots as SVG that suits any page: no style, no script, and no words but the users' names."""
 
+from evalbus_shared.results.axes import round_ticks, scale
+from evalbus_shared.contracts.report import Tradeoff
+from typing import Literal
 from collections.abc import Callable
 from html import escape
 from itertools import accumulate
@@ -19,6 +22,9 @@ _MOST_LETTERS = 26
 _VALUE_WIDTH = 70
 # Mid tones, which show on white and on black, and differ for readers who confuse red and green.
 _BLUE, _GREEN, _GREY, _ORANGE = "#4c82d6", "#2f9e77", "#9aa3ad", "#d9822b"
+_PRICES: tuple[Literal["cost", "latency"], ...] = ("cost", "latency")
+_SWEEP_HEIGHT = 260
+_FAINT = 'opacity=".7"'
 
 
 def plots_of(report: Report) -> list[Plot]:
@@ -38,6 +44,9 @@ def _task_plots(report: Report, task: TaskReport) -> list[Plot]:
         ratings: dict[str, Figure] = {rating.model: rating for rating in task.judge.ratings}
         svg = _interval_plot(ratings, _ticks(ratings), "{:.0f}".format, "{:.0f}".format)
         plots.append(Plot(task=task.name, kind="ratings", svg=svg))
+    for kind in _PRICES:
+        if task.figure and (svg := _sweep_plot(task.sweep, kind, task.figures[task.figure])):
+            plots.append(Plot(task=task.name, kind=kind, figure=task.figure, svg=svg))
     return plots
 
 
@@ -48,20 +57,55 @@ def _score_plot(scores: dict[str, Figure], info: FigureInfo) -> str:
 
     best_first = {model: scores[model] for model in sorted(scores, key=merit, reverse=True)}
     ticks = _ticks(scores, *(bounds_of(info) or ()))
-    tick_label = (lambda tick: f"{tick * 100:g}%") if info.kind == "share" else "{:g}".format
-    return _interval_plot(best_first, ticks, tick_label, lambda value: number(value, info))
+    return _interval_plot(best_first, ticks, _tick_label(info), lambda value: number(value, info))
+
+
+def _tick_label(info: FigureInfo) -> Callable[[float], str]:
+    return (lambda tick: f"{tick * 100:g}%") if info.kind == "share" else "{:g}".format
+
+
+def _sweep_plot(rows: list[Tradeoff], price: str, info: FigureInfo) -> str:
+    """Quality against its price. A point has its row's number, and is filled if unbeaten."""
+    points = [
+        (number, row, amount)
+        for number, row in enumerate(rows, start=1)
+        if row.quality.value is not None and (amount := getattr(row, price)) is not None
+    ]
+    if not points:
+        return ""
+    across = round_ticks([0, *(amount for *_, amount in points)])
+    up = _ticks({row.model: row.quality for _, row, _ in points})
+    x, y = scale(across, _VALUE_WIDTH, _WIDTH - 2 * _GAP), scale(up, _SWEEP_HEIGHT, _GAP)
+    parts = []
+    for tick in up:
+        parts.append(_rule(f"M{_VALUE_WIDTH} {y(tick):.1f}H{_WIDTH - 2 * _GAP}"))
+        parts.append(_text(_VALUE_WIDTH - _GAP, y(tick), _tick_label(info)(tick), "end", _FAINT))
+    for tick in across:
+        parts.append(_text(x(tick), _SWEEP_HEIGHT + _AXIS, f"{tick:g}", "middle", _FAINT))
+    for row_number, row, amount in points:
+        parts.append(_sweep_point(row_number, row, x(amount), y))
+    return _svg(parts, _SWEEP_HEIGHT + _AXIS + _GAP)
+
+
+def _sweep_point(row_number: int, row: Tradeoff, x: float, y: Callable[[float], float]) -> str:
+    quality, colour = row.quality, _GREEN if row.unbeaten else _GREY
+    centre, parts = y(quality.value or 0), [f"<title>{escape(printable(row.model))}</title>"]
+    if quality.low is not None and quality.high is not None:
+        path = f"M{x:.1f} {y(quality.low):.1f}V{y(quality.high):.1f}"
+        parts.append(f'<path d="{path}" stroke="{colour}" stroke-width="2" opacity=".55"/>')
+    paint = f'stroke="{colour}" stroke-width="2" fill="{colour if row.unbeaten else "none"}"'
+    parts.append(f'<circle cx="{x:.1f}" cy="{centre:.1f}" r="5" {paint}/>')
+    parts.append(_text(x + 9, centre, str(row_number), "start"))
+    return f"<g>{''.join(parts)}</g>"
+
+
+def _rule(path: str) -> str:
+    return f'<path d="{path}" stroke="currentColor" opacity=".14"/>'
 
 
 def _ticks(figures: dict[str, Figure], *also: float) -> list[float]:
-    """About five round numbers, from below the lowest end to above the highest."""
     ends = [end for f in figures.values() for end in (f.low, f.value, f.high) if end is not None]
-    low, high = min(*ends, *also, ends[0]), max(*ends, *also, ends[0])
-    rough = max((high - low) / 5, abs(high) * 1e-4) or 0.2
-    unit = 10.0 ** floor(log10(rough))
-    step = next(unit * times for times in (1, 2, 5, 10) if unit * times >= rough * 0.999)
-    first = floor(low / step + 1e-9)
-    last = max(ceil(high / step - 1e-9), first + 1)
-    return [place * step for place in range(first, last + 1)]
+    return round_ticks([*ends, *also])
 
 
 def _interval_plot(
@@ -73,13 +117,10 @@ def _interval_plot(
     left, right = _width_of(list(figures)) + 2 * _GAP, _WIDTH - _VALUE_WIDTH
     bottom = _ROW * len(figures)
 
-    def x(value: float) -> float:
-        return left + (right - left) * (value - ticks[0]) / (ticks[-1] - ticks[0])
-
-    parts = []
+    x, parts = scale(ticks, left, right), []
     for tick in ticks:
-        parts.append(f'<path d="M{x(tick):.1f} 0V{bottom}" stroke="currentColor" opacity=".14"/>')
-        parts.append(_text(x(tick), bottom + _AXIS / 2, tick_label(tick), "middle", 'opacity=".7"'))
+        parts.append(_rule(f"M{x(tick):.1f} 0V{bottom}"))
+        parts.append(_text(x(tick), bottom + _AXIS / 2, tick_label(tick), "middle", _FAINT))
     for row, (model, figure) in enumerate(figures.items()):
         y = _ROW * (row + 0.5)
         parts.append(_name(0, y, model, "start"))

@@ -1,5 +1,11 @@
 """Markdown for a pull request's comment, and JUnit XML for a CI system's test page."""
 
+from collections.abc import Mapping
+from evalbus_reporter.rendering.numbers import NO_VALUE, SHARE
+from evalbus_reporter.rendering.printable import as_json
+from evalbus_shared.contracts.report import Percentiles, Result
+from evalbus_shared.contracts.setup import EndpointSetup, RunSetup, ScorerSetup
+from collections.abc import Iterator
 import re
 from collections.abc import Iterable
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
@@ -13,6 +19,7 @@ from evalbus_shared.contracts.runs import RunStatus
 
 # What starts markup, a link or a mention. An underscore inside a word starts nothing.
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&#@$!]|(?<!\w)_|_(?!\w)|:(?=//)|(?<=www)\.")
+_LONGEST_VALUE = 200  # A comment has little room.
 
 
 def markdown_summary(report: Report) -> str:
@@ -29,19 +36,98 @@ def markdown_summary(report: Report) -> str:
         if task.figure:
             lead = [c for c in report.comparisons if (c.task, c.figure) == (task.name, task.figure)]
             blocks += _differences(lead, task.figures[task.figure])
+        blocks += [*_usage_table(report.results_of(task.name)), *_sweep_table(task)]
+    if report.setup:
+        blocks += _setup(report.setup)
     return "\n\n".join(blocks) + "\n"
 
 
 def _score_table(report: Report, task: TaskReport) -> str:
     results = report.results_of(task.name)
+    names = dict.fromkeys(name for result in results for name in result.all_figures())
     rows = [
-        [name, *(_with_interval(figure, info) for figure in figures)]
-        for name, info in task.figures.items()
-        if (figures := [result.figure(name) for result in results])
+        [name, *(_with_interval(each.figure(name), task.figures.get(name, SHARE)) for each in results)]
+        for name in names
     ]
     rows.append(["samples", *(f"{result.samples:,}" for result in results)])
     rows.append(["errors", *(f"{result.errors:,}" for result in results)])
     return _table(["Figure", *report.models], rows)
+
+
+def _usage_table(results: list[Result]) -> list[str]:
+    rows = [
+        [
+            result.model,
+            f"{usage.calls:,}",
+            *map(_seconds, (usage.latency, usage.first_token, usage.token_time)),
+            _amount(usage.tokens_per_second, ",.1f"),
+            _amount(usage.cost, ".4f"),
+        ]
+        for result in results
+        if (usage := result.usage)
+    ]
+    times = [f"{name}, p50 / p95 (s)" for name in ("Latency", "First token", "Per token")]
+    return [_table(["Model", "Calls", *times, "Tokens a second", "Cost"], rows)] if rows else []
+
+
+def _sweep_table(task: TaskReport) -> list[str]:
+    if not (task.sweep and task.figure):
+        return []
+    rows = [
+        [
+            row.model,
+            _with_interval(row.quality, task.figures[task.figure]),
+            _amount(row.cost, ".4f"),
+            _amount(row.latency, ".3f"),
+            "yes" if row.unbeaten else "no",
+        ]
+        for row in task.sweep
+    ]
+    header = ["Model", task.figure, "Cost of 1,000 answers", "Median latency (s)", "Unbeaten"]
+    return [_table(header, rows)]
+
+
+def _setup(setup: RunSetup) -> Iterator[str]:
+    yield "### What was run"
+    drawn = setup.model_dump(include={"benchmark", "limit", "sample", "seed"}, exclude_defaults=True)
+    yield _plain(f"{setup.created_at:%Y-%m-%d %H:%M} UTC, evalbus {setup.version} {_keys(drawn)}")
+    models = [
+        [
+            model.name,
+            _called(model.endpoint) if model.endpoint else ", ".join(model.answers),
+            "; ".join(_keys(each.model_dump(exclude_none=True)) for each in model.prompts),
+        ]
+        for model in setup.models
+    ]
+    yield _table(["Model", "Answers from", "Prompt"], models)
+    tasks = [[t.name, t.dataset, "; ".join(map(_scorer, t.scorers))] for t in setup.tasks]
+    yield _table(["Task", "Data", "Scoring"], tasks)
+
+
+def _called(endpoint: EndpointSetup) -> str:
+    return f"{endpoint.model} at {endpoint.url} {_keys(endpoint.params)}"
+
+
+def _scorer(scorer: ScorerSetup) -> str:
+    judge = f" by {_called(scorer.endpoint)}" if scorer.endpoint else ""
+    return f"{scorer.name} {_keys(scorer.options)}{judge}"
+
+
+def _keys(values: Mapping[str, object]) -> str:
+    pairs = (f"{name}={_cut(as_json(value))}" for name, value in values.items())
+    return f"({', '.join(pairs)})" if values else ""
+
+
+def _cut(text: str) -> str:
+    return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}…"
+
+
+def _seconds(times: Percentiles | None) -> str:
+    return f"{times.p50:.3f} / {times.p95:.3f}" if times else NO_VALUE
+
+
+def _amount(value: float | None, form: str) -> str:
+    return NO_VALUE if value is None else format(value, form)
 
 
 def _with_interval(figure: Figure, info: FigureInfo, sign: str = "") -> str:
@@ -97,4 +183,5 @@ def _gate_name(gate: GateResult) -> str:
     conditions = [f"{words} {limit:g}" for words, limit in limits.items() if limit is not None]
     if gate.not_worse_than:
         conditions.append(f"not worse than {gate.not_worse_than} by more than {gate.margin:g}")
-    return f"{gate.model}: {gate.figure} {' and '.join(conditions)}"
+    within = f" in {gate.category}" if gate.category else ""
+    return f"{gate.model}: {gate.figure}{within} {' and '.join(conditions)}"

@@ -1,5 +1,7 @@
 """Which differences between models are real."""
 
+from evalbus_reporter.series import Sides, sides_of
+from typing import NamedTuple
 from itertools import combinations
 
 from evalbus_reporter.gathering.tally import Tally
@@ -12,16 +14,27 @@ from evalbus_shared.contracts.report import Comparison
 from evalbus_shared.results.figures import FigureKey, direction_of, is_descriptive
 
 
+class Contrast(NamedTuple):
+    """What two paired series come to."""
+
+    gap: Difference
+    sides: Sides
+
+    @classmethod
+    def of(cls, first: Series, second: Series, sequential: bool) -> "Contrast":
+        return cls(difference(first, second, sequential), sides_of(first, second))
+
+
 def comparisons(tally: Tally) -> list[Comparison]:
     found = []
     sequential = tally.plan.stop is not None
     for key, info in tally.figures.all().items():
         if info.kind != "count":
-            gaps = {
-                (a, b): difference(*facing(tally, a, b, key), sequential)
+            contrasts = {
+                (a, b): Contrast.of(*facing(tally, a, b, key), sequential)
                 for a, b in combinations(tally.models, 2)
             }
-            found += corrected(tally.task.name, str(key), info, gaps)
+            found += corrected(tally.task.name, str(key), info, contrasts)
     return found
 
 
@@ -37,12 +50,12 @@ def corrected(
     task: str,
     figure: str,
     info: FigureInfo,
-    gaps: dict[tuple[str, str], Difference],
-    sides: tuple[str, str] | None = None,
+    contrasts: dict[tuple[str, str], Contrast],
+    names: tuple[str, str] | None = None,
 ) -> list[Comparison]:
-    """One family of tests. `better` is a model's name, or else one of the `sides`."""
+    """One family of tests. `better` is a model's name, or else one of the `names`."""
     direction = 0 if is_descriptive(figure, info) else direction_of(info)
-    p_values = holm([gap.p for gap in gaps.values()])
+    p_values = holm([contrast.gap.p for contrast in contrasts.values()])
     return [
         Comparison(
             task=task,
@@ -56,9 +69,13 @@ def corrected(
             p_uncorrected=gap.p,
             n=gap.n,
             test=gap.test,
-            better=better_of(sides or (a, b), gap.value, p, direction),
+            better=better_of(names or (a, b), gap.value, p, direction),
+            a_score=sides.first,
+            b_score=sides.second,
+            better_samples={1: sides.first_higher, -1: sides.second_higher}.get(direction),
+            worse_samples={1: sides.second_higher, -1: sides.first_higher}.get(direction),
         )
-        for ((a, b), gap), p in zip(gaps.items(), p_values, strict=True)
+        for ((a, b), (gap, sides)), p in zip(contrasts.items(), p_values, strict=True)
     ]
 
 

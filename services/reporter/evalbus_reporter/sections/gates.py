@@ -1,15 +1,22 @@
 """Gates. Each error counts as the worst score, so that failing the hard samples never helps."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from math import ceil, log10
+from typing import NamedTuple
+
+import numpy as np
 
 from evalbus_reporter.gathering.tally import Tally
 from evalbus_reporter.gathering.task_figures import WIN_RATE
 from evalbus_reporter.series import Series, difference, estimate, worst_of
+from evalbus_reporter.stats.base import Integers
 from evalbus_reporter.stored_series import SampleIdentity, StoredTask
-from evalbus_shared.contracts.plan import FigureInfo
+from evalbus_shared.contracts.plan import FigureInfo, PlannedModel
 from evalbus_shared.contracts.report import Figure, GateResult
+from evalbus_shared.messages import say
 from evalbus_shared.results.figures import FigureKey, direction_of, may_give
+from evalbus_shared.results.usage import UsageFigure, usage_figure
+from evalbus_shared.specs.base import suggest
 from evalbus_shared.specs.evals import EarlierRun, Gate
 
 # A mean that is exactly the limit may miss it in the last binary digit.
@@ -20,77 +27,199 @@ class _CannotTellError(Exception):
     """There is nothing to measure."""
 
 
+class GateOutcome(NamedTuple):
+    """`number` is the gate's place in the plan."""
+
+    number: int
+    result: GateResult
+    has_category: bool
+
+
 def gate_results(
     tally: Tally, earlier: dict[str, StoredTask | None], is_partial: bool
-) -> list[GateResult]:
+) -> list[GateOutcome]:
     """`earlier` has this task in each run that a gate names."""
-    return [
-        _result(tally, gate, model, earlier, is_partial)
-        for gate in tally.plan.gates
-        if gate.task == tally.task.name or (gate.task is None and may_give(tally.task, gate.figure))
-        for model in ([gate.model] if gate.model else tally.models)
-        if model != gate.not_worse_than
-    ]
+    outcomes = []
+    for number, gate in enumerate(tally.plan.gates):
+        usage = usage_figure(gate.figure, tally.plan.tasks)
+        gives_it = usage or may_give(tally.task, gate.figure)
+        if gate.task == tally.task.name or (gate.task is None and gives_it):
+            has_category = gate.category in (None, *tally.categories.labels)
+            for model in tally.plan.gated_by(gate):
+                if model.endpoint or not usage:
+                    result = _Check(tally, number, model, earlier).result(usage, is_partial)
+                    outcomes.append(GateOutcome(number, result, has_category))
+    return outcomes
 
 
-def _result(
-    tally: Tally, gate: Gate, model: str, earlier: dict[str, StoredTask | None], is_partial: bool
-) -> GateResult:
-    result = GateResult(
-        task=tally.task.name,
-        model=model,
-        figure=gate.figure,
-        outcome="undecided",
-        reason="",
-        measured=Figure(),
-        min=gate.min,
-        max=gate.max,
-        not_worse_than=_baseline_name(gate, model),
-        margin=gate.margin,
-    )
-    try:
-        key = tally.figures.named(gate.figure)
+def that_apply(outcomes: list[GateOutcome]) -> list[GateResult]:
+    """A gate on a category is for the tasks that have it. If none has, it is undecided in each."""
+    placed = {each.number for each in outcomes if each.has_category}
+    return [each.result for each in outcomes if each.has_category or each.number not in placed]
+
+
+@dataclass(frozen=True)
+class _Check:
+    """One gate on one model."""
+
+    tally: Tally
+    number: int
+    model: PlannedModel
+    earlier: dict[str, StoredTask | None]
+
+    @property
+    def gate(self) -> Gate:
+        return self.tally.plan.gates[self.number]
+
+    def result(self, usage: UsageFigure | None, is_partial: bool) -> GateResult:
+        result = GateResult(
+            **self.gate.model_dump(include={"figure", "min", "max", "margin", "category"}),
+            task=self.tally.task.name,
+            model=self.model.name,
+            outcome="undecided",
+            reason="",
+            measured=Figure(),
+            not_worse_than=self._baseline_name(),
+        )
+        try:
+            if usage:
+                self._measure_usage(result, usage)
+            else:
+                self._measure_scores(result)
+            if is_partial:
+                raise _CannotTellError(say("gate.out_of_budget"))
+        except _CannotTellError as error:
+            result.outcome, result.reason, result.samples_needed = "undecided", error.args[0], None
+        return result
+
+    def _measure_scores(self, result: GateResult) -> None:
+        key = self.tally.figures.named(self.gate.figure)
         if key is None:
-            raise _CannotTellError("no sample has this figure")
-        if gate.not_worse_than is None:
-            _hold_to_limits(result, tally, key)
+            raise _CannotTellError(say("gate.no_figure"))
+        own = self.tally.series(self.model.name, key)
+        if self.gate.not_worse_than is None:
+            worst = _worst_for_limits(own.info, result, self.tally, key)
+            _hold_series_to_limits(result, own.take(self._rows()), worst)
+            return
+        if own.info.kind == "count":
+            raise _CannotTellError(say("gate.count_has_no_interval"))
+        if isinstance(baseline := self.gate.not_worse_than, str):
+            pair = self._with_other_model(own, key, baseline)
         else:
-            pair = _with_baseline(tally, model, key, gate.not_worse_than, earlier)
-            _hold_to_baseline(result, *pair, sequential=tally.plan.stop is not None)
-            if pair[0].info.assumed:
-                result.reason += "; higher was taken as better, since the metric has no `better`"
-        if is_partial:
-            raise _CannotTellError("the budget ran out before all samples were scored")
-    except _CannotTellError as error:
-        result.outcome, result.reason, result.samples_needed = "undecided", str(error), None
-    return result
+            pair = self._with_earlier_run(own, baseline)
+        _hold_to_baseline(result, *pair, sequential=self.tally.plan.stop is not None)
+        if own.info.assumed:
+            result.reason = say("gate.assumed", reason=result.reason)
+
+    def _rows(self) -> Integers:
+        """The positions of the samples that the gate is about."""
+        category, known = self.gate.category, self.tally.categories.labels
+        if category is None:
+            return np.arange(self.tally.layout.samples)
+        if category not in known:
+            hint = suggest(category, known)
+            raise _CannotTellError(say("gate.no_category", category=category, hint=hint))
+        return self.tally.categories.positions_of(category)
+
+    def _with_other_model(self, own: Series, key: FigureKey, other: str) -> tuple[Series, Series]:
+        rows = self._rows()
+        points = self.tally.head_to_head(self.model.name, other) if key == WIN_RATE else None
+        if points is None:
+            return own.take(rows), self.tally.series(other, key).take(rows)
+        # A match that the gated model or the judge spoiled is a loss.
+        points = replace(points, failed=own.failed).with_errors_as(0).take(rows)
+        return points, points.opposite()
+
+    def _with_earlier_run(self, own: Series, baseline: EarlierRun) -> tuple[Series, Series]:
+        run, name = self._run_and_model(baseline)
+        if run is None:
+            raise _CannotTellError(say("gate.no_labelled_run", labels=_written(baseline.labels)))
+        stored = self.earlier[run]
+        theirs = stored.series(name, self.gate.figure) if stored else None
+        if stored is None or theirs is None:
+            raise _CannotTellError(say("gate.not_in_run", run=run, model=name))
+        here, there = SampleIdentity.of(self.tally).shared_with(stored.identity())
+        gated = np.isin(here, self._rows())
+        return own.take(here[gated]), theirs.take(there[gated])
+
+    def _run_and_model(self, baseline: EarlierRun) -> tuple[str | None, str]:
+        """A build is often named anew, so a run that labels found may lend its only model."""
+        run = baseline.run or self.tally.plan.labelled_runs.get(self.number)
+        stored = self.earlier[run] if run else None
+        if baseline.labels and stored and len(stored.run.models) == 1:
+            return run, baseline.model or stored.run.models[0]
+        return run, baseline.model or self.model.name
+
+    def _baseline_name(self) -> str | None:
+        baseline = self.gate.not_worse_than
+        if not isinstance(baseline, EarlierRun):
+            return baseline
+        run, model = self._run_and_model(baseline)
+        return f"{model}@{run or ','.join(_written(baseline.labels))}"
+
+    def _measure_usage(self, result: GateResult, usage: UsageFigure) -> None:
+        spending = self.tally.spending_of(self.model)
+        value = usage.value_in(spending) if spending else None
+        if spending is None or value is None:
+            raise _CannotTellError(say("gate.not_measured"))
+        if usage.percentile:
+            self._measure_time(result, usage.quantity, usage.percentile)
+            return
+        result.measured = Figure(value=value, n=spending.calls)
+        _hold_to_limits(result, value, say("gate.value", value=value))
+        # A total that leaves some replies out can only be too low.
+        is_settled = value > result.max if result.max is not None else result.outcome == "passed"
+        if usage.quantity != "tokens_per_second" and not is_settled:
+            if spending.unknown:
+                raise _CannotTellError(say("gate.uncounted", count=spending.unknown))
+            if spending.reused:
+                raise _CannotTellError(say("gate.reused", count=spending.reused))
+
+    def _measure_time(self, result: GateResult, quantity: str, percentile: int) -> None:
+        """A call that failed counts as slower than any other."""
+        times = self.tally.times(self.model.name, quantity)
+        errors = self.tally.counts.models[self.model.name].unanswered
+        calls = len(times) + errors
+        if ceil((calls - 1) * percentile / 100 - _ROUNDING) >= len(times):
+            result.outcome = "failed"
+            result.reason = say("gate.too_many_failed", errors=errors, calls=calls)
+            return
+        value = float(np.percentile(np.append(times, np.full(errors, times.max())), percentile))
+        result.measured = Figure(value=value, n=calls)
+        shown = say("gate.value", value=value)
+        if errors:
+            shown = say("gate.value_with_failed_calls", value=value, errors=errors)
+        _hold_to_limits(result, value, shown)
 
 
-def _baseline_name(gate: Gate, model: str) -> str | None:
-    baseline = gate.not_worse_than
-    if isinstance(baseline, EarlierRun):
-        return f"{baseline.model or model}@{baseline.run}"
-    return baseline
+def _written(labels: dict[str, str]) -> list[str]:
+    return [f"{key}={value}" for key, value in labels.items()]
 
 
-def _hold_to_limits(result: GateResult, tally: Tally, key: FigureKey) -> None:
-    series = tally.series(result.model, key)
-    worst = _worst_for_limits(series.info, result, tally, key)
+def _hold_series_to_limits(result: GateResult, series: Series, worst: float) -> None:
     result.measured = estimate(series.with_errors_as(worst))
     value = result.measured.value
     if value is None:
-        raise _CannotTellError("no sample has this figure")
-    errors = int(series.failed.sum()) if series.info.kind != "count" else 0
-    counted = f" (with {errors:,} error{'s' if errors > 1 else ''} as {worst:g})" if errors else ""
-    shown = f"{value:.6g}{counted}"
-    if result.min is not None and value < result.min - _ROUNDING:
-        result.outcome, result.reason = "failed", f"{shown} is below {result.min:g}"
-    elif result.max is not None and value > result.max + _ROUNDING:
-        result.outcome, result.reason = "failed", f"{shown} is above {result.max:g}"
+        raise _CannotTellError(say("gate.no_figure"))
+    shown = say("gate.value", value=value)
+    if series.info.kind != "count" and (errors := int(series.failed.sum())):
+        shown = say("gate.value_with_errors", value=value, errors=errors, worst=worst)
+    _hold_to_limits(result, value, shown)
+
+
+def _hold_to_limits(result: GateResult, value: float, shown: str) -> None:
+    least, most = result.min, result.max
+    result.outcome = "passed"
+    if least is not None and value < least - _ROUNDING:
+        result.outcome, result.reason = "failed", say("gate.below", shown=shown, limit=least)
+    elif most is not None and value > most + _ROUNDING:
+        result.outcome, result.reason = "failed", say("gate.above", shown=shown, limit=most)
+    elif most is None:
+        result.reason = say("gate.at_least", shown=shown, limit=least)
+    elif least is None:
+        result.reason = say("gate.at_most", shown=shown, limit=most)
     else:
-        limits = {"at least": result.min, "at most": result.max}
-        met = [f"{words} {limit:g}" for words, limit in limits.items() if limit is not None]
-        result.outcome, result.reason = "passed", f"{shown} is {' and '.join(met)}"
+        result.reason = say("gate.between", shown=shown, min=least, max=most)
 
 
 def _worst_for_limits(info: FigureInfo, gate: GateResult, tally: Tally, key: FigureKey) -> float:
@@ -103,56 +232,27 @@ def _worst_for_limits(info: FigureInfo, gate: GateResult, tally: Tally, key: Fig
     return worst_of(info, (tally.series(model, key) for model in tally.models), direction)
 
 
-def _with_baseline(
-    tally: Tally,
-    model: str,
-    key: FigureKey,
-    baseline: str | EarlierRun,
-    earlier: dict[str, StoredTask | None],
-) -> tuple[Series, Series]:
-    own = tally.series(model, key)
-    if own.info.kind == "count":
-        raise _CannotTellError("a count has no interval; give it `min` or `max`")
-    if isinstance(baseline, str):
-        other = tally.series(baseline, key)
-        points = tally.head_to_head(model, baseline) if key == WIN_RATE else None
-        if points is None:
-            return own, other
-        # A match that the gated model or the judge spoiled is a loss.
-        points = replace(points, failed=own.failed).with_errors_as(0)
-        return points, points.opposite()
-    stored = earlier[baseline.run]
-    name = baseline.model or model
-    theirs = stored.series(name, str(key)) if stored else None
-    if stored is None or theirs is None:
-        raise _CannotTellError(f"run {baseline.run} has no such figure for {name} on this task")
-    here, there = SampleIdentity.of(tally).shared_with(stored.identity())
-    return own.take(here), theirs.take(there)
-
-
 def _hold_to_baseline(result: GateResult, own: Series, other: Series, sequential: bool) -> None:
     direction = direction_of(own.info)
     worst = worst_of(own.info, [own, other], direction)
     gap = difference(own.with_errors_as(worst), other.with_errors_as(worst), sequential)
     result.measured = Figure(value=gap.value, low=gap.low, high=gap.high, n=gap.n)
     if gap.value is None or gap.low is None or gap.high is None:
-        raise _CannotTellError(f"{gap.n} samples are shared with {result.not_worse_than}")
+        raise _CannotTellError(say("gate.few_shared", count=gap.n, other=result.not_worse_than))
     # Each is positive on the allowed side of the margin.
     room = direction * gap.value + result.margin
     least, most = sorted(direction * end + result.margin for end in (gap.low, gap.high))
-    shown = f"the difference is {gap.value:+.4g} (95% interval {gap.low:+.4g} to {gap.high:+.4g})"
+    shown = say("gate.difference", value=gap.value, low=gap.low, high=gap.high)
     if least >= -_ROUNDING:
-        result.outcome, result.reason = "passed", f"{shown}: not worse beyond the margin"
+        result.outcome, result.reason = "passed", say("gate.not_worse", shown=shown)
     elif most < 0:
-        result.outcome, result.reason = "failed", f"{shown}: worse beyond the margin"
+        result.outcome, result.reason = "failed", say("gate.worse", shown=shown)
     elif abs(room) <= _ROUNDING:
-        result.reason = f"{shown}: that is right at the margin, so only a wider margin would tell"
+        result.reason = say("gate.at_the_margin", shown=shown)
     else:
         reach = room - least if room > 0 else most - room
-        result.samples_needed = _rounded_up(gap.n * (reach / room) ** 2)
-        result.reason = (
-            f"{shown}: {gap.n:,} samples cannot tell, and about {result.samples_needed:,} would"
-        )
+        result.samples_needed = needed = _rounded_up(gap.n * (reach / room) ** 2)
+        result.reason = say("gate.cannot_tell", shown=shown, count=gap.n, needed=needed)
 
 
 def _rounded_up(samples: float) -> int:

@@ -54,6 +54,16 @@ def paired_bleu(first: Floats, second: Floats, labels: Integers | None = None) -
     return gap
 
 
+def shared_bleu(first: Floats, second: Floats) -> tuple[float, float] | None:
+    """Each one's, on the samples that both have."""
+    kept = _is_counted(first) & _is_counted(second)
+    if not kept.any():
+        return None
+    sums = [rows.sum(axis=0, where=kept[:, None], dtype=np.float64) for rows in (first, second)]
+    a, b = _bleu(np.array(sums)).tolist()
+    return a, b
+
+
 def _within(bounds: Bounds, figure: FigureT) -> FigureT:
     if figure.low is not None and figure.high is not None:
         figure.low, figure.high = max(figure.low, bounds.low), min(figure.high, bounds.high)

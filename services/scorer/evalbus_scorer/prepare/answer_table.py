@@ -34,6 +34,7 @@ class OfflineAnswer(NamedTuple):
     input: str = ""
     input_column: str | None = None
     captured: Captured | None = None
+    raised: tuple[str, str] | None = None  # a function's exception: its type and its words
 
 
 class Entry(NamedTuple):
@@ -55,6 +56,7 @@ class AnswerTable:
     joined_on: JoinKey
     repeats: int
     has_repeats: bool = False
+    stand_in: OfflineAnswer | None = None  # for every sample, in a dry run of a function
 
     def add(self, entries: Iterable[Entry]) -> None:
         with self.opened() as database:
@@ -73,6 +75,8 @@ class AnswerTable:
         self, database: sqlite3.Connection, key: str | None, taker: str
     ) -> dict[int, OfflineAnswer]:
         """A sample's answers, by repeat. Two samples with one id cannot both have them."""
+        if self.stand_in:
+            return dict.fromkeys(range(self.repeats), self.stand_in)
         query = "SELECT repeat, answer, taker FROM answers WHERE key = ? ORDER BY repeat"
         found = database.execute(query, (key,)).fetchall()
         if found and self.joined_on != "position":

@@ -1,5 +1,8 @@
 """Loads offline answers that are not in the task's own rows: from files, or from an earlier run."""
 
+from evalbus_shared.messages import say
+from evalbus_shared.contracts.outputs import FunctionResult
+from pydantic import ValidationError
 import asyncio
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -25,12 +28,13 @@ from evalbus_shared.specs.tasks import Fields
 from evalbus_shared.text.jsonpaths import capture, find_column, is_path
 
 _ANSWERS_AT_ONCE = 500
+_STAND_IN: JsonValue = [{"role": "user", "content": "?"}, {"role": "assistant", "content": "!"}]
 _BATCH_ANSWER = "$.response.body.choices[0].message.content"
 
 
 def reads_own_rows(model: PlannedModel, task: PlannedTask) -> bool:
     """Naming the task's own files as the answers is the same as naming none."""
-    if model.endpoint is not None:
+    if model.endpoint or model.function:
         return False
     source = model.offline.get(task.name)
     if source is None or not (source.files or source.run):
@@ -52,7 +56,32 @@ class AnswerLoader:
 
     async def load(self) -> AnswerTable:
         source = self.model.offline[self.task.name]
+        if self.model.function:
+            return await self._from_function(source.files)
         return await (self._from_run(source.run) if source.run else self._from_files(source.files))
+
+    async def _from_function(self, files: list[DatasetFile]) -> AnswerTable:
+        table = AnswerTable(self.path, "position", self.plan.repeats, self.plan.repeats > 1)
+        if not files:
+            table.stand_in = OfflineAnswer(_STAND_IN if self.model.has_transcripts else "", "", {})
+        async for page in pages_of(self.blobs, files, limit=None):
+            await asyncio.to_thread(table.add, self._results_in(page))
+        return table
+
+    def _results_in(self, page: Page) -> Iterator[Entry]:
+        for _, row in page.rows():
+            place = page.file.place_of(row)
+            try:
+                result = FunctionResult.model_validate(row.cells)
+            except ValidationError:
+                raise InvalidInputError(say("experiment.not_a_result", place=place)) from None
+            answer = OfflineAnswer(result.value, place, {})
+            if result.raised:
+                answer = answer._replace(raised=(result.raised.cause, result.raised.detail))
+            elif isinstance(cells := result.value, dict):
+                value = cell_at(cells, self.model.field) if self.model.field else cells
+                answer = answer._replace(value=value, captured=self._captured(cells))
+            yield Entry(str(result.row), answer)
 
     async def _from_files(self, files: list[DatasetFile]) -> AnswerTable:
         for file in files:

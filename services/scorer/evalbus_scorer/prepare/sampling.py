@@ -181,14 +181,18 @@ class _Sampler:
                 self._findings.doubt(f"Model {model}: {note}", self._page.file.place_of(row))
         values = [answers[n].value if n in answers else None for n in range(self._plan.repeats)]
         given = [value for value in values if value is not None]
-        self._set_answer(sample, model, given[0] if given else None)
+        raised = {n: each.raised for n, each in answers.items() if each.raised}
+        if raised:
+            sample.raised[model] = {n: Failure(cause=r[0], detail=r[1]) for n, r in raised.items()}
+        if given or not raised:
+            self._set_answer(sample, model, given[0] if given else None)
         if any(answer.captured is not None for answer in answers.values()):
             repeats = range(self._plan.repeats if table.has_repeats else 1)
             captured = (answers[n].captured if n in answers else None for n in repeats)
             sample.offline_captured[model] = [each or {} for each in captured]
         if table.has_repeats:
             sample.offline_repeats[model] = values
-            if 0 < len(given) < len(values):
+            if 0 < len(given) < len(values) - len(raised):
                 note = (
                     f"{model} has fewer answers than `repeats`, and each missing one is an error."
                 )

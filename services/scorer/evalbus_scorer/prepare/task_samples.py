@@ -1,5 +1,6 @@
 """All the samples of one task, page by page. A run and a dry run both go through here."""
 
+from collections.abc import Sequence
 import asyncio
 from bisect import bisect_left
 from collections.abc import AsyncIterator, Callable
@@ -48,6 +49,7 @@ class TaskSamples:
     made: int = 0
     repeated: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    drawn: Sequence[int] | None = None  # the rows' numbers, with `sample`
 
     @property
     def expected(self) -> int:
@@ -87,7 +89,8 @@ class TaskSamples:
     async def _load_answers(self, scratch: Path) -> Joins:
         joined = [model for model in self._offline_models if not reads_own_rows(model, self.task)]
         # With a model to call, each row stays a sample: merging would change what is asked.
-        may_merge = self.plan.repeats > 1 and self._offline_models == self.plan.models
+        is_called = any(model.endpoint or model.function for model in self.plan.models)
+        may_merge = self.plan.repeats > 1 and not is_called
         if not (joined or may_merge):
             return Joins({})
         first_page = await anext(pages_of(self.blobs, self.task.files, self.plan.limit))
@@ -153,6 +156,7 @@ class TaskSamples:
             lots = await self.compute(partial(lots_of, self.task, self.plan.seed, by_id, page))
             await asyncio.to_thread(draw.add, lots)
         numbers, done = await asyncio.to_thread(draw.numbers, wanted), 0
+        self.drawn = numbers
         while done < len(numbers):
             page = await anext(pages_of(self.blobs, self.task.files, None, first=numbers[done]))
             end = bisect_left(numbers, page.start + page.count)

@@ -1,12 +1,14 @@
-"""The form that writes an eval file, estimates it and submits it."""
+"""The form that writes an eval file, checks it and submits it."""
 
 from aiohttp import web
 
 from evalbus_gateway.api import runs
 from evalbus_gateway.console.choices import FOR_TASKS, choices
+from evalbus_gateway.console.columns import Columns
 from evalbus_gateway.console.forms import Form
+from evalbus_gateway.console.run_form import at_its_control, form_of, spec_of
 from evalbus_gateway.console.visit import Pages, Visit
-from evalbus_shared.specs.evals import EvalSpec
+from evalbus_shared.errors import InvalidInputError
 
 pages = Pages()
 
@@ -14,21 +16,27 @@ pages = Pages()
 @pages.form("/new/runs")
 async def new_run(visit: Visit) -> web.Response:
     async def submit(form: Form) -> web.Response | None:
-        spec = form.spec(EvalSpec, models=[_model(form, row) for row in form.rows("models")])
+        """The rows are checked first, so that a mistake is met while the form is still there."""
+        try:
+            spec = spec_of(form)
+            estimate = await runs.dry_run(visit.call, spec)
+        except InvalidInputError as error:
+            raise at_its_control(error, form) from None
         if form.intent == "estimate":
-            form.result = await runs.dry_run(visit.call, spec)
+            form.result = estimate
             return None
         return visit.go("runs", (await runs.create_run(visit.call, spec)).id)
 
     await runs.create_run.admit(visit.call)
-    initial = Form({"benchmark": visit.request.query.get("benchmark")})
+    form = visit.form or visit.redrawn or await _initial(visit)
     menus = await choices(visit.call, *FOR_TASKS, "benchmarks", "recent_runs")
-    return await visit.edit("runs/new.html", initial, submit, section="runs", menus=menus)
+    chosen = (each for each in menus["benchmarks"] if each.name == form.get("benchmark"))
+    pinned = [task.dataset for benchmark in chosen for task in benchmark.tasks]
+    columns = await Columns.of(visit.call, form, menus["datasets"], pinned)
+    return await visit.edit("runs/new.html", form, submit, section="runs", menus=menus, columns=columns)
 
 
-def _model(form: Form, row: str) -> object:
-    """A row names a registered model, or else describes an offline one."""
-    offline = {key: value for key, value in form.mapping(row).items() if key != "by_task"}
-    if by_task := form.pairs(f"{row}.by_task"):
-        offline["answers"] = by_task
-    return form.get(f"{row}.registered") or offline
+async def _initial(visit: Visit) -> Form:
+    if earlier := visit.request.query.get("again"):
+        return form_of(await runs.get_run_spec(visit.call, earlier, runs.SpecQuery(by_name=True)))
+    return Form({"benchmark": visit.request.query.get("benchmark")})

@@ -1,4 +1,4 @@
-"""A run's report, its samples, and its comparison with another run."""
+"""A run's report and its samples."""
 
 from aiohttp import web
 
@@ -37,17 +37,3 @@ async def samples(visit: Visit) -> web.Response:
         page=await reports.list_side_by_side(visit.call, run.id, query),
         wanted=query.model_dump(include=set(reports.FilterQuery.model_fields)),
     )
-
-
-@pages.page("/runs/{id}/compare")
-async def compare(visit: Visit) -> web.Response:
-    run = await runs.get_run(visit.call, visit.path["id"])
-    form = Form(dict(visit.request.query))
-    if other := form.get("other"):
-        try:
-            query = visit.query(reports.CompareQuery)
-            form.result = await reports.compare_runs(visit.call, run.id, other, query)
-        except EvalbusError as error:
-            form.error = error
-    menus = await choices(visit.call, "recent_runs")
-    return visit.render("runs/compare.html", run=run, form=form, menus=menus)

@@ -1,5 +1,12 @@
 """Following and steering runs."""
 
+from evalbus_shared.messages import say
+from contextlib import suppress
+from evalbus_gateway.console.run_form import rescore_form_of, rescore_of
+from evalbus_shared.contracts.base import Page
+from evalbus_shared.contracts.runs import Run, RunSpending
+from evalbus_shared.errors import EvalbusError, InvalidInputError
+from evalbus_shared.contracts.runs import RescoreEstimate
 from aiohttp import web
 
 from evalbus_gateway.api import runs
@@ -13,17 +20,29 @@ pages = Pages()
 
 @pages.page("/runs")
 async def list_runs(visit: Visit) -> web.Response:
-    labels = [label for label in visit.request.query.getall("label", []) if label]
-    page = await runs.list_runs(visit.call, visit.query(runs.RunsQuery, label=labels))
-    menus = await choices(visit.call, "benchmarks")
-    return visit.render("runs/list.html", section="runs", page=page, menus=menus)
+    form, page = Form(dict(visit.request.query)), Page[Run](items=[])
+    try:
+        page = await runs.list_runs(visit.call, visit.query(runs.RunsQuery, label=visit.labels))
+    except InvalidInputError as error:
+        form.error = error
+    is_first_visit = not (page.items or any(visit.request.query.values()))
+    menus = await choices(visit.call, "benchmarks", *(["models", "datasets"] if is_first_visit else []))
+    return visit.render("runs/list.html", section="runs", page=page, menus=menus, form=form)
 
 
 @pages.page("/runs/{id}")
 async def overview(visit: Visit) -> web.Response:
     run = await runs.get_run(visit.call, visit.path["id"])
     log = await runs.get_run_log(visit.call, run.id)
-    return visit.render("runs/overview.html", run=run, log=log.items)
+    spent = await runs.get_run_spending(visit.call, run.id)
+    return visit.render("runs/overview.html", run=run, log=log.items, spent=spent)
+
+
+@pages.page("/runs/{id}/answers")
+async def answers(visit: Visit) -> web.Response:
+    run = await runs.get_run(visit.call, visit.path["id"])
+    page = await runs.list_kept_answers(visit.call, run.id, visit.paging)
+    return visit.render("runs/answers.html", run=run, page=page)
 
 
 @pages.action("/runs/{id}/cancel")
@@ -38,6 +57,7 @@ async def retry(visit: Visit) -> web.Response:
 
 @pages.action("/runs/{id}/delete")
 async def delete(visit: Visit) -> web.Response:
+    await visit.confirm_deletion("run", visit.path["id"])
     await runs.delete_run(visit.call, visit.path["id"])
     return visit.go("runs", done="deleted")
 
@@ -51,19 +71,47 @@ async def resume(visit: Visit) -> web.Response:
         return visit.go("runs", run.id)
 
     run = await runs.get_run(visit.call, visit.path["id"])
-    return await visit.edit("runs/resume.html", Form.of(run, ResumeSpec), go_on, run=run)
+    spent = await runs.get_run_spending(visit.call, run.id)
+    form = Form({"budget": run.budget.model_dump() if run.budget else {}})
+    needed = await _needed(visit, run, spent)
+    return await visit.edit("runs/resume.html", form, go_on, run=run, spent=spent, needed=needed)
 
 
 @pages.form("/runs/{id}/rescore")
 async def rescore(visit: Visit) -> web.Response:
     async def score_again(form: Form) -> web.Response | None:
-        spec = form.spec(RescoreSpec)
+        spec = rescore_of(form, tasks)
+        estimate = await runs.estimate_rescore(visit.call, run.id, spec)
         if form.intent == "estimate":
-            form.result = await runs.estimate_rescore(visit.call, run.id, spec)
+            form.result = estimate
             return None
+        if estimate.calls:
+            visit.confirm(_price_of(estimate))
         await runs.rescore_run(visit.call, run.id, spec)
         return visit.go("runs", run.id)
 
     run = await runs.get_run(visit.call, visit.path["id"])
+    tasks = (await runs.get_run_spec(visit.call, run.id, runs.SpecQuery(by_name=True))).tasks
     menus = await choices(visit.call, *FOR_TASKS)
-    return await visit.edit("runs/rescore.html", Form(), score_again, run=run, menus=menus)
+    form = rescore_form_of(tasks)
+    return await visit.edit("runs/rescore.html", form, score_again, run=run, menus=menus)
+
+
+def _price_of(estimate: RescoreEstimate) -> str:
+    if estimate.cost is None:
+        return say("run_form.rescore_calls", calls=estimate.calls)
+    return say("run_form.rescore_cost", calls=estimate.calls, cost=estimate.cost)
+
+
+async def _needed(visit: Visit, run: Run, spent: RunSpending) -> RunSpending | None:
+    """For the whole run, if each call takes what one has taken so far."""
+    with suppress(EvalbusError):  # Something that it used may be gone.
+        spec = await runs.get_run_spec(visit.call, run.id, runs.SpecQuery())
+        total = (await runs.dry_run(visit.call, spec)).total
+        if not spent.tokens:
+            tokens = total.input_tokens + total.output_tokens
+            return RunSpending(calls=total.calls, tokens=tokens, cost=total.cost)
+        times = total.calls / spent.calls
+        cost = spent.cost and spent.cost * times
+        return RunSpending(calls=total.calls, tokens=round(spent.tokens * times), cost=cost)
+    return None

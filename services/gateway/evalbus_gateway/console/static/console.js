@@ -24,6 +24,7 @@ async function refreshWhileLive(shown) {
   if (!document.querySelector("[data-live=true]")) return;
   await new Promise((resolve) => setTimeout(resolve, REFRESH_MILLISECONDS));
   const fetched = document.hidden ? null : await fetchPage(location.href).catch(() => null);
+  if (!document.hidden) showConnection(fetched?.response.ok && !fetched.response.redirected);
   for (const region of fetched?.page.querySelectorAll("[data-live]") ?? []) {
     if (shown.get(region.id) === region.outerHTML) continue;
     shown.set(region.id, region.outerHTML);
@@ -31,6 +32,11 @@ async function refreshWhileLive(shown) {
     prepare();
   }
   refreshWhileLive(shown);
+}
+
+// What a page shows of a run is only as good as its last answer.
+function showConnection(isThere) {
+  document.getElementById("stale").hidden = Boolean(isThere);
 }
 
 function prepare() {

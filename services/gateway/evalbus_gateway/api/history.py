@@ -1,0 +1,157 @@
+"""One run against another, and a figure over many runs."""
+
+from collections.abc import AsyncIterator
+from typing import Annotated
+
+from pydantic import Field
+
+from evalbus_gateway import blindfold
+from evalbus_gateway.api.reports import report_key
+from evalbus_gateway.api.runs import LabelFilter
+from evalbus_gateway.api.shapes import MAX_PAGE, Paging, RunId
+from evalbus_gateway.call import Call, Download
+from evalbus_gateway.problems import blaming
+from evalbus_gateway.routes import Routes
+from evalbus_shared.contracts.base import Page
+from evalbus_shared.contracts.comparing import (
+    Change,
+    ChangedSample,
+    ChangedSamples,
+    CompareRuns,
+    GetHistory,
+    HistoryPoint,
+    ListScoreChanges,
+    RunComparison,
+    RunPair,
+    ScoreChange,
+)
+from evalbus_shared.contracts.report import Question
+from evalbus_shared.results import exports
+from evalbus_shared.results.reader import Results, SampleFinder
+from evalbus_shared.specs.base import Name, Spec
+from evalbus_shared.specs.evals import FigureName
+
+routes = Routes("Comparisons and history")
+
+_MOST_PAGE_CHARACTERS = 8 * 2**20
+_CHANGES_IN_A_REQUEST = 4000
+_SAMPLES_IN_A_BLOCK = 20
+
+LeadByDefault = Annotated[FigureName | None, Field(description="By default, each task's lead.")]
+
+
+class CompareQuery(Spec):
+    model: Name | None = Field(None, description="By default, models pair by name.")
+    other_model: Name | None = None
+    task: Name | None = Field(None, description="By default, tasks pair by name.")
+    other_task: Name | None = None
+
+
+class ChangesQuery(CompareQuery):
+    figure: LeadByDefault = None
+    only: Change | None = Field(None, description="In the first run.")
+
+
+class ChangesPageQuery(Paging, ChangesQuery): ...
+
+
+class HistoryQuery(Paging, LabelFilter):
+    limit: int = Field(MAX_PAGE, ge=1, le=MAX_PAGE)
+    figure: LeadByDefault = None
+    task: Name | None = None
+    model: Name | None = None
+    name: Name | None = Field(None, description="The run's.")
+    last: int | None = Field(None, ge=1, le=10**9, description="Only this many of the newest runs.")
+
+
+@routes.get("/history", "viewer")
+async def get_history(call: Call, query: HistoryQuery) -> Page[HistoryPoint]:
+    """List a figure over the completed runs, oldest first, each tested against the one before."""
+    request = GetHistory(
+        **query.model_dump(exclude={"cursor", "label"}),
+        workspace=call.workspace,
+        labels=query.labels(),
+        hidden=await blindfold.hidden_runs(call),
+        start=query.offset(),
+    )
+    return await call.ask(request)
+
+
+@routes.get("/runs/{id}/compare/{other}", "viewer")
+async def compare_runs(call: Call, id: RunId, other: RunId, query: CompareQuery) -> RunComparison:
+    """Compare two runs on the samples that both have."""
+    return await call.ask(CompareRuns(**vars(await _pair(call, id, other, query))))
+
+
+@routes.get("/runs/{id}/compare/{other}/samples", "viewer")
+async def list_changed_samples(
+    call: Call, id: RunId, other: RunId, query: ChangesPageQuery
+) -> ChangedSamples:
+    """List the samples that two runs score differently, with both answers."""
+    request = _request(await _pair(call, id, other, query), query, query.offset(), query.limit)
+    changes, finders = await call.ask(request), await _finders(call, request)
+    page, size = ChangedSamples(items=[], total=changes.total, next=changes.next), 0
+    for change in changes.items:
+        if size > _MOST_PAGE_CHARACTERS:
+            page.next = str(request.start + len(page.items))
+            break
+        page.items.append(await _with_answers(change, *finders))
+        size += len(page.items[-1].model_dump_json())
+    return page
+
+
+@routes.get("/runs/{id}/compare/{other}/samples.{format}", "viewer", *exports.MEDIA_TYPES.values())
+async def export_changed_samples(
+    call: Call, id: RunId, other: RunId, format: exports.ExportFormat, query: ChangesQuery
+) -> Download:
+    """Download all the samples that two runs score differently."""
+    request = _request(await _pair(call, id, other, query), query, 0, _CHANGES_IN_A_REQUEST)
+    chunks = exports.export_changes(_every_change(call, request), format)
+    return Download(exports.MEDIA_TYPES[format], chunks, f"changes-{id}-{other}.{format}")
+
+
+async def _pair(call: Call, id: str, other: str, query: CompareQuery) -> RunPair:
+    a = await report_key(call, id)
+    with blaming("other"):
+        b = await report_key(call, other)
+    models = {"a_model": query.model, "b_model": query.other_model}
+    return RunPair(a=a, b=b, a_task=query.task, b_task=query.other_task, **models)
+
+
+def _request(pair: RunPair, query: ChangesQuery, start: int, limit: int) -> ListScoreChanges:
+    wanted = query.model_dump(include={"figure", "only"})
+    return ListScoreChanges(**vars(pair), **wanted, start=start, limit=limit)
+
+
+async def _finders(call: Call, pair: RunPair) -> list[SampleFinder]:
+    return [await (await Results.open(call.backends.blobs, k)).finder() for k in (pair.a, pair.b)]
+
+
+async def _every_change(call: Call, request: ListScoreChanges) -> AsyncIterator[list[ChangedSample]]:
+    """In short lists. The last may be empty."""
+    finders, block = await _finders(call, request), []
+    while True:
+        changes = await call.ask(request)
+        for change in changes.items:
+            block.append(await _with_answers(change, *finders))
+            if len(block) == _SAMPLES_IN_A_BLOCK:
+                yield block
+                block = []
+        if changes.next is None:
+            break
+        request.start = int(changes.next)
+    yield block
+
+
+async def _with_answers(change: ScoreChange, a: SampleFinder, b: SampleFinder) -> ChangedSample:
+    mine = await a.find(change.task, change.position)
+    theirs = await b.find(change.other_task, change.other_position)
+    answers = [each for each in mine.answers if each.model == change.model]
+    others = [each for each in theirs.answers if each.model == change.other_model]
+    return ChangedSample(
+        **mine.model_dump(include=set(Question.model_fields)) | vars(change),
+        answer=answers[0].answer,
+        other_answer=others[0].answer,
+        answers=answers,
+        other_answers=others,
+    )

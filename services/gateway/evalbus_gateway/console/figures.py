@@ -1,0 +1,90 @@
+"""How a figure's name and value read on a page, and where a history's points are drawn."""
+
+from evalbus_shared.contracts.report import Report
+from evalbus_shared.results.figures import is_descriptive
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from evalbus_shared.contracts.comparing import HistoryPoint
+from evalbus_shared.results.axes import round_ticks, scale
+
+NO_VALUE = "–"
+
+_LEFT, _RIGHT, _TOP, _BOTTOM = 64, 744, 12, 188
+
+
+def score(value: float | None, kind: str | None = None, sign: str = "") -> str:
+    """A share is a percentage."""
+    if value is None:
+        return NO_VALUE
+    return format(value, sign + {"share": "z.1%", "count": ",.0f"}.get(kind or "", "z,.3f"))
+
+
+def spoken(figure: str) -> str:
+    """As people say it: "accuracy" for `accuracy.accuracy`, and "exact f1" for `exact.f1`."""
+    group, _, name = figure.partition(".")
+    return name if name == group or name.startswith(f"{group}_") else f"{group} {name}".strip()
+
+
+def with_spoken_names(text: str, figures: Iterable[str]) -> str:
+    """A stored verdict has their full names."""
+    for figure in sorted(figures, key=len, reverse=True):
+        text = text.replace(figure, spoken(figure))
+    return text
+
+
+def sample_figures(report: Report) -> list[str]:
+    """Those by which one sample can be better or worse."""
+    return list(
+        dict.fromkeys(
+            name
+            for task in report.tasks
+            for name, info in task.figures.items()
+            if info.kind != "count" and not is_descriptive(name, info)
+        )
+    )
+
+
+@dataclass(frozen=True)
+class Mark:
+    """A point's place in its chart. `joins` is the mark before it, unless the line breaks there."""
+
+    point: HistoryPoint
+    x: float
+    y: float
+    y_low: float
+    y_high: float
+    joins: "Mark | None"
+
+
+@dataclass(frozen=True)
+class Line:
+    """One task, model and figure. `ticks` are values with their heights."""
+
+    marks: list[Mark]
+    ticks: list[tuple[float, float]]
+
+    @property
+    def latest(self) -> HistoryPoint:
+        return self.marks[-1].point
+
+
+def lines_of(points: list[HistoryPoint]) -> list[Line]:
+    by_line: dict[tuple[str, str, str], list[HistoryPoint]] = {}
+    for point in points:
+        by_line.setdefault((point.task, point.model, point.figure), []).append(point)
+    return [_line(by_line[key]) for key in sorted(by_line)]
+
+
+def _line(points: list[HistoryPoint]) -> Line:
+    ends = [end for p in points for end in (p.low, p.value, p.high) if end is not None]
+    ticks = round_ticks(ends)
+    across, up = scale([-0.5, len(points) - 0.5], _LEFT, _RIGHT), scale(ticks, _BOTTOM, _TOP)
+    marks: list[Mark] = []
+    for number, point in enumerate(points):
+        value = point.value or 0
+        heights = (up(value if end is None else end) for end in (value, point.low, point.high))
+        y, y_low, y_high = (round(height, 1) for height in heights)
+        joins = marks[-1] if marks and not point.starts_anew else None
+        marks.append(Mark(point, round(across(number), 1), y, y_low, y_high, joins))
+    return Line(marks, [(tick, round(up(tick), 1)) for tick in ticks])

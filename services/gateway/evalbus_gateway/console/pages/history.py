@@ -1,0 +1,61 @@
+"""A figure over many runs, and one run against another."""
+
+from aiohttp import web
+
+from evalbus_gateway.api import history, reports, runs
+from evalbus_gateway.console.choices import choices
+from evalbus_gateway.console.figures import lines_of
+from evalbus_gateway.console.forms import Form
+from evalbus_gateway.console.visit import Pages, Visit
+from evalbus_shared.contracts.comparing import HistoryPoint
+from evalbus_shared.errors import EvalbusError, InvalidInputError
+
+_USUAL_RUNS = 60
+_SAMPLES_PER_PAGE = 25
+
+pages = Pages()
+
+
+@pages.page("/history")
+async def show_history(visit: Visit) -> web.Response:
+    form = Form({"last": str(_USUAL_RUNS), **visit.request.query})
+    points: list[HistoryPoint] = []
+    try:
+        query = visit.query(history.HistoryQuery, label=visit.labels, last=form.get("last") or None)
+        page = await history.get_history(visit.call, query)
+        points = page.items
+        while page.next:
+            query.cursor = page.next
+            page = await history.get_history(visit.call, query)
+            points += page.items
+    except InvalidInputError as error:
+        form.error = error
+    menus = await choices(visit.call, "recent_runs", "metrics")
+    lines = lines_of(points)
+    return visit.render("runs/history.html", section="history", form=form, menus=menus, lines=lines)
+
+
+@pages.page("/runs/{id}/compare")
+async def compare(visit: Visit) -> web.Response:
+    call, form = visit.call, Form(dict(visit.request.query))
+    run = await runs.get_run(call, visit.path["id"])
+    report = await reports.get_report(call, run.id, reports.RevisionQuery())
+    query = visit.query(history.ChangesPageQuery, limit=_SAMPLES_PER_PAGE)
+    other = changed = None
+    try:
+        if form.get("other"):
+            other = await runs.get_run(call, form.get("other"))
+            form.result = await history.compare_runs(call, run.id, other.id, query)
+            changed = await history.list_changed_samples(call, run.id, other.id, query)
+    except EvalbusError as error:
+        form.error = error
+    return visit.render(
+        "runs/compare.html",
+        run=run,
+        report=report,
+        other=other,
+        form=form,
+        menus=await choices(call, "recent_runs"),
+        page=changed,
+        wanted=query.model_dump(include=set(history.ChangesQuery.model_fields)),
+    )

@@ -1,0 +1,220 @@
+"""From a plan back to the eval file that would make it again. Secrets stay masked."""
+
+from typing import Any
+
+from pydantic import BaseModel, JsonValue
+
+from evalbus_registry.catalogue.credentials import scope_of
+from evalbus_registry.catalogue.entries import Catalogue
+from evalbus_registry.planning.parts import PartResolver
+from evalbus_shared.contracts.plan import (
+    VERIFY,
+    Adapter,
+    Endpoint,
+    OfflineSource,
+    Plan,
+    PlannedExamples,
+    PlannedJudge,
+    PlannedMetric,
+    PlannedModel,
+    PlannedTask,
+    Prompt,
+)
+from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.security.masking import MASK
+from evalbus_shared.specs.evals import EvalSpec
+from evalbus_shared.specs.judging import RubricSpec
+
+Keys = dict[str, Any]
+
+_OF_THE_RUN = {
+    *("name", "description", "labels", "limit", "sample", "max_errors", "output"),
+    *("repeats", "reuse", "seed", "stop", "budget", "gates"),
+}
+
+
+class Restater:
+    """With `by_name`, a registered model is named even if it has changed since."""
+
+    def __init__(self, parts: PartResolver, plan: Plan, by_name: bool) -> None:
+        self._parts = parts
+        self._catalogue = parts.catalogue
+        self._plan = plan
+        self._by_name = by_name
+        self._has_masks = False
+
+    async def spec(self) -> EvalSpec:
+        plan = self._plan
+        keys = _written(plan, _OF_THE_RUN) | {"prompt": _written(plan.prompt)}
+        names = dict.fromkeys(model.written_name for model in plan.models)
+        keys["models"] = [await self._tested(name) for name in names]
+        if plan.published:
+            keys["benchmark"] = plan.benchmark
+        else:
+            keys["tasks"] = [await self._task(task) for task in plan.tasks]
+        keys["keys_from"] = plan.run if self._has_masks else None
+        return EvalSpec.model_validate(_given(keys))
+
+    async def _tested(self, name: str) -> str | Keys:
+        variants = [model for model in self._plan.models if model.written_name == name]
+        model, vary = variants[0], _vary(variants)
+        own = {"kind": model.kind, "prompt": _written(model.prompt), "adapter": _adapter(model.adapter)}
+        if model.endpoint is None:
+            return _given({"name": name, **own, **_offline(model)})
+        if await self._is_registered(name, model.endpoint, model):
+            return {"name": name, "vary": vary} if vary else name
+        return _given({**await self._inline(name, model.endpoint), **own, "vary": vary})
+
+    async def _helper(self, name: str, endpoint: Endpoint) -> str | Keys:
+        """A judge's model, or a user's."""
+        is_registered = await self._is_registered(name, endpoint)
+        return name if is_registered else await self._inline(name, endpoint)
+
+    async def _is_registered(
+        self, name: str, frozen: Endpoint, tested: PlannedModel | None = None
+    ) -> bool:
+        workspace = self._plan.workspace
+        if not frozen.credential.startswith(scope_of(workspace, "model", name)):
+            return False
+        entry = await self._catalogue.models.find(workspace, name)
+        if entry is None or self._by_name:
+            return entry is not None
+        if entry.model.endpoint != frozen or tested is None:
+            return entry.model.endpoint == frozen
+        try:
+            prompt = await self._parts.prompt(entry.model.spec.prompt, "")
+            adapter = await self._parts.adapter(entry.model.spec.adapter, None, "")
+        except InvalidInputError:
+            return False
+        return (prompt, adapter) == (tested.prompt, tested.adapter)
+
+    async def _inline(self, name: str, endpoint: Endpoint) -> Keys:
+        keys = _written(endpoint, set(Endpoint.model_fields) - {"credential", "pool", "echoes"})
+        if credential := await self._catalogue.credentials.behind(endpoint):
+            keys["api_key"] = MASK if credential.api_key else None
+            keys["headers"] = dict.fromkeys(credential.headers, MASK)
+        self._has_masks |= MASK in str([keys.get(k) for k in ("url", "proxy", "api_key", "headers")])
+        return _given({"name": name, **keys})
+
+    async def _task(self, task: PlannedTask) -> Keys:
+        keys = _written(task, {"name", "dataset", "fields", "review", "params", "choices"})
+        keys |= {
+            "files": await self._chosen_files(task),
+            "prompt": _written(task.prompt),
+            "adapter": _adapter(task.adapter),
+            "metrics": [_metric(metric) for metric in task.metrics if not metric.is_the_tasks_own],
+            "tools": [tool.model_dump(mode="json") for tool in task.tools],
+            "examples": task.examples and _examples(task.examples, task),
+            "judge": task.judge and await self._judge(task.judge),
+        }
+        panels = task.panels().values()
+        keys["judges"] = [await self._panel(each) for each in panels if each[0] is not task.judge]
+        return _given(keys | await self._conversation(task))
+
+    async def _chosen_files(self, task: PlannedTask) -> list[str]:
+        """None, if it reads all that its dataset has."""
+        _, every_file = await self._parts.files(task.dataset, [], "")
+        names = [file.name for file in task.files]
+        return [] if names == [file.name for file in every_file] else names
+
+    async def _judge(self, judge: PlannedJudge) -> Keys:
+        model = await self._helper(judge.name, judge.endpoint)
+        keys = _written(judge, {"mode", "baseline", "per_turn"})
+        return keys | {"model": model, "rubric": await self._rubric(judge)}
+
+    async def _panel(self, panel: list[PlannedJudge]) -> Keys:
+        first = panel[0]
+        models = [await self._helper(judge.name, judge.endpoint) for judge in panel]
+        keys = _written(first, {"label", "per_turn"})
+        keys |= {"models": models} if len(models) > 1 else {"model": models[0]}
+        if first.grading:
+            return keys | _written(first.grading)
+        return keys | {"rubric": await self._rubric(first)}
+
+    async def _rubric(self, judge: PlannedJudge) -> str | Keys:
+        """Of a preset, only what is the same in both languages is the user's to write."""
+        rubric = judge.rubrics["en"]
+        if self._by_name:
+            entry = await self._catalogue.rubrics.find(self._plan.workspace, rubric.name)
+            if entry and entry.spec.context == rubric.context:
+                return rubric.name
+        english, chinese = (_written(judge.rubrics[language]) for language in ("en", "zh"))
+        common = {key: value for key, value in english.items() if chinese.get(key) == value}
+        return rubric.name if RubricSpec(**common) == RubricSpec(name=rubric.name) else common
+
+    async def _conversation(self, task: PlannedTask) -> Keys:
+        if task.conversation is None:
+            return {}
+        keys = _written(task.conversation, {"max_calls"})
+        if user := task.user:
+            model = await self._helper(user.name, user.endpoint)
+            keys["user"] = _written(user, {"prompt", "stop"}) | {"model": model}
+        if planned := task.environment:
+            environment = _written(planned, {"setup", "verify", "ends"})
+            environment["adapter"] = _adapter(planned.adapter)
+            if server := planned.server:
+                headers = (await self._inline("", server)).get("headers")
+                environment |= {"mcp": server.url, "headers": headers}
+                environment["timeout"] = server.limits.timeout
+            for verify in (metric for metric in task.metrics if metric.name == VERIFY):
+                environment |= _written(verify, {"better", "range"})
+            keys["environment"] = _given(environment)
+        return keys
+
+
+def _vary(variants: list[PlannedModel]) -> dict[str, list[JsonValue]]:
+    vary: dict[str, list[JsonValue]] = {}
+    for variant in filter(None, (model.variant for model in variants)):
+        for key, value in variant.settings.items():
+            if value not in vary.setdefault(key, []):
+                vary[key].append(value)
+    return vary
+
+
+def _offline(model: PlannedModel) -> Keys:
+    sources = {task: _source(source) for task, source in model.offline.items()}
+    first = next(iter(sources.values()))
+    return {
+        "protocol": "offline",
+        "answers": first if all(each == first for each in sources.values()) else _given(sources),
+        "transcript" if model.has_transcripts else "field": model.field,
+        "capture": model.offline_capture,
+        "function": model.function,
+    }
+
+
+def _source(source: OfflineSource) -> Keys:
+    if source.run:
+        return {"run": source.run.run, "model": source.run.model}
+    return _given({"dataset": source.dataset})
+
+
+def _metric(metric: PlannedMetric) -> str | Keys:
+    keys = _written(metric, {"extract", "better", "range", "per_turn"}) | metric.options
+    name = metric.adapter.name if metric.adapter else metric.name
+    if metric.label != name:
+        keys["label"] = metric.label
+    if metric.adapter:
+        return {"adapter": _adapter(metric.adapter), **keys}
+    return {"name": name, **keys} if keys else name
+
+
+def _examples(examples: PlannedExamples, task: PlannedTask) -> Keys:
+    keys = _written(examples, {"count", "answer"})
+    keys["as"] = "turns" if examples.as_turns else "text"
+    keys["by"] = "category" if examples.by_category else None
+    if (examples.dataset, examples.files) != (task.dataset, task.files):
+        keys |= {"dataset": examples.dataset, "files": [file.name for file in examples.files]}
+    return _given(keys)
+
+
+def _adapter(adapter: Adapter | None) -> Keys | None:
+    return _written(adapter) if adapter else None
+
+
+def _written(part: BaseModel, keys: set[str] | None = None) -> Keys:
+    return part.model_dump(mode="json", include=keys, exclude_defaults=True)
+
+
+def _given(keys: Keys) -> Keys:
+    return {key: value for key, value in keys.items() if value not in (None, {}, [])}

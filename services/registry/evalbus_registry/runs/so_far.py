@@ -1,0 +1,124 @@
+"""What a run has spent and kept so far, whether or not it has a report."""
+
+import re
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from itertools import product
+
+from evalbus_registry.runs.results import StepResults
+from evalbus_registry.runs.state import RunContext
+from evalbus_registry.runs.store import RunStore
+from evalbus_shared.calling.journal import Section, first_replies
+from evalbus_shared.contracts.base import Page
+from evalbus_shared.contracts.outputs import Answer, AnswerChunk, RecordId
+from evalbus_shared.contracts.runs import GetRunSpending, KeptAnswer, ListKeptAnswers, RunSpending
+from evalbus_shared.contracts.samples import SampleChunk
+from evalbus_shared.contracts.steps import Stage, StepId
+from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
+from evalbus_shared.ports.backends import Backends
+from evalbus_shared.results.reader import Results
+from evalbus_shared.runtime.rpc import Handler
+from evalbus_shared.store import storage
+from evalbus_shared.store.paging import fitting
+from evalbus_shared.store.receipts import Receipts
+from evalbus_shared.text.replies import as_text
+
+_CURSOR = re.compile(r"([0-9]{1,9})-([0-9]{1,9})")
+_LONGEST_TEXT = 2000
+
+
+class SoFar:
+    def __init__(self, backends: Backends, runs: RunStore) -> None:
+        self._backends = backends
+        self._runs = runs
+        self._results = StepResults(backends.documents)
+
+    def handlers(self) -> list[Handler]:
+        return [self.spending, self.answers]
+
+    async def spending(self, request: GetRunSpending) -> RunSpending:
+        state = await self._runs.get(request.workspace, request.run)
+        receipts = await Receipts(self._backends.documents).spent_by(state.key())
+        if not receipts and state.report:  # Release 1 kept none.
+            return await self._reported_spending(state.report)
+        tokens = [(each.input_tokens or 0, each.output_tokens or 0) for each in receipts]
+        costs = [each.price.of(*own) for each, own in zip(receipts, tokens, strict=True) if each.price]
+        return RunSpending(
+            calls=sum(each.calls for each in receipts),
+            tokens=sum(map(sum, tokens)),
+            cost=sum(costs) if costs else None,
+        )
+
+    async def answers(self, request: ListKeptAnswers) -> Page[KeptAnswer]:
+        """A cursor is a step's number among the answer steps, and a place within that step."""
+        found = _CURSOR.fullmatch(request.cursor or "0-0")
+        if found is None:
+            raise InvalidInputError(say("progress.bad_cursor"), "cursor")
+        context = await self._runs.context(await self._runs.get(request.workspace, request.run))
+        answers, cursors = [], []
+        async with aclosing(self._from(context, int(found[1]), int(found[2]))) as kept:
+            async for cursor, answer in kept:
+                answers.append(answer)
+                cursors.append(cursor)
+                if len(answers) > request.limit:
+                    break
+        page = fitting(answers[: request.limit])
+        return Page(items=page, next=cursors[len(page)] if len(page) < len(answers) else None)
+
+    async def _reported_spending(self, key: str) -> RunSpending:
+        report = await (await Results.open(self._backends.blobs, key)).report()
+        usages = [result.usage for result in report.results if result.usage]
+        usages += [judge.usage for task in report.tasks for judge in task.all_judges]
+        costs = [each.cost for each in usages if each.cost is not None]
+        return RunSpending(
+            calls=sum(each.calls for each in usages),
+            tokens=sum((each.input_tokens or 0) + (each.output_tokens or 0) for each in usages),
+            cost=sum(costs) if costs else None,
+        )
+
+    async def _from(
+        self, context: RunContext, first: int, skipped: int
+    ) -> AsyncGenerator[tuple[str, KeptAnswer], None]:
+        state, models = context.state, range(len(context.plan.models))
+        cursors = (lane.cursor for lane in state.lanes if lane.stage is Stage.ANSWER)
+        reached = max([0, *cursors, *state.answered.values()])
+        for number, (chunk, model) in enumerate(product(range(reached), models)):
+            if number >= first:
+                step = StepId(stage=Stage.ANSWER, chunk=chunk, models=(model,))
+                for place, answer in enumerate(await self._of_step(context, step)):
+                    if number > first or place >= skipped:
+                        yield f"{number}-{place}", answer
+
+    async def _of_step(self, context: RunContext, step: StepId) -> list[KeptAnswer]:
+        answers = await self._stored_answers(context, step)
+        if not answers:
+            return []
+        key = context.layout.chunk_key(step.chunk)
+        chunk = await storage.read(self._backends.blobs, key, SampleChunk)
+        samples = {sample.position: sample for sample in chunk.samples}
+        return [
+            KeptAnswer(
+                task=context.plan.tasks[context.layout.task_of(step.chunk)].name,
+                id=samples[id.position].id,
+                model=context.plan.models[step.models[0]].name,
+                repeat=id.repeat,
+                input=as_text(samples[id.position].model_dump()["input"])[:_LONGEST_TEXT],
+                answer=None if answer.error else answer.text[:_LONGEST_TEXT],
+                error=answer.error.cause if answer.error else None,
+            )
+            for id, answer in sorted(answers.items())
+        ]
+
+    async def _stored_answers(self, context: RunContext, step: StepId) -> dict[RecordId, Answer]:
+        """Those of a finished step, and those that an unfinished one has in its journal."""
+        answers: dict[RecordId, Answer] = {}
+        for output in await self._results.outputs(context.state, [step]):
+            chunk = await storage.read(self._backends.blobs, output.key, AnswerChunk)
+            answers = {RecordId.of(answer): answer for answer in chunk.answers}
+        task = context.plan.tasks[context.layout.task_of(step.chunk)]
+        if task.conversation is None:  # Else a first reply is not the answer.
+            section = Section.at(context.state.ticket(step))
+            for id, record in (await first_replies(self._backends.documents, section)).items():
+                answers[id] = Answer(**id._asdict(), text=as_text(record.value))
+        return answers

@@ -1,0 +1,1 @@
+"""A figure over many runs, and what got worse from one run to the next."""

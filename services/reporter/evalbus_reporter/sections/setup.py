@@ -1,0 +1,136 @@
+"""What was run, as a report says it. A report is passed around, so it shows no secret."""
+
+import re
+from importlib.metadata import version
+
+from pydantic import JsonValue
+
+from evalbus_shared.contracts.plan import (
+    Endpoint,
+    OfflineSource,
+    Plan,
+    PlannedJudge,
+    PlannedMetric,
+    PlannedModel,
+    PlannedTask,
+)
+from evalbus_shared.contracts.setup import (
+    EndpointSetup,
+    ModelSetup,
+    PromptSetup,
+    RunSetup,
+    ScorerSetup,
+    TaskSetup,
+)
+from evalbus_shared.contracts.steps import Manifest
+from evalbus_shared.security.masking import MASK
+
+_NAME_OF_A_SECRET = re.compile(
+    r"(key|token|secret|passw(or)?d|signature|credentials?|cookie|auth(orization)?)$", re.IGNORECASE
+)
+
+
+def setup_of(plan: Plan, manifest: Manifest) -> RunSetup:
+    return RunSetup(
+        version=version("evalbus"),
+        created_at=manifest.created_at,
+        **plan.model_dump(include={"benchmark", "limit", "sample", "seed"}),
+        models=[_model(plan, model) for model in plan.models],
+        tasks=[_task(task) for task in plan.tasks],
+    )
+
+
+def _model(plan: Plan, model: PlannedModel) -> ModelSetup:
+    sources = (_source(source, plan, task) for task, source in model.offline.items())
+    return ModelSetup(
+        name=model.name,
+        endpoint=_endpoint(model.endpoint) if model.endpoint else None,
+        prompts=_prompts(plan, model) if model.endpoint else [],
+        answers=[f"{model.function}()"] if model.function else list(dict.fromkeys(sources)),
+        field=model.field,
+        adapter=model.adapter.name if model.adapter else None,
+        varied=model.variant.labels if model.variant else {},
+    )
+
+
+def _source(source: OfflineSource, plan: Plan, task: str) -> str:
+    if source.run:
+        return f"{source.run.model}@{source.run.run}"
+    return source.dataset or next(each.dataset for each in plan.tasks if each.name == task)
+
+
+def _prompts(plan: Plan, model: PlannedModel) -> list[PromptSetup]:
+    tasks: dict[tuple[str | None, str | None], list[str]] = {}
+    for task in plan.tasks:
+        prompt = plan.prompt_for(model, task)
+        tasks.setdefault((prompt.system, prompt.user), []).append(task.name)
+    return [
+        PromptSetup(system=system, user=user, tasks=names)
+        for (system, user), names in tasks.items()
+        if system is not None or user is not None
+    ]
+
+
+def _task(task: PlannedTask) -> TaskSetup:
+    server = task.environment.server if task.environment else None
+    return TaskSetup(
+        name=task.name,
+        dataset=task.dataset,
+        files={file.name: file.sha256 for file in task.files},
+        params=_masked(task.params),
+        adapter=task.adapter.name if task.adapter else None,
+        examples=task.examples.count if task.examples else 0,
+        scorers=[*map(_metric, task.metrics), *map(_judge, task.all_judges), *_review(task)],
+        user=_endpoint(task.user.endpoint) if task.user else None,
+        tool_server=server.url if server else None,
+    )
+
+
+def _metric(metric: PlannedMetric) -> ScorerSetup:
+    stated = {"extract", "better", "range", "per_turn"}
+    options = metric.options | metric.model_dump(include=stated, exclude_defaults=True)
+    name = metric.adapter.name if metric.adapter else metric.name.removeprefix(".")
+    return ScorerSetup(label=metric.label, name=name, options=_masked(options))
+
+
+def _judge(judge: PlannedJudge) -> ScorerSetup:
+    options = judge.model_dump(include={"baseline", "per_turn"}, exclude_defaults=True)
+    if judge.grading:
+        options |= judge.grading.model_dump(exclude={"method"}, exclude_defaults=True)
+    elif rubric := judge.rubric:
+        options |= {"mode": judge.mode, "criteria": [each.name for each in rubric.criteria]}
+        options |= rubric.model_dump(include={"scale", "context"}, exclude_defaults=True)
+    name = judge.rubric.name if judge.rubric else judge.method
+    endpoint = _endpoint(judge.endpoint)
+    return ScorerSetup(label=judge.label, name=name, options=options, endpoint=endpoint)
+
+
+def _review(task: PlannedTask) -> list[ScorerSetup]:
+    if task.review is None:
+        return []
+    options = task.review.model_dump(include={"blind", "sample"}, exclude_none=True)
+    options["criteria"] = [each.name for each in task.review.criteria]
+    return [ScorerSetup(label="review", name="review", options=options)]
+
+
+def _endpoint(endpoint: Endpoint) -> EndpointSetup:
+    return EndpointSetup(
+        **endpoint.model_dump(include={"protocol", "url", "model", "stream"}),
+        params=_masked(endpoint.params),
+        body=_masked_value(endpoint.body),
+        concurrency=endpoint.limits.concurrency,
+    )
+
+
+def _masked(keys: dict[str, JsonValue]) -> dict[str, JsonValue]:
+    """Some services want their key in the request's body."""
+    return {
+        name: MASK if isinstance(value, str) and _NAME_OF_A_SECRET.search(name) else _masked_value(value)
+        for name, value in keys.items()
+    }
+
+
+def _masked_value(value: JsonValue) -> JsonValue:
+    if isinstance(value, list):
+        return list(map(_masked_value, value))
+    return _masked(value) if isinstance(value, dict) else value

@@ -1,0 +1,45 @@
+"""Quality against cost and latency, and which models nothing beats: the Pareto front."""
+
+from evalbus_reporter.gathering.tally import Tally
+from evalbus_shared.contracts.report import Result, Spending, Tradeoff
+from evalbus_shared.results.figures import direction_of
+
+_ANSWERS_PRICED = 1000
+
+
+def sweep(tally: Tally, results: list[Result]) -> list[Tradeoff]:
+    lead = tally.figures.lead()
+    if lead is None or not any(model.variant for model in tally.plan.models):
+        return []
+    rows = [_tradeoff(result, result.usage, str(lead)) for result in results if result.usage]
+    scored = [row for row in rows if row.quality.value is not None]
+    merits = _merits(scored, direction_of(tally.figures.all()[lead]))
+    for row, own in zip(scored, merits, strict=True):
+        row.unbeaten = not any(_beats(other, own) for other in merits)
+    return rows
+
+
+def _tradeoff(result: Result, usage: Spending, figure: str) -> Tradeoff:
+    cost = None
+    if usage.cost is not None and result.answers and not (usage.unknown or usage.reused):
+        cost = usage.cost / result.answers * _ANSWERS_PRICED
+    return Tradeoff(
+        model=result.model,
+        quality=result.with_errors or result.figure(figure),
+        cost=cost,
+        latency=usage.latency.p50 if usage.latency else None,
+        unbeaten=False,
+    )
+
+
+def _merits(rows: list[Tradeoff], direction: int) -> list[tuple[float, ...]]:
+    """More is better in each. What is not known of every model does not count."""
+    columns = [[direction * (row.quality.value or 0) for row in rows]]
+    for amounts in ([row.cost for row in rows], [row.latency for row in rows]):
+        if None not in amounts:
+            columns.append([-(amount or 0) for amount in amounts])
+    return list(zip(*columns, strict=True))
+
+
+def _beats(one: tuple[float, ...], other: tuple[float, ...]) -> bool:
+    return one != other and all(mine >= theirs for mine, theirs in zip(one, other, strict=True))

@@ -1,0 +1,123 @@
+"""One run against another, and a figure over many runs."""
+
+from datetime import datetime
+from typing import ClassVar, Literal
+
+from pydantic import Field
+
+from evalbus_shared.contracts.base import Message, Page, Request, Text, Worded
+from evalbus_shared.contracts.plan import FigureInfo
+from evalbus_shared.contracts.report import Comparison, Figure, Question, ScoredAnswer
+from evalbus_shared.formats import added
+
+Change = Literal["better", "worse"]
+
+
+class RunComparison(Worded):
+    """In each comparison, a is a model of run `a` and b one of run `b`. `better` names a run."""
+
+    a: str
+    b: str
+    comparisons: list[Comparison]
+    notes: list[Text] = []
+
+
+class RunPair(Message):
+    """`a` and `b` are report keys. Tasks pair by name. So do models, or else each with each."""
+
+    a: str
+    b: str
+    a_model: str | None = None
+    b_model: str | None = None
+    a_task: str | None = added(None, format=2)
+    b_task: str | None = added(None, format=2)
+
+
+class CompareRuns(RunPair, Request[RunComparison]):
+    timeout: ClassVar[float] = 120
+
+
+class ScoreChange(Message):
+    """A sample on which two runs differ. A score is the mean over its repeats."""
+
+    task: str
+    position: int
+    model: str
+    other_task: str
+    other_position: int
+    other_model: str
+    figure: str
+    change: Change = Field(description="In the first run.")
+    score: float
+    other_score: float
+
+
+class ScoreChanges(Page[ScoreChange]):
+    total: int
+
+
+class ListScoreChanges(RunPair, Request[ScoreChanges]):
+    """By task, then by pair of models, in a's order. `next` is the next page's start."""
+
+    timeout: ClassVar[float] = 120
+
+    figure: str | None = Field(None, description="By default, each task's lead figure.")
+    only: Change | None = None
+    start: int = 0
+    limit: int = 50
+
+
+class ChangedSample(ScoreChange, Question):
+    """`answer` and `other_answer` are the first repeat's text."""
+
+    answer: str | None
+    other_answer: str | None
+    answers: list[ScoredAnswer]
+    other_answers: list[ScoredAnswer]
+
+
+class ChangedSamples(Page[ChangedSample]):
+    total: int
+
+
+class HistoryPoint(Figure):
+    """One model's figure on one task in one run. Points of one task, model and figure are a line."""
+
+    run: str
+    name: str
+    labels: dict[str, str]
+    created_at: datetime
+    task: str
+    model: str
+    figure: str
+    info: FigureInfo
+    errors: int
+    previous: str | None = Field(None, description="The run of the line's point before.")
+    differs: list[Literal["data", "scoring", "version"]] = Field(
+        [], description="What is not as it was in that run. `version` is evalbus's."
+    )
+    change: Change | None = Field(None, description="Only if the paired test finds it.")
+    difference: Figure | None = Field(None, description="On the samples that both runs scored.")
+    p: float | None = None
+
+    @property
+    def starts_anew(self) -> bool:
+        """Whether its value cannot be held against the one before."""
+        return self.previous is None or "data" in self.differs or "scoring" in self.differs
+
+
+class GetHistory(Request[Page[HistoryPoint]]):
+    """Oldest first. `next` is the next page's start."""
+
+    timeout: ClassVar[float] = 300
+
+    workspace: str
+    figure: str | None = Field(None, description="By default, each task's lead figure.")
+    task: str | None = None
+    model: str | None = None
+    name: str | None = None
+    labels: dict[str, str] = {}
+    last: int | None = Field(None, description="Only this many of the newest runs.")
+    hidden: list[str] = Field([], description="Runs that the reader may not see.")
+    start: int = 0
+    limit: int = 500

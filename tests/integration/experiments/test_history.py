@@ -1,0 +1,108 @@
+"""A figure over runs, and the samples on which two runs differ."""
+
+import csv
+from collections import Counter
+
+import pytest
+
+from evalbus import InvalidInputError
+from evalbus_shared.ports.documents import Selection
+from evalbus_shared.store.storage import HISTORY
+from tests.integration.reports.specs import ACCURACY, offline, quiz, run, task
+from tests.support.api import Api
+from tests.support.evals import run_eval, sdk
+
+ROWS = quiz(60, good=lambda n: n >= 5, bad=lambda n: n >= 20 or n == 0, gaps=lambda n: n > 9 or None)
+
+
+async def build(platform, column, rows=ROWS, task_keys=None, **spec):
+    model = {"name": "bot", "protocol": "offline", "field": column}
+    return (await run(platform, [model], rows, task_keys, **spec)).run
+
+
+async def test_other_data_and_other_scoring_are_marked_and_never_blamed_on_the_model(platform):
+    first = await build(platform, "good")
+    worse = await build(platform, "bad")
+    await build(platform, "good", ROWS[:50])
+    only_no = {"metrics": [{"name": "accuracy", "extract": "no"}]}
+    await build(platform, "good", ROWS[:50], only_no)
+
+    points = await sdk(platform).runs.history(ACCURACY)
+
+    assert [(p.change, p.differs, p.starts_anew) for p in points] == [
+        (None, [], True),
+        ("worse", [], False),
+        ("better", ["data"], True),
+        (None, ["scoring"], True),
+    ]
+    assert [p.value for p in points] == pytest.approx([55 / 60, 41 / 60, 45 / 50, 0])
+    assert (points[2].difference.n, points[3].difference) == (50, None)
+    [told] = worse.summary.worse
+    assert (told.figure, told.previous, told.difference) == (ACCURACY, first.id, -14 / 60)
+
+    await sdk(platform).runs.delete(worse.id)
+    documents = platform.backends.documents
+    assert await documents.scan(HISTORY, Selection(f"default/{worse.id}/"), 10) == []
+    assert [p.change for p in await sdk(platform).runs.history()] == [None] * 3
+
+
+async def test_a_history_reads_only_stored_scores_and_each_pairs_once(embedded_platform, monkeypatch):
+    for number in range(6):
+        await build(embedded_platform, "good", labels={"odd": str(number % 2)})
+    blobs, read = embedded_platform.backends.blobs, Counter()
+    for method in ("get", "download"):
+
+        def counted(key, *rest, real=getattr(blobs, method)):
+            read[key.rpartition(".")[2]] += 1
+            return real(key, *rest)
+
+        monkeypatch.setattr(blobs, method, counted)
+    client = sdk(embedded_platform)
+
+    assert len(await client.runs.history()) == 6
+    assert read == {}  # Each run was tested against the one before it as it completed.
+    assert len(await client.runs.history(labels={"odd": "1"})) == 3
+    assert (read["npz"], read["jsonl"]) == (2 * 2, 0)
+    read.clear()
+    async with Api(embedded_platform) as api:
+        paged = await api.every_item("history", label="odd=1", limit=1, figure=ACCURACY)
+    assert [point["previous"] for point in paged] == [None, *(p["run"] for p in paged[:-1])]
+    assert read == {}
+    assert [point.run for point in await client.runs.history(last=1)] == [paged[-1]["run"]]
+    with pytest.raises(InvalidInputError, match=r"did you mean 'accuracy\.accuracy'"):
+        await client.runs.history("accuracy.acuracy")
+
+
+async def test_two_runs_are_paired_by_hand_on_shuffled_data(embedded_platform, tmp_path):
+    client = sdk(embedded_platform)
+    old = (await run(embedded_platform, offline("good"), ROWS)).run
+    spec = {"models": offline("bad", "gaps"), "tasks": [task(name="renamed")]}
+    new = (await run_eval(embedded_platform, spec, {"rows.jsonl": ROWS[:2:-1] + ROWS[:1]})).run
+    pairs = {"task": "renamed", "other_task": "quiz", "model": "bad"}
+
+    with pytest.raises(InvalidInputError, match="`task` and `other_task`"):
+        await client.runs.compare(new, old)
+    [compared] = (await client.runs.compare(new, old, **pairs)).comparisons
+    worse = await client.runs.changed_samples(new, old, only="worse", **pairs)
+    saved = await client.runs.export_changed_samples(new, old, tmp_path / "all.csv", **pairs)
+
+    assert (compared.a_score, compared.b_score) == pytest.approx((41 / 58, 55 / 58))
+    assert (compared.better_samples, compared.worse_samples, compared.b_task) == (1, 15, "quiz")
+    assert [(s.id, s.answer, s.other_answer) for s in worse] == [
+        (str(n), "no", "yes") for n in range(19, 4, -1)
+    ]
+    rows = list(csv.DictReader(saved.read_text("utf-8-sig").splitlines()))
+    assert Counter(row["change"] for row in rows) == {"worse": 15, "better": 1}
+    with_gaps = await client.runs.compare(new, old, **pairs | {"model": "gaps"})
+    assert "8 of the samples had an error in only one of the runs" in with_gaps.notes[-1]
+
+
+async def test_changed_samples_are_found_in_a_run_that_left_most_unasked(embedded_platform):
+    rows = quiz(3000, a=lambda n: n % 10, b=lambda n: True)
+    stopped = await run(embedded_platform, offline("a"), rows, stop={"figure": ACCURACY, "width": 0.15})
+    whole = await run(embedded_platform, offline("b"), rows)
+
+    worse = await sdk(embedded_platform).runs.changed_samples(stopped.run, whole.run)
+
+    assert 0 < len(stopped.samples) < 3000
+    assert [each.id for each in worse] == [line.id for line in stopped.samples if line.wrong]

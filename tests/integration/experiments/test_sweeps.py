@@ -1,0 +1,144 @@
+"""`vary`, and gates on categories, on `usage` and on labels."""
+
+import csv
+from itertools import groupby
+
+import pytest
+
+from evalbus import InvalidInputError
+from tests.integration.reports.specs import ACCURACY, offline, quiz, run, saved_report, task
+from tests.support.evals import run_eval, sdk
+from tests.support.fake_protocols import Fail, Say
+
+ROWS = quiz(12)
+
+
+async def test_a_sweep_names_its_variants_and_marks_those_that_nothing_beats(
+    embedded_platform, endpoint, tmp_path
+):
+    def script(call):
+        is_stepwise, is_hot = call.prompt.startswith("Think"), call.body["temperature"] > 0
+        answer = "yes" if is_stepwise and not is_hot else "no"
+        return Say(answer, usage=(10, 5 + 90 * is_stepwise + is_hot), delay=0.15 * is_hot)
+
+    endpoint.script = script
+    client = sdk(embedded_platform)
+    await client.prompts.create({"name": "brief", "user": "Briefly: {{ input }}"})
+    await client.models.create(endpoint.model("qwen", api_key="sk-1", price={"output": 1000}))
+    prompts = ["brief", {"name": "stepwise", "user": "Think: {{ input }}"}]
+    model = {"name": "qwen", "vary": {"prompt": prompts, "params.temperature": [0, 0.7]}}
+    gate = {"figure": ACCURACY, "model": "qwen", "min": 0.5}
+
+    outcome = await run(embedded_platform, [model], ROWS, gates=[gate])
+
+    assert [(row.model, row.quality.value, row.cost, row.unbeaten) for row in outcome.report.tasks[0].sweep] == [
+        ("qwen (prompt=brief, temperature=0)", 0, pytest.approx(5), True),
+        ("qwen (prompt=brief, temperature=0.7)", 0, pytest.approx(6), False),
+        ("qwen (prompt=stepwise, temperature=0)", 1, pytest.approx(95), True),
+        ("qwen (prompt=stepwise, temperature=0.7)", 0, pytest.approx(96), False),
+    ]
+    assert [gate.outcome for gate in outcome.report.gates] == ["failed", "failed", "passed", "failed"]
+    assert {(c.model, c.headers["Authorization"]) for c in endpoint.calls} == {("qwen", "Bearer sk-1")}
+    assert outcome.report.records()[2]["vary.prompt"] == "stepwise"
+    assert {plot.kind for plot in await client.runs.plots(outcome.run)} >= {"cost", "latency"}
+    assert (await saved_report(embedded_platform, outcome, tmp_path / "r.html")).count(">unbeaten<") == 2
+
+
+async def test_a_load_sweep_runs_in_turn_and_times_its_tokens(embedded_platform, endpoint, tmp_path):
+    at_once = []
+
+    def script(call):
+        at_once.append(endpoint.in_flight)
+        return Say("yes", truncated=call.prompt.endswith(" 0"), delay=0.03)
+
+    endpoint.script = script
+    model = endpoint.model(stream=True, vary={"limits.concurrency": [4, 1, 2]})
+
+    outcome = await run(embedded_platform, [model], ROWS, repeats=2)
+
+    assert [max(at_once[start : start + 24]) for start in (0, 24, 48)] == [4, 1, 2]
+    calls = sorted((line.usage.sent_at, line.model) for line in outcome.samples)
+    assert [model for model, _ in groupby(name for _, name in calls)] == outcome.report.models
+    alone = [line.usage for line in outcome.samples if line.model == "fake (concurrency=1)"]
+    usage = outcome.result("fake (concurrency=1)").usage
+    assert usage.tokens_per_second == pytest.approx(24 * 5 / sum(u.latency for u in alone), rel=0.01)
+    assert all(u.token_time == pytest.approx((u.latency - u.first_token) / 4) for u in alone)
+    markdown = await saved_report(embedded_platform, outcome, tmp_path / "report.md")
+    assert "pass\\@2" in markdown and f"{usage.first_token.p50:.3f} /" in markdown
+    saved = await sdk(embedded_platform).runs.export_samples(outcome.run, tmp_path / "s.csv")
+    first = next(csv.DictReader(saved.read_text("utf-8-sig").splitlines()))
+    assert (first["truncated"], first["input_tokens"], first["output_tokens"]) == ("true", "10", "5")
+    assert float(first["latency"]) == outcome.samples[0].usage.latency
+
+
+async def test_what_cannot_be_swept_or_gated_is_refused_at_its_place(embedded_platform, endpoint):
+    def varying(vary, **keys):
+        return {"models": [endpoint.model(vary=vary)], **keys}
+
+    def gating(**gate):
+        return {"models": [endpoint.model()], "gates": [{"max": 1, **gate}]}
+
+    in_pairs = task(judge={"model": endpoint.model("judge"), "mode": "compare"})
+    cases = [
+        (varying({"temperature": [0, 1]}), "vary.temperature: .*did you mean 'params.temperature'"),
+        (varying({"url": ["http://a", "http://b"]}), "vary.url: this key cannot be varied"),
+        (varying({"params.seed": [1, 1]}), "listed twice"),
+        (varying({"params.a": [*range(8)], "params.b": [*range(8)]}), "64 models"),
+        (varying({"limits.concurrency": [0, 1]}), r"models\[0\].vary.limits.concurrency"),
+        (varying({"prompt": ["nameless"]}), "vary.prompt: there is no prompt 'nameless'"),
+        (varying({"limits.concurrency": [1, 2]}, reuse=True), "reuse: a load sweep"),
+        (varying({"params.seed": [1, 2]}, tasks=[in_pairs]), "judge.baseline: judging every pair"),
+        (gating(figure="usage.latency_p96"), "did you mean 'usage.latency_p9"),
+        (gating(figure="usage.first_token_p50"), "`stream: true`"),
+        (gating(figure="usage.cost"), "give fake a `price`"),
+        (gating(figure="usage.latency_p50", category="x"), "category: .*for a whole task"),
+    ]
+    for keys, problem in cases:
+        with pytest.raises(InvalidInputError, match=problem):
+            await run_eval(embedded_platform, {"tasks": [task()], **keys}, {"rows.jsonl": ROWS})
+    assert endpoint.calls == []
+
+
+async def test_a_failed_call_counts_as_the_slowest_and_a_partial_total_cannot_pass(
+    embedded_platform, endpoint
+):
+    replies = {"question 0": Fail(400), "question 1": Say("yes", usage=None)}
+    endpoint.script = lambda call: replies.get(call.prompt, "yes")
+    limits = [("latency_p50", 100), ("latency_p99", 100), ("output_tokens", 49), ("output_tokens", 50)]
+    gates = [{"figure": f"usage.{name}", "max": most} for name, most in limits]
+
+    report = (await run(embedded_platform, [endpoint.model(), *offline("input")], ROWS, gates=gates)).report
+
+    assert [gate.outcome for gate in report.gates] == ["passed", "failed", "failed", "undecided"]
+    assert "1 of the 12 calls failed" in report.gates[1].reason
+
+
+async def test_gates_on_a_category_and_on_the_latest_run_with_labels(embedded_platform):
+    rows = quiz(200, old=lambda n: True, new=lambda n: n >= 40)
+    rows = [row | {"category": "billing" if n < 50 else "other"} for n, row in enumerate(rows)]
+    against_main = {"figure": ACCURACY, "not_worse_than": {"labels": {"branch": "main"}}, "margin": 0.05}
+    on_main = {"labels": {"branch": "main"}, "gates": [against_main]}
+    first = await run(embedded_platform, offline("old"), rows, **on_main)
+    await run(embedded_platform, offline("new"), rows, labels={"branch": "topic"})
+    await run(embedded_platform, offline("new"), rows, {"name": "unrelated"}, **on_main)
+    gates = [
+        {"figure": ACCURACY, "category": "billing", "min": 0.9},
+        {"figure": ACCURACY, "category": "biling", "min": 0.9, "task": "quiz"},
+        *(against_main | {"category": name} for name in ("billing", "other")),
+    ]
+    spec = {"models": offline("new"), "tasks": [task(), task(name="plain", files=["plain.jsonl"])]}
+    files = {"rows.jsonl": rows, "plain.jsonl": quiz(3, new=bool)}
+
+    report = (await run_eval(embedded_platform, spec | {"gates": gates}, files)).report
+
+    [unanswered] = first.report.gates
+    assert (unanswered.outcome, first.report.gates_passed) == ("undecided", False)
+    assert unanswered.reason == "no completed run with this task has the labels branch=main"
+    assert [(g.outcome, g.measured.value, g.measured.n) for g in report.gates] == [
+        ("failed", 0.2, 50),
+        ("undecided", None, 0),
+        ("failed", -0.8, 50),
+        ("passed", 0, 150),
+    ]
+    assert report.gates[2].not_worse_than == f"old@{first.run.id}"
+    assert "did you mean 'billing'?" in report.gates[1].reason
