@@ -3,7 +3,17 @@
 import argparse
 import sys
 
-from benchmarks import bench, experiments, footprint, leaderboard, packed, peer, regression, sharing, throughput
+from benchmarks import (
+    bench,
+    experiments,
+    footprint,
+    leaderboard,
+    packed,
+    peer,
+    regression,
+    sharing,
+    throughput,
+)
 
 USUAL = [
     throughput.instant,

@@ -1,9 +1,7 @@
 """A load sweep against known timings, a long history, and comparing large runs."""
 
-from collections.abc import Callable
-import json
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from benchmarks.bench import EVALBUS, Bench, Finding, Load, timed
 from benchmarks.endpoint import TOKENS_A_SECOND
@@ -26,7 +24,9 @@ def load_sweep(bench: Bench) -> Iterator[Finding]:
     output = timed([EVALBUS, "run", file, "--json", "--data", file.with_name("store")]).output
     token_time = 1 / TOKENS_A_SECOND
     call_seconds = _FIRST_TOKEN_SECONDS + (_TOKENS - 1) * token_time
-    for at_once, result in zip(_CONCURRENCIES, Report.model_validate_json(output).results, strict=True):
+    for at_once, result in zip(
+        _CONCURRENCIES, Report.model_validate_json(output).results, strict=True
+    ):
         usage = result.usage
         figures = {
             "Throughput": (usage.tokens_per_second, at_once * _TOKENS / call_seconds),

@@ -1,12 +1,12 @@
 """A client for the server at `EVALBUS_URL`, or else for services started in this process."""
 
-from evalbus.evalfile.loading import Source
-from evalbus.sdk.arguments import checked
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
+from evalbus.evalfile.loading import Source
+from evalbus.sdk.arguments import checked
 from evalbus.sdk.client import Client
 from evalbus_shared.contracts.report import Report
 from evalbus_shared.contracts.runs import Run, RunStatus

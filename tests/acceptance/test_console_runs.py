@@ -1,7 +1,7 @@
 """Starting, following and reading runs in the console. Chromium is used where a script acts."""
 
-import json
 import asyncio
+import json
 import re
 from html import unescape
 
@@ -47,7 +47,9 @@ def scoring(call):
     return json.dumps({"reasons": "so it is", "scores": {"good": score}})
 
 
-async def test_a_first_run_in_chinese_is_put_right_in_the_form_and_run_again(embedded_platform, api):
+async def test_a_first_run_in_chinese_is_put_right_in_the_form_and_run_again(
+    embedded_platform, api
+):
     async with opened_chromium() as chromium:
         page = await chromium.as_administrator(embedded_platform)
         await expect(page.locator(".steps > li")).to_have_count(3)
@@ -100,12 +102,16 @@ async def test_all_of_a_files_run_survives_the_form_and_a_rescore_starts_from_it
     await api.upload()
     await client.models.create(endpoint.model("judge", price={"input": 1000}))
     rubric = {"name": "own", "criteria": [{"name": "good"}]}
-    judges = [{"label": "strict", "model": "judge", "template": TEMPLATE, "choices": {"so": 1, "not": 0}}]
+    judges = [
+        {"label": "strict", "model": "judge", "template": TEMPLATE, "choices": {"so": 1, "not": 0}}
+    ]
     vary = {"params.seed": [1, "1"], "prompt": ["{{ input }}", "Sum:\n{{ input }}"]}
     spec = offline_spec({"judge": {"model": "judge", "rubric": rubric}}, labels={"branch": "main"})
     spec["models"] = [endpoint.model("inline", api_key="sk-1", vary=vary, limits={"retries": 1})]
     spec["tasks"].append({"name": "other", "dataset": "sums", "metrics": ["f1"], "judges": judges})
-    spec["gates"] = [{"figure": "f1.f1", "not_worse_than": {"labels": {"branch": "main"}}, "margin": 0.5}]
+    spec["gates"] = [
+        {"figure": "f1.f1", "not_worse_than": {"labels": {"branch": "main"}}, "margin": 0.5}
+    ]
     first = await api.run(spec)
 
     async with opened_chromium() as chromium:
@@ -115,8 +121,12 @@ async def test_all_of_a_files_run_survives_the_form_and_a_rescore_starts_from_it
         async with page.expect_navigation():
             await press(page, "Start the run")
         second = (await finish_eval(embedded_platform, page.url.rpartition("/")[2])).run.id
-        assert await client.runs.spec(second) == await client.runs.spec(first) | {"keys_from": second}
-        assert {c.headers["Authorization"] for c in endpoint.calls if c.model == "inline"} == {"Bearer sk-1"}
+        assert await client.runs.spec(second) == await client.runs.spec(first) | {
+            "keys_from": second
+        }
+        assert {c.headers["Authorization"] for c in endpoint.calls if c.model == "inline"} == {
+            "Bearer sk-1"
+        }
 
         await page.reload()
         await follow(page, "Rescore")
@@ -134,10 +144,14 @@ async def test_all_of_a_files_run_survives_the_form_and_a_rescore_starts_from_it
         await follow(page, "Rescore")
         await control(page, "Rubric").first.select_option(label="correctness")
         await press(page, "Score again")
-        await expect(page.get_by_role("alert")).to_contain_text("12 calls to judges, and costs about 0.12")
+        await expect(page.get_by_role("alert")).to_contain_text(
+            "12 calls to judges, and costs about 0.12"
+        )
 
 
-async def test_failing_calls_a_silent_endpoint_and_a_lost_server_all_show(embedded_platform, api, endpoint):
+async def test_failing_calls_a_silent_endpoint_and_a_lost_server_all_show(
+    embedded_platform, api, endpoint
+):
     await api.upload()
     endpoint.script = lambda call: Fail(503)
     failing = offline_spec() | {"models": [endpoint.model(limits={"retries": 100})]}
@@ -178,7 +192,9 @@ async def test_a_cancelled_run_shows_what_it_kept_and_spent(api, visitor, endpoi
     kept = await api.every_item(f"runs/{run}/answers", limit=7)
 
     assert "Tokens 720 Cost 0.7200" in overview and "Rescore" not in overview
-    assert [(each["id"], each["answer"]) for each in kept] == [(str(n), f"reply to q{n}") for n in range(48)]
+    assert [(each["id"], each["answer"]) for each in kept] == [
+        (str(n), f"reply to q{n}") for n in range(48)
+    ]
     assert "q47 reply to q47" in await words_on(visitor, f"runs/{run}/answers")
 
 
@@ -190,7 +206,9 @@ async def test_a_cap_below_the_estimate_is_told_before_and_after_the_pause(api, 
 
     estimate = await visitor.send_form("new/runs", form | {"_intent": "estimate"})
     started = await visitor.send_form("new/runs", form)
-    run = await api.follow({"id": started.url.path.rpartition("/")[2], "status": "queued"}, "paused")
+    run = await api.follow(
+        {"id": started.url.path.rpartition("/")[2], "status": "queued"}, "paused"
+    )
 
     assert "needs about 400 calls, and its budget allows 150, so it will pause" in estimate.text
     resume = await words_on(visitor, f"runs/{run}/resume")
@@ -217,7 +235,9 @@ async def test_results_name_their_figures_tasks_errors_and_models(api, visitor, 
 
     assert "new 100.0% accuracy · sums 1 failed" in listed and "win rate · pairs" in listed
     assert "accuracy.accuracy" not in report and "accuracy at least 90.0% 75.0%" in report
-    assert "It goes by accuracy" in agreeing and "judge's score" in agreeing.partition("It goes by")[2]
+    assert (
+        "It goes by accuracy" in agreeing and "judge's score" in agreeing.partition("It goes by")[2]
+    )
     assert "3 samples" in by_judge and by_judge.count("Wrong by judge's score") == 3
     in_pairs = await words_on(visitor, f"runs/{run}/samples?task=pairs")
     assert "Answer A is old, and answer B is new" in in_pairs

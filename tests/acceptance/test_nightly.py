@@ -31,7 +31,9 @@ def answer(call):
     return "no" if int(call.prompt) in wrong_in(int(call.model)) else "yes"
 
 
-async def test_the_seventh_of_ten_builds_is_found(embedded_platform, endpoint, tmp_path, monkeypatch):
+async def test_the_seventh_of_ten_builds_is_found(
+    embedded_platform, endpoint, tmp_path, monkeypatch
+):
     platform, client, endpoint.script = embedded_platform, sdk(embedded_platform), answer
     folder = shutil.copytree(NIGHTLY, tmp_path / "nightly")
     rows = [{"id": n, "input": str(n), "reference": "yes"} for n in range(500)]
@@ -51,11 +53,15 @@ async def test_the_seventh_of_ten_builds_is_found(embedded_platform, endpoint, t
 
     async with Api(platform) as api:
         points = await api.every_item("history", figure="accuracy.accuracy", label="branch=main")
-        listed = await api.every_item(f"runs/{seventh}/compare/{sixth}/samples", only="worse", limit=15)
+        listed = await api.every_item(
+            f"runs/{seventh}/compare/{sixth}/samples", only="worse", limit=15
+        )
     gates = [(await client.runs.report(run)).gates[0].outcome for run in runs]
     assert [(p["run"], p["change"]) for p in points if p["change"]] == [(seventh, "worse")]
     assert gates == ["undecided", *["passed"] * 5, "failed", *["passed"] * 3]
-    assert [(s["id"], s["answer"], s["other_answer"]) for s in listed] == [(n, "no", "yes") for n in flipped]
+    assert [(s["id"], s["answer"], s["other_answer"]) for s in listed] == [
+        (n, "no", "yes") for n in flipped
+    ]
 
     assert check.returncode == 1 and f"Worse than in run {sixth}" in check.stderr
     [marked] = [line for line in check.stdout.splitlines() if "worse by" in line]
@@ -79,14 +85,22 @@ def check_script(folder, platform):
     server = {"EVALBUS_URL": platform.url, "EVALBUS_TOKEN": platform.admin_token}
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     environment = os.environ | server | {"PATH": path}
-    return subprocess.run(["sh", "check.sh"], cwd=folder, env=environment, capture_output=True, text=True)
+    return subprocess.run(
+        ["sh", "check.sh"], cwd=folder, env=environment, capture_output=True, text=True
+    )
 
 
 def test_the_pytest_example_passes(tmp_path):
     example = shutil.copy(ROOT / "examples" / "test_support_bot.py", tmp_path)
     environment = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
 
-    done = subprocess.run([sys.executable, "-m", "pytest", example], cwd=tmp_path, env=environment, capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", example],
+        cwd=tmp_path,
+        env=environment,
+        capture_output=True,
+        text=True,
+    )
 
     assert "1 passed" in done.stdout, done.stdout
 

@@ -1,7 +1,5 @@
 """`evalbus run`."""
 
-from evalbus.evalfile.loading import EvalFile
-from evalbus.evalfile.overrides import Overrides
 import os
 from pathlib import Path
 
@@ -10,7 +8,8 @@ from evalbus.commands.following import follow_run, make_folder
 from evalbus.commands.tables import show_dry_run
 from evalbus.commands.terminal import say_json, warn
 from evalbus.connecting import connect
-from evalbus.evalfile.loading import load_eval_file
+from evalbus.evalfile.loading import EvalFile, load_eval_file
+from evalbus.evalfile.overrides import Overrides
 from evalbus.sdk.client import Client
 from evalbus.sdk.uploads import with_uploaded_data
 from evalbus_shared.contracts.runs import Run, RunStatus
@@ -36,7 +35,9 @@ def read_file(path: Path, overrides: Overrides) -> EvalFile:
     return file
 
 
-def run_file(file: EvalFile, data: Path | None, as_json: bool, out: Path | None, resume: bool) -> Exit:
+def run_file(
+    file: EvalFile, data: Path | None, as_json: bool, out: Path | None, resume: bool
+) -> Exit:
     make_folder(out)
     with connect(data) as client:
         spec = with_uploaded_data(file, client.datasets, resuming=resume)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from evalbus.commands.terminal import say, say_json, say_table
+from evalbus.commands.terminal import say, say_json, say_table, say_yaml
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -18,13 +18,11 @@ def server() -> "Client":
 
 
 def show_one(item: "BaseModel", as_json: bool) -> None:
-    import yaml
-
     if as_json:
         return say_json(item)
     content = item.model_dump(mode="json", exclude_none=True)
     filled = {key: value for key, value in content.items() if value not in ("", [], {})}
-    return say(yaml.safe_dump(filled, allow_unicode=True, sort_keys=False).rstrip())
+    return say_yaml(filled)
 
 
 def show_many(items: Iterable["BaseModel"], as_json: bool, *fields: str) -> None:

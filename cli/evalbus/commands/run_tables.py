@@ -64,7 +64,16 @@ def show_run_comparison(compared: RunComparison) -> None:
 
 def show_changed_samples(samples: Sequence[ChangedSample]) -> None:
     rows = (
-        [s.task, s.id, s.model, s.input, s.answer, s.other_answer, f"{s.score:g}", f"{s.other_score:g}"]
+        [
+            s.task,
+            s.id,
+            s.model,
+            s.input,
+            s.answer,
+            s.other_answer,
+            f"{s.score:g}",
+            f"{s.other_score:g}",
+        ]
         for s in samples
     )
     say_table(["Task", "Id", "Model", "Input", "Answer in A", "In B", "Score in A", "In B"], rows)

@@ -116,7 +116,8 @@ def compare(
         Path | None, typer.Option(metavar="FILE", help="Save the samples that differ.")
     ] = None,
     figure: Annotated[
-        str | None, typer.Option(metavar="METRIC.FIGURE", help="By default, samples go by the lead.")
+        str | None,
+        typer.Option(metavar="METRIC.FIGURE", help="By default, samples go by the lead."),
     ] = None,
     model: str | None = None,
     other_model: str | None = None,
@@ -129,10 +130,14 @@ def compare(
     pairs = {"model": model, "other_model": other_model, "task": task, "other_task": other_task}
     with server() as client:
         if export:
-            client.runs.export_changed_samples(run, other, export, only=only, figure=figure, **pairs)
+            client.runs.export_changed_samples(
+                run, other, export, only=only, figure=figure, **pairs
+            )
             return say_json({"saved": export}) if as_json else say(f"Saved {export}.")
         if only:
-            changed = list(client.runs.changed_samples(run, other, only=only, figure=figure, **pairs))
+            changed = list(
+                client.runs.changed_samples(run, other, only=only, figure=figure, **pairs)
+            )
             return say_json(changed) if as_json else show_changed_samples(changed)
         compared = client.runs.compare(run, other, **pairs)
     if figure:
@@ -151,7 +156,9 @@ def history(
     model: str | None = None,
     name: Annotated[str | None, typer.Option(help="The run's.")] = None,
     label: Labels = None,
-    last: Annotated[int | None, typer.Option(min=1, max=10**9, help="Only the newest runs.")] = None,
+    last: Annotated[
+        int | None, typer.Option(min=1, max=10**9, help="Only the newest runs.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Show a figure over the completed runs, oldest first, and mark where it changed."""

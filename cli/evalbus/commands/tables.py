@@ -1,7 +1,5 @@
 """Reports, leaderboards and dry runs, as a terminal shows them."""
 
-from evalbus_shared.contracts.setup import RunSetup
-from evalbus_shared.contracts.report import Percentiles
 import json
 from collections.abc import Iterable, Sequence
 from itertools import groupby
@@ -9,8 +7,16 @@ from itertools import groupby
 from evalbus.commands.terminal import say, say_table
 from evalbus_shared.contracts.leaderboards import LeaderboardRow
 from evalbus_shared.contracts.previews import DryRun, Estimate, ModelEstimate
-from evalbus_shared.contracts.report import Comparison, Overall, Report, Result, TaskReport
+from evalbus_shared.contracts.report import (
+    Comparison,
+    Overall,
+    Percentiles,
+    Report,
+    Result,
+    TaskReport,
+)
 from evalbus_shared.contracts.runs import RescoreEstimate
+from evalbus_shared.contracts.setup import RunSetup
 
 _MOST_COMPARISONS = 15
 
@@ -35,7 +41,13 @@ def show_report(report: Report) -> None:
     if report.overall:
         _show_overall(report.overall)
     gates = [
-        [g.outcome, f"{g.task}: {g.category}" if g.category else g.task, g.model, g.figure, g.reason]
+        [
+            g.outcome,
+            f"{g.task}: {g.category}" if g.category else g.task,
+            g.model,
+            g.figure,
+            g.reason,
+        ]
         for g in report.gates
     ]
     section(["Gate", "Task", "Model", "Figure", "Reason"], gates)

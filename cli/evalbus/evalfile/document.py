@@ -1,9 +1,8 @@
 """A YAML or JSON file as plain values, with the line of every key."""
 
-from collections.abc import Container
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -66,9 +65,13 @@ def read_value(text: str, flag: str) -> JsonValue:
     if not text.startswith(("[", "{", '"', "'")) or text.startswith("{{"):
         return read_plain(text)
     try:
-        return _Reader(Path(flag)).read(yaml.compose(text, _Loader), "", depth=0)
+        node = yaml.compose(text, _Loader)
+        assert node, "it starts with a bracket or a quote"
+        return _Reader(Path(flag)).read(node, "", depth=0)
     except (yaml.YAMLError, RecursionError):
-        raise InvalidInputError("the value is not YAML; check its brackets and quotes", flag) from None
+        raise InvalidInputError(
+            "the value is not YAML; check its brackets and quotes", flag
+        ) from None
 
 
 def read_document(path: Path) -> Document:

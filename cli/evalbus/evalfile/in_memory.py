@@ -71,7 +71,7 @@ class InMemory:
 
 
 def copied(value: object, place: str = "", depth: int = 0) -> Any:
-    """A spec from Python as plain values, which can be changed. Rows and functions stay as they are."""
+    """A spec from Python as plain values that can be changed. Rows and functions are kept."""
     if depth > MAX_DEPTH:
         raise InvalidInputError(f"values are nested more than {MAX_DEPTH} deep", place[:200])
     if isinstance(value, BaseModel):

@@ -1,21 +1,21 @@
 """Reads an eval file, and makes every check that needs no server."""
 
-from evalbus_shared.specs.evals import EarlierRun, Gate
 from collections.abc import Mapping
-from os import PathLike
-from typing import Any
-from pydantic import BaseModel
-from evalbus.evalfile.in_memory import InMemory, copied
-from evalbus.evalfile.overrides import Overrides
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
 
 from evalbus.evalfile.document import Document, read_document, read_text
 from evalbus.evalfile.environment import fill, fill_environment, fill_model
+from evalbus.evalfile.in_memory import InMemory, copied
+from evalbus.evalfile.overrides import Overrides
 from evalbus_shared import presets
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.specs.base import parse, suggest
-from evalbus_shared.specs.evals import EvalSpec, TaskRescore
+from evalbus_shared.specs.evals import EarlierRun, EvalSpec, Gate, TaskRescore
 from evalbus_shared.specs.judging import inline_judges
 from evalbus_shared.specs.models import ModelSpec
 from evalbus_shared.specs.prompts import AdapterSpec, PromptChoice
@@ -57,7 +57,9 @@ def is_local(source: Source) -> bool:
     if not isinstance(source, Mapping):
         return not isinstance(source, BaseModel)
     tasks, models = (source.get(key) for key in ("tasks", "models"))
-    for part in (each for listed in (tasks, models) if isinstance(listed, list | tuple) for each in listed):
+    for part in (
+        each for listed in (tasks, models) if isinstance(listed, list | tuple) for each in listed
+    ):
         keys = part if isinstance(part, Mapping) else {"function": part}
         has_own_files = keys.get("files") and not keys.get("dataset")
         if "rows" in keys or has_own_files or callable(keys.get("function")):

@@ -48,7 +48,10 @@ class Overrides:
         if isinstance(gates, list):
             content["gates"] = [gate for gate in gates if not _concerns(gate, left_out)]
             if dropped := len(gates) - len(content["gates"]):
-                self.notes.append(f"{dropped} of the gates name a model that --model leaves out, and are not checked.")
+                self.notes.append(
+                    f"{dropped} of the gates name a model that --model leaves out, "
+                    "and are not checked."
+                )
 
 
 def _concerns(gate: object, models: set[str]) -> bool:
@@ -59,7 +62,9 @@ def _concerns(gate: object, models: set[str]) -> bool:
 def _set(document: Document, setting: str) -> None:
     key, equals, text = setting.partition("=")
     if not equals or not _KEY.fullmatch(key):
-        raise InvalidInputError("write KEY=VALUE, such as models[0].params.temperature=0.7", "--set")
+        raise InvalidInputError(
+            "write KEY=VALUE, such as models[0].params.temperature=0.7", "--set"
+        )
     steps = [bracketed or plain for bracketed, plain in _STEP.findall(key)]
     if steps[0] == "models" and steps[2:3] == ["vary"] and len(steps) > 4:
         steps[3:] = [".".join(steps[3:])]  # A key of `vary` has dots of its own.

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from datetime import date
 
+from evalbus.sdk.arguments import with_checked_methods
 from evalbus.sdk.catalogue import Named
 from evalbus.sdk.http import Body, Http, path
 from evalbus_shared.contracts.access import Caller, Member, NewToken, Workspace
@@ -10,6 +11,7 @@ from evalbus_shared.contracts.sign_on import Person
 from evalbus_shared.specs.access import Role
 
 
+@with_checked_methods
 class Account:
     def __init__(self, http: Http) -> None:
         self._http = http
@@ -24,6 +26,7 @@ class Account:
         self._http.tell("DELETE", "/v1/me/sessions")
 
 
+@with_checked_methods
 class Workspaces:
     def __init__(self, http: Http) -> None:
         self._http = http
@@ -38,11 +41,13 @@ class Workspaces:
         return self._http.each("/v1/workspaces", Workspace)
 
 
+@with_checked_methods
 class Members(Named[Member]):
     def end_sessions(self, name: str) -> None:
         self._http.tell("DELETE", self._at(name, "sessions"))
 
 
+@with_checked_methods
 class People:
     """Everyone who has come in by single sign-on."""
 
@@ -56,6 +61,7 @@ class People:
         self._http.tell("DELETE", path("v1", "people", name))
 
 
+@with_checked_methods
 class Tokens:
     def __init__(self, http: Http, route: str) -> None:
         self._http = http

@@ -1,10 +1,10 @@
 """What is registered by name. A spec is a mapping in the eval file's shape."""
 
-from evalbus.sdk.arguments import with_checked_methods
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Generic
 
+from evalbus.sdk.arguments import with_checked_methods
 from evalbus.sdk.http import Body, Http, ReplyT, path
 from evalbus_shared.contracts.api import DatasetRow
 from evalbus_shared.contracts.base import Page

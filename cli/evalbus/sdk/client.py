@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Self
 
 from evalbus.sdk.access import Account, Members, People, Tokens, Workspaces
+from evalbus.sdk.arguments import with_checked_methods
 from evalbus.sdk.catalogue import Benchmarks, Datasets, Listed, Models, Named, Prompts, Rubrics
 from evalbus.sdk.events import follow
 from evalbus.sdk.http import Http, path
@@ -24,6 +25,7 @@ from evalbus_shared.specs.models import ModelSpec
 from evalbus_shared.specs.prompts import AdapterSpec, PromptSpec
 
 
+@with_checked_methods
 class Client:
     """One workspace of an evalbus server.
 

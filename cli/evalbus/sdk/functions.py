@@ -38,7 +38,9 @@ def call_functions(
                 for number, task in enumerate(preview.tasks):
                     path = Path(folder, f"answers-{place}-{number}.jsonl")
                     rows = (row for row in _rows_of(task, datasets) for _ in range(spec.repeats))
-                    _write(path, _each(partial(_result, function, loop), rows, function.concurrency))
+                    _write(
+                        path, _each(partial(_result, function, loop), rows, function.concurrency)
+                    )
                     model.answers[task.name] = str(path)
                 Uploader(datasets, Path(folder)).upload_answers(model, f"models[{place}].")
 
@@ -77,12 +79,16 @@ def _each(
         yield from (each.result() for each in as_completed(running))
 
 
-def _result(function: Function, loop: asyncio.AbstractEventLoop, row: NumberedRow) -> FunctionResult:
+def _result(
+    function: Function, loop: asyncio.AbstractEventLoop, row: NumberedRow
+) -> FunctionResult:
     number, cells = row
     try:
         value = function.call(deepcopy(cells))
         if inspect.isawaitable(value):
-            value = asyncio.run_coroutine_threadsafe(_within(function.timeout, value), loop).result()
+            value = asyncio.run_coroutine_threadsafe(
+                _within(function.timeout, value), loop
+            ).result()
         if value is None:
             raise ValueError("the function returned None")
         return FunctionResult(row=number, value=from_json(as_json(value)))

@@ -10,7 +10,7 @@ from uuid import uuid4
 
 import httpx
 from pydantic import BaseModel, JsonValue, ValidationError
-from pydantic_core import to_json
+from pydantic_core import PydanticSerializationError, to_json
 
 from evalbus_shared.contracts.base import Message, Page
 from evalbus_shared.errors import (
@@ -209,7 +209,10 @@ def _authorization(token: str | None) -> dict[str, str]:
 def _as_json(body: Body) -> bytes:
     if isinstance(body, BaseModel):
         return body.model_dump_json(exclude_unset=True).encode()
-    return to_json(dict(body))
+    try:
+        return to_json(dict(body))
+    except PydanticSerializationError as error:
+        raise InvalidInputError(f"the spec holds something that is not JSON: {error}") from None
 
 
 def _given(query: Mapping[str, Query]) -> dict[str, Query]:

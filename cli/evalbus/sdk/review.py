@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from evalbus.sdk.arguments import with_checked_methods
 from evalbus.sdk.http import Body, Http, path
 from evalbus_shared.contracts.review import Case, Review, SecondCase
 
 
+@with_checked_methods
 class RunReview:
     def __init__(self, http: Http, route: str) -> None:
         self._http = http

@@ -1,29 +1,26 @@
 """Runs: starting and steering them, and reading their results."""
 
-from typing import Any
-from evalbus_shared.contracts.comparing import HistoryPoint
-from typing import cast
-from pydantic import JsonValue
-from evalbus.evalfile.loading import EvalFile, Source, is_local
-from evalbus.sdk.arguments import with_checked_methods
-from evalbus_shared.contracts.comparing import Change, ChangedSample, RunComparison
-from evalbus_shared.specs.evals import EvalSpec
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, cast
 
-from evalbus.evalfile.loading import load_eval_file
+from pydantic import JsonValue
+
+from evalbus.evalfile.loading import Source, is_local, load_eval_file
+from evalbus.sdk.arguments import with_checked_methods
 from evalbus.sdk.catalogue import Datasets
 from evalbus.sdk.http import Body, Http, path
 from evalbus.sdk.lines import split_lines
 from evalbus.sdk.review import RunReview
 from evalbus.sdk.uploads import with_uploaded_data
+from evalbus_shared.contracts.comparing import Change, ChangedSample, HistoryPoint, RunComparison
 from evalbus_shared.contracts.previews import DryRun, RequestPreview
 from evalbus_shared.contracts.report import Plot, Report, SampleLine
 from evalbus_shared.contracts.runs import LogLine, RescoreEstimate, Run
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.specs.evals import EvalSpec
 
 Only = Literal["wrong", "failed", "disagreeing"]
 RunId = str | Run | Report
@@ -59,7 +56,7 @@ class Runs:
             return self.create(spec)
 
     def dry_run(self, spec: Source) -> DryRun:
-        """The first requests of a spec or a file, and an estimate of its cost. Nothing is called."""
+        """The first requests of a spec or a file, and its likely cost. Nothing is called."""
         if not is_local(spec):
             return self._http.post(self._at("dry-run"), DryRun, cast(Body, spec))
         loaded = load_eval_file(spec)

@@ -4,12 +4,12 @@ A dataset is named by its content. So a repeated run uploads nothing, an interru
 finished by the next one, and runs on the same files are runs on the same dataset.
 """
 
-from evalbus.evalfile.in_memory import ROWS_FILE
 from dataclasses import dataclass
 from hashlib import file_digest, sha256
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from evalbus.evalfile.in_memory import ROWS_FILE
 from evalbus.evalfile.loading import EvalFile, find_file
 from evalbus.sdk.catalogue import Datasets
 from evalbus_shared.contracts.catalogue import Dataset, FileSummary

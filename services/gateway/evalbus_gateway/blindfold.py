@@ -16,17 +16,21 @@ from evalbus_shared.specs.evals import EvalSpec
 _HIDDEN_REASON = say("review.hidden_cause")
 
 
+async def hidden_runs(call: Call) -> list[str]:
+    return (await _blindfold(call)).runs
+
+
 async def hides_run(call: Call, run: str) -> bool:
-    return run in (await _blindfold(call)).runs
+    return run in await hidden_runs(call)
 
 
 async def veil(call: Call, runs: Iterable[Run]) -> None:
     """Takes out of each hidden run what tells its models apart: their figures and their errors."""
-    telling = [run for run in runs if run.summary or run.failure]
-    hidden = (await _blindfold(call)).runs if telling else []
+    telling = [run for run in runs if run.summary or run.failure or run.trouble]
+    hidden = await hidden_runs(call) if telling else []
     for run in telling:
         if run.id in hidden:
-            run.summary = None
+            run.summary = run.trouble = None
             if run.failure:
                 run.failure.reason = _HIDDEN_REASON
 

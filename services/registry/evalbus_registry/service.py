@@ -18,6 +18,7 @@ from evalbus_registry.runs.places import Places
 from evalbus_registry.runs.queries import RunQueries
 from evalbus_registry.runs.results import StepResults
 from evalbus_registry.runs.reviews import RunReviews
+from evalbus_registry.runs.so_far import SoFar
 from evalbus_registry.runs.store import RunStore
 from evalbus_registry.runs.sweep import Sweep
 from evalbus_shared.ports.backends import Backends
@@ -43,7 +44,8 @@ async def running(backends: Backends) -> AsyncIterator[None]:
         *Datasets(catalogue).handlers(),
         *Benchmarks(backends, catalogue, outbox).handlers(),
         *RunCommands(backends, catalogue, runs, places).handlers(),
-        *RunQueries(backends.bus, catalogue, runs).handlers(),
+        *RunQueries(backends, catalogue, runs).handlers(),
+        *SoFar(backends, runs).handlers(),
         *RunReviews(backends, catalogue, runs).handlers(),
         *StepHandlers(backends, runs, results).handlers(),
         Dependants(catalogue, runs).first_few,

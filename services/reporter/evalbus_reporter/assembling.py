@@ -1,16 +1,15 @@
 """The whole report, from the sections of its tasks."""
 
-from evalbus_shared.contracts.runs import Regression
-from evalbus_reporter.sections.setup import setup_of
-from evalbus_reporter.sections.gates import that_apply
 from evalbus_reporter.gathering.counts import UNANSWERED
 from evalbus_reporter.rendering.verdict import verdict
+from evalbus_reporter.sections.gates import that_apply
 from evalbus_reporter.sections.overall import overall
+from evalbus_reporter.sections.setup import setup_of
 from evalbus_reporter.sections.task import TaskSections
 from evalbus_reporter.standings import TaskStanding
 from evalbus_shared.contracts.plan import Plan
 from evalbus_shared.contracts.report import Report
-from evalbus_shared.contracts.runs import Headline, RunStatus, Summary
+from evalbus_shared.contracts.runs import Headline, Regression, RunStatus, Summary
 from evalbus_shared.contracts.steps import Halt, Manifest, Stage
 from evalbus_shared.store.paging import fitting
 

@@ -1,9 +1,5 @@
 """The report step: reads a run chunk by chunk, and stores its report in every form."""
 
-from evalbus_reporter.history.lines import regressions
-from evalbus_reporter.history.memos import Memos
-from evalbus_shared.ports.documents import Documents
-from evalbus_shared.contracts.runs import CompletedRun, Regression, RunStatus
 import asyncio
 from collections import defaultdict
 from contextlib import AsyncExitStack, aclosing
@@ -17,6 +13,8 @@ from evalbus_reporter.gathering.examples import Examples
 from evalbus_reporter.gathering.joining import Joiner
 from evalbus_reporter.gathering.pages import IndexBuilder, TaskPages
 from evalbus_reporter.gathering.tally import Tally
+from evalbus_reporter.history.lines import regressions
+from evalbus_reporter.history.memos import Memos
 from evalbus_reporter.rendering.page import html_page
 from evalbus_reporter.rendering.plots import plots_of
 from evalbus_reporter.rendering.summaries import junit_summary, markdown_summary
@@ -24,8 +22,10 @@ from evalbus_reporter.sections.task import TaskSections, task_sections
 from evalbus_reporter.stored_series import StoredTask, stored_task, write_series
 from evalbus_shared.contracts.outputs import RatedCase, Ratings
 from evalbus_shared.contracts.report import Plots, Report, ReportFiles, SampleFilter
+from evalbus_shared.contracts.runs import CompletedRun, Regression, RunStatus
 from evalbus_shared.contracts.steps import Manifest, Output, StepResult
 from evalbus_shared.errors import NotFoundError
+from evalbus_shared.ports.documents import Documents
 from evalbus_shared.process.background import patiently
 from evalbus_shared.results.exports import export
 from evalbus_shared.results.reader import Results

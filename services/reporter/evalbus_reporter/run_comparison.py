@@ -240,7 +240,9 @@ def _notes(pair: TaskPair, pairs: list[Models]) -> Iterator[str]:
         count = len(pair.positions[0])
         yield say("history.other_data", task=a.name, first=first, second=second, count=count)
     scorers, others = _scorers(pair.a), _scorers(pair.b)
-    for label in (label for label in scorers if others.get(label, scorers[label]) != scorers[label]):
+    for label in (
+        label for label in scorers if others.get(label, scorers[label]) != scorers[label]
+    ):
         yield say("history.other_scoring", task=a.name, label=label)
     if count := sum(_failed_on_one_side(pair, models) for models in pairs):
         yield say("history.errors_left_out", task=a.name, count=count)

@@ -1,15 +1,14 @@
 """One model's figure for each sample of a task, and the statistic that suits each kind."""
 
-from numpy.typing import NDArray
-from evalbus_reporter.stats.bleu import shared_bleu
-from typing import NamedTuple
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from evalbus_reporter.stats.base import UNIT, Bounds, Difference, Floats, Integers, Mask, is_binary
-from evalbus_reporter.stats.bleu import corpus_bleu, paired_bleu
+from evalbus_reporter.stats.bleu import corpus_bleu, paired_bleu, shared_bleu
 from evalbus_reporter.stats.clusters import clustered_difference, clustered_mean
 from evalbus_reporter.stats.intervals import t_interval, wilson
 from evalbus_reporter.stats.paired import mcnemar, paired_t

@@ -3,9 +3,6 @@
 NumPy and SciPy take a while to load, so the modules that need them are imported on first use.
 """
 
-from evalbus_shared.contracts.report import TranslateReport
-from evalbus_shared.ports.documents import Documents
-from evalbus_shared.runtime.rpc import Handler
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -15,13 +12,21 @@ from weakref import WeakValueDictionary
 from evalbus_reporter.events import service as events
 from evalbus_reporter.head_start import HeadStart
 from evalbus_shared.contracts.base import Page
+from evalbus_shared.contracts.comparing import (
+    CompareRuns,
+    GetHistory,
+    HistoryPoint,
+    ListScoreChanges,
+    RunComparison,
+    ScoreChanges,
+)
 from evalbus_shared.contracts.leaderboards import LeaderboardRow, RankEntrants
-from evalbus_shared.contracts.comparing import CompareRuns, GetHistory, HistoryPoint, ListScoreChanges, RunComparison, ScoreChanges
+from evalbus_shared.contracts.report import TranslateReport
 from evalbus_shared.contracts.steps import Stage, StepResult
 from evalbus_shared.ports.backends import Backends
-from evalbus_shared.ports.blobs import Blobs
+from evalbus_shared.ports.documents import Documents
 from evalbus_shared.process.cpu import using_processes
-from evalbus_shared.runtime.rpc import answering
+from evalbus_shared.runtime.rpc import Handler, answering
 from evalbus_shared.runtime.step import Step
 from evalbus_shared.runtime.worker import StepHandler, Worker
 from evalbus_shared.store.paging import fitting

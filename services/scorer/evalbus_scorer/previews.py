@@ -1,8 +1,5 @@
 """A prompt on one real row, and the dry run. Nothing here stores anything or calls a model."""
 
-from evalbus_shared.messages import say
-from evalbus_shared.contracts.previews import Estimate
-from evalbus_shared.contracts.previews import AskedRows
 import asyncio
 from collections.abc import Iterator
 from functools import partial
@@ -17,7 +14,9 @@ from evalbus_scorer.prepare.pages import pages_of
 from evalbus_scorer.prepare.task_samples import TaskSamples
 from evalbus_shared.contracts.plan import Plan, PlannedTask
 from evalbus_shared.contracts.previews import (
+    AskedRows,
     DryRun,
+    Estimate,
     ModelEstimate,
     PreviewPrompt,
     PreviewSample,
@@ -27,6 +26,7 @@ from evalbus_shared.contracts.previews import (
 )
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
 from evalbus_shared.ports.blobs import Blobs
 from evalbus_shared.protocols import protocol_for
 from evalbus_shared.text import prompting

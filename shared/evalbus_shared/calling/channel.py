@@ -219,7 +219,9 @@ class Channel:
         self._step.failing, self._step.silent_since = None, started + latency
         first_token = first_token_at and first_token_at - started
         sent_at = time.time() - latency
-        return CallResult(completion, call.tries, completion.tokens, latency, first_token, sent_at=sent_at)
+        return CallResult(
+            completion, call.tries, completion.tokens, latency, first_token, sent_at=sent_at
+        )
 
     async def _wait_after(self, call: PendingCall, sent: Target, error: CallError) -> float | None:
         """Seconds until the next try, or None if there is to be none."""

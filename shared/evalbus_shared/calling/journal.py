@@ -1,7 +1,5 @@
 """Finished calls, saved several times a second so that a crash repeats almost none of them."""
 
-from evalbus_shared.contracts.outputs import RecordId
-from evalbus_shared.contracts.steps import Ticket
 import asyncio
 import secrets
 import time
@@ -16,7 +14,8 @@ from evalbus_shared.calling.expiry import Dated
 from evalbus_shared.calling.records import CallRecord
 from evalbus_shared.calling.reuse import ReusableAnswers
 from evalbus_shared.calling.session import CallResult
-from evalbus_shared.contracts.steps import Stage
+from evalbus_shared.contracts.outputs import RecordId
+from evalbus_shared.contracts.steps import Stage, Ticket
 from evalbus_shared.errors import UnavailableError
 from evalbus_shared.ports.documents import Documents, Selection
 from evalbus_shared.runtime.step import Step

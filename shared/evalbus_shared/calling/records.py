@@ -52,7 +52,13 @@ class CallRecord(Message):
         tokens = Tokens(usage.input_tokens, usage.output_tokens)
         reply = self.error or self._completion(tokens)
         return CallResult(
-            reply, usage.calls, tokens, usage.latency, usage.first_token, usage.reused, usage.sent_at
+            reply,
+            usage.calls,
+            tokens,
+            usage.latency,
+            usage.first_token,
+            usage.reused,
+            usage.sent_at,
         )
 
     def _completion(self, tokens: Tokens) -> Completion:

@@ -81,7 +81,7 @@ class ChangedSamples(Page[ChangedSample]):
 
 
 class HistoryPoint(Figure):
-    """One model's figure on one task in one run. Points of one task, model and figure are a line."""
+    """One model's figure on one task in one run. Those of all runs make a line."""
 
     run: str
     name: str

@@ -505,23 +505,3 @@ class TranslateReport(Request[str]):
 
     report: str
     language: Literal["en", "zh"]
-
-
-class RunComparison(Worded):
-    """In each comparison, a is a model of run `a` and b one of run `b`. `better` names a run."""
-
-    a: str
-    b: str
-    comparisons: list[Comparison]
-    notes: list[Text] = []
-
-
-class CompareRuns(Request[RunComparison]):
-    """`a` and `b` are report keys. By default models pair by name, or else each with each."""
-
-    timeout: ClassVar[float] = 120
-
-    a: str
-    b: str
-    a_model: str | None = None
-    b_model: str | None = None

@@ -76,9 +76,9 @@ class _Server:
                 "expected an address such as https://host:9000, with no path", "EVALBUS_S3_URL"
             ) from None
         if self._addressing == "virtual":
-            client.enable_virtual_style_endpoint()
+            client.enable_virtual_style_endpoint()  # type: ignore[no-untyped-call]
         elif self._addressing == "path":
-            client.disable_virtual_style_endpoint()
+            client.disable_virtual_style_endpoint()  # type: ignore[no-untyped-call]
         return client
 
     def announced_region(self) -> str:

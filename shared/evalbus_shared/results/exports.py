@@ -1,21 +1,19 @@
 """A run's samples as JSON Lines, CSV or xlsx, streamed. Users' text stays text in each."""
 
-from evalbus_shared.contracts.outputs import Usage
-from evalbus_shared.contracts.comparing import ChangedSample
-from pydantic import BaseModel
-from collections.abc import Sequence
 import asyncio
 import csv
 import io
 import json
 import re
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Literal
 
-from pydantic import JsonValue
+from pydantic import BaseModel, JsonValue
 
+from evalbus_shared.contracts.comparing import ChangedSample
+from evalbus_shared.contracts.outputs import Usage
 from evalbus_shared.contracts.report import Report, SampleFilter, SampleLine, SampleMatch
 from evalbus_shared.results.reader import Results
 

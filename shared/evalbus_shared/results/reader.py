@@ -83,7 +83,9 @@ class Results:
         return (await storage.read(self.blobs, self.files.plots, Plots)).plots
 
     async def finder(self) -> "SampleFinder":
-        return SampleFinder(self.blobs, await storage.read(self.blobs, self.files.samples, SampleIndex))
+        return SampleFinder(
+            self.blobs, await storage.read(self.blobs, self.files.samples, SampleIndex)
+        )
 
     async def samples(self, wanted: SampleFilter, cursor: str | None, limit: int) -> SamplePage:
         """Samples with every model's answers. `wanted.model` says whose must be wrong or failed."""
@@ -204,7 +206,9 @@ class SampleFinder:
         self._pages[page] = texts or (await self._blobs.get(self._index.pages[page])).split(b"\n")
         if len(self._pages) > _MOST_PAGES_KEPT:
             del self._pages[next(iter(self._pages))]
-        return SampleResult.model_validate_json(self._pages[page][number - self._index.starts[page]])
+        return SampleResult.model_validate_json(
+            self._pages[page][number - self._index.starts[page]]
+        )
 
 
 def pack(bits: int) -> str:

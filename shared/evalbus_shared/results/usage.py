@@ -32,7 +32,9 @@ class UsageFigure(NamedTuple):
 
     def value_in(self, spending: Spending) -> float | None:
         held = getattr(spending, self.quantity)
-        value: float | None = getattr(held, f"p{self.percentile}", None) if self.percentile else held
+        value: float | None = (
+            getattr(held, f"p{self.percentile}", None) if self.percentile else held
+        )
         return value
 
 

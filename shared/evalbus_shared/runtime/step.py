@@ -1,9 +1,8 @@
 """A claimed step, as its handler sees it."""
 
-from evalbus_shared.messages import say
-import time
 import asyncio
 import secrets
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -25,6 +24,7 @@ from evalbus_shared.contracts.steps import (
     StepResult,
     Ticket,
 )
+from evalbus_shared.messages import say
 from evalbus_shared.ports.blobs import Blobs
 from evalbus_shared.process.background import patiently
 from evalbus_shared.process.scratch import scratch_folder

@@ -1,11 +1,11 @@
 """The eval file: which models answer which tasks, and what ends or fails the run."""
 
-from evalbus_shared.messages import say
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
 from evalbus_shared.formats import added
+from evalbus_shared.messages import say
 from evalbus_shared.specs.base import (
     AS_MAPPING,
     AS_TEXT,

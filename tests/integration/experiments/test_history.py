@@ -12,7 +12,9 @@ from tests.integration.reports.specs import ACCURACY, offline, quiz, run, task
 from tests.support.api import Api
 from tests.support.evals import run_eval, sdk
 
-ROWS = quiz(60, good=lambda n: n >= 5, bad=lambda n: n >= 20 or n == 0, gaps=lambda n: n > 9 or None)
+ROWS = quiz(
+    60, good=lambda n: n >= 5, bad=lambda n: n >= 20 or n == 0, gaps=lambda n: n > 9 or None
+)
 
 
 async def build(platform, column, rows=ROWS, task_keys=None, **spec):
@@ -46,13 +48,16 @@ async def test_other_data_and_other_scoring_are_marked_and_never_blamed_on_the_m
     assert [p.change for p in await sdk(platform).runs.history()] == [None] * 3
 
 
-async def test_a_history_reads_only_stored_scores_and_each_pairs_once(embedded_platform, monkeypatch):
+async def test_a_history_reads_only_stored_scores_and_each_pairs_once(
+    embedded_platform, monkeypatch
+):
     for number in range(6):
         await build(embedded_platform, "good", labels={"odd": str(number % 2)})
     blobs, read = embedded_platform.backends.blobs, Counter()
     for method in ("get", "download"):
+        real = getattr(blobs, method)
 
-        def counted(key, *rest, real=getattr(blobs, method)):
+        def counted(key, *rest, real=real):
             read[key.rpartition(".")[2]] += 1
             return real(key, *rest)
 
@@ -99,7 +104,9 @@ async def test_two_runs_are_paired_by_hand_on_shuffled_data(embedded_platform, t
 
 async def test_changed_samples_are_found_in_a_run_that_left_most_unasked(embedded_platform):
     rows = quiz(3000, a=lambda n: n % 10, b=lambda n: True)
-    stopped = await run(embedded_platform, offline("a"), rows, stop={"figure": ACCURACY, "width": 0.15})
+    stopped = await run(
+        embedded_platform, offline("a"), rows, stop={"figure": ACCURACY, "width": 0.15}
+    )
     whole = await run(embedded_platform, offline("b"), rows)
 
     worse = await sdk(embedded_platform).runs.changed_samples(stopped.run, whole.run)

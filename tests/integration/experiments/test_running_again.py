@@ -20,7 +20,9 @@ TOOLS = "def call_tool(name, arguments, row, history):\n    return 'done'"
 async def plan_of(platform, run_id):
     """Without what is named after the run."""
     inputs = await ask(platform.backends.bus, GetRunInputs(workspace="default", run=run_id))
-    plan = (await storage.read(platform.backends.blobs, inputs.plan, Plan)).model_copy(update={"run": ""})
+    plan = (await storage.read(platform.backends.blobs, inputs.plan, Plan)).model_copy(
+        update={"run": ""}
+    )
     for _, endpoint in plan.called():
         endpoint.credential = ""
     return plan
@@ -29,7 +31,11 @@ async def plan_of(platform, run_id):
 async def test_a_spec_has_no_secret_and_makes_the_same_run(embedded_platform, endpoint, tmp_path):
     client = sdk(embedded_platform)
     endpoint.script = lambda call: "yes"
-    secrets = {"api_key": "sk-tested", "headers": {"X-Team": "hush"}, "url": f"{endpoint.url()}?sig=quiet"}
+    secrets = {
+        "api_key": "sk-tested",
+        "headers": {"X-Team": "hush"},
+        "url": f"{endpoint.url()}?sig=quiet",
+    }
     tested = endpoint.model("qwen", params={"top_p": 0.5}, vary={"params.seed": [1, 2]}, **secrets)
     judge = endpoint.model("judge", api_key="sk-judge")
     await client.models.create(endpoint.model("kept", api_key="sk-kept"))
@@ -40,18 +46,36 @@ async def test_a_spec_has_no_secret_and_makes_the_same_run(embedded_platform, en
             {"adapter": {"name": "length", "source": SCORE}, "better": "lower", "range": [0, 9]},
         ],
         "judge": {"model": judge, "rubric": {"name": "correctness", "context": ["id"]}},
-        "judges": [{"label": "panel", "models": ["kept", judge], "template": "{{ answer }}?", "choices": {"yes": 1, "no": 0}}],
+        "judges": [
+            {
+                "label": "panel",
+                "models": ["kept", judge],
+                "template": "{{ answer }}?",
+                "choices": {"yes": 1, "no": 0},
+            }
+        ],
         "examples": {"count": 1},
         "params": {"max_tokens": 9},
     }
     agent = {
         "tools": [{"name": "look"}],
         "environment": {"adapter": {"source": TOOLS}},
-        "user": {"model": endpoint.model("user", api_key="sk-user"), "prompt": "Say yes", "stop": "yes"},
+        "user": {
+            "model": endpoint.model("user", api_key="sk-user"),
+            "prompt": "Say yes",
+            "stop": "yes",
+        },
         "max_calls": 2,
     }
-    spec = {"models": [tested, "kept", *offline("old")], "tasks": [task(**scoring), task(name="agent", **agent)]}
-    spec |= {"labels": {"build": "7"}, "limit": 2, "gates": [{"figure": "exact.accuracy", "min": 0.5}]}
+    spec = {
+        "models": [tested, "kept", *offline("old")],
+        "tasks": [task(**scoring), task(name="agent", **agent)],
+    }
+    spec |= {
+        "labels": {"build": "7"},
+        "limit": 2,
+        "gates": [{"figure": "exact.accuracy", "min": 0.5}],
+    }
     first = await run_eval(embedded_platform, spec, {"rows.jsonl": quiz(4, old=bool)})
     sent = {(c.model, c.headers["Authorization"], c.request.query_string) for c in endpoint.calls}
     endpoint.calls.clear()
@@ -59,23 +83,41 @@ async def test_a_spec_has_no_secret_and_makes_the_same_run(embedded_platform, en
     again = await client.runs.spec(first.run)
     second = await finish_eval(embedded_platform, (await client.runs.create(again)).id)
 
-    assert await plan_of(embedded_platform, second.run.id) == await plan_of(embedded_platform, first.run.id)
-    assert {(c.model, c.headers["Authorization"], c.request.query_string) for c in endpoint.calls} == sent
+    assert await plan_of(embedded_platform, second.run.id) == await plan_of(
+        embedded_platform, first.run.id
+    )
+    assert {
+        (c.model, c.headers["Authorization"], c.request.query_string) for c in endpoint.calls
+    } == sent
     assert again["models"][1] == "kept"
-    forms = [await saved_report(embedded_platform, first, tmp_path / f"r.{form}") for form in ("json", "html", "md")]
+    forms = [
+        await saved_report(embedded_platform, first, tmp_path / f"r.{form}")
+        for form in ("json", "html", "md")
+    ]
     for text in [json.dumps(again), *forms]:
         assert not any(secret in text for secret in ("sk-", "hush", "=quiet"))
     for text in forms:
-        for fact in (str(endpoint.port), "top_p", "Be brief.", "yes", version("evalbus"), "correctness"):
+        for fact in (
+            str(endpoint.port),
+            "top_p",
+            "Be brief.",
+            "yes",
+            version("evalbus"),
+            "correctness",
+        ):
             assert fact in text
     again["models"][0]["url"] = again["models"][0]["url"].replace("127.0.0.1", "localhost")
     with pytest.raises(InvalidInputError, match=r"models\[0\]"):
         await client.runs.create(again)
 
 
-async def test_a_registered_model_that_has_changed_is_written_out_as_it_was(embedded_platform, endpoint):
+async def test_a_registered_model_that_has_changed_is_written_out_as_it_was(
+    embedded_platform, endpoint
+):
     client = sdk(embedded_platform)
-    model = endpoint.model("bot", "custom", api_key="sk-1", body={"query": "{{ prompt }}", "app_key": "in-body"})
+    model = endpoint.model(
+        "bot", "custom", api_key="sk-1", body={"query": "{{ prompt }}", "app_key": "in-body"}
+    )
     await client.models.create(model | {"params": {"seed": 1}})
     first = await run(embedded_platform, ["bot"], quiz(1))
     await client.models.update("bot", model | {"params": {"seed": 2}})
@@ -83,5 +125,7 @@ async def test_a_registered_model_that_has_changed_is_written_out_as_it_was(embe
     again = await client.runs.spec(first.run)
     await finish_eval(embedded_platform, (await client.runs.create(again)).id)
 
-    assert [(c.body["seed"], c.headers["Authorization"]) for c in endpoint.calls] == [(1, "Bearer sk-1")] * 2
+    assert [(c.body["seed"], c.headers["Authorization"]) for c in endpoint.calls] == [
+        (1, "Bearer sk-1")
+    ] * 2
     assert first.report.setup.models[0].endpoint.body["app_key"] == "***"

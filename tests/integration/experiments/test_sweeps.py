@@ -31,20 +31,34 @@ async def test_a_sweep_names_its_variants_and_marks_those_that_nothing_beats(
 
     outcome = await run(embedded_platform, [model], ROWS, gates=[gate])
 
-    assert [(row.model, row.quality.value, row.cost, row.unbeaten) for row in outcome.report.tasks[0].sweep] == [
+    assert [
+        (row.model, row.quality.value, row.cost, row.unbeaten)
+        for row in outcome.report.tasks[0].sweep
+    ] == [
         ("qwen (prompt=brief, temperature=0)", 0, pytest.approx(5), True),
         ("qwen (prompt=brief, temperature=0.7)", 0, pytest.approx(6), False),
         ("qwen (prompt=stepwise, temperature=0)", 1, pytest.approx(95), True),
         ("qwen (prompt=stepwise, temperature=0.7)", 0, pytest.approx(96), False),
     ]
-    assert [gate.outcome for gate in outcome.report.gates] == ["failed", "failed", "passed", "failed"]
-    assert {(c.model, c.headers["Authorization"]) for c in endpoint.calls} == {("qwen", "Bearer sk-1")}
+    assert [gate.outcome for gate in outcome.report.gates] == [
+        "failed",
+        "failed",
+        "passed",
+        "failed",
+    ]
+    assert {(c.model, c.headers["Authorization"]) for c in endpoint.calls} == {
+        ("qwen", "Bearer sk-1")
+    }
     assert outcome.report.records()[2]["vary.prompt"] == "stepwise"
     assert {plot.kind for plot in await client.runs.plots(outcome.run)} >= {"cost", "latency"}
-    assert (await saved_report(embedded_platform, outcome, tmp_path / "r.html")).count(">unbeaten<") == 2
+    assert (await saved_report(embedded_platform, outcome, tmp_path / "r.html")).count(
+        ">unbeaten<"
+    ) == 2
 
 
-async def test_a_load_sweep_runs_in_turn_and_times_its_tokens(embedded_platform, endpoint, tmp_path):
+async def test_a_load_sweep_runs_in_turn_and_times_its_tokens(
+    embedded_platform, endpoint, tmp_path
+):
     at_once = []
 
     def script(call):
@@ -61,13 +75,19 @@ async def test_a_load_sweep_runs_in_turn_and_times_its_tokens(embedded_platform,
     assert [model for model, _ in groupby(name for _, name in calls)] == outcome.report.models
     alone = [line.usage for line in outcome.samples if line.model == "fake (concurrency=1)"]
     usage = outcome.result("fake (concurrency=1)").usage
-    assert usage.tokens_per_second == pytest.approx(24 * 5 / sum(u.latency for u in alone), rel=0.01)
+    assert usage.tokens_per_second == pytest.approx(
+        24 * 5 / sum(u.latency for u in alone), rel=0.01
+    )
     assert all(u.token_time == pytest.approx((u.latency - u.first_token) / 4) for u in alone)
     markdown = await saved_report(embedded_platform, outcome, tmp_path / "report.md")
     assert "pass\\@2" in markdown and f"{usage.first_token.p50:.3f} /" in markdown
     saved = await sdk(embedded_platform).runs.export_samples(outcome.run, tmp_path / "s.csv")
     first = next(csv.DictReader(saved.read_text("utf-8-sig").splitlines()))
-    assert (first["truncated"], first["input_tokens"], first["output_tokens"]) == ("true", "10", "5")
+    assert (first["truncated"], first["input_tokens"], first["output_tokens"]) == (
+        "true",
+        "10",
+        "5",
+    )
     assert float(first["latency"]) == outcome.samples[0].usage.latency
 
 
@@ -104,10 +124,17 @@ async def test_a_failed_call_counts_as_the_slowest_and_a_partial_total_cannot_pa
 ):
     replies = {"question 0": Fail(400), "question 1": Say("yes", usage=None)}
     endpoint.script = lambda call: replies.get(call.prompt, "yes")
-    limits = [("latency_p50", 100), ("latency_p99", 100), ("output_tokens", 49), ("output_tokens", 50)]
+    limits = [
+        ("latency_p50", 100),
+        ("latency_p99", 100),
+        ("output_tokens", 49),
+        ("output_tokens", 50),
+    ]
     gates = [{"figure": f"usage.{name}", "max": most} for name, most in limits]
 
-    report = (await run(embedded_platform, [endpoint.model(), *offline("input")], ROWS, gates=gates)).report
+    report = (
+        await run(embedded_platform, [endpoint.model(), *offline("input")], ROWS, gates=gates)
+    ).report
 
     assert [gate.outcome for gate in report.gates] == ["passed", "failed", "failed", "undecided"]
     assert "1 of the 12 calls failed" in report.gates[1].reason
@@ -116,7 +143,11 @@ async def test_a_failed_call_counts_as_the_slowest_and_a_partial_total_cannot_pa
 async def test_gates_on_a_category_and_on_the_latest_run_with_labels(embedded_platform):
     rows = quiz(200, old=lambda n: True, new=lambda n: n >= 40)
     rows = [row | {"category": "billing" if n < 50 else "other"} for n, row in enumerate(rows)]
-    against_main = {"figure": ACCURACY, "not_worse_than": {"labels": {"branch": "main"}}, "margin": 0.05}
+    against_main = {
+        "figure": ACCURACY,
+        "not_worse_than": {"labels": {"branch": "main"}},
+        "margin": 0.05,
+    }
     on_main = {"labels": {"branch": "main"}, "gates": [against_main]}
     first = await run(embedded_platform, offline("old"), rows, **on_main)
     await run(embedded_platform, offline("new"), rows, labels={"branch": "topic"})

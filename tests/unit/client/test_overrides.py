@@ -42,7 +42,11 @@ def test_overrides_are_read_as_the_file_is(file):
     spec = load_eval_file(file, overrides).spec
 
     qwen, registered = spec.models
-    assert (qwen.params, qwen.model, qwen.vary) == ({"temperature": 0.7}, "3.20", {"params.seed": [1, 2]})
+    assert (qwen.params, qwen.model, qwen.vary) == (
+        {"temperature": 0.7},
+        "3.20",
+        {"params.seed": [1, 2]},
+    )
     assert (spec.tasks[0].metrics, spec.prompt) == (["f1", "rouge"], "{{ input }}: a=b")
     assert (spec.labels, spec.limit, registered) == ({"build": "${7}"}, 3, "registered")
     assert len(spec.gates) == 1 and overrides.notes[0].startswith("1 of the gates")

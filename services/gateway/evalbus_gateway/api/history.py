@@ -127,7 +127,9 @@ async def _finders(call: Call, pair: RunPair) -> list[SampleFinder]:
     return [await (await Results.open(call.backends.blobs, k)).finder() for k in (pair.a, pair.b)]
 
 
-async def _every_change(call: Call, request: ListScoreChanges) -> AsyncIterator[list[ChangedSample]]:
+async def _every_change(
+    call: Call, request: ListScoreChanges
+) -> AsyncIterator[list[ChangedSample]]:
     """In short lists. The last may be empty."""
     finders, block = await _finders(call, request), []
     while True:

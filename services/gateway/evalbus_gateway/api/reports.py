@@ -1,9 +1,5 @@
 """A run's results: its report and its samples."""
 
-from evalbus_shared.contracts.report import TranslateReport
-from evalbus_shared.specs.judging import Language
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.messages import say
 from typing import Literal
 
 from pydantic import Field
@@ -11,24 +7,25 @@ from pydantic import Field
 from evalbus_gateway import blindfold
 from evalbus_gateway.api.shapes import Paging, RunId
 from evalbus_gateway.call import Call, Download
-from evalbus_gateway.problems import blaming
 from evalbus_gateway.routes import Routes
 from evalbus_gateway.sample_requests import RequestQuery, rendered_request
 from evalbus_gateway.streaming import whole
 from evalbus_shared.contracts.base import Page
 from evalbus_shared.contracts.previews import RequestPreview
 from evalbus_shared.contracts.report import (
-    CompareRuns,
     Plot,
     Report,
-    RunComparison,
     SampleFilter,
     SampleLine,
+    TranslateReport,
 )
 from evalbus_shared.contracts.runs import GetReportKey, GetRunInputs
+from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
 from evalbus_shared.results import exports
 from evalbus_shared.results.reader import Results, SamplePage
-from evalbus_shared.specs.base import Name, Spec
+from evalbus_shared.specs.base import Spec
+from evalbus_shared.specs.judging import Language
 
 routes = Routes("Results")
 

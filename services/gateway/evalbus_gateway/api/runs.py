@@ -1,9 +1,5 @@
 """Submitting, following and steering runs."""
 
-from evalbus_shared.contracts.runs import GetRunSpending, KeptAnswer, ListKeptAnswers, RunSpending
-from evalbus_shared.messages import say
-from evalbus_shared.specs.base import Spec
-from evalbus_shared.contracts.runs import GetRunSpec
 from typing import Annotated
 
 from pydantic import Field
@@ -22,6 +18,10 @@ from evalbus_shared.contracts.runs import (
     EstimateRescore,
     GetRun,
     GetRunLog,
+    GetRunSpec,
+    GetRunSpending,
+    KeptAnswer,
+    ListKeptAnswers,
     ListRuns,
     LogLine,
     RescoreEstimate,
@@ -29,12 +29,14 @@ from evalbus_shared.contracts.runs import (
     ResumeRun,
     RetryRun,
     Run,
+    RunSpending,
     RunStatus,
     SubmitRun,
 )
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
 from evalbus_shared.runtime.telemetry import current_trace
-from evalbus_shared.specs.base import Name
+from evalbus_shared.specs.base import Name, Spec
 from evalbus_shared.specs.evals import EvalSpec, RescoreSpec, ResumeSpec, RetrySpec
 
 routes = Routes("Runs")
@@ -90,9 +92,7 @@ async def dry_run(call: Call, body: EvalSpec) -> DryRun:
 async def list_runs(call: Call, query: RunsQuery) -> Page[Run]:
     """List the runs, newest first."""
     filters = query.model_dump(exclude={"label"})
-    page = await call.ask(
-        ListRuns(workspace=call.workspace, labels=query.labels(), **filters)
-    )
+    page = await call.ask(ListRuns(workspace=call.workspace, labels=query.labels(), **filters))
     await blindfold.veil(call, page.items)
     return page
 

@@ -1,13 +1,13 @@
 """The columns of the datasets that a form has chosen, each with a value to know it by."""
 
 from collections.abc import Sequence
-from evalbus_shared.contracts.catalogue import Dataset
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 from evalbus_gateway.api import datasets
 from evalbus_gateway.call import Call
 from evalbus_gateway.console.forms import Form, as_text
+from evalbus_shared.contracts.catalogue import Dataset
 from evalbus_shared.errors import EvalbusError
 from evalbus_shared.specs.base import parse
 
@@ -22,7 +22,9 @@ class Columns:
     examples: dict[str, dict[str, str]] = field(default_factory=dict)
 
     @classmethod
-    async def of(cls, call: Call, form: Form, offered: Sequence[Dataset], tasks: Sequence[str] = ()) -> "Columns":
+    async def of(
+        cls, call: Call, form: Form, offered: Sequence[Dataset], tasks: Sequence[str] = ()
+    ) -> "Columns":
         """`tasks` are the datasets of a benchmark that stands in for the form's own."""
         first = offered[0].name if offered else ""
         own = [form.text(f"{row}.dataset", first) for row in form.rows("tasks", least=1)]

@@ -1,6 +1,5 @@
 """The pages that every kind of named entry has: a list, a form, and deletion."""
 
-from evalbus_gateway.console.columns import Columns
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +8,7 @@ from aiohttp import web
 from pydantic import BaseModel
 
 from evalbus_gateway.console.choices import choices
+from evalbus_gateway.console.columns import Columns
 from evalbus_gateway.console.forms import Form
 from evalbus_gateway.console.visit import Pages, Visit
 from evalbus_gateway.routes import AnyRoute
@@ -44,7 +44,7 @@ class Kind:
     def declare(self, pages: Pages) -> None:
         pages.page(f"/{self.name}")(self._list)
         pages.form(f"/new/{self.name}")(self._new)
-        pages.form(f"/{self.name}/{{name}}")(self._change)
+        pages.form(f"/{self.name}/{{name}}")(self.change_page)
         pages.action(f"/{self.name}/{{name}}/delete")(self._delete)
 
     async def _save(self, visit: Visit, form: Form, entry: Any) -> Any:
@@ -77,14 +77,18 @@ class Kind:
             form.revision = None
         return await self._edit(visit, form, None)
 
-    async def _change(self, visit: Visit) -> web.Response:
+    async def change_page(self, visit: Visit) -> web.Response:
         entry = await self.get(visit.call, visit.path["name"])
         return await self._edit(visit, Form.of(entry, self.spec), entry)
 
     async def _edit(self, visit: Visit, initial: Form, entry: Any) -> web.Response:
         template = f"{self.name}/edit.html"
         menus = await choices(visit.call, *self.menus)
-        context = {"section": self.name, "least": self.update.least, "menus": menus}
+        context: dict[str, object] = {
+            "section": self.name,
+            "least": self.update.least,
+            "menus": menus,
+        }
         if self.has_tasks:
             shown = visit.form or visit.redrawn or initial
             context["columns"] = await Columns.of(visit.call, shown, menus["datasets"])

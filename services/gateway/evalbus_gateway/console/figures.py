@@ -1,12 +1,12 @@
 """How a figure's name and value read on a page, and where a history's points are drawn."""
 
-from evalbus_shared.contracts.report import Report
-from evalbus_shared.results.figures import is_descriptive
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from evalbus_shared.contracts.comparing import HistoryPoint
+from evalbus_shared.contracts.report import Report
 from evalbus_shared.results.axes import round_ticks, scale
+from evalbus_shared.results.figures import is_descriptive
 
 NO_VALUE = "–"
 

@@ -13,18 +13,25 @@ from markupsafe import Markup, escape
 from pydantic_core import to_json
 
 from evalbus_gateway.console import ROOT
+from evalbus_gateway.console.figures import (
+    NO_VALUE,
+    sample_figures,
+    score,
+    spoken,
+    with_spoken_names,
+)
 from evalbus_gateway.console.forms import as_text
 from evalbus_gateway.languages import language_of
 from evalbus_gateway.signing_in import BACKENDS
 from evalbus_shared.contracts.report import find_figure
 from evalbus_shared.messages import CodedText, worded
+from evalbus_shared.results.usage import USAGE_FIGURES
 from evalbus_shared.specs.judging import Language
 from evalbus_shared.specs.protocols import PROTOCOLS
 from evalbus_shared.specs.webhooks import EventType
 from evalbus_shared.text.dialogue import lines_of
 
 HERE = Path(__file__).parent
-NO_VALUE = "–"
 
 
 def render(
@@ -120,10 +127,15 @@ def _environment(language: Language) -> Environment:
         find_figure=find_figure,
         event_types=list(get_args(EventType)),
         protocols=PROTOCOLS,
+        usage_figures=list(USAGE_FIGURES),
     )
     environment.filters.update(
         worded=partial(in_words, language),
         number=number,
+        score=score,
+        spoken=spoken,
+        with_spoken_names=with_spoken_names,
+        sample_figures=sample_figures,
         moment=moment,
         readable=readable,
         lines=lines_of,

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from pydantic import JsonValue
 from pydantic_core import to_json
 
-from evalbus_gateway.console.forms import Form, Tree, as_text, loosely
+from evalbus_gateway.console.forms import Form, as_text, loosely
+from evalbus_gateway.console.places import Tree
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.messages import CodedText, say
 from evalbus_shared.specs.evals import EvalSpec, RescoreSpec, TaskRescore
@@ -27,12 +28,16 @@ def form_of(spec: EvalSpec) -> Form:
 
 def spec_of(form: Form) -> EvalSpec:
     models = [_model(form, row) for row in form.rows("models")]
-    return form.spec(EvalSpec, models=models, gates=[_gate(form, row) for row in form.rows("gates")])
+    return form.spec(
+        EvalSpec, models=models, gates=[_gate(form, row) for row in form.rows("gates")]
+    )
 
 
 def rescore_form_of(tasks: list[TaskSpec]) -> Form:
     keys = {"name", *_SCORING}
-    return Form({"tasks": [t.model_dump(mode="json", include=keys, exclude_defaults=True) for t in tasks]})
+    return Form(
+        {"tasks": [t.model_dump(mode="json", include=keys, exclude_defaults=True) for t in tasks]}
+    )
 
 
 def rescore_of(form: Form, before: list[TaskSpec]) -> RescoreSpec:
@@ -112,7 +117,9 @@ def _model(form: Form, row: str) -> object:
             raise InvalidInputError(say("shape.repeated", name=key), f"{each}.key")
         vary[key] = [loosely(line) for line in form.items(f"{each}.values")]
         if not (key and vary[key]):
-            raise InvalidInputError(say("shape.missing"), f"{each}.values" if key else f"{each}.key")
+            raise InvalidInputError(
+                say("shape.missing"), f"{each}.values" if key else f"{each}.key"
+            )
     if name := form.get(f"{row}.registered"):
         return {"name": name, "vary": vary} if vary else name
     described = {key: value for key, value in form.mapping(row).items() if key != "by_task"}

@@ -13,6 +13,7 @@ from evalbus_gateway.console.pages import (
     administration,
     catalogue,
     datasets,
+    history,
     members,
     new_run,
     reports,
@@ -24,7 +25,18 @@ from evalbus_gateway.console.rendering import redirect, render
 from evalbus_gateway.console.visit import ConsolePage, Visit
 from evalbus_shared.errors import EvalbusError, NotFoundError, UnauthorizedError
 
-_SECTIONS = (account, administration, catalogue, datasets, members, new_run, reports, review, runs)
+_SECTIONS = (
+    account,
+    administration,
+    catalogue,
+    datasets,
+    history,
+    members,
+    new_run,
+    reports,
+    review,
+    runs,
+)
 _PAGES: dict[str, ConsolePage] = {
     page.path: page for section in _SECTIONS for page in section.pages.declared
 }

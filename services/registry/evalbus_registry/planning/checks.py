@@ -1,25 +1,21 @@
 """What must hold between the parts of a plan."""
 
-from evalbus_registry.planning.figures import check_figure, check_name, infos_of
-from evalbus_registry.planning.gates import check_gate
-from evalbus_registry.planning.variants import check_sweep
 from collections.abc import Iterator
 
 from evalbus_registry.planning.asking import check_asking
 from evalbus_registry.planning.conversations import check_conversations
+from evalbus_registry.planning.figures import check_figure, check_name, infos_of
+from evalbus_registry.planning.gates import check_gate
 from evalbus_registry.planning.judges import check_judges, refuse_embeddings
-from evalbus_shared.contracts.plan import FigureInfo, Plan, PlannedTask
+from evalbus_registry.planning.variants import check_sweep
+from evalbus_shared.contracts.plan import Plan, PlannedTask
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.results.figures import (
-    built_in_figure,
-    is_descriptive,
     is_ranked_in_pairs,
-    known_figures,
     may_give,
     stated_figure,
 )
-from evalbus_shared.specs.base import suggest
-from evalbus_shared.specs.evals import Gate, StopRule
+from evalbus_shared.specs.evals import StopRule
 
 _HYBRID_SCALE = [1, 5]
 

@@ -1,9 +1,7 @@
 """Checks the parts that models and tasks are made of, and looks up those given by name."""
 
-from evalbus_shared.messages import say
-from evalbus_shared.contracts.plan import Credential, Endpoint
-from dataclasses import dataclass
 import asyncio
+from dataclasses import dataclass
 
 from pydantic import JsonValue
 
@@ -13,8 +11,9 @@ from evalbus_registry.catalogue.secrets import KeptModel, SplitModel, split_mode
 from evalbus_registry.catalogue.shelf import EntryT, Shelf, use_tag
 from evalbus_registry.catalogue.versions import Version
 from evalbus_shared.contracts.datasets import DatasetFile, is_image_archive
-from evalbus_shared.contracts.plan import Adapter, Prompt
+from evalbus_shared.contracts.plan import Adapter, Credential, Endpoint, Prompt
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.protocols import protocol_for
 from evalbus_shared.security import addresses, sandbox
@@ -30,7 +29,7 @@ _SECRET_KEYS = {"url", "api_key", "headers", "proxy"}
 
 @dataclass(frozen=True)
 class EarlierKeys:
-    """What the run in `keys_from` called, by name. `scope` is that run's, and `new_scope` this one's."""
+    """What the run in `keys_from` called, by name, with its scope and that of the new run."""
 
     endpoints: list[tuple[str, Endpoint]]
     scope: str

@@ -5,7 +5,6 @@ from typing import Any
 from pydantic import BaseModel, JsonValue
 
 from evalbus_registry.catalogue.credentials import scope_of
-from evalbus_registry.catalogue.entries import Catalogue
 from evalbus_registry.planning.parts import PartResolver
 from evalbus_shared.contracts.plan import (
     VERIFY,
@@ -18,7 +17,6 @@ from evalbus_shared.contracts.plan import (
     PlannedMetric,
     PlannedModel,
     PlannedTask,
-    Prompt,
 )
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.security.masking import MASK
@@ -58,7 +56,11 @@ class Restater:
     async def _tested(self, name: str) -> str | Keys:
         variants = [model for model in self._plan.models if model.written_name == name]
         model, vary = variants[0], _vary(variants)
-        own = {"kind": model.kind, "prompt": _written(model.prompt), "adapter": _adapter(model.adapter)}
+        own = {
+            "kind": model.kind,
+            "prompt": _written(model.prompt),
+            "adapter": _adapter(model.adapter),
+        }
         if model.endpoint is None:
             return _given({"name": name, **own, **_offline(model)})
         if await self._is_registered(name, model.endpoint, model):
@@ -93,7 +95,9 @@ class Restater:
         if credential := await self._catalogue.credentials.behind(endpoint):
             keys["api_key"] = MASK if credential.api_key else None
             keys["headers"] = dict.fromkeys(credential.headers, MASK)
-        self._has_masks |= MASK in str([keys.get(k) for k in ("url", "proxy", "api_key", "headers")])
+        self._has_masks |= MASK in str(
+            [keys.get(k) for k in ("url", "proxy", "api_key", "headers")]
+        )
         return _given({"name": name, **keys})
 
     async def _task(self, task: PlannedTask) -> Keys:

@@ -8,8 +8,8 @@ from evalbus_registry.catalogue.pinned import pinned_view
 from evalbus_registry.catalogue.secrets import KeptModel, KeptParts, digest
 from evalbus_registry.outbox import Outbox
 from evalbus_registry.planning.checks import check_baselines, check_tasks
-from evalbus_registry.planning.figures import check_figure
 from evalbus_registry.planning.conversations import keep_server
+from evalbus_registry.planning.figures import check_figure
 from evalbus_registry.planning.judges import member_key
 from evalbus_registry.planning.parts import PartResolver
 from evalbus_registry.planning.tasks import plan_tasks

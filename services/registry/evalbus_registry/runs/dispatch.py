@@ -1,7 +1,5 @@
 """Answers the workers: claims, heartbeats and results."""
 
-from evalbus_registry.runs.earlier import runs_before
-from evalbus_shared.contracts.runs import RunStatus
 import asyncio
 from collections import defaultdict
 from contextlib import suppress
@@ -9,10 +7,12 @@ from datetime import timedelta
 from functools import partial
 
 from evalbus_registry.runs import lanes, leases, lifecycle, restarts
+from evalbus_registry.runs.earlier import runs_before
 from evalbus_registry.runs.results import StepResults
 from evalbus_registry.runs.stages import STAGES
 from evalbus_registry.runs.state import RunContext, RunState, run_key
 from evalbus_registry.runs.store import RunStore
+from evalbus_shared.contracts.runs import RunStatus
 from evalbus_shared.contracts.steps import (
     Assignment,
     ClaimStep,

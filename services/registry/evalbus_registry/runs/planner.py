@@ -1,24 +1,18 @@
 """Freezes a whole run."""
 
-from evalbus_shared.specs.prompts import PromptSpec
-from evalbus_shared.messages import say
-from evalbus_registry.catalogue.secrets import KeptModel
-from evalbus_registry.planning.parts import EarlierKeys
-from evalbus_registry.planning.variants import notes_on_vary, take_turns, variants_of
-from evalbus_registry.runs.earlier import latest_with
-from evalbus_shared.contracts.outputs import ENVIRONMENT
-from evalbus_shared.results.usage import usage_figure
-from evalbus_shared.results.figures import may_give
-from evalbus_shared.specs.evals import Gate
 from evalbus_registry.access.members import can_review
 from evalbus_registry.catalogue.credentials import scope_of
+from evalbus_registry.catalogue.secrets import KeptModel
 from evalbus_registry.catalogue.shelf import use_tag
 from evalbus_registry.planning import notes
 from evalbus_registry.planning.checks import check_limits, check_plan
 from evalbus_registry.planning.judges import configuration_of, give_ids, plan_judge, plan_judges
-from evalbus_registry.planning.parts import PartResolver, without_archives
+from evalbus_registry.planning.parts import EarlierKeys, PartResolver, without_archives
 from evalbus_registry.planning.tasks import check_sandbox, plan_metrics, plan_tasks
+from evalbus_registry.planning.variants import notes_on_vary, take_turns, variants_of
+from evalbus_registry.runs.earlier import latest_with
 from evalbus_registry.runs.store import RunStore
+from evalbus_shared.contracts.outputs import ENVIRONMENT
 from evalbus_shared.contracts.plan import (
     AnswersInRun,
     OfflineSource,
@@ -29,9 +23,12 @@ from evalbus_shared.contracts.plan import (
 )
 from evalbus_shared.errors import ConflictError, InvalidInputError, NotFoundError
 from evalbus_shared.ports.documents import Documents
+from evalbus_shared.results.figures import may_give
+from evalbus_shared.results.usage import usage_figure
 from evalbus_shared.specs.base import suggest
-from evalbus_shared.specs.evals import EarlierRun, EvalSpec, RescoreSpec, TaskRescore
+from evalbus_shared.specs.evals import EarlierRun, EvalSpec, Gate, RescoreSpec, TaskRescore
 from evalbus_shared.specs.models import AnswerSource, ModelSpec, RegisteredAnswers
+from evalbus_shared.specs.prompts import PromptSpec
 
 
 class Planner:

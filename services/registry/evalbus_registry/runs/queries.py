@@ -2,6 +2,10 @@
 
 from evalbus_registry.catalogue.entries import Catalogue
 from evalbus_registry.catalogue.shelf import use_tag
+from evalbus_registry.planning.parts import PartResolver
+from evalbus_registry.planning.restating import Restater
+from evalbus_registry.runs import restarts
+from evalbus_registry.runs.earlier import completed_runs
 from evalbus_registry.runs.leaderboards import ranking_request
 from evalbus_registry.runs.state import run_key, status_tag
 from evalbus_registry.runs.store import RunStore
@@ -11,34 +15,52 @@ from evalbus_shared.contracts.leaderboards import (
     LeaderboardRow,
 )
 from evalbus_shared.contracts.runs import (
+    CompletedRun,
     GetReportKey,
     GetRun,
     GetRunInputs,
     GetRunLog,
+    GetRunSpec,
+    ListCompletedRuns,
     ListRuns,
     LogLine,
     Run,
     RunInputs,
 )
 from evalbus_shared.errors import ConflictError, NotFoundError
-from evalbus_shared.ports.bus import Bus
+from evalbus_shared.ports.backends import Backends
 from evalbus_shared.ports.documents import Selection
 from evalbus_shared.runtime.rpc import Handler, ask
+from evalbus_shared.specs.evals import EvalSpec
 from evalbus_shared.store.paging import fit_page
 
 
 class RunQueries:
-    def __init__(self, bus: Bus, catalogue: Catalogue, runs: RunStore) -> None:
-        self._bus = bus
+    def __init__(self, backends: Backends, catalogue: Catalogue, runs: RunStore) -> None:
+        self._backends = backends
         self._catalogue = catalogue
         self._runs = runs
 
     def handlers(self) -> list[Handler]:
         blobs: list[Handler] = [self.report_key, self.inputs]
-        return [self.get, self.page, self.log, self.leaderboard, *blobs]
+        return [self.get, self.spec, self.page, self.completed, self.log, self.leaderboard, *blobs]
 
     async def get(self, request: GetRun) -> Run:
-        return (await self._runs.get(request.workspace, request.run)).view()
+        state = await self._runs.get(request.workspace, request.run)
+        run = state.view()
+        # Only a rescore needs the plan, and a run that is going on is asked for very often.
+        is_read = run.benchmark is not None and not run.status.is_active
+        is_published = is_read and (await self._runs.context(state)).plan.published
+        run.actions = restarts.actions(state, is_published)
+        return run
+
+    async def spec(self, request: GetRunSpec) -> EvalSpec:
+        context = await self._runs.context(await self._runs.get(request.workspace, request.run))
+        parts = PartResolver(self._backends, self._catalogue, request.workspace)
+        return await Restater(parts, context.plan, request.by_name).spec()
+
+    async def completed(self, request: ListCompletedRuns) -> Page[CompletedRun]:
+        return await completed_runs(self._runs, request)
 
     async def page(self, request: ListRuns) -> Page[Run]:
         after = run_key(request.workspace, request.cursor) if request.cursor else None
@@ -77,7 +99,7 @@ class RunQueries:
     async def leaderboard(self, request: GetLeaderboard) -> Page[LeaderboardRow]:
         benchmark = await self._catalogue.benchmarks.get(request.workspace, request.benchmark)
         ranking = await ranking_request(self._runs, benchmark, request)
-        return await ask(self._bus, ranking) if ranking.entrants else Page(items=[])
+        return await ask(self._backends.bus, ranking) if ranking.entrants else Page(items=[])
 
 
 def _narrowest_tag(request: ListRuns) -> str | None:

@@ -1,6 +1,5 @@
 """What can be told of a rescore beforehand: whether its scoring fits the rows, and its calls."""
 
-from evalbus_shared.contracts.report import TaskReport
 import asyncio
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -9,7 +8,7 @@ from math import ceil
 from evalbus_registry.runs.results import AcceptedStep
 from evalbus_registry.runs.state import RunContext, TaskJudge
 from evalbus_shared.contracts.plan import Plan, PlannedJudge, PlannedModel, PlannedTask
-from evalbus_shared.contracts.report import Report
+from evalbus_shared.contracts.report import Report, TaskReport
 from evalbus_shared.contracts.runs import JudgeCalls, RescoreEstimate
 from evalbus_shared.contracts.samples import Sample, SampleChunk
 from evalbus_shared.contracts.steps import Stage, StepId

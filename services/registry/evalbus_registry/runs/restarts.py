@@ -6,10 +6,25 @@ from evalbus_registry.runs import lanes
 from evalbus_registry.runs.events import set_status
 from evalbus_registry.runs.state import Rescoring, RunContext, RunState, TaskJudge, judges_in
 from evalbus_shared.contracts.plan import Plan
-from evalbus_shared.contracts.runs import RunStatus
+from evalbus_shared.contracts.runs import RunAction, RunStatus
 from evalbus_shared.contracts.steps import FinishReview, Halt, Stage
 from evalbus_shared.errors import ConflictError
 from evalbus_shared.specs.evals import Budget
+
+_NOT_RESUMED = (RunStatus.COMPLETED, RunStatus.AWAITING_REVIEW)
+
+
+def actions(state: RunState, is_published: bool) -> list[RunAction]:
+    """What would not be refused now. A published benchmark's scoring cannot be changed."""
+    status = state.run.status
+    allowed: dict[RunAction, bool] = {
+        "cancel": not status.is_final,
+        "resume": status not in _NOT_RESUMED and not _was_refused(state),
+        "retry": status.is_final and not _was_refused(state),
+        "rescore": _can_be_rescored(state) and not is_published,
+        "delete": not status.is_active and state.board_result is None,
+    }
+    return [action for action, is_allowed in allowed.items() if is_allowed]
 
 
 def cancel(state: RunState, why: str) -> None:
@@ -25,7 +40,7 @@ def cancel(state: RunState, why: str) -> None:
 def resume(context: RunContext, actor: str, budget: Budget | None = None) -> None:
     """Steps under way hold the old budget, so an active run starts again for a new one."""
     run = context.state.run
-    if run.status in (RunStatus.COMPLETED, RunStatus.AWAITING_REVIEW):
+    if run.status in _NOT_RESUMED:
         raise ConflictError(f"the run is {run.status}, so there is nothing to resume")
     has_same_caps = budget in (None, run.budget or Budget())
     run.budget = budget or run.budget
@@ -48,8 +63,7 @@ def rescore(context: RunContext, plan: Plan, actor: str, restated: Collection[st
     A judge that was halted is tried again only if the rescore `restated` its task's judges.
     """
     state = context.state
-    is_cut_short = state.run.status.is_final and state.generation == state.scoring > 0
-    if not (_is_reported(state) or is_cut_short):
+    if not _can_be_rescored(state):
         raise ConflictError(f"the run is {state.run.status}; rescore it once it has a report")
     _keep_unchanged_judges(context, plan, restated)
     state.lanes = lanes.new_lanes(plan)
@@ -127,6 +141,15 @@ def take_ratings(state: RunState, request: FinishReview) -> None:
         state.run.finished_at = state.run.failure = None
 
 
+def _was_refused(state: RunState) -> bool:
+    return state.run.failure is not None and state.run.failure.kind == "input"
+
+
+def _can_be_rescored(state: RunState) -> bool:
+    is_cut_short = state.run.status.is_final and state.generation == state.scoring > 0
+    return _is_reported(state) or is_cut_short
+
+
 def _is_reported(state: RunState) -> bool:
     """Whether the run rests with a report on all that it has done."""
     failure = state.run.failure
@@ -137,7 +160,7 @@ def _is_reported(state: RunState) -> bool:
 def _start_again(context: RunContext, why: str) -> None:
     """Every step is released again, and its worker redoes only what failed or was never tried."""
     state = context.state
-    if state.run.failure and state.run.failure.kind == "input":
+    if _was_refused(state):
         raise ConflictError("the run's input was refused; mend it and submit a new run")
     state.lanes = lanes.new_lanes(context.plan) if state.layout else []
     state.halts, state.kept, state.run.progress = [], [], []

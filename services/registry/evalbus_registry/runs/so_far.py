@@ -43,7 +43,9 @@ class SoFar:
         if not receipts and state.report:  # Release 1 kept none.
             return await self._reported_spending(state.report)
         tokens = [(each.input_tokens or 0, each.output_tokens or 0) for each in receipts]
-        costs = [each.price.of(*own) for each, own in zip(receipts, tokens, strict=True) if each.price]
+        costs = [
+            each.price.of(*own) for each, own in zip(receipts, tokens, strict=True) if each.price
+        ]
         return RunSpending(
             calls=sum(each.calls for each in receipts),
             tokens=sum(map(sum, tokens)),

@@ -8,7 +8,7 @@ from typing import Literal
 from pydantic import Field
 
 from evalbus_registry.outbox import WithOutbox
-from evalbus_shared.contracts.base import Message
+from evalbus_shared.contracts.base import Message, Text, Worded
 from evalbus_shared.contracts.plan import Plan
 from evalbus_shared.contracts.runs import Blindfold, LogLine, Run, RunStatus
 from evalbus_shared.contracts.samples import Layout
@@ -22,7 +22,7 @@ SENT_BACK = "sent back"
 _MOST_LOG_LINES = 200
 
 
-class OpenStep(Message):
+class OpenStep(Worded):
     """A step that is released and not finished. Without `issued_at` it is due to be queued."""
 
     id: StepId
@@ -32,6 +32,7 @@ class OpenStep(Message):
     all_started: bool = False
     done: int = 0
     failures: int = 0
+    trouble: Text | None = Field(None, exclude_if=not_)
 
 
 class Lane(Message):
@@ -178,6 +179,7 @@ class RunState(WithOutbox):
         for progress in run.progress:
             progress.done += sum(s.done for s in self.open.values() if s.id.stage == progress.stage)
             progress.done = min(progress.done, progress.total)
+        run.trouble = next((step.trouble for step in self.open.values() if step.trouble), None)
         return run
 
     def _is_blind(self) -> bool:

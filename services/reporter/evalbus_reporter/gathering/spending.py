@@ -48,7 +48,9 @@ class Meter:
         tokens = self.numbers.values(("timed tokens", *self.who)).sum()
         if not tokens:
             return None
-        starts, ends = (self.numbers.values((name, *self.who)) for name in ("call start", "call end"))
+        starts, ends = (
+            self.numbers.values((name, *self.who)) for name in ("call start", "call end")
+        )
         starts.sort()
         ends.sort()
         idle = np.maximum(starts[1:] - ends[:-1], 0).sum()

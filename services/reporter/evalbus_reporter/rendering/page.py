@@ -1,12 +1,12 @@
 """report.html: one file, with nothing to load and nothing to run."""
 
-from evalbus_reporter.rendering.printable import as_json
 from functools import cache, partial
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from evalbus_reporter.gathering.examples import Examples
 from evalbus_reporter.rendering import numbers
+from evalbus_reporter.rendering.printable import as_json
 from evalbus_reporter.rendering.verdict import task_verdict
 from evalbus_reporter.rendering.words import say
 from evalbus_shared.contracts.plan import FigureInfo

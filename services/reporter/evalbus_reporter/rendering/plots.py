@@ -1,19 +1,17 @@
 """Plots as SVG that suits any page: no style, no script, and no words but the users' names."""
 
-from evalbus_shared.results.axes import round_ticks, scale
-from evalbus_shared.contracts.report import Tradeoff
-from typing import Literal
 from collections.abc import Callable
 from html import escape
 from itertools import accumulate
-from math import ceil, floor, log10
+from typing import Literal
 from unicodedata import east_asian_width
 
 from evalbus_reporter.rendering.numbers import number
 from evalbus_reporter.rendering.printable import printable
 from evalbus_reporter.series import bounds_of
 from evalbus_shared.contracts.plan import FigureInfo
-from evalbus_shared.contracts.report import Figure, Match, Plot, Report, TaskReport
+from evalbus_shared.contracts.report import Figure, Match, Plot, Report, TaskReport, Tradeoff
+from evalbus_shared.results.axes import round_ticks, scale
 from evalbus_shared.results.figures import direction_of
 
 _WIDTH, _ROW, _AXIS, _GAP = 760, 30, 24, 14

@@ -1,21 +1,24 @@
 """Markdown for a pull request's comment, and JUnit XML for a CI system's test page."""
 
-from collections.abc import Mapping
-from evalbus_reporter.rendering.numbers import NO_VALUE, SHARE
-from evalbus_reporter.rendering.printable import as_json
-from evalbus_shared.contracts.report import Percentiles, Result
-from evalbus_shared.contracts.setup import EndpointSetup, RunSetup, ScorerSetup
-from collections.abc import Iterator
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from evalbus_reporter.rendering.numbers import interval, number, p_value
-from evalbus_reporter.rendering.printable import printable
+from evalbus_reporter.rendering.numbers import NO_VALUE, SHARE, interval, number, p_value
+from evalbus_reporter.rendering.printable import as_json, printable
 from evalbus_reporter.sections.overall import OVERALL
 from evalbus_shared.contracts.plan import FigureInfo
-from evalbus_shared.contracts.report import Comparison, Figure, GateResult, Report, TaskReport
+from evalbus_shared.contracts.report import (
+    Comparison,
+    Figure,
+    GateResult,
+    Percentiles,
+    Report,
+    Result,
+    TaskReport,
+)
 from evalbus_shared.contracts.runs import RunStatus
+from evalbus_shared.contracts.setup import EndpointSetup, RunSetup, ScorerSetup
 
 # What starts markup, a link or a mention. An underscore inside a word starts nothing.
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&#@$!]|(?<!\w)_|_(?!\w)|:(?=//)|(?<=www)\.")
@@ -46,7 +49,10 @@ def _score_table(report: Report, task: TaskReport) -> str:
     results = report.results_of(task.name)
     names = dict.fromkeys(name for result in results for name in result.all_figures())
     rows = [
-        [name, *(_with_interval(each.figure(name), task.figures.get(name, SHARE)) for each in results)]
+        [
+            name,
+            *(_with_interval(each.figure(name), task.figures.get(name, SHARE)) for each in results),
+        ]
         for name in names
     ]
     rows.append(["samples", *(f"{result.samples:,}" for result in results)])
@@ -89,7 +95,9 @@ def _sweep_table(task: TaskReport) -> list[str]:
 
 def _setup(setup: RunSetup) -> Iterator[str]:
     yield "### What was run"
-    drawn = setup.model_dump(include={"benchmark", "limit", "sample", "seed"}, exclude_defaults=True)
+    drawn = setup.model_dump(
+        include={"benchmark", "limit", "sample", "seed"}, exclude_defaults=True
+    )
     yield _plain(f"{setup.created_at:%Y-%m-%d %H:%M} UTC, evalbus {setup.version} {_keys(drawn)}")
     models = [
         [

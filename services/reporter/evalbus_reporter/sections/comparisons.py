@@ -1,12 +1,11 @@
 """Which differences between models are real."""
 
-from evalbus_reporter.series import Sides, sides_of
-from typing import NamedTuple
 from itertools import combinations
+from typing import NamedTuple
 
 from evalbus_reporter.gathering.tally import Tally
 from evalbus_reporter.gathering.task_figures import WIN_RATE
-from evalbus_reporter.series import Series, difference
+from evalbus_reporter.series import Series, Sides, difference, sides_of
 from evalbus_reporter.stats.base import ALPHA, Difference
 from evalbus_reporter.stats.paired import holm
 from evalbus_shared.contracts.plan import FigureInfo

@@ -5,7 +5,8 @@ from itertools import combinations
 
 from evalbus_reporter.gathering.tally import Tally
 from evalbus_reporter.gathering.task_figures import WIN_RATE
-from evalbus_reporter.sections.comparisons import corrected
+from evalbus_reporter.sections.comparisons import Contrast, corrected
+from evalbus_reporter.series import Sides
 from evalbus_reporter.standings import (
     MOST_JUDGE_ERRORS,
     TaskStanding,
@@ -43,7 +44,10 @@ def overall(models: list[str], tasks: list[TaskStanding]) -> Overall | None:
     if not tasks:
         return None
     places = range(len(models))
-    gaps = {(models[a], models[b]): mean_gap(tasks, a, b) for a, b in combinations(places, 2)}
+    gaps = {
+        (models[a], models[b]): Contrast(mean_gap(tasks, a, b), Sides())
+        for a, b in combinations(places, 2)
+    }
     return Overall(
         tasks=[task.task for task in tasks],
         results=[OverallScore(model=models[n], **vars(mean_score(tasks, n))) for n in places],

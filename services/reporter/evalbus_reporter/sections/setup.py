@@ -125,7 +125,9 @@ def _endpoint(endpoint: Endpoint) -> EndpointSetup:
 def _masked(keys: dict[str, JsonValue]) -> dict[str, JsonValue]:
     """Some services want their key in the request's body."""
     return {
-        name: MASK if isinstance(value, str) and _NAME_OF_A_SECRET.search(name) else _masked_value(value)
+        name: MASK
+        if isinstance(value, str) and _NAME_OF_A_SECRET.search(name)
+        else _masked_value(value)
         for name, value in keys.items()
     }
 

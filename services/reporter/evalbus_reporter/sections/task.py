@@ -8,7 +8,7 @@ import numpy as np
 from evalbus_reporter.gathering.groups import MOST_GROUPS
 from evalbus_reporter.gathering.tally import Tally
 from evalbus_reporter.sections.comparisons import comparisons
-from evalbus_reporter.sections.gates import gate_results
+from evalbus_reporter.sections.gates import GateOutcome, gate_results
 from evalbus_reporter.sections.judging import (
     judge_report,
     matches,
@@ -18,6 +18,7 @@ from evalbus_reporter.sections.judging import (
 from evalbus_reporter.sections.overall import standing_of
 from evalbus_reporter.sections.results import results
 from evalbus_reporter.sections.reviewing import review_notes, review_report
+from evalbus_reporter.sections.sweep import sweep
 from evalbus_reporter.series import bounds_of
 from evalbus_reporter.standings import TaskStanding
 from evalbus_reporter.stats.base import UNIT
@@ -26,7 +27,6 @@ from evalbus_shared.contracts.plan import JUDGE
 from evalbus_shared.contracts.report import (
     Comparison,
     Figure,
-    GateResult,
     Match,
     Result,
     StopReport,
@@ -43,7 +43,7 @@ class TaskSections:
     results: list[Result]
     comparisons: list[Comparison]
     matches: list[Match]
-    gates: list[GateResult]
+    gates: list[GateOutcome]
     is_chinese: bool
     standing: TaskStanding | str | None
 
@@ -84,6 +84,7 @@ def task_sections(
         task.review = review_report(tally.task.review, tally.models, tally.cases, tally.clusters)
         task.notes += review_notes(task.review)
     scores = results(tally)
+    task.sweep = sweep(tally, scores)
     task.notes += dict.fromkeys(note for each in scores for note in _on_short_repeats(tally, each))
     standing = standing_of(tally, scores) if len(tally.plan.tasks) > 1 else None
     gates = gate_results(tally, earlier, is_partial=out_of_budget)

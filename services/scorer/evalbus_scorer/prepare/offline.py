@@ -1,14 +1,11 @@
 """Loads offline answers that are not in the task's own rows: from files, or from an earlier run."""
 
-from evalbus_shared.messages import say
-from evalbus_shared.contracts.outputs import FunctionResult
-from pydantic import ValidationError
 import asyncio
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from pydantic import JsonValue
+from pydantic import JsonValue, ValidationError
 
 from evalbus_scorer.columns import USUAL_ANSWER_COLUMN
 from evalbus_scorer.prepare.alignment import comparable, id_columns, ids_in, on_unchecked_ids
@@ -17,10 +14,11 @@ from evalbus_scorer.prepare.fields import cell_at, choose_places, label_at
 from evalbus_scorer.prepare.pages import Page, pages_of
 from evalbus_scorer.readers.rows import Cells
 from evalbus_shared.contracts.datasets import DatasetFile
-from evalbus_shared.contracts.outputs import Captured
+from evalbus_shared.contracts.outputs import Captured, FunctionResult
 from evalbus_shared.contracts.plan import AnswersInRun, Plan, PlannedModel, PlannedTask
 from evalbus_shared.contracts.report import Report, SampleFilter, SampleLine, TaskReport
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
 from evalbus_shared.ports.blobs import Blobs
 from evalbus_shared.results.reader import Results
 from evalbus_shared.specs.base import suggest

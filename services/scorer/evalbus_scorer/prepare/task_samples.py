@@ -1,9 +1,8 @@
 """All the samples of one task, page by page. A run and a dry run both go through here."""
 
-from collections.abc import Sequence
 import asyncio
 from bisect import bisect_left
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path

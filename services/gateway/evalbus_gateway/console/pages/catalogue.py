@@ -101,7 +101,8 @@ Kind(
     benchmarks.update_benchmark,
     benchmarks.delete_benchmark,
     needed_as="benchmark",
-    menus=FOR_TASKS, has_tasks=True,
+    menus=FOR_TASKS,
+    has_tasks=True,
 ).declare(pages)
 
 

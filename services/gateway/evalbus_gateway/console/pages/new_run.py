@@ -33,7 +33,9 @@ async def new_run(visit: Visit) -> web.Response:
     chosen = (each for each in menus["benchmarks"] if each.name == form.get("benchmark"))
     pinned = [task.dataset for benchmark in chosen for task in benchmark.tasks]
     columns = await Columns.of(visit.call, form, menus["datasets"], pinned)
-    return await visit.edit("runs/new.html", form, submit, section="runs", menus=menus, columns=columns)
+    return await visit.edit(
+        "runs/new.html", form, submit, section="runs", menus=menus, columns=columns
+    )
 
 
 async def _initial(visit: Visit) -> Form:

@@ -3,10 +3,7 @@
 from aiohttp import web
 
 from evalbus_gateway.api import reports, runs
-from evalbus_gateway.console.choices import choices
-from evalbus_gateway.console.forms import Form
 from evalbus_gateway.console.visit import Pages, Visit
-from evalbus_shared.errors import EvalbusError
 
 _SAMPLES_PER_PAGE = 25
 

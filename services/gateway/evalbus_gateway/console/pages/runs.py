@@ -1,19 +1,19 @@
 """Following and steering runs."""
 
-from evalbus_shared.messages import say
 from contextlib import suppress
-from evalbus_gateway.console.run_form import rescore_form_of, rescore_of
-from evalbus_shared.contracts.base import Page
-from evalbus_shared.contracts.runs import Run, RunSpending
-from evalbus_shared.errors import EvalbusError, InvalidInputError
-from evalbus_shared.contracts.runs import RescoreEstimate
+
 from aiohttp import web
 
 from evalbus_gateway.api import runs
 from evalbus_gateway.console.choices import FOR_TASKS, choices
 from evalbus_gateway.console.forms import Form
+from evalbus_gateway.console.run_form import rescore_form_of, rescore_of
 from evalbus_gateway.console.visit import Pages, Visit
-from evalbus_shared.specs.evals import RescoreSpec, ResumeSpec, RetrySpec
+from evalbus_shared.contracts.base import Page
+from evalbus_shared.contracts.runs import RescoreEstimate, Run, RunSpending
+from evalbus_shared.errors import EvalbusError, InvalidInputError
+from evalbus_shared.messages import say
+from evalbus_shared.specs.evals import ResumeSpec, RetrySpec
 
 pages = Pages()
 
@@ -26,7 +26,9 @@ async def list_runs(visit: Visit) -> web.Response:
     except InvalidInputError as error:
         form.error = error
     is_first_visit = not (page.items or any(visit.request.query.values()))
-    menus = await choices(visit.call, "benchmarks", *(["models", "datasets"] if is_first_visit else []))
+    menus = await choices(
+        visit.call, "benchmarks", *(["models", "datasets"] if is_first_visit else [])
+    )
     return visit.render("runs/list.html", section="runs", page=page, menus=menus, form=form)
 
 
