@@ -1,4 +1,4 @@
-"""Typed requests to the gateway, which are repeated while it is briefly away."""
+"""Typed requests to the gateway, which are repeated while it is away or asks for a wait."""
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,6 +16,7 @@ from evalbus_shared.contracts.base import Message, Page
 from evalbus_shared.errors import (
     EvalbusError,
     InvalidInputError,
+    TooManyError,
     UnavailableError,
     error_for_status,
 )
@@ -149,17 +150,24 @@ class Http:
         """Every request is safe to repeat: a POST carries its idempotency key each time."""
         # An address that has never answered is more likely wrong than restarting.
         patience = self._patience if self._has_answered else min(self._patience, _PATIENCE_AT_FIRST)
-        deadline: float | None = None
+        first_refusal: float | None = None
         pause = _FIRST_PAUSE
         while True:
             try:
                 return self._attempt(request, stream)
-            except UnavailableError:
-                deadline = deadline or time.monotonic() + patience
-                if time.monotonic() + pause > deadline:
+            except UnavailableError as error:
+                refusal: EvalbusError = error
+                wait: float = pause
+                pause = min(2 * pause, _LONGEST_PAUSE)
+            except TooManyError as error:
+                if error.retry_after is None:  # Only a token's rate says when it will work.
                     raise
-            time.sleep(pause)
-            pause = min(2 * pause, _LONGEST_PAUSE)
+                refusal, wait, patience = error, error.retry_after, self._patience
+            refused_at = time.monotonic()
+            first_refusal = first_refusal or refused_at
+            if refused_at - first_refusal + wait > patience:
+                raise refusal
+            time.sleep(wait)
 
     def _attempt(self, request: httpx.Request, stream: bool) -> httpx.Response:
         try:

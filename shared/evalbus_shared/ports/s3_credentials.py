@@ -16,7 +16,6 @@ from evalbus_shared.process.settings import Settings
 _TOKEN_FILE = "AWS_WEB_IDENTITY_TOKEN_FILE"
 _AGENT_URL = "AWS_CONTAINER_CREDENTIALS_FULL_URI"
 _STS_URL = "AWS_ENDPOINT_URL_STS"
-_SETTING = "EVALBUS_S3_POD_IDENTITY"
 
 
 def credentials_for(settings: Settings) -> Provider:
@@ -24,12 +23,14 @@ def credentials_for(settings: Settings) -> Provider:
         assert settings.s3_access_key and settings.s3_secret_key, "connecting checks for them"
         return StaticProvider(settings.s3_access_key, settings.s3_secret_key.get_secret_value())
     if settings.s3_access_key or settings.s3_secret_key:
-        raise InvalidInputError("it replaces the two S3 keys, so unset them", _SETTING)
+        raise InvalidInputError(
+            "it replaces the two S3 keys, so unset them", "EVALBUS_S3_POD_IDENTITY"
+        )
     # With neither, the SDK would ask the node's metadata service, whose role is not the pod's.
     if not (os.environ.get(_TOKEN_FILE) or os.environ.get(_AGENT_URL)):
         raise InvalidInputError(
             f"this pod was given no identity: neither {_TOKEN_FILE} nor {_AGENT_URL} is set",
-            _SETTING,
+            "EVALBUS_S3_POD_IDENTITY",
         )
     return _PodIdentity(settings)
 

@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from evalbus_gateway.console import site
 from tests.support.api import PASSWORD
 from tests.support.console import Visitor, csrf_of, elements
 
@@ -139,3 +140,8 @@ async def test_the_only_admin_is_warned_before_they_step_down(api, browser):
     await api.ok("PUT", "members/ann", {"role": "admin"})
     await submit(browser, await browser.get("members/ann"), {"role": "developer"})
     assert (await api.ok("GET", "members/ann"))["role"] == "developer"
+
+
+def test_no_page_hides_another_at_the_same_address():
+    paths = [page.path for section in site._SECTIONS for page in section.pages.declared]
+    assert sorted(paths) == sorted(set(paths))

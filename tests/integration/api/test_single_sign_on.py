@@ -287,6 +287,17 @@ async def test_each_way_of_ending_a_persons_session_ends_it(api, monkeypatch):
         assert {(await api.get("models", headers=each)).status_code for each in ended} == {401}
 
 
+async def test_an_administrator_sees_and_removes_people_in_the_console(api):
+    _, session = await sign_on(api)
+    async with Visitor(api.platform) as admin:
+        await admin.sign_in(api.platform.admin_token)
+        assert "people/ann/delete" in (await admin.get("people")).text
+        emptied = await admin.send_form("people/ann/delete")
+
+    assert "after their first sign-in" in emptied.text
+    assert (await api.get("models", headers=session)).status_code == 401
+
+
 async def test_the_same_subject_of_another_issuer_is_someone_else(embedded_settings):
     async with launched(embedded_settings) as platform, Api(platform) as api:
         await api.ok("POST", "groups", {"name": "ml", "role": "developer"})

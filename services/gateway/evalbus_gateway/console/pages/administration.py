@@ -1,4 +1,7 @@
-"""Members, tokens, webhooks and the audit trail; and for administrators, the installation."""
+"""Webhooks, output and the audit trail; and for administrators, the installation.
+
+The installation's pages also have an address inside every workspace, so that the menu stays.
+"""
 
 from aiohttp import web
 
@@ -6,32 +9,13 @@ from evalbus_gateway.api import installation, members, outputs, webhooks
 from evalbus_gateway.console import ROOT
 from evalbus_gateway.console.entries import Kind
 from evalbus_gateway.console.forms import Form
-from evalbus_gateway.console.pages.review import confirm_stranding
 from evalbus_gateway.console.rendering import address, redirect
 from evalbus_gateway.console.visit import Pages, Visit
-from evalbus_shared.contracts.access import Member
-from evalbus_shared.specs.access import AdministratorSpec, MemberSpec, TokenSpec, WorkspaceSpec
+from evalbus_shared.specs.access import AdministratorSpec, WorkspaceSpec
 from evalbus_shared.specs.webhooks import WebhookSpec
 
 pages = Pages()
 
-
-async def _confirm_member_change(visit: Visit, member: Member, spec: MemberSpec | None) -> None:
-    if spec and spec.role == "viewer" != member.role:
-        await confirm_stranding(visit, member.name)
-
-
-Kind(
-    "members",
-    MemberSpec,
-    members.list_members,
-    members.get_member,
-    members.create_member,
-    members.update_member,
-    members.delete_member,
-    needed_as="member",
-    before_change=_confirm_member_change,
-).declare(pages)
 
 Kind(
     "webhooks",
@@ -42,30 +26,6 @@ Kind(
     webhooks.update_webhook,
     webhooks.delete_webhook,
 ).declare(pages)
-
-
-@pages.action("/members/{name}/sign-out")
-async def sign_member_out(visit: Visit) -> web.Response:
-    await members.end_member_sessions(visit.call, visit.path["name"])
-    return visit.go("members", visit.path["name"], done="signed-out")
-
-
-@pages.form("/tokens")
-async def tokens(visit: Visit) -> web.Response:
-    async def create(form: Form) -> web.Response:
-        made = await members.create_token(visit.call, form.spec(TokenSpec))
-        return visit.render("access/new_token.html", section="tokens", made=made)
-
-    page = await members.list_tokens(visit.call, visit.paging)
-    return await visit.edit("access/tokens.html", Form(), create, section="tokens", page=page)
-
-
-@pages.action("/tokens/{name}/delete")
-async def revoke_token(visit: Visit) -> web.Response:
-    await members.revoke_token.admit(visit.call)
-    await confirm_stranding(visit, visit.path["name"])
-    await members.revoke_token(visit.call, visit.path["name"])
-    return visit.go("tokens", done="deleted")
 
 
 @pages.page("/audit")
@@ -80,6 +40,7 @@ async def output(visit: Visit) -> web.Response:
     return visit.render("runs/output.html", section="output", page=page)
 
 
+@pages.form("/workspaces")
 @pages.form(f"{ROOT}/workspaces")
 async def workspaces(visit: Visit) -> web.Response:
     async def create(form: Form) -> web.Response:
@@ -92,6 +53,7 @@ async def workspaces(visit: Visit) -> web.Response:
     )
 
 
+@pages.form("/administrators")
 @pages.form(f"{ROOT}/administrators")
 async def administrators(visit: Visit) -> web.Response:
     async def save(form: Form) -> web.Response:
@@ -100,7 +62,7 @@ async def administrators(visit: Visit) -> web.Response:
             await installation.update_administrator(visit.call, spec.name, spec)
         else:
             await installation.create_administrator(visit.call, spec)
-        return redirect(address(ROOT, "administrators", done="saved"))
+        return visit.go("administrators", done="saved")
 
     page = await installation.list_administrators(visit.call, visit.paging)
     return await visit.edit(
@@ -108,12 +70,26 @@ async def administrators(visit: Visit) -> web.Response:
     )
 
 
+@pages.action("/administrators/{name}/delete")
 @pages.action(ROOT + "/administrators/{name}/delete")
 async def delete_administrator(visit: Visit) -> web.Response:
     await installation.delete_administrator(visit.call, visit.path["name"])
-    return redirect(address(ROOT, "administrators", done="deleted"))
+    return visit.go("administrators", done="deleted")
 
 
+@pages.page("/people")
+async def people(visit: Visit) -> web.Response:
+    page = await installation.list_people(visit.call, visit.paging)
+    return visit.render("access/people.html", section="workspaces", page=page)
+
+
+@pages.action("/people/{name}/delete")
+async def delete_person(visit: Visit) -> web.Response:
+    await installation.delete_person(visit.call, visit.path["name"])
+    return visit.go("people", done="deleted")
+
+
+@pages.page("/installation-audit")
 @pages.page(f"{ROOT}/audit")
 async def installation_audit(visit: Visit) -> web.Response:
     page = await installation.list_installation_audit(visit.call, visit.paging)
