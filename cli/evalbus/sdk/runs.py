@@ -260,7 +260,9 @@ class Runs:
         return RunReview(self._http, self._at(run, "review"))
 
     def _at(self, *names: RunId) -> str:
-        ids = (each.id if isinstance(each, Run | Report) else each for each in names)
+        ids = [each.id if isinstance(each, Run | Report) else each for each in names]
+        for wrong in (each for each in ids if not isinstance(each, str | int)):
+            raise InvalidInputError(f"give a run or its id, not {type(wrong).__name__}", "run")
         return self._route + path(*ids)
 
 

@@ -105,7 +105,7 @@ async def test_what_cannot_be_swept_or_gated_is_refused_at_its_place(embedded_pl
         (varying({"params.seed": [1, 1]}), "listed twice"),
         (varying({"params.a": [*range(8)], "params.b": [*range(8)]}), "64 models"),
         (varying({"limits.concurrency": [0, 1]}), r"models\[0\].vary.limits.concurrency"),
-        (varying({"prompt": ["nameless"]}), "vary.prompt: there is no prompt 'nameless'"),
+        (varying({"prompt": ["nameless"]}), "vary.prompt: no prompt is .*'nameless'"),
         (varying({"limits.concurrency": [1, 2]}, reuse=True), "reuse: a load sweep"),
         (varying({"params.seed": [1, 2]}, tasks=[in_pairs]), "judge.baseline: judging every pair"),
         (gating(figure="usage.latency_p96"), "did you mean 'usage.latency_p9"),

@@ -12,14 +12,17 @@ PARTS = {
     "administrators": "create delete list update",
     "benchmarks": f"{NAMED} leaderboard publish",
     "datasets": f"{NAMED} delete_file download reread rows upload versions",
+    "groups": NAMED,
     "members": f"{NAMED} end_sessions",
     "models": f"{NAMED} test",
+    "people": "delete list",
     "prompts": f"{NAMED} preview",
     "rubrics": f"{NAMED} presets preview",
     "runs": "cancel compare create create_from_file delete dry_run export_report export_samples "
     "estimate_rescore get list log plots report rescore resume retry review "
-    "sample_request samples wait",
-    "tokens": "create list revoke",
+    "sample_request samples wait "
+    "changed_samples export_changed_samples history sample_records spec",
+    "tokens": "create get list revoke update",
     "webhooks": NAMED,
     "workspaces": "create get list",
 }

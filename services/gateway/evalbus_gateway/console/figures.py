@@ -1,6 +1,5 @@
-"""How a figure's name and value read on a page, and where a history's points are drawn."""
+"""How a figure's value reads on a page, and where a history's points are drawn."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from evalbus_shared.contracts.comparing import HistoryPoint
@@ -18,19 +17,6 @@ def score(value: float | None, kind: str | None = None, sign: str = "") -> str:
     if value is None:
         return NO_VALUE
     return format(value, sign + {"share": "z.1%", "count": ",.0f"}.get(kind or "", "z,.3f"))
-
-
-def spoken(figure: str) -> str:
-    """As people say it: "accuracy" for `accuracy.accuracy`, and "exact f1" for `exact.f1`."""
-    group, _, name = figure.partition(".")
-    return name if name == group or name.startswith(f"{group}_") else f"{group} {name}".strip()
-
-
-def with_spoken_names(text: str, figures: Iterable[str]) -> str:
-    """A stored verdict has their full names."""
-    for figure in sorted(figures, key=len, reverse=True):
-        text = text.replace(figure, spoken(figure))
-    return text
 
 
 def sample_figures(report: Report) -> list[str]:

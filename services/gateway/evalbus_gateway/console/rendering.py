@@ -17,14 +17,13 @@ from evalbus_gateway.console.figures import (
     NO_VALUE,
     sample_figures,
     score,
-    spoken,
-    with_spoken_names,
 )
 from evalbus_gateway.console.forms import as_text
 from evalbus_gateway.languages import language_of
 from evalbus_gateway.signing_in import BACKENDS
 from evalbus_shared.contracts.report import find_figure
 from evalbus_shared.messages import CodedText, worded
+from evalbus_shared.results.figure_names import spoken, with_spoken_names
 from evalbus_shared.results.usage import USAGE_FIGURES
 from evalbus_shared.specs.judging import Language
 from evalbus_shared.specs.protocols import PROTOCOLS
@@ -133,8 +132,8 @@ def _environment(language: Language) -> Environment:
         worded=partial(in_words, language),
         number=number,
         score=score,
-        spoken=spoken,
-        with_spoken_names=with_spoken_names,
+        spoken=partial(spoken, language=language),
+        with_spoken_names=partial(with_spoken_names, language=language),
         sample_figures=sample_figures,
         moment=moment,
         readable=readable,

@@ -12,6 +12,7 @@ from evalbus_reporter.rendering.words import say
 from evalbus_shared.contracts.plan import FigureInfo
 from evalbus_shared.contracts.report import Plot, Report, find_figure
 from evalbus_shared.messages import worded
+from evalbus_shared.results.figure_names import spoken, with_spoken_names
 from evalbus_shared.specs.judging import Language
 from evalbus_shared.text.dialogue import lines_of
 
@@ -50,6 +51,8 @@ def _environment(language: Language) -> Environment:
     )
     environment.filters.update(
         worded=partial(_in_words, language),
+        spoken=partial(spoken, language=language),
+        with_spoken_names=partial(with_spoken_names, language=language),
         number=numbers.number,
         interval=numbers.interval,
         p_value=numbers.p_value,
