@@ -30,7 +30,6 @@ FAMILIES = {
     "file.": get_args(RowUnit),
     "log.chunk_": [stage for stage, rules in STAGES.items() if rules.subjects],
     "log.run_": [stage for stage, rules in STAGES.items() if not rules.subjects],
-    "plan.no_": ["task", "model"],
     "report.no_": ["task", "model", "category"],
     "request.no_": ["task", "model"],
     "row.naming_": get_args(Naming),

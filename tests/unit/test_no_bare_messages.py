@@ -9,30 +9,37 @@ import pytest
 from tests.support.source import modules, name_of
 
 # Only an operator or the command line meets these, as a process starts.
-ENGLISH_ONLY = (
-    *(
-        "cli/*",
-        "shared/process/settings.py",
-        "shared/ports/data_folder.py",
-        "shared/ports/connect.py",
-    ),
-)
+ENGLISH_ONLY = [
+    "cli/*",
+    "shared/process/settings.py",
+    "shared/ports/data_folder.py",
+    "shared/ports/connect.py",
+    "shared/ports/s3_credentials.py",
+]
 # The English in these is for a model, a program or a reader of the code.
-NOT_FOR_USERS = (
-    *("gateway/docs/*", "shared/contracts/asyncapi.py", "shared/contracts/events.py"),
-    *(
-        "shared/runtime/telemetry.py",
-        "shared/presets/catalogue.py",
-        "reporter/rendering/summaries.py",
-    ),
-    *("judge/presets.py", "judge/wording.py", "judge/graders/claims.py", "runner/tools/*"),
-    *("runner/solvers/conversation.py", "scorer/metrics/*", "scorer/execution/harness.py"),
-    *(
-        "shared/contracts/calling.py",
-        "shared/security/sandbox.py",
-        "shared/ports/sqlite_documents.py",
-        "scorer/readers/workbook.py",
-    ),
+NOT_FOR_USERS = [
+    "gateway/docs/*",
+    "judge/graders/claims.py",
+    "judge/presets.py",
+    "judge/wording.py",
+    "reporter/rendering/summaries.py",
+    "runner/solvers/conversation.py",
+    "runner/tools/*",
+    "scorer/execution/harness.py",
+    "scorer/metrics/*",
+    "scorer/readers/workbook.py",
+    "shared/contracts/asyncapi.py",
+    "shared/contracts/calling.py",
+    "shared/contracts/events.py",
+    "shared/ports/sqlite_documents.py",
+    "shared/presets/catalogue.py",
+    "shared/runtime/telemetry.py",
+    "shared/security/sandbox.py",
+]
+# Single strings that stay English, by how they start.
+EXCEPTIONS = (
+    "cannot read '{}'; write an address",  # about a setting
+    "{}… ({} characters in all)",  # inside the JSON of a previewed request, where no code can go
 )
 
 # The place of the message among the arguments, and keywords that take one.
@@ -45,6 +52,7 @@ NEVER_SHOWN = {
     "TypeError",
     "NotImplementedError",
     "PydanticCustomError",
+    "Routes",  # a heading in the API's reference
 }
 SQL = re.compile(r"\b(SELECT|CREATE|INSERT|UPDATE) ")
 SENTENCE = re.compile(r"(?<![\\\w])[A-Za-z][a-z']*(?:[,:;]? (?:[a-z']+|\{\})\b){2}")
@@ -113,6 +121,7 @@ def test_no_error_note_or_log_line_is_made_from_a_bare_string():
         for path, tree in modules().items()
         if not is_among(path, ENGLISH_ONLY)
         for line, text in bare_messages(tree, is_among(path, NOT_FOR_USERS))
+        if not text.startswith(EXCEPTIONS)
     ]
     assert not bare, "\n".join(["Make these with `say`:", *bare])
 

@@ -63,9 +63,9 @@ class Deletion:
     async def delete_run(self, request: DeleteRun) -> None:
         state = await self._runs.get(request.workspace, request.run)
         if state.run.status.is_active:
-            raise ConflictError("the run is still going; cancel it first")
+            raise ConflictError(say("run.still_going"))
         if state.board_result:
-            raise ConflictError(f"the run is on the leaderboard of '{state.run.benchmark}'")
+            raise ConflictError(say("run.on_leaderboard", benchmark=state.run.benchmark))
         await self._refuse_if_used(request.workspace, "run", request.run)
         await self._outbox.forward(self._runs.collection, state)
         if state.run.reviewers:

@@ -11,6 +11,7 @@ from evalbus_shared.contracts.plan import Plan
 from evalbus_shared.contracts.report import Report
 from evalbus_shared.contracts.runs import Headline, Regression, RunStatus, Summary
 from evalbus_shared.contracts.steps import Halt, Manifest, Stage
+from evalbus_shared.messages import say, shortened
 from evalbus_shared.store.paging import fitting
 
 # A summary travels in the run's events, each of which must fit one message.
@@ -57,23 +58,31 @@ def too_many_errors(report: Report) -> str | None:
     for result in report.past_max_errors()[:_MOST_REASONS]:
         cause = next(each for each in result.error_causes if each.source in UNANSWERED)
         reasons.append(
-            f"{result.unanswered:,} of the {result.answers:,} answers of {result.model} on "
-            f"task {result.task} failed ({cause.example[:200] or cause.cause})"
+            say(
+                "report.answers_failed",
+                failed=result.unanswered,
+                answers=result.answers,
+                model=result.model,
+                task=result.task,
+                example=shortened(cause.example, 200) or cause.cause,
+            )
         )
     if not reasons:
         return None
-    return (
-        f"{'; '.join(reasons)}. That is more than `max_errors`, {report.max_errors:g}, allows. "
-        "Retry the run, or write a higher `max_errors`."
-    )
+    return say("report.too_many_errors", reasons=reasons, limit=report.max_errors)
 
 
 def _explain(plan: Plan, halt: Halt) -> str:
     if halt.kind == "budget":
-        return f"Samples that were not asked or judged are left out of the figures: {halt.reason}"
-    who = "The judge" if halt.step.stage is Stage.JUDGE else plan.models[halt.step.models[0]].name
-    who = f"The simulated user of {who}" if halt.is_users else who
-    return f"{who} was stopped, and the samples that it never got count as errors: {halt.reason}"
+        return say("report.out_of_budget", reason=halt.reason)
+    if halt.step.stage is Stage.JUDGE:
+        return say("report.judge_stopped", reason=halt.reason)
+    model = plan.models[halt.step.models[0]].name
+    return say(
+        "report.user_stopped" if halt.is_users else "report.model_stopped",
+        model=model,
+        reason=halt.reason,
+    )
 
 
 def summary_of(report: Report, worse: list[Regression]) -> Summary:

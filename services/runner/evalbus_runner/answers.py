@@ -7,10 +7,11 @@ from evalbus_shared.contracts.chat import Completion
 from evalbus_shared.contracts.outputs import Answer, Failure, RecordId, Usage
 from evalbus_shared.contracts.plan import Endpoint, PlannedModel
 from evalbus_shared.contracts.samples import Sample
+from evalbus_shared.messages import say
 from evalbus_shared.text.dialogue import last_reply, read_transcript, reply_in
 from evalbus_shared.text.replies import read_reply
 
-_NO_OFFLINE_ANSWER = Failure(cause="no offline answer")
+_NO_OFFLINE_ANSWER = Failure(cause=say("cause.no_offline_answer"))
 _ADAPTER_FAILED = "adapt_answer failed"
 
 

@@ -42,7 +42,7 @@ _MAX_REQUESTS_BYTES = 300_000
 async def sample_at(blobs: Blobs, request: PreviewSample | PreviewPrompt) -> Sample:
     rows = sum(file.rows for file in request.files)
     if not 0 <= request.row < rows:
-        raise InvalidInputError(f"the dataset has {rows:,} rows, counted from 0", "row")
+        raise InvalidInputError(say("row.no_such_row", rows=rows), "row")
     for name, place in request.fields.model_dump(exclude_none=True).items():
         if is_path(place):
             compile_path(place, f"fields.{name}")
@@ -109,7 +109,7 @@ async def check_rows(blobs: Blobs, tasks: list[PlannedTask]) -> None:
         except InvalidInputError as error:
             raise InvalidInputError(error.detail, f"tasks[{number}]") from None
         if samples.findings.failed == samples.made:
-            raise InvalidInputError("adapt_row fails on every row", f"tasks[{number}].adapter")
+            raise InvalidInputError(say("row.adapt_row_always_fails"), f"tasks[{number}].adapter")
 
 
 def _on_budget(plan: Plan, total: Estimate) -> Iterator[str]:

@@ -17,6 +17,7 @@ from evalbus_shared.calling.transport import Received, Transport
 from evalbus_shared.contracts.outputs import Spent
 from evalbus_shared.contracts.plan import Endpoint
 from evalbus_shared.contracts.steps import Halt, Stage
+from evalbus_shared.messages import say
 from evalbus_shared.process.waits import Wait
 from evalbus_shared.protocols.base import WireProtocol
 from evalbus_shared.protocols.failures import CallError, Fault
@@ -97,7 +98,7 @@ class Channel:
         if reason := self.breaker.stop_reason:
             return Halt(kind="endpoint", reason=reason, step=self._step.id, is_users=self._is_users)
         if cap := self.budget.spent_cap():
-            reason = f"the budget of {cap} is spent"
+            reason = say("call.budget_spent", cap=cap)
             return Halt(kind="budget", reason=reason, step=self._step.id)
         return None
 
@@ -112,7 +113,7 @@ class Channel:
             return None
         if backlog.fresh or backlog.due:
             return Wait(self._pool.why_no_call_starts(), is_a_fault=False)
-        return Wait("failed calls wait for their next try", is_a_fault=False)
+        return Wait(say("call.resting"), is_a_fault=False)
 
     @property
     def waiting(self) -> int:

@@ -13,6 +13,7 @@ from pydantic import Field, JsonValue
 from evalbus_shared.contracts.base import Message, Stored, Text, Worded
 from evalbus_shared.contracts.chat import ChatMessage, ToolCall
 from evalbus_shared.formats import added
+from evalbus_shared.messages import say
 from evalbus_shared.specs.models import Price
 
 CAPTURED = "captured"  # where a row has what was captured beside its answer
@@ -37,12 +38,18 @@ class Failure(Worded):
     cause: Text
     detail: Text = ""
 
-    def by(self, source: str) -> "Failure":
-        """The same, as the failure of the `ENVIRONMENT`, the `USER` or one judge of a panel."""
-        return Failure(cause=f"{source}: {self.cause}", detail=self.detail)
+    def by(self, judge: str) -> "Failure":
+        """The same, as the failure of one judge of a panel."""
+        return Failure(cause=say("common.at", place=judge, problem=self.cause), detail=self.detail)
+
+    def of(self, party: str) -> "Failure":
+        """The same, as the failure of the `ENVIRONMENT` or the `USER`."""
+        return Failure(cause=say(f"cause.of_{party}", cause=self.cause), detail=self.detail)
 
     def __str__(self) -> str:
-        return f"{self.cause}: {self.detail}" if self.detail else self.cause
+        if not self.detail:
+            return self.cause
+        return say("common.at", place=self.cause, problem=self.detail)
 
 
 class Usage(Message):

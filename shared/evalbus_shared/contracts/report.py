@@ -365,7 +365,7 @@ class Report(Stored, Worded):
         return [each for each, n in asked if each.unanswered / n > self.max_errors]
 
 
-class SampleMatch(Message):
+class SampleMatch(Worded):
     """The judge, or a rule, on two answers. `reasons` has one for each order."""
 
     a: str
@@ -374,7 +374,7 @@ class SampleMatch(Message):
     winner: Winner | None = None
     inconsistent: bool = False
     reasons: list[str] = []
-    error: str | None = None
+    error: Text | None = None
 
 
 class SampleVerdict(Message):
@@ -387,12 +387,12 @@ class SampleVerdict(Message):
     passages: list[str] = Field([], description="What the claims were checked against.")
 
 
-class ScoredAnswer(Message):
+class ScoredAnswer(Worded):
     model: str
     repeat: int = 0
     answer: str | None = Field(None, description="Null when the call failed.")
-    error: str | None = Field(None, description="Why the call, or a rule metric, failed.")
-    error_cause: str | None = Field(None, description="The part of `error` that samples share.")
+    error: Text | None = Field(None, description="Why the call, or a rule metric, failed.")
+    error_cause: Text | None = Field(None, description="The part of `error` that samples share.")
     scores: dict[str, dict[str, float]] = {}
     score_errors: dict[str, Failure] = Field({}, description="By metric or judge.")
     wrong: bool = Field(False, description="The task's figure is in the worse half of its scale.")

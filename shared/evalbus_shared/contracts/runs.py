@@ -8,6 +8,7 @@ from pydantic import Field
 
 from evalbus_shared.contracts.base import Message, Page, Request, Text, Worded, now
 from evalbus_shared.formats import added
+from evalbus_shared.messages import say
 from evalbus_shared.specs.evals import Budget, EvalSpec, RescoreSpec, RunKeys
 
 
@@ -28,6 +29,11 @@ class RunStatus(StrEnum):
     @property
     def is_final(self) -> bool:
         return self in (RunStatus.COMPLETED, RunStatus.FAILED, RunStatus.CANCELLED)
+
+    @property
+    def in_words(self) -> str:
+        """For a message that says what state the run is in."""
+        return say(f"run.status_{self}")
 
 
 RunAction = Literal["cancel", "resume", "retry", "rescore", "delete"]

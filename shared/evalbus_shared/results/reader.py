@@ -24,6 +24,7 @@ from evalbus_shared.contracts.report import (
     ScoredAnswer,
 )
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
 from evalbus_shared.ports.blobs import Blobs
 from evalbus_shared.results.marking import Marker
 from evalbus_shared.specs.base import suggest
@@ -237,7 +238,7 @@ def _set_of(sets: dict[str, str], name: str | None, field: str) -> int:
     if name is None:
         return reduce(or_, map(_unpack, sets.values()), 0)
     if name not in sets:
-        raise InvalidInputError(f"the report has no such {field}; {suggest(name, sets)}", field)
+        raise InvalidInputError(say(f"report.no_{field}", hint=suggest(name, sets)), field)
     return _unpack(sets[name])
 
 
@@ -250,7 +251,7 @@ def _read_cursor(cursor: str | None) -> tuple[int, int]:
     """A sample's number, and how many of its lines the last page had."""
     found = _CURSOR.fullmatch(cursor or "0")
     if found is None:
-        raise InvalidInputError("use the `next` of the page before", "cursor")
+        raise InvalidInputError(say("progress.bad_cursor"), "cursor")
     return int(found[1]), int(found[2] or 0)
 
 

@@ -44,7 +44,7 @@ class StopRule(Spec):
     @model_validator(mode="after")
     def _has_one_condition(self) -> Self:
         if (self.when is None) == (self.width is None):
-            raise mistake("when", "give either `when: decided` or a `width`")
+            raise mistake("when", say("spec.when_or_width"))
         return self
 
 
@@ -81,7 +81,7 @@ class Gate(Spec):
     def _has_a_condition(self) -> Self:
         has_bound = self.min is not None or self.max is not None
         if has_bound == (self.not_worse_than is not None):
-            raise mistake("min", "give `min` or `max`, or else `not_worse_than`")
+            raise mistake("min", say("spec.bound_or_baseline"))
         return self
 
 
@@ -118,14 +118,14 @@ class EvalSpec(Spec):
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
         if bool(self.tasks) == bool(self.benchmark):
-            raise mistake("tasks", "give either `tasks` or a `benchmark`")
+            raise mistake("tasks", say("spec.tasks_or_benchmark"))
         names = (model if isinstance(model, str) else model.name for model in self.models)
         refuse_repeats("models", names)
         refuse_repeats("tasks", (task.name for task in self.tasks))
         if self.limit and self.sample:
-            raise mistake("sample", "give either `limit`, for the first rows, or `sample`")
+            raise mistake("sample", say("spec.limit_or_sample"))
         if self.output is not None and not _is_plain_prefix(self.output):
-            raise mistake("output", "give a relative prefix without dots, such as nightly/")
+            raise mistake("output", say("spec.output_prefix"))
         return self
 
 

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Discriminator, Field, JsonValue, Tag, model_validator
 
 from evalbus_shared.formats import added, with_added_values
+from evalbus_shared.messages import say
 from evalbus_shared.specs.base import (
     AS_MAPPING,
     AS_TEXT,
@@ -57,9 +58,9 @@ class RegisteredAnswers(Spec):
     @model_validator(mode="after")
     def _names_one_source(self) -> Self:
         if (self.dataset is None) == (self.run is None):
-            raise mistake("dataset", "give either `dataset`, or `run` and `model`")
+            raise mistake("dataset", say("spec.dataset_or_run"))
         if self.run is not None and self.model is None:
-            raise mistake("model", "name the model of that run whose answers to use")
+            raise mistake("model", say("spec.run_needs_model"))
         return self
 
 
@@ -154,7 +155,7 @@ class ModelSpec(Spec):
         needed = {"custom": ("url", "body", "answer_path"), "offline": ()}
         for key in needed.get(self.protocol, ("url",)):
             if getattr(self, key) is None:
-                raise mistake(key, f"this key is required for protocol {self.protocol}")
+                raise mistake(key, say("spec.required_for_protocol", protocol=self.protocol))
         only_for = {
             "body": "custom",
             "answer_path": "custom",
@@ -165,11 +166,11 @@ class ModelSpec(Spec):
         }
         for key, protocol in only_for.items():
             if getattr(self, key) is not None and self.protocol != protocol:
-                raise mistake(key, f"this key needs `protocol: {protocol}`")
+                raise mistake(key, say("spec.needs_protocol", protocol=protocol))
         if self.field is not None and self.transcript is not None:
-            raise mistake("transcript", "give either `field` or `transcript`")
+            raise mistake("transcript", say("spec.field_or_transcript"))
         if self.protocol == "offline" and self.url is not None:
-            raise mistake("url", "an offline model is never called; remove this key")
+            raise mistake("url", say("spec.offline_with_url"))
         return self
 
 

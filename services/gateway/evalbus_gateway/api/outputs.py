@@ -12,6 +12,7 @@ from evalbus_gateway.streaming import BYTES, blob_chunks
 from evalbus_shared.contracts.api import OutputFile
 from evalbus_shared.contracts.base import Page
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
 from evalbus_shared.ports.blobs import checked
 from evalbus_shared.store.storage import output_root
 
@@ -23,7 +24,7 @@ def _plain(path: str) -> str:
     try:
         return checked(path)
     except InvalidInputError:
-        raise ValueError("give a relative path without dots, such as nightly/") from None
+        raise ValueError(say("request.bad_output_path")) from None
 
 
 OutputPath = Annotated[str, Field(min_length=1, max_length=600), AfterValidator(_plain)]

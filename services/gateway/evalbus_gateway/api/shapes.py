@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import Field, StringConstraints
 
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
 from evalbus_shared.specs.base import Name, Spec
 
 MAX_PAGE = 500
@@ -23,10 +24,10 @@ class Paging(Spec):
         """For a list whose cursor counts its items."""
         start = self.cursor or "0"
         if not (start.isdecimal() and len(start) <= _MOST_DIGITS):
-            raise InvalidInputError("use the `next` of the page before", "cursor")
+            raise InvalidInputError(say("progress.bad_cursor"), "cursor")
         return int(start)
 
 
 def check_same_name(in_path: str, in_body: str | None) -> None:
     if in_body != in_path:
-        raise InvalidInputError(f"a name cannot change; this must be '{in_path}'", "name")
+        raise InvalidInputError(say("request.name_changed", name=in_path), "name")

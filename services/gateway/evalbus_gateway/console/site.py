@@ -24,6 +24,7 @@ from evalbus_gateway.console.pages import (
 from evalbus_gateway.console.rendering import redirect, render
 from evalbus_gateway.console.visit import ConsolePage, Visit
 from evalbus_shared.errors import EvalbusError, NotFoundError, UnauthorizedError
+from evalbus_shared.messages import say
 
 _SECTIONS = (
     account,
@@ -69,7 +70,7 @@ async def _respond(request: web.Request) -> web.Response:
             return await open_page(request)
         match = await _router().resolve(request)
         if match.route.resource is None:
-            raise NotFoundError("there is no such page")
+            raise NotFoundError(say("request.no_page"))
         visit = await Visit.of(request, match)
         return await _PAGES[match.route.resource.canonical].show(visit)
     except UnauthorizedError:

@@ -10,6 +10,7 @@ from evalbus_registry.planning.judges import check_judges, refuse_embeddings
 from evalbus_registry.planning.variants import check_sweep
 from evalbus_shared.contracts.plan import Plan, PlannedTask
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
 from evalbus_shared.results.figures import (
     is_ranked_in_pairs,
     may_give,
@@ -42,7 +43,7 @@ def check_limits(plan: Plan) -> None:
     for number, gate in enumerate(plan.gates):
         place = f"gates[{number}]"
         if gate.min is not None and gate.max is not None and gate.min > gate.max:
-            raise InvalidInputError("`min` is above `max`, so nothing could pass", f"{place}.min")
+            raise InvalidInputError(say("plan.min_above_max"), f"{place}.min")
         tasks = [task for task in plan.tasks if gate.task in (None, task.name)]
         for low, high in _scales(tasks, gate.figure):
             _check_within(gate.min, low, high, f"{place}.min")
@@ -58,8 +59,7 @@ def check_baselines(tasks: list[PlannedTask], primary: str | None) -> None:
     for number, task in enumerate(tasks):
         if task.judge and task.judge.baseline is None and is_ranked_in_pairs(task, primary):
             raise InvalidInputError(
-                "win rates rank only against one opponent; name the model that every run is to "
-                "include, and that each other model meets",
+                say("plan.needs_baseline"),
                 f"tasks[{number}].judge.baseline",
             )
 
@@ -68,13 +68,13 @@ def check_tasks(tasks: list[PlannedTask]) -> None:
     for number, task in enumerate(tasks):
         place = f"tasks[{number}]"
         if not (task.metrics or task.all_judges or task.review):
-            raise InvalidInputError("give `metrics`, a `judge` or a `review`", f"{place}.metrics")
+            raise InvalidInputError(say("spec.no_scoring"), f"{place}.metrics")
         check_judges(task, place)
         refuse_embeddings(task.user.endpoint if task.user else None, f"{place}.user.model")
         scores = task.judge if task.judge and task.judge.mode == "score" else None
         if task.has_hybrid and scores and scores.rubrics["en"].scale != _HYBRID_SCALE:
             raise InvalidInputError(
-                "`hybrid` scores from 1 to 5, so its judge needs that scale",
+                say("plan.hybrid_scale"),
                 f"{place}.judge.rubric.scale",
             )
 
@@ -87,7 +87,7 @@ def _check_comparison(plan: Plan, task: PlannedTask, place: str) -> None:
     if task.judge is None or task.judge.mode != "compare":
         return
     if len(plan.models) < 2:
-        raise InvalidInputError("comparing needs at least two models", f"{place}.mode")
+        raise InvalidInputError(say("plan.compare_needs_two"), f"{place}.mode")
     check_name(task.judge.baseline, _model_names(plan), "model", f"{place}.baseline")
 
 
@@ -101,25 +101,26 @@ def _scales(tasks: list[PlannedTask], figure: str) -> Iterator[list[float]]:
 def _check_within(limit: float | None, low: float, high: float, place: str) -> None:
     if limit is None or low <= limit <= high:
         return
-    is_percent = high == 1 and low <= limit / 100 <= high
-    hint = f"; for {limit:g}%, write {limit / 100:g}" if is_percent else ""
-    raise InvalidInputError(f"this can only be from {low:g} to {high:g}{hint}", place)
+    share = limit / 100
+    if high == 1 and low <= share <= high:
+        problem = say("plan.percent_for_share", low=low, high=high, percent=limit, share=share)
+        raise InvalidInputError(problem, place)
+    raise InvalidInputError(say("plan.out_of_scale", low=low, high=high), place)
 
 
 def _check_stop(plan: Plan, stop: StopRule) -> None:
     check_figure(plan.tasks, stop.figure, "stop.figure")
     for task in plan.tasks:
         if task.fields.cluster and may_give(task, stop.figure):
-            problem = f"its test needs independent samples, and task '{task.name}' has clusters"
-            raise InvalidInputError(f"{problem}; to ask fewer, use `sample`", "stop")
+            raise InvalidInputError(say("plan.stop_with_clusters", task=task.name), "stop")
     if stop.when and len(plan.models) != 2:
-        raise InvalidInputError("`decided` needs exactly two models", "stop.when")
+        raise InvalidInputError(say("plan.decided_needs_two"), "stop.when")
     infos = infos_of(plan.tasks, stop.figure)
     is_mean = all(info.kind in ("share", "mean") and not info.weight for info in infos)
     is_bounded = all(None not in (info.worst, info.best) for info in infos)
     if stop.figure.startswith("review.") or not (is_mean and is_bounded):
         raise InvalidInputError(
-            "stopping needs a bounded score that a rule or the judge gives to each sample",
+            say("plan.stop_needs_bounds"),
             "stop.figure",
         )
 
@@ -128,5 +129,5 @@ def _check_prices(plan: Plan) -> None:
     endpoints = dict(plan.called())
     if endpoints and not any(endpoint.price for endpoint in endpoints.values()):
         raise InvalidInputError(
-            f"a cap on cost needs prices; give '{next(iter(endpoints))}' a `price`", "budget.cost"
+            say("plan.cap_needs_price", model=next(iter(endpoints))), "budget.cost"
         )

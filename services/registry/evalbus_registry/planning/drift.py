@@ -3,6 +3,7 @@
 from evalbus_registry.catalogue.credentials import scope_of
 from evalbus_registry.catalogue.entries import Catalogue
 from evalbus_shared.contracts.plan import Endpoint, Plan
+from evalbus_shared.messages import say
 
 # These follow from the others, or from a key, which a run does take up.
 _DERIVED = ("credential", "pool")
@@ -16,16 +17,12 @@ async def notes_on_changed_models(catalogue: Catalogue, plan: Plan) -> list[str]
         if frozen.credential.startswith(scope_of(plan.workspace, "model", name)):
             entry = await catalogue.models.find(plan.workspace, name)
             if entry and (changed := _changed_keys(frozen, entry.model.endpoint)):
-                notes.append(
-                    f"Model {name} has had its {changed} changed since this run began. A run keeps "
-                    "its settings, so the old ones are still sent. To use the new ones, start a "
-                    "new run."
-                )
+                notes.append(say("log.model_changed", model=name, keys=changed))
     return list(dict.fromkeys(notes))
 
 
-def _changed_keys(frozen: Endpoint, present: Endpoint | None) -> str:
+def _changed_keys(frozen: Endpoint, present: Endpoint | None) -> list[str]:
     if present is None:
-        return "`protocol`"
+        return ["protocol"]
     keys = (key for key in Endpoint.model_fields if key not in _DERIVED)
-    return ", ".join(f"`{key}`" for key in keys if getattr(frozen, key) != getattr(present, key))
+    return [key for key in keys if getattr(frozen, key) != getattr(present, key)]

@@ -27,8 +27,8 @@ def check_name(
     if name is None or name in known:
         return
     if kind == "task":
-        raise InvalidInputError(say("gate.no_task", name=name, hint=suggest(name, known)), place)
-    raise InvalidInputError(say("gate.no_model", name=name, hint=suggest(name, known)), place)
+        raise InvalidInputError(say("plan.no_task", name=name, hint=suggest(name, known)), place)
+    raise InvalidInputError(say("plan.no_model", name=name, hint=suggest(name, known)), place)
 
 
 def infos_of(tasks: list[PlannedTask], figure: str) -> list[FigureInfo]:

@@ -14,6 +14,7 @@ from evalbus_shared.contracts.judging import CheckRubric
 from evalbus_shared.contracts.outputs import ENVIRONMENT, USER
 from evalbus_shared.contracts.plan import JUDGE, Endpoint, PlannedJudge, PlannedTask
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
 from evalbus_shared.results.figures import CONVERSATION, member_figure
 from evalbus_shared.runtime.rpc import ask
 from evalbus_shared.specs.judging import (
@@ -69,7 +70,7 @@ async def plan_judges(
     for number, spec in enumerate(specs):
         here = f"{place}[{number}]"
         if spec.label in (*_NOT_FOR_JUDGES, *(judge.label for judge in judges)):
-            problem = f"the name '{spec.label}' is taken; choose another"
+            problem = say("plan.judge_label_taken", label=spec.label)
             raise InvalidInputError(problem, f"{here}.label")
         judges += await _plan_panel(parts, spec, scope, here, kept)
     return judges
@@ -101,18 +102,18 @@ def configuration_of(judge: PlannedJudge) -> str:
 def check_judges(task: PlannedTask, place: str) -> None:
     for label, panel in task.panels().items():
         if any(metric.label == label for metric in task.metrics):
-            problem = f"a metric has the name '{label}' too; give one of them another `label`"
+            problem = say("plan.judge_named_as_metric", label=label)
             raise InvalidInputError(problem, f"{place}.judges")
         rubric = panel[0].rubric
         own = {"agreement", *map(member_figure, panel)} if len(panel) > 1 else set()
         for name in own.intersection(each.name for each in (rubric.criteria if rubric else [])):
-            problem = f"the panel {label} has a figure '{name}' of its own; rename that criterion"
+            problem = say("plan.criterion_named_as_figure", label=label, name=name)
             raise InvalidInputError(problem, f"{place}.judges")
 
 
 def refuse_embeddings(endpoint: Endpoint | None, place: str) -> None:
     if endpoint and endpoint.protocol == _EMBEDDINGS:
-        problem = "an embedding model writes no text; it can only judge, with `method: similarity`"
+        problem = say("plan.embeddings_write_nothing")
         raise InvalidInputError(problem, place)
 
 
@@ -151,11 +152,13 @@ async def _plan_panel(
 
 def _endpoint_of(model: KeptModel, is_embedding: bool, place: str) -> Endpoint:
     if model.endpoint is None:
-        raise InvalidInputError("a judge is called, so it cannot be offline", place)
+        raise InvalidInputError(say("plan.offline_judge"), place)
     if not is_embedding:
         refuse_embeddings(model.endpoint, place)
     elif model.endpoint.protocol != _EMBEDDINGS:
-        raise InvalidInputError(f"`similarity` needs a model with `protocol: {_EMBEDDINGS}`", place)
+        raise InvalidInputError(
+            say("plan.similarity_needs_embeddings", protocol=_EMBEDDINGS), place
+        )
     return model.endpoint
 
 
@@ -175,7 +178,7 @@ def _check_grading(grading: GradingSpec, place: str) -> None:
     for key, template in templates_in(grading).items():
         check_template(template, f"{place}.{key}")
     if grading.template and not variables_in(grading) & {"answer", "conversation", "captured"}:
-        problem = "the judge would never see the answer; put {{ answer }} in it"
+        problem = say("plan.template_without_answer")
         raise InvalidInputError(problem, f"{place}.template")
     if grading.verdict is not None:
         check_pattern(grading.verdict, f"{place}.verdict")

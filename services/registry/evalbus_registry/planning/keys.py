@@ -7,6 +7,7 @@ from evalbus_registry.catalogue.secrets import with_new_keys
 from evalbus_registry.planning.parts import PartResolver
 from evalbus_shared.contracts.plan import Credential, Endpoint, Plan, PlannedTask
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
 from evalbus_shared.specs.base import suggest
 from evalbus_shared.specs.evals import RunKeys
 from evalbus_shared.specs.models import ModelKeys
@@ -49,10 +50,10 @@ async def _for_each(
     for name, given in keys.items():
         place = f"{section}.{name}"
         if name not in endpoints:
-            raise InvalidInputError(f"the run calls no such one; {suggest(name, endpoints)}", place)
+            raise InvalidInputError(say("run.calls_no_such", hint=suggest(name, endpoints)), place)
         endpoint = endpoints[name]
         if not endpoint.credential.startswith(scope):
-            raise InvalidInputError("this one is registered; change its key there", place)
+            raise InvalidInputError(say("run.key_is_registered"), place)
         if given.url is not None:
             await parts.check_url(given.url, f"{place}.url")
         stored = await parts.catalogue.credentials.behind(endpoint)

@@ -132,9 +132,7 @@ class PartResolver:
         if source is None and spec.file is None and spec.name:
             source = (await self.registered(self.catalogue.adapters, spec.name, place)).spec.source
         if source is None:
-            raise InvalidInputError(
-                "the server reads no files; send the `source`, or register the adapter", place
-            )
+            raise InvalidInputError(say("plan.adapter_file"), place)
         await asyncio.to_thread(sandbox.check_source, source, function, place)
         return Adapter(name=spec.name or "adapter", source=source)
 
@@ -144,9 +142,9 @@ class PartResolver:
         number = version_number(text, place) if at else None
         version = await self.catalogue.versions.get(self.workspace, name, number)
         if version is None and at:
-            raise InvalidInputError(f"dataset '{name}' has no version {number}", place)
+            raise InvalidInputError(say("plan.no_version", dataset=name, version=number), place)
         if version is None or not version.files:
-            raise InvalidInputError(f"dataset '{reference}' has no files; upload one", place)
+            raise InvalidInputError(say("plan.no_files", dataset=reference), place)
         return version
 
     async def files(
@@ -155,7 +153,7 @@ class PartResolver:
         """The dataset's version, and its files of rows: those that are chosen, or else all."""
         if dataset is None:
             raise InvalidInputError(
-                "the server reads no local files; upload them and name the `dataset`",
+                say("plan.local_files"),
                 f"{place}.dataset",
             )
         version = await self.dataset(dataset, f"{place}.dataset")
@@ -171,13 +169,15 @@ def _pick_files(version: Version, choices: list[str | FileSpec], place: str) -> 
     names: list[str] = []
     for number, name in enumerate(choices):
         if isinstance(name, FileSpec):
-            problem = "a dataset's file is read once; give `encoding` and `columns` with its upload"
+            problem = say("plan.file_is_read_once")
             raise InvalidInputError(problem, f"{place}[{number}]")
         if name not in files:
-            problem = f"dataset '{version.dataset}' has no file '{name}'; {suggest(name, files)}"
+            problem = say(
+                "plan.no_file", dataset=version.dataset, name=name, hint=suggest(name, files)
+            )
             raise InvalidInputError(problem, f"{place}[{number}]")
         if name in names:
-            raise InvalidInputError(f"'{name}' is listed twice", f"{place}[{number}]")
+            raise InvalidInputError(say("plan.listed_twice", name=name), f"{place}[{number}]")
         names.append(name)
     return [files[name] for name in names or files]
 
@@ -192,7 +192,7 @@ def _check_paths(spec: ModelSpec, prefix: str) -> None:
     paths |= {f"usage_paths.{name}": path for name, path in spec.usage_paths or () if path}
     for key, path in paths.items():
         if spec.protocol != "offline" and not jsonpaths.is_path(path):
-            raise InvalidInputError(f"write a JSONPath, such as $.{path[:100]}", prefix + key)
+            raise InvalidInputError(say("plan.needs_jsonpath", path=path[:100]), prefix + key)
         check_column(path, prefix + key)
 
 
@@ -201,8 +201,7 @@ def refuse_templates_in(params: dict[str, JsonValue], prefix: str) -> None:
     for name, value in params.items():
         if isinstance(value, str) and prompting.PLACEHOLDER.fullmatch(value):
             raise InvalidInputError(
-                f"{value} would be sent as it stands, since `params` are the same for every row; "
-                "write the value itself, or use `protocol: custom` with a `body`",
+                say("plan.template_in_params", value=value),
                 f"{prefix}params.{name}",
             )
 

@@ -31,6 +31,7 @@ from evalbus_shared.contracts.runs import (
     SubmitRun,
 )
 from evalbus_shared.errors import ConflictError, NotFoundError
+from evalbus_shared.messages import say
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.results.reader import Results
 from evalbus_shared.runtime.rpc import Handler
@@ -69,7 +70,7 @@ class RunCommands:
 
     async def cancel(self, request: CancelRun) -> Run:
         def cancel(context: RunContext) -> None:
-            restarts.cancel(context.state, f"{request.actor} cancelled the run.")
+            restarts.cancel(context.state, say("log.cancelled", actor=request.actor))
 
         return await self._change(request.workspace, request.run, cancel)
 
@@ -103,7 +104,7 @@ class RunCommands:
             _replace_plan(context.state, before.state.plan, plan_key)
             context.state.uses = sorted(parts.uses.union(context.state.uses))
             if estimate.judges:
-                context.state.note(f"That takes {estimate.calls:,} calls to judges.")
+                context.state.note(say("log.rescore_calls", calls=estimate.calls))
 
         return await self._change_with_a_place(before.state, rescore)
 
@@ -172,7 +173,7 @@ class RunCommands:
             try:
                 await self._runs.get(workspace, baseline)
             except NotFoundError:
-                raise ConflictError(f"a gate needs run '{baseline}', which was deleted") from None
+                raise ConflictError(say("run.baseline_deleted", run=baseline)) from None
         return context
 
     async def _store(self, plan: Plan) -> str:
@@ -192,5 +193,5 @@ def _with_restated_judges(plan: Plan, spec: RescoreSpec) -> list[str]:
 
 def _replace_plan(state: RunState, old: str, new: str) -> None:
     if state.plan not in (old, new):
-        raise ConflictError("someone else has just changed the run; try again")
+        raise ConflictError(say("run.just_changed"))
     state.plan = new

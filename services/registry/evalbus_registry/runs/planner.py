@@ -22,6 +22,7 @@ from evalbus_shared.contracts.plan import (
     PlannedTask,
 )
 from evalbus_shared.errors import ConflictError, InvalidInputError, NotFoundError
+from evalbus_shared.messages import say
 from evalbus_shared.ports.documents import Documents
 from evalbus_shared.results.figures import may_give
 from evalbus_shared.results.usage import usage_figure
@@ -85,14 +86,14 @@ class Planner:
 
     async def rescored(self, plan: Plan, spec: RescoreSpec, generation: int) -> Plan:
         if plan.published and spec.tasks:
-            raise ConflictError(f"benchmark '{plan.benchmark}' is published; its scoring is pinned")
+            raise ConflictError(say("run.scoring_is_pinned", benchmark=plan.benchmark))
         self._parts.earlier_keys = await self._keys_of(plan.run)
         plan = plan.model_copy(deep=True)
         tasks = {task.name: task for task in plan.tasks}
         for number, change in enumerate(spec.tasks):
             place = f"tasks[{number}]"
             if change.name not in tasks:
-                problem = f"the run has no task '{change.name}'; {suggest(change.name, tasks)}"
+                problem = say("plan.no_task", name=change.name, hint=suggest(change.name, tasks))
                 raise InvalidInputError(problem, f"{place}.name")
             task = tasks[change.name]
             if change.metrics is not None:
@@ -200,7 +201,7 @@ class Planner:
             return dict.fromkeys(names, await self._source(spec.answers, place))
         for name in spec.answers:
             if name not in names:
-                problem = f"the run has no task '{name}'; {suggest(name, names)}"
+                problem = say("plan.no_task", name=name, hint=suggest(name, names))
                 raise InvalidInputError(problem, place)
         return {n: await self._source(spec.answers.get(n), f"{place}.{n}") for n in names}
 
@@ -208,9 +209,7 @@ class Planner:
         if answers is None:
             return OfflineSource()
         if not isinstance(answers, RegisteredAnswers):
-            raise InvalidInputError(
-                "the server reads no local files; upload the file and give {dataset: NAME}", place
-            )
+            raise InvalidInputError(say("plan.local_answers"), place)
         if answers.dataset is not None:
             version = await self._parts.dataset(answers.dataset, f"{place}.dataset")
             return OfflineSource(
@@ -241,11 +240,16 @@ class Planner:
         except NotFoundError as error:
             raise InvalidInputError(error.detail, f"{place}.run") from None
         if state.report is None:
-            problem = f"run '{run}' is {state.run.status} and has no report"
+            problem = say("plan.earlier_without_report", run=run, status=state.run.status.in_words)
             raise InvalidInputError(problem, f"{place}.run")
         for model in models:
             if model not in state.run.models:
-                problem = f"run '{run}' has no model '{model}'; {suggest(model, state.run.models)}"
+                problem = say(
+                    "plan.earlier_without_model",
+                    run=run,
+                    model=model,
+                    hint=suggest(model, state.run.models),
+                )
                 raise InvalidInputError(problem, f"{place}.model")
         self._parts.uses.add(use_tag("run", run))
         return state.report
@@ -259,6 +263,4 @@ def _tasks_gated_by(gate: Gate, plan: Plan) -> list[str]:
 
 async def check_reviewer(documents: Documents, workspace: str, name: str, place: str) -> None:
     if not await can_review(documents, workspace, name):
-        raise InvalidInputError(
-            f"'{name}' cannot review here; add them as a member with the role reviewer", place
-        )
+        raise InvalidInputError(say("plan.not_a_reviewer", name=name), place)

@@ -28,6 +28,7 @@ from evalbus_shared.contracts.runs import (
     RunInputs,
 )
 from evalbus_shared.errors import ConflictError, NotFoundError
+from evalbus_shared.messages import say
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.ports.documents import Selection
 from evalbus_shared.runtime.rpc import Handler, ask
@@ -81,19 +82,20 @@ class RunQueries:
     async def report_key(self, request: GetReportKey) -> str:
         state = await self._runs.get(request.workspace, request.run)
         if state.report is None:
-            raise ConflictError(f"the run is {state.run.status} and has no report")
+            raise ConflictError(say("run.no_report", status=state.run.status.in_words))
         reports = {**state.earlier_reports, state.run.revision: state.report}
         if request.revision is None:
             return state.report
         if request.revision not in reports:
-            known = ", ".join(map(str, reports))
-            raise NotFoundError(f"the report has no revision {request.revision}; it has {known}")
+            raise NotFoundError(
+                say("run.no_revision", revision=request.revision, known=list(reports))
+            )
         return reports[request.revision]
 
     async def inputs(self, request: GetRunInputs) -> RunInputs:
         state = await self._runs.get(request.workspace, request.run)
         if state.layout is None:
-            raise ConflictError(f"the run is {state.run.status} and has no samples")
+            raise ConflictError(say("run.no_samples", status=state.run.status.in_words))
         return RunInputs(plan=state.plan, layout=state.layout)
 
     async def leaderboard(self, request: GetLeaderboard) -> Page[LeaderboardRow]:

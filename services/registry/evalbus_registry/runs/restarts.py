@@ -9,6 +9,7 @@ from evalbus_shared.contracts.plan import Plan
 from evalbus_shared.contracts.runs import RunAction, RunStatus
 from evalbus_shared.contracts.steps import FinishReview, Halt, Stage
 from evalbus_shared.errors import ConflictError
+from evalbus_shared.messages import say
 from evalbus_shared.specs.evals import Budget
 
 _NOT_RESUMED = (RunStatus.COMPLETED, RunStatus.AWAITING_REVIEW)
@@ -31,7 +32,7 @@ def cancel(state: RunState, why: str) -> None:
     if state.run.status is RunStatus.CANCELLED:
         return
     if state.run.status.is_final:
-        raise ConflictError(f"the run is {state.run.status}, so there is nothing to cancel")
+        raise ConflictError(say("run.nothing_to_cancel", status=state.run.status.in_words))
     state.open.clear()
     state.note(why)
     set_status(state, RunStatus.CANCELLED, "run.cancelled")
@@ -41,20 +42,20 @@ def resume(context: RunContext, actor: str, budget: Budget | None = None) -> Non
     """Steps under way hold the old budget, so an active run starts again for a new one."""
     run = context.state.run
     if run.status in _NOT_RESUMED:
-        raise ConflictError(f"the run is {run.status}, so there is nothing to resume")
+        raise ConflictError(say("run.nothing_to_resume", status=run.status.in_words))
     has_same_caps = budget in (None, run.budget or Budget())
     run.budget = budget or run.budget
     if not (run.status.is_active and has_same_caps):
-        _start_again(context, f"{actor} resumed the run.")
+        _start_again(context, say("log.resumed", actor=actor))
 
 
 def retry(context: RunContext, actor: str) -> None:
     status = context.state.run.status
     if status is RunStatus.PAUSED:
-        raise ConflictError("the run is paused; resume it under a higher budget")
+        raise ConflictError(say("run.paused"))
     if not status.is_final:
-        raise ConflictError(f"the run is {status}; retry it once it has ended")
-    _start_again(context, f"{actor} asked for the failed samples again.")
+        raise ConflictError(say("run.retry_too_early", status=status.in_words))
+    _start_again(context, say("log.retried", actor=actor))
 
 
 def rescore(context: RunContext, plan: Plan, actor: str, restated: Collection[str] = ()) -> None:
@@ -64,13 +65,13 @@ def rescore(context: RunContext, plan: Plan, actor: str, restated: Collection[st
     """
     state = context.state
     if not _can_be_rescored(state):
-        raise ConflictError(f"the run is {state.run.status}; rescore it once it has a report")
+        raise ConflictError(say("run.rescore_too_early", status=state.run.status.in_words))
     _keep_unchanged_judges(context, plan, restated)
     state.lanes = lanes.new_lanes(plan)
     for model, chunks in state.answered.items():
         state.lanes[model].cursor = chunks
     state.run.progress = [each for each in state.run.progress if each.stage == "answer"]
-    _new_generation(state, f"{actor} asked for the answers to be scored again.")
+    _new_generation(state, say("log.rescored", actor=actor))
     state.scoring = state.generation
     state.rescores += len(state.kept) < len(judges_in(plan))
 
@@ -131,7 +132,7 @@ def take_ratings(state: RunState, request: FinishReview) -> None:
     are_current = is_awaited or state.has_open(Stage.REVIEW) or state.ratings is not None
     if request.number <= state.reviews_taken or not are_current:
         return
-    state.note("A second review is in." if state.ratings else "Every reviewer has submitted.")
+    state.note(say("log.second_review_in" if state.ratings else "log.reviews_in"))
     state.ratings, state.reviews_taken = request.ratings, request.number
     state.sent_back_to = []
     if is_awaited or _is_reported(state) or state.has_open(Stage.REPORT):
@@ -161,7 +162,7 @@ def _start_again(context: RunContext, why: str) -> None:
     """Every step is released again, and its worker redoes only what failed or was never tried."""
     state = context.state
     if _was_refused(state):
-        raise ConflictError("the run's input was refused; mend it and submit a new run")
+        raise ConflictError(say("run.input_refused"))
     state.lanes = lanes.new_lanes(context.plan) if state.layout else []
     state.halts, state.kept, state.run.progress = [], [], []
     if state.rescoring:

@@ -14,6 +14,7 @@ from evalbus_shared.contracts.runs import Blindfold, LogLine, Run, RunStatus
 from evalbus_shared.contracts.samples import Layout
 from evalbus_shared.contracts.steps import Halt, Stage, StepId, Ticket
 from evalbus_shared.formats import added
+from evalbus_shared.messages import shortened
 
 ACTIVE = "active"
 UNFINISHED = "unfinished"
@@ -162,7 +163,7 @@ class RunState(WithOutbox):
         self.open[str(step)] = OpenStep(id=step)
 
     def note(self, message: str, level: Literal["info", "warning", "error"] = "info") -> None:
-        self.log.append(LogLine(level=level, message=message[:1000]))
+        self.log.append(LogLine(level=level, message=shortened(message, 1000)))
         del self.log[:-_MOST_LOG_LINES]
 
     def note_once(self, message: str, level: Literal["info", "warning", "error"]) -> None:

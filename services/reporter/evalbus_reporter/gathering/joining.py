@@ -176,7 +176,7 @@ class Joiner:
 
 def _never_asked(halt: Halt) -> Failure:
     failure = Failure(cause=say("cause.never_asked"), detail=halt.reason)
-    return failure.by(USER) if halt.is_users else failure
+    return failure.of(USER) if halt.is_users else failure
 
 
 def _settle_by_rule(match: SampleMatch, a: ScoredAnswer, b: ScoredAnswer, label: str) -> None:

@@ -23,7 +23,7 @@ from evalbus_reporter.series import bounds_of
 from evalbus_reporter.standings import TaskStanding
 from evalbus_reporter.stats.base import UNIT
 from evalbus_reporter.stored_series import StoredTask
-from evalbus_shared.contracts.plan import JUDGE
+from evalbus_shared.contracts.plan import JUDGE, PlannedJudge
 from evalbus_shared.contracts.report import (
     Comparison,
     Figure,
@@ -32,6 +32,7 @@ from evalbus_shared.contracts.report import (
     StopReport,
     TaskReport,
 )
+from evalbus_shared.messages import say
 from evalbus_shared.results.figures import FigureKey, may_give
 
 _MOST_REASONS = 5
@@ -96,33 +97,31 @@ def task_sections(
 def _notes(tally: Tally) -> list[str]:
     notes = []
     if tally.categories.is_cut:
-        notes.append(f"Only the {MOST_GROUPS} largest categories are listed.")
+        notes.append(say("report.categories_cut", count=MOST_GROUPS))
     if tally.task.review and not tally.cases:
-        notes.append("The reviewers have not scored this task.")
+        notes.append(say("report.not_reviewed"))
     watched = tally.figures.named(tally.plan.stop.figure) if tally.plan.stop else None
     if watched and bounds_of(tally.figures.all()[watched]) is None:
         each_model = (tally.series(model, watched) for model in tally.models)
         if not all(UNIT.hold(series.means()[series.scored > 0]) for series in each_model):
-            notes.append(f"`stop` could not watch {watched}, whose scores leave 0 to 1.")
+            notes.append(say("report.stop_unwatched", figure=watched))
     return notes
 
 
 def _on_replies(tally: Tally) -> Iterator[str]:
     tested = {name: counts.own for name, counts in tally.counts.models.items()}
-    judges = [
-        ("the judge" if j.label == JUDGE else f"the judge {j.name}", tally.counts.judges[j.id])
-        for j in tally.task.all_judges
-    ]
+    judges = [(_in_words(judge), tally.counts.judges[judge.id]) for judge in tally.task.all_judges]
     for who, calls in [*tested.items(), *judges]:
         if reasons := calls.unknown_finishes:
-            commonest = ", ".join(f"'{reason}'" for reason, _ in reasons.most_common(_MOST_REASONS))
-            yield (
-                f"{reasons.total():,} of the replies of {who} ended for a reason that evalbus does "
-                f"not know ({commonest}). They count as whole answers; check that they are."
-            )
+            commonest = [reason for reason, _ in reasons.most_common(_MOST_REASONS)]
+            yield say("report.unknown_finish", count=reasons.total(), who=who, reasons=commonest)
     for model, counts in tally.counts.models.items():
         for name, count in sorted(counts.uncaptured.items()):
-            yield f"`capture.{name}` found nothing in {count:,} of the answers of {model}."
+            yield say("report.nothing_captured", name=name, count=count, model=model)
+
+
+def _in_words(judge: PlannedJudge) -> str:
+    return say("row.any_judge") if judge.label == JUDGE else say("row.the_judge", judge=judge.name)
 
 
 def _on_ids_that_never_meet(tally: Tally) -> Iterator[str]:
@@ -131,10 +130,7 @@ def _on_ids_that_never_meet(tally: Tally) -> Iterator[str]:
         if metric.name in ("retrieval", "citations") and recall in tally.figures.all():
             every = [tally.series(model, recall) for model in tally.models]
             if any(s.scored.any() for s in every) and not any(s.totals.any() for s in every):
-                yield (
-                    f"{metric.label} never met a relevant id. Check that the reference has ids, "
-                    "written as the application writes them, or name their column in `relevant`."
-                )
+                yield say("report.no_relevant_id", metric=metric.label)
 
 
 def _on_short_repeats(tally: Tally, result: Result) -> Iterator[str]:
@@ -146,11 +142,7 @@ def _on_short_repeats(tally: Tally, result: Result) -> Iterator[str]:
         if strictest not in figures or (label, strictest) in own_figures:
             continue
         if short := figures["pass^1"].n - figures[strictest].n:
-            yield (
-                f"For {short:,} of its samples {result.model} has fewer than {repeats} scores. "
-                "pass@k and pass^k leave out a sample with fewer than k, so those of a large k "
-                "can mislead. Retry the run to fill them in."
-            )
+            yield say("report.short_repeats", samples=short, model=result.model, repeats=repeats)
 
 
 def _on_python_figures(tally: Tally) -> Iterator[str]:
@@ -160,13 +152,12 @@ def _on_python_figures(tally: Tally) -> Iterator[str]:
         for key, stated in (("better", metric.better), ("range", metric.range)):
             for name in stated if isinstance(stated, dict) else []:
                 if f"{label}.{name}" not in given:
-                    yield f"{label} gave no figure '{name}', which its `{key}` names; correct it."
+                    yield say("report.figure_never_given", metric=label, name=name, key=key)
     for gate in tally.plan.gates:
         info, limit = given.get(gate.figure), max(gate.min or 0, gate.max or 0, gate.margin)
         if info and info.kind == "share" and limit > 1 and gate.task in (None, tally.task.name):
             yield (
-                f"Every score of {gate.figure} is 0 or 1, and its gate says {limit:g}. For "
-                f"{limit:g}%, write {limit / 100:g}; for larger scores, give the metric a `range`."
+                say("report.gate_as_percent", figure=gate.figure, limit=limit, share=limit / 100)
             )
 
 

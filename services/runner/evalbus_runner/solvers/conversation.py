@@ -142,7 +142,7 @@ class _Exchange:
         try:
             reply = await self._session.call(user.endpoint, request)
         except CallFailedError as error:
-            raise CallFailedError(error.failure.by(USER)) from None
+            raise CallFailedError(error.failure.of(USER)) from None
         said = read_reply(reply.text).text
         if reply.finish == "length":
             raise _users_failure(say("cause.cut_off"), say("call.raise_max_tokens"))
@@ -152,4 +152,4 @@ class _Exchange:
 
 
 def _users_failure(cause: str, detail: str = "") -> CallFailedError:
-    return CallFailedError(Failure(cause=cause, detail=detail).by(USER))
+    return CallFailedError(Failure(cause=cause, detail=detail).of(USER))

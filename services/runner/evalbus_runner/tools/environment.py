@@ -117,11 +117,11 @@ class Environment:
         try:
             return await self.session.use_tool(use)
         except CallFailedError as error:
-            raise CallFailedError(error.failure.by(ENVIRONMENT)) from None
+            raise CallFailedError(error.failure.of(ENVIRONMENT)) from None
 
 
 def _failed(cause: str, detail: str) -> CallFailedError:
-    return CallFailedError(Failure(cause=cause, detail=detail).by(ENVIRONMENT))
+    return CallFailedError(Failure(cause=cause, detail=detail).of(ENVIRONMENT))
 
 
 def _cut(text: str) -> str:

@@ -25,7 +25,7 @@ def validator_for(schema: Any, tool: str | None = None) -> Any:
 
 
 def _refuse_to_fetch(address: str) -> JsonValue:
-    raise ValueError("a schema cannot refer to another document")
+    raise ValueError(say("metric.schema_refers_out"))
 
 
 def _usable(schema: JsonValue) -> JsonValue:

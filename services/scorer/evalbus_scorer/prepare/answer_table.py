@@ -12,6 +12,7 @@ from pydantic_core import from_json, to_json
 
 from evalbus_shared.contracts.outputs import Captured
 from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import code_of, restored, say, values_of
 from evalbus_shared.process.scratch import scratch_database
 
 JoinKey = Literal["position", "id", "custom_id"]
@@ -35,6 +36,14 @@ class OfflineAnswer(NamedTuple):
     input_column: str | None = None
     captured: Captured | None = None
     raised: tuple[str, str] | None = None  # a function's exception: its type and its words
+
+    def written(self) -> bytes:
+        return to_json((self, code_of(self.place), values_of(self.place)))
+
+    @classmethod
+    def read(cls, written: bytes) -> "OfflineAnswer":
+        (value, place, *others), code, values = from_json(written)
+        return cls(value, restored(place, code, values), *others)
 
 
 class Entry(NamedTuple):
@@ -81,12 +90,9 @@ class AnswerTable:
         found = database.execute(query, (key,)).fetchall()
         if found and self.joined_on != "position":
             if found[0][2] not in (None, taker):
-                raise InvalidInputError(
-                    f"an earlier row has the id '{str(key)[:100]}' too, so offline answers cannot "
-                    "be joined on it; give each row its own id"
-                )
+                raise InvalidInputError(say("offline.repeated_id", id=str(key)[:100]))
             database.execute("UPDATE answers SET taker = ? WHERE key = ?", (taker, key))
-        return {repeat: OfflineAnswer(*from_json(answer)) for repeat, answer, _ in found}
+        return {repeat: OfflineAnswer.read(answer) for repeat, answer, _ in found}
 
     def left_over(self) -> tuple[int, str]:
         """How many answers have an id that no sample took, and where the first of them is."""
@@ -95,23 +101,23 @@ class AnswerTable:
         with self.opened() as database:
             query = "SELECT COUNT(*), answer, MIN(rowid) FROM answers WHERE taker IS NULL"
             count, first, _ = database.execute(query).fetchone()
-        return count, OfflineAnswer(*from_json(first)).place if count else ""
+        return count, OfflineAnswer.read(first).place if count else ""
 
     def _next_repeat(self, database: sqlite3.Connection, key: str, answer: OfflineAnswer) -> int:
         query = "SELECT COUNT(*) FROM answers WHERE key = ?"
         count: int = database.execute(query, (key,)).fetchone()[0]
         if count >= self.repeats:
-            raise InvalidInputError(f"{answer.place}: {too_many_answers(key, self.repeats)}")
+            problem = too_many_answers(key, self.repeats)
+            raise InvalidInputError(say("common.at", place=answer.place, problem=problem))
         return count
 
 
 def too_many_answers(sample: str, repeats: int) -> str:
-    about = f"the id '{sample[:100]}' has"
     if repeats == 1:
-        return f"{about} two answers; keep one of them, or set `repeats` if both are meant"
-    return f"{about} more than {repeats} answers; remove some, or raise `repeats`"
+        return say("offline.two_answers", id=sample[:100])
+    return say("offline.too_many_answers", id=sample[:100], repeats=repeats)
 
 
 def _insert(database: sqlite3.Connection, key: str, repeat: int, answer: OfflineAnswer) -> bool:
     statement = "INSERT OR IGNORE INTO answers VALUES (?, ?, ?, NULL)"
-    return database.execute(statement, (key, repeat, to_json(answer))).rowcount == 1
+    return database.execute(statement, (key, repeat, answer.written())).rowcount == 1

@@ -12,6 +12,7 @@ from evalbus_scorer.prepare.sending import Sending
 from evalbus_shared.contracts.outputs import CAPTURED
 from evalbus_shared.contracts.plan import Plan, PlannedTask, Prompt
 from evalbus_shared.contracts.samples import Sample
+from evalbus_shared.messages import say
 from evalbus_shared.specs.judging import RubricSpec
 from evalbus_shared.text.grading import places_read_by, variables_in
 from evalbus_shared.text.jsonpaths import find_column
@@ -65,20 +66,14 @@ class Doubts:
 
     def _on_scoring(self, sample: Sample) -> Iterator[str]:
         if self._passed_over and not self._task.fields.input:
-            yield (
-                f"The first turn is the input, and not {listed(self._passed_over)}. To send that "
-                "before the turns, name it in `fields.input`."
-            )
+            yield say("doubt.first_turn_is_input", columns=listed(self._passed_over))
         if self._hides_captured:
-            yield "The column 'captured' hides from scoring what `capture` keeps; rename it."
+            yield say("doubt.captured_hidden")
         if self._task.fields.cluster and sample.cluster is None:
-            yield "A row with nothing at `fields.cluster` is taken as a cluster of its own."
+            yield say("doubt.no_cluster")
         check = rule_check(sample.check_type, sample.check) if sample.rule_checked else None
         if check and not check.type.reads(check.text):
-            yield (
-                f"The type '{check.type.name}' finds nothing that it can use in the row's check, "
-                "so the score does not depend on the answer. Mend the `check`, or its `check_type`."
-            )
+            yield say("doubt.check_unusable", name=check.type.name)
 
     def _on_judging(self, sample: Sample, rubric: RubricSpec, body: Templates) -> Iterator[str]:
         shows_question = rubric.include_question is not False
@@ -87,23 +82,18 @@ class Doubts:
             and isinstance(sample.input, list)
             and sample.input[-1].role == "assistant"
         ):
-            yield (
-                "The input ends in an assistant message, which the judge is shown as part of the "
-                "question. If that is an answer, move it to a column of its own in an `adapter`."
-            )
+            yield say("doubt.input_ends_in_reply")
         if shows_question and has_images(sample) and not body.has("messages"):
-            yield "The judge is never sent the row's images. Use {{ messages }} in its `body`."
+            yield say("doubt.judge_without_images")
         if rubric.name == "faithfulness" and not rubric.context:
             yield from self._on_material(sample, shows_question)
 
     def _on_material(self, sample: Sample, shows_question: bool) -> Iterator[str]:
         texts = [name for name in self._other_columns if _is_text(sample.row.get(name))]
-        if texts or not shows_question:
-            unseen = f" The judge is not shown {listed(texts)}." if texts else ""
-            yield (
-                f"The rubric faithfulness has no `context` to hold an answer to.{unseen} Write "
-                f"`rubric: {{name: faithfulness, context: [{texts[0] if texts else 'COLUMN'}]}}`."
-            )
+        if texts:
+            yield say("doubt.context_unseen", columns=listed(texts), column=texts[0])
+        elif not shows_question:
+            yield say("doubt.no_context")
 
 
 def templates_of(plan: Plan, task: PlannedTask) -> list[Templates]:

@@ -112,7 +112,7 @@ class AnswerLoader:
         for _, row in page.rows():
             place = file.place_of(row)
             if (key := label_at(row.cells, id_place)) is None:
-                raise InvalidInputError(f"{place}: the answer has no id to join it on; give it one")
+                raise InvalidInputError(say("offline.answer_without_id", place=place))
             value, captured = cell_at(row.cells, answer_place), self._captured(row.cells)
             yield Entry(key, OfflineAnswer(value, place, {}, captured=captured))
 
@@ -158,17 +158,19 @@ class AnswerLoader:
         results = await Results.open(self.blobs, earlier.report)
         report = await results.report()
         tasks = {task.name: task for task in report.tasks}
-        place = f"run {earlier.run}"
+        place = say("offline.the_run", run=earlier.run)
         if self.task.name not in tasks:
             hint = suggest(self.task.name, tasks)
-            raise InvalidInputError(f"{place} has no task '{self.task.name}'; {hint}")
+            raise InvalidInputError(
+                say("offline.no_task", source=place, task=self.task.name, hint=hint)
+            )
         task = tasks[self.task.name]
         table = AnswerTable(self.path, self._join_key_with(task, place), self.plan.repeats)
         repeats = self._repeats_to_take(report, task, earlier)
         table.has_repeats, entries = repeats > 1, []
         async for line in results.all_lines(SampleFilter(model=earlier.model, task=task.name)):
             if line.repeat < repeats and line.answer is not None:
-                entries.append(self._entry_of(line, task, table.joined_on, place))
+                entries.append(self._entry_of(line, task, table.joined_on, earlier.run))
             if len(entries) == _ANSWERS_AT_ONCE:
                 await asyncio.to_thread(table.add, entries)
                 entries = []
@@ -183,8 +185,9 @@ class AnswerLoader:
         if not earlier.sampled:
             self._require_equal_counts(place, earlier.samples)
         elif "id" in earlier.columns or not same_data:
-            problem = f"{place} drew a `sample` of task '{earlier.name}'"
-            raise InvalidInputError(f"{problem}; to join its answers, both sides need an `id`")
+            raise InvalidInputError(
+                say("offline.sampled_without_ids", source=place, task=earlier.name)
+            )
         return "position"
 
     def _repeats_to_take(self, report: Report, task: TaskReport, earlier: AnswersInRun) -> int:
@@ -192,8 +195,13 @@ class AnswerLoader:
         made = report.repeats if result.usage or earlier.model in task.repeated else 1
         if made > self.plan.repeats:
             self.notes.append(
-                f"{self.model.name} uses {self.plan.repeats} of the {made} answers that run "
-                f"{earlier.run} has for each sample. To use them all, write `repeats: {made}`."
+                say(
+                    "offline.fewer_repeats",
+                    model=self.model.name,
+                    used=self.plan.repeats,
+                    made=made,
+                    run=earlier.run,
+                )
             )
         return min(made, self.plan.repeats)
 
@@ -201,7 +209,8 @@ class AnswerLoader:
         value: JsonValue = line.answer
         if self.model.has_transcripts:
             value = [message.model_dump() for message in line.transcript or []] or None
-        answer = OfflineAnswer(value, f"{run}, sample {line.id[:50]}", {}, captured=line.captured)
+        place = say("file.sample", name=run, number=line.id[:50])
+        answer = OfflineAnswer(value, place, {}, captured=line.captured)
         if joined_on == "id":
             return Entry(line.id, answer, line.repeat)
         if task.dataset != self.task.dataset:
@@ -232,16 +241,26 @@ class AnswerLoader:
         place = self._answer_place(file)
         if not is_path(place) and _column(file, place) is None:
             raise InvalidInputError(
-                f"{file.name} has no column '{place}' for the answers of {self.model.name}; "
-                f"name theirs in the model's `field`: {suggest(place, file.columns)}"
+                say(
+                    "offline.no_answer_column",
+                    file=file.name,
+                    column=place,
+                    model=self.model.name,
+                    hint=suggest(place, file.columns),
+                )
             )
 
     def _require_equal_counts(self, source: str, answers: int) -> None:
         rows = self.task.rows
         if answers not in (rows, min(rows, self.plan.limit or rows)):
             raise InvalidInputError(
-                f"{source} has {answers:,} answers for the {rows:,} rows of task "
-                f"'{self.task.name}'; give both sides an `id` column, or equal counts"
+                say(
+                    "offline.counts_differ",
+                    source=source,
+                    answers=answers,
+                    rows=rows,
+                    task=self.task.name,
+                )
             )
 
 

@@ -36,6 +36,7 @@ from evalbus_shared.contracts.outputs import Failure
 from evalbus_shared.contracts.plan import Plan, PlannedTask
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.errors import InvalidInputError, TooLargeError
+from evalbus_shared.messages import say
 from evalbus_shared.text.dialogue import read_transcript
 from evalbus_shared.text.jsonpaths import capture, find_column
 
@@ -104,14 +105,13 @@ class _Sampler:
             try:
                 sample = self._sample(number, row, cells)
             except InvalidInputError as error:
-                raise InvalidInputError(f"{self._page.file.place_of(row)}: {error}") from None
+                place = self._page.file.place_of(row)
+                raise InvalidInputError(say("common.at", place=place, problem=error)) from None
             sample.position = self._page.position_of(number)
             self._findings.count(sample)
             samples.append(sample.model_dump_json().encode())
             if (size := size + len(samples[-1])) > _MAX_PREPARED_BYTES:
-                raise TooLargeError(
-                    "1 MB of its rows grows past 128 MiB with adapt_row, answers and examples"
-                )
+                raise TooLargeError(say("row.grows_too_large"))
         return PreparedPage(samples, self._findings)
 
     def _sample(self, number: int, row: Row, cells: Cells | Failure) -> Sample:
@@ -178,7 +178,9 @@ class _Sampler:
         if first and table.joined_on == "position":
             questions = [cell_at(c, shape.places.get("input")) for c in (row.cells, sample.row)]
             if note := check_alignment(first, row.cells, questions):
-                self._findings.doubt(f"Model {model}: {note}", self._page.file.place_of(row))
+                self._findings.doubt(
+                    say("note.of_model", model=model, note=note), self._page.file.place_of(row)
+                )
         values = [answers[n].value if n in answers else None for n in range(self._plan.repeats)]
         given = [value for value in values if value is not None]
         raised = {n: each.raised for n, each in answers.items() if each.raised}
@@ -193,9 +195,7 @@ class _Sampler:
         if table.has_repeats:
             sample.offline_repeats[model] = values
             if 0 < len(given) < len(values) - len(raised):
-                note = (
-                    f"{model} has fewer answers than `repeats`, and each missing one is an error."
-                )
+                note = say("offline.short_answers", model=model)
                 self._findings.doubt(note, self._page.file.place_of(row))
 
     def _set_answer(self, sample: Sample, model: str, answer: JsonValue) -> None:
@@ -210,7 +210,9 @@ class _Sampler:
                 try:
                     read_transcript(recorded)
                 except InvalidInputError as error:
-                    raise InvalidInputError(f"for model {model}, {error}") from None
+                    raise InvalidInputError(
+                        say("row.for_model", model=model, cause=error)
+                    ) from None
 
 
 def _take_images(sample: Sample, place: str, taker: ImageTaker) -> None:

@@ -21,6 +21,7 @@ from evalbus_scorer.prepare.repeated_rows import RepeatedRows
 from evalbus_scorer.prepare.sampling import Joins, prepare_page
 from evalbus_shared.contracts.plan import Plan, PlannedModel, PlannedTask
 from evalbus_shared.errors import InvalidInputError, TooLargeError
+from evalbus_shared.messages import say
 from evalbus_shared.ports.blobs import Blobs
 from evalbus_shared.process.background import patiently
 from evalbus_shared.process.cpu import compute
@@ -59,9 +60,7 @@ class TaskSamples:
         """Samples as JSON, in dataset order. It can refuse the task up to its very end."""
         try:
             if not self.task.rows:
-                raise InvalidInputError(
-                    f"the dataset {self.task.dataset} has no rows; upload a file"
-                )
+                raise InvalidInputError(say("row.no_rows", dataset=self.task.dataset))
             with scratch_folder() as scratch:
                 joins = await self._load_answers(scratch)
                 choices = await self._read_choices()
@@ -75,7 +74,7 @@ class TaskSamples:
                 self._refuse_what_was_never_found()
                 await self._add_notes(joins)
         except (InvalidInputError, TooLargeError) as error:
-            raise type(error)(f"task '{self.task.name}': {error}") from None
+            raise type(error)(say("row.in_task", task=self.task.name, cause=error)) from None
 
     async def compute(self, work: Callable[[], ResultT]) -> ResultT:
         rows_read = min(self.task.rows, self.plan.limit or self.task.rows)
@@ -176,10 +175,11 @@ class TaskSamples:
         while hand := await asyncio.to_thread(rows.deal):
             yield hand
         if rows.short:
-            cut = " `limit` counts rows, so it may cut an id short; `sample` does not."
             self.notes.append(
-                f"{rows.short:,} of the ids have fewer rows than `repeats`, and each missing one "
-                f"is an error.{cut if self.plan.limit else ''}"
+                say(
+                    "offline.short_ids_with_limit" if self.plan.limit else "offline.short_ids",
+                    count=rows.short,
+                )
             )
 
     async def _add_notes(self, joins: Joins) -> None:
@@ -191,12 +191,9 @@ class TaskSamples:
         for model, table in joins.tables.items() if self.findings.rows == self.task.rows else []:
             count, place = await asyncio.to_thread(table.left_over)
             if count:
-                self.notes.append(
-                    f"No row has the id of {count:,} of the `answers` of {model}, from {place}."
-                )
+                self.notes.append(say("offline.left_over", count=count, model=model, place=place))
         self.notes += [
-            f"{model.name} has one answer for each sample, so it gets no pass@k or pass^k. For "
-            f"those, give it `answers` with {plan.repeats} lines for each id."
+            say("offline.one_answer_each", model=model.name, repeats=plan.repeats)
             for model in self._offline_models
             if plan.repeats > 1 and model.name not in self.repeated
         ]
@@ -210,7 +207,10 @@ class TaskSamples:
         for name, place in self.task.fields.model_dump(exclude_none=True).items():
             if name not in self.findings.columns:
                 hint = suggest(place, columns)
-                raise InvalidInputError(f"no row has the '{place}' of `fields.{name}`; {hint}")
+                problem = say(
+                    "row.column_never_found", place=place, key=f"fields.{name}", hint=hint
+                )
+                raise InvalidInputError(problem)
         for model in self._offline_models:
             if self.findings.unanswered[model.name] == good_rows:
                 raise InvalidInputError(self._why_unanswered(model, list(columns)))
@@ -219,8 +219,6 @@ class TaskSamples:
         place = model.field or USUAL_ANSWER_COLUMN
         key = "transcript" if model.has_transcripts else "field"
         if reads_own_rows(model, self.task):
-            return (
-                f"no row has an answer of {model.name} at '{place}'; give the model a file of "
-                f"`answers`, or name their column in its `{key}`: {suggest(place, columns)}"
-            )
-        return f"none of the `answers` of {model.name} fits a row; check the ids and its `{key}`"
+            hint = suggest(place, columns)
+            return say("offline.no_own_answers", model=model.name, place=place, key=key, hint=hint)
+        return say("offline.none_fits", model=model.name, key=key)
