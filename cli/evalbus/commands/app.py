@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from evalbus.commands import access, catalogue, runs
+from evalbus.commands import access, catalogue, quotas, runs
 from evalbus.commands.options import Data, Json, Labels, Out, SpecFile, labels_in
 from evalbus.commands.terminal import say, say_json, say_table, warn
 from evalbus.commands.tuning import tune_for_one_run, tune_for_serving
@@ -152,5 +152,6 @@ def schema() -> None:
 
 
 app.command()(runs.events)
-for name, commands in {"runs": runs.app, **catalogue.GROUPS, **access.GROUPS}.items():
+_GROUPS = {"runs": runs.app, **catalogue.GROUPS, **quotas.GROUPS, **access.GROUPS}
+for name, commands in _GROUPS.items():
     app.add_typer(commands, name=name)

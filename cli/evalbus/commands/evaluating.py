@@ -119,6 +119,8 @@ def _latest(client: Client, spec: EvalSpec, *statuses: RunStatus) -> Run | None:
 
 
 def _how_to_go_on(run: Run, client: Client, data: Path | None) -> str | None:
+    if run.pause and run.pause.by == "workspace":
+        return "Once `evalbus spending get` shows room under the cap, add --resume to go on."
     if run.status is RunStatus.PAUSED:
         return "To go on without paying twice, raise `budget` in the file and add --resume."
     if run.status in (RunStatus.CANCELLED, RunStatus.FAILED):

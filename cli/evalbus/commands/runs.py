@@ -227,6 +227,20 @@ def rescore(
 
 
 @app.command()
+def keep(
+    run: RunId,
+    off: Annotated[bool, typer.Option("--off", help="Take the mark off.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Mark a run so that it never expires."""
+    with server() as client:
+        marked = client.runs.keep(run, not off)
+    if as_json:
+        return say_json(marked)
+    return say(f"Run {run} is {'marked' if marked.keep else 'not marked'} to keep.")
+
+
+@app.command()
 def delete(run: RunId, as_json: Json = False) -> None:
     """Delete a run with its results."""
     with server() as client:

@@ -10,6 +10,7 @@ from evalbus.sdk.arguments import with_checked_methods
 from evalbus.sdk.catalogue import Benchmarks, Datasets, Listed, Models, Named, Prompts, Rubrics
 from evalbus.sdk.events import follow
 from evalbus.sdk.http import Http, path
+from evalbus.sdk.quotas import Retention, Spending
 from evalbus.sdk.runs import Runs
 from evalbus_shared.contracts.access import DEFAULT_WORKSPACE, AuditEntry, Member
 from evalbus_shared.contracts.api import OutputFile
@@ -59,6 +60,8 @@ class Client:
         self.benchmarks = Benchmarks(http, f"{route}/benchmarks", Benchmark)
         self.webhooks = Named(http, f"{route}/webhooks", Webhook)
         self.runs = Runs(http, f"{route}/runs", self.datasets)
+        self.spending = Spending(http, f"{route}/spending")
+        self.retention = Retention(http, f"{route}/retention")
         self.members = Members(http, f"{route}/members", Member)
         self.tokens = Tokens(http, f"{route}/tokens")
         self.groups = Named(http, f"{route}/groups", Group)

@@ -125,6 +125,11 @@ class Runs:
         """The calls that `rescore` would make. Nothing is changed."""
         return self._http.post(self._at(run, "rescore", "dry-run"), RescoreEstimate, spec)
 
+    def keep(self, run: RunId, keep: bool = True) -> Run:
+        """Mark a run so that it never expires, or with False take the mark off."""
+        route = self._at(run, "keep")
+        return self._http.put(route, Run, {}) if keep else self._http.delete(route, Run)
+
     def delete(self, run: RunId) -> None:
         self._http.tell("DELETE", self._at(run))
 

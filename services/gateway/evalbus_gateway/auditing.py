@@ -6,12 +6,13 @@ from pydantic_core import to_jsonable_python
 from evalbus_shared.contracts.access import Change
 
 # Any text may hold a secret, such as a URL's path, so values are given only for these.
-_KEYS_WITH_VALUES = ("role", "expires_at", "rpm")
+_KEYS_WITH_VALUES = ("role", "expires_at", "rpm", "calls", "tokens", "cost", "days")
 
 
 def changes_made(body: object, before: object, after: object, is_update: bool) -> list[Change]:
     """`before` and `after` are the thing as GET shows it. `before` is None if it was not read."""
-    if not isinstance(body, BaseModel) or not hasattr(after, "name"):
+    is_an_entry = hasattr(after, "name") or before is not None
+    if not isinstance(body, BaseModel) or not is_an_entry:
         return []
     changes = []
     for key, field in type(body).model_fields.items():

@@ -10,7 +10,7 @@ from evalbus_registry.outbox import Outbox
 from evalbus_registry.registering.benchmarks import refuse_if_published
 from evalbus_registry.runs.places import Places
 from evalbus_registry.runs.results import StepResults
-from evalbus_registry.runs.state import run_key
+from evalbus_registry.runs.state import RunState, run_key
 from evalbus_registry.runs.store import RunStore
 from evalbus_shared.contracts.base import now
 from evalbus_shared.contracts.catalogue import DeleteEntry
@@ -67,12 +67,16 @@ class Deletion:
         if state.board_result:
             raise ConflictError(say("run.on_leaderboard", benchmark=state.run.benchmark))
         await self._refuse_if_used(request.workspace, "run", request.run)
+        await self.remove_run(state)
+
+    async def remove_run(self, state: RunState) -> None:
+        """Without asking whether it may be. It is safe to repeat."""
+        run = state.run
         await self._outbox.forward(self._runs.collection, state)
-        if state.run.reviewers:
-            forget = ForgetReview(workspace=request.workspace, run=request.run)
-            await ask(self._backends.bus, forget)
+        if run.reviewers:
+            await ask(self._backends.bus, ForgetReview(workspace=run.workspace, run=run.id))
         await self._runs.collection.delete(state.key())
-        await self._delete_remains(request.workspace, request.run)
+        await self._delete_remains(run.workspace, run.id)
 
     async def expire_orphans(self, older_than: timedelta = ORPHAN_AGE) -> None:
         """Removes what a crash left of an upload, a submission or a deletion."""

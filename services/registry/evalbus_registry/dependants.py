@@ -1,7 +1,7 @@
 """Finds the models, benchmarks and runs that depend on a thing."""
 
 from collections import defaultdict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 
 from evalbus_registry.catalogue.entries import Catalogue
 from evalbus_registry.catalogue.references import references_in
@@ -30,7 +30,9 @@ class Dependants:
                 group.append(each)
         return [each for group in groups.values() for each in group]
 
-    async def of(self, workspace: str, kind: NeededKind, name: str) -> AsyncIterator[Dependant]:
+    async def of(
+        self, workspace: str, kind: NeededKind, name: str
+    ) -> AsyncGenerator[Dependant, None]:
         tag = use_tag(kind, name)
         async for benchmark in self._catalogue.benchmarks.all_in(workspace):
             is_named = (kind, name) in references_in(benchmark.spec)

@@ -12,6 +12,7 @@ from evalbus_registry.dependants import Dependants
 from evalbus_registry.outbox import Outbox
 from evalbus_registry.registering.benchmarks import Benchmarks
 from evalbus_registry.registering.definitions import Definitions
+from evalbus_registry.retention import Retention
 from evalbus_registry.runs.commands import RunCommands
 from evalbus_registry.runs.dispatch import StepHandlers
 from evalbus_registry.runs.places import Places
@@ -21,12 +22,14 @@ from evalbus_registry.runs.reviews import RunReviews
 from evalbus_registry.runs.so_far import SoFar
 from evalbus_registry.runs.store import RunStore
 from evalbus_registry.runs.sweep import Sweep
+from evalbus_registry.spending import Spending
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.process.background import every, in_background, patiently
 from evalbus_shared.runtime.rpc import answering
 
 _FIRST_EXPIRY_SECONDS = 600
 _EXPIRY_SECONDS = 12 * 3600
+_RETENTION_SECONDS = 3600
 
 
 @asynccontextmanager
@@ -38,6 +41,8 @@ async def running(backends: Backends) -> AsyncIterator[None]:
     sweep = Sweep(backends, runs)
     places = Places(backends, runs)
     deletion = Deletion(backends, catalogue, runs, results, outbox, places)
+    dependants = Dependants(catalogue, runs)
+    retention = Retention(backends, runs, dependants, deletion)
     handlers = [
         catalogue.credentials.hand_out,
         *Definitions(backends, catalogue).handlers(),
@@ -48,7 +53,9 @@ async def running(backends: Backends) -> AsyncIterator[None]:
         *SoFar(backends, runs).handlers(),
         *RunReviews(backends, catalogue, runs).handlers(),
         *StepHandlers(backends, runs, results).handlers(),
-        Dependants(catalogue, runs).first_few,
+        *Spending(backends.documents).handlers(),
+        *retention.handlers(),
+        dependants.first_few,
         *deletion.handlers(),
     ]
 
@@ -69,5 +76,6 @@ async def running(backends: Backends) -> AsyncIterator[None]:
         in_background(every(sweep.pause, forward_events, nudge=outbox.filled)),
         in_background(every(sweep.pause, sweep.reissue_lost_steps)),
         in_background(expire_orphans()),
+        in_background(every(_RETENTION_SECONDS, retention.expire_runs, nudge=retention.changed)),
     ):
         yield

@@ -38,6 +38,7 @@ async def running(backends: Backends) -> AsyncIterator[None]:
             second.get_case,
             second.overrule,
             second.submit,
+            store.is_open,
             store.forget,
         ),
         worker.working(),

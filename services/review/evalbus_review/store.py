@@ -4,7 +4,13 @@ from dataclasses import dataclass, field
 
 from evalbus_review.casebook import Casebook, CaseList, CasePage
 from evalbus_review.state import Overruling, ReviewState, Seat, Sheet, review_key, seat_tag
-from evalbus_shared.contracts.review import ForgetReview, FormerReviewer, Review, ReviewerProgress
+from evalbus_shared.contracts.review import (
+    ForgetReview,
+    FormerReviewer,
+    IsReviewOpen,
+    Review,
+    ReviewerProgress,
+)
 from evalbus_shared.contracts.runs import GetRun, RunStatus
 from evalbus_shared.errors import ConflictError, NotFoundError
 from evalbus_shared.messages import say
@@ -91,6 +97,14 @@ class Store:
                 own = self.cases(book, seat).starting_at(0)
                 review.next_case = await anext(c.id async for c, _ in own if c.id not in done)
         return review
+
+    async def is_open(self, request: IsReviewOpen) -> bool:
+        state = await self.states.get(review_key(request.workspace, request.run))
+        if state is None:
+            return False
+        overrulings = (await self.overrulings_of(state)).values()
+        is_drafted = any(state.second_reviews + 1 in each.rulings for each in overrulings)
+        return is_drafted or state.is_unannounced
 
     async def forget(self, request: ForgetReview) -> None:
         """Its blobs go with the run's own."""

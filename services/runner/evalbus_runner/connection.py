@@ -3,21 +3,33 @@
 import time
 from dataclasses import dataclass
 
-from evalbus_shared.calling.credentials import fetch_target
+from evalbus_shared.calling.budget import metering
+from evalbus_shared.calling.credentials import Target, fetch_target
 from evalbus_shared.calling.step_calls import Calling
 from evalbus_shared.contracts.calling import CheckConnection, ConnectionResult
 from evalbus_shared.contracts.chat import ChatRequest
+from evalbus_shared.contracts.outputs import Spent
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.messages import say
 from evalbus_shared.protocols import protocol_for
+from evalbus_shared.protocols.base import WireProtocol
 from evalbus_shared.protocols.failures import CallError
 from evalbus_shared.text import prompting
 from evalbus_shared.text.replies import read_reply
+from evalbus_shared.text.tokens import estimated_tokens
 
 _ID = "connection-test"
 _LONGEST_WAIT_SECONDS = 60
 _LONGEST_ANSWER = 10_000
+
+
+@dataclass
+class _OneCall:
+    """Its claim on the workspace's month. It reserves nothing."""
+
+    in_flight: int = 0
+    waiting: int = 0
 
 
 @dataclass(frozen=True)
@@ -36,13 +48,42 @@ class ConnectionChecker:
             if request.sample is None:
                 problem = say("library.try_a_row", problem=problem)
             return ConnectionResult(ok=False, error=problem)
-        started = time.monotonic()
+        if not request.workspace:
+            return (await self._send(protocol, target, body))[0]
+        return await self._send_within_the_cap(request, protocol, target, body)
+
+    async def _send_within_the_cap(
+        self, request: CheckConnection, protocol: WireProtocol, target: Target, body: bytes
+    ) -> ConnectionResult:
+        month, price = self.calling.scheduler.months.get(request.workspace), request.endpoint.price
+        line = month.line_for(request.member, request.endpoint)
+        month.join(claim := _OneCall())
         try:
-            received = await self.calling.transport.send(protocol, target, body)
+            await month.renew()
+            if reason := month.spent_reason(line):
+                return ConnectionResult(ok=False, error=reason)
+            month.start_call(line)
+            result, tokens = await self._send(protocol, target, body)
+            month.end_call(line, sum(tokens), price.of(*tokens) if price else 0)
+            await month.save()
+            return result
+        finally:
+            month.leave(claim)
+
+    async def _send(
+        self, protocol: WireProtocol, target: Target, body: bytes
+    ) -> tuple[ConnectionResult, tuple[int, int]]:
+        """With the tokens read and written."""
+        started, unreported = time.monotonic(), Spent(task=0, model=None)
+        try:
+            completion = (await self.calling.transport.send(protocol, target, body)).completion
         except CallError as error:
-            return ConnectionResult(ok=False, error=str(target.failure(error)))
-        answer = target.scrub(read_reply(received.completion.answer).text)[:_LONGEST_ANSWER]
-        return ConnectionResult(ok=True, answer=answer, latency=time.monotonic() - started)
+            tokens = metering.meter_failure(unreported, error, time.monotonic() - started)
+            return ConnectionResult(ok=False, error=str(target.failure(error))), tokens
+        latency = time.monotonic() - started
+        tokens = metering.meter_success(unreported, completion, estimated_tokens(body), latency)
+        answer = target.scrub(read_reply(completion.answer).text)[:_LONGEST_ANSWER]
+        return ConnectionResult(ok=True, answer=answer, latency=latency), tokens
 
 
 def _request(check: CheckConnection) -> ChatRequest:

@@ -68,6 +68,8 @@ class Channel:
         self.budget = scheduler.budgets.get(self.run)
         self.breaker = self.budget.breaker_of(_model_of(step, endpoint), step.ticket.generation)
         self._spent = self.budget.line_for(_line_of(step, endpoint))
+        self.month = scheduler.months.get(self.workspace)
+        self._in_month = self.month.line_for(step.assignment.member, endpoint)
 
     def open(self, first: PendingCall) -> None:
         self._pool.expect(first.request_tokens + (self._output_limit or _GUESSED_OUTPUT_TOKENS))
@@ -75,6 +77,7 @@ class Channel:
         self._pool.join(self)
         self.budget.hold_to(self._step.plan.budget, self._step.ticket.generation)
         self.budget.join(self)
+        self.month.join(self)
 
     def halt(self) -> None:
         """Each call that waits, now or later, raises `HaltedError`."""
@@ -87,16 +90,21 @@ class Channel:
             self._give_slot_back()
         self._pool.leave(self)
         self.budget.leave(self)
+        self.month.leave(self)
         self._scheduler.forget_idle_turns()
 
     @property
     def must_halt(self) -> bool:
         is_ending = self.is_halted or self._step.draining.is_set()
-        return bool(is_ending or self.breaker.stop_reason or self.budget.spent_cap())
+        if is_ending or self.breaker.stop_reason or self.budget.spent_cap():
+            return True
+        return self.month.cap is not None and self.month.refusal(self._in_month) is not None
 
     def why_halted(self) -> Halt | None:
         if reason := self.breaker.stop_reason:
             return Halt(kind="endpoint", reason=reason, step=self._step.id, is_users=self._is_users)
+        if reason := self.month.refusal(self._in_month):
+            return Halt(kind="budget", reason=reason, step=self._step.id, is_monthly=True)
         if cap := self.budget.spent_cap():
             reason = say("call.budget_spent", cap=cap)
             return Halt(kind="budget", reason=reason, step=self._step.id)
@@ -107,7 +115,8 @@ class Channel:
         backlog = self.backlog
         if not (backlog.fresh or backlog.due or backlog.resting):
             return None
-        if trouble := self._scheduler.journal.trouble or self._pool.trouble or self.budget.trouble:
+        keepers = (self._scheduler.journal, self._pool, self.budget, self.month)
+        if trouble := next((each.trouble for each in keepers if each.trouble), None):
             return Wait(trouble)
         if any(each.in_flight for each in self._pool.claimants if each.run == self.run):
             return None
@@ -128,7 +137,9 @@ class Channel:
             return False
         if breaker.is_stalled and not self.backlog.has_probe:
             return False  # An earlier chunk's retries would take every turn from the probe.
-        return breaker.is_known and self.budget.can_spend(self._spent) and not self.must_halt
+        if not (breaker.is_known and self.budget.can_spend(self._spent)):
+            return False
+        return self.month.can_spend(self._spent.price) and not self.must_halt
 
     def start_next(self) -> None:
         # A call that may well be refused should be one that has not been waiting already.
@@ -141,6 +152,7 @@ class Channel:
         call.lapses = self._pool.lapses
         self.in_flight += 1
         self.budget.start_call(self._spent)
+        self.month.start_call(self._in_month)
         call.charged_tokens = self._pool.start(self, self._least_tokens(call))
         if not turn.cancelled():
             turn.set_result(None)
@@ -171,7 +183,8 @@ class Channel:
         """Few conversations are under way at once, so that a halt leaves few half done."""
         if self.breaker.is_open or not self._progress.converses:
             return not self.breaker.is_open
-        per_slot = _BEGUN_PER_SLOT_ON_A_BUDGET if self._step.plan.budget else _BEGUN_PER_SLOT
+        is_capped = self._step.plan.budget or self.month.cap
+        per_slot = _BEGUN_PER_SLOT_ON_A_BUDGET if is_capped else _BEGUN_PER_SLOT
         begun = sum(len(each.begun) for each in self._pool.claimants if each.run == self.run)
         return begun < per_slot * self._pool.slots
 
@@ -192,7 +205,7 @@ class Channel:
         except CallError as error:
             self._step.failing = target.failure(error).cause
             tokens = metering.meter_failure(self._spent, error, time.monotonic() - started)
-            self.budget.end_call(self._spent, *tokens)
+            self._end_call(*tokens)
             if (wait := await self._wait_after(call, target, error)) is not None:
                 return wait
             result, size = self._failed(call, target, error), 0
@@ -201,9 +214,17 @@ class Channel:
         on_end(result, size)
         return result
 
+    def _end_call(self, input_tokens: int, output_tokens: int) -> None:
+        price = self._spent.price
+        tokens = input_tokens + output_tokens
+        cost = price.of(input_tokens, output_tokens) if price else 0
+        self.budget.end_call(tokens, cost)
+        self.month.end_call(self._in_month, tokens, cost)
+
     def _take_back(self, call: PendingCall) -> None:
         """The lease lapsed before the call was written, so another process may have its slot."""
         self.budget.take_call_back(self._spent)
+        self.month.take_call_back(self._in_month)
         call.tries -= 1
         if not call.tries:
             self.breaker.calls_under_way -= 1
@@ -214,7 +235,7 @@ class Channel:
         completion, _, first_token_at = received
         latency = time.monotonic() - started
         tokens = metering.meter_success(self._spent, completion, call.request_tokens, latency)
-        self.budget.end_call(self._spent, *tokens)
+        self._end_call(*tokens)
         self._pool.settle(call.charged_tokens, max(sum(tokens), self._least_tokens(call)))
         self.breaker.succeeded(call)
         self._step.failing, self._step.silent_since = None, started + latency
@@ -290,6 +311,7 @@ class Channel:
         if self.backlog.due:  # The leases were asked for with only first calls in view.
             self._pool.ask_for_more()
             self.budget.ask_for_more()
+            self.month.ask_for_more()
         if self._pool.has_a_free_slot:
             self._scheduler.start_calls(self._pool)
 

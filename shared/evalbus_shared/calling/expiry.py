@@ -31,19 +31,35 @@ class _Bookmark(Document):
 
 async def expire(documents: Documents, collection: str, keep_days: int, day: int) -> None:
     """Delete what last changed more than `keep_days` before `day`."""
-    bookmarks = Collection(documents, "call_expiry", _Bookmark)
-    start = _Bookmark(collection=collection, day=day - 1)
-    first_day = await bookmarks.update(collection, lambda bookmark: bookmark.day, lambda: start)
     first_kept = day - keep_days
-    for expired_day in range(first_day, first_kept):
-        selection = Selection(tag=_tag(expired_day))
-        while records := await documents.scan(collection, selection, _BATCH):
-            await documents.delete(collection, [record.key for record in records])
+    await _delete_before(documents, collection, "", first_kept, day)
 
     def advance(bookmark: _Bookmark) -> None:
         bookmark.day = max(bookmark.day, first_kept)
 
-    await bookmarks.update(collection, advance)
+    await _bookmarks(documents).update(collection, advance)
+
+
+async def expire_within(
+    documents: Documents, collection: str, prefix: str, first_kept: int
+) -> None:
+    """Delete what has that prefix and last changed before a day, ahead of the whole collection."""
+    await _delete_before(documents, collection, prefix, first_kept, today())
+
+
+async def _delete_before(
+    documents: Documents, collection: str, prefix: str, first_kept: int, day: int
+) -> None:
+    start = _Bookmark(collection=collection, day=day - 1)
+    first_day = await _bookmarks(documents).update(collection, lambda mark: mark.day, lambda: start)
+    for expired_day in range(first_day, first_kept):
+        selection = Selection(prefix, _tag(expired_day))
+        while records := await documents.scan(collection, selection, _BATCH):
+            await documents.delete(collection, [record.key for record in records])
+
+
+def _bookmarks(documents: Documents) -> Collection[_Bookmark]:
+    return Collection(documents, "call_expiry", _Bookmark)
 
 
 def _tag(day: int) -> str:

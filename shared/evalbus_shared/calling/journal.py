@@ -4,7 +4,7 @@ import asyncio
 import secrets
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from hashlib import blake2b
 from typing import NamedTuple
 
@@ -85,6 +85,7 @@ class Journal:
     def __init__(self, documents: Documents) -> None:
         self.reusable = ReusableAnswers(documents)
         self.trouble: str | None = None
+        self.before_saving: Callable[[], Awaitable[None]] | None = None
         self._pages = Collection(documents, JOURNAL, _Page)
         self._unsaved: list[JournalEntry] = []
         self._unsaved_bytes = 0
@@ -109,6 +110,8 @@ class Journal:
         async with self._flushing:
             if self._saved < wanted:
                 entries = self._unsaved.copy()
+                if self.before_saving:
+                    await self.before_saving()
                 try:
                     await self._save_what_can_be(entries)
                 except UnavailableError as error:

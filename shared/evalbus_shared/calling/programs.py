@@ -76,6 +76,7 @@ class _ProgramRunner:
             await self._abandon()
         for channel in self._calls.channels.values():
             await patiently(channel.budget.save_receipt)  # The report may be next.
+            await patiently(channel.month.save)
         return self._why_halted()
 
     def _tend(self) -> bool:

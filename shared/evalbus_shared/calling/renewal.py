@@ -79,7 +79,7 @@ class RenewedShare(ABC, Generic[ClaimantT]):
             self._hurried.clear()
             self._was_used = False
             was_idle = not self.claimants
-            if not await self._try_to_renew():
+            if not await self.try_to_renew():
                 await asyncio.sleep(seconds)
                 continue
             if was_idle and not self.claimants:
@@ -92,7 +92,7 @@ class RenewedShare(ABC, Generic[ClaimantT]):
                 await wait_briefly(self._hurried, rest)
                 self._is_resting = False
 
-    async def _try_to_renew(self) -> bool:
+    async def try_to_renew(self) -> bool:
         try:
             await self.renew()
         except UnavailableError as error:

@@ -1,11 +1,13 @@
 """Gives free slots to the calls of all the steps in this process."""
 
+import asyncio
 import secrets
 import time
 from collections import Counter
 from functools import partial
 
 from evalbus_shared.calling.budget import metering
+from evalbus_shared.calling.budget.monthly_budget import MonthlyBudget
 from evalbus_shared.calling.budget.run_budget import RunBudget
 from evalbus_shared.calling.journal import Journal
 from evalbus_shared.calling.limits.pool import Pool
@@ -27,7 +29,10 @@ class Scheduler:
         self.pools = RenewedShares(pool_for, seconds, self.start_calls)
         budget_for = partial(RunBudget, backends, holder)
         self.budgets = RenewedShares(budget_for, seconds, lambda _: self.start_calls())
+        month_for = partial(MonthlyBudget, backends, holder)
+        self.months = RenewedShares(month_for, seconds, lambda _: self.start_calls())
         self.journal = journal
+        journal.before_saving = self._count_capped_calls
         self._free_slots = self._slots = backends.settings.max_calls
         self._in_flight: Counter[str] = Counter()  # by workspace
         self._turns = Turns()
@@ -62,6 +67,11 @@ class Scheduler:
         chosen = self._turns.next_of(nominees)
         self._turns.note(chosen)
         return chosen
+
+    async def _count_capped_calls(self) -> None:
+        """A call in the journal is never made again, so a cap must have counted it by then."""
+        months = [each for each in self.months.held.values() if each.cap and each.is_unsaved]
+        await asyncio.gather(*(each.try_to_renew() for each in months))
 
     async def publish_metrics(self) -> None:
         CALLS_IN_FLIGHT.set(self._slots - self._free_slots)

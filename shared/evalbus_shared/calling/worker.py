@@ -125,4 +125,5 @@ async def _open_calling(backends: Backends) -> AsyncIterator[Calling]:
             yield Calling(backends, transport, journal, scheduler)
         finally:
             await scheduler.budgets.hand_back()
+            await scheduler.months.hand_back()
             await scheduler.pools.hand_back()

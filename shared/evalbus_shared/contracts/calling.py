@@ -27,6 +27,8 @@ class CheckConnection(Request[ConnectionResult]):
     timeout: ClassVar[float] = 75
 
     endpoint: Endpoint
+    workspace: str = Field("", description="Whose spending the call is. Release 1 does not say.")
+    member: str = ""
     prompt: str = PLAIN_PROMPT
     sample: Sample | None = added(None, format=2, description="Asked in place of the `prompt`.")
     templates: Prompt = Field(default_factory=Prompt, description="For the `sample`.")

@@ -13,7 +13,7 @@ MEANINGS: dict[EventType, str] = {
     "run.queued": "A run was accepted.",
     "run.started": "Its work began.",
     "run.progress": "More of its samples are done.",
-    "run.paused": "Its budget is spent.",
+    "run.paused": "Its budget, or its workspace's monthly cap, is spent.",
     "run.awaiting_review": "Its answers are in, and wait for the reviewers.",
     "run.completed": "Its report is ready. The summary has the headline figures.",
     "run.revised": "A retry, a rescore or a second review made a new report.",

@@ -210,5 +210,9 @@ class ListOwedReviews(DependantsRequest):
     """Asks the registry for the reviews that a member has yet to submit."""
 
 
+class IsReviewOpen(_AboutRun, Request[bool]):
+    """Of a run that has ended: whether a second review is drafted, or is not yet in its report."""
+
+
 class ForgetReview(_AboutRun, Request[None]):
     """The run is deleted. It is no error if it had no review."""

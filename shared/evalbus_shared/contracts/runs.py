@@ -89,6 +89,13 @@ class RunFailure(Worded):
     reason: Text
 
 
+class Pause(Worded):
+    """`by` the run's own budget, or by its workspace's monthly cap."""
+
+    by: Literal["budget", "workspace"]
+    reason: Text
+
+
 class Run(Worded):
     id: str
     workspace: str
@@ -100,10 +107,12 @@ class Run(Worded):
     tasks: list[str]
     benchmark: str | None = None
     on_leaderboard: bool = False
+    keep: bool = Field(False, description="If so, it never expires.")
     reviewers: list[str] = []
     budget: Budget | None = None
     progress: list[StageProgress] = []
     failure: RunFailure | None = None
+    pause: Pause | None = None
     summary: Summary | None = None
     notes: list[Text] = Field([], description="On its last retry or resume.")
     trouble: Text | None = Field(None, description="While its calls fail, or get no reply.")

@@ -89,6 +89,7 @@ class Halt(Worded):
     reason: Text
     step: StepId
     is_users: bool = Field(False, description="The endpoint is the simulated user's.")
+    is_monthly: bool = Field(False, description="The budget is the workspace's monthly cap.")
 
 
 class Manifest(Stored):
@@ -121,6 +122,7 @@ class Assignment(Message):
     previous: str | None = None
     manifest: str | None = None
     scoring: int = Field(0, description="The first generation whose verdicts count.")
+    member: str = Field("", description="Whose spending its calls are.")
 
 
 class StepResult(Worded):

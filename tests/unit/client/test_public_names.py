@@ -17,11 +17,13 @@ PARTS = {
     "models": f"{NAMED} test",
     "people": "delete list",
     "prompts": f"{NAMED} preview",
+    "retention": "dry_run get set",
     "rubrics": f"{NAMED} presets preview",
     "runs": "cancel compare create create_from_file delete dry_run export_report export_samples "
-    "estimate_rescore get list log plots report rescore resume retry review "
+    "estimate_rescore keep get list log plots report rescore resume retry review "
     "sample_request samples wait "
     "changed_samples export_changed_samples history sample_records spec",
+    "spending": "cap ceiling get set_cap set_ceiling",
     "tokens": "create get list revoke update",
     "webhooks": NAMED,
     "workspaces": "create get list",

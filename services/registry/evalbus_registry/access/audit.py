@@ -27,6 +27,10 @@ class AuditTrail:
     async def record(self, request: RecordChange) -> None:
         await self._entries.add(StoredEntry(workspace=request.workspace, entry=request.entry))
 
+    async def record_once(self, workspace: str, entry: AuditEntry, id: str) -> None:
+        """A repeat with the same time and `id` adds nothing."""
+        await self._entries.add(StoredEntry(workspace=workspace, entry=entry, tiebreak=id))
+
     async def page(self, request: ListAudit) -> Page[AuditEntry]:
         prefix = scope_prefix(request.workspace)
         after = request.cursor and prefix + request.cursor

@@ -17,6 +17,7 @@ from evalbus_registry.runs.results import StepResults
 from evalbus_registry.runs.state import RunContext, RunState, request_tag
 from evalbus_registry.runs.store import RunStore
 from evalbus_registry.runs.submission import first_state, new_run_id
+from evalbus_registry.spending import Spending
 from evalbus_shared.contracts.base import now
 from evalbus_shared.contracts.catalogue import DraftPlan
 from evalbus_shared.contracts.plan import Plan
@@ -48,6 +49,7 @@ class RunCommands:
         self._runs = runs
         self._places = places
         self._results = StepResults(backends.documents)
+        self._spending = Spending(backends.documents)
 
     def handlers(self) -> list[Handler]:
         restarting: list[Handler] = [self.resume, self.retry, self.rescore, self.estimate_rescore]
@@ -58,6 +60,7 @@ class RunCommands:
             return earlier
         parts = self._parts(request.workspace)
         plan = await Planner(parts, self._runs, new_run_id()).plan(request.spec)
+        await self._spending.check_prices(plan)
         async with self._places.taking(request.workspace, plan.run, generation=0):
             state = first_state(request, plan, await self._store(plan), parts.uses)
             await self._catalogue.credentials.keep(*parts.split_models)
@@ -66,7 +69,9 @@ class RunCommands:
 
     async def draft(self, request: DraftPlan) -> Plan:
         planner = Planner(self._parts(request.workspace), self._runs, new_run_id())
-        return await planner.plan(request.spec)
+        plan = await planner.plan(request.spec)
+        await self._spending.check_prices(plan)
+        return plan
 
     async def cancel(self, request: CancelRun) -> Run:
         def cancel(context: RunContext) -> None:
@@ -84,12 +89,12 @@ class RunCommands:
             restarts.resume(context, request.actor, request.budget)
             _replace_plan(context.state, before.state.plan, plan_key)
 
-        return await self._restart(before, request.credentials, resume)
+        return await self._restart(before, request.credentials, request.actor, resume)
 
     async def retry(self, request: RetryRun) -> Run:
         before = await self._restartable(request.workspace, request.run)
         retry = partial(restarts.retry, actor=request.actor)
-        return await self._restart(before, request.credentials, retry)
+        return await self._restart(before, request.credentials, request.actor, retry)
 
     async def rescore(self, request: RescoreRun) -> Run:
         before = await self._restartable(request.workspace, request.run)
@@ -106,7 +111,7 @@ class RunCommands:
             if estimate.judges:
                 context.state.note(say("log.rescore_calls", calls=estimate.calls))
 
-        return await self._change_with_a_place(before.state, rescore)
+        return await self._change_with_a_place(before.state, request.actor, rescore)
 
     async def estimate_rescore(self, request: EstimateRescore) -> RescoreEstimate:
         before = await self._restartable(request.workspace, request.run)
@@ -135,7 +140,7 @@ class RunCommands:
         return None
 
     async def _restart(
-        self, before: RunContext, keys: RunKeys, edit: Callable[[RunContext], None]
+        self, before: RunContext, keys: RunKeys, actor: str, edit: Callable[[RunContext], None]
     ) -> Run:
         """The keys are in place before the first step can ask for them."""
         plan = before.plan
@@ -151,17 +156,24 @@ class RunCommands:
             for note in notes:
                 context.state.note(note, "warning")
 
-        return await self._change_with_a_place(before.state, edit_and_note)
+        return await self._change_with_a_place(before.state, actor, edit_and_note)
 
     async def _change_with_a_place(
-        self, before: RunState, edit: Callable[[RunContext], None]
+        self, before: RunState, actor: str, edit: Callable[[RunContext], None]
     ) -> Run:
         """A run that had ended counts as unfinished again."""
+
+        def edit_as_the_actor(context: RunContext) -> None:
+            generation = context.state.generation
+            edit(context)
+            if context.state.generation > generation:
+                context.state.restarted_by = actor
+
         run = before.run
         if not run.status.is_final:
-            return await self._change(run.workspace, run.id, edit)
+            return await self._change(run.workspace, run.id, edit_as_the_actor)
         async with self._places.taking(run.workspace, run.id, before.generation + 1):
-            return await self._change(run.workspace, run.id, edit)
+            return await self._change(run.workspace, run.id, edit_as_the_actor)
 
     async def _change(self, workspace: str, run: str, edit: Callable[[RunContext], None]) -> Run:
         context, _ = await self._runs.change(workspace, run, edit)

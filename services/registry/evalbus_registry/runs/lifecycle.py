@@ -48,7 +48,7 @@ def finish_step(context: RunContext, step: StepId, result: StepResult) -> None:
 
 def outcome(state: RunState) -> RunStatus:
     """What the run becomes once its report is written, unless that finds too many errors."""
-    if any(halt.kind == "budget" for halt in state.halts):
+    if state.budget_halt():
         return RunStatus.PAUSED
     return RunStatus.FAILED if state.halts else RunStatus.COMPLETED
 
@@ -192,8 +192,8 @@ def _remember_answers(context: RunContext) -> None:
 
 def _stop_short(context: RunContext) -> None:
     state = context.state
-    if outcome(state) is RunStatus.PAUSED:
-        state.note(say("log.paused"))
+    if halt := state.budget_halt():
+        state.note(say("quota.paused") if halt.is_monthly else say("log.paused"))
         set_status(state, RunStatus.PAUSED, "run.paused")
     else:
         reason = say(

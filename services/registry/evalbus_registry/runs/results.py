@@ -49,7 +49,10 @@ class StepResults:
     async def assignment(self, context: RunContext, step: StepId) -> Assignment:
         state = context.state
         assignment = Assignment(
-            plan=state.plan, layout=state.layout, scoring=state.verdicts_count_from()
+            plan=state.plan,
+            layout=state.layout,
+            scoring=state.verdicts_count_from(),
+            member=state.restarted_by or state.run.created_by,
         )
         wanted = lanes.inputs_of(context, step)
         if state.generation > 0 and STAGES[step.stage].keeps_good_records:

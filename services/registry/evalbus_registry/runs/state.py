@@ -10,7 +10,7 @@ from pydantic import Field
 from evalbus_registry.outbox import WithOutbox
 from evalbus_shared.contracts.base import Message, Text, Worded
 from evalbus_shared.contracts.plan import Plan
-from evalbus_shared.contracts.runs import Blindfold, LogLine, Run, RunStatus
+from evalbus_shared.contracts.runs import Blindfold, LogLine, Pause, Run, RunStatus
 from evalbus_shared.contracts.samples import Layout
 from evalbus_shared.contracts.steps import Halt, Stage, StepId, Ticket
 from evalbus_shared.formats import added
@@ -18,6 +18,7 @@ from evalbus_shared.messages import shortened
 
 ACTIVE = "active"
 UNFINISHED = "unfinished"
+EXPIRED = "expired"
 
 SENT_BACK = "sent back"
 _MOST_LOG_LINES = 200
@@ -97,6 +98,9 @@ class RunState(WithOutbox):
     ratings: str | None = None
     trace: dict[str, str] = {}
     request_id: str | None = None
+    restarted_by: str = Field("", exclude_if=not_, description="Its calls are now this member's.")
+    is_kept: bool = added(False, format=2)
+    expired_at: datetime | None = added(None, format=2, description="It is being deleted.")
 
     generation: int = 0
     scoring: int = 0
@@ -142,6 +146,8 @@ class RunState(WithOutbox):
             tags += map(blind_tag, self.sent_back_to)
         if self.sent_back_to:
             tags.append(SENT_BACK)
+        if self.expired_at:
+            tags.append(EXPIRED)
         return tuple(tags)
 
     def verdicts_count_from(self) -> int:
@@ -181,7 +187,13 @@ class RunState(WithOutbox):
             progress.done += sum(s.done for s in self.open.values() if s.id.stage == progress.stage)
             progress.done = min(progress.done, progress.total)
         run.trouble = next((step.trouble for step in self.open.values() if step.trouble), None)
+        run.keep = self.is_kept
+        if run.status is RunStatus.PAUSED and (halt := self.budget_halt()):
+            run.pause = Pause(by="workspace" if halt.is_monthly else "budget", reason=halt.reason)
         return run
+
+    def budget_halt(self) -> Halt | None:
+        return next((halt for halt in self.halts if halt.kind == "budget"), None)
 
     def _is_blind(self) -> bool:
         """A cancelled run can be resumed, so its partial report stays hidden."""

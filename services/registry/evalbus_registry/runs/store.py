@@ -94,6 +94,8 @@ class RunStore:
     def _apply(
         self, edit: Callable[[RunContext], ResultT], state: RunState
     ) -> tuple[RunContext, ResultT, list[QueuedStep]]:
+        if state.expired_at:
+            raise _no_such_run(state.run.id)
         result = edit(self._cached_context(state))
         context = self._cached_context(state)  # The edit may have named a new plan or layout.
         return context, result, self._advance(context)

@@ -1,1 +1,1 @@
-"""What a run has spent, and what its budget still allows."""
+"""What a run and a workspace have spent, and what their caps still allow."""

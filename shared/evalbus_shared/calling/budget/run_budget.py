@@ -95,13 +95,12 @@ class RunBudget(RenewedShare[Claimant]):
         if self._budget and self._own.calls >= self._refill_at:
             self.hurry()
 
-    def end_call(self, line: Spent, input_tokens: int, output_tokens: int) -> None:
+    def end_call(self, tokens: int, cost: float) -> None:
         self.note_use()
         own = self._own
         own.ended += 1
-        own.tokens += input_tokens + output_tokens
-        if line.price:
-            own.cost += line.price.of(input_tokens, output_tokens)
+        own.tokens += tokens
+        own.cost += cost
 
     async def save_receipt(self) -> None:
         counted = (self._own.calls, self._own.ended)

@@ -1,0 +1,86 @@
+"""What the workspace spent, its caps, and the expiry of its runs."""
+
+from collections.abc import Awaitable, Callable
+
+from aiohttp import web
+
+from evalbus_gateway.api import quotas
+from evalbus_gateway.call import Call
+from evalbus_gateway.console.forms import Form
+from evalbus_gateway.console.visit import Pages, Visit
+from evalbus_shared.errors import ChangedError, InvalidInputError
+from evalbus_shared.messages import say
+from evalbus_shared.specs.quotas import MonthlyCap, RetentionSpec
+from evalbus_shared.store.months import this_month
+
+pages = Pages()
+
+
+@pages.page("/spending")
+async def spending(visit: Visit) -> web.Response:
+    form = Form({"month": visit.request.query.get("month") or this_month()})
+    try:
+        query = visit.query(quotas.SpendingQuery)
+    except InvalidInputError as error:
+        form.error, query = error, quotas.SpendingQuery()
+    spent = await quotas.get_spending(visit.call, query)
+    is_current = spent.month == this_month()
+    return visit.render("quotas/spending.html", form=form, spent=spent, is_current=is_current)
+
+
+@pages.form("/spending/cap")
+async def cap(visit: Visit) -> web.Response:
+    own, ceiling = await quotas.get_cap(visit.call), await quotas.get_ceiling(visit.call)
+    return await _edit_cap(visit, own, quotas.set_cap, is_ceiling=False, other=ceiling)
+
+
+@pages.form("/spending/ceiling")
+async def ceiling(visit: Visit) -> web.Response:
+    own, ceiling = await quotas.get_cap(visit.call), await quotas.get_ceiling(visit.call)
+    return await _edit_cap(visit, ceiling, quotas.set_ceiling, is_ceiling=True, other=own)
+
+
+@pages.form("/retention")
+async def retention(visit: Visit) -> web.Response:
+    async def save(form: Form) -> web.Response:
+        spec = form.spec(RetentionSpec)
+        if runs := (await quotas.preview_retention(visit.call, spec)).runs:
+            visit.confirm(say("quota.expire_at_once", runs=runs))
+        await _save(form, stored, quotas.set_retention(visit.call, spec))
+        return visit.go("retention", done="saved")
+
+    stored = Form.of(await quotas.get_retention(visit.call), RetentionSpec)
+    return await visit.edit("quotas/retention.html", stored, save)
+
+
+@pages.action("/runs/{id}/keep")
+async def keep(visit: Visit) -> web.Response:
+    return visit.go("runs", (await quotas.keep_run(visit.call, visit.path["id"])).id)
+
+
+@pages.action("/runs/{id}/stop-keeping")
+async def stop_keeping(visit: Visit) -> web.Response:
+    return visit.go("runs", (await quotas.stop_keeping_run(visit.call, visit.path["id"])).id)
+
+
+async def _edit_cap(
+    visit: Visit,
+    cap: MonthlyCap,
+    write: Callable[[Call, MonthlyCap], Awaitable[MonthlyCap]],
+    **context: object,
+) -> web.Response:
+    async def save(form: Form) -> web.Response:
+        await _save(form, stored, write(visit.call, form.spec(MonthlyCap)))
+        return visit.go("spending", done="saved")
+
+    stored = Form.of(cap, MonthlyCap)
+    return await visit.edit("quotas/cap.html", stored, save, **context)
+
+
+async def _save(form: Form, stored: Form, saving: Awaitable[object]) -> None:
+    """If someone else saved first, the form shows their values beside its own."""
+    try:
+        await saving
+    except ChangedError:
+        form.newer = stored
+        raise

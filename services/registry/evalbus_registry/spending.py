@@ -1,0 +1,88 @@
+"""A workspace's monthly caps, and what it has spent."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+from operator import attrgetter
+
+from evalbus_shared.contracts.plan import Plan
+from evalbus_shared.contracts.quotas import (
+    Amounts,
+    GetMonthlyCap,
+    GetMonthlySpending,
+    MonthlySpending,
+    NamedAmounts,
+    SetMonthlyCap,
+)
+from evalbus_shared.contracts.revisions import check_revision
+from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
+from evalbus_shared.ports.documents import Documents
+from evalbus_shared.runtime.rpc import Handler
+from evalbus_shared.specs.quotas import MonthlyCap
+from evalbus_shared.store.months import (
+    MonthLine,
+    Months,
+    StoredCaps,
+    caps_key,
+    month_key,
+    this_month,
+)
+
+
+class Spending:
+    def __init__(self, documents: Documents) -> None:
+        self._months = Months(documents)
+
+    def handlers(self) -> list[Handler]:
+        return [self.of_a_month, self.get_cap, self.set_cap]
+
+    async def of_a_month(self, request: GetMonthlySpending) -> MonthlySpending:
+        month = request.month or this_month()
+        ledger = await self._months.ledgers.get(month_key(request.workspace, month))
+        lines = ledger.lines if ledger else []
+        return MonthlySpending(
+            month=month,
+            total=_sum_of(lines),
+            by_model=_grouped(lines, attrgetter("model")),
+            by_member=_grouped(lines, attrgetter("member")),
+            allowed=(await self._months.caps_of(request.workspace)).allowed(),
+        )
+
+    async def get_cap(self, request: GetMonthlyCap) -> MonthlyCap:
+        caps = await self._months.caps_of(request.workspace)
+        return caps.cap if request.kind == "cap" else caps.ceiling
+
+    async def set_cap(self, request: SetMonthlyCap) -> MonthlyCap:
+        def replace(stored: StoredCaps) -> None:
+            check_revision(request.revision, getattr(stored, request.kind), MonthlyCap)
+            setattr(stored, request.kind, request.cap)
+
+        missing = partial(StoredCaps, workspace=request.workspace)
+        await self._months.caps.update(caps_key(request.workspace), replace, missing)
+        return request.cap
+
+    async def check_prices(self, plan: Plan) -> None:
+        """A cap on cost that passed over a model would be no cap."""
+        unpriced = [name for name, endpoint in plan.called() if endpoint.price is None]
+        if unpriced and (await self._months.caps_of(plan.workspace)).allowed().cost is not None:
+            raise InvalidInputError(say("quota.unpriced", name=unpriced[0]))
+
+
+def _grouped(lines: list[MonthLine], name_of: Callable[[MonthLine], str]) -> list[NamedAmounts]:
+    """The dearest first."""
+    groups: defaultdict[str, list[MonthLine]] = defaultdict(list)
+    for line in lines:
+        groups[name_of(line)].append(line)
+    sums = [NamedAmounts(name=name, **dict(_sum_of(own))) for name, own in groups.items()]
+    return sorted(sums, key=lambda each: (-(each.cost or 0), -each.tokens, each.name))
+
+
+def _sum_of(lines: list[MonthLine]) -> Amounts:
+    costs = [line.cost for line in lines if line.is_priced]
+    return Amounts(
+        calls=sum(line.calls for line in lines),
+        tokens=sum(line.tokens for line in lines),
+        cost=sum(costs) if costs else None,
+        unpriced_calls=sum(line.calls for line in lines if not line.is_priced),
+    )

@@ -1,0 +1,76 @@
+"""A workspace's monthly spending, its caps, and the expiry of its runs."""
+
+from typing import ClassVar, Literal
+
+from pydantic import Field
+
+from evalbus_shared.contracts.base import Message, Request
+from evalbus_shared.contracts.runs import Run
+from evalbus_shared.specs.quotas import MonthlyCap, RetentionSpec
+
+# A workspace's admins set its `cap`. Only the installation's administrators set its `ceiling`.
+CapKind = Literal["cap", "ceiling"]
+
+
+class Amounts(Message):
+    calls: int = 0
+    tokens: int = Field(0, description="Estimated where an endpoint reported none.")
+    cost: float | None = Field(None, description="Of the calls with a price. Null if none had.")
+    unpriced_calls: int = Field(0, description="Those that `cost` leaves out.")
+
+
+class NamedAmounts(Amounts):
+    name: str
+
+
+class MonthlySpending(Message):
+    month: str = Field(description="Such as 2026-03, in UTC.")
+    total: Amounts
+    by_model: list[NamedAmounts] = Field(description="By the name that is sent to the endpoint.")
+    by_member: list[NamedAmounts]
+    allowed: MonthlyCap = Field(description="The lower of the cap and the ceiling, as of now.")
+
+
+class GetMonthlySpending(Request[MonthlySpending]):
+    workspace: str
+    month: str | None = None
+
+
+class GetMonthlyCap(Request[MonthlyCap]):
+    workspace: str
+    kind: CapKind
+
+
+class SetMonthlyCap(Request[MonthlyCap]):
+    workspace: str
+    kind: CapKind
+    cap: MonthlyCap
+    revision: str | None = None
+
+
+class GetRetention(Request[RetentionSpec]):
+    workspace: str
+
+
+class SetRetention(Request[RetentionSpec]):
+    workspace: str
+    spec: RetentionSpec
+    revision: str | None = None
+
+
+class RetentionPreview(Message):
+    runs: int = Field(description="How many would expire at once.")
+
+
+class PreviewRetention(Request[RetentionPreview]):
+    timeout: ClassVar[float] = 120
+
+    workspace: str
+    spec: RetentionSpec
+
+
+class KeepRun(Request[Run]):
+    workspace: str
+    run: str
+    actor: str
+    keep: bool

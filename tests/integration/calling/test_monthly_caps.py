@@ -1,0 +1,236 @@
+"""A workspace's monthly cap, and the count of what it spent."""
+
+import asyncio
+from dataclasses import dataclass
+
+import pytest
+
+from evalbus import ForbiddenError, InvalidInputError
+from evalbus_shared.calling.budget import monthly_budget
+from evalbus_shared.calling.budget.monthly_budget import MonthlyBudget
+from evalbus_shared.errors import UnavailableError
+from evalbus_shared.store.months import Months, StoredCaps, month_key, this_month
+from tests.support.calling import (
+    echo_and_judge,
+    echo_eval,
+    endpoint_for,
+    held_until,
+    questions,
+    run_echo,
+    submit_echo,
+    until,
+)
+from tests.support.command import wait_until
+from tests.support.evals import client_for, finish, finish_eval, sdk, submit
+from tests.support.fake_protocols import Say
+
+PRICE = {"input": 1, "output": 2}
+TOKENS, COST = 100, 0.00014  # of one call
+CONCURRENCY = 4
+
+
+def metered(call):
+    return Say(echo_and_judge(call), usage=(60, 40))
+
+
+def calls_by_name(lines):
+    return {line.name: line.calls for line in lines}
+
+
+async def resumed(platform, outcome):
+    await sdk(platform).runs.resume(outcome.run.id)
+    return await finish_eval(platform, outcome.run.id)
+
+
+def test_two_runners_and_three_runs_pass_a_cap_by_no_more_than_the_calls_in_flight(
+    idle_cluster, endpoint
+):
+    # No runner has slots enough for all the calls, so both must take part.
+    environment = {"EVALBUS_MAX_CALLS": str(2 * CONCURRENCY), "EVALBUS_LEASE_SECONDS": "3"}
+    cluster = idle_cluster.start(environment, runner=2, judge=0, review=0)
+    in_flight = 3 * CONCURRENCY
+    is_held = True
+
+    async def reply(call):
+        await until(lambda: not is_held)
+        return metered(call)
+
+    def start(name):
+        model = endpoint.model(name, price=PRICE, limits={"concurrency": CONCURRENCY})
+        return submit(client, *echo_eval(model, questions(300))).id
+
+    def go_on_under(cap):
+        client.spending.set_cap(cap)
+        for run in runs:
+            client.runs.resume(run)
+
+    def calls_once_paused():
+        ended = [client.runs.wait(run, timeout=60) for run in runs]
+        assert [(run.status, run.pause.by) for run in ended] == [("paused", "workspace")] * 3
+        return len(endpoint.calls)
+
+    endpoint.script, endpoint.delay = reply, 0.005
+    with client_for(cluster) as client:
+        client.spending.set_cap({"calls": 100})
+        runs = [start(name) for name in "abc"]
+        wait_until(lambda: endpoint.in_flight > 2 * CONCURRENCY)
+        is_held = False
+        assert calls_once_paused() == 100
+        go_on_under({"tokens": 200 * TOKENS})
+        assert 200 <= calls_once_paused() <= 200 + in_flight
+        go_on_under({"cost": 300 * COST})
+        assert 300 <= calls_once_paused() <= 300 + in_flight
+        spent, sent = client.spending.get().total, len(endpoint.calls)
+        assert (spent.calls, spent.tokens) == (sent, sent * TOKENS)
+        assert spent.cost == pytest.approx(sent * COST)
+
+        is_held = True
+        go_on_under({"calls": 2000})
+        wait_until(lambda: endpoint.in_flight > 2 * CONCURRENCY)
+        cluster.services["runner"][0].kill()
+        is_held = False
+        assert [finish(client, run).figure("accuracy.accuracy").n for run in runs] == [300] * 3
+        spent = client.spending.get().total
+    # The killed runner got no replies, so each of the 900 that came is counted once.
+    assert spent.tokens == 900 * TOKENS
+    assert 900 <= spent.calls <= len(endpoint.calls) <= 900 + in_flight
+
+
+async def test_every_call_is_counted_by_model_and_member_and_a_deletion_refunds_nothing(
+    embedded_platform, endpoint
+):
+    endpoint.script = metered
+    admin = sdk(embedded_platform)
+    ann = sdk(embedded_platform, (await admin.tokens.create("ann", "developer")).token)
+    model, judge = endpoint.model("bot", price=PRICE), endpoint.model("judge")
+    run = (await run_echo(embedded_platform, model, questions(5), judge=judge)).run
+    second = {"name": "echo", "judge": {"model": endpoint.model("second")}}
+    await ann.runs.rescore(run, {"tasks": [second]})
+    await finish_eval(embedded_platform, run.id)
+    await ann.models.create(model)
+    assert (await ann.models.test("bot")).ok
+    await admin.runs.delete(run)
+
+    spent = await ann.spending.get()
+    assert calls_by_name(spent.by_model) == {"bot": 6, "judge": 5, "second": 5}
+    assert calls_by_name(spent.by_member) == {"admin": 10, "ann": 6}
+    assert (spent.total.calls, spent.total.tokens) == (len(endpoint.calls), 16 * TOKENS)
+    assert (spent.total.cost, spent.total.unpriced_calls) == (pytest.approx(6 * COST), 10)
+    assert [line.cost for line in spent.by_model[1:]] == [None, None]
+    assert (await ann.spending.get("2001-01")).total.calls == 0
+    await admin.workspaces.create("other")
+    assert (await sdk(embedded_platform, workspace="other").spending.get()).total.calls == 0
+
+    await admin.spending.set_cap({"calls": 16})
+    assert "cap of 16 calls" in (await ann.models.test("bot")).error
+    assert len(endpoint.calls) == 16
+
+
+async def test_a_simulated_user_counts_against_the_cap(embedded_platform, endpoint):
+    spec, files = echo_eval(endpoint.model("bot"), ["hello"])
+    user = {"model": endpoint.model("customer"), "prompt": "Keep talking."}
+    spec["tasks"][0]["user"] = user
+    await sdk(embedded_platform).spending.set_cap({"calls": 6})
+
+    with client_for(embedded_platform) as client:
+        run = await asyncio.to_thread(submit, client, spec, files)
+
+    assert (await finish_eval(embedded_platform, run.id)).run.status == "paused"
+    spent = await sdk(embedded_platform).spending.get()
+    assert calls_by_name(spent.by_model) == {"bot": 3, "customer": 3}
+
+
+async def test_an_admin_cannot_lift_the_ceiling_and_the_next_month_starts_afresh(
+    embedded_platform, endpoint, monkeypatch
+):
+    administrator = sdk(embedded_platform)
+    admin = sdk(embedded_platform, (await administrator.tokens.create("boss", "admin")).token)
+    await administrator.spending.set_ceiling({"calls": 10})
+    with pytest.raises(ForbiddenError):
+        await admin.spending.set_ceiling({})
+    await admin.spending.set_cap({"calls": 1000})
+
+    paused = await run_echo(embedded_platform, endpoint.model(), questions(25))
+    assert f"cap of 10 calls for {this_month()} is spent" in paused.run.pause.reason
+    assert (paused.figure("accuracy.accuracy").n, paused.result().errors) == (10, 0)
+    assert (await resumed(embedded_platform, paused)).run.status == "paused"
+    assert len(endpoint.calls) == 10
+
+    await administrator.spending.set_ceiling({"calls": 15})
+    assert (await resumed(embedded_platform, paused)).figure("accuracy.accuracy").n == 15
+
+    monkeypatch.setattr(monthly_budget, "this_month", lambda: "2999-01")
+    done = await resumed(embedded_platform, paused)
+    assert (done.run.status, done.run.pause) == ("completed", None)
+    assert sorted(endpoint.prompts) == sorted(questions(25))
+    assert (await admin.spending.get()).total.calls == 15
+    assert (await admin.spending.get("2999-01")).total.calls == 10
+    raised = next(entry for entry in await admin.audit() if entry.action == "set_ceiling")
+    assert [(each.key, each.before, each.after) for each in raised.changes] == [("calls", 10, 15)]
+
+
+async def test_a_cap_on_cost_stops_and_refuses_a_model_without_a_price(embedded_platform, endpoint):
+    endpoint.script = held_until(lambda _: is_capped)
+    is_capped, endpoint.delay = False, 0.02
+    model = endpoint.model("bot", limits={"concurrency": 1})
+    run = await submit_echo(embedded_platform, model, questions(2000))
+    await until(lambda: endpoint.calls)
+    await sdk(embedded_platform).spending.set_cap({"cost": 5})
+    is_capped = True
+
+    paused = (await finish_eval(embedded_platform, run.id)).run
+    assert "cannot count the calls to 'bot'" in paused.pause.reason
+    priced = endpoint.model(price=PRICE)
+    with pytest.raises(InvalidInputError, match="cannot count the calls to 'judge'"):
+        await submit_echo(embedded_platform, priced, ["q"], judge=endpoint.model("judge"))
+    free = await run_echo(embedded_platform, endpoint.model(price={"input": 0}), ["q"])
+    assert free.run.status == "completed"
+
+
+@dataclass
+class Waiting:
+    waiting: int
+    in_flight: int = 0
+
+
+async def test_a_write_whose_reply_was_lost_is_counted_once(backends, endpoint, monkeypatch):
+    month = MonthlyBudget(backends, "process", "w")
+    line = month.line_for("ann", endpoint_for(endpoint))
+    insert = backends.documents.insert
+
+    async def insert_unheard(*arguments):
+        await insert(*arguments)
+        raise UnavailableError("the reply was lost")
+
+    month.start_call(line)
+    month.end_call(line, 7, 0)
+    with monkeypatch.context() as patch:
+        patch.setattr(backends.documents, "insert", insert_unheard)
+        with pytest.raises(UnavailableError):
+            await month.save()
+    month.start_call(line)
+    month.end_call(line, 5, 0)
+    await month.save()
+
+    ledger = await Months(backends.documents).ledgers.get(month_key("w", this_month()))
+    assert [(each.calls, each.tokens) for each in ledger.lines] == [(2, 12)]
+
+
+async def test_what_a_killed_process_had_reserved_is_waited_for_and_then_free(
+    embedded_backends, endpoint
+):
+    months = Months(embedded_backends.documents)
+    await months.caps.add(StoredCaps(workspace="w", cap={"calls": 1}))
+    killed, living = (MonthlyBudget(embedded_backends, name, "w") for name in ("killed", "living"))
+    for each in (killed, living):
+        each.join(Waiting(1))
+        await each.renew()
+    assert (killed.can_spend(None), living.can_spend(None)) == (True, False)
+    assert living.refusal(living.line_for("ann", endpoint_for(endpoint))) is None
+
+    def lapse(ledger):
+        ledger.spenders["killed"].until -= embedded_backends.settings.lease_seconds
+
+    await months.ledgers.update(month_key("w", this_month()), lapse)
+    await living.renew()
+    assert living.can_spend(None)
