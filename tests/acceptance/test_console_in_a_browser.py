@@ -86,7 +86,7 @@ async def test_from_adding_a_model_to_the_leaderboard(chromium, embedded_platfor
 
     await follow(page, "Run it")
     await fill(await add_row(page, "Add another model"), {"Name in the report": "last-release"})
-    await fill(page, {"Answer column": "old"})
+    await control(page, "Answer column").select_option("old")
     await press(page, "Estimate")
     await see(page, "sums: 3 samples")
     assert len(endpoint.calls) == 1
@@ -100,7 +100,7 @@ async def test_from_adding_a_model_to_the_leaderboard(chromium, embedded_platfor
     await see(page, "2 samples")
     await follow(page, "Overview")
     await follow(page, "See the leaderboard")
-    rows = [re.compile(r"adder.*1\.000", re.S), re.compile(r"last-release.*0\.333", re.S)]
+    rows = [re.compile(r"adder.*100\.0%", re.S), re.compile(r"last-release.*33\.3%", re.S)]
     await expect(page.locator("tbody tr")).to_have_text(rows)
 
     await press(page, "Light / dark")
@@ -124,9 +124,11 @@ async def start_a_blind_review(page):
     await open_section(page, "Runs")
     await follow(page, "New run")
     await fill(page, {"Name": "taste", "Task name": "capitals"})
-    await fill(page, {"Name in the report": "model-good", "Answer column": "good"})
+    await fill(page, {"Name in the report": "model-good"})
+    await control(page, "Answer column").select_option("good")
     row = await add_row(page, "Add another model")
-    await fill(row, {"Name in the report": "model-bad", "Answer column": "bad"})
+    await fill(row, {"Name in the report": "model-bad"})
+    await control(row, "Answer column").select_option("bad")
     await page.get_by_label("Human review").check()
     await fill(page, {"Criterion": "right"})
     await control(page, "ann").check()
@@ -195,7 +197,7 @@ async def test_a_blind_review_by_two_reviewers_and_a_second_review(chromium, emb
 
     await follow(lead, "Overview")
     await follow(lead, "Read the report")
-    scores = lead.locator(".scores tr", has_text="review.right").locator(".name")
+    scores = lead.locator(".scores tr", has_text="review right").locator(".name")
     await expect(scores).to_have_text(["5.000", "1.000"])
 
     await follow(lead, "Review")
