@@ -1,4 +1,4 @@
-"""The worker loop against the real registry. The lease is so long that the sweep never helps."""
+"""The worker loop against the real registry. The lease is so long that recovery never helps."""
 
 import asyncio
 from types import SimpleNamespace

@@ -21,7 +21,7 @@ from evalbus_registry.runs.results import StepResults
 from evalbus_registry.runs.reviews import RunReviews
 from evalbus_registry.runs.so_far import SoFar
 from evalbus_registry.runs.store import RunStore
-from evalbus_registry.runs.sweep import Sweep
+from evalbus_registry.runs.recovery import Recovery
 from evalbus_registry.spending import Spending
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.process.background import every, in_background, patiently
@@ -38,7 +38,7 @@ async def running(backends: Backends) -> AsyncIterator[None]:
     outbox = Outbox(backends.bus)
     runs = RunStore(backends, outbox)
     results = StepResults(backends.documents)
-    sweep = Sweep(backends, runs)
+    recovery = Recovery(backends, runs)
     places = Places(backends, runs)
     deletion = Deletion(backends, catalogue, runs, results, outbox, places)
     dependants = Dependants(catalogue, runs)
@@ -69,12 +69,12 @@ async def running(backends: Backends) -> AsyncIterator[None]:
     if backends.settings.old_secret_keys:
         await patiently(catalogue.credentials.reseal_all)
     if backends.settings.embedded:
-        await sweep.take_over_from_earlier_process()
+        await recovery.take_over_from_earlier_process()
     async with (
         access.running(backends),
         answering(backends.bus, *handlers),
-        in_background(every(sweep.pause, forward_events, nudge=outbox.filled)),
-        in_background(every(sweep.pause, sweep.reissue_lost_steps)),
+        in_background(every(recovery.pause, forward_events, nudge=outbox.filled)),
+        in_background(every(recovery.pause, recovery.reissue_lost_steps)),
         in_background(expire_orphans()),
         in_background(every(_RETENTION_SECONDS, retention.expire_runs, nudge=retention.changed)),
     ):

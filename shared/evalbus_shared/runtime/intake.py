@@ -20,7 +20,7 @@ _LONG_QUEUED = timedelta(seconds=0.25)
 
 @dataclass(frozen=True)
 class _TakenOut:
-    """A message that is in no queue any more. If its worker dies, the sweep issues it again."""
+    """A message that is in no queue any more. If its worker dies, recovery issues it again."""
 
     body: bytes
 

@@ -125,7 +125,7 @@ class Worker:
             if assignment is not None:
                 await self._work(queued, assignment)
         except EvalbusError as error:
-            log.warning("step left for the sweep", run=ticket.run, cause=str(error))
+            log.warning("step left for recovery", run=ticket.run, cause=str(error))
         finally:
             if step := self._held.pop(ticket).step:
                 step.close()

@@ -357,7 +357,7 @@ def test_a_held_step_goes_to_another_worker_only_once_its_lease_lapses():
     assert not leases.renew(context, HeldStep(ticket=ticket), "first", LEASE)
 
 
-def test_the_sweep_reissues_a_lost_step_but_not_one_that_waits_in_a_queue():
+def test_recovery_reissues_a_lost_step_but_not_one_that_waits_in_a_queue():
     context = started(models=1)
     lost, waiting = context.state.open.values()
     lost.issued_at, waiting.issued_at = now() - 100 * LEASE, now() - 50 * LEASE

@@ -6,8 +6,8 @@ namespace: evalbus
 resources: [../../base, nats.yaml, mongo.yaml, minio.yaml, network-policy.yaml]
 
 images:
-  - {name: evalbus, newTag: 0.1.0}
-  - {name: evalbus-minio, newTag: 0.1.0}
+  - {name: evalbus, newTag: 0.2.0}
+  - {name: evalbus-minio, newTag: 0.2.0}
 
 configMapGenerator:
   - name: evalbus

@@ -83,7 +83,7 @@ def reissue_lost(context: RunContext, queued_since: dict[str, datetime], lease: 
         context.state.note_once(message, "warning")
 
 
-def needs_sweeping(state: RunState, queued_since: dict[str, datetime], lease: timedelta) -> bool:
+def needs_recovery(state: RunState, queued_since: dict[str, datetime], lease: timedelta) -> bool:
     if (message := _why_queued(state, lease)) and not state.has_noted(message):
         return True
     return any(_is_lost(step, queued_since, lease) for step in state.open.values())

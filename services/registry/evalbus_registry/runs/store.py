@@ -123,7 +123,7 @@ class RunStore:
                 queue = QUEUES[queued.ticket.step.stage]
                 await self._backends.bus.enqueue(queue, queued.model_dump_json().encode())
         except UnavailableError as error:
-            log.warning("steps left for the sweep", run=due[0].ticket.run, cause=str(error))
+            log.warning("steps left for recovery", run=due[0].ticket.run, cause=str(error))
 
 
 def _no_layout() -> Layout:

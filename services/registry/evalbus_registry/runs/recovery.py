@@ -16,7 +16,7 @@ from evalbus_shared.ports.backends import Backends
 from evalbus_shared.ports.documents import Selection
 
 
-class Sweep:
+class Recovery:
     def __init__(self, backends: Backends, runs: RunStore) -> None:
         self._backends = backends
         self._runs = runs
@@ -32,7 +32,7 @@ class Sweep:
         if last_round and now() - last_round < self._lease:
             await self._change_active_runs(
                 partial(leases.reissue_lost, queued_since=queued_since, lease=self._lease),
-                partial(leases.needs_sweeping, queued_since=queued_since, lease=self._lease),
+                partial(leases.needs_recovery, queued_since=queued_since, lease=self._lease),
             )
         self._last_round = now()
 
