@@ -101,7 +101,7 @@ def headlines_of(report: Report) -> list[Headline]:
             task=task.name,
             figure=task.figure,
             errors=result.errors,
-            kind=task.figures[task.figure].kind,
+            kind=task.figures[task.figure].shown_as,
             **vars(result.figure(task.figure)),
         )
         for task in report.tasks

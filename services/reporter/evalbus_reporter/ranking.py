@@ -190,7 +190,7 @@ class Board:
                 task=standing.task,
                 figure=standing.figure,
                 errors=errors,
-                kind=series.info.kind,
+                kind=series.info.shown_as,
                 **vars(score),
             )
         )

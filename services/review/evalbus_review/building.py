@@ -10,7 +10,9 @@ from evalbus_shared.contracts.outputs import Answer, RecordId
 from evalbus_shared.contracts.samples import SampleChunk
 from evalbus_shared.contracts.steps import Manifest, Stage, StepId
 from evalbus_shared.runtime.step import Step
+from evalbus_shared.store.images import image_key
 from evalbus_shared.store.records import Answers
+from evalbus_shared.text.album import Album
 
 _PAGE_CASES = 100
 _PAGE_CHARACTERS = 500_000
@@ -47,8 +49,14 @@ async def _cases_of(
                     sample = samples[place - start]
                     if given := _given(answers, RecordId(sample.position, repeat=0)):
                         yield maker.make(first_id + place, sample, given)
-                        await maker.album.store(step)
+                        await _store_images(step, maker.album)
         start += size
+
+
+async def _store_images(step: Step, album: Album) -> None:
+    while album.unstored:
+        name, data = album.unstored.popitem()
+        await step.blobs.put(image_key(step.prefix, name), data)
 
 
 async def _answers_in(

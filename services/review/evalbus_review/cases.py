@@ -9,14 +9,14 @@ from pydantic_core import to_json
 
 from evalbus_review.casebook import StoredCase
 from evalbus_review.fitting import fitted
-from evalbus_review.images import Album
 from evalbus_shared.contracts.chat import ChatMessage, Tool
 from evalbus_shared.contracts.outputs import Answer
 from evalbus_shared.contracts.plan import PlannedTask
 from evalbus_shared.contracts.review import AnswerDetails, RowDetails, ShownLine
 from evalbus_shared.contracts.samples import Sample
-from evalbus_shared.text.dialogue import after_the_input, lines_of
-from evalbus_shared.text.images import images_in, images_listed_in, url_in
+from evalbus_shared.text.album import Album
+from evalbus_shared.text.dialogue import after_the_input
+from evalbus_shared.text.images import images_listed_in
 from evalbus_shared.text.prompting import Templates, text_of, visible_row
 from evalbus_shared.text.tools import read_tool_calls
 
@@ -58,7 +58,7 @@ class CaseMaker:
         tools = [*self.task.tools, *sample.tools]
         return RowDetails(
             system=sample.system or "",
-            messages=self._lines(sample.input) if isinstance(sample.input, list) else [],
+            messages=self.album.lines(sample.input) if isinstance(sample.input, list) else [],
             images=self.album.add_all(sample.images),
             columns=self._prompted_columns(sample),
             choices=sample.choices,
@@ -81,17 +81,10 @@ class CaseMaker:
         """Without its last line if that is only the answer, which is shown apart to be marked."""
         if (conversation := answer.conversation) is None:
             return []
-        lines = self._lines(after_the_input(conversation, sample))
+        lines = self.album.lines(after_the_input(conversation, sample))
         reasoning = answer.reasoning or None
         last = ShownLine(role="assistant", text=answer.text, reasoning=reasoning)
         return lines[:-1] if lines[-1:] == [last] else lines
-
-    def _lines(self, messages: list[ChatMessage]) -> list[ShownLine]:
-        lines = []
-        for message, line in zip(messages, lines_of(messages), strict=True):
-            images = self.album.add_all(filter(None, map(url_in, images_in([message]))))
-            lines.append(ShownLine(**dict(line), images=images))
-        return lines
 
 
 def _answer_details(answer: Answer) -> AnswerDetails:

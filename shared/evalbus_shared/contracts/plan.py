@@ -155,6 +155,14 @@ class FigureInfo(Message):
         description="The count, beside it, of the things in each sample that it is a share of.",
     )
     descriptive: bool = Field(False, exclude_if=not_, description="Neither end is the better.")
+    of_shares: bool = Field(
+        False, exclude_if=not_, description="A mean of shares, as over turns or a panel."
+    )
+
+    @property
+    def shown_as(self) -> Literal["share", "mean", "count", "bleu"]:
+        """So that a share is a percentage wherever it stands."""
+        return "share" if self.of_shares else self.kind
 
 
 class PlannedMetric(Worded):

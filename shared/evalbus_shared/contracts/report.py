@@ -8,6 +8,7 @@ from evalbus_shared.contracts.base import Message, Request, Stored, Text, Worded
 from evalbus_shared.contracts.chat import ChatMessage, ToolCall
 from evalbus_shared.contracts.outputs import Captured, Claim, Failure, Rating, Usage, Winner
 from evalbus_shared.contracts.plan import JUDGE, FigureInfo
+from evalbus_shared.contracts.review import ShownImage
 from evalbus_shared.contracts.runs import RunStatus
 from evalbus_shared.contracts.setup import RunSetup
 from evalbus_shared.specs.judging import Method
@@ -424,6 +425,7 @@ class Question(Message):
     position: int
     category: str | None = None
     input: JsonValue = None
+    images: list[ShownImage] | None = Field(None, description="Those of `fields.images`.")
     reference: JsonValue = None
 
 

@@ -108,13 +108,14 @@ def is_ranked_in_pairs(task: PlannedTask, primary: str | None) -> bool:
 
 
 def _metric_figures(metric: PlannedMetric) -> list[FigureInfo]:
-    """A mean over turns is no longer 0 or 1."""
-    return [
-        info.model_copy(update={"kind": "mean"})
-        if metric.per_turn and info.kind == "share"
-        else info
-        for info in metric.figures
-    ]
+    return list(map(_averaged, metric.figures)) if metric.per_turn else list(metric.figures)
+
+
+def _averaged(info: FigureInfo) -> FigureInfo:
+    """A mean of several turns or verdicts is no longer 0 or 1."""
+    if info.kind != "share":
+        return info
+    return info.model_copy(update={"kind": "mean", "of_shares": True})
 
 
 def _conversation_figures() -> list[FigureInfo]:
@@ -146,8 +147,8 @@ def _panel_figures(panel: list[PlannedJudge]) -> list[FigureInfo]:
     judge = panel[0]
     counts = ["no_claims", "errors"] if judge.method == "claims" else ["errors"]
     figures = _judge_figures(judge)
-    if len(panel) > 1 or judge.per_turn:  # A mean of several verdicts is no longer 0 or 1.
-        figures = [info.model_copy(update={"kind": "mean"}) for info in figures]
+    if len(panel) > 1 or judge.per_turn:
+        figures = list(map(_averaged, figures))
     if len(panel) > 1:
         figures += [figures[0].model_copy(update={"name": member_figure(m)}) for m in panel]
         figures.append(

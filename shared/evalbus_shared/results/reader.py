@@ -23,7 +23,7 @@ from evalbus_shared.contracts.report import (
     SampleResult,
     ScoredAnswer,
 )
-from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.errors import InvalidInputError, NotFoundError
 from evalbus_shared.messages import say
 from evalbus_shared.ports.blobs import Blobs
 from evalbus_shared.results.marking import Marker
@@ -185,14 +185,16 @@ class SampleFinder:
 
     async def find(self, task: str, position: int) -> SampleResult:
         """A sample that was never asked is not stored, so the one wanted may come earlier."""
-        numbers = self._numbers_of(task)
+        numbers = self._numbers_of(task) if task in self._index.tasks else range(0)
         low, high = 0, min(position, len(numbers) - 1)
         guess = high
-        while (sample := await self._at(numbers[guess])).position != position:
+        while low <= high:
+            sample = await self._at(numbers[guess])
+            if sample.position == position:
+                return sample
             low, high = (guess + 1, high) if sample.position < position else (low, guess - 1)
-            assert low <= high, "a sample with a score is stored"
             guess = (low + high) // 2
-        return sample
+        raise NotFoundError(say("request.no_sample", task=task, position=position))
 
     def _numbers_of(self, task: str) -> range:
         if task not in self._numbers:

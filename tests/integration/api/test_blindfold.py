@@ -18,6 +18,7 @@ async def blind_run(api):
 async def test_nothing_of_the_run_or_its_answers_can_be_fetched(api, blind_run):
     other_run = await api.run(offline_spec({"dataset": "unrelated"}, output="out"))
     parts = ("report", "report.html", "plots", "samples", "samples.csv", "samples/side-by-side")
+    parts += (f"samples/image?task=sums&position=0&name={'0' * 32}",)
     paths = [
         *(f"runs/{blind_run}/{part}" for part in parts),
         f"runs/{blind_run}/compare/{other_run}",

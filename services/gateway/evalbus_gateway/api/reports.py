@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from evalbus_gateway import blindfold
+from evalbus_gateway import blindfold, sample_images
 from evalbus_gateway.api.shapes import Paging, RunId
 from evalbus_gateway.call import Call, Download
 from evalbus_gateway.routes import Routes
@@ -24,8 +24,10 @@ from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.messages import say
 from evalbus_shared.results import exports
 from evalbus_shared.results.reader import Results, SamplePage
-from evalbus_shared.specs.base import Spec
+from evalbus_shared.specs.base import Name, Spec
 from evalbus_shared.specs.judging import Language
+from evalbus_shared.store.storage import run_prefix
+from evalbus_shared.text.images import MEDIA_TYPES
 
 routes = Routes("Results")
 
@@ -40,6 +42,12 @@ class RevisionQuery(Spec):
 
 class ExportQuery(RevisionQuery):
     language: Language | None = Field(None, description="Of report.html; by default the data's.")
+
+
+class ImageQuery(RevisionQuery):
+    task: Name
+    position: int = Field(ge=0, description="The sample's, from 0.")
+    name: sample_images.ImageName
 
 
 class FilterQuery(RevisionQuery, SampleFilter):
@@ -95,6 +103,15 @@ async def get_sample_request(call: Call, id: RunId, query: RequestQuery) -> Requ
     await blindfold.check_run(call, id)
     inputs = await call.ask(GetRunInputs(workspace=call.workspace, run=id))
     return await rendered_request(call.backends.blobs, inputs, query)
+
+
+@routes.get("/runs/{id}/samples/image", "viewer", *MEDIA_TYPES)
+async def get_sample_image(call: Call, id: RunId, query: ImageQuery) -> Download:
+    """Get an image that a sample names."""
+    finder = await (await _results(call, id, query)).finder()
+    sample = await finder.find(query.task, query.position)
+    prefix = run_prefix(call.workspace, id)
+    return await sample_images.download(call.backends.blobs, prefix, sample, query.name)
 
 
 @routes.get("/runs/{id}/samples.{format}", "viewer", *exports.MEDIA_TYPES.values())

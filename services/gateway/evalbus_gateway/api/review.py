@@ -11,6 +11,7 @@ from evalbus_gateway import blindfold
 from evalbus_gateway.api.shapes import Paging, RunId
 from evalbus_gateway.call import Call, Download
 from evalbus_gateway.routes import Routes
+from evalbus_gateway.sample_images import ImageName
 from evalbus_gateway.streaming import whole
 from evalbus_shared.contracts.base import Page
 from evalbus_shared.contracts.review import (
@@ -38,7 +39,6 @@ from evalbus_shared.store.storage import run_prefix
 from evalbus_shared.text.images import MEDIA_TYPES, media_type_of
 
 CaseId = Annotated[int, Field(ge=1, le=10**12, description="The case's `id`.")]
-ImageName = Annotated[str, Field(pattern="^[0-9a-f]{32}$", description="As a case gives it.")]
 
 routes = Routes("Human review")
 

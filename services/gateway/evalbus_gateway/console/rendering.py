@@ -20,10 +20,12 @@ from evalbus_gateway.console.figures import (
 )
 from evalbus_gateway.console.forms import as_text
 from evalbus_gateway.languages import language_of
+from evalbus_gateway.sample_images import input_lines
 from evalbus_gateway.signing_in import BACKENDS
 from evalbus_shared.contracts.report import find_figure
 from evalbus_shared.messages import CodedText, worded
 from evalbus_shared.results.figure_names import spoken, with_spoken_names
+from evalbus_shared.results.labels import labels_of
 from evalbus_shared.results.usage import USAGE_FIGURES
 from evalbus_shared.specs.judging import Language
 from evalbus_shared.specs.protocols import PROTOCOLS
@@ -124,6 +126,7 @@ def _environment(language: Language) -> Environment:
         root=ROOT,
         address=address,
         find_figure=find_figure,
+        labels_of=labels_of,
         event_types=list(get_args(EventType)),
         protocols=PROTOCOLS,
         usage_figures=list(USAGE_FIGURES),
@@ -138,6 +141,7 @@ def _environment(language: Language) -> Environment:
         moment=moment,
         readable=readable,
         lines=lines_of,
+        input_lines=input_lines,
         verbatim=verbatim,
         as_text=as_text,
         unquote=unquote,

@@ -45,6 +45,7 @@ class SampleHead(Message):
     check: str | None = None
     rule_checked: bool = False
     cluster: str | None = added(None, format=2)
+    images: list[str] = added([], format=2)
 
 
 class _SampleHeads(Stored):

@@ -22,6 +22,7 @@ from evalbus_shared.contracts.steps import Halt, Stage
 from evalbus_shared.messages import say
 from evalbus_shared.results.figures import CONVERSATION
 from evalbus_shared.results.marking import mark_samples
+from evalbus_shared.text.album import Album
 
 POINTS: dict[Winner, float] = {"a": 1.0, "tie": 0.5, "b": 0.0}
 
@@ -68,6 +69,7 @@ class Joiner:
             position=sample.position,
             category=sample.category,
             input=sample.input,
+            images=Album().add_all(sample.images) or None,
             reference=sample.check if self._is_by_rule(sample) else sample.reference,
             answers=list(answers.values()),
             matches=self._matches(chunk, sample, answers) if self._pairs else [],

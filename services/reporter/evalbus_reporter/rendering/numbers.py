@@ -13,7 +13,7 @@ def number(value: float | None, info: FigureInfo, sign: str = "") -> str:
     """Shares as percentages, and other figures to three or four digits."""
     if value is None:
         return NO_VALUE
-    if info.kind == "share":
+    if info.shown_as == "share":
         return f"{value:{sign}z.1%}"
     if info.kind == "count":
         return f"{value:{sign},.0f}"

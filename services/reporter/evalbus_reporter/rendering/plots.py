@@ -1,10 +1,9 @@
 """Plots as SVG that suits any page: no style, no script, and no words but the users' names."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from html import escape
 from itertools import accumulate
 from typing import Literal
-from unicodedata import east_asian_width
 
 from evalbus_reporter.rendering.numbers import number
 from evalbus_reporter.rendering.printable import printable
@@ -13,15 +12,16 @@ from evalbus_shared.contracts.plan import FigureInfo
 from evalbus_shared.contracts.report import Figure, Match, Plot, Report, TaskReport, Tradeoff
 from evalbus_shared.results.axes import round_ticks, scale
 from evalbus_shared.results.figures import direction_of
+from evalbus_shared.results.labels import labels_of, letters_in
 
 _WIDTH, _ROW, _AXIS, _GAP = 760, 30, 24, 14
-_LETTER = 7.2  # About how wide a Latin letter is. A Chinese character takes two.
-_MOST_LETTERS = 26
+_LETTER = 7.6  # About how wide a Latin letter is. A Chinese character takes two.
 _VALUE_WIDTH = 70
 # Mid tones, which show on white and on black, and differ for readers who confuse red and green.
 _BLUE, _GREEN, _GREY, _ORANGE = "#4c82d6", "#2f9e77", "#9aa3ad", "#d9822b"
 _PRICES: tuple[Literal["cost", "latency"], ...] = ("cost", "latency")
 _SWEEP_HEIGHT = 260
+_RATING_MARGIN = 5  # Equal ratings still get an axis of whole numbers.
 _FAINT = 'opacity=".7"'
 
 
@@ -40,7 +40,9 @@ def _task_plots(report: Report, task: TaskReport) -> list[Plot]:
         plots.append(Plot(task=task.name, kind="matches", svg=_match_plot(matches)))
     if task.judge and task.judge.ratings:
         ratings: dict[str, Figure] = {rating.model: rating for rating in task.judge.ratings}
-        svg = _interval_plot(ratings, _ticks(ratings), "{:.0f}".format, "{:.0f}".format)
+        values = [rating.value or 0 for rating in ratings.values()]
+        ticks = _ticks(ratings, min(values) - _RATING_MARGIN, max(values) + _RATING_MARGIN)
+        svg = _interval_plot(ratings, ticks, "{:.0f}".format, "{:.0f}".format)
         plots.append(Plot(task=task.name, kind="ratings", svg=svg))
     for kind in _PRICES:
         if task.figure and (svg := _sweep_plot(task.sweep, kind, task.figures[task.figure])):
@@ -59,7 +61,7 @@ def _score_plot(scores: dict[str, Figure], info: FigureInfo) -> str:
 
 
 def _tick_label(info: FigureInfo) -> Callable[[float], str]:
-    return (lambda tick: f"{tick * 100:g}%") if info.kind == "share" else "{:g}".format
+    return (lambda tick: f"{tick * 100:g}%") if info.shown_as == "share" else "{:g}".format
 
 
 def _sweep_plot(rows: list[Tradeoff], price: str, info: FigureInfo) -> str:
@@ -112,7 +114,8 @@ def _interval_plot(
     tick_label: Callable[[float], str],
     value_label: Callable[[float], str],
 ) -> str:
-    left, right = _width_of(list(figures)) + 2 * _GAP, _WIDTH - _VALUE_WIDTH
+    labels = labels_of(list(figures))
+    left, right = _width_of(labels.values()) + 2 * _GAP, _WIDTH - _VALUE_WIDTH
     bottom = _ROW * len(figures)
 
     x, parts = scale(ticks, left, right), []
@@ -121,7 +124,7 @@ def _interval_plot(
         parts.append(_text(x(tick), bottom + _AXIS / 2, tick_label(tick), "middle", _FAINT))
     for row, (model, figure) in enumerate(figures.items()):
         y = _ROW * (row + 0.5)
-        parts.append(_name(0, y, model, "start"))
+        parts.append(_name(0, y, model, labels))
         if figure.low is not None and figure.high is not None:
             parts.append(
                 f'<path d="M{x(figure.low):.1f} {y:g}H{x(figure.high):.1f}" stroke="{_BLUE}" '
@@ -134,12 +137,13 @@ def _interval_plot(
 
 
 def _match_plot(matches: list[Match]) -> str:
-    left = _width_of([match.a for match in matches]) + _GAP
-    right = _WIDTH - _width_of([match.b for match in matches]) - _GAP
+    labels = labels_of(list(dict.fromkeys(name for m in matches for name in (m.a, m.b))))
+    left = _width_of(labels[match.a] for match in matches) + _GAP
+    right = _WIDTH - _width_of(labels[match.b] for match in matches) - 2 * _GAP
     parts = []
     for row, match in enumerate(matches):
         y = _ROW * (row + 0.5)
-        parts += [_name(0, y, match.a, "start"), _name(right + _GAP, y, match.b, "start")]
+        parts += [_name(0, y, match.a, labels), _name(right + _GAP, y, match.b, labels)]
         counts = [match.wins, match.ties, match.losses]
         widths = [(right - left) * count / max(sum(counts), 1) for count in counts]
         starts = accumulate(widths[:-1], initial=left)
@@ -159,23 +163,14 @@ def _segment(y: float, count: int, start: float, width: float, colour: str) -> l
     return parts
 
 
-def _letters(name: str) -> list[int]:
-    """How much room the name has taken after each of its characters."""
-    return list(accumulate(2 if east_asian_width(letter) in "WF" else 1 for letter in name))
+def _width_of(labels: Iterable[str]) -> float:
+    return _LETTER * max(map(letters_in, labels))
 
 
-def _width_of(names: list[str]) -> float:
-    return _LETTER * min(_MOST_LETTERS + 1, max(_letters(name)[-1] for name in names))
-
-
-def _name(x: float, y: float, name: str, anchor: str) -> str:
-    """A long name loses its middle, since versions differ at the end. Its tooltip is whole."""
-    shown = name = printable(name)
-    if _letters(name)[-1] > _MOST_LETTERS:
-        head = sum(room <= _MOST_LETTERS / 2 for room in _letters(name))
-        tail = sum(room < _MOST_LETTERS / 2 for room in _letters(name[::-1]))
-        shown = f"{name[:head]}…{name[-tail:]}"
-    return f"<g><title>{escape(name)}</title>{_text(x, y, shown, anchor)}</g>"
+def _name(x: float, y: float, name: str, labels: dict[str, str]) -> str:
+    """Its tooltip is whole."""
+    label = _text(x, y, printable(labels[name]), "start")
+    return f"<g><title>{escape(printable(name))}</title>{label}</g>"
 
 
 def _text(x: float, y: float, words: str, anchor: str, attribute: str = "") -> str:

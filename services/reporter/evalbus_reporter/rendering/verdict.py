@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from evalbus_reporter.rendering.numbers import SHARE, number
 from evalbus_reporter.rendering.words import say
+from evalbus_reporter.sections.overall import OVERALL
 from evalbus_shared.contracts.plan import JUDGE, FigureInfo
 from evalbus_shared.contracts.report import Figure, GateResult, Report, TaskReport
 from evalbus_shared.contracts.runs import RunStatus
@@ -104,7 +105,7 @@ def _on_the_whole(report: Report, language: Language) -> list[str]:
     leader, *others = sorted(scored, key=lambda each: -(each.value or 0))
     about = {
         "model": leader.model,
-        "value": number(leader.value, SHARE),
+        "value": number(leader.value, OVERALL),
         "count": len(overall.tasks),
     }
     if not others:
@@ -112,7 +113,7 @@ def _on_the_whole(report: Report, language: Language) -> list[str]:
     beaten = {name for c in overall.comparisons if c.better == leader.model for name in (c.a, c.b)}
     rivals = [each for each in others if each.model not in beaten]
     other = (rivals or others)[0]
-    about |= {"other": other.model, "other_value": number(other.value, SHARE)}
+    about |= {"other": other.model, "other_value": number(other.value, OVERALL)}
     return [say(language, "overall_too_close" if rivals else "overall_best", **about)]
 
 

@@ -1,0 +1,92 @@
+"""In Chromium: images, conversations and agents are set up in the form and read on the pages."""
+
+import re
+
+import pytest
+from playwright.async_api import expect
+
+from tests.support.api import Api, offline_spec, problem_of
+from tests.support.chats import data_url
+from tests.support.console import HOME, control, fill, follow, opened_chromium, press
+from tests.support.conversations import calling, replies_so_far, with_environment
+from tests.support.evals import finish_eval
+from tests.support.images import png
+
+
+@pytest.fixture
+async def api(embedded_platform):
+    async with Api(embedded_platform) as client:
+        yield client
+
+
+@pytest.fixture
+async def page(embedded_platform):
+    async with opened_chromium() as chromium:
+        yield await chromium.as_administrator(embedded_platform)
+
+
+async def test_an_agent_that_is_shown_images_from_the_form_to_its_samples(
+    api, page, endpoint, tool_server
+):
+    picture = {"type": "image_url", "image_url": {"url": data_url(png(3), "image/png")}}
+    asking = [{"role": "user", "content": [picture, {"type": "text", "text": "Is it in?"}]}]
+    photos = [data_url(png(7), "image/png"), f"{endpoint.url()}/far.png"]
+    await api.upload(rows=[{"input": asking, "reference": "Yes", "photo": photos}])
+    await api.ok("POST", "models", endpoint.model("agent"))
+    environment = with_environment(tool_server, "look")
+    endpoint.script = lambda call: "Yes" if replies_so_far(call) else calling("look")
+
+    await page.goto(f"{HOME}/new/runs")
+    await fill(page, {"Task name": "shop"})
+    await page.get_by_text("Columns, files and adapter").click()
+    await control(page, "Images column").select_option("photo")
+    await page.get_by_text("Turns, tools and a simulated user").click()
+    await page.get_by_label("An environment that carries out tool calls").check()
+    await fill(page, {"MCP server's URL": environment["mcp"], "Verifying tool": "grade"})
+    await press(page, "+ Add a metric")
+    await control(page, "In a conversation").select_option("true")
+    async with page.expect_navigation():
+        await press(page, "Start the run")
+    first = (await finish_eval(api.platform, page.url.rpartition("/")[2])).run.id
+
+    await page.goto(f"{HOME}/runs/{first}/report")
+    # A mean over turns is written like the share of each turn.
+    shares = page.locator(".scores tr", has_text="accuracy").locator(".name")
+    await expect(shares).to_have_text(["100.0%", "100.0%"])
+
+    async def read_the_question():
+        await expect(page.locator(".sample .clipped")).to_have_text("Is it in?")
+        for number, width in enumerate((7, 3)):
+            image = page.locator(".sample img").nth(number)
+            await expect(image).to_have_js_property("naturalWidth", width)
+        await expect(page.get_by_role("link", name="far.png")).to_be_visible()
+        assert "base64" not in await page.content()
+
+    await follow(page, "Samples")
+    await read_the_question()
+    await expect(page.get_by_text("Calls look")).to_be_visible()
+
+    endpoint.script = lambda call: "No"
+    second = await api.run(await api.ok("GET", f"runs/{first}/spec"))
+    await page.goto(f"{HOME}/runs/{second}/compare?other={first}&figure=accuracy.accuracy")
+    await read_the_question()
+
+    (line,) = await api.every_item(f"runs/{first}/samples")
+    found = {"task": "shop", "position": 0, "name": line["images"][0]["name"]}
+    assert (await api.get(f"runs/{first}/samples/image", params=found)).content == png(7)
+    for wrong in ({"task": "other"}, {"position": 1}, {"name": "0" * 32}):
+        refusal = await api.get(f"runs/{first}/samples/image", params=found | wrong)
+        assert problem_of(refusal)[0] == 404
+
+
+async def test_the_verdict_writes_the_overall_figure_as_its_table_does(api):
+    await api.upload()
+    spec = offline_spec()
+    spec["tasks"].append(spec["tasks"][0] | {"name": "again"})
+    run = await api.run(spec)
+
+    verdict = (await api.ok("GET", f"runs/{run}/report"))["verdict"]
+    table = (await api.get(f"runs/{run}/report.md")).text.partition("### Overall")[2]
+
+    assert "1.000 against 0.333" in verdict
+    assert re.search(r"\| 0\.333 .* \| 1\.000 ", table)
