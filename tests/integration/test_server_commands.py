@@ -136,3 +136,25 @@ def test_the_listings_need_no_server_and_the_rest_say_so():
     assert text("--version").startswith("evalbus 0.")
     with pytest.raises(InvalidInputError, match="EVALBUS_URL"):
         command("runs", "list")
+
+
+def test_spending_is_capped_and_shown_and_runs_are_kept(server, file, endpoint):
+    command("spending", "cap", "--calls", 2, "--ceiling")
+    command("spending", "cap", "--calls", 9)
+    assert "Allowed in a month: calls 2, tokens 500." in text("spending", "cap", "--tokens", 500)
+    assert data("spending", "cap") == {"calls": 9, "tokens": 500, "cost": None}
+    spec = file({"models": [endpoint.model("bot")], "tasks": [TASK]})
+    assert "the workspace's cap of 2 calls" in command("run", spec, status=3).output
+    assert "bot" in text("spending", "get")
+
+    command("spending", "cap", "--lift", "--ceiling")
+    command("run", spec, "--resume")
+    assert data("spending", "get")["total"]["calls"] == len(ROWS)
+
+    [run] = data("runs", "list")
+    assert data("runs", "keep", run["id"])["keep"]
+    assert not data("runs", "keep", run["id"], "--off")["keep"]
+    assert data("retention", "set", 30, "--dry-run") == {"runs": 0}
+    assert text("retention", "get") == "No run expires.\n"
+    assert text("retention", "set", 30) == "A run expires 30 days after its end.\n"
+    assert data("retention", "off") == {"days": None}

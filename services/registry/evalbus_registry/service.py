@@ -17,11 +17,11 @@ from evalbus_registry.runs.commands import RunCommands
 from evalbus_registry.runs.dispatch import StepHandlers
 from evalbus_registry.runs.places import Places
 from evalbus_registry.runs.queries import RunQueries
+from evalbus_registry.runs.recovery import Recovery
 from evalbus_registry.runs.results import StepResults
 from evalbus_registry.runs.reviews import RunReviews
 from evalbus_registry.runs.so_far import SoFar
 from evalbus_registry.runs.store import RunStore
-from evalbus_registry.runs.recovery import Recovery
 from evalbus_registry.spending import Spending
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.process.background import every, in_background, patiently

@@ -21,6 +21,7 @@ from tests.support.calling import (
     until,
 )
 from tests.support.command import wait_until
+from tests.support.console import Visitor
 from tests.support.evals import client_for, finish, finish_eval, sdk, submit
 from tests.support.fake_protocols import Say
 
@@ -185,6 +186,24 @@ async def test_a_cap_on_cost_stops_and_refuses_a_model_without_a_price(embedded_
         await submit_echo(embedded_platform, priced, ["q"], judge=endpoint.model("judge"))
     free = await run_echo(embedded_platform, endpoint.model(price={"input": 0}), ["q"])
     assert free.run.status == "completed"
+
+
+async def test_the_console_sets_a_cap_and_says_in_chinese_why_a_run_paused(
+    embedded_platform, endpoint
+):
+    endpoint.script = metered
+    boss = await sdk(embedded_platform).tokens.create("boss", "admin")
+    async with Visitor(embedded_platform) as visitor:
+        await visitor.sign_in(boss.token)
+        assert (await visitor.send_form("spending/ceiling", {"calls": "9"})).status_code == 403
+        await visitor.send_form("spending/cap", {"calls": "3"})
+        stale = await visitor.send_form("spending/cap", {"calls": "4", "_revision": "old"})
+        assert "Now saved: 3" in stale.text
+        paused = await run_echo(embedded_platform, endpoint.model("bot", price=PRICE), questions(5))
+        page = (await visitor.get("spending")).text
+        assert all(text in page for text in ("cap is spent", ">bot<", ">300<", ">0.0004<"))
+        visitor.cookies.set("evalbus_language", "zh")
+        assert "上限（3 次调用）已用完" in (await visitor.get(f"runs/{paused.run.id}")).text
 
 
 @dataclass
