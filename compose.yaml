@@ -16,7 +16,7 @@ x-with-secret-key: &with-secret-key
   EVALBUS_SECRET_KEY: ${EVALBUS_SECRET_KEY:?}
   EVALBUS_OLD_SECRET_KEYS: ${EVALBUS_OLD_SECRET_KEYS:-}
 
-x-sign-in: &sign-in
+x-access: &access
   EVALBUS_PUBLIC_URL: ${EVALBUS_PUBLIC_URL:-}
   EVALBUS_PASSWORD_SIGN_IN: ${EVALBUS_PASSWORD_SIGN_IN:-}
   EVALBUS_OIDC_ISSUER: ${EVALBUS_OIDC_ISSUER:-}
@@ -26,6 +26,7 @@ x-sign-in: &sign-in
   EVALBUS_OIDC_GROUPS_CLAIM: ${EVALBUS_OIDC_GROUPS_CLAIM:-}
   EVALBUS_OIDC_ADMINISTRATOR_GROUP: ${EVALBUS_OIDC_ADMINISTRATOR_GROUP:-}
   EVALBUS_OIDC_SESSION_HOURS: ${EVALBUS_OIDC_SESSION_HOURS:-}
+  EVALBUS_WORKSPACE_DELETION: ${EVALBUS_WORKSPACE_DELETION:-}
 
 x-service: &service
   image: evalbus
@@ -54,7 +55,7 @@ services:
     <<: *after-registry
     command: [serve, gateway]
     environment:
-      <<: [*back-ends, *sign-in]
+      <<: [*back-ends, *access]
     ports: ["127.0.0.1:8400:8400"]
   registry:
     <<: *service
@@ -62,7 +63,7 @@ services:
     pull_policy: build
     command: [serve, registry]
     environment:
-      <<: [*with-secret-key, *sign-in]
+      <<: [*with-secret-key, *access]
       EVALBUS_OIDC_CLIENT_SECRET: ${EVALBUS_OIDC_CLIENT_SECRET:-}
       EVALBUS_ADMIN_TOKEN: ${EVALBUS_ADMIN_TOKEN:?}
   runner:

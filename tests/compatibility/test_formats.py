@@ -51,8 +51,8 @@ def test_an_unused_addition_leaves_no_trace():
 
 
 async def test_an_older_release_refuses_a_document_and_erases_nothing(backends):
-    new = Collection(backends.documents, "things", NewDocument)
-    old = Collection(backends.documents, "things", OldDocument)
+    new = Collection(backends.documents, "models", NewDocument)
+    old = Collection(backends.documents, "models", OldDocument)
     await new.add(NewDocument(parts={"a": [NewPart(), NewPart(tools=["saw"])]}))
     with pytest.raises(EvalbusError, match="has format 2 and this release reads up to 1"):
         await old.update("key", lambda document: document.parts.clear())
@@ -67,9 +67,9 @@ async def test_a_newer_format_is_refused_before_its_unknown_keys(backends):
     await backends.blobs.put("plan.json", json.dumps(newer).encode())
     with pytest.raises(EvalbusError, match="upgrade evalbus"):
         await storage.read(backends.blobs, "plan.json", Plan)
-    await backends.documents.insert("things", [Record("key", '{"format": 3}')])
+    await backends.documents.insert("models", [Record("key", '{"format": 3}')])
     with pytest.raises(EvalbusError, match="upgrade evalbus"):
-        await Collection(backends.documents, "things", NewDocument).get("key")
+        await Collection(backends.documents, "models", NewDocument).get("key")
 
 
 def test_a_report_keeps_the_format_that_the_first_sdk_reads():

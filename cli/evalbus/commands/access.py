@@ -16,7 +16,7 @@ members = named_group(
 )
 groups = named_group("groups", "Give roles to the groups of single sign-on.", "role")
 tokens = group("Make and revoke tokens.")
-workspaces = group("Make and list workspaces.")
+workspaces = group("Make, list and delete workspaces.")
 
 GROUPS = {"members": members, "groups": groups, "tokens": tokens, "workspaces": workspaces}
 
@@ -92,3 +92,21 @@ def list_workspaces(as_json: Json = False) -> None:
     """List the workspaces that the token can see."""
     with server() as client:
         show_many(client.workspaces.list(), as_json, "name")
+
+
+@workspaces.command("delete")
+def delete_workspace(
+    name: str,
+    confirm: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Its name again. Otherwise it is asked for.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Delete a workspace with all that it stored. This cannot be undone."""
+    with server() as client:
+        if confirm is None:
+            client.workspaces.get(name)
+            question = f"This erases all that {name} has stored. Type its name to go on"
+            confirm = str(typer.prompt(question, err=True))
+        client.workspaces.delete(name, confirm=confirm)
+    show_deleted(name, as_json)

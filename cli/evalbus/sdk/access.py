@@ -37,6 +37,10 @@ class Workspaces:
     def get(self, name: str) -> Workspace:
         return self._http.get(path("v1", "workspaces", name), Workspace)
 
+    def delete(self, name: str, *, confirm: str) -> None:
+        """Erase it with all that it stored. `confirm` is its name again."""
+        self._http.tell("DELETE", path("v1", "workspaces", name), confirm=confirm)
+
     def list(self) -> Iterator[Workspace]:
         return self._http.each("/v1/workspaces", Workspace)
 

@@ -80,9 +80,9 @@ class Http:
     def delete(self, route: str, shape: type[ReplyT]) -> ReplyT:
         return _parse(self._send("DELETE", route, None, {}), shape)
 
-    def tell(self, method: str, route: str, body: Body | None = None) -> None:
+    def tell(self, method: str, route: str, body: Body | None = None, **query: Query) -> None:
         """A request whose reply is empty."""
-        self._send(method, route, body, {})
+        self._send(method, route, body, query)
 
     def each(self, route: str, shape: type[ReplyT], **query: Query) -> Iterator[ReplyT]:
         """Every item of a list. A page is fetched when it is reached."""

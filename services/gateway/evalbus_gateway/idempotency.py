@@ -33,6 +33,7 @@ async def once(call: Call, key: str, request: bytes, work: Callable[[Call], Awai
         key=keyed_digest(call.token, b"key:" + key.encode()),
         fingerprint=keyed_digest(call.token, request),
         holder=secrets.token_hex(8),
+        workspace=call.workspace,
     )
     claim = await _wait_for_turn(call, wanted)
     if claim.state == "done":

@@ -144,6 +144,8 @@ class Route(Generic[Arguments, ResultT]):
 
     async def _audit(self, call: Call, target: str, changes: list[Change]) -> None:
         workspace = call.workspace if self.in_workspace else call.caller.workspace
+        if self.path == WORKSPACE:  # The workspace itself is the installation's to change.
+            workspace, target = None, f"workspaces/{call.workspace}"
         entry = AuditEntry(actor=call.caller.name, action=self.name, target=target, changes=changes)
         try:
             await call.ask(RecordChange(workspace=workspace, entry=entry))

@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 
 from evalbus_gateway.bodies import within_limit
 from evalbus_gateway.call import Call, Upload, Uploads
+from evalbus_shared.contracts.access import GetWorkspace
 from evalbus_shared.contracts.catalogue import MOST_FILES, AddDatasetFile, Dataset
 from evalbus_shared.contracts.datasets import DatasetFile, IngestFile, is_image_archive
 from evalbus_shared.errors import EvalbusError, InvalidInputError, TooLargeError, UnavailableError
@@ -60,6 +61,8 @@ async def add_files(
     is_new: bool = False,
 ) -> Dataset:
     """Every file is read before the version is made. `options` are for the files of rows."""
+    # An upload can take hours to arrive, and its workspace may have been deleted meanwhile.
+    await call.ask(GetWorkspace(name=call.workspace))
     prefixes = {name: upload_prefix(call.workspace, secrets.token_hex(12)) for name in sources}
     has_rows = not all(map(is_image_archive, sources))
     files: list[DatasetFile] = []

@@ -132,6 +132,12 @@ class GetWorkspace(Request[Workspace]):
     name: str
 
 
+class DeleteWorkspace(Request[None]):
+    """By the reply it is closed to everyone. What it stored is erased in the background."""
+
+    name: str
+
+
 class ListWorkspaces(Request[Page[Workspace]]):
     cursor: str | None = None
     limit: int = 50
@@ -208,6 +214,7 @@ class ClaimRequest(Request[Claim]):
     key: str
     fingerprint: str
     holder: str
+    workspace: str = Field("", description="Whose data the reply holds, if anyone's.")
 
 
 class SettleRequest(Request[None]):

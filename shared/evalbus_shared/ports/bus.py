@@ -60,6 +60,9 @@ class Bus(Protocol):
     async def publish_event(self, subject: str, event_id: str, body: bytes) -> None:
         """Keep an event for other services to read and replay."""
 
+    async def forget_events(self, workspace: str) -> None:
+        """Drop the events that are kept of one workspace."""
+
     async def ping(self) -> None: ...
 
 

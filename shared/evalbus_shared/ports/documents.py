@@ -48,6 +48,9 @@ class Documents(Protocol):
 
     async def delete(self, collection: str, keys: Sequence[str]) -> None: ...
 
+    async def delete_unchanged(self, collection: str, record: Record) -> bool:
+        """Delete the record if the stored one has its revision and its body."""
+
     async def delete_prefix(self, collection: str, prefix: str) -> None: ...
 
     async def ping(self) -> None: ...

@@ -124,5 +124,8 @@ class MemoryBus:
     async def publish_event(self, subject: str, event_id: str, body: bytes) -> None:
         """No outside service can listen here. Webhooks and event streams read the event log."""
 
+    async def forget_events(self, workspace: str) -> None:
+        """It keeps none."""
+
     async def ping(self) -> None:
         """It is never away."""

@@ -99,6 +99,12 @@ class MongoDocuments:
         with _reaching():
             await self._db[collection].delete_many({"_id": {"$in": list(keys)}})
 
+    async def delete_unchanged(self, collection: str, record: Record) -> bool:
+        unchanged = {"_id": record.key, "revision": record.revision, "body": record.body}
+        with _reaching():
+            result = await self._db[collection].delete_one(unchanged)
+        return result.deleted_count == 1
+
     async def delete_prefix(self, collection: str, prefix: str) -> None:
         with _reaching():
             await self._db[collection].delete_many(_filter(Selection(prefix)))

@@ -129,6 +129,10 @@ class NatsBus:
         async with self._streams.using(None) as jetstream:
             await jetstream.publish(subject, body, headers=headers)
 
+    async def forget_events(self, workspace: str) -> None:
+        async with self._streams.using(None) as jetstream:
+            await jetstream.purge_stream(EVENTS_STREAM, subject=f"evalbus.events.{workspace}.>")
+
     async def ping(self) -> None:
         async with self._link.reaching() as client:
             await client.flush(_ROUND_TRIP_SECONDS)

@@ -101,6 +101,15 @@ class SqliteDocuments:
                 [(collection, key) for key in keys],
             )
 
+    async def delete_unchanged(self, collection: str, record: Record) -> bool:
+        with self._transaction():
+            cursor = self._db.execute(
+                "DELETE FROM documents WHERE collection = ? AND key = ? "
+                "AND revision = ? AND body = ?",
+                (collection, record.key, record.revision, record.body),
+            )
+        return cursor.rowcount == 1
+
     async def delete_prefix(self, collection: str, prefix: str) -> None:
         while True:
             with self._transaction():

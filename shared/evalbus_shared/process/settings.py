@@ -112,6 +112,9 @@ class Settings(BaseSettings):
         2 * 2**30, ge=1, description="The largest dataset file, unpacked."
     )
     max_unfinished_runs: int = Field(100, ge=1, description="Most unfinished runs per workspace.")
+    workspace_deletion: bool = Field(
+        False, description="Whether administrators may delete a workspace, with all that it stored."
+    )
     event_days: int = Field(7, ge=2, le=3650, description="Days that the event log keeps an event.")
     adopt_runs: bool = Field(
         True, description="Embedded: go on with the runs that an earlier process left unfinished."

@@ -27,6 +27,10 @@ class WorkspaceSpec(Spec):
     name: WorkspaceName
 
 
+class WorkspaceDeletionSpec(Spec):
+    confirm: str = Field(max_length=200, description="The workspace's name, typed again.")
+
+
 class MemberSpec(Spec):
     name: Name
     role: Role

@@ -9,6 +9,7 @@ from evalbus_shared.contracts.base import Page, Stored
 from evalbus_shared.errors import NotFoundError
 from evalbus_shared.messages import say
 from evalbus_shared.ports.documents import Documents, Record, Selection
+from evalbus_shared.store.ownership import check_is_declared
 
 
 class Document(Stored):
@@ -42,6 +43,7 @@ class Collection(Generic[DocumentT]):
     def __init__(
         self, documents: Documents, name: str, shape: type[DocumentT], remembers: bool = False
     ) -> None:
+        check_is_declared(name)
         self._documents = documents
         self._name = name
         self._shape = shape
@@ -114,6 +116,13 @@ class Collection(Generic[DocumentT]):
 
     async def delete(self, *keys: str) -> None:
         await self._documents.delete(self._name, keys)
+
+    async def delete_if(self, key: str, test: Callable[[DocumentT], bool]) -> bool:
+        """False if it is missing, fails the test, or has changed since it was tested."""
+        records = await self._documents.get(self._name, [key])
+        if not records or not test(self._decode(records[0])):
+            return False
+        return await self._documents.delete_unchanged(self._name, records[0])
 
     async def delete_prefix(self, prefix: str) -> None:
         await self._documents.delete_prefix(self._name, prefix)

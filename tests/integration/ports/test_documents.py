@@ -55,6 +55,19 @@ async def test_of_rival_writers_exactly_one_replaces(documents):
     assert not await documents.replace("things", Record("missing", "", revision=2))
 
 
+async def test_a_record_that_has_changed_is_not_deleted_as_unchanged(documents):
+    first, second = Record("a", "first", ("tag",)), Record("a", "second", ("tag",), revision=2)
+    await documents.insert("things", [first])
+    await documents.replace("things", second)
+    for stale in (first, Record("a", "first", revision=2), Record("a", "second")):
+        assert not await documents.delete_unchanged("things", stale)
+    assert await documents.tagged("things", "tag") == [second]
+
+    won = await asyncio.gather(*(documents.delete_unchanged("things", second) for _ in range(3)))
+    assert won.count(True) == 1
+    assert await documents.tagged("things", "tag") == []
+
+
 async def test_scans_follow_code_point_order_for_any_names(documents):
     keys = sorted({first + second for first, second in product(AWKWARD, repeat=2)})
     tagged = set(keys[::2])

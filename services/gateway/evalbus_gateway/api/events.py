@@ -13,7 +13,7 @@ from evalbus_gateway.signing_in import call_with
 from evalbus_gateway.streaming import EVENT_STREAM
 from evalbus_shared.contracts.events import Event, EventBatch, ListEvents
 from evalbus_shared.contracts.runs import Run
-from evalbus_shared.errors import ForbiddenError, UnauthorizedError, UnavailableError
+from evalbus_shared.errors import ForbiddenError, NotFoundError, UnauthorizedError, UnavailableError
 from evalbus_shared.specs.base import Spec
 
 routes = Routes("Events")
@@ -39,7 +39,7 @@ async def stream_events(call: Call, query: EventsQuery) -> Download:
 
 async def _follow(call: Call, batch: EventBatch, run: str | None) -> AsyncIterator[bytes]:
     # A reader comes back after any ending, and then hears the reason.
-    with suppress(UnauthorizedError, ForbiddenError, UnavailableError):
+    with suppress(UnauthorizedError, ForbiddenError, NotFoundError, UnavailableError):
         while True:
             runs = [event.data for event in batch.events if isinstance(event.data, Run)]
             await blindfold.veil(call, runs)

@@ -7,6 +7,7 @@ from evalbus_shared.contracts.access import (
     AuditEntry,
     CreateToken,
     DeleteMember,
+    DeleteWorkspace,
     EndSessions,
     GetMember,
     ListAudit,
@@ -18,9 +19,9 @@ from evalbus_shared.contracts.access import (
     Workspace,
 )
 from evalbus_shared.contracts.base import Page
-from evalbus_shared.errors import NotFoundError
+from evalbus_shared.errors import InvalidInputError, NotFoundError
 from evalbus_shared.messages import say
-from evalbus_shared.specs.access import MemberSpec, TokenSpec
+from evalbus_shared.specs.access import MemberSpec, TokenSpec, WorkspaceDeletionSpec
 from evalbus_shared.specs.base import Name
 
 routes = Routes("Members")
@@ -30,6 +31,14 @@ routes = Routes("Members")
 async def get_workspace(call: Call) -> Workspace:
     """Get a workspace."""
     return Workspace(name=call.workspace)
+
+
+@routes.delete("", "administrator")
+async def delete_workspace(call: Call, query: WorkspaceDeletionSpec) -> None:
+    """Delete a workspace with all that it stored, if the operator allows it. Its runs stop."""
+    if query.confirm != call.workspace:
+        raise InvalidInputError(say("access.not_its_name", name=call.workspace), "confirm")
+    await call.ask(DeleteWorkspace(name=call.workspace))
 
 
 @routes.post("/members", "admin", status=201)

@@ -1,6 +1,7 @@
 """The identity provider's groups, and the role that each has in a workspace."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 from evalbus_shared.contracts.access import RANKS
 from evalbus_shared.contracts.base import Page
@@ -67,6 +68,12 @@ class Groups:
             del group.roles[request.workspace]
 
         await self._stored.update(request.name, remove, lambda: StoredGroup(name=request.name))
+        await self._stored.delete_if(request.name, lambda group: not group.roles)
+
+    async def forget(self, workspace: str) -> None:
+        for group in await self._stored.tagged(workspace):
+            with suppress(NotFoundError):  # Another registry was quicker.
+                await self.delete(DeleteGroup(workspace=workspace, name=group.name))
 
     async def in_workspace(self, workspace: str) -> dict[str, Role]:
         """The roles there, by group."""

@@ -10,6 +10,7 @@ from evalbus_shared.messages import say
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.security.crypto import seal, unseal
 from evalbus_shared.store.collection import Collection
+from evalbus_shared.store.ownership import workspace_tag
 
 REPLY_LIFETIME = timedelta(hours=24)
 
@@ -21,9 +22,13 @@ class UsedKey(Expiring):
     fingerprint: str = ""
     holder: str = ""
     sealed_reply: str | None = None
+    workspace: str = ""
 
     def key(self) -> str:
         return self.id
+
+    def tags(self) -> tuple[str, ...]:
+        return (workspace_tag(self.workspace),) if self.workspace else ()
 
 
 class IdempotencyKeys:
@@ -35,7 +40,7 @@ class IdempotencyKeys:
         def take(used: UsedKey) -> Claim:
             if used.is_expired:
                 used.fingerprint, used.holder = request.fingerprint, request.holder
-                used.sealed_reply = None
+                used.sealed_reply, used.workspace = None, request.workspace
             if used.fingerprint != request.fingerprint:
                 raise InvalidInputError(say("access.key_reused"), "Idempotency-Key")
             if used.sealed_reply is not None:

@@ -3,14 +3,16 @@
 import asyncio
 import math
 from datetime import timedelta
+from functools import partial
 
-from evalbus_registry.access.accounts import digest
+from evalbus_registry.access.accounts import Account, digest
 from evalbus_registry.access.expiry import Expiring
 from evalbus_shared.contracts.base import now
 from evalbus_shared.errors import ForbiddenError, TooManyError
 from evalbus_shared.messages import say
 from evalbus_shared.ports.documents import Documents
 from evalbus_shared.store.collection import Collection
+from evalbus_shared.store.ownership import workspace_tag
 
 MOST_ATTEMPTS = 5
 ATTEMPT_WINDOW = timedelta(minutes=15)
@@ -22,9 +24,13 @@ _HASHES_AT_ONCE = 2
 class Attempts(Expiring):
     account_digest: str
     count: int = 0
+    workspace: str | None = None
 
     def key(self) -> str:
         return self.account_digest
+
+    def tags(self) -> tuple[str, ...]:
+        return (workspace_tag(self.workspace),) if self.workspace else ()
 
     def spend_one(self) -> None:
         if self.is_expired:
@@ -51,13 +57,14 @@ class Passwords:
         async with self._hashing:
             return await asyncio.to_thread(_hash, password)
 
-    async def attempt(self, account_key: str, password_hash: str | None, password: str) -> bool:
+    async def attempt(self, account_key: str, account: Account | None, password: str) -> bool:
         """Whether the password is right. It is counted first, so parallel guesses gain nothing."""
         self.check_allowed()
         key = digest(account_key)
-        await self.attempts.update(
-            key, Attempts.spend_one, lambda: Attempts(account_digest=key, expires_at=now())
-        )
+        workspace = account.workspace if account else None
+        password_hash = account.password_hash if account else None
+        first = partial(Attempts, account_digest=key, workspace=workspace, expires_at=now())
+        await self.attempts.update(key, Attempts.spend_one, first)
         async with self._hashing:
             is_right = await asyncio.to_thread(_matches, password_hash, password)
         if is_right:

@@ -14,6 +14,7 @@ from evalbus_registry.access.people import People
 from evalbus_registry.access.sessions import Sessions
 from evalbus_registry.access.sign_on import SignOn
 from evalbus_registry.access.token_use import TokenUse
+from evalbus_registry.access.workspace_deletion import WorkspaceDeletion
 from evalbus_registry.access.workspaces import Workspaces
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.process.background import every, in_background
@@ -34,6 +35,7 @@ async def running(backends: Backends) -> AsyncIterator[None]:
     members = Members(accounts, people, passwords, token_use)
     sessions = Sessions(backends, people, passwords, token_use, audit)
     sign_on = SignOn(backends, people, sessions)
+    deletion = WorkspaceDeletion(backends, workspaces, groups, audit)
     keys = IdempotencyKeys(backends)
 
     async def tidy() -> None:
@@ -43,7 +45,7 @@ async def running(backends: Backends) -> AsyncIterator[None]:
         await drop_expired(keys.used)
 
     async with (
-        answering(backends.bus, workspaces.create, workspaces.get, workspaces.page),
+        answering(backends.bus, workspaces.create, workspaces.get, workspaces.page, deletion.begin),
         answering(backends.bus, members.save, members.create_token, members.delete),
         answering(backends.bus, members.get, members.page, members.update_token),
         answering(backends.bus, groups.save, groups.get, groups.page, groups.delete),
@@ -54,5 +56,6 @@ async def running(backends: Backends) -> AsyncIterator[None]:
         answering(backends.bus, audit.record, audit.page),
         answering(backends.bus, keys.claim, keys.settle),
         in_background(every(_TIDY_SECONDS, tidy)),
+        in_background(every(backends.settings.lease_seconds, deletion.carry_on, deletion.begun)),
     ):
         yield

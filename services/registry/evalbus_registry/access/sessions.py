@@ -92,8 +92,7 @@ class Sessions:
         account = await self._accounts.known_in(workspace, name)
         # Counted by account, or each workspace named would buy more guesses at an administrator.
         key = account.key() if account else account_key(workspace, name)
-        password_hash = account.password_hash if account else None
-        is_right = await self._passwords.attempt(key, password_hash, request.password)
+        is_right = await self._passwords.attempt(key, account, request.password)
         if account is None or not is_right:
             raise UnauthorizedError(say("access.wrong_password"), "password")
         return await self._open(account.key(), account.stamp, account.as_caller(), SESSION_LIFETIME)
@@ -125,7 +124,7 @@ class Sessions:
         account = await self._accounts.get(key)
         if account is None or account.password_hash is None:
             raise InvalidInputError(say("access.you_have_no_password"), "current")
-        if not await self._passwords.attempt(key, account.password_hash, request.current):
+        if not await self._passwords.attempt(key, account, request.current):
             raise InvalidInputError(say("access.not_your_password"), "current")
         password_hash = await self._passwords.hash(request.new)
         await self._accounts.update(key, lambda stored: stored.set_password(password_hash))

@@ -7,6 +7,7 @@ however many reporters write.
 
 import time
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from datetime import datetime
 from typing import Literal, NamedTuple
 
@@ -14,6 +15,7 @@ from pydantic import Field
 
 from evalbus_shared.contracts.base import now
 from evalbus_shared.contracts.events import Event, EventBatch
+from evalbus_shared.errors import NotFoundError
 from evalbus_shared.ports.documents import Documents, Selection
 from evalbus_shared.store.collection import Collection, Document
 from evalbus_shared.store.paging import fitting
@@ -82,7 +84,8 @@ class EventLog:
         def settle(stored: Entry) -> None:
             stored.owed_to = []
 
-        await self._entries.update(entry.key(), settle)
+        with suppress(NotFoundError):  # Its workspace has been deleted.
+            await self._entries.update(entry.key(), settle)
 
     def all(self) -> AsyncIterator[Entry]:
         return self._entries.scan(Selection(), _BATCH)

@@ -11,7 +11,8 @@ from evalbus_gateway.console.entries import Kind
 from evalbus_gateway.console.forms import Form
 from evalbus_gateway.console.rendering import address, redirect
 from evalbus_gateway.console.visit import Pages, Visit
-from evalbus_shared.specs.access import AdministratorSpec, WorkspaceSpec
+from evalbus_shared.contracts.access import DEFAULT_WORKSPACE
+from evalbus_shared.specs.access import AdministratorSpec, WorkspaceDeletionSpec, WorkspaceSpec
 from evalbus_shared.specs.webhooks import WebhookSpec
 
 pages = Pages()
@@ -48,9 +49,27 @@ async def workspaces(visit: Visit) -> web.Response:
         return redirect(address(f"{ROOT}/w", made.name, "members", done="saved"))
 
     page = await installation.list_workspaces(visit.call, visit.paging)
+    deletable: set[str] = set()
+    if visit.may("administrator") and visit.call.backends.settings.workspace_deletion:
+        deletable = {each.name for each in page.items} - {DEFAULT_WORKSPACE}
     return await visit.edit(
-        "access/workspaces.html", Form(), create, section="workspaces", page=page
+        "access/workspaces.html",
+        Form(),
+        create,
+        section="workspaces",
+        page=page,
+        deletable=deletable,
     )
+
+
+@pages.form("/delete")
+async def delete_workspace(visit: Visit) -> web.Response:
+    async def delete(form: Form) -> web.Response:
+        await members.delete_workspace(visit.call, form.spec(WorkspaceDeletionSpec))
+        return redirect(address(ROOT, "workspaces", done="deleted"))
+
+    await members.delete_workspace.admit(visit.call)
+    return await visit.edit("access/delete_workspace.html", Form(), delete, section="workspaces")
 
 
 @pages.form("/administrators")
