@@ -16,6 +16,8 @@ configMapGenerator:
       # For single sign-on:
       # - EVALBUS_OIDC_ISSUER=https://id.example.com
       # - EVALBUS_OIDC_CLIENT_ID=evalbus
+      # To let administrators delete workspaces:
+      # - EVALBUS_WORKSPACE_DELETION=true
       # For Huawei OBS or Tencent COS:
       # - EVALBUS_S3_ADDRESSING=virtual
       # For a private authority, put its certificate in the Secret `evalbus-tls`, and add:
