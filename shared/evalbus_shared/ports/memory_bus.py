@@ -1,4 +1,4 @@
-"""The embedded bus: queues in this process. The registry's sweep refills them after a restart."""
+"""The embedded bus: queues in this process. The registry refills them after a restart."""
 
 import asyncio
 from collections import defaultdict, deque
