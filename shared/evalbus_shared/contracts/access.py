@@ -68,7 +68,7 @@ class Session(Message):
 
 
 class Change(Message):
-    """Only a role and a token's limits are given with their values, since others may be secret."""
+    """Only roles and limits are given with their values, since others may be secret."""
 
     key: str
     before: JsonValue = None
