@@ -48,6 +48,8 @@ def read_entry(kind: str, document: Document, datasets: Datasets) -> tuple[str, 
             inline_adapter(spec, folder)
         case WebhookSpec():
             spec.url = fill(spec.url, "url")
+            if spec.proxy:
+                spec.proxy = fill(spec.proxy, "proxy")
     name = spec.model_dump(include={"name"}, exclude_unset=True).get("name")
     if name is None:
         raise InvalidInputError("this key is required", "name")

@@ -15,6 +15,7 @@ from evalbus_shared.contracts.base import now
 from evalbus_shared.errors import UnauthorizedError
 from evalbus_shared.runtime.rpc import ask
 from tests.support.api import bearer, problem_of
+from tests.support.console import Visitor, elements
 
 
 class Clock:
@@ -132,6 +133,22 @@ async def test_the_sdk_sets_the_limits_and_waits_as_it_is_told(api, clock, monke
     assert waits == [30]
     assert (shown.rpm, shown.expires_at.date()) == (2, date(2999, 1, 31))
     assert shown.last_used_at == clock.time
+
+
+async def test_the_console_sets_and_shows_the_limits(api):
+    async with Visitor(api.platform) as browser:
+        await browser.sign_in(api.platform.admin_token)
+        typed = {"name": "ci", "role": "viewer", "expires_at": "2999-01-31", "rpm": "77"}
+        await browser.send_form("tokens", typed)
+        assert "2999-01-31" in (await browser.get("tokens")).text
+
+        form = await browser.get("tokens/ci")
+        shown = {each["name"]: each["value"] for each in elements(form, "input") if "value" in each}
+        assert shown["rpm"] == "77"
+        await browser.send_form("tokens/ci", shown | {"role": "viewer", "rpm": ""})
+
+    saved = await api.ok("GET", "tokens/ci")
+    assert (saved["expires_at"], saved.get("rpm")) == ("2999-01-31T00:00:00Z", None)
 
 
 async def test_the_command_line_sets_and_shows_tokens_and_groups(api, monkeypatch):

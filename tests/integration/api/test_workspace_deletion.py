@@ -121,6 +121,8 @@ async def fill_access(api, name):
     await api.ok("POST", "members", {"name": "ann", "role": "admin", "password": PASSWORD})
     for group in ("everyone", f"{name} staff"):
         await api.ok("POST", "groups", {"name": group, "role": "viewer"})
+    await api.ok("PUT", "spending/cap", {"calls": 1000})
+    await api.ok("PUT", "retention", {"days": 30})
     return await api.token("ci", "developer", name)
 
 
@@ -136,7 +138,7 @@ async def fill_review(api, run, reviewer):
 
 async def seen_through(api):
     paths = ["members", "groups", "models", "datasets/sums/rows", "benchmarks/b/leaderboard"]
-    paths += ["output", "history", "audit"]
+    paths += ["output", "history", "audit", "spending/cap", "retention"]
     for run in await api.every_item("runs"):
         paths += [f"runs/{run['id']}/{part}" for part in ("report", "samples")]
     return {path: await api.ok("GET", path) for path in paths}
@@ -204,7 +206,6 @@ async def test_nothing_of_it_is_left_and_its_neighbour_is_whole(
     owned = {*OF_WORKSPACES, BLOBS} | (set() if backend_settings.embedded else {EVENTS})
     assert {item.place for item in before} <= owned | OF_THE_INSTALLATION
     filled = {item.place for item in before if OF_THE_DOOMED.search(item.text)}
-    owned -= {"call_caps", "call_months", "retention"}
     assert filled == owned | {"workspaces", "groups"}, "`fill` must put something in each"
 
     traces = [item for item in after if OF_THE_DOOMED.search(item.text)]
