@@ -40,7 +40,7 @@ class Review(Message):
 class ShownImage(Message):
     """It has a `name` or a `url`."""
 
-    name: str | None = Field(None, description="Under the review's `images`.")
+    name: str | None = Field(None, description="By which the run serves it.")
     url: str | None = Field(None, description="Where the row says that it is.")
 
 

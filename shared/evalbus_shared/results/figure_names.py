@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 from evalbus_shared.messages import say, worded
+from evalbus_shared.results.figures import whole_name
 
 # By a figure's full name, or by the part after its dot.
 _CODES = {
@@ -13,20 +14,37 @@ _CODES = {
     "score": "figure.score",
     "pass_rate": "figure.pass_rate",
     "unread": "figure.unread",
+    "errors": "figure.errors",
+    "no_claims": "figure.no_claims",
+    "agreement": "figure.agreement",
+    "environment.reward": "figure.reward",
+    "conversation.turns": "figure.turns",
+    "conversation.calls": "figure.calls",
+    "conversation.tool_calls": "figure.tool_calls",
+    "conversation.tool_errors": "figure.tool_errors",
+    "conversation.max_calls": "figure.max_calls",
+    "conversation.cost": "figure.conversation_cost",
     "judge.score": "figure.judge_score",
     "judge.errors": "figure.judge_errors",
     "judge.win_rate": "figure.win_rate",
     "usage.cost": "figure.cost",
     "overall": "figure.overall",
 }
+_SCORERS = {"judge": "figure.by_the_judge", "review": "figure.by_the_reviewers"}
+_HAN = re.compile("[\u4e00-\u9fff]")
 
 
 def spoken(figure: str, language: str) -> str:
     """Such as "accuracy" for `accuracy.accuracy`, and "exact f1" for `exact.f1`."""
     if figure in _CODES:
         return worded(say(_CODES[figure]), language)
+    if (whole := whole_name(figure)) != figure:
+        turn = figure.rpartition("_")[2]
+        return worded(say("figure.in_turn", figure=spoken(whole, language), turn=turn), language)
     group, _, name = figure.partition(".")
     word = worded(say(_CODES[name]), language) if name in _CODES else name
+    if group in _SCORERS:
+        return worded(say(_SCORERS[group], criterion=word), language)
     repeats_its_group = name == group or name.startswith(f"{group}_")
     return word if repeats_its_group else f"{group} {word}".strip()
 
@@ -36,5 +54,17 @@ def with_spoken_names(text: str, figures: Iterable[str], language: str) -> str:
     longest_first = sorted(figures, key=len, reverse=True)
     if not longest_first:
         return text
-    names = re.compile("|".join(map(re.escape, longest_first)))
-    return names.sub(lambda found: spoken(found[0], language), text)
+    names = "|".join(map(re.escape, longest_first))
+
+    def worded_in_place(found: re.Match[str]) -> str:
+        """No space stands between two Chinese characters."""
+        words = spoken(found["name"], language)
+        before = "" if _are_han(text[: found.start()][-1:], words[:1]) else found["before"]
+        after = "" if _are_han(words[-1:], text[found.end() :][:1]) else found["after"]
+        return before + words + after
+
+    return re.sub(f"(?P<before> ?)(?P<name>{names})(?P<after> ?)", worded_in_place, text)
+
+
+def _are_han(*letters: str) -> bool:
+    return all(map(_HAN.match, letters))

@@ -1,5 +1,6 @@
 // What every page shares: preferences, local times, and regions that keep themselves fresh.
 
+import { fitBoxes } from "./fitting.js";
 import { applyConditions } from "./forms.js";
 import { redraw } from "./keeping.js";
 import { fetchPage, on, showProblem } from "./page.js";
@@ -42,7 +43,12 @@ function showConnection(isThere) {
 function prepare() {
   showLocalTimes();
   applyConditions();
+  fitBoxes();
 }
+
+on("click", ".opens-menu", (button) => {
+  button.ariaExpanded = String(button.ariaExpanded !== "true");
+});
 
 on("click", "[data-language]", (button) => {
   prefer("language", button.dataset.language);
