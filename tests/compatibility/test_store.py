@@ -10,6 +10,7 @@ import pkgutil
 from base64 import b64decode, b64encode
 from collections import Counter
 from contextlib import ExitStack
+from html import unescape
 from importlib import import_module
 
 import httpx
@@ -151,6 +152,18 @@ async def test_a_session_and_a_password_still_sign_in(old, server):
         pages = await visitor.crawl()
     assert len(pages) > 50
     assert [address for address, page in pages.items() if page.status_code >= 500] == []
+
+
+@pytest.mark.parametrize("language", ["en", "zh"])
+async def test_a_log_that_has_no_codes_shows_as_it_was_written(old, server, language):
+    written = [line["message"] for line in old.shown["runs"]["flaky"]["log"]]
+    async with Visitor(server) as visitor:
+        await visitor.sign_in(server.admin_token)
+        visitor.cookies.set("evalbus_language", language)
+        page = unescape((await visitor.get(f"runs/{old.runs['flaky']}")).text)
+
+    assert len(written) > 2 and ("日志" in page) == (language == "zh")
+    assert [message for message in written if f"<td>{message}</td>" not in page] == []
 
 
 def test_the_killed_run_repeats_only_the_calls_that_were_in_flight(old, client):

@@ -30,6 +30,7 @@ FAMILIES = {
     "file.": get_args(RowUnit),
     "log.chunk_": [stage for stage, rules in STAGES.items() if rules.subjects],
     "log.run_": [stage for stage, rules in STAGES.items() if not rules.subjects],
+    "parser.": list(entries("parser")),
     "report.no_": ["task", "model", "category"],
     "request.no_": ["task", "model"],
     "row.naming_": get_args(Naming),
@@ -75,8 +76,8 @@ def test_every_wording_of_a_message_has_its_values():
     for code, entry in CATALOGUE.items():
         assert entry.keys() <= {"en", "zh", "console_en", "console_zh", "keeps_keys"}, code
         values = placeholders(entry["en"])
-        # pydantic's English says more than a user needs.
-        assert placeholders(entry["zh"]) == values or code.startswith("value."), code
+        # A library's English says more than a user needs.
+        assert placeholders(entry["zh"]) == values or code.startswith(("value.", "parser.")), code
         for key in entry.keys() & {"zh", "console_en", "console_zh"}:
             assert placeholders(entry[key]) <= values, code
 

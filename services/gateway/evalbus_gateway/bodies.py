@@ -14,6 +14,7 @@ from evalbus_gateway.call import Upload, Uploads
 from evalbus_gateway.problems import UnreadableError
 from evalbus_shared.errors import InvalidInputError, TooLargeError
 from evalbus_shared.messages import say
+from evalbus_shared.messages.parsers import recognised
 
 MAX_JSON_BYTES = 1_000_000
 MAX_JSON_DEPTH = 40
@@ -61,7 +62,7 @@ def decode_json(body: bytes) -> dict[str, JsonValue]:
     try:
         value: JsonValue = orjson.loads(body.removeprefix(b"\xef\xbb\xbf") or b"{}")
     except orjson.JSONDecodeError as error:
-        raise UnreadableError(say("request.not_json", cause=error)) from None
+        raise UnreadableError(say("request.not_json", cause=recognised(error))) from None
     if not isinstance(value, dict):
         raise InvalidInputError(say("request.not_an_object"), "body")
     for key, inner in value.items():

@@ -12,6 +12,7 @@ from pydantic import ConfigDict, JsonValue, TypeAdapter, ValidationError
 from evalbus_shared.contracts.outputs import Failure
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.messages import say
+from evalbus_shared.messages.parsers import recognised
 
 if TYPE_CHECKING:
     from pydantic_monty import Monty, MontyError, MontySession
@@ -126,7 +127,7 @@ def _describe(error: "MontyError") -> str:
         return say("syntax.code_timed_out", seconds=MAX_SECONDS)
     if not isinstance(error, MontyRuntimeError | MontySyntaxError):
         return str(error)[:_MAX_MESSAGE_LENGTH]
-    message = error.display("type-msg")[:_MAX_MESSAGE_LENGTH]
+    message = recognised(error.display("type-msg")[:_MAX_MESSAGE_LENGTH])
     lines = [frame.line for frame in error.traceback() if frame.filename == _USERS_CODE]
     return say("syntax.code_line", line=lines[-1], problem=message) if lines else message
 

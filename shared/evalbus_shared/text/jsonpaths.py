@@ -12,6 +12,7 @@ from pydantic import JsonValue
 from evalbus_shared.contracts.outputs import CAPTURED, Captured
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.messages import say
+from evalbus_shared.messages.parsers import recognised
 
 _MAX_LENGTH = 1000
 _MAX_DESCENTS = 2  # each `..` multiplies the work by the depth of the data
@@ -139,7 +140,7 @@ def _compiled(text: str) -> JsonPath:
     try:
         return JsonPath(text, parse(_DOTTED_NAME.sub(_bracketed, text)))
     except JSONPathError as error:
-        raise ValueError(say("syntax.path_syntax", cause=error)) from None
+        raise ValueError(say("syntax.path_syntax", cause=recognised(error))) from None
 
 
 def _refuse_unsupported(text: str) -> None:

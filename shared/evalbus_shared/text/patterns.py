@@ -8,6 +8,7 @@ import regex
 
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.messages import say
+from evalbus_shared.messages.parsers import recognised
 
 MAX_SECONDS = 1
 
@@ -20,7 +21,7 @@ def check_pattern(pattern: str, field: str) -> None:
     try:
         _compiled(pattern)
     except (regex.error, ValueError, RecursionError) as error:
-        raise InvalidInputError(say("syntax.bad_regex", cause=error), field) from None
+        raise InvalidInputError(say("syntax.bad_regex", cause=recognised(error)), field) from None
 
 
 def last_match(pattern: str, text: str) -> str:

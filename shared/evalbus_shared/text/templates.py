@@ -12,6 +12,7 @@ from jinja2.sandbox import SandboxedEnvironment
 
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.messages import say, shortened
+from evalbus_shared.messages.parsers import recognised
 from evalbus_shared.specs.base import suggest
 from evalbus_shared.text import template_limits as limits
 from evalbus_shared.text.jsonpaths import find_column
@@ -150,7 +151,7 @@ def compile_template(text: str, field: str) -> CompiledTemplate:
         names = frozenset(meta.find_undeclared_variables(tree))
         return CompiledTemplate(_sandbox.from_string(tree), names, lone_name)
     except TemplateSyntaxError as error:
-        detail = say("syntax.template_line", line=error.lineno, problem=error.message)
+        detail = say("syntax.template_line", line=error.lineno, problem=recognised(error.message))
     except (RecursionError, SyntaxError, MemoryError, ValueError):
         detail = say("syntax.template_too_deep")
     raise InvalidInputError(detail, field)

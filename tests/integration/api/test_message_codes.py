@@ -34,6 +34,18 @@ async def test_an_error_crosses_the_bus_and_http_with_its_code(api_on_both):
     assert (refusal.value.code, refusal.value.values) == ("run.not_found", {"run": "gone"})
 
 
+async def test_a_function_without_its_results_is_refused_and_not_scored_as_empty(api):
+    await api.upload()
+    spec = offline_spec(models=[{"name": "mine", "protocol": "offline", "function": "double"}])
+
+    problem = (await api.post("runs", json=spec)).json()
+
+    assert (problem.get("code"), problem.get("field")) == (
+        "experiment.function_uncalled",
+        "models[0].function",
+    )
+
+
 async def test_a_run_is_told_in_chinese_from_its_log_to_its_report(api, endpoint):
     endpoint.script = lambda call: Fail(400, KEY) if "长江" in str(call.body) else "北京"
     rows = [

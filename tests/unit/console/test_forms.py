@@ -1,6 +1,6 @@
 import pytest
 
-from evalbus_gateway.console.forms import Form, as_text
+from evalbus_gateway.console.forms import Blamed, Form, as_text
 from evalbus_shared.errors import InvalidInputError
 
 
@@ -50,3 +50,22 @@ def test_an_error_goes_to_the_first_control_at_or_near_its_place(field):
     names = ["tasks[0].judge.model", "tasks[1].judge.model:json", "tasks[1].judge.mode"]
 
     assert [form.problem(name) for name in names] == ["", "no", ""]
+
+
+@pytest.mark.parametrize(
+    ("field", "control", "blamed"),
+    [
+        ("limits.rpm", "limits.rpm", ("Its label", "")),
+        ("limits", "limits.rpm", ("", "")),
+        ("body.messages[0]", "body:json", ("Its label", "messages[0]")),
+        ("params.top.k", "params[1].value:loose", ("Its label", "")),
+    ],
+)
+def test_an_error_is_named_by_the_label_of_its_own_control(field, control, blamed):
+    rows = [{"key": "seed", "value": 1}, {"key": "top.k", "value": "{{ k }}"}]
+    form = Form({"params": rows}, error=InvalidInputError("no", field))
+
+    names = ["params[0].value:loose", control, control]
+
+    assert [form.problem(name, "Its label") for name in names] == ["", "no", "no"]
+    assert form.blamed == Blamed(control, *blamed)

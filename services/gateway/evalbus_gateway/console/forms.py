@@ -31,6 +31,7 @@ from evalbus_gateway.signing_in import check_csrf
 from evalbus_shared.contracts.revisions import revision_of
 from evalbus_shared.errors import EvalbusError, ForbiddenError, InvalidInputError, TooLargeError
 from evalbus_shared.messages import say
+from evalbus_shared.messages.parsers import recognised
 from evalbus_shared.security.masking import MASK
 from evalbus_shared.specs.base import ModelT, parse
 
@@ -55,6 +56,18 @@ class _AwaitedSecret(_NoSecret):
 _SECRET_CHOICES = {"keep": MASK, "remove": _NoSecret(), "replace": _AwaitedSecret()}
 
 
+@dataclass(frozen=True)
+class Blamed:
+    """The control that shows an error. It has no `label` if it is only the first of a faulty part.
+
+    `inside` is the rest of the error's place, where the control holds JSON or a list.
+    """
+
+    name: str
+    label: str
+    inside: str
+
+
 @dataclass
 class Form:
     """`intent` names the button that was pressed, and `result` is what it brought back.
@@ -67,6 +80,7 @@ class Form:
     intent: str = ""
     added: str = ""
     error: EvalbusError | None = None
+    blamed: Blamed | None = None
     result: object = None
     revision: str | None = None
     newer: "Form | None" = None
@@ -77,7 +91,6 @@ class Form:
     _shown: set[Place] = field(default_factory=set)
     _keeps_unshown: bool = False
     _controls: int = 0
-    _error_is_placed: bool = False
 
     @classmethod
     def of(cls, entry: BaseModel, shape: type[BaseModel]) -> "Form":
@@ -190,16 +203,28 @@ class Form:
         self._controls += 1
         return f"control-{self._controls}"
 
-    def problem(self, name: str) -> str:
+    def problem(self, name: str, label: str = "") -> str:
         """The error's words, for the first control at or near the place that it names."""
-        if self.error is None or not self.error.field or self._error_is_placed:
+        if self.error is None or not self.error.field:
             return ""
-        here, there = (
-            parts_of(name.partition(":")[0].removesuffix("[]")),
-            parts_of(self.error.field),
-        )
-        self._error_is_placed = here[: len(there)] == there[: len(here)]
-        return self.error.detail if self._error_is_placed else ""
+        if self.blamed:
+            # Of several controls with one name, only the page's script knows which is shown.
+            return self.error.detail if name == self.blamed.name else ""
+        here = tuple(parts_of(name.partition(":")[0].removesuffix("[]")))
+        there = self._place_of(self.error.field)
+        if here[: len(there)] != there[: len(here)]:
+            return ""
+        is_own = len(here) <= len(there)
+        self.blamed = Blamed(name, label if is_own else "", name_of(there[len(here) :]))
+        return self.error.detail
+
+    def _place_of(self, name: str) -> Place:
+        """A spec has `params.seed` where a form has a row of `params`."""
+        mapping, _, key = name.partition(".")
+        for row in self.rows(mapping) if mapping in _PAIRS else []:
+            if self.text(f"{row}.key") == key:
+                return tuple(parts_of(f"{row}.value"))
+        return tuple(parts_of(name))
 
     def _key_of(self, row: str) -> str:
         if key := self.text(f"{row}.key"):
@@ -218,7 +243,7 @@ class Form:
         except ValueError as error:
             if reading == "loose":
                 return text
-            self.error = InvalidInputError(say("library.not_json", cause=error), place)
+            self.error = InvalidInputError(say("library.not_json", cause=recognised(error)), place)
             return _Unreadable(text)
 
 

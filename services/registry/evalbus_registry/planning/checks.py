@@ -55,6 +55,14 @@ def check_limits(plan: Plan) -> None:
             _check_within(plan.stop.width, 0, high - low, "stop.width")
 
 
+def refuse_uncalled_functions(plan: Plan) -> None:
+    """A dry run stands in for a function's results. A run would score those empty answers."""
+    for number, model in enumerate(plan.models):
+        if model.function and not all(source.files for source in model.offline.values()):
+            place = f"models[{number}].function"
+            raise InvalidInputError(say("experiment.function_uncalled"), place)
+
+
 def check_baselines(tasks: list[PlannedTask], primary: str | None) -> None:
     for number, task in enumerate(tasks):
         if task.judge and task.judge.baseline is None and is_ranked_in_pairs(task, primary):

@@ -6,7 +6,7 @@ from functools import partial
 
 from evalbus_registry.access.idempotency import REPLY_LIFETIME
 from evalbus_registry.catalogue.entries import Catalogue
-from evalbus_registry.planning.checks import check_plan
+from evalbus_registry.planning.checks import check_plan, refuse_uncalled_functions
 from evalbus_registry.planning.drift import notes_on_changed_models
 from evalbus_registry.planning.keys import new_credentials
 from evalbus_registry.planning.parts import PartResolver
@@ -60,6 +60,7 @@ class RunCommands:
             return earlier
         parts = self._parts(request.workspace)
         plan = await Planner(parts, self._runs, new_run_id()).plan(request.spec)
+        refuse_uncalled_functions(plan)
         await self._spending.check_prices(plan)
         async with self._places.taking(request.workspace, plan.run, generation=0):
             state = first_state(request, plan, await self._store(plan), parts.uses)

@@ -17,6 +17,7 @@ from evalbus_scorer.readers.rows import (
 )
 from evalbus_scorer.readers.source import Source
 from evalbus_shared.messages import say
+from evalbus_shared.messages.parsers import recognised
 
 _DECODER = json.JSONDecoder()
 _SPACE = re.compile(r"[ \t\r\n]*")
@@ -196,7 +197,11 @@ def _decode(text: str, at: int, first_line: int = 1) -> tuple[JsonValue, int]:
         return _DECODER.raw_decode(text, at)
     except json.JSONDecodeError as error:
         cause, at = (
-            say("file.bad_json_at", column=error.colno, cause=error.msg.removesuffix(" at")),
+            say(
+                "file.bad_json_at",
+                column=error.colno,
+                cause=recognised(error.msg.removesuffix(" at")),
+            ),
             error.pos,
         )
     except RecursionError:

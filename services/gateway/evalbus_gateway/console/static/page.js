@@ -42,8 +42,23 @@ export function showProblem(words) {
   banner.scrollIntoView({ block: "nearest" });
 }
 
+// Puts the words beneath a control, as the server does when it draws a form again.
+export function showProblemAt(control, words) {
+  const note = Object.assign(document.createElement("small"), { id: "trouble-at", className: "problem" });
+  note.textContent = words;
+  note.role = "alert";
+  control.after(note);
+  control.ariaInvalid = "true";
+  control.setAttribute("aria-errormessage", note.id);
+  control.closest("details")?.setAttribute("open", "");
+  control.focus();
+}
+
 export function clearProblem() {
   document.getElementById("trouble").hidden = true;
+  const note = document.getElementById("trouble-at");
+  note?.previousElementSibling.removeAttribute("aria-invalid");
+  note?.remove();
 }
 
 // A proxy's own error page has no words of ours.

@@ -1,7 +1,7 @@
 // Sends the chosen files to the API in one request, so that they make one version or none.
 
 import { markEdited } from "./keeping.js";
-import { clearProblem, confirmSession, csrfHeader, on, showProblem } from "./page.js";
+import { clearProblem, confirmSession, csrfHeader, on, showProblem, showProblemAt } from "./page.js";
 
 // XMLHttpRequest, since fetch does not say how much of a body has been sent.
 function send(url, files, progress) {
@@ -33,6 +33,9 @@ async function upload(form, isNew) {
   if (reply.status === 200) {
     markEdited(false);
     location.assign(`${form.dataset.then}/${name}/rows?done=uploaded`);
+  } else if ([413, 422].includes(reply.status) && reply.response?.message) {
+    const named = form.querySelector(`.field [name="${CSS.escape(reply.response.field)}"]`);
+    showProblemAt(named ?? form.elements.files, reply.response.message);
   } else {
     showProblem(reply.response?.message);
   }
