@@ -220,6 +220,10 @@ def test_a_new_run_joins_its_old_row_and_reuses_the_old_answers(old, client):
     assert len(old.calls_to("keyed")) == SAMPLES
     rows = [(row.model, row.attempts, row.run) for row in client.benchmarks.leaderboard("board")]
     assert rows == [("keyed", 2, outcome.run.id), ("old", 2, outcome.run.id)]
+    for figure in ("accuracy.accuracy", "bleu.bleu", "judge.score"):
+        first, second = client.runs.history(figure, model="keyed")
+        assert (first.run, second.previous) == (old.runs["board"], old.runs["board"])
+        assert (second.differs, second.difference.value) == (["version"], 0)
 
 
 def test_stored_secrets_still_open_the_model_and_sign_the_webhook(old, client):
