@@ -1,5 +1,6 @@
 """Several runs in a terminal: their list, two compared, and a history."""
 
+import shlex
 from collections.abc import Sequence
 from itertools import groupby
 
@@ -44,7 +45,8 @@ def _scores(run: Run) -> str:
 
 def show_run_comparison(compared: RunComparison) -> None:
     say(f"A is run {compared.a}, and B is run {compared.b}.")
-    columns = ["A", "B", "Difference", "95% interval", "p", "Samples better", "Worse", "Better"]
+    columns = ["A", "B", "Difference", "95% interval", "p"]
+    columns += ["Samples better in A", "Worse in A", "Better run"]
     for (task, figure), pairs in groupby(compared.comparisons, lambda c: (c.task, c.figure)):
         rows = [
             [
@@ -86,11 +88,16 @@ def show_history(points: Sequence[HistoryPoint]) -> None:
     for title, line in lines.items():
         headers = [title, "Date", "Labels", "Value", "95% interval", "Errors", "Change"]
         section(headers, list(map(_row_of, line)))
-    if worse := [point for point in points if point.change == "worse"]:
-        command = f"evalbus runs compare {worse[-1].run} {worse[-1].previous} --only worse"
-        say(f"\nFor the samples that got worse last: {command} --figure {worse[-1].figure}")
+    if worse := [p for p in points if p.change == "worse" and p.info.kind != "bleu"]:
+        say(f"\nFor the samples that got worse last: {_command_for(worse[-1])}")
     if not points:
         say("No completed run fits.")
+
+
+def _command_for(point: HistoryPoint) -> str:
+    runs = f"evalbus runs compare {point.run} {point.previous} --only worse"
+    line = ["--figure", point.figure, "--task", point.task, "--model", point.model]
+    return f"{runs} {shlex.join(line)}"
 
 
 def _row_of(point: HistoryPoint) -> list[object]:

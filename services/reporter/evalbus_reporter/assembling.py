@@ -43,7 +43,7 @@ def assemble(plan: Plan, manifest: Manifest, tasks: list[TaskSections]) -> Repor
         gates=that_apply([gate for each in tasks for gate in each.gates]),
         overall=overall(models, standings),
         notes=[*halts, *plan.notes, *left_out],
-        setup=setup_of(plan, manifest),
+        setup=setup_of(plan, manifest, [each.task for each in tasks]),
     )
     if report.status is RunStatus.COMPLETED and (failure := too_many_errors(report)):
         report.status = RunStatus.FAILED

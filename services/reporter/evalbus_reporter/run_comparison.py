@@ -23,7 +23,6 @@ from evalbus_shared.contracts.comparing import (
 )
 from evalbus_shared.contracts.plan import FigureInfo
 from evalbus_shared.contracts.report import Comparison, Report
-from evalbus_shared.contracts.setup import ScorerSetup
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.messages import say
 from evalbus_shared.ports.blobs import Blobs
@@ -54,8 +53,7 @@ class TaskPair:
         return mine.shared_with(theirs)
 
     def has_the_same_data(self) -> bool:
-        mine, theirs = self.a.identity(), self.b.identity()
-        return mine.data == theirs.data and np.array_equal(mine.fingerprints, theirs.fingerprints)
+        return self.a.identity().is_the_same_as(self.b.identity())
 
     def info(self, figure: str) -> FigureInfo:
         own = self.a.task.figures[figure]
@@ -239,22 +237,12 @@ def _notes(pair: TaskPair, pairs: list[Models]) -> Iterator[str]:
         )
         count = len(pair.positions[0])
         yield say("history.other_data", task=a.name, first=first, second=second, count=count)
-    scorers, others = _scorers(pair.a), _scorers(pair.b)
-    for label in (
-        label for label in scorers if others.get(label, scorers[label]) != scorers[label]
-    ):
-        yield say("history.other_scoring", task=a.name, label=label)
+    other_scoring = pair.b.scoring()
+    for label, scoring in pair.a.scoring().items():
+        if other_scoring.get(label, scoring) != scoring:
+            yield say("history.other_scoring", task=a.name, label=label)
     if count := sum(_failed_on_one_side(pair, models) for models in pairs):
         yield say("history.errors_left_out", task=a.name, count=count)
-
-
-def _scorers(stored: StoredTask) -> dict[str, list[ScorerSetup]]:
-    tasks = stored.run.setup.tasks if stored.run.setup else []
-    by_label: dict[str, list[ScorerSetup]] = {}
-    for task in (task for task in tasks if task.name == stored.task.name):
-        for scorer in task.scorers:
-            by_label.setdefault(scorer.label, []).append(scorer)
-    return by_label
 
 
 def _failed_on_one_side(pair: TaskPair, models: Models) -> int:

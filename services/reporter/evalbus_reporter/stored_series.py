@@ -41,6 +41,13 @@ class SampleIdentity:
             parts.append(sha256(tally.fingerprints.tobytes()).hexdigest())
         return cls(" ".join(parts), tally.fingerprints)
 
+    def is_the_same_as(self, other: "SampleIdentity") -> bool:
+        """A sample that `stop` left unread has no fingerprint, and makes no difference."""
+        mine, theirs = self.fingerprints, other.fingerprints
+        if self.data != other.data or len(mine) != len(theirs):
+            return False
+        return bool(np.all((mine == theirs) | (mine == 0) | (theirs == 0)))
+
     def shared_with(self, other: "SampleIdentity") -> tuple[Integers, Integers]:
         """The positions, here and there, of the samples that both have."""
         if self.data == other.data:
@@ -98,6 +105,11 @@ class StoredTask:
     def identity(self) -> SampleIdentity:
         with np.load(self.path) as archive:
             return SampleIdentity(str(archive["data"]), archive["fingerprints"])
+
+    def scoring(self) -> dict[str, str]:
+        """The hashes of its scoring, by label. A report of release 1 has none."""
+        tasks = self.run.setup.tasks if self.run.setup else []
+        return next((each.scoring for each in tasks if each.name == self.task.name), {})
 
     def series(self, model: str, figure: str) -> Series | None:
         with np.load(self.path) as archive:

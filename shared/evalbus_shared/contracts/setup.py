@@ -49,6 +49,9 @@ class TaskSetup(Message):
     adapter: str | None = None
     examples: int = Field(0, description="How many go before each question.")
     scorers: list[ScorerSetup]
+    scoring: dict[str, str] = Field(
+        {}, description="By label, a hash of all that decides its figures."
+    )
     user: EndpointSetup | None = None
     tool_server: str | None = None
 

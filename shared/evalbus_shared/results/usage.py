@@ -27,6 +27,10 @@ class UsageFigure(NamedTuple):
         return FigureInfo(name=self.name, kind=kind, better="higher" if is_a_rate else "lower")
 
     @property
+    def is_total(self) -> bool:
+        return self.quantity in ("output_tokens", "cost")
+
+    @property
     def needs_streaming(self) -> bool:
         return self.quantity in ("first_token", "token_time")
 

@@ -113,3 +113,47 @@ async def test_changed_samples_are_found_in_a_run_that_left_most_unasked(embedde
 
     assert 0 < len(stopped.samples) < 3000
     assert [each.id for each in worse] == [line.id for line in stopped.samples if line.wrong]
+
+
+async def test_runs_that_stopped_at_other_points_are_one_line(embedded_platform):
+    rows = quiz(400, good=lambda n: True, bad=lambda n: n % 2)
+    stop = {"figure": ACCURACY, "width": 0.3}
+    for column in ("good", "bad"):
+        await build(embedded_platform, column, rows, stop=stop)
+
+    first, second = await sdk(embedded_platform).runs.history()
+
+    assert first.n < second.n < 400
+    assert (second.differs, second.change) == ([], "worse")
+
+
+async def test_reused_replies_are_no_drop_in_cost(embedded_platform, endpoint):
+    for count in (2, 4):
+        model = endpoint.model(price={"output": 10**6})
+        await run(embedded_platform, [model], quiz(count), reuse=True)
+
+    points = await sdk(embedded_platform).runs.history("usage.cost")
+
+    assert [point.value for point in points] == [10]
+
+
+async def test_a_comparison_notes_only_what_can_change_a_score(embedded_platform, endpoint):
+    async def scored(points, concurrency):
+        source = f"def score(row, answer):\n    return {points}"
+        judge = {
+            "model": endpoint.model("judge", limits={"concurrency": concurrency}),
+            "label": "graded",
+            "template": "{{ answer }}",
+            "choices": {"yes": 1, "no": 0},
+        }
+        metric = {"adapter": {"name": "own", "source": source}, "better": "higher"}
+        return await build(
+            embedded_platform, "good", ROWS[:2], {"metrics": [metric], "judges": [judge]}
+        )
+
+    endpoint.script = lambda call: "yes"
+
+    compared = await sdk(embedded_platform).runs.compare(await scored(1, 1), await scored(0, 2))
+
+    [note] = compared.notes
+    assert "the runs set up own differently" in note

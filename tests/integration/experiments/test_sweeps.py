@@ -173,3 +173,41 @@ async def test_gates_on_a_category_and_on_the_latest_run_with_labels(embedded_pl
     ]
     assert report.gates[2].not_worse_than == f"old@{first.run.id}"
     assert "did you mean 'billing'?" in report.gates[1].reason
+
+
+@pytest.mark.parametrize("keys", [{}, {"stop": {"figure": ACCURACY, "width": 0.6}}])
+async def test_the_cost_of_an_answer_counts_no_failed_call_and_none_beyond_a_stop(
+    embedded_platform, endpoint, keys
+):
+    def script(call):
+        return Fail(400) if call.body["seed"] and call.prompt[-1] in "01" else "yes"
+
+    endpoint.script = script
+    model = endpoint.model(price={"output": 1000}, vary={"params.seed": [0, 1]})
+
+    report = (await run(embedded_platform, [model], quiz(100), **keys)).report
+
+    assert [row.cost for row in report.tasks[0].sweep] == pytest.approx([5, 5])
+
+
+async def test_neither_a_baselines_errors_nor_other_scoring_let_a_worse_build_pass(
+    embedded_platform,
+):
+    rows = quiz(200, outage=lambda n: n >= 80 or None, worse=lambda n: n < 160)
+    labels = {"branch": "main"}
+    baseline = await run(embedded_platform, offline("outage"), rows, labels=labels)
+    named = {"run": baseline.run.id, "model": "outage"}
+    gates = [
+        {"figure": ACCURACY, "not_worse_than": earlier, "margin": 0.02}
+        for earlier in ({"labels": labels}, named)
+    ]
+    lenient = {"metrics": [{"name": "accuracy", "extract": "yes|no"}]}
+
+    same = (await run(embedded_platform, offline("worse"), rows, gates=gates)).report
+    other = (await run(embedded_platform, offline("worse"), rows, lenient, gates=gates)).report
+
+    for gate in same.gates:
+        assert (gate.outcome, gate.measured.value, gate.measured.n) == ("failed", -40 / 120, 120)
+        assert gate.reason.endswith("since the baseline has 80")
+    assert [gate.outcome for gate in other.gates] == ["undecided", "failed"]
+    assert all("scored this figure in another way" in gate.reason for gate in other.gates)

@@ -9,8 +9,8 @@ from contextlib import suppress
 from hashlib import sha256
 from typing import NamedTuple, TypeVar
 
-from evalbus_reporter.history.scoring import scoring_of
 from evalbus_reporter.run_comparison import TaskPair
+from evalbus_reporter.scoring import scoring_of
 from evalbus_reporter.sections.comparisons import better_of
 from evalbus_reporter.stats.base import Difference
 from evalbus_reporter.stored_series import stored_task
@@ -147,24 +147,23 @@ def _scores_in(id: str, plan: Plan, report: Report, name: str) -> TaskScores:
     usage_infos = {figure: each.info for figure, each in USAGE_FIGURES.items()}
     given = dict.fromkeys(figure for each in models.values() for figure in each.figures)
     infos = {f: task.figures.get(f) or usage_infos.get(f) or _PASS_AT_K for f in given}
-    groups = {figure: figure.partition(".")[0] for figure in given}
-    hashes = {group: scoring_of(plan, planned, task, group) for group in set(groups.values())}
     return TaskScores(
         id=id,
         version=report.setup.version if report.setup else None,
         lead=task.figure,
         infos=infos,
-        scoring={figure: hashes[group] for figure, group in groups.items()},
+        scoring={figure: scoring_of(plan, planned, task.columns, figure) for figure in given},
         models=models,
     )
 
 
 def _all(result: Result) -> dict[str, Figure]:
-    """Those that have a value."""
+    """Those that have a value. A total that leaves some replies out would look like a saving."""
     figures = {}
     if usage := result.usage:
         for name, each in USAGE_FIGURES.items():
-            figures[name] = Figure(value=each.value_in(usage), n=result.samples)
+            if not (each.is_total and (usage.unknown or usage.reused)):
+                figures[name] = Figure(value=each.value_in(usage), n=result.samples)
     figures |= result.all_figures()
     return {name: figure for name, figure in figures.items() if figure.value is not None}
 

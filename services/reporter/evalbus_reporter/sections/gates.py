@@ -1,15 +1,16 @@
 """Gates. Each error counts as the worst score, so that failing the hard samples never helps."""
 
 from dataclasses import dataclass, replace
-from math import ceil, log10
+from math import ceil, inf, log10
 from typing import NamedTuple
 
 import numpy as np
 
 from evalbus_reporter.gathering.tally import Tally
 from evalbus_reporter.gathering.task_figures import WIN_RATE
+from evalbus_reporter.scoring import group_of, scoring_of
 from evalbus_reporter.series import Series, difference, estimate, worst_of
-from evalbus_reporter.stats.base import Integers
+from evalbus_reporter.stats.base import Difference, Integers
 from evalbus_reporter.stored_series import SampleIdentity, StoredTask
 from evalbus_shared.contracts.plan import FigureInfo, PlannedModel
 from evalbus_shared.contracts.report import Figure, GateResult
@@ -105,9 +106,9 @@ class _Check:
             raise _CannotTellError(say("gate.count_has_no_interval"))
         if isinstance(baseline := self.gate.not_worse_than, str):
             pair = self._with_other_model(own, key, baseline)
+            _hold_to_baseline(result, *pair, sequential=self.tally.plan.stop is not None)
         else:
-            pair = self._with_earlier_run(own, baseline)
-        _hold_to_baseline(result, *pair, sequential=self.tally.plan.stop is not None)
+            self._hold_to_earlier_run(result, own, baseline)
         if own.info.assumed:
             result.reason = say("gate.assumed", reason=result.reason)
 
@@ -130,7 +131,7 @@ class _Check:
         points = replace(points, failed=own.failed).with_errors_as(0).take(rows)
         return points, points.opposite()
 
-    def _with_earlier_run(self, own: Series, baseline: EarlierRun) -> tuple[Series, Series]:
+    def _hold_to_earlier_run(self, result: GateResult, own: Series, baseline: EarlierRun) -> None:
         run, name = self._run_and_model(baseline)
         if run is None:
             raise _CannotTellError(say("gate.no_labelled_run", labels=_written(baseline.labels)))
@@ -138,9 +139,20 @@ class _Check:
         theirs = stored.series(name, self.gate.figure) if stored else None
         if stored is None or theirs is None:
             raise _CannotTellError(say("gate.not_in_run", run=run, model=name))
+        is_comparable = self._is_scored_like(stored)
+        if baseline.labels and not is_comparable:
+            raise _CannotTellError(say("gate.other_scoring", run=run))
         here, there = SampleIdentity.of(self.tally).shared_with(stored.identity())
         gated = np.isin(here, self._rows())
-        return own.take(here[gated]), theirs.take(there[gated])
+        sequential = self.tally.plan.stop is not None or stored.task.stop is not None
+        _hold_to_baseline(result, own.take(here[gated]), theirs.take(there[gated]), sequential)
+        if not is_comparable:  # Whoever names a run may mean just that.
+            result.reason = say("gate.despite_other_scoring", reason=result.reason)
+
+    def _is_scored_like(self, stored: StoredTask) -> bool:
+        tally, figure = self.tally, self.gate.figure
+        scoring = scoring_of(tally.plan, tally.task, tally.layout.columns, figure)
+        return stored.scoring().get(group_of(figure), scoring) == scoring
 
     def _run_and_model(self, baseline: EarlierRun) -> tuple[str | None, str]:
         """A build is often named anew, so a run that labels found may lend its only model."""
@@ -169,7 +181,7 @@ class _Check:
         _hold_to_limits(result, value, say("gate.value", value=value))
         # A total that leaves some replies out can only be too low.
         is_settled = value > result.max if result.max is not None else result.outcome == "passed"
-        if usage.quantity != "tokens_per_second" and not is_settled:
+        if usage.is_total and not is_settled:
             if spending.unknown:
                 raise _CannotTellError(say("gate.uncounted", count=spending.unknown))
             if spending.reused:
@@ -233,9 +245,27 @@ def _worst_for_limits(info: FigureInfo, gate: GateResult, tally: Tally, key: Fig
 
 
 def _hold_to_baseline(result: GateResult, own: Series, other: Series, sequential: bool) -> None:
+    """The baseline's errors lower the bar, so a model must also hold up with errors left out."""
     direction = direction_of(own.info)
     worst = worst_of(own.info, [own, other], direction)
     gap = difference(own.with_errors_as(worst), other.with_errors_as(worst), sequential)
+    _hold_to_margin(result, gap, direction)
+    errors = int(other.failed.sum())
+    if errors and result.outcome != "failed":
+        scored = difference(own, other, sequential)
+        if _lowest(scored, direction) < _lowest(gap, direction):
+            _hold_to_margin(result, scored, direction)
+            result.reason = say("gate.baseline_errors", reason=result.reason, errors=errors)
+
+
+def _lowest(gap: Difference, direction: int) -> float:
+    """The bad end of its interval."""
+    end = gap.low if direction > 0 else gap.high
+    return -inf if end is None else direction * end
+
+
+def _hold_to_margin(result: GateResult, gap: Difference, direction: int) -> None:
+    result.outcome, result.samples_needed = "undecided", None
     result.measured = Figure(value=gap.value, low=gap.low, high=gap.high, n=gap.n)
     if gap.value is None or gap.low is None or gap.high is None:
         raise _CannotTellError(say("gate.few_shared", count=gap.n, other=result.not_worse_than))

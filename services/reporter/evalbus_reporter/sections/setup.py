@@ -5,6 +5,7 @@ from importlib.metadata import version
 
 from pydantic import JsonValue
 
+from evalbus_reporter.scoring import group_of, scoring_of
 from evalbus_shared.contracts.plan import (
     Endpoint,
     OfflineSource,
@@ -14,6 +15,7 @@ from evalbus_shared.contracts.plan import (
     PlannedModel,
     PlannedTask,
 )
+from evalbus_shared.contracts.report import TaskReport
 from evalbus_shared.contracts.setup import (
     EndpointSetup,
     ModelSetup,
@@ -30,13 +32,13 @@ _NAME_OF_A_SECRET = re.compile(
 )
 
 
-def setup_of(plan: Plan, manifest: Manifest) -> RunSetup:
+def setup_of(plan: Plan, manifest: Manifest, tasks: list[TaskReport]) -> RunSetup:
     return RunSetup(
         version=version("evalbus"),
         created_at=manifest.created_at,
         **plan.model_dump(include={"benchmark", "limit", "sample", "seed"}),
         models=[_model(plan, model) for model in plan.models],
-        tasks=[_task(task) for task in plan.tasks],
+        tasks=[_task(plan, *each) for each in zip(plan.tasks, tasks, strict=True)],
     )
 
 
@@ -71,7 +73,7 @@ def _prompts(plan: Plan, model: PlannedModel) -> list[PromptSetup]:
     ]
 
 
-def _task(task: PlannedTask) -> TaskSetup:
+def _task(plan: Plan, task: PlannedTask, report: TaskReport) -> TaskSetup:
     server = task.environment.server if task.environment else None
     return TaskSetup(
         name=task.name,
@@ -81,6 +83,7 @@ def _task(task: PlannedTask) -> TaskSetup:
         adapter=task.adapter.name if task.adapter else None,
         examples=task.examples.count if task.examples else 0,
         scorers=[*map(_metric, task.metrics), *map(_judge, task.all_judges), *_review(task)],
+        scoring={group_of(f): scoring_of(plan, task, report.columns, f) for f in report.figures},
         user=_endpoint(task.user.endpoint) if task.user else None,
         tool_server=server.url if server else None,
     )

@@ -1,8 +1,10 @@
 """Quality against cost and latency, and which models nothing beats: the Pareto front."""
 
+from evalbus_reporter.gathering.counts import ModelCounts
 from evalbus_reporter.gathering.tally import Tally
-from evalbus_shared.contracts.report import Result, Spending, Tradeoff
+from evalbus_shared.contracts.report import Result, Tradeoff
 from evalbus_shared.results.figures import direction_of
+from evalbus_shared.specs.models import Price
 
 _ANSWERS_PRICED = 1000
 
@@ -11,7 +13,18 @@ def sweep(tally: Tally, results: list[Result]) -> list[Tradeoff]:
     lead = tally.figures.lead()
     if lead is None or not any(model.variant for model in tally.plan.models):
         return []
-    rows = [_tradeoff(result, result.usage, str(lead)) for result in results if result.usage]
+    prices = {model.name: model.endpoint.price for model in tally.plan.models if model.endpoint}
+    rows = [
+        Tradeoff(
+            model=result.model,
+            quality=result.with_errors or result.figure(str(lead)),
+            cost=_cost(tally.counts.models[result.model], prices[result.model]),
+            latency=result.usage.latency.p50 if result.usage.latency else None,
+            unbeaten=False,
+        )
+        for result in results
+        if result.usage
+    ]
     scored = [row for row in rows if row.quality.value is not None]
     merits = _merits(scored, direction_of(tally.figures.all()[lead]))
     for row, own in zip(scored, merits, strict=True):
@@ -19,17 +32,12 @@ def sweep(tally: Tally, results: list[Result]) -> list[Tradeoff]:
     return rows
 
 
-def _tradeoff(result: Result, usage: Spending, figure: str) -> Tradeoff:
-    cost = None
-    if usage.cost is not None and result.answers and not (usage.unknown or usage.reused):
-        cost = usage.cost / result.answers * _ANSWERS_PRICED
-    return Tradeoff(
-        model=result.model,
-        quality=result.with_errors or result.figure(figure),
-        cost=cost,
-        latency=usage.latency.p50 if usage.latency else None,
-        unbeaten=False,
-    )
+def _cost(counts: ModelCounts, price: Price | None) -> float | None:
+    """By the answers that the report has: a failed call is none, nor is one beyond a `stop`."""
+    used, answered = counts.own, counts.answers - counts.unanswered
+    if price is None or not answered or used.unknown or used.reused:
+        return None
+    return price.of(used.input_tokens or 0, used.output_tokens or 0) / answered * _ANSWERS_PRICED
 
 
 def _merits(rows: list[Tradeoff], direction: int) -> list[tuple[float, ...]]:

@@ -4,7 +4,6 @@ import json
 from hashlib import sha256
 
 from evalbus_shared.contracts.plan import JUDGE, Endpoint, Plan, PlannedJudge, PlannedTask
-from evalbus_shared.contracts.report import TaskReport
 
 # Nothing else can change a score: no name, key, limit or price.
 _OF_A_METRIC = {"name", "options", "extract", "better", "range", "per_turn"}
@@ -13,14 +12,19 @@ _OF_AN_ENDPOINT = {"protocol", "url", "model", "params", "body", "answer_path"}
 _SCORED_COLUMNS = ("reference", "check", "check_type")
 
 
-def scoring_of(plan: Plan, task: PlannedTask, report: TaskReport, group: str) -> str:
+def group_of(figure: str) -> str:
+    return figure.partition(".")[0]
+
+
+def scoring_of(plan: Plan, task: PlannedTask, columns: dict[str, str], figure: str) -> str:
     """A hash of all that decides the figures of one metric, judge or review."""
+    group = group_of(figure)
     metrics = [metric for metric in task.metrics if metric.label == group]
     judges = task.panels().get(group, [])
     if task.judge and any(metric.name == "hybrid" for metric in metrics):
         judges = task.panels()[JUDGE]
     parts: list[object] = [
-        [report.columns.get(name) for name in _SCORED_COLUMNS],
+        [columns.get(name) for name in _SCORED_COLUMNS],
         task.adapter and task.adapter.source,
         [metric.model_dump(include=_OF_A_METRIC, exclude_defaults=True) for metric in metrics],
         [metric.adapter.source for metric in metrics if metric.adapter],
