@@ -8,6 +8,10 @@ import pytest
 from evalbus import ForbiddenError, InvalidInputError
 from evalbus_shared.calling.budget import monthly_budget
 from evalbus_shared.calling.budget.monthly_budget import MonthlyBudget
+from evalbus_shared.calling.journal import Journal, JournalEntry, Section
+from evalbus_shared.calling.scheduler import Scheduler
+from evalbus_shared.calling.session import CallResult
+from evalbus_shared.contracts.chat import Completion
 from evalbus_shared.errors import UnavailableError
 from evalbus_shared.store.months import Months, StoredCaps, month_key, this_month
 from tests.support.calling import (
@@ -233,6 +237,26 @@ async def test_a_write_whose_reply_was_lost_is_counted_once(backends, endpoint, 
 
     ledger = await Months(backends.documents).ledgers.get(month_key("w", this_month()))
     assert [(each.calls, each.tokens) for each in ledger.lines] == [(2, 12)]
+
+
+async def test_under_a_cap_a_call_is_counted_by_the_time_it_is_in_the_journal(
+    embedded_backends, endpoint
+):
+    months, journal = Months(embedded_backends.documents), Journal(embedded_backends.documents)
+    await months.caps.add(StoredCaps(workspace="w", cap={"tokens": 1000}))
+    month = MonthlyBudget(embedded_backends, "process", "w")
+    Scheduler(embedded_backends, journal).months.held["w"] = month  # so no timer renews it
+    await month.renew()
+    line = month.line_for("ann", endpoint_for(endpoint))
+    month.start_call(line)
+    month.end_call(line, 7, 0)
+    result = CallResult(Completion(value="yes"))
+    journal.add(JournalEntry(Section("w/r/", 0), "0/0", "request", result, 3, None, 0))
+
+    await journal.flush()
+
+    ledger = await months.ledgers.get(month_key("w", this_month()))
+    assert [(each.calls, each.tokens) for each in ledger.lines] == [(1, 7)]
 
 
 async def test_what_a_killed_process_had_reserved_is_waited_for_and_then_free(
