@@ -1,10 +1,11 @@
-"""In Chromium: images, conversations and agents are set up in the form and read on the pages."""
+"""In Chromium: agents, images, RAG and sweeps are set up in the form and read on the pages."""
 
 import re
 
 import pytest
 from playwright.async_api import expect
 
+from tests.integration.judges.specs import check_claims
 from tests.support.api import Api, offline_spec, problem_of
 from tests.support.chats import data_url
 from tests.support.console import HOME, control, fill, follow, opened_chromium, press
@@ -77,6 +78,48 @@ async def test_an_agent_that_is_shown_images_from_the_form_to_its_samples(
     for wrong in ({"task": "other"}, {"position": 1}, {"name": "0" * 32}):
         refusal = await api.get(f"runs/{first}/samples/image", params=found | wrong)
         assert problem_of(refusal)[0] == 404
+
+
+async def test_three_steps_lead_to_a_sweep_with_checked_claims_that_reads_on_a_phone(
+    api, page, endpoint
+):
+    steps = page.locator(".steps h3")
+    await expect(steps).to_have_text(["1. Add a model", "2. Upload a dataset", "3. Start a run"])
+    for name in ("app", "checker"):
+        await api.ok("POST", "models", endpoint.model(name))
+    await api.upload(rows=[{"input": "Refunds?", "passage": "They take a week."}])
+    answers = {0: "They take a week.", 1: "They take a week. They are free."}
+    endpoint.script = lambda call: (
+        check_claims(call) if call.model == "checker" else answers[call.body["temperature"]]
+    )
+    await page.reload()
+    await expect(steps.locator(".badge")).to_have_text(["Done", "Done"])
+
+    await follow(page, "Start a run")
+    await page.get_by_text("Sweep: one model").click()
+    await press(page, "+ Vary a setting")
+    await fill(page, {"Setting": "params.temperature", "Values": "0\n1", "Task name": "help"})
+    await page.get_by_text("Panels, your own judge prompts, and RAG").click()
+    await press(page, "+ Add a judge")
+    await control(page, "Judge model").select_option("checker")
+    await control(page, "Method").select_option("claims")
+    await fill(page, {"Name in the report": "grounded", "Check against": "passage"})
+    async with page.expect_navigation():
+        await press(page, "Start the run")
+    run = (await finish_eval(api.platform, page.url.rpartition("/")[2])).run.id
+
+    await page.set_viewport_size({"width": 390, "height": 800})
+    await page.goto(f"{HOME}/runs/{run}/report")
+    scores = page.locator(".scores tr", has_text="grounded score").locator(".name")
+    await expect(scores).to_have_text(["1.000", "0.500"])
+    is_cut_off = "boxes => boxes.some(box => box.scrollWidth > box.clientWidth)"
+    assert not await page.locator("html, .table").evaluate_all(is_cut_off)
+    await follow(page, "Samples")
+    await expect(page.locator(".claims .bad")).to_have_text(["Not supported"])
+    await expect(page.get_by_role("link", name="History")).to_be_hidden()
+    await press(page, "Menu")
+    await follow(page, "History")
+    await expect(page.get_by_role("heading", level=2)).to_have_count(2)
 
 
 async def test_the_verdict_writes_the_overall_figure_as_its_table_does(api):

@@ -1,6 +1,6 @@
 // What does not fit its box: a phone stacks a table's cells, and a keyboard can scroll the rest.
 
-const BOXES = ".table, .plot, .scrolls, .dialogue";
+const BOXES = ".table, .scrolls, .dialogue";
 const phone = matchMedia("(max-width: 600px)");
 // It also fires when a folded box is first shown.
 const observer = new ResizeObserver((changes) => {
