@@ -21,11 +21,12 @@ _OTHER_DATA = ("files", "dataset", "preset", "hub")
 
 @dataclass(frozen=True)
 class Function:
-    """A model that is a Python function of a row."""
+    """A model that is a Python function of a row. `field` and `capture` need it to give dicts."""
 
     call: Callable[[dict[str, JsonValue]], object]
     concurrency: int
     timeout: float
+    gives_dicts: bool
 
 
 @dataclass
@@ -67,7 +68,9 @@ class InMemory:
             raise InvalidInputError(problem, f"{place}.limits.{key}")
         is_concurrent = is_async or "concurrency" in limits.model_fields_set
         concurrency = limits.concurrency if is_concurrent else 1  # It may not be thread-safe.
-        self.functions[str(model["name"])] = Function(call, concurrency, limits.timeout)
+        gives_dicts = bool(model.get("field") or model.get("capture"))
+        function = Function(call, concurrency, limits.timeout, gives_dicts)
+        self.functions[str(model["name"])] = function
 
 
 def copied(value: object, place: str = "", depth: int = 0) -> Any:
@@ -76,6 +79,8 @@ def copied(value: object, place: str = "", depth: int = 0) -> Any:
         raise InvalidInputError(f"values are nested more than {MAX_DEPTH} deep", place[:200])
     if isinstance(value, BaseModel):
         value = value.model_dump(mode="json", exclude_unset=True)
+    if _is_from_numpy(value):
+        value = _as_python(value)
     if isinstance(value, Mapping):
         is_a_task = depth == 2 and place.startswith("tasks[")
         return {
@@ -102,6 +107,8 @@ def _was_called(model: dict[str, Any]) -> bool:
 def _check_function(call: object, place: str) -> None:
     if not callable(call):
         raise InvalidInputError("give the function itself, through the Python SDK", place)
+    if inspect.isgeneratorfunction(call) or inspect.isasyncgenfunction(call):
+        raise InvalidInputError("it must return the whole answer, and not yield its parts", place)
     try:
         inspect.signature(call).bind({})
     except TypeError:
@@ -114,7 +121,9 @@ def _json_lines(rows: Any, place: str) -> bytes:
     if hasattr(rows, "to_dicts"):  # polars
         rows = rows.to_dicts()
     elif hasattr(rows, "to_dict") and hasattr(rows, "itertuples"):  # pandas
-        rows = rows.to_dict("records")
+        rows = rows.astype(object).where(rows.notna(), None).to_dict("records")
+    elif _is_from_numpy(rows):
+        rows = rows.tolist()
     if isinstance(rows, str | bytes | Mapping) or not isinstance(rows, Iterable):
         raise InvalidInputError("give a list of dicts, or a data frame", place)
     lines = [_json_line(row, f"{place}[{number}]") for number, row in enumerate(rows)]
@@ -137,8 +146,12 @@ def as_json(value: object) -> bytes:
     return to_json(value, inf_nan_mode="null", fallback=_as_python)
 
 
+def _is_from_numpy(value: object) -> bool:
+    """A number or an array. A class has the method too, but is neither."""
+    return hasattr(value, "tolist") and not isinstance(value, type)
+
+
 def _as_python(value: Any) -> object:
-    """NumPy's numbers and arrays."""
-    if not hasattr(value, "tolist"):
+    if not _is_from_numpy(value):
         raise ValueError(f"it holds a {type(value).__name__}")
     return value.tolist()

@@ -61,8 +61,9 @@ def is_local(source: Source) -> bool:
         each for listed in (tasks, models) if isinstance(listed, list | tuple) for each in listed
     ):
         keys = part if isinstance(part, Mapping) else {"function": part}
-        has_own_files = keys.get("files") and not keys.get("dataset")
-        if "rows" in keys or has_own_files or callable(keys.get("function")):
+        if "rows" in keys or callable(keys.get("function")):
+            return True
+        if copied(keys.get("files")) and not copied(keys.get("dataset")):
             return True
     return False
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, as_completed, wait
 from contextlib import contextmanager
 from copy import deepcopy
@@ -89,12 +89,22 @@ def _result(
             value = asyncio.run_coroutine_threadsafe(
                 _within(function.timeout, value), loop
             ).result()
-        if value is None:
-            raise ValueError("the function returned None")
-        return FunctionResult(row=number, value=from_json(as_json(value)))
+        return FunctionResult(row=number, value=_as_answer(function, value))
     except Exception as error:
         words = str(error)[:_LONGEST_ERROR].encode(errors="backslashreplace").decode()
         return FunctionResult(row=number, raised=Failure(cause=type(error).__name__, detail=words))
+
+
+def _as_answer(function: Function, value: object) -> JsonValue:
+    if isinstance(value, Iterator | AsyncIterator):
+        raise TypeError("the function returned a stream; join its parts")
+    answer: JsonValue = from_json(as_json(value))
+    if answer is None:
+        raise ValueError(f"the function returned {value}")
+    if function.gives_dicts and not isinstance(answer, dict):
+        kind = type(value).__name__
+        raise TypeError(f"`field` and `capture` need a dict, and the function returned a {kind}")
+    return answer
 
 
 async def _within(seconds: float, result: Awaitable[object]) -> object:

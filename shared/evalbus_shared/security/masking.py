@@ -1,10 +1,22 @@
-"""How a secret is shown. A URL can carry one in its login or its query."""
+"""How a secret is shown. A URL can carry one in its login or its query, and so can a body."""
 
+import re
+from collections.abc import Callable
 from urllib.parse import urlsplit
+
+from pydantic import JsonValue
 
 MASK = "***"
 
 _PUBLIC_QUERY_KEYS = ("api-version",)
+_NAME_OF_A_SECRET = re.compile(
+    r"(key|token|secret|passw(or)?d|signature|credentials?|cookie|auth(orization)?)$", re.IGNORECASE
+)
+_NAME_OF_A_SETTING = re.compile(
+    r"(^|[._])((bos|eos|pad|sep|unk|stop|end)_token|cache_key)$", re.IGNORECASE
+)
+
+Place = tuple[str | int, ...]
 
 
 def mask_url(url: str) -> str:
@@ -19,3 +31,34 @@ def _mask_parameter(parameter: str) -> str:
     if key in _PUBLIC_QUERY_KEYS:
         return parameter
     return f"{key}={MASK}" if equals else MASK
+
+
+def mask_keys(values: dict[str, JsonValue]) -> dict[str, JsonValue]:
+    """Some services want their key in the request's body. Such a secret is told by its name."""
+    return replace_keys(values, lambda place, secret: MASK)
+
+
+def keys_in(values: dict[str, JsonValue]) -> dict[Place, str]:
+    """The secrets that `mask_keys` hides."""
+    found: dict[Place, str] = {}
+    replace_keys(values, found.setdefault)
+    return found
+
+
+def replace_keys(
+    values: dict[str, JsonValue], replacement: Callable[[Place, str], str]
+) -> dict[str, JsonValue]:
+    def replaced(value: JsonValue, place: Place) -> JsonValue:
+        if isinstance(value, dict):
+            return {name: replaced(inner, (*place, name)) for name, inner in value.items()}
+        if isinstance(value, list):
+            return [replaced(inner, (*place, number)) for number, inner in enumerate(value)]
+        if isinstance(value, str) and _names_a_secret(str(place[-1])):
+            return replacement(place, value)
+        return value
+
+    return {name: replaced(value, (name,)) for name, value in values.items()}
+
+
+def _names_a_secret(name: str) -> bool:
+    return bool(_NAME_OF_A_SECRET.search(name)) and not _NAME_OF_A_SETTING.search(name)

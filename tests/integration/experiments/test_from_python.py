@@ -75,6 +75,19 @@ async def test_a_function_is_asked_only_the_drawn_rows_once_the_eval_is_sound(pl
     assert outcome.figure("accuracy.pass@2").value == 1
 
 
+async def test_a_result_that_is_no_answer_is_an_error_and_not_a_wrong_answer(embedded_platform):
+    results = [{"sum": 0}, iter(["2"]), float("nan"), "6"]
+    model = {"name": "m", "function": lambda row: results[row["n"]], "field": "sum"}
+    spec = {"models": [model], "tasks": [TASK], "limit": np.int64(4), "max_errors": 1}
+
+    created = await sdk(embedded_platform).runs.create(spec)
+
+    outcome = await finish_eval(embedded_platform, created.id)
+    assert (outcome.figure("accuracy.accuracy").value, outcome.result().errors) == (1, 3)
+    for line, words in zip(outcome.samples[1:], ("a stream", "nan", "need a dict"), strict=True):
+        assert words in line.error
+
+
 async def test_a_dry_run_takes_a_path(embedded_platform, endpoint, tmp_path):
     task = {"name": "t", "rows": [{"input": "hello", "reference": "hi"}], "metrics": ["f1"]}
     path = write_eval(tmp_path, {"models": [endpoint.model()], "tasks": [task]})
@@ -101,6 +114,9 @@ async def test_anything_else_is_refused_by_name(embedded_platform):
             r"rows\[0\]: .*holds a object": lambda: runs.create(spec(rows=[{"a": object()}])),
             "there are no rows": lambda: runs.create(spec(rows=[])),
             "either `rows` or `dataset`": lambda: runs.create(spec(dataset="other")),
+            "rows: give a list": lambda: runs.create(spec(rows=np.array(1))),
+            "either `rows` or `files`": lambda: runs.create(spec(files=np.array(["a", "b"]))),
+            "not yield its parts": lambda: runs.create(spec(lambda row: (yield "a"))),
             "must take one argument": lambda: runs.create(spec(lambda: 1)),
             "give the function itself": lambda: runs.create(spec({"name": "m", "function": "f"})),
             "limits.rpm": lambda: runs.create(spec({"function": double, "limits": {"rpm": 1}})),

@@ -129,3 +129,31 @@ async def test_a_registered_model_that_has_changed_is_written_out_as_it_was(
         (1, "Bearer sk-1")
     ] * 2
     assert first.report.setup.models[0].endpoint.body["app_key"] == "***"
+    assert "in-body" not in json.dumps(again)
+    assert [call.body["app_key"] for call in endpoint.calls] == ["in-body"] * 2
+
+
+async def test_a_sweep_runs_again_with_the_prompts_and_the_keys_that_it_had(
+    embedded_platform, endpoint
+):
+    client = sdk(embedded_platform)
+    await client.prompts.create({"name": "brief", "user": "Old: {{ input }}"})
+    bodies = [{"query": "{{ prompt }}", "key": "k-body", "v": number} for number in (1, 2)]
+    vary = {"prompt": ["brief", None], "body": bodies}
+    params = {"auth": {"token": "k-param"}, "eos_token": "</s>"}
+    model = endpoint.model("bot", "custom", params=params, vary=vary)
+    first = await run(embedded_platform, [model], quiz(1))
+    sent = sorted(json.dumps(call.body, sort_keys=True) for call in endpoint.calls)
+    endpoint.calls.clear()
+    await client.prompts.update("brief", {"name": "brief", "user": "New: {{ input }}"})
+
+    again = await client.runs.spec(first.run)
+    second = await finish_eval(embedded_platform, (await client.runs.create(again)).id)
+
+    assert sorted(json.dumps(call.body, sort_keys=True) for call in endpoint.calls) == sent
+    assert second.report.models == first.report.models
+    for shown in (json.dumps(again), first.report.model_dump_json()):
+        assert "k-body" not in shown and "k-param" not in shown and "</s>" in shown
+    again["models"][0]["url"] += "/elsewhere"
+    with pytest.raises(InvalidInputError, match=r"models\[0\].params.auth.token: .*a secret"):
+        await client.runs.create(again)

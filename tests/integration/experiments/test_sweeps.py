@@ -108,6 +108,11 @@ async def test_what_cannot_be_swept_or_gated_is_refused_at_its_place(embedded_pl
         (varying({"prompt": ["nameless"]}), "vary.prompt: no prompt is .*'nameless'"),
         (varying({"limits.concurrency": [1, 2]}, reuse=True), "reuse: a load sweep"),
         (varying({"params.seed": [1, 2]}, tasks=[in_pairs]), "judge.baseline: judging every pair"),
+        (varying({"params.app_key": ["a", "b"]}), "vary.params.app_key: .*secret"),
+        (
+            varying({"params.max_new_tokens": [8, 64]}, tasks=[task(params={"max_tokens": 5})]),
+            "vary.params.max_new_tokens: task 'quiz' sets max_tokens",
+        ),
         (gating(figure="usage.latency_p96"), "did you mean 'usage.latency_p9"),
         (gating(figure="usage.first_token_p50"), "`stream: true`"),
         (gating(figure="usage.cost"), "give fake a `price`"),
@@ -211,3 +216,15 @@ async def test_neither_a_baselines_errors_nor_other_scoring_let_a_worse_build_pa
         assert gate.reason.endswith("since the baseline has 80")
     assert [gate.outcome for gate in other.gates] == ["undecided", "failed"]
     assert all("scored this figure in another way" in gate.reason for gate in other.gates)
+
+
+async def test_a_null_model_is_the_models_own_and_a_load_out_of_reach_is_noted(
+    embedded_platform, endpoint
+):
+    model = endpoint.model("qwen", vary={"model": [None], "limits.concurrency": [4, 5]})
+
+    report = (await run(embedded_platform, [model], ROWS, limit=2, repeats=2)).report
+
+    assert {call.model for call in endpoint.calls} == {"qwen"}
+    [note] = report.notes
+    assert note.startswith("qwen (concurrency=5) never reaches its concurrency")

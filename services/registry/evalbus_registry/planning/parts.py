@@ -17,7 +17,7 @@ from evalbus_shared.messages import say
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.protocols import protocol_for
 from evalbus_shared.security import addresses, sandbox
-from evalbus_shared.security.masking import MASK
+from evalbus_shared.security.masking import MASK, Place, keys_in, replace_keys
 from evalbus_shared.specs.base import suggest
 from evalbus_shared.specs.datasets import FileSpec
 from evalbus_shared.specs.models import ModelSpec
@@ -76,14 +76,17 @@ class PartResolver:
             if spec.proxy is not None:
                 await self.check_url(spec.proxy, f"{prefix}proxy")
         before = previous.endpoint if previous else None
-        if self.earlier_keys and MASK in spec.model_dump_json(include=_SECRET_KEYS):
-            before = before or self.earlier_keys.of(spec, scope)
+        lender = self.earlier_keys.of(spec, scope) if self.earlier_keys else None
+        if MASK in spec.model_dump_json(include=_SECRET_KEYS):
+            before = before or lender
+        spec = _with_keys_in_body(spec, lender, prefix)
         split = self._split(spec, scope, await self.catalogue.credentials.behind(before), prefix)
         self.split_models.append(split)
         return split.kept
 
     async def variant(self, base: Endpoint, spec: ModelSpec, prefix: str) -> KeptModel:
         """It shares the credential of its base, and so follows a change of key."""
+        spec = _with_keys_in_body(spec, base, prefix)
         kept = self._split(spec, "", await self.credential_of(base), prefix).kept
         assert kept.endpoint
         kept.endpoint.credential = base.credential
@@ -158,6 +161,23 @@ class PartResolver:
             )
         version = await self.dataset(dataset, f"{place}.dataset")
         return version, without_archives(_pick_files(version, choices, f"{place}.files"))
+
+
+def sent_in_body(model: ModelSpec | Endpoint) -> dict[str, JsonValue]:
+    return {"params": model.params, "body": model.body}
+
+
+def _with_keys_in_body(spec: ModelSpec, lender: Endpoint | None, prefix: str) -> ModelSpec:
+    """Fills in each masked one from the same place in what an earlier run sent the same way."""
+    lent = keys_in(sent_in_body(lender)) if lender and lender.proxy == spec.proxy else {}
+
+    def unmasked(place: Place, given: str) -> str:
+        if given == MASK and place not in lent:
+            problem = say("experiment.masked_key", mask=MASK)
+            raise InvalidInputError(problem, prefix + ".".join(map(str, place)))
+        return lent[place] if given == MASK else given
+
+    return spec.model_copy(update=replace_keys(sent_in_body(spec), unmasked))
 
 
 def without_archives(files: list[DatasetFile]) -> list[DatasetFile]:

@@ -5,7 +5,8 @@ from typing import Any
 from pydantic import BaseModel, JsonValue
 
 from evalbus_registry.catalogue.credentials import scope_of
-from evalbus_registry.planning.parts import PartResolver
+from evalbus_registry.planning.parts import PartResolver, sent_in_body
+from evalbus_registry.planning.variants import masked_value, registered_name
 from evalbus_shared.contracts.plan import (
     VERIFY,
     Adapter,
@@ -19,7 +20,7 @@ from evalbus_shared.contracts.plan import (
     PlannedTask,
 )
 from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.security.masking import MASK
+from evalbus_shared.security.masking import MASK, keys_in, mask_keys
 from evalbus_shared.specs.evals import EvalSpec
 from evalbus_shared.specs.judging import RubricSpec
 
@@ -55,7 +56,7 @@ class Restater:
 
     async def _tested(self, name: str) -> str | Keys:
         variants = [model for model in self._plan.models if model.written_name == name]
-        model, vary = variants[0], _vary(variants)
+        model, vary = variants[0], _vary(variants, self._by_name)
         own = {
             "kind": model.kind,
             "prompt": _written(model.prompt),
@@ -95,9 +96,9 @@ class Restater:
         if credential := await self._catalogue.credentials.behind(endpoint):
             keys["api_key"] = MASK if credential.api_key else None
             keys["headers"] = dict.fromkeys(credential.headers, MASK)
-        self._has_masks |= MASK in str(
-            [keys.get(k) for k in ("url", "proxy", "api_key", "headers")]
-        )
+        secrets = [keys.get(key) for key in ("url", "proxy", "api_key", "headers")]
+        self._has_masks |= MASK in str(secrets) or bool(keys_in(sent_in_body(endpoint)))
+        keys |= mask_keys(sent_in_body(endpoint))
         return _given({"name": name, **keys})
 
     async def _task(self, task: PlannedTask) -> Keys:
@@ -166,13 +167,21 @@ class Restater:
         return keys
 
 
-def _vary(variants: list[PlannedModel]) -> dict[str, list[JsonValue]]:
+def _vary(variants: list[PlannedModel], by_name: bool) -> dict[str, list[JsonValue]]:
     vary: dict[str, list[JsonValue]] = {}
-    for variant in filter(None, (model.variant for model in variants)):
-        for key, value in variant.settings.items():
+    for model in variants:
+        for key, setting in model.variant.settings.items() if model.variant else []:
+            value = masked_value(key, setting if by_name else _pinned(model, key, setting))
             if value not in vary.setdefault(key, []):
                 vary[key].append(value)
     return vary
+
+
+def _pinned(model: PlannedModel, key: str, value: JsonValue) -> JsonValue:
+    """A registered prompt or adapter may have changed since, so it is written out."""
+    name = registered_name(key, value)
+    part = model.prompt if key == "prompt" else model.adapter
+    return {**_written(part), "name": name} if name and part else value
 
 
 def _offline(model: PlannedModel) -> Keys:

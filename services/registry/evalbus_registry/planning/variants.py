@@ -10,9 +10,10 @@ from typing import Any
 from pydantic import JsonValue
 from pydantic_core import to_json
 
-from evalbus_shared.contracts.plan import Plan, PlannedModel, Variant
+from evalbus_shared.contracts.plan import OUTPUT_LIMITS, Plan, PlannedModel, PlannedTask, Variant
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.messages import say
+from evalbus_shared.security.masking import keys_in, mask_keys
 from evalbus_shared.specs.base import parse, suggest
 from evalbus_shared.specs.evals import MOST_MODELS
 from evalbus_shared.specs.models import ModelSpec
@@ -32,7 +33,7 @@ def variants_of(
 ) -> Iterator[tuple[Variant, ModelSpec]]:
     """`place` is that of the model."""
     _check(base, vary, f"{place}.vary")
-    labels = {key: _labels(values) for key, values in vary.items()}
+    labels = {key: _labels([masked_value(key, v) for v in values]) for key, values in vary.items()}
     for choice in product(*(range(len(values)) for values in vary.values())):
         chosen = dict(zip(vary, choice, strict=True))
         variant = Variant(
@@ -48,7 +49,7 @@ def take_turns(models: list[PlannedModel]) -> None:
     """The variants of a load sweep run one after another, so that each meets only its own load."""
     previous = None
     for number, model in enumerate(models):
-        if model.variant and _LOAD in model.variant.settings:
+        if _is_a_load(model):
             model.after, previous = previous, number
 
 
@@ -73,6 +74,29 @@ def notes_on_vary(base: ModelSpec, vary: dict[str, list[JsonValue]]) -> Iterator
         yield say("experiment.one_price", model=base.name)
 
 
+def notes_on_load(plan: Plan) -> Iterator[str]:
+    most = plan.sample or plan.limit
+    calls = plan.repeats * sum(min(task.rows, most or task.rows) for task in plan.tasks)
+    for model in filter(_is_a_load, plan.models):
+        if model.endpoint and model.endpoint.limits.concurrency > calls:
+            yield say("experiment.load_never_reached", model=model.name, calls=calls)
+
+
+def _is_a_load(model: PlannedModel) -> bool:
+    return model.variant is not None and _LOAD in model.variant.settings
+
+
+def check_against_tasks(
+    vary: dict[str, list[JsonValue]], tasks: list[PlannedTask], place: str
+) -> None:
+    """A task's `params` replace the model's, so its variants would differ only in their names."""
+    for key, task in product(filter(_PARAMETER.fullmatch, vary), tasks):
+        name = key.split(".")[1]
+        for own in task.params.keys() & (OUTPUT_LIMITS if name in OUTPUT_LIMITS else [name]):
+            problem = say("experiment.set_by_task", task=task.name, name=own)
+            raise InvalidInputError(problem, f"{place}.vary.{key}")
+
+
 def _check(base: ModelSpec, vary: dict[str, list[JsonValue]], place: str) -> None:
     if base.protocol == "offline":
         raise InvalidInputError(say("experiment.offline_varies"), place)
@@ -87,6 +111,9 @@ def _check(base: ModelSpec, vary: dict[str, list[JsonValue]], place: str) -> Non
             raise InvalidInputError(say("experiment.varied_twice", key=other), here)
         if any(values.count(value) > 1 for value in values):
             raise InvalidInputError(say("experiment.value_twice"), here)
+        secrets = [keys_in({key: value}) for value in values]
+        if any(each != secrets[0] for each in secrets):
+            raise InvalidInputError(say("experiment.secret_varies"), here)
 
 
 def _too_many(count: int) -> str:
@@ -120,21 +147,30 @@ def _short(key: str, keys: list[str]) -> str:
 
 def _spec_of(base: ModelSpec, variant: Variant, name: str, place: str) -> ModelSpec:
     written = base.model_dump(mode="json", exclude_defaults=True, exclude={"vary"})
-    written |= {"name": name, "model": base.model or base.name}
     if isinstance(written.get("prompt"), str):
         written["prompt"] = {"user": written["prompt"]}
     for key, value in variant.settings.items():
-        _put(written, key, _meant(key, deepcopy(value)))
+        registered = registered_name(key, value)
+        _put(written, key, {"name": registered} if registered else deepcopy(value))
+    written["name"] = name
+    written.setdefault("model", base.model or base.name)
     try:
         return parse(ModelSpec, written)
     except InvalidInputError as error:
         raise InvalidInputError(error.detail, f"{place}.vary.{error.field}") from None
 
 
-def _meant(key: str, value: JsonValue) -> JsonValue:
+def registered_name(key: str, value: JsonValue) -> str | None:
     """A prompt with no variable would be the same for every row, so such a text is a name."""
-    is_name = isinstance(value, str) and not _TEMPLATE.search(value)
-    return {"name": value} if is_name and key in ("prompt", "adapter") else value
+    if key not in ("prompt", "adapter"):
+        return None
+    if isinstance(value, dict) and value.keys() == {"name"}:
+        return str(value["name"])
+    return value if isinstance(value, str) and not _TEMPLATE.search(value) else None
+
+
+def masked_value(key: str, value: JsonValue) -> JsonValue:
+    return mask_keys({key: value})[key]
 
 
 def _put(tree: dict[str, Any], key: str, value: JsonValue) -> None:

@@ -9,7 +9,13 @@ from evalbus_registry.planning.checks import check_limits, check_plan
 from evalbus_registry.planning.judges import configuration_of, give_ids, plan_judge, plan_judges
 from evalbus_registry.planning.parts import EarlierKeys, PartResolver, without_archives
 from evalbus_registry.planning.tasks import check_sandbox, plan_metrics, plan_tasks
-from evalbus_registry.planning.variants import notes_on_vary, take_turns, variants_of
+from evalbus_registry.planning.variants import (
+    check_against_tasks,
+    notes_on_load,
+    notes_on_vary,
+    take_turns,
+    variants_of,
+)
 from evalbus_registry.runs.earlier import latest_with
 from evalbus_registry.runs.store import RunStore
 from evalbus_shared.contracts.outputs import ENVIRONMENT
@@ -80,7 +86,7 @@ class Planner:
         )
         check_plan(plan)
         check_limits(plan)
-        plan.notes = [*self._model_notes, *notes.on_run(plan)]
+        plan.notes = [*self._model_notes, *notes_on_load(plan), *notes.on_run(plan)]
         await self._add_baselines(plan)
         return plan
 
@@ -165,6 +171,7 @@ class Planner:
         self._model_notes += notes.on_model(written, base.endpoint, tasks)
         if not vary:
             return [await self._model(base, tasks, place)]
+        check_against_tasks(vary, tasks, place)
         self._model_notes += notes_on_vary(base.spec, vary)
         if any(key.startswith("prompt.") for key in vary) and base.spec.prompt:
             # A part of a registered prompt can only be replaced once it is written out.

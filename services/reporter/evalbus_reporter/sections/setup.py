@@ -1,9 +1,6 @@
 """What was run, as a report says it. A report is passed around, so it shows no secret."""
 
-import re
 from importlib.metadata import version
-
-from pydantic import JsonValue
 
 from evalbus_reporter.scoring import group_of, scoring_of
 from evalbus_shared.contracts.plan import (
@@ -25,11 +22,7 @@ from evalbus_shared.contracts.setup import (
     TaskSetup,
 )
 from evalbus_shared.contracts.steps import Manifest
-from evalbus_shared.security.masking import MASK
-
-_NAME_OF_A_SECRET = re.compile(
-    r"(key|token|secret|passw(or)?d|signature|credentials?|cookie|auth(orization)?)$", re.IGNORECASE
-)
+from evalbus_shared.security.masking import mask_keys
 
 
 def setup_of(plan: Plan, manifest: Manifest, tasks: list[TaskReport]) -> RunSetup:
@@ -79,7 +72,7 @@ def _task(plan: Plan, task: PlannedTask, report: TaskReport) -> TaskSetup:
         name=task.name,
         dataset=task.dataset,
         files={file.name: file.sha256 for file in task.files},
-        params=_masked(task.params),
+        params=mask_keys(task.params),
         adapter=task.adapter.name if task.adapter else None,
         examples=task.examples.count if task.examples else 0,
         scorers=[*map(_metric, task.metrics), *map(_judge, task.all_judges), *_review(task)],
@@ -93,7 +86,7 @@ def _metric(metric: PlannedMetric) -> ScorerSetup:
     stated = {"extract", "better", "range", "per_turn"}
     options = metric.options | metric.model_dump(include=stated, exclude_defaults=True)
     name = metric.adapter.name if metric.adapter else metric.name.removeprefix(".")
-    return ScorerSetup(label=metric.label, name=name, options=_masked(options))
+    return ScorerSetup(label=metric.label, name=name, options=mask_keys(options))
 
 
 def _judge(judge: PlannedJudge) -> ScorerSetup:
@@ -119,23 +112,7 @@ def _review(task: PlannedTask) -> list[ScorerSetup]:
 def _endpoint(endpoint: Endpoint) -> EndpointSetup:
     return EndpointSetup(
         **endpoint.model_dump(include={"protocol", "url", "model", "stream"}),
-        params=_masked(endpoint.params),
-        body=_masked_value(endpoint.body),
+        params=mask_keys(endpoint.params),
+        body=mask_keys({"body": endpoint.body})["body"],
         concurrency=endpoint.limits.concurrency,
     )
-
-
-def _masked(keys: dict[str, JsonValue]) -> dict[str, JsonValue]:
-    """Some services want their key in the request's body."""
-    return {
-        name: MASK
-        if isinstance(value, str) and _NAME_OF_A_SECRET.search(name)
-        else _masked_value(value)
-        for name, value in keys.items()
-    }
-
-
-def _masked_value(value: JsonValue) -> JsonValue:
-    if isinstance(value, list):
-        return list(map(_masked_value, value))
-    return _masked(value) if isinstance(value, dict) else value
