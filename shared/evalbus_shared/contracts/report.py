@@ -459,12 +459,16 @@ class SampleFilter(Message):
     )
 
 
+Price = Literal["cost", "latency"]
+
+
 class Plot(Message):
     """An SVG element with no style, script or words of its own. Text takes `currentColor`."""
 
     task: str
-    kind: Literal["intervals", "matches", "ratings", "cost", "latency"]
+    kind: Literal["intervals", "matches", "ratings"]
     figure: str | None = None
+    against: Price | None = Field(None, description="In a sweep, what the other axis shows.")
     svg: str
 
 

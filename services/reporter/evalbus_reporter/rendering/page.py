@@ -32,7 +32,7 @@ def html_page(report: Report, plots: list[Plot], examples: dict[str, Examples]) 
 
 
 def _subject(plot: Plot) -> str | None:
-    return plot.figure if plot.kind == "intervals" else plot.kind
+    return plot.against or plot.figure or plot.kind
 
 
 def _in_words(language: Language, value: object) -> object:

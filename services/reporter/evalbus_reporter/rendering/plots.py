@@ -3,13 +3,12 @@
 from collections.abc import Callable, Iterable
 from html import escape
 from itertools import accumulate
-from typing import Literal
 
 from evalbus_reporter.rendering.numbers import number
 from evalbus_reporter.rendering.printable import printable
 from evalbus_reporter.series import bounds_of
 from evalbus_shared.contracts.plan import FigureInfo
-from evalbus_shared.contracts.report import Figure, Match, Plot, Report, TaskReport, Tradeoff
+from evalbus_shared.contracts.report import Figure, Match, Plot, Price, Report, TaskReport, Tradeoff
 from evalbus_shared.results.axes import round_ticks, scale
 from evalbus_shared.results.figures import direction_of
 from evalbus_shared.results.labels import labels_of, letters_in
@@ -19,7 +18,7 @@ _LETTER = 7.6  # About how wide a Latin letter is. A Chinese character takes two
 _VALUE_WIDTH = 70
 # Mid tones, which show on white and on black, and differ for readers who confuse red and green.
 _BLUE, _GREEN, _GREY, _ORANGE = "#4c82d6", "#2f9e77", "#9aa3ad", "#d9822b"
-_PRICES: tuple[Literal["cost", "latency"], ...] = ("cost", "latency")
+_PRICES: tuple[Price, ...] = ("cost", "latency")
 _SWEEP_HEIGHT = 260
 _RATING_MARGIN = 5  # Equal ratings still get an axis of whole numbers.
 _FAINT = 'opacity=".7"'
@@ -44,9 +43,11 @@ def _task_plots(report: Report, task: TaskReport) -> list[Plot]:
         ticks = _ticks(ratings, min(values) - _RATING_MARGIN, max(values) + _RATING_MARGIN)
         svg = _interval_plot(ratings, ticks, "{:.0f}".format, "{:.0f}".format)
         plots.append(Plot(task=task.name, kind="ratings", svg=svg))
-    for kind in _PRICES:
-        if task.figure and (svg := _sweep_plot(task.sweep, kind, task.figures[task.figure])):
-            plots.append(Plot(task=task.name, kind=kind, figure=task.figure, svg=svg))
+    for price in _PRICES:
+        if task.figure and (svg := _sweep_plot(task.sweep, price, task.figures[task.figure])):
+            plots.append(
+                Plot(task=task.name, kind="intervals", figure=task.figure, against=price, svg=svg)
+            )
     return plots
 
 
