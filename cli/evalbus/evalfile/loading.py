@@ -15,7 +15,7 @@ from evalbus.evalfile.overrides import Overrides
 from evalbus_shared import presets
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.specs.base import parse, suggest
-from evalbus_shared.specs.evals import EarlierRun, EvalSpec, Gate, TaskRescore
+from evalbus_shared.specs.evals import EvalSpec, Gate, LatestRun, TaskRescore
 from evalbus_shared.specs.judging import inline_judges
 from evalbus_shared.specs.models import ModelSpec
 from evalbus_shared.specs.prompts import AdapterSpec, PromptChoice
@@ -78,7 +78,7 @@ def _document_of(source: Source) -> Document:
 
 
 def _fill_baseline(gate: Gate, place: str) -> None:
-    if isinstance(earlier := gate.not_worse_than, EarlierRun):
+    if isinstance(earlier := gate.not_worse_than, LatestRun):
         for key, value in earlier.labels.items():
             earlier.labels[key] = fill(value, f"{place}.{key}")
 

@@ -1,15 +1,14 @@
 """The eval file: which models answer which tasks, and what ends or fails the run."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Discriminator, Field, Tag, model_validator
 
 from evalbus_shared.formats import added
 from evalbus_shared.messages import say
 from evalbus_shared.specs.base import (
     AS_MAPPING,
     AS_TEXT,
-    BY_SHAPE,
     Description,
     Name,
     Spec,
@@ -49,20 +48,37 @@ class StopRule(Spec):
 
 
 class EarlierRun(Spec):
-    run: str | None = None
+    run: str
     model: Name | None = Field(None, description="By default, the gated model's name.")
-    labels: Labels = added(
-        {}, format=2, max_length=50, description="For the latest completed run that has them."
-    )
 
-    @model_validator(mode="after")
-    def _names_one_run(self) -> Self:
-        if (self.run is None) == (not self.labels):
+
+class LatestRun(Spec):
+    """The latest completed run that has these labels."""
+
+    labels: Labels = added({}, format=2, min_length=1, max_length=50)
+    model: Name | None = Field(None, description="By default its only model, or the gated one.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _names_no_run(cls, data: Any) -> Any:
+        if isinstance(data, dict) and "run" in data:
             raise mistake("run", say("experiment.run_or_labels"))
-        return self
+        return data
 
 
-Baseline = Annotated[Annotated[Name, AS_TEXT] | Annotated[EarlierRun, AS_MAPPING], BY_SHAPE]
+_BY_LABELS = Tag("<labels>")
+
+
+def _shape_of_baseline(value: Any) -> str:
+    if isinstance(value, LatestRun) or (isinstance(value, dict) and "labels" in value):
+        return _BY_LABELS.tag
+    return AS_TEXT.tag if isinstance(value, str) else AS_MAPPING.tag
+
+
+Baseline = Annotated[
+    Annotated[Name, AS_TEXT] | Annotated[EarlierRun, AS_MAPPING] | Annotated[LatestRun, _BY_LABELS],
+    Discriminator(_shape_of_baseline),
+]
 
 
 class Gate(Spec):

@@ -50,7 +50,7 @@ async def test_a_sweep_names_its_variants_and_marks_those_that_nothing_beats(
         ("qwen", "Bearer sk-1")
     }
     assert outcome.report.records()[2]["vary.prompt"] == "stepwise"
-    assert {plot.kind for plot in await client.runs.plots(outcome.run)} >= {"cost", "latency"}
+    assert {plot.against for plot in await client.runs.plots(outcome.run)} >= {"cost", "latency"}
     assert (await saved_report(embedded_platform, outcome, tmp_path / "r.html")).count(
         ">unbeaten<"
     ) == 2

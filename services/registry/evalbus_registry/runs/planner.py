@@ -33,7 +33,14 @@ from evalbus_shared.ports.documents import Documents
 from evalbus_shared.results.figures import may_give
 from evalbus_shared.results.usage import usage_figure
 from evalbus_shared.specs.base import suggest
-from evalbus_shared.specs.evals import EarlierRun, EvalSpec, Gate, RescoreSpec, TaskRescore
+from evalbus_shared.specs.evals import (
+    EarlierRun,
+    EvalSpec,
+    Gate,
+    LatestRun,
+    RescoreSpec,
+    TaskRescore,
+)
 from evalbus_shared.specs.models import AnswerSource, ModelSpec, RegisteredAnswers
 from evalbus_shared.specs.prompts import PromptSpec
 
@@ -228,9 +235,9 @@ class Planner:
 
     async def _add_baselines(self, plan: Plan) -> None:
         for number, gate in enumerate(plan.gates):
-            if not isinstance(earlier := gate.not_worse_than, EarlierRun):
+            if not isinstance(earlier := gate.not_worse_than, EarlierRun | LatestRun):
                 continue
-            if earlier.run is not None:
+            if isinstance(earlier, EarlierRun):
                 gated = [model.name for model in plan.gated_by(gate)]
                 models = [earlier.model] if earlier.model else gated
                 place = f"gates[{number}].not_worse_than"

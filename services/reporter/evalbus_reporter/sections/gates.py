@@ -18,7 +18,7 @@ from evalbus_shared.messages import say
 from evalbus_shared.results.figures import FigureKey, direction_of, may_give
 from evalbus_shared.results.usage import UsageFigure, usage_figure
 from evalbus_shared.specs.base import suggest
-from evalbus_shared.specs.evals import EarlierRun, Gate
+from evalbus_shared.specs.evals import EarlierRun, Gate, LatestRun
 
 # A mean that is exactly the limit may miss it in the last binary digit.
 _ROUNDING = 1e-9
@@ -131,16 +131,19 @@ class _Check:
         points = replace(points, failed=own.failed).with_errors_as(0).take(rows)
         return points, points.opposite()
 
-    def _hold_to_earlier_run(self, result: GateResult, own: Series, baseline: EarlierRun) -> None:
+    def _hold_to_earlier_run(
+        self, result: GateResult, own: Series, baseline: EarlierRun | LatestRun
+    ) -> None:
         run, name = self._run_and_model(baseline)
+        labels = baseline.labels if isinstance(baseline, LatestRun) else {}
         if run is None:
-            raise _CannotTellError(say("gate.no_labelled_run", labels=_written(baseline.labels)))
+            raise _CannotTellError(say("gate.no_labelled_run", labels=_written(labels)))
         stored = self.earlier[run]
         theirs = stored.series(name, self.gate.figure) if stored else None
         if stored is None or theirs is None:
             raise _CannotTellError(say("gate.not_in_run", run=run, model=name))
         is_comparable = self._is_scored_like(stored)
-        if baseline.labels and not is_comparable:
+        if labels and not is_comparable:
             raise _CannotTellError(say("gate.other_scoring", run=run))
         here, there = SampleIdentity.of(self.tally).shared_with(stored.identity())
         gated = np.isin(here, self._rows())
@@ -154,20 +157,24 @@ class _Check:
         scoring = scoring_of(tally.plan, tally.task, tally.layout.columns, figure)
         return stored.scoring().get(group_of(figure), scoring) == scoring
 
-    def _run_and_model(self, baseline: EarlierRun) -> tuple[str | None, str]:
+    def _run_and_model(self, baseline: EarlierRun | LatestRun) -> tuple[str | None, str]:
         """A build is often named anew, so a run that labels found may lend its only model."""
-        run = baseline.run or self.tally.plan.labelled_runs.get(self.number)
+        if isinstance(baseline, EarlierRun):
+            return baseline.run, baseline.model or self.model.name
+        run = self.tally.plan.labelled_runs.get(self.number)
         stored = self.earlier[run] if run else None
-        if baseline.labels and stored and len(stored.run.models) == 1:
+        if stored and len(stored.run.models) == 1:
             return run, baseline.model or stored.run.models[0]
         return run, baseline.model or self.model.name
 
     def _baseline_name(self) -> str | None:
         baseline = self.gate.not_worse_than
-        if not isinstance(baseline, EarlierRun):
+        if not isinstance(baseline, EarlierRun | LatestRun):
             return baseline
         run, model = self._run_and_model(baseline)
-        return f"{model}@{run or ','.join(_written(baseline.labels))}"
+        if run is None and isinstance(baseline, LatestRun):
+            run = ",".join(_written(baseline.labels))
+        return f"{model}@{run}"
 
     def _measure_usage(self, result: GateResult, usage: UsageFigure) -> None:
         spending = self.tally.spending_of(self.model)
