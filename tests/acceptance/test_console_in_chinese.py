@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 import pytest
 from playwright.async_api import expect
 
+from evalbus_shared.messages import say
 from tests.support.api import Api
 from tests.support.console import HOME, follow, opened_chromium, press
 from tests.support.fake_protocols import Fail
@@ -103,6 +104,8 @@ async def api(embedded_platform, endpoint):
     endpoint.script = lambda call: Fail(400, "内容过长") if "长江" in call.prompt else "北京"
     async with Api(embedded_platform) as api:
         await api.upload("城市", ROWS)
+        from_the_hub = say("preset.can_change", repo="某人/城市", commit="1234")
+        await api.ok("PUT", "datasets/城市", {"notes": [from_the_hub]})
         await api.ok("POST", "models", endpoint.model("通义"))
         yield api
 
@@ -234,6 +237,7 @@ async def read_runs(page, api):
         f"runs/{paused}/resume": "继续",
         f"runs/{refused}": "“回答列”",
         f"runs/{refused}/report": "还没有报告",
+        "datasets/城市/rows": "可能变化",
         "runs": "试跑",
         "runs?limit=很多": "请填写整数",
         "runs?label=夜间": "键=值",

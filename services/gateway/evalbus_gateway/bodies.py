@@ -14,7 +14,7 @@ from evalbus_gateway.call import Upload, Uploads
 from evalbus_gateway.problems import UnreadableError
 from evalbus_shared.errors import InvalidInputError, TooLargeError
 from evalbus_shared.messages import say
-from evalbus_shared.messages.parsers import recognised
+from evalbus_shared.messages.recognising import recognised
 
 MAX_JSON_BYTES = 1_000_000
 MAX_JSON_DEPTH = 40

@@ -12,7 +12,7 @@ from pydantic import ConfigDict, JsonValue, TypeAdapter, ValidationError
 from evalbus_shared.contracts.outputs import Failure
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.messages import say
-from evalbus_shared.messages.parsers import recognised
+from evalbus_shared.messages.recognising import recognised
 
 if TYPE_CHECKING:
     from pydantic_monty import Monty, MontyError, MontySession

@@ -12,7 +12,7 @@ from pydantic import JsonValue
 from evalbus_shared.contracts.outputs import CAPTURED, Captured
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.messages import say
-from evalbus_shared.messages.parsers import recognised
+from evalbus_shared.messages.recognising import recognised
 
 _MAX_LENGTH = 1000
 _MAX_DESCENTS = 2  # each `..` multiplies the work by the depth of the data

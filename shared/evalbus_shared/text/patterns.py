@@ -8,7 +8,7 @@ import regex
 
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.messages import say
-from evalbus_shared.messages.parsers import recognised
+from evalbus_shared.messages.recognising import recognised
 
 MAX_SECONDS = 1
 

@@ -12,7 +12,7 @@ from jinja2.sandbox import SandboxedEnvironment
 
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.messages import say, shortened
-from evalbus_shared.messages.parsers import recognised
+from evalbus_shared.messages.recognising import recognised
 from evalbus_shared.specs.base import suggest
 from evalbus_shared.text import template_limits as limits
 from evalbus_shared.text.jsonpaths import find_column

@@ -31,7 +31,7 @@ from evalbus_gateway.signing_in import check_csrf
 from evalbus_shared.contracts.revisions import revision_of
 from evalbus_shared.errors import EvalbusError, ForbiddenError, InvalidInputError, TooLargeError
 from evalbus_shared.messages import say
-from evalbus_shared.messages.parsers import recognised
+from evalbus_shared.messages.recognising import recognised
 from evalbus_shared.security.masking import MASK
 from evalbus_shared.specs.base import ModelT, parse
 

@@ -24,6 +24,7 @@ from evalbus_gateway.sample_images import input_lines
 from evalbus_gateway.signing_in import BACKENDS
 from evalbus_shared.contracts.report import find_figure
 from evalbus_shared.messages import CodedText, worded
+from evalbus_shared.messages.recognising import dataset_note
 from evalbus_shared.results.figure_names import spoken, with_spoken_names
 from evalbus_shared.results.labels import labels_of
 from evalbus_shared.results.usage import USAGE_FIGURES
@@ -133,6 +134,7 @@ def _environment(language: Language) -> Environment:
     )
     environment.filters.update(
         worded=partial(in_words, language),
+        dataset_note=dataset_note,
         number=number,
         score=score,
         spoken=partial(spoken, language=language),

@@ -13,6 +13,7 @@ from evalbus_shared.contracts.plan import PlannedMetric, PlannedTask
 from evalbus_shared.contracts.scoring import CheckMetrics
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.messages import say
+from evalbus_shared.messages.recognising import dataset_note
 from evalbus_shared.runtime.rpc import ask
 from evalbus_shared.specs.tasks import MetricSpec, TaskSpec
 
@@ -78,7 +79,7 @@ async def _plan_data(parts: PartResolver, spec: TaskSpec, place: str) -> Planned
         prompt=await parts.prompt(spec.prompt, f"{place}.prompt"),
         adapter=await parts.adapter(spec.adapter, "adapt_row", f"{place}.adapter"),
         review=spec.review,
-        notes=[*dataset.notes, *notes.on_archives(spec, archives)],
+        notes=[*map(dataset_note, dataset.notes), *notes.on_archives(spec, archives)],
     )
 
 

@@ -17,7 +17,7 @@ from evalbus_scorer.readers.rows import (
 )
 from evalbus_scorer.readers.source import Source
 from evalbus_shared.messages import say
-from evalbus_shared.messages.parsers import recognised
+from evalbus_shared.messages.recognising import recognised
 
 _DECODER = json.JSONDecoder()
 _SPACE = re.compile(r"[ \t\r\n]*")
