@@ -23,6 +23,11 @@ def group(summary: str) -> typer.Typer:
 
 
 def labels_in(pairs: list[str] | None) -> dict[str, str]:
-    if not all("=" in pair for pair in pairs or []):
-        raise typer.BadParameter("write KEY=VALUE", param_hint="--label")
-    return dict(pair.split("=", 1) for pair in pairs or [])
+    labels: dict[str, str] = {}
+    for pair in pairs or []:
+        key, equals, value = pair.partition("=")
+        if not equals:
+            raise typer.BadParameter("write KEY=VALUE", param_hint="--label")
+        if labels.setdefault(key, value) != value:
+            raise typer.BadParameter(f"give {key} only one value", param_hint="--label")
+    return labels

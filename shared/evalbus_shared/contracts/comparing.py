@@ -68,7 +68,7 @@ class ListScoreChanges(RunPair, Request[ScoreChanges]):
 
 
 class ChangedSample(ScoreChange, Question):
-    """`answer` and `other_answer` are the first repeat's text."""
+    """Of several repeats, `answer` and `other_answer` are the two that differ most in that way."""
 
     answer: str | None
     other_answer: str | None

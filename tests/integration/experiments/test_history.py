@@ -157,3 +157,17 @@ async def test_a_comparison_notes_only_what_can_change_a_score(embedded_platform
 
     [note] = compared.notes
     assert "the runs set up own differently" in note
+
+
+async def test_of_several_repeats_the_one_that_changed_is_shown(embedded_platform, endpoint):
+    runs = []
+    for wrong_attempt in (None, 4):
+        endpoint.script = lambda call, wrong=wrong_attempt: "no" if call.attempt == wrong else "yes"
+        model = endpoint.model(limits={"concurrency": 1})
+        runs.append((await run(embedded_platform, [model], quiz(1), repeats=2)).run)
+
+    [worse] = await sdk(embedded_platform).runs.changed_samples(*reversed(runs))
+    [better] = await sdk(embedded_platform).runs.changed_samples(*runs)
+
+    assert (worse.answer, worse.score, worse.other_answer) == ("no", 0.5, "yes")
+    assert (better.answer, better.other_answer) == ("yes", "no")

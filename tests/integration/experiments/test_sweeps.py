@@ -228,3 +228,18 @@ async def test_a_null_model_is_the_models_own_and_a_load_out_of_reach_is_noted(
     assert {call.model for call in endpoint.calls} == {"qwen"}
     [note] = report.notes
     assert note.startswith("qwen (concurrency=5) never reaches its concurrency")
+
+
+async def test_labels_find_this_evaluations_run_before_anothers(embedded_platform):
+    rows, labels = quiz(2, shop=bool, help=bool, new=bool), {"branch": "main"}
+    own = await run(embedded_platform, offline("shop"), rows, name="shop", labels=labels)
+    other = await run(embedded_platform, offline("help"), rows, name="help", labels=labels)
+    gates = [{"figure": ACCURACY, "not_worse_than": {"labels": labels}}]
+
+    found = [
+        (await run(embedded_platform, offline(model), rows, name=name, gates=gates)).report.gates[0]
+        for name, model in (("shop", "new"), ("pull", "shop"), ("pull", "new"))
+    ]
+
+    baselines = [f"shop@{own.run.id}", f"shop@{own.run.id}", f"help@{other.run.id}"]
+    assert [gate.not_worse_than for gate in found] == baselines

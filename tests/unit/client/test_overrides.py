@@ -4,9 +4,11 @@ from pathlib import Path
 
 import jsonschema_rs
 import pytest
+import typer
 import yaml
 
 from evalbus import InvalidInputError
+from evalbus.commands.options import labels_in
 from evalbus.evalfile.loading import load_eval_file
 from evalbus.evalfile.overrides import Overrides
 from evalbus.evalfile.schema import eval_file_schema
@@ -76,3 +78,9 @@ def test_the_schema_takes_every_example_and_finds_a_wrong_key():
     for text in [FILE, *(path.read_text() for path in examples)]:
         validator.validate(yaml.safe_load(text))
     assert not validator.is_valid(yaml.safe_load(FILE.replace("metrics", "metrix")))
+
+
+def test_a_label_has_one_value():
+    assert labels_in(["a=b=c", "d=", "d="]) == {"a": "b=c", "d": ""}
+    with pytest.raises(typer.BadParameter, match="give branch only one value"):
+        labels_in(["branch=main", "branch=topic"])

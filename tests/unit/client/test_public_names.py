@@ -26,7 +26,7 @@ PARTS = {
     "spending": "cap ceiling get set_cap set_ceiling",
     "tokens": "create get list revoke update",
     "webhooks": NAMED,
-    "workspaces": "create get list",
+    "workspaces": "create delete get list",
 }
 OWN = "audit close download_output events metrics outputs presets url workspace"
 REVIEW = (

@@ -25,7 +25,7 @@ from evalbus_shared.contracts.comparing import (
     RunPair,
     ScoreChange,
 )
-from evalbus_shared.contracts.report import Question
+from evalbus_shared.contracts.report import Question, ScoredAnswer
 from evalbus_shared.results import exports
 from evalbus_shared.results.reader import Results, SampleFinder
 from evalbus_shared.specs.base import Name, Spec
@@ -150,10 +150,18 @@ async def _with_answers(change: ScoreChange, a: SampleFinder, b: SampleFinder) -
     theirs = await b.find(change.other_task, change.other_position)
     answers = [each for each in mine.answers if each.model == change.model]
     others = [each for each in theirs.answers if each.model == change.other_model]
+    is_higher = change.score > change.other_score
     return ChangedSample(
         **mine.model_dump(include=set(Question.model_fields)) | vars(change),
-        answer=answers[0].answer,
-        other_answer=others[0].answer,
+        answer=_most_telling(answers, change.figure, highest=is_higher),
+        other_answer=_most_telling(others, change.figure, highest=not is_higher),
         answers=answers,
         other_answers=others,
     )
+
+
+def _most_telling(repeats: list[ScoredAnswer], figure: str, highest: bool) -> str | None:
+    """The first repeats of two runs may agree, although the sample changed."""
+    scored = [each for each in repeats if figure in each.flat_scores()]
+    choose = max if highest else min
+    return choose(scored, key=lambda each: each.flat_scores()[figure], default=repeats[0]).answer

@@ -6,6 +6,7 @@ from evalbus_registry.catalogue.shelf import use_tag
 from evalbus_registry.runs.state import RunContext, RunState, run_key, status_tag
 from evalbus_registry.runs.store import RunStore
 from evalbus_shared.contracts.base import Page
+from evalbus_shared.contracts.plan import Plan
 from evalbus_shared.contracts.runs import CompletedRun, ListCompletedRuns, Run, RunStatus
 from evalbus_shared.ports.documents import Selection
 from evalbus_shared.store.paging import fit_page
@@ -26,13 +27,24 @@ async def completed_runs(runs: RunStore, request: ListCompletedRuns) -> Page[Com
 
 
 async def latest_with(
-    runs: RunStore, workspace: str, labels: dict[str, str], tasks: list[str]
+    runs: RunStore, plan: Plan, labels: dict[str, str], tasks: list[str]
 ) -> CompletedRun | None:
-    """One with none of the tasks is of another evaluation, whatever its labels."""
-    async for state in _newest_first(runs, workspace, _COMPLETED):
-        if labels.items() <= state.run.labels.items() and set(tasks) & set(state.run.tasks):
-            return _completed(state)
-    return None
+    """One with none of the tasks is of another evaluation, whatever its labels.
+
+    So, most likely, is one with neither the plan's name nor any of its models. It is a last resort.
+    """
+    models = {model.name for model in plan.models}
+    stranger, looked_further = None, 0
+    async for state in _newest_first(runs, plan.workspace, _COMPLETED):
+        run = state.run
+        if labels.items() <= run.labels.items() and set(tasks) & set(run.tasks):
+            if run.name == plan.name or models & set(run.models):
+                return _completed(state)
+            stranger = stranger or _completed(state)
+        looked_further += stranger is not None
+        if looked_further > _MOST_LOOKED_AT:
+            break
+    return stranger
 
 
 async def runs_before(runs: RunStore, context: RunContext) -> list[CompletedRun]:

@@ -243,7 +243,7 @@ class Planner:
                 place = f"gates[{number}].not_worse_than"
                 plan.baselines[earlier.run] = await self._earlier_report(earlier.run, models, place)
             elif latest := await latest_with(
-                self._runs, plan.workspace, earlier.labels, _tasks_gated_by(gate, plan)
+                self._runs, plan, earlier.labels, _tasks_gated_by(gate, plan)
             ):
                 plan.labelled_runs[number], plan.baselines[latest.id] = latest.id, latest.report
                 self._parts.uses.add(use_tag("run", latest.id))
