@@ -83,7 +83,10 @@ async def test_a_save_with_a_revision_overwrites_nothing_newer_and_one_without_i
     await asyncio.to_thread(as_second_reviewer)
 
 
-async def test_a_save_and_a_submission_that_cross_never_count_other_marks_than_are_shown(api):
+async def test_a_save_and_a_submission_that_cross_never_count_other_marks_than_are_shown(
+    api_on_both,
+):
+    api = api_on_both
     run, ann = await review_of_ten(api, "ann", rows=TEN[:1])
     store, about = Store(api.platform.backends), {"workspace": "default", "run": run}
     await ann.ok("PUT", "cases/1", scored(2))
