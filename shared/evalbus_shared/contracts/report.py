@@ -295,6 +295,12 @@ class GateResult(Worded):
     category: str | None = None
     samples_needed: int | None = Field(None, description="About how many in all would tell.")
 
+    @property
+    def needs_its_reason(self) -> bool:
+        """Whether a table would mislead without it. A cost may round to nothing there."""
+        is_plain = self.not_worse_than is None and not self.figure.startswith("usage.")
+        return self.outcome == "undecided" or self.measured.value is None or not is_plain
+
 
 class OverallScore(Figure):
     model: str

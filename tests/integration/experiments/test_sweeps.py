@@ -196,7 +196,7 @@ async def test_the_cost_of_an_answer_counts_no_failed_call_and_none_beyond_a_sto
 
 
 async def test_neither_a_baselines_errors_nor_other_scoring_let_a_worse_build_pass(
-    embedded_platform,
+    embedded_platform, tmp_path
 ):
     rows = quiz(200, outage=lambda n: n >= 80 or None, worse=lambda n: n < 160)
     labels = {"branch": "main"}
@@ -209,13 +209,14 @@ async def test_neither_a_baselines_errors_nor_other_scoring_let_a_worse_build_pa
     lenient = {"metrics": [{"name": "accuracy", "extract": "yes|no"}]}
 
     same = (await run(embedded_platform, offline("worse"), rows, gates=gates)).report
-    other = (await run(embedded_platform, offline("worse"), rows, lenient, gates=gates)).report
+    other = await run(embedded_platform, offline("worse"), rows, lenient, gates=gates)
 
     for gate in same.gates:
         assert (gate.outcome, gate.measured.value, gate.measured.n) == ("failed", -40 / 120, 120)
         assert gate.reason.endswith("since the baseline has 80")
-    assert [gate.outcome for gate in other.gates] == ["undecided", "failed"]
-    assert all("scored this figure in another way" in gate.reason for gate in other.gates)
+    assert [gate.outcome for gate in other.report.gates] == ["undecided", "failed"]
+    page = await saved_report(embedded_platform, other, tmp_path / "report.html")
+    assert page.count("scored this figure in another way") == 2
 
 
 async def test_a_null_model_is_the_models_own_and_a_load_out_of_reach_is_noted(
