@@ -233,6 +233,8 @@ async def test_earlier_revisions_can_be_opened(platform, endpoint):
             assert "graded.score" in (await visitor.get(f"{path}?revision=1")).text
             assert "graded.score" not in (await visitor.get(path)).text
         fields = {"_intent": "estimate", "tasks[0].name": "quiz"}
+        [scored] = (await runs.spec(before.run))["tasks"]  # The form opens with all of its scoring.
+        fields |= {f"tasks[0].{key}:json": json.dumps(scored[key]) for key in ("judge", "metrics")}
         fields["tasks[0].judges:json"] = json.dumps([graded(endpoint, name="third")])
         page = await visitor.send_form(f"runs/{before.run.id}/rescore", fields)
         assert "It takes 10 calls" in page.text
