@@ -157,3 +157,16 @@ async def test_a_sweep_runs_again_with_the_prompts_and_the_keys_that_it_had(
     again["models"][0]["url"] += "/elsewhere"
     with pytest.raises(InvalidInputError, match=r"models\[0\].params.auth.token: .*a secret"):
         await client.runs.create(again)
+
+
+async def test_a_secret_in_a_tasks_params_is_hidden_and_must_be_written_again(
+    embedded_platform, endpoint
+):
+    client = sdk(embedded_platform)
+    first = await run(embedded_platform, [endpoint.model()], quiz(1), {"params": {"app_key": "k"}})
+
+    again = await client.runs.spec(first.run)
+
+    assert again["tasks"][0]["params"] == {"app_key": "***"}
+    with pytest.raises(InvalidInputError, match=r"tasks\[0\].params.app_key: .*a secret"):
+        await client.runs.create(again)

@@ -15,6 +15,7 @@ from evalbus_shared.contracts.plan import (
 )
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.messages import say
+from evalbus_shared.security.masking import MASK, keys_in
 from evalbus_shared.specs.tasks import ExamplesSpec, TaskSpec
 from evalbus_shared.text.prompting import Templates, check_template
 
@@ -24,6 +25,11 @@ _CHOICES_LABEL = "choices"
 async def plan_asking(parts: PartResolver, spec: TaskSpec, task: PlannedTask, place: str) -> None:
     """Completes `task`, whose data and metrics are planned already."""
     refuse_templates_in(spec.params, f"{place}.")
+    for path, given in keys_in(spec.params).items():
+        if given == MASK:  # It went to every model of its run, so it is lent to none.
+            key = ".".join(map(str, path))
+            problem = say("experiment.masked_task_key", mask=MASK)
+            raise InvalidInputError(problem, f"{place}.params.{key}")
     task.params = spec.params
     if spec.examples:
         if spec.user or spec.fields.images:

@@ -102,8 +102,9 @@ class Restater:
         return _given({"name": name, **keys})
 
     async def _task(self, task: PlannedTask) -> Keys:
-        keys = _written(task, {"name", "dataset", "fields", "review", "params", "choices"})
+        keys = _written(task, {"name", "dataset", "fields", "review", "choices"})
         keys |= {
+            "params": mask_keys(task.params),
             "files": await self._chosen_files(task),
             "prompt": _written(task.prompt),
             "adapter": _adapter(task.adapter),
