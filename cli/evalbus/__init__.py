@@ -10,8 +10,9 @@ if TYPE_CHECKING:
     from evalbus.connecting import connect, run
     from evalbus.sdk.client import Client
     from evalbus_shared.contracts.events import Event
-    from evalbus_shared.contracts.report import Report, SampleLine
+    from evalbus_shared.contracts.report import Report
     from evalbus_shared.contracts.runs import Run
+    from evalbus_shared.contracts.sample_lines import SampleLine
 
 from evalbus_shared.errors import (
     ChangedError,
@@ -51,7 +52,7 @@ _HOMES = {
     "Event": "evalbus_shared.contracts.events",
     "Report": "evalbus_shared.contracts.report",
     "Run": "evalbus_shared.contracts.runs",
-    "SampleLine": "evalbus_shared.contracts.report",
+    "SampleLine": "evalbus_shared.contracts.sample_lines",
     "connect": "evalbus.connecting",
     "run": "evalbus.connecting",
 }

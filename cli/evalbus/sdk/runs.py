@@ -17,8 +17,9 @@ from evalbus.sdk.review import RunReview
 from evalbus.sdk.uploads import with_uploaded_data
 from evalbus_shared.contracts.comparing import Change, ChangedSample, HistoryPoint, RunComparison
 from evalbus_shared.contracts.previews import DryRun, RequestPreview
-from evalbus_shared.contracts.report import Plot, Report, SampleLine
+from evalbus_shared.contracts.report import Plot, Report
 from evalbus_shared.contracts.runs import LogLine, RescoreEstimate, Run
+from evalbus_shared.contracts.sample_lines import SampleLine
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.specs.evals import EvalSpec
 

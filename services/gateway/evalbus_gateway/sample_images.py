@@ -7,8 +7,8 @@ from pydantic import Field
 from evalbus_gateway.call import Download
 from evalbus_gateway.streaming import whole
 from evalbus_shared.contracts.chat import ChatMessage
-from evalbus_shared.contracts.report import Question
 from evalbus_shared.contracts.review import ShownLine
+from evalbus_shared.contracts.sample_lines import Question
 from evalbus_shared.errors import NotFoundError
 from evalbus_shared.messages import say
 from evalbus_shared.ports.blobs import Blobs

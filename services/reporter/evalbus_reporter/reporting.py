@@ -21,8 +21,9 @@ from evalbus_reporter.rendering.summaries import junit_summary, markdown_summary
 from evalbus_reporter.sections.task import TaskSections, task_sections
 from evalbus_reporter.stored_series import StoredTask, stored_task, write_series
 from evalbus_shared.contracts.outputs import RatedCase, Ratings
-from evalbus_shared.contracts.report import Plots, Report, ReportFiles, SampleFilter
+from evalbus_shared.contracts.report import Plots, Report, ReportFiles
 from evalbus_shared.contracts.runs import CompletedRun, Regression, RunStatus
+from evalbus_shared.contracts.sample_lines import SampleFilter
 from evalbus_shared.contracts.steps import Manifest, Output, StepResult
 from evalbus_shared.errors import NotFoundError
 from evalbus_shared.ports.documents import Documents

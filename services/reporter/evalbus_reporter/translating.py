@@ -4,7 +4,8 @@ import asyncio
 
 from evalbus_reporter.gathering.examples import Examples
 from evalbus_reporter.rendering.page import html_page
-from evalbus_shared.contracts.report import Report, SampleFilter, TaskReport, TranslateReport
+from evalbus_shared.contracts.report import Report, TaskReport, TranslateReport
+from evalbus_shared.contracts.sample_lines import SampleFilter
 from evalbus_shared.ports.blobs import Blobs
 from evalbus_shared.results.figures import FigureKey
 from evalbus_shared.results.reader import Results

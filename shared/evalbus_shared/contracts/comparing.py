@@ -7,7 +7,8 @@ from pydantic import Field
 
 from evalbus_shared.contracts.base import Message, Page, Request, Text, Worded
 from evalbus_shared.contracts.plan import FigureInfo
-from evalbus_shared.contracts.report import Comparison, Figure, Question, ScoredAnswer
+from evalbus_shared.contracts.report import Comparison, Figure
+from evalbus_shared.contracts.sample_lines import Question, ScoredAnswer
 from evalbus_shared.formats import added
 
 Change = Literal["better", "worse"]

@@ -1,23 +1,14 @@
-"""A run's report, its samples, and the blobs that hold them."""
+"""A run's report, and the blobs that hold it."""
 
 from typing import ClassVar, Literal
 
 from pydantic import Field, JsonValue
 
 from evalbus_shared.contracts.base import Message, Request, Stored, Text, Worded
-from evalbus_shared.contracts.chat import ChatMessage, ToolCall
-from evalbus_shared.contracts.outputs import Captured, Claim, Failure, Rating, Usage, Winner
 from evalbus_shared.contracts.plan import JUDGE, FigureInfo
-from evalbus_shared.contracts.review import ShownImage
 from evalbus_shared.contracts.runs import RunStatus
 from evalbus_shared.contracts.setup import RunSetup
 from evalbus_shared.specs.judging import Method
-
-_RECORD_COLUMNS = {
-    *("task", "id", "category", "input", "reference"),
-    *("model", "repeat", "answer", "error", "wrong", "truncated"),
-}
-_USAGE_COLUMNS = {"input_tokens", "output_tokens", "latency", "first_token"}
 
 
 class Figure(Message):
@@ -370,99 +361,6 @@ class Report(Stored, Worded):
             return []
         asked = [(result, result.answers) for result in self.results if result.answers]
         return [each for each, n in asked if each.unanswered / n > self.max_errors]
-
-
-class SampleMatch(Worded):
-    """The judge, or a rule, on two answers. `reasons` has one for each order."""
-
-    a: str
-    b: str
-    repeat: int = 0
-    winner: Winner | None = None
-    inconsistent: bool = False
-    reasons: list[str] = []
-    error: Text | None = None
-
-
-class SampleVerdict(Message):
-    """What one model under `judges` said of an answer."""
-
-    label: str
-    judge: str
-    reasons: list[str] = []
-    claims: list[Claim] = []
-    passages: list[str] = Field([], description="What the claims were checked against.")
-
-
-class ScoredAnswer(Worded):
-    model: str
-    repeat: int = 0
-    answer: str | None = Field(None, description="Null when the call failed.")
-    error: Text | None = Field(None, description="Why the call, or a rule metric, failed.")
-    error_cause: Text | None = Field(None, description="The part of `error` that samples share.")
-    scores: dict[str, dict[str, float]] = {}
-    score_errors: dict[str, Failure] = Field({}, description="By metric or judge.")
-    wrong: bool = Field(False, description="The task's figure is in the worse half of its scale.")
-    truncated: bool = False
-    reasoning: str | None = None
-    judge_reasons: list[str] = []
-    ratings: list[Rating] = Field([], description="The reviewers' first scores.")
-    usage: Usage | None = None
-    finish: str | None = Field(None, description="stop, length, tool_calls or max_calls, if live.")
-    tool_calls: list[ToolCall] | None = None
-    text: str | None = Field(None, description="The reply's words. With tool calls, not `answer`.")
-    captured: Captured | None = None
-    transcript: list[ChatMessage] | None = Field(None, description="Of a conversation.")
-    verdicts: list[SampleVerdict] | None = Field(None, description="Of the task's `judges`.")
-
-    @property
-    def failed(self) -> bool:
-        return self.error is not None or bool(self.score_errors)
-
-    def flat_scores(self) -> dict[str, float]:
-        """By the figure's full name."""
-        groups = self.scores.items()
-        return {f"{group}.{name}": each for group, own in groups for name, each in own.items()}
-
-
-class Question(Message):
-    task: str
-    id: str
-    position: int
-    category: str | None = None
-    input: JsonValue = None
-    images: list[ShownImage] | None = Field(None, description="Those of `fields.images`.")
-    reference: JsonValue = None
-
-
-class SampleResult(Question):
-    """One sample with every model's answers, side by side."""
-
-    answers: list[ScoredAnswer]
-    matches: list[SampleMatch] = []
-    disagreeing: bool = False
-
-
-class SampleLine(ScoredAnswer, Question):
-    """One answer, as a line of samples.jsonl."""
-
-    matches: list[SampleMatch] = []
-
-    def record(self) -> dict[str, JsonValue]:
-        """One flat row for a data frame, with a column for each figure."""
-        record = self.model_dump(include=_RECORD_COLUMNS)
-        record |= (self.usage or Usage()).model_dump(include=_USAGE_COLUMNS)
-        return record | self.flat_scores()
-
-
-class SampleFilter(Message):
-    model: str | None = None
-    task: str | None = None
-    category: str | None = None
-    only: Literal["wrong", "failed", "disagreeing"] | None = None
-    figure: str | None = Field(
-        None, max_length=400, description="What `wrong` and `disagreeing` go by, if not the lead."
-    )
 
 
 Price = Literal["cost", "latency"]

@@ -14,7 +14,8 @@ from pydantic import BaseModel, JsonValue
 
 from evalbus_shared.contracts.comparing import ChangedSample
 from evalbus_shared.contracts.outputs import Usage
-from evalbus_shared.contracts.report import Report, SampleFilter, SampleLine, SampleMatch
+from evalbus_shared.contracts.report import Report
+from evalbus_shared.contracts.sample_lines import SampleFilter, SampleLine, SampleMatch
 from evalbus_shared.results.reader import Results
 
 ExportFormat = Literal["jsonl", "csv", "xlsx"]

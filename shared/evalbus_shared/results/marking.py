@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Self
 
 from evalbus_shared.contracts.plan import FigureInfo
-from evalbus_shared.contracts.report import Report, SampleFilter, SampleResult, TaskReport
+from evalbus_shared.contracts.report import Report, TaskReport
+from evalbus_shared.contracts.sample_lines import SampleFilter, SampleResult
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.messages import say
 from evalbus_shared.results.figures import FigureKey, ends_of, is_descriptive

@@ -11,14 +11,10 @@ from operator import or_
 from typing import Self
 
 from evalbus_shared.contracts.base import Page
-from evalbus_shared.contracts.report import (
-    Plot,
-    Plots,
+from evalbus_shared.contracts.report import Plot, Plots, Report, ReportFiles, SampleIndex
+from evalbus_shared.contracts.sample_lines import (
     Question,
-    Report,
-    ReportFiles,
     SampleFilter,
-    SampleIndex,
     SampleLine,
     SampleResult,
     ScoredAnswer,

@@ -6,8 +6,8 @@ from xml.etree import ElementTree
 import openpyxl
 import pytest
 
-from evalbus_shared.contracts.report import SampleFilter
 from evalbus_shared.contracts.runs import GetReportKey
+from evalbus_shared.contracts.sample_lines import SampleFilter
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.results.reader import Results
 from evalbus_shared.runtime.rpc import ask

@@ -25,7 +25,7 @@ from evalbus_shared.contracts.comparing import (
     RunPair,
     ScoreChange,
 )
-from evalbus_shared.contracts.report import Question, ScoredAnswer
+from evalbus_shared.contracts.sample_lines import Question, ScoredAnswer
 from evalbus_shared.results import exports
 from evalbus_shared.results.reader import Results, SampleFinder
 from evalbus_shared.specs.base import Name, Spec

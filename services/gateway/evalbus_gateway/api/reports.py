@@ -12,14 +12,9 @@ from evalbus_gateway.sample_requests import RequestQuery, rendered_request
 from evalbus_gateway.streaming import whole
 from evalbus_shared.contracts.base import Page
 from evalbus_shared.contracts.previews import RequestPreview
-from evalbus_shared.contracts.report import (
-    Plot,
-    Report,
-    SampleFilter,
-    SampleLine,
-    TranslateReport,
-)
+from evalbus_shared.contracts.report import Plot, Report, TranslateReport
 from evalbus_shared.contracts.runs import GetReportKey, GetRunInputs
+from evalbus_shared.contracts.sample_lines import SampleFilter, SampleLine
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.messages import say
 from evalbus_shared.results import exports

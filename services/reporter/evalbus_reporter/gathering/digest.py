@@ -20,7 +20,7 @@ from evalbus_reporter.gathering.task_figures import Infos
 from evalbus_shared.contracts.base import Message, Stored
 from evalbus_shared.contracts.outputs import Answer, Usage, Verdict
 from evalbus_shared.contracts.plan import JUDGE
-from evalbus_shared.contracts.report import SampleResult, ScoredAnswer
+from evalbus_shared.contracts.sample_lines import SampleResult, ScoredAnswer
 from evalbus_shared.results.figures import FigureKey
 
 # What a number is, such as ("score", MODEL, METRIC, FIGURE).

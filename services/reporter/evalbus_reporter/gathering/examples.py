@@ -8,7 +8,7 @@ from pydantic import JsonValue
 
 from evalbus_shared.contracts.chat import ChatMessage
 from evalbus_shared.contracts.outputs import Claim
-from evalbus_shared.contracts.report import SampleResult
+from evalbus_shared.contracts.sample_lines import SampleResult
 from evalbus_shared.results.figures import FigureKey
 from evalbus_shared.results.marking import spread
 

@@ -17,7 +17,7 @@ from evalbus_shared.contracts.outputs import (
     Winner,
 )
 from evalbus_shared.contracts.plan import JUDGE, Plan, PlannedTask
-from evalbus_shared.contracts.report import SampleMatch, SampleResult, ScoredAnswer
+from evalbus_shared.contracts.sample_lines import SampleMatch, SampleResult, ScoredAnswer
 from evalbus_shared.contracts.steps import Halt, Stage
 from evalbus_shared.messages import say
 from evalbus_shared.results.figures import CONVERSATION

@@ -4,7 +4,7 @@ from statistics import fmean
 
 from evalbus_shared.contracts.outputs import Failure, Verdict
 from evalbus_shared.contracts.plan import JUDGE, PlannedJudge
-from evalbus_shared.contracts.report import SampleVerdict, ScoredAnswer
+from evalbus_shared.contracts.sample_lines import SampleVerdict, ScoredAnswer
 from evalbus_shared.results.figures import MOST_TURNS_LISTED, member_figure, scale_of, turn_name
 
 Figures = dict[str, float]

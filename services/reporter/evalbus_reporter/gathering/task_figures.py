@@ -2,7 +2,7 @@
 
 from evalbus_reporter.gathering.chunks import Chunk
 from evalbus_shared.contracts.plan import JUDGE, FigureInfo, Plan, PlannedTask
-from evalbus_shared.contracts.report import SampleResult
+from evalbus_shared.contracts.sample_lines import SampleResult
 from evalbus_shared.results.figures import (
     CONVERSATION,
     FigureKey,

@@ -16,7 +16,8 @@ from evalbus_scorer.readers.rows import Cells
 from evalbus_shared.contracts.datasets import DatasetFile
 from evalbus_shared.contracts.outputs import Captured, FunctionResult
 from evalbus_shared.contracts.plan import AnswersInRun, Plan, PlannedModel, PlannedTask
-from evalbus_shared.contracts.report import Report, SampleFilter, SampleLine, TaskReport
+from evalbus_shared.contracts.report import Report, TaskReport
+from evalbus_shared.contracts.sample_lines import SampleFilter, SampleLine
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.messages import say
 from evalbus_shared.ports.blobs import Blobs
