@@ -100,6 +100,10 @@ async def test_three_steps_lead_to_a_sweep_with_checked_claims_that_reads_on_a_p
     await press(page, "+ Vary a setting")
     await fill(page, {"Setting": "params.temperature", "Values": "0\n1", "Task name": "help"})
     await page.get_by_text("Panels, your own judge prompts, and RAG").click()
+    await press(page, "Start the run")
+    await expect(page.get_by_role("button", name="+ Add a metric")).to_have_accessible_description(
+        "add a metric, a judge or a human review"
+    )
     await press(page, "+ Add a judge")
     await control(page, "Judge model").select_option("checker")
     await control(page, "Method").select_option("claims")

@@ -26,6 +26,8 @@ _CODES = {
     "conversation.cost": "figure.conversation_cost",
     "ifeval.instructions": "figure.instructions",
     "code.passed": "figure.code_passed",
+    "retrieval.precision": "figure.retrieval_precision",
+    "retrieval.recall": "figure.retrieval_recall",
     "retrieval.mrr": "figure.mrr",
     "retrieval.ndcg": "figure.ndcg",
     "citations.valid": "figure.citations_valid",

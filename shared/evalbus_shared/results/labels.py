@@ -39,6 +39,8 @@ def _without_the_shared_ends(names: Sequence[str]) -> list[str]:
     spare = min(map(len, pieces)) - 1
     head = min(_shared_start(pieces), spare)
     tail = min(_shared_start([each[::-1] for each in pieces]), spare - head)
+    if tail == 1:  # An ellipsis in place of a closing bracket would suggest more digits.
+        tail = 0
     before, after = "…" * bool(head), "…" * bool(tail)
     return [before + "".join(each[head : len(each) - tail]) + after for each in pieces]
 

@@ -7,10 +7,10 @@ def test_a_sweeps_models_keep_what_tells_them_apart():
     names = [f"qwen3-235b-instruct (seed={s}, temperature={t})" for s in (1, 2) for t in (0, 0.7)]
 
     assert list(labels_of(names).values()) == [
-        "…seed=1, temperature=0…",
-        "…seed=1, temperature=0.7…",
-        "…seed=2, temperature=0…",
-        "…seed=2, temperature=0.7…",
+        "…seed=1, temperature=0)",
+        "…seed=1, temperature=0.7)",
+        "…seed=2, temperature=0)",
+        "…seed=2, temperature=0.7)",
     ]
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from html import escape
 from itertools import accumulate
+from math import dist
 
 from evalbus_reporter.rendering.numbers import number
 from evalbus_reporter.rendering.printable import printable
@@ -83,12 +84,21 @@ def _sweep_plot(rows: list[Tradeoff], price: str, info: FigureInfo) -> str:
         parts.append(_text(_VALUE_WIDTH - _GAP, y(tick), _tick_label(info)(tick), "end", _FAINT))
     for tick in across:
         parts.append(_text(x(tick), _SWEEP_HEIGHT + _AXIS, f"{tick:g}", "middle", _FAINT))
+    numbers: dict[tuple[int, int], list[int]] = {}
     for row_number, row, amount in points:
-        parts.append(_sweep_point(row_number, row, x(amount), y))
+        parts.append(_sweep_point(row, x(amount), y))
+        place = round(x(amount)), round(y(row.quality.value or 0))
+        near = (other for other in numbers if dist(other, place) < _GAP)
+        numbers.setdefault(next(near, place), []).append(row_number)
+    for (left, height), together in numbers.items():  # Points that touch share one label.
+        label = ", ".join(map(str, together))
+        has_room = left + _GAP + _LETTER * len(label) < _WIDTH
+        beside, anchor = (left + 9, "start") if has_room else (left - 9, "end")
+        parts.append(_text(beside, height, label, anchor))
     return _svg(parts, _SWEEP_HEIGHT + _AXIS + _GAP)
 
 
-def _sweep_point(row_number: int, row: Tradeoff, x: float, y: Callable[[float], float]) -> str:
+def _sweep_point(row: Tradeoff, x: float, y: Callable[[float], float]) -> str:
     quality, colour = row.quality, _GREEN if row.unbeaten else _GREY
     centre, parts = y(quality.value or 0), [f"<title>{escape(printable(row.model))}</title>"]
     if quality.low is not None and quality.high is not None:
@@ -96,7 +106,6 @@ def _sweep_point(row_number: int, row: Tradeoff, x: float, y: Callable[[float], 
         parts.append(f'<path d="{path}" stroke="{colour}" stroke-width="2" opacity=".55"/>')
     paint = f'stroke="{colour}" stroke-width="2" fill="{colour if row.unbeaten else "none"}"'
     parts.append(f'<circle cx="{x:.1f}" cy="{centre:.1f}" r="5" {paint}/>')
-    parts.append(_text(x + 9, centre, str(row_number), "start"))
     return f"<g>{''.join(parts)}</g>"
 
 
