@@ -197,7 +197,7 @@ async def test_a_blind_review_by_two_reviewers_and_a_second_review(chromium, emb
 
     await follow(lead, "Overview")
     await follow(lead, "Read the report")
-    scores = lead.locator(".scores tr", has_text="review right").locator(".name")
+    scores = lead.locator(".scores tr", has_text="reviewers' right").locator(".name")
     await expect(scores).to_have_text(["5.000", "1.000"])
 
     await follow(lead, "Review")
