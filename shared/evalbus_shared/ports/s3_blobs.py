@@ -164,8 +164,9 @@ class S3Blobs:
         """The SDK asks for an unknown region by a call that needs a right of its own."""
         try:
             return self._client.bucket_exists(bucket_name=self._bucket)
-        except MinioException:
-            if self._server.region:
+        except MinioException as error:
+            is_another_fault = isinstance(error, S3Error) and error.code != "AccessDenied"
+            if self._server.region or is_another_fault:
                 raise
         client = self._server.client(self._server.announced_region())
         exists = client.bucket_exists(bucket_name=self._bucket)

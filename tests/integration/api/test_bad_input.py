@@ -26,7 +26,10 @@ BAD_BODIES = {
     MODEL % (b"[" * 300 + b"]" * 300): (422, "params"),
     MODEL % (b"[" * 100_000 + b"]" * 100_000): (400, "body"),
 }
-REQUIRED_QUERIES = {"get_sample_request": "?position=0"}
+REQUIRED_QUERIES = {
+    "get_sample_request": "?position=0",
+    "get_sample_image": f"?task=t&position=0&name={32 * '0'}",
+}
 ODD_TEXTS = (
     "%00",
     "%FF",
@@ -102,7 +105,7 @@ async def test_no_cursor_is_a_server_error(api_on_both):
     run = await api.run(offline_spec())
     for route in ROUTES:
         if "cursor" in getattr(route.inputs.get("query"), "model_fields", ()):
-            path = route.path.format(workspace="default", name="sums", id=run)
+            path = route.path.format(workspace="default", name="sums", id=run, other=run)
             for text in ODD_TEXTS:
                 response = await api.get(api.root(f"{path}?cursor={text}"))
                 assert response.status_code in (200, 404, 409, 422), (route.name, text)

@@ -37,6 +37,7 @@ async def reviewers(api, endpoint):
 async def every_route(reviewer):
     values = {"workspace": "default", "id": reviewer.run, "other": reviewer.run, "case": 2}
     values |= {"name": "sums", "file": "rows.jsonl", "path": "out", "kind": "dataset"}
+    values["image"] = 32 * "0"
     paths = {
         route.path.format(**values, format=ending)
         for route in ROUTES
