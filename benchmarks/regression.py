@@ -1,15 +1,18 @@
-"""Is it as fast as release 1? The two take turns at the work of the throughput benchmarks."""
+"""Against release 1, with which it takes turns: at the throughput benchmarks, and at `make run`."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 from statistics import median
 
-from benchmarks.bench import Bench, Finding, Load
+from benchmarks.bench import Bench, Finding, Load, timed
 from benchmarks.throughput import INSTANT, LONG_TAIL, STEADY
 from devstack.cluster import Cluster
 from devstack.releases import RELEASE_1
 
 _ROUNDS = {INSTANT: 6, STEADY: 4, LONG_TAIL: 1}
+_CHECKOUT = Path(__file__).parents[1]
+_FIRST_RUNS = 2
 
 
 @dataclass(frozen=True)
@@ -43,3 +46,21 @@ def _compare(back_end: str, present: _Contender, released: _Contender) -> Iterat
         detail = f"{median(now):,.0f} samples a second, release 1 {median(then):,.0f}"
         name = f"Against release 1: {load.latency} endpoint, {back_end}"
         yield Finding(name, median(now) / median(then), detail, at_least=0.98)
+
+
+def first_run(bench: Bench) -> Iterator[Finding]:
+    now: list[float] = []
+    then: list[float] = []
+    for _ in range(_FIRST_RUNS):
+        now.append(_seconds_to_a_first_report(bench, "HEAD"))
+        then.append(_seconds_to_a_first_report(bench, RELEASE_1))
+    detail = f"{median(now):.0f} s, release 1 {median(then):.0f} s"
+    yield Finding("`make run` in a fresh clone", median(now) / median(then), detail, at_most=0.5)
+
+
+def _seconds_to_a_first_report(bench: Bench, commit: str) -> float:
+    clone = bench.new_folder()
+    timed(["git", "clone", _CHECKOUT, clone])
+    timed(["git", "-C", clone, "checkout", commit])
+    empty_caches = {name: str(bench.new_folder()) for name in ("PIP_CACHE_DIR", "UV_CACHE_DIR")}
+    return timed(["make", "-C", clone, "run", "ARGS="], empty_caches).seconds
