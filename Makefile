@@ -1,6 +1,8 @@
 # Every target sets up what it needs. `make test ARGS="-k judge"` passes options on.
 
 PYTHON ?= python3
+# Tests spend a quarter of their time waiting, so three workers keep two cores busy.
+WORKERS ?= 3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m devstack.environment
 # An editable project is not compiled when it is installed.
@@ -19,7 +21,7 @@ stack: .venv/.dev
 	@exec $(BIN)/python -m devstack up
 
 test: tools
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup $(ARGS)
+	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadgroup $(ARGS)
 
 chaos: tools
 	$(BIN)/pytest -m chaos $(ARGS)
