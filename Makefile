@@ -20,8 +20,6 @@ run: .venv/.runtime
 stack: .venv/.dev
 	@exec $(BIN)/python -m devstack up
 
-# Idle threads of NumPy would spin on the cores that the other workers need.
-test: export OPENBLAS_NUM_THREADS = 1
 test: tools
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadgroup $(ARGS)
 

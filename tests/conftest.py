@@ -1,6 +1,4 @@
-import gc
 import os
-import sys
 from pathlib import Path
 
 import pytest
@@ -40,21 +38,6 @@ def _bubblewrap_on_the_path():
 @pytest.fixture(autouse=True)
 def _logs_as_in_production():
     configure_logs("warning")
-
-
-@pytest.fixture(autouse=True)
-def _cheap_requests(monkeypatch):
-    """httpcore would search the whole path for this optional module, several times a request."""
-    monkeypatch.setitem(sys.modules, "sniffio", sys.modules.get("sniffio"))
-
-
-@pytest.fixture(scope="session", autouse=True)
-def _rare_garbage_collection():
-    """Each full collection walks every module that the whole test suite has loaded."""
-    usual = gc.get_threshold()
-    gc.set_threshold(50_000)
-    yield
-    gc.set_threshold(*usual)
 
 
 @pytest.fixture(scope="session")

@@ -36,7 +36,6 @@ def test_killed_services_and_a_wiped_nats_in_one_run(run):
     run.check(kills=2)
 
 
-@pytest.mark.chaos
 def test_restarted_stores_in_one_run(run):
     run.start(seed=0)
     for server in (run.cluster.minio, run.cluster.mongo):
