@@ -38,6 +38,7 @@ FAMILIES = {
     "run.status_": list(RunStatus),
     "summary.": list(BUILT_IN),
     "value.": set(get_args(ErrorType)) & entries("value").keys(),
+    "why.": list(entries("why")),
 }
 
 
