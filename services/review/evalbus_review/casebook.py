@@ -10,7 +10,6 @@ from evalbus_review.state import Seat
 from evalbus_shared.contracts.base import Message, Stored
 from evalbus_shared.contracts.review import AnswerDetails, RowDetails, ShownAnswer, ShownLine
 from evalbus_shared.errors import NotFoundError
-from evalbus_shared.formats import added
 from evalbus_shared.messages import say
 from evalbus_shared.specs.judging import ReviewSpec
 from evalbus_shared.store.storage import BlobCache
@@ -26,7 +25,7 @@ class StoredCase(Message):
     reference: str
     answers: dict[str, str]
     clipped: bool = False
-    dialogues: dict[str, list[ShownLine]] = added({}, format=2, description="Up to each answer.")
+    dialogues: dict[str, list[ShownLine]] = Field({}, description="Up to each answer.")
     details: RowDetails = Field(default_factory=RowDetails)
     answer_details: dict[str, AnswerDetails] = {}
 

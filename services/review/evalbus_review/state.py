@@ -9,7 +9,6 @@ from evalbus_shared.contracts.base import Message
 from evalbus_shared.contracts.plan import Plan
 from evalbus_shared.contracts.review import SentBack
 from evalbus_shared.errors import ConflictError, ForbiddenError, InvalidInputError
-from evalbus_shared.formats import added
 from evalbus_shared.messages import say
 from evalbus_shared.specs.base import suggest
 from evalbus_shared.specs.review import MarksSpec, OverrulingSpec
@@ -36,7 +35,7 @@ class Predecessor(Message):
 
     number: int
     reviewer: str
-    kept: list[int] = added([], format=2)
+    kept: list[int] = []
 
 
 class Seat(Message):
@@ -52,7 +51,7 @@ class Seat(Message):
     submitted: bool = False
     undone: int = 0
     predecessors: list[Predecessor] = []
-    sent_back: list[int] = added([], format=2)
+    sent_back: list[int] = []
 
     @property
     def inherited(self) -> frozenset[int]:
@@ -195,7 +194,7 @@ class Sheet(Document):
 class Ruling(Message):
     reviewer: str
     overruling: OverrulingSpec
-    send_back: str = added("", format=2)
+    send_back: str = ""
 
 
 class Overruling(Document):

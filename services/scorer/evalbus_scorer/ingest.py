@@ -22,7 +22,6 @@ from evalbus_shared.contracts.datasets import (
     is_image_archive,
 )
 from evalbus_shared.errors import InvalidInputError, TooLargeError
-from evalbus_shared.formats import FIRST_FORMAT
 from evalbus_shared.messages import say
 from evalbus_shared.ports.blobs import Blobs
 from evalbus_shared.process.cpu import compute, compute_apart
@@ -73,7 +72,7 @@ def cut_into_pages(request: IngestFile, original: Path) -> DatasetFile:
     page_rows: list[int] = []
     try:
         for rows in _pages(_rows_of(source), columns):
-            page = b'{"format":%d,"rows":[%s]}' % (FIRST_FORMAT, b",".join(rows))
+            page = b'{"rows":[%s]}' % b",".join(rows)
             _page_path(original, len(page_rows)).write_bytes(page)
             page_rows.append(len(rows))
     except UnreadableError as error:

@@ -9,7 +9,6 @@ from typing import Literal, Self, get_args
 from pydantic import Field, JsonValue
 
 from evalbus_shared.contracts.base import Message, Page, Request, now
-from evalbus_shared.formats import added
 from evalbus_shared.specs.access import Role, TokenSpec
 
 DEFAULT_WORKSPACE = "default"
@@ -23,9 +22,9 @@ class Caller(Message):
     name: str
     workspace: str | None = Field(description="Null for an administrator of the installation.")
     role: Rank
-    single_sign_on: bool = added(False, format=2)
-    roles: dict[str, Role] = added(
-        {}, format=2, description="By single sign-on: the role in each workspace of the person's."
+    single_sign_on: bool = False
+    roles: dict[str, Role] = Field(
+        {}, description="By single sign-on: the role in each workspace of the person's."
     )
 
     def within(self, workspace: str) -> Self:
@@ -51,10 +50,10 @@ class Member(Message):
         description="Null for single sign-on, and until a member is given a password."
     )
     created_at: datetime
-    groups: list[str] = added([], format=2, description="By single sign-on: what gives the role.")
-    expires_at: datetime | None = added(None, format=2, description="When the token stops working.")
-    rpm: int | None = added(None, format=2, description="The token's requests a minute.")
-    last_used_at: datetime | None = added(None, format=2, description="Of a token, to a minute.")
+    groups: list[str] = Field([], description="By single sign-on: what gives the role.")
+    expires_at: datetime | None = Field(None, description="When the token stops working.")
+    rpm: int | None = Field(None, description="The token's requests a minute.")
+    last_used_at: datetime | None = Field(None, description="Of a token, to a minute.")
 
 
 class NewToken(Member):
@@ -151,15 +150,15 @@ class SaveMember(Request[Member]):
     role: Rank
     password: str | None = Field(None, repr=False)
     replace: bool = False
-    revision: str | None = added(None, format=2, description="It is refused if this is old.")
+    revision: str | None = Field(None, description="It is refused if this is old.")
 
 
 class CreateToken(Request[NewToken]):
     workspace: str
     name: str
     role: Role
-    expires_at: datetime | None = added(None, format=2)
-    rpm: int | None = added(None, format=2)
+    expires_at: datetime | None = None
+    rpm: int | None = None
 
 
 class UpdateToken(Request[Member]):

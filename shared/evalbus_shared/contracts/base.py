@@ -13,21 +13,17 @@ from pydantic import (
     ValidatorFunctionWrapHandler,
     WrapValidator,
     computed_field,
-    field_serializer,
-    field_validator,
     model_validator,
 )
 
-from evalbus_shared.errors import EvalbusError
-from evalbus_shared.formats import FIRST_FORMAT, format_needed, newest_format
-from evalbus_shared.messages import CodedText, plain, restored, say, values_of
+from evalbus_shared.messages import CodedText, plain, restored, values_of
 
 ReplyT = TypeVar("ReplyT")
 ItemT = TypeVar("ItemT")
 
 
 class Message(BaseModel):
-    """Unknown keys are ignored. `formats` says how to add one that must not be."""
+    """Unknown keys are ignored."""
 
     model_config = ConfigDict(defer_build=True, hide_input_in_errors=True)
 
@@ -42,22 +38,7 @@ class Request(Message, Generic[ReplyT]):
 
 
 class Stored(Message):
-    """A document or a blob. It is written in the lowest format that holds it."""
-
-    format: int = FIRST_FORMAT
-
-    @field_validator("format")
-    @classmethod
-    def _is_readable(cls, version: int) -> int:
-        if version > newest_format(cls):
-            raise EvalbusError(
-                say("common.newer_format", format=version, newest=newest_format(cls))
-            )
-        return version
-
-    @field_serializer("format")
-    def _as_needed(self, _: int) -> int:
-        return format_needed(self)
+    """A document or a blob. Whoever changes its shape writes a migration for the registry."""
 
 
 def _keep_code(value: object, as_text: ValidatorFunctionWrapHandler) -> Any:
@@ -131,6 +112,11 @@ def _restored(held: Any, codes: Any) -> Any:
 class Page(Message, Generic[ItemT]):
     items: list[ItemT]
     next: str | None = None
+
+
+def compact_json(record: BaseModel) -> bytes:
+    """For what is stored once for each sample. Most of its fields are at their defaults."""
+    return record.__pydantic_serializer__.to_json(record, exclude_defaults=True)
 
 
 def now() -> datetime:

@@ -7,7 +7,6 @@ from pydantic import Field
 from evalbus_shared.contracts.base import Request, Text, Worded
 from evalbus_shared.contracts.plan import Endpoint, Prompt
 from evalbus_shared.contracts.samples import Sample
-from evalbus_shared.formats import added
 
 PLAIN_PROMPT = "Reply with one word: ready."
 
@@ -30,5 +29,5 @@ class CheckConnection(Request[ConnectionResult]):
     workspace: str = Field("", description="Whose spending the call is. Release 1 does not say.")
     member: str = ""
     prompt: str = PLAIN_PROMPT
-    sample: Sample | None = added(None, format=2, description="Asked in place of the `prompt`.")
+    sample: Sample | None = Field(None, description="Asked in place of the `prompt`.")
     templates: Prompt = Field(default_factory=Prompt, description="For the `sample`.")

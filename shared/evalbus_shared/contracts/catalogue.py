@@ -8,7 +8,6 @@ from pydantic import Field
 from evalbus_shared.contracts.base import Message, Page, Request, Text, Worded
 from evalbus_shared.contracts.datasets import DatasetFile
 from evalbus_shared.contracts.plan import Endpoint, Plan
-from evalbus_shared.formats import added
 from evalbus_shared.specs.datasets import DatasetSpec
 from evalbus_shared.specs.evals import EvalSpec
 from evalbus_shared.specs.judging import RubricSpec
@@ -70,7 +69,7 @@ class SaveEntry(Request[EntryT], Generic[SpecT, EntryT]):
     workspace: str
     spec: SpecT
     replace: bool = False
-    revision: str | None = added(None, format=2, description="It is refused if this is old.")
+    revision: str | None = Field(None, description="It is refused if this is old.")
 
 
 class GetEntry(Request[EntryT], Generic[EntryT]):
@@ -155,7 +154,7 @@ class PublishBenchmark(Request[Benchmark]):
 
     workspace: str
     name: str
-    revision: str | None = added(None, format=2, description="It is refused if this is old.")
+    revision: str | None = Field(None, description="It is refused if this is old.")
 
 
 class GetModelEndpoint(Request[Endpoint]):
@@ -171,8 +170,8 @@ class AddDatasetFile(Request[Dataset]):
     workspace: str
     name: str
     file: DatasetFile
-    more: list[DatasetFile] = added([], format=2, description="They join the same version.")
-    is_new: bool = added(False, format=2, description="A conflict if the dataset exists.")
+    more: list[DatasetFile] = Field([], description="They join the same version.")
+    is_new: bool = Field(False, description="A conflict if the dataset exists.")
 
 
 class RemoveDatasetFile(Request[Dataset]):

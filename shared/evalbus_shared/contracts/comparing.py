@@ -10,7 +10,6 @@ from evalbus_shared.contracts.plan import FigureInfo
 from evalbus_shared.contracts.report import Comparison, Coverage, Figure
 from evalbus_shared.contracts.runs import CompletedRun
 from evalbus_shared.contracts.sample_lines import Question, ScoredAnswer
-from evalbus_shared.formats import added
 
 Change = Literal["better", "worse"]
 
@@ -32,8 +31,8 @@ class RunPair(Message):
     b: str
     a_model: str | None = None
     b_model: str | None = None
-    a_task: str | None = added(None, format=2)
-    b_task: str | None = added(None, format=2)
+    a_task: str | None = None
+    b_task: str | None = None
 
 
 class CompareRuns(RunPair, Request[RunComparison]):

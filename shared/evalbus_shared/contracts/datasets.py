@@ -5,7 +5,6 @@ from typing import ClassVar, Literal
 from pydantic import Field, JsonValue
 
 from evalbus_shared.contracts.base import Message, Request, Stored, Text, Worded
-from evalbus_shared.formats import added
 from evalbus_shared.messages import say
 
 RowUnit = Literal["line", "item", "row"]
@@ -71,6 +70,6 @@ class IngestFile(Request[DatasetFile]):
 
     name: str
     prefix: str
-    encoding: str | None = added(None, format=2)
-    columns: list[str] = added([], format=2)
+    encoding: str | None = None
+    columns: list[str] = []
     most_bytes: int | None = Field(None, description="The installation's limit, once unpacked.")

@@ -2,10 +2,11 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from evalbus_shared.contracts.base import Request
 from evalbus_shared.contracts.chat import ChatMessage
 from evalbus_shared.contracts.samples import Sample
-from evalbus_shared.formats import added
 from evalbus_shared.specs.judging import GradingSpec, Language, RubricSpec
 
 
@@ -35,4 +36,4 @@ class PreviewJudgePrompt(Request[list[ChatMessage]]):
     other_answer: str = ""
     mode: Literal["score", "compare"] = "score"
     language: Language = "en"
-    grading: GradingSpec | None = added(None, format=2, description="In place of the rubric.")
+    grading: GradingSpec | None = Field(None, description="In place of the rubric.")

@@ -7,7 +7,6 @@ from pydantic import Field
 
 from evalbus_shared.contracts.base import Message, Page, Request, Text, Worded
 from evalbus_shared.contracts.runs import Headline
-from evalbus_shared.formats import added
 
 
 class Entrant(Message):
@@ -53,8 +52,8 @@ class RankEntrants(Request[Page[LeaderboardRow]], Worded):
     primary: str | None
     entrants: list[Entrant]
     reports: dict[str, str] = Field(description="The report's blob, by run.")
-    baselines: dict[str, str] = added({}, format=2, description="By task that is ranked in pairs.")
-    unranked: dict[int, Text] = added({}, format=2, description="Why, by place among the entrants.")
+    baselines: dict[str, str] = Field({}, description="By task that is ranked in pairs.")
+    unranked: dict[int, Text] = Field({}, description="Why, by place among the entrants.")
     start: int = 0
     limit: int = 500
     memo: str | None = Field(None, description="The blob in which the last ranking is kept.")

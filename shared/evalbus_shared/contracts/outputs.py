@@ -12,7 +12,6 @@ from pydantic import Field, JsonValue
 
 from evalbus_shared.contracts.base import Message, Stored, Text, Worded
 from evalbus_shared.contracts.chat import ChatMessage, ToolCall
-from evalbus_shared.formats import added
 from evalbus_shared.messages import say
 from evalbus_shared.specs.models import Price
 
@@ -110,7 +109,7 @@ class Answer(Message):
     tool_calls: list[ToolCall] | None = None
     words: str | None = Field(None, description="What the reply says beside its tool calls.")
     captured: Captured | None = None
-    conversation: Conversation | None = added(None, format=2)
+    conversation: Conversation | None = None
 
 
 class AnswerChunk(Stored):
@@ -171,9 +170,9 @@ class Verdict(Message):
     error: Failure | None = None
     usage: Usage | None = None
     unknown_finish: str | None = None
-    turn_scores: list[dict[str, float]] = added([], format=2, description="With `per_turn`.")
-    claims: list[Claim] = added([], format=2)
-    passages: list[str] = added([], format=2, description="What the claims were checked against.")
+    turn_scores: list[dict[str, float]] = Field([], description="With `per_turn`.")
+    claims: list[Claim] = []
+    passages: list[str] = Field([], description="What the claims were checked against.")
 
 
 class VerdictChunk(Stored):

@@ -11,11 +11,10 @@ from evalbus_shared.contracts.chat import Tool
 from evalbus_shared.contracts.datasets import DatasetFile
 from evalbus_shared.contracts.samples import Layout, TaskLayout
 from evalbus_shared.contracts.steps import Stage, StepId
-from evalbus_shared.formats import added, with_added_values
 from evalbus_shared.specs.evals import USUAL_MAX_ERRORS, Budget, Gate, StopRule
 from evalbus_shared.specs.judging import GradingSpec, Method, ReviewSpec, RubricSpec
 from evalbus_shared.specs.models import Limits, ModelKind, ModelSpec, Price, UsagePaths
-from evalbus_shared.specs.protocols import PROTOCOL_FORMATS, CalledProtocol
+from evalbus_shared.specs.protocols import CalledProtocol
 from evalbus_shared.specs.tasks import USUAL_MAX_CALLS, Better, Direction, Fields, Range
 
 # The metrics that have the figures of `verify` and of `choices`. No other name starts with a dot.
@@ -41,7 +40,7 @@ class Credential(Message):
     url: str = Field(repr=False)
     api_key: str | None = Field(None, repr=False)
     headers: dict[str, str] = Field({}, repr=False)
-    proxy: str | None = added(None, format=2, repr=False)
+    proxy: str | None = Field(None, repr=False)
     secrets: dict[str, str | int] = Field(
         {}, repr=False, description="Those of `params` and `body`, by place."
     )
@@ -56,7 +55,7 @@ class GetCredential(Request[str]):
 class Endpoint(Message):
     """How to call a model. The secrets in `url`, `proxy`, `params` and `body` are masked here."""
 
-    protocol: CalledProtocol = with_added_values(PROTOCOL_FORMATS)
+    protocol: CalledProtocol
     url: str
     model: str
     credential: str
@@ -67,10 +66,10 @@ class Endpoint(Message):
     price: Price | None = None
     body: JsonValue = None
     answer_path: str | None = None
-    capture: dict[str, str] = added({}, format=2)
-    usage_paths: UsagePaths | None = added(None, format=2)
-    proxy: str | None = added(None, format=2)
-    echoes: bool = added(False, format=2, description="It gives its prompt's log-probabilities.")
+    capture: dict[str, str] = {}
+    usage_paths: UsagePaths | None = None
+    proxy: str | None = None
+    echoes: bool = Field(False, description="It gives its prompt's log-probabilities.")
     routing: str | None = Field(
         None,
         description="A hash of the headers and query values that are no secrets, which may choose "
@@ -136,12 +135,12 @@ class PlannedModel(Message):
     field: str | None = None
     prompt: Prompt = Field(default_factory=Prompt)
     adapter: Adapter | None = None
-    offline_capture: dict[str, str] = added({}, format=2)
-    has_transcripts: bool = added(False, format=2, description="They are at its `field`.")
-    function: str | None = added(None, format=2, description="Its answers are that one's results.")
-    variant: Variant | None = added(None, format=2)
-    after: int | None = added(
-        None, format=2, description="The model, by its place, that must have all its answers first."
+    offline_capture: dict[str, str] = {}
+    has_transcripts: bool = Field(False, description="They are at its `field`.")
+    function: str | None = Field(None, description="Its answers are that one's results.")
+    variant: Variant | None = None
+    after: int | None = Field(
+        None, description="The model, by its place, that must have all its answers first."
     )
 
     @property
@@ -187,14 +186,14 @@ class PlannedMetric(Worded):
     """`figures` is empty when only running the metric tells them, as for an adapter."""
 
     label: str
-    name: str = with_added_values({"ifeval": 2})  # Release 1 would not heed its figures' `weight`.
+    name: str
     options: dict[str, JsonValue] = {}
     extract: str | None = None
     adapter: Adapter | None = None
     figures: list[FigureInfo] = []
-    better: Better | None = added(None, format=2)
-    range: Range | None = added(None, format=2)
-    per_turn: bool = added(False, format=2)
+    better: Better | None = None
+    range: Range | None = None
+    per_turn: bool = False
     reads: str | None = Field(None, exclude_if=not_, description="A column or `captured.NAME`.")
     column: str | None = Field(None, exclude_if=not_, description="Its own reference column.")
     notes: list[Text] = []
@@ -217,10 +216,10 @@ class PlannedJudge(Worded):
     mode: Literal["score", "compare"]
     rubrics: dict[Literal["en", "zh"], RubricSpec]
     baseline: str | None = None
-    per_turn: bool = added(False, format=2)
-    label: str = added(JUDGE, format=2)
-    grading: GradingSpec | None = added(None, format=2)
-    id: str = added("", format=2)
+    per_turn: bool = False
+    label: str = JUDGE
+    grading: GradingSpec | None = None
+    id: str = ""
     routing: str = Field("", exclude_if=not_, description="Its endpoint's, as its `id` has it.")
     notes: list[Text] = []
 
@@ -282,16 +281,14 @@ class PlannedTask(Worded):
     judge: PlannedJudge | None = None
     review: ReviewSpec | None = None
     notes: list[Text] = []
-    image_archives: list[DatasetFile] = added([], format=2)
-    tools: list[Tool] = added([], format=2)
-    conversation: PlannedConversation | None = added(None, format=2)
-    params: dict[str, JsonValue] = added({}, format=2)
+    image_archives: list[DatasetFile] = []
+    tools: list[Tool] = []
+    conversation: PlannedConversation | None = None
+    params: dict[str, JsonValue] = {}
     credential: str | None = Field(None, exclude_if=not_, description="Has `params`' secrets.")
-    examples: PlannedExamples | None = added(None, format=2)
-    choices: str | None = added(
-        None, format=2, description="The column or JSONPath of the options."
-    )
-    judges: list[PlannedJudge] = added([], format=2)
+    examples: PlannedExamples | None = None
+    choices: str | None = Field(None, description="The column or JSONPath of the options.")
+    judges: list[PlannedJudge] = []
     first_judge: str = Field(
         "", exclude_if=not_, description="Once it is replaced, a hash of the judge without an id."
     )
@@ -373,8 +370,8 @@ class Plan(Stored, Worded):
     benchmark: str | None = None
     published: bool = Field(False, description="If so, prompts cannot see the references.")
     limit: int | None = None
-    sample: int | None = added(None, format=2)
-    max_errors: float = added(USUAL_MAX_ERRORS, format=2)
+    sample: int | None = None
+    max_errors: float = USUAL_MAX_ERRORS
     heeds_max_errors: bool = Field(False, description="A run submitted to release 1 does not.")
     output: str | None = None
     repeats: int = 1
@@ -384,7 +381,7 @@ class Plan(Stored, Worded):
     budget: Budget | None = None
     gates: list[Gate] = []
     baselines: dict[str, str] = Field({}, description="The report of each run that a gate names.")
-    gates_usage: bool = added(False, format=2, description="Release 1 would skip such a gate.")
+    gates_usage: bool = Field(False, description="Release 1 would skip such a gate.")
     notes: list[Text] = []
 
     def prompt_for(self, model: PlannedModel, task: PlannedTask) -> Prompt:

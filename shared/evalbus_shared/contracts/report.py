@@ -341,6 +341,7 @@ class Overall(Message):
 
 
 class Report(Stored, Worded):
+    format: int = Field(1, description="It rises only if a key changes its meaning.")
     id: str
     name: str
     description: str = ""

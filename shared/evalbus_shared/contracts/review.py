@@ -9,7 +9,6 @@ from evalbus_shared.contracts.chat import FunctionCall, Line
 from evalbus_shared.contracts.dependants import DependantsRequest
 from evalbus_shared.contracts.outputs import Rating
 from evalbus_shared.contracts.runs import Run
-from evalbus_shared.formats import added
 from evalbus_shared.specs.judging import ReviewCriterion
 from evalbus_shared.specs.review import MarksSpec, OverrulingSpec
 
@@ -148,7 +147,7 @@ class MarkCase(_AboutRun, Request[Case]):
     actor: str
     case: int
     marks: MarksSpec
-    revision: str | None = added(None, format=2)
+    revision: str | None = None
 
 
 class SubmitReview(_AboutRun, Request[Review]):
@@ -164,7 +163,7 @@ class ReplaceReviewer(_AboutRun, Request[Review]):
 
     old: str
     new: str
-    keep: bool = added(False, format=2, description="The cases that `old` finished still count.")
+    keep: bool = Field(False, description="The cases that `old` finished still count.")
 
 
 class ListSecondCases(_AboutRun, Request[Page[SecondCase]]):
@@ -184,8 +183,8 @@ class OverruleCase(_AboutRun, Request[SecondCase]):
     actor: str
     case: int
     overruling: OverrulingSpec
-    send_back: str = added("", format=2)
-    revision: str | None = added(None, format=2)
+    send_back: str = ""
+    revision: str | None = None
 
 
 class SubmitSecondReview(_AboutRun, Request[Review]):

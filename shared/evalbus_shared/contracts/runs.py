@@ -7,7 +7,6 @@ from typing import ClassVar, Literal
 from pydantic import Field
 
 from evalbus_shared.contracts.base import Message, Page, Request, Text, Worded, now
-from evalbus_shared.formats import added
 from evalbus_shared.messages import say
 from evalbus_shared.specs.evals import Budget, EvalSpec, RescoreSpec, RunKeys
 
@@ -250,7 +249,7 @@ class GetReportKey(Request[str]):
 
     workspace: str
     run: str
-    revision: int | None = added(None, format=2, description="For an earlier one.")
+    revision: int | None = Field(None, description="For an earlier one.")
 
 
 class RunInputs(Message, frozen=True):

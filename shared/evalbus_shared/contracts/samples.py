@@ -1,14 +1,12 @@
 """What the prepare step makes: samples in chunks, and the layout of those chunks."""
 
-from operator import not_
 from typing import Literal
 
-from pydantic import Field, JsonValue
+from pydantic import Field, JsonValue, field_serializer
 
 from evalbus_shared.contracts.base import Message, Stored, Text, Worded
 from evalbus_shared.contracts.chat import ChatMessage, Tool
 from evalbus_shared.contracts.outputs import CAPTURED, Answer, Captured, Failure
-from evalbus_shared.formats import added
 
 
 class Example(Message):
@@ -16,7 +14,7 @@ class Example(Message):
 
     id: str
     input: str | list[ChatMessage] | None = None
-    instruction: str | None = Field(None, exclude_if=not_)
+    instruction: str | None = None
     category: str | None = None
     row: dict[str, JsonValue] = {}
     answer: str
@@ -36,7 +34,7 @@ class Sample(Message):
     position: int = Field(description="From 0, in the task's dataset order. Unique, unlike `id`.")
     id: str
     input: str | list[ChatMessage] | None = None
-    instruction: str | None = Field(None, exclude_if=not_, description="What to do with the input.")
+    instruction: str | None = Field(None, description="What to do with the input.")
     reference: JsonValue = None
     system: str | None = None
     category: str | None = None
@@ -47,24 +45,29 @@ class Sample(Message):
     withheld: list[str] = Field([], description="Columns hidden from prompts and model adapters.")
     offline: dict[str, JsonValue] = Field({}, description="By model. Absent when it has none.")
     error: Failure | None = Field(None, description="`adapt_row` failed, so no model is asked.")
-    cluster: str | None = added(None, format=2)
-    offline_repeats: dict[str, list[JsonValue]] = added(
-        {}, format=2, description="By model, where each repeat has an answer of its own."
+    cluster: str | None = None
+    offline_repeats: dict[str, list[JsonValue]] = Field(
+        {}, description="By model, where each repeat has an answer of its own."
     )
-    repeat_rows: list[dict[str, JsonValue]] = added(
-        [], format=2, description="From the second repeat on, where each has a row of its own."
+    repeat_rows: list[dict[str, JsonValue]] = Field(
+        [], description="From the second repeat on, where each has a row of its own."
     )
-    images: list[str] = added([], format=2, description="URLs, or stand-ins for stored images.")
-    offline_captured: dict[str, list[Captured]] = added(
-        {}, format=2, description="By model: for each repeat, or one for them all."
+    images: list[str] = Field([], description="URLs, or stand-ins for stored images.")
+    offline_captured: dict[str, list[Captured]] = Field(
+        {}, description="By model: for each repeat, or one for them all."
     )
-    raised: dict[str, dict[int, Failure]] = added(
-        {}, format=2, description="By model and repeat: what a function raised for its answer."
+    raised: dict[str, dict[int, Failure]] = Field(
+        {}, description="By model and repeat: what a function raised for its answer."
     )
-    turns: list[ChatMessage] = added([], format=2, description="The user's, after the input.")
-    tools: list[Tool] = added([], format=2)
-    examples: list[Example] = added([], format=2)
-    choices: list[str] = added([], format=2, description="The reference is then one of them.")
+    turns: list[ChatMessage] = Field([], description="The user's, after the input.")
+    tools: list[Tool] = []
+    examples: list[Example] = []
+    choices: list[str] = Field([], description="The reference is then one of them.")
+
+    @field_serializer("input")
+    def _with_whole_messages(self, given: str | list[ChatMessage] | None) -> JsonValue:
+        """A null `content` stays, since the reporter shows and compares the input as plain JSON."""
+        return [message.model_dump() for message in given] if isinstance(given, list) else given
 
     @property
     def question(self) -> str | list[ChatMessage] | None:

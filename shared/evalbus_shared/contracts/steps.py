@@ -9,7 +9,6 @@ from pydantic import Field
 from evalbus_shared.contracts.base import Message, Request, Stored, Text, Worded
 from evalbus_shared.contracts.outputs import Spent
 from evalbus_shared.contracts.runs import RunStatus, Summary
-from evalbus_shared.formats import added
 
 
 class Stage(StrEnum):
@@ -43,7 +42,7 @@ class StepId(Message, frozen=True):
     stage: Stage
     chunk: int = 0
     models: tuple[int, ...] = ()
-    judge: str = added("", format=2)
+    judge: str = ""
 
     @property
     def lane(self) -> tuple[Stage, tuple[int, ...], str]:

@@ -7,7 +7,6 @@ from pydantic import Field
 
 from evalbus_shared.contracts.base import Message, Request, Text, Worded
 from evalbus_shared.contracts.catalogue import GetEntry, ListEntries, SaveEntry
-from evalbus_shared.formats import added
 from evalbus_shared.specs.webhooks import EventType, WebhookSpec
 
 
@@ -24,8 +23,7 @@ class Webhook(Message):
     types: list[EventType] = []
     secret: str | None = Field(None, repr=False, description="Shown once, on creation.")
     last_attempt: WebhookAttempt | None = None
-    proxy: str | None = added(None, format=2, description="A password in it reads as `***`.")
-    # Not `added`: no user chooses it, and release 1 must not refuse the webhook in an upgrade.
+    proxy: str | None = Field(None, description="A password in it reads as `***`.")
     stopped_at: datetime | None = Field(
         None,
         exclude_if=not_,

@@ -10,7 +10,6 @@ from pydantic import JsonValue, TypeAdapter
 
 from evalbus_shared.contracts.base import Message, ReplyT, Request
 from evalbus_shared.errors import EvalbusError, TooLargeError, error_for_status
-from evalbus_shared.formats import FIRST_FORMAT, format_needed, newest_format
 from evalbus_shared.messages import restored, say, sendable
 from evalbus_shared.ports.bus import MAX_MESSAGE_BYTES, Bus
 
@@ -33,9 +32,7 @@ async def ask(bus: Bus, request: Request[ReplyT]) -> ReplyT:
     body = request.model_dump_json().encode()
     if len(body) >= MAX_MESSAGE_BYTES:
         raise TooLargeError(say("common.request_too_large"))
-    reply = await bus.request(
-        _subject(type(request), format_needed(request)), body, request.timeout
-    )
+    reply = await bus.request(_subject(type(request)), body, request.timeout)
     if reply.startswith(_REFUSAL):
         refusal = _Refusal.model_validate_json(reply[1:])
         detail = restored(refusal.detail, refusal.code, refusal.values)
@@ -51,8 +48,7 @@ async def answering(bus: Bus, *handlers: Handler) -> AsyncIterator[None]:
         for handler in handlers:
             shape = get_type_hints(handler)["request"]
             responder = partial(_respond, shape, handler)
-            for version in range(FIRST_FORMAT, newest_format(shape) + 1):
-                await stack.enter_async_context(bus.responding(_subject(shape, version), responder))
+            await stack.enter_async_context(bus.responding(_subject(shape), responder))
         yield
 
 
@@ -80,10 +76,8 @@ def _refuse(error: EvalbusError) -> bytes:
     return _REFUSAL + refusal.model_dump_json().encode()
 
 
-def _subject(shape: type[Request[Any]], version: int) -> str:
-    """A later format has a subject of its own, so only a replica that knows it gets the request."""
-    subject = f"evalbus.ask.{shape.__name__}"
-    return subject if version == FIRST_FORMAT else f"{subject}.{version}"
+def _subject(shape: type[Request[Any]]) -> str:
+    return f"evalbus.ask.{shape.__name__}"
 
 
 @cache

@@ -5,7 +5,6 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from evalbus_shared.formats import added
 from evalbus_shared.messages import say
 from evalbus_shared.specs.base import Name, Spec, WorkspaceName
 
@@ -40,11 +39,11 @@ class MemberSpec(Spec):
 class TokenSpec(Spec):
     name: Name
     role: Role
-    expires_at: Moment | None = added(
-        None, format=2, description="A date or a time, in UTC unless it names its offset."
+    expires_at: Moment | None = Field(
+        None, description="A date or a time, in UTC unless it names its offset."
     )
-    rpm: int | None = added(
-        None, format=2, ge=1, le=60_000, description="Requests a minute, past which it gets 429."
+    rpm: int | None = Field(
+        None, ge=1, le=60_000, description="Requests a minute, past which it gets 429."
     )
 
 

@@ -5,7 +5,6 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from evalbus_shared.formats import added
 from evalbus_shared.messages import say
 from evalbus_shared.specs.base import Description, Name, Spec, refuse_repeats
 
@@ -36,8 +35,8 @@ Encoding = Annotated[str, Field(max_length=50), AfterValidator(_known_encoding)]
 class DatasetSpec(Spec):
     name: DatasetName
     description: Description = ""
-    notes: list[Description] = added(
-        [], format=2, max_length=20, description="Every run on the dataset shows them."
+    notes: list[Description] = Field(
+        [], max_length=20, description="Every run on the dataset shows them."
     )
 
 

@@ -4,7 +4,6 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Discriminator, Field, Tag, model_validator
 
-from evalbus_shared.formats import added
 from evalbus_shared.messages import say
 from evalbus_shared.specs.base import (
     AS_MAPPING,
@@ -55,7 +54,7 @@ class EarlierRun(Spec):
 class LatestRun(Spec):
     """The latest run with these labels that has the samples, and did not fail on the figure."""
 
-    labels: Labels = added({}, format=2, min_length=1, max_length=50)
+    labels: Labels = Field({}, min_length=1, max_length=50)
     model: Name | None = Field(None, description="By default its only model, or the gated one.")
 
     @model_validator(mode="before")
@@ -89,8 +88,8 @@ class Gate(Spec):
     max: float | None = None
     not_worse_than: Baseline | None = None
     margin: float = Field(0, ge=0)
-    category: str | None = added(
-        None, format=2, max_length=1000, description="Only the samples of this category."
+    category: str | None = Field(
+        None, max_length=1000, description="Only the samples of this category."
     )
     paired: bool = Field(
         True, exclude_if=bool, description="False for an earlier run that has other samples."
@@ -113,12 +112,11 @@ class EvalSpec(Spec):
     tasks: list[TaskSpec] = Field([], max_length=200)
     benchmark: Name | None = None
     limit: int | None = Field(None, ge=1, le=10**12, description="Only each task's first rows.")
-    sample: int | None = added(
-        None, format=2, ge=1, le=10**12, description="This many rows of each task, at random."
+    sample: int | None = Field(
+        None, ge=1, le=10**12, description="This many rows of each task, at random."
     )
-    max_errors: float = added(
+    max_errors: float = Field(
         USUAL_MAX_ERRORS,
-        format=2,
         ge=0,
         le=1,
         description="A model with a larger share of failed answers on a task fails the run.",
@@ -130,8 +128,8 @@ class EvalSpec(Spec):
     stop: StopRule | None = None
     budget: Budget | None = None
     gates: list[Gate] = Field([], max_length=200)
-    keys_from: Name | None = added(
-        None, format=2, description="The run whose secrets stand for each `***` in this one."
+    keys_from: Name | None = Field(
+        None, description="The run whose secrets stand for each `***` in this one."
     )
 
     @model_validator(mode="after")
@@ -160,7 +158,7 @@ class TaskRescore(Spec):
     name: Name
     metrics: list[MetricChoice] | None = Field(None, max_length=50)
     judge: JudgeSpec | None = None
-    judges: Judges | None = added(None, format=2)
+    judges: Judges | None = None
 
 
 class RescoreSpec(Spec):
@@ -174,9 +172,9 @@ class RunKeys(Spec):
     judges: dict[Annotated[str, Field(max_length=602)], ModelKeys] = Field(
         {}, description="By TASK, TASK/LABEL, or in a panel TASK/LABEL/MODEL."
     )
-    users: dict[Name, ModelKeys] = added({}, format=2, max_length=200, description="By task.")
-    environments: dict[Name, ModelKeys] = added(
-        {}, format=2, max_length=200, description="By task. `url` is the `mcp` server's."
+    users: dict[Name, ModelKeys] = Field({}, max_length=200, description="By task.")
+    environments: dict[Name, ModelKeys] = Field(
+        {}, max_length=200, description="By task. `url` is the `mcp` server's."
     )
     tasks: dict[Name, dict[str, str | int]] = Field(
         {},

@@ -5,7 +5,6 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from evalbus_shared.formats import added
 from evalbus_shared.messages import say
 from evalbus_shared.specs.base import (
     AS_MAPPING,
@@ -67,7 +66,7 @@ class JudgeSpec(Spec):
     mode: Literal["score", "compare"] = "score"
     rubric: RubricChoice = "correctness"
     baseline: Name | None = Field(None, description="Compare with this model, not every pair.")
-    per_turn: bool = added(False, format=2, description="Score each reply of a conversation.")
+    per_turn: bool = Field(False, description="Score each reply of a conversation.")
 
     @model_validator(mode="after")
     def _baseline_is_compared(self) -> Self:

@@ -5,7 +5,6 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Discriminator, Field, JsonValue, Tag, model_validator
 
-from evalbus_shared.formats import added, with_added_values
 from evalbus_shared.messages import say
 from evalbus_shared.specs.base import (
     AS_MAPPING,
@@ -18,7 +17,7 @@ from evalbus_shared.specs.base import (
 )
 from evalbus_shared.specs.datasets import FileSpec, ReadOptions
 from evalbus_shared.specs.prompts import AdapterSpec, PromptChoice
-from evalbus_shared.specs.protocols import PROTOCOL_FORMATS, AnyProtocol
+from evalbus_shared.specs.protocols import AnyProtocol
 
 ModelKind = Literal["llm", "small_model", "application", "external"]
 
@@ -104,8 +103,8 @@ class ModelKeys(Spec):
     )
     api_key: str | None = Field(None, max_length=16_000, repr=False)
     headers: dict[str, str] | None = Field(None, repr=False)
-    proxy: str | None = added(
-        None, format=2, max_length=4000, repr=False, description="Only its login may differ."
+    proxy: str | None = Field(
+        None, max_length=4000, repr=False, description="Only its login may differ."
     )
     secrets: dict[str, str | int] = Field(
         {}, exclude_if=not_, repr=False, description="By place, such as `body.app_key`."
@@ -116,7 +115,7 @@ class ModelSpec(Spec):
     name: Name
     description: Description = ""
     kind: ModelKind = "llm"
-    protocol: AnyProtocol = with_added_values(PROTOCOL_FORMATS, default="openai")
+    protocol: AnyProtocol = "openai"
     url: str | None = Field(None, max_length=4000, repr=False)
     model: str | None = Field(None, description="The endpoint's name for it; by default `name`.")
     api_key: str | None = Field(None, max_length=16_000, repr=False)
@@ -131,19 +130,19 @@ class ModelSpec(Spec):
     field: str | None = Field(None, description="Column or JSONPath of an offline answer.")
     prompt: PromptChoice | None = None
     adapter: AdapterSpec | None = None
-    capture: dict[Name, str] = added(
-        {}, format=2, max_length=50, description="JSONPaths of what else to keep of a reply."
+    capture: dict[Name, str] = Field(
+        {}, max_length=50, description="JSONPaths of what else to keep of a reply."
     )
-    usage_paths: UsagePaths | None = added(None, format=2)
-    proxy: str | None = added(None, format=2, max_length=4000, repr=False)
-    transcript: str | None = added(
-        None, format=2, description="Column or JSONPath of a recorded conversation."
+    usage_paths: UsagePaths | None = None
+    proxy: str | None = Field(None, max_length=4000, repr=False)
+    transcript: str | None = Field(
+        None, description="Column or JSONPath of a recorded conversation."
     )
-    vary: dict[Name, Annotated[list[JsonValue], Field(min_length=1, max_length=50)]] = added(
-        {}, format=2, max_length=10, description="By key: values. Each combination is a model."
+    vary: dict[Name, Annotated[list[JsonValue], Field(min_length=1, max_length=50)]] = Field(
+        {}, max_length=10, description="By key: values. Each combination is a model."
     )
-    function: Name | None = added(
-        None, format=2, description="The SDK sets it: the Python function that gave `answers`."
+    function: Name | None = Field(
+        None, description="The SDK sets it: the Python function that gave `answers`."
     )
 
     @property

@@ -4,25 +4,22 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 
 class Listing(NamedTuple):
-    """`code` is a class in `evalbus_shared.protocols`. Older formats than `format` lack it."""
+    """`code` is a class in `evalbus_shared.protocols`."""
 
     title: str
     code: str
-    format: int
 
 
 PROTOCOLS = {
-    "openai": Listing("OpenAI Chat Completions", "openai_chat:OpenAiChat", format=1),
-    "responses": Listing("OpenAI Responses", "openai_responses:OpenAiResponses", format=2),
-    "completions": Listing("OpenAI Completions", "completions:Completions", format=2),
-    "anthropic": Listing("Anthropic Messages", "anthropic:Anthropic", format=2),
-    "gemini": Listing("Google Gemini", "gemini:Gemini", format=2),
-    "embeddings": Listing("OpenAI Embeddings", "embeddings:Embeddings", format=2),
-    "tgi": Listing("Text Generation Inference", "tgi:Tgi", format=1),
-    "custom": Listing("Custom HTTP", "custom:Custom", format=1),
+    "openai": Listing("OpenAI Chat Completions", "openai_chat:OpenAiChat"),
+    "responses": Listing("OpenAI Responses", "openai_responses:OpenAiResponses"),
+    "completions": Listing("OpenAI Completions", "completions:Completions"),
+    "anthropic": Listing("Anthropic Messages", "anthropic:Anthropic"),
+    "gemini": Listing("Google Gemini", "gemini:Gemini"),
+    "embeddings": Listing("OpenAI Embeddings", "embeddings:Embeddings"),
+    "tgi": Listing("Text Generation Inference", "tgi:Tgi"),
+    "custom": Listing("Custom HTTP", "custom:Custom"),
 }
-
-PROTOCOL_FORMATS = {name: listing.format for name, listing in PROTOCOLS.items()}
 
 if TYPE_CHECKING:  # A type checker cannot read a Literal out of a table.
     CalledProtocol = str

@@ -4,7 +4,6 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from evalbus_shared.formats import added
 from evalbus_shared.messages import say
 from evalbus_shared.specs.base import Name, Spec, mistake
 
@@ -47,14 +46,14 @@ class OverrulingSpec(Spec):
 class RulingSpec(OverrulingSpec):
     """All that a second review says about one case."""
 
-    send_back: str = added(
-        "", format=2, max_length=1000, description="Why its reviewers must look at the case again."
+    send_back: str = Field(
+        "", max_length=1000, description="Why its reviewers must look at the case again."
     )
 
 
 class ReplacementSpec(Spec):
     old: Name
     new: Name
-    afresh: bool = added(
-        False, format=2, description="Drop the cases that `old` finished, and give `new` them all."
+    afresh: bool = Field(
+        False, description="Drop the cases that `old` finished, and give `new` them all."
     )

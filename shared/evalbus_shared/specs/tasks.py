@@ -12,7 +12,6 @@ from pydantic import (
     model_validator,
 )
 
-from evalbus_shared.formats import added
 from evalbus_shared.messages import say
 from evalbus_shared.specs.base import (
     AS_MAPPING,
@@ -44,10 +43,10 @@ class Fields(Spec):
     category: str | None = None
     check_type: str | None = None
     check: str | None = None
-    cluster: str | None = added(None, format=2, description="Rows that share it are one draw.")
-    images: str | None = added(None, format=2, description="Paths, data URLs or Parquet bytes.")
-    turns: str | None = added(None, format=2, description="The user's messages, in order.")
-    tools: str | None = added(None, format=2, description="The tools that the model is offered.")
+    cluster: str | None = Field(None, description="Rows that share it are one draw.")
+    images: str | None = Field(None, description="Paths, data URLs or Parquet bytes.")
+    turns: str | None = Field(None, description="The user's messages, in order.")
+    tools: str | None = Field(None, description="The tools that the model is offered.")
 
 
 class MetricSpec(Spec):
@@ -183,19 +182,19 @@ class TaskSpec(Spec):
     metrics: list[MetricChoice] = Field([], max_length=50)
     judge: JudgeSpec | None = None
     review: ReviewSpec | None = None
-    tools: list[JsonValue] = added([], format=2, description="Offered with every row.")
-    environment: EnvironmentSpec | None = added(None, format=2)
-    user: UserSpec | None = added(None, format=2)
-    max_calls: int = added(
-        USUAL_MAX_CALLS, format=2, ge=1, le=500, description="To the tested model, in one sample."
+    tools: list[JsonValue] = Field([], description="Offered with every row.")
+    environment: EnvironmentSpec | None = None
+    user: UserSpec | None = None
+    max_calls: int = Field(
+        USUAL_MAX_CALLS, ge=1, le=500, description="To the tested model, in one sample."
     )
-    hub: HubSpec | None = added(None, format=2)
-    params: dict[str, JsonValue] = added({}, format=2, description="Over each model's own.")
-    examples: ExamplesSpec | None = added(None, format=2)
-    choices: str | None = added(
-        None, format=2, description="A column of options. The likeliest one is the answer."
+    hub: HubSpec | None = None
+    params: dict[str, JsonValue] = Field({}, description="Over each model's own.")
+    examples: ExamplesSpec | None = None
+    choices: str | None = Field(
+        None, description="A column of options. The likeliest one is the answer."
     )
-    judges: Judges = added([], format=2)
+    judges: Judges = []
 
     @property
     def is_conversation(self) -> bool:

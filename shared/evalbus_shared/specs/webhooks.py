@@ -4,7 +4,6 @@ from typing import Literal
 
 from pydantic import Field
 
-from evalbus_shared.formats import added
 from evalbus_shared.specs.base import Description, Name, Spec
 
 EventType = Literal[
@@ -27,6 +26,6 @@ class WebhookSpec(Spec):
     description: Description = ""
     url: str = Field(max_length=4000, repr=False)
     types: list[EventType] = Field([], max_length=50, description="By default, all of them.")
-    proxy: str | None = added(
-        None, format=2, max_length=4000, repr=False, description="An HTTP proxy to send through."
+    proxy: str | None = Field(
+        None, max_length=4000, repr=False, description="An HTTP proxy to send through."
     )

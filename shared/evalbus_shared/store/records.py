@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import ClassVar, Generic, Self, TypeVar
 
-from evalbus_shared.contracts.base import Stored
+from evalbus_shared.contracts.base import Stored, compact_json
 from evalbus_shared.contracts.outputs import (
     Answer,
     AnswerChunk,
@@ -18,14 +18,13 @@ from evalbus_shared.contracts.outputs import (
     Verdict,
     VerdictChunk,
 )
-from evalbus_shared.formats import FIRST_FORMAT, format_needed
 from evalbus_shared.store.spool import BUFFER_BYTES, Spool
 
 RecordT = TypeVar("RecordT", Answer, Verdict)
 
 BATCH_BYTES = 4 * 2**20
 
-_ID = re.compile(rb'\{"position":(\d+),"repeat":(\d+)')
+_ID = re.compile(rb'\{"position":(\d+)(?:,"repeat":(\d+))?')
 
 
 class Records(Mapping[RecordId, RecordT], Generic[RecordT]):
@@ -40,7 +39,6 @@ class Records(Mapping[RecordId, RecordT], Generic[RecordT]):
         self._lines: Spool[RecordId] = Spool()
         self._errors: dict[RecordId, Failure] = {}
         self._unchecked: set[RecordId] = set()
-        self._format = FIRST_FORMAT
         if path:
             self._load(path)
 
@@ -53,9 +51,7 @@ class Records(Mapping[RecordId, RecordT], Generic[RecordT]):
     def add(self, record: RecordT) -> None:
         """It replaces any with the same id."""
         id = RecordId.of(record)
-        # Most fields of most records are null.
-        self._lines[id] = record.__pydantic_serializer__.to_json(record, exclude_none=True)
-        self._format = max(self._format, format_needed(record))
+        self._lines[id] = compact_json(record)
         self._note_error(id, record)
 
     def errors(self) -> dict[RecordId, Failure]:
@@ -79,7 +75,7 @@ class Records(Mapping[RecordId, RecordT], Generic[RecordT]):
 
     def save(self, path: Path, ids: Iterable[RecordId]) -> None:
         with path.open("wb", BUFFER_BYTES) as file:
-            file.write(f'{{"format":{self._format},"{self._field}":['.encode())
+            file.write(f'{{"{self._field}":['.encode())
             for number, id in enumerate(ids):
                 file.write((b",\n" if number else b"\n") + self._lines[id])
             file.write(b"\n]}")
@@ -109,14 +105,13 @@ class Records(Mapping[RecordId, RecordT], Generic[RecordT]):
         spans, start = {}, len(opening)
         for line in file:
             if found := _ID.match(line):
-                spans[RecordId(int(found[1]), int(found[2]))] = start, len(line.rstrip(b",\n"))
+                spans[RecordId(int(found[1]), int(found[2] or 0))] = start, len(line.rstrip(b",\n"))
             start += len(line)
         self._lines.adopt(file, spans)
         self._unchecked = set(spans)
         chunk = self._chunk.model_validate_json(
             opening + b"]}" if start > len(opening) else opening
         )
-        self._format = chunk.format
         for record in getattr(chunk, self._field):
             self.add(record)
 

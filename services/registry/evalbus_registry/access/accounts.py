@@ -13,7 +13,6 @@ from pydantic import Field
 from evalbus_shared.contracts.access import Caller, Member, Rank
 from evalbus_shared.contracts.base import now
 from evalbus_shared.errors import NotFoundError
-from evalbus_shared.formats import added
 from evalbus_shared.messages import say
 from evalbus_shared.ports.documents import Documents, Selection
 from evalbus_shared.store.collection import Collection, Document
@@ -55,8 +54,8 @@ class Account(Document):
     token_hash: str | None = None
     stamp: str = Field(default_factory=new_secret)
     created_at: datetime = Field(default_factory=now)
-    expires_at: datetime | None = added(None, format=2)
-    rpm: int | None = added(None, format=2)
+    expires_at: datetime | None = None
+    rpm: int | None = None
 
     def key(self) -> str:
         return account_key(self.workspace, self.name)

@@ -2,6 +2,8 @@
 
 from datetime import datetime, timedelta
 
+from pydantic import Field
+
 from evalbus_shared.contracts.access import (
     DEFAULT_WORKSPACE,
     CreateWorkspace,
@@ -11,7 +13,6 @@ from evalbus_shared.contracts.access import (
 )
 from evalbus_shared.contracts.base import Page, now
 from evalbus_shared.errors import ConflictError, NotFoundError
-from evalbus_shared.formats import added
 from evalbus_shared.messages import say
 from evalbus_shared.ports.documents import Documents, Selection
 from evalbus_shared.store.collection import Collection, Document
@@ -26,7 +27,7 @@ class StoredWorkspace(Document):
     """A deleted one holds its name, so that no late write lands in a successor."""
 
     name: str
-    held_until: datetime | None = added(None, format=2, description="Only once it is deleted.")
+    held_until: datetime | None = Field(None, description="Only once it is deleted.")
 
     def key(self) -> str:
         return self.name

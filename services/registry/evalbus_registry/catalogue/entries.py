@@ -11,7 +11,6 @@ from evalbus_registry.outbox import WithOutbox
 from evalbus_shared.contracts.base import Message
 from evalbus_shared.contracts.catalogue import Benchmark
 from evalbus_shared.contracts.plan import PlannedTask
-from evalbus_shared.formats import added
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.specs.datasets import DatasetSpec
 from evalbus_shared.specs.judging import RubricSpec
@@ -69,9 +68,9 @@ class BenchmarkEntry(Entry, WithOutbox):
 
     spec: BenchmarkSpec
     judges: dict[str, KeptModel] = {}
-    users: dict[str, KeptModel] = added({}, format=2)
-    servers: dict[str, KeptModel] = added({}, format=2)
-    labelled_judges: dict[str, dict[str, KeptModel]] = added({}, format=2)
+    users: dict[str, KeptModel] = {}
+    servers: dict[str, KeptModel] = {}
+    labelled_judges: dict[str, dict[str, KeptModel]] = {}
     params_credentials: dict[str, str] = {}
     publication: Publication | None = None
 

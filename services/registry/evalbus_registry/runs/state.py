@@ -14,7 +14,6 @@ from evalbus_shared.contracts.plan import Plan
 from evalbus_shared.contracts.runs import Blindfold, LogLine, Pause, Run, RunStatus
 from evalbus_shared.contracts.samples import Layout
 from evalbus_shared.contracts.steps import Halt, Stage, StepId, Ticket
-from evalbus_shared.formats import added
 from evalbus_shared.messages import shortened
 from evalbus_shared.specs.evals import EarlierRun, LatestRun
 
@@ -48,7 +47,7 @@ class Lane(Message):
 
     stage: Stage
     models: tuple[int, ...] = ()
-    judge: str = added("", format=2)
+    judge: str = ""
     cursor: int = 0
     waiting: list[int] = []
 
@@ -104,8 +103,8 @@ class RunState(WithOutbox):
     trace: dict[str, str] = {}
     request_id: str | None = None
     restarted_by: str = Field("", exclude_if=not_, description="Its calls are now this member's.")
-    is_kept: bool = added(False, format=2)
-    expired_at: datetime | None = added(None, format=2, description="It is being deleted.")
+    is_kept: bool = False
+    expired_at: datetime | None = Field(None, description="It is being deleted.")
 
     generation: int = 0
     scoring: int = 0
@@ -122,9 +121,9 @@ class RunState(WithOutbox):
     halts: list[Halt] = []
     stopped_at: dict[int, int] = {}
     answered: dict[int, int] = Field({}, description="By model: the chunks that any report had.")
-    kept: list[TaskJudge] = added([], format=2, description="A rescore leaves these as they are.")
-    rescoring: Rescoring | None = added(None, format=2)
-    judged_from: int | None = added(None, format=2)
+    kept: list[TaskJudge] = Field([], description="A rescore leaves these as they are.")
+    rescoring: Rescoring | None = None
+    judged_from: int | None = None
 
     uses: list[str] = []
     baselines: list[EarlierRun | LatestRun] = Field([], description="What its gates name.")

@@ -19,7 +19,6 @@ from evalbus_shared.contracts.webhooks import (
     WebhookAttempt,
 )
 from evalbus_shared.errors import ConflictError, InvalidInputError, NotFoundError
-from evalbus_shared.formats import added
 from evalbus_shared.messages import say
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.ports.documents import Selection
@@ -41,7 +40,7 @@ class StoredWebhook(Document):
     shown: Webhook
     sealed_url: str
     sealed_secret: str
-    sealed_proxy: str | None = added(None, format=2)
+    sealed_proxy: str | None = None
 
     def key(self) -> str:
         return _key(self.workspace, self.shown.name)

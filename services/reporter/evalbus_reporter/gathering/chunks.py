@@ -20,7 +20,6 @@ from evalbus_shared.contracts.outputs import (
     Verdict,
 )
 from evalbus_shared.contracts.steps import Output, Stage, StepId
-from evalbus_shared.formats import added
 from evalbus_shared.ports.blobs import Blobs
 from evalbus_shared.process.background import patiently
 from evalbus_shared.store.records import BATCH_BYTES, Answers, Verdicts
@@ -45,8 +44,8 @@ class SampleHead(Message):
     check_type: str | None = None
     check: str | None = None
     rule_checked: bool = False
-    cluster: str | None = added(None, format=2)
-    images: list[str] = added([], format=2)
+    cluster: str | None = None
+    images: list[str] = []
 
 
 class _SampleHeads(Stored):

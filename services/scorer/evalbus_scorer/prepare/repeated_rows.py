@@ -11,6 +11,7 @@ from pydantic_core import to_json
 
 from evalbus_scorer.prepare.answer_table import too_many_answers
 from evalbus_scorer.prepare.chunks import MAX_CHUNK_BYTES
+from evalbus_shared.contracts.base import compact_json
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.process.scratch import scratch_database
@@ -51,7 +52,7 @@ class RepeatedRows:
         size = 0
         with scratch_database(self.path) as database:
             for tries in self._undealt(database):
-                hand.append(self._merged(tries).model_dump_json().encode())
+                hand.append(compact_json(self._merged(tries)))
                 self._dealt += 1
                 if (size := size + len(hand[-1])) > MAX_CHUNK_BYTES:
                     break

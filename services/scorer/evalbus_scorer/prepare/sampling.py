@@ -32,6 +32,7 @@ from evalbus_scorer.prepare.repeated_rows import identity_of
 from evalbus_scorer.prepare.requirements import Requirements
 from evalbus_scorer.prepare.row_shape import RowShape, shape_of, withheld_columns
 from evalbus_scorer.readers.rows import Cells
+from evalbus_shared.contracts.base import compact_json
 from evalbus_shared.contracts.datasets import Row
 from evalbus_shared.contracts.outputs import Failure
 from evalbus_shared.contracts.plan import USUAL_ANSWER_COLUMN, Plan, PlannedTask
@@ -112,7 +113,7 @@ class _Sampler:
                 raise InvalidInputError(say("common.at", place=place, problem=error)) from None
             sample.position = self._page.position_of(number)
             self._findings.count(sample)
-            samples.append(sample.model_dump_json().encode())
+            samples.append(compact_json(sample))
             if (size := size + len(samples[-1])) > _MAX_PREPARED_BYTES:
                 raise TooLargeError(say("row.grows_too_large"))
         return PreparedPage(samples, self._findings)

@@ -11,13 +11,9 @@ from evalbus_scorer.prepare.task_samples import TaskSamples
 from evalbus_shared.contracts.plan import PlannedTask
 from evalbus_shared.contracts.samples import Layout, TaskLayout
 from evalbus_shared.contracts.steps import StepResult
-from evalbus_shared.formats import FIRST_FORMAT
 from evalbus_shared.process.background import patiently
 from evalbus_shared.process.scratch import scratch_folder
 from evalbus_shared.runtime.step import Step
-
-# Samples are JSON by now, so their chunk's format is told from the task: see `Sample`.
-_FORMAT_OF_ADDITIONS = 2
 
 
 async def prepare_step(step: Step) -> StepResult:
@@ -36,10 +32,7 @@ async def _prepare_task(step: Step, task: PlannedTask, layout: Layout) -> TaskLa
     first_chunk = layout.tasks[-1].chunks.stop if layout.tasks else 0
     sizes: list[int] = []
     async for chunk in in_chunks(batches, step.plan, task, samples.expected):
-        has_additions = samples.repeated or task.fields.cluster or samples.findings.has_attachments
-        is_newer = has_additions or task.examples or task.choices
-        version = _FORMAT_OF_ADDITIONS if is_newer else FIRST_FORMAT
-        data = b'{"format":%d,"samples":[%s]}' % (version, b",".join(chunk))
+        data = b'{"samples":[%s]}' % b",".join(chunk)
         await patiently(partial(step.blobs.put, layout.chunk_key(first_chunk + len(sizes)), data))
         sizes.append(len(chunk))
     return TaskLayout(
