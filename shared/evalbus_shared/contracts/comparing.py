@@ -9,7 +9,7 @@ from evalbus_shared.contracts.base import Message, Page, Request, Text, Worded
 from evalbus_shared.contracts.plan import FigureInfo
 from evalbus_shared.contracts.report import Comparison, Coverage, Figure
 from evalbus_shared.contracts.runs import CompletedRun
-from evalbus_shared.contracts.sample_lines import Question, ScoredAnswer
+from evalbus_shared.contracts.sample_lines import Causes, Question, ScoredAnswer
 
 Change = Literal["better", "worse"]
 
@@ -56,6 +56,7 @@ class ScoreChange(Message):
 
 class ScoreChanges(Page[ScoreChange]):
     total: int
+    causes: Causes = {}
 
 
 class ListScoreChanges(RunPair, Request[ScoreChanges]):
@@ -80,6 +81,7 @@ class ChangedSample(ScoreChange, Question):
 
 class ChangedSamples(Page[ChangedSample]):
     total: int
+    causes: Causes = Field({}, description="Of the first run, among all that got worse in it.")
 
 
 class HistoryPoint(Figure):

@@ -7,6 +7,7 @@ from pydantic import Field, JsonValue
 from evalbus_shared.contracts.base import Message, Request, Stored, Text, Worded
 from evalbus_shared.contracts.plan import JUDGE, FigureInfo
 from evalbus_shared.contracts.runs import RunInputs, RunStatus
+from evalbus_shared.contracts.sample_lines import Causes
 from evalbus_shared.contracts.setup import RunSetup
 from evalbus_shared.specs.judging import Method
 
@@ -81,6 +82,7 @@ class Result(Worded):
     )
     categories: dict[str, Metrics] = {}
     check_types: dict[str, Metrics] = {}
+    causes: Causes = Field({}, description="By metric or judge: the answers with each cause.")
     error_causes: list[ErrorCause] = []
     usage: Spending | None = Field(None, description="Null for an offline model.")
     user_usage: Spending | None = Field(
@@ -150,6 +152,8 @@ class Comparison(Message):
     b_score: float | None = None
     better_samples: int | None = Field(None, description="Those on which a does better than b.")
     worse_samples: int | None = None
+    causes: Causes = Field({}, description="Of a's answers, among the `worse_samples`.")
+    b_causes: Causes = Field({}, description="Of b's answers, among the `better_samples`.")
     b_task: str | None = Field(None, description="Between two runs, if b's task has another name.")
 
     @property
@@ -317,6 +321,8 @@ class GateResult(Worded):
     paired: bool = True
     coverage: Coverage | None = Field(None, description="In a paired test against a baseline.")
     samples_needed: int | None = Field(None, description="About how many in all would tell.")
+    worse_samples: int | None = Field(None, description="In a paired test against a baseline.")
+    causes: Causes = Field({}, description="Of the model's answers, among the `worse_samples`.")
 
     @property
     def needs_its_reason(self) -> bool:

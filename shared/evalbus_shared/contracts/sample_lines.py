@@ -1,5 +1,6 @@
 """A report's samples: each question with its answers and their scores."""
 
+from operator import not_
 from typing import Literal
 
 from pydantic import Field, JsonValue
@@ -17,6 +18,19 @@ _RECORD_COLUMNS = {
     *("model", "repeat", "answer", "error", "wrong", "truncated"),
 }
 _USAGE_COLUMNS = {"input_tokens", "output_tokens", "latency", "first_token"}
+
+
+# By scorer's label: how many had each cause, commonest first.
+Causes = dict[str, dict[str, int]]
+Columns = dict[str, JsonValue]
+
+
+class Explanation(Worded):
+    """Why one scorer gave an answer its score."""
+
+    read: str | None = Field(None, description="What it took the answer, or the verdict, to be.")
+    cause: str | None = Field(None, description="A short word to count and filter by.")
+    reason: Text | None = Field(None, description="A sentence, or the judge's own words.")
 
 
 class SampleMatch(Worded):
@@ -49,6 +63,9 @@ class ScoredAnswer(Worded):
     error_cause: Text | None = Field(None, description="The part of `error` that samples share.")
     scores: dict[str, dict[str, float]] = {}
     score_errors: dict[str, Failure] = Field({}, description="By metric or judge.")
+    explanations: dict[str, Explanation] = Field(
+        default_factory=dict, description="By metric or judge, where it has something to say."
+    )
     wrong: bool = Field(False, description="The task's figure is in the worse half of its scale.")
     truncated: bool = False
     reasoning: str | None = None
@@ -61,6 +78,9 @@ class ScoredAnswer(Worded):
     captured: Captured | None = None
     transcript: list[ChatMessage] | None = Field(None, description="Of a conversation.")
     verdicts: list[SampleVerdict] | None = Field(None, description="Of the task's `judges`.")
+    row: Columns | None = Field(
+        None, exclude_if=not_, description="If this repeat has another row than its sample's."
+    )
     # For the report's figures alone. Each has names of figures, by metric or judge.
     not_applicable: SkipJsonSchema[dict[str, list[str]] | None] = Field(None, exclude=True)
     empty: SkipJsonSchema[dict[str, list[str]] | None] = Field(None, exclude=True)
@@ -87,6 +107,7 @@ class Question(Message):
     input: JsonValue = None
     images: list[ShownImage] | None = Field(None, description="Those of `fields.images`.")
     reference: JsonValue = None
+    row: Columns = Field(default_factory=dict, description="The dataset's other columns.")
 
 
 class SampleResult(Question):
@@ -100,6 +121,7 @@ class SampleResult(Question):
 class SampleLine(ScoredAnswer, Question):
     """One answer, as a line of samples.jsonl."""
 
+    row: Columns = Field(default_factory=dict, description="The dataset's other columns.")
     matches: list[SampleMatch] = []
 
     def record(self) -> dict[str, JsonValue]:

@@ -264,7 +264,8 @@ def _lines_of(sample: SampleResult, wanted: SampleFilter) -> Iterator[SampleLine
             ]
             if not answer.tool_calls:  # Then it is stored only once.
                 answer.text = answer.answer
-            yield SampleLine(**question, **vars(answer), matches=matches)
+            fields = question | vars(answer) | {"row": answer.row or sample.row}
+            yield SampleLine(**fields, matches=matches)
 
 
 def _fits(answer: ScoredAnswer, wanted: SampleFilter) -> bool:
