@@ -63,7 +63,7 @@ async def check_spec(call: Call, spec: EvalSpec) -> None:
     blindfold = await _blindfold(call)
     if not (blindfold.runs or blindfold.datasets):
         return
-    plan = await call.ask(DraftPlan(workspace=call.workspace, spec=spec))
+    plan = await call.ask(DraftPlan(spec=spec))
     for run in _runs_read_by(plan):
         _refuse_run(blindfold, run, "models")
     for dataset in _datasets_read_by(plan):
@@ -95,4 +95,4 @@ def _datasets_read_by(plan: Plan) -> Iterator[str]:
 
 
 async def _blindfold(call: Call) -> Blindfold:
-    return await call.ask(GetBlindfold(workspace=call.workspace, member=call.caller.name))
+    return await call.ask(GetBlindfold())

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterable, AsyncIterator
 from dataclasses import dataclass, field
 
 from evalbus_shared.contracts.access import Caller
-from evalbus_shared.contracts.base import ReplyT, Request
+from evalbus_shared.contracts.base import ReplyT, Request, WorkspaceRequest
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.runtime.rpc import ask
 
@@ -26,6 +26,9 @@ class Call:
     revision: str | None = None
 
     async def ask(self, request: Request[ReplyT]) -> ReplyT:
+        """A request is made in the call's workspace and in the caller's name."""
+        if isinstance(request, WorkspaceRequest):
+            request.workspace, request.actor = self.workspace, self.caller.name
         return await ask(self.backends.bus, request)
 
 

@@ -71,9 +71,7 @@ async def add_files(
             own = ReadOptions() if has_rows and is_image_archive(name) else options
             files.append(await _ingest(call, name, source, prefixes[name], own))
         return await call.ask(
-            AddDatasetFile(
-                workspace=call.workspace, name=dataset, file=files[0], more=files[1:], is_new=is_new
-            )
+            AddDatasetFile(name=dataset, file=files[0], more=files[1:], is_new=is_new)
         )
     except EvalbusError as error:
         # Without a reply, the version may have been made all the same. If not, the registry tidies.

@@ -20,7 +20,7 @@ from evalbus_shared.contracts.runs import DeleteRun
 from evalbus_shared.errors import ConflictError
 from evalbus_shared.messages import say
 from evalbus_shared.ports.backends import Backends
-from evalbus_shared.runtime.rpc import Handler, ask
+from evalbus_shared.runtime.rpc import ask
 from evalbus_shared.store import storage
 from evalbus_shared.store.receipts import forget_calls
 
@@ -44,9 +44,6 @@ class Deletion:
         self._results = results
         self._outbox = outbox
         self._places = places
-
-    def handlers(self) -> list[Handler]:
-        return [self.delete_entry, self.delete_run]
 
     async def delete_entry(self, request: DeleteEntry) -> None:
         workspace, kind, name = request.workspace, request.kind, request.name

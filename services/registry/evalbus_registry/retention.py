@@ -33,7 +33,7 @@ from evalbus_shared.errors import EvalbusError, NotFoundError
 from evalbus_shared.messages import say
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.ports.documents import Selection
-from evalbus_shared.runtime.rpc import Handler, ask
+from evalbus_shared.runtime.rpc import ask
 from evalbus_shared.specs.evals import LatestRun
 from evalbus_shared.specs.quotas import RetentionSpec
 from evalbus_shared.store.collection import Collection, Document
@@ -72,9 +72,6 @@ class Retention:
         self._deletion = deletion
         self._policies = Collection(backends.documents, RETENTION, _Policy)
         self._audit = AuditTrail(backends.documents)
-
-    def handlers(self) -> list[Handler]:
-        return [self.get, self.set, self.preview, self.keep]
 
     async def get(self, request: GetRetention) -> RetentionSpec:
         policy = await self._policies.get(_key(request.workspace))

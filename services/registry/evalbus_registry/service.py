@@ -48,22 +48,21 @@ async def running(backends: Backends) -> AsyncIterator[None]:
     dependants = Dependants(catalogue, runs)
     retention = Retention(backends, runs, dependants, deletion)
     overlaps = Overlaps(backends.blobs)
-    blinding = ReviewBlinding(catalogue.versions, runs, overlaps)
-    handlers = [
-        catalogue.credentials.hand_out,
-        *Definitions(backends, catalogue).handlers(),
-        *Datasets(catalogue).handlers(),
-        *Benchmarks(backends, catalogue, outbox).handlers(),
-        *RunCommands(backends, catalogue, runs, places).handlers(),
-        *RunQueries(backends, catalogue, runs).handlers(),
-        *SoFar(backends, runs).handlers(),
-        *RunReviews(backends, runs).handlers(),
-        blinding.blindfold,
-        *StepHandlers(backends, runs, results).handlers(),
-        *Spending(backends.documents).handlers(),
-        *retention.handlers(),
-        dependants.first_few,
-        *deletion.handlers(),
+    answerers = [
+        catalogue.credentials,
+        Definitions(backends, catalogue),
+        Datasets(catalogue),
+        Benchmarks(backends, catalogue, outbox),
+        RunCommands(backends, catalogue, runs, places),
+        RunQueries(backends, catalogue, runs),
+        SoFar(backends, runs),
+        RunReviews(backends, runs),
+        ReviewBlinding(catalogue.versions, runs, overlaps),
+        StepHandlers(backends, runs, results),
+        Spending(backends.documents),
+        retention,
+        dependants,
+        deletion,
     ]
 
     async def forward_events() -> None:
@@ -81,7 +80,7 @@ async def running(backends: Backends) -> AsyncIterator[None]:
     async with (
         aclosing(overlaps),
         access.running(backends),
-        answering(backends.bus, *handlers),
+        answering(backends.bus, *answerers),
         in_background(every(recovery.pause, forward_events, nudge=outbox.filled)),
         in_background(every(recovery.pause, recovery.reissue_lost_steps)),
         in_background(expire_orphans()),

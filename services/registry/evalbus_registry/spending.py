@@ -18,7 +18,6 @@ from evalbus_shared.contracts.revisions import check_revision
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.messages import code_of, say
 from evalbus_shared.ports.documents import Documents
-from evalbus_shared.runtime.rpc import Handler
 from evalbus_shared.specs.quotas import MonthlyCap
 from evalbus_shared.store.months import (
     MonthLine,
@@ -40,9 +39,6 @@ _ON_UNCOUNTED = (
 class Spending:
     def __init__(self, documents: Documents) -> None:
         self._months = Months(documents)
-
-    def handlers(self) -> list[Handler]:
-        return [self.of_a_month, self.get_cap, self.set_cap]
 
     async def of_a_month(self, request: GetMonthlySpending) -> MonthlySpending:
         month = request.month or this_month()

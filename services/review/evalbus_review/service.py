@@ -19,28 +19,13 @@ from evalbus_shared.runtime.worker import Worker
 @asynccontextmanager
 async def running(backends: Backends) -> AsyncIterator[None]:
     store = Store(backends)
-    first, second = FirstReview(store), SecondReview(store)
     worker = Worker(backends, QUEUES[Stage.REVIEW], {Stage.REVIEW: partial(open_review, store)})
 
     async def sweep() -> None:
         await announce_all(store)
 
     async with (
-        answering(
-            backends.bus,
-            first.get_review,
-            first.list_cases,
-            first.get_case,
-            first.mark_case,
-            first.submit,
-            first.replace_reviewer,
-            second.list_cases,
-            second.get_case,
-            second.overrule,
-            second.submit,
-            store.is_open,
-            store.forget,
-        ),
+        answering(backends.bus, FirstReview(store), SecondReview(store), store),
         worker.working(),
         in_background(every(backends.settings.lease_seconds / 3, sweep)),
     ):

@@ -8,7 +8,7 @@ from typing import Literal, Self, get_args
 
 from pydantic import Field, JsonValue
 
-from evalbus_shared.contracts.base import Message, Page, Request, now
+from evalbus_shared.contracts.base import Message, Page, Paged, Request, now
 from evalbus_shared.specs.access import Role, TokenSpec
 
 DEFAULT_WORKSPACE = "default"
@@ -137,9 +137,7 @@ class DeleteWorkspace(Request[None]):
     name: str
 
 
-class ListWorkspaces(Request[Page[Workspace]]):
-    cursor: str | None = None
-    limit: int = 50
+class ListWorkspaces(Paged, Request[Page[Workspace]]): ...
 
 
 class SaveMember(Request[Member]):
@@ -189,12 +187,10 @@ class RecordChange(Request[None]):
     entry: AuditEntry
 
 
-class ListAudit(Request[Page[AuditEntry]]):
+class ListAudit(Paged, Request[Page[AuditEntry]]):
     """Newest first."""
 
     workspace: str | None
-    cursor: str | None = None
-    limit: int = 50
 
 
 class Claim(Message):

@@ -37,6 +37,24 @@ class Request(Message, Generic[ReplyT]):
     expects: tuple[ReplyT, ...] = Field((), exclude=True, repr=False)
 
 
+class WorkspaceRequest(Request[ReplyT]):
+    """The gateway's `Call.ask` fills in both fields. Any other asker must name the workspace."""
+
+    workspace: str = ""
+    actor: str = ""
+
+
+class RunRequest(WorkspaceRequest[ReplyT]):
+    run: str
+
+
+class Paged(Message):
+    """Of a request for a list. A page may be shorter than `limit`, to stay within a message."""
+
+    cursor: str | None = None
+    limit: int = 50
+
+
 class Stored(Message):
     """A document or a blob. Whoever changes its shape writes a migration for the registry."""
 

@@ -5,7 +5,15 @@ from typing import ClassVar, Generic, Literal, TypeVar
 
 from pydantic import Field
 
-from evalbus_shared.contracts.base import Message, Page, Request, Text, Worded
+from evalbus_shared.contracts.base import (
+    Message,
+    Page,
+    Paged,
+    Request,
+    Text,
+    Worded,
+    WorkspaceRequest,
+)
 from evalbus_shared.contracts.datasets import DatasetFile
 from evalbus_shared.contracts.plan import Endpoint, Plan
 from evalbus_shared.specs.datasets import DatasetSpec
@@ -149,56 +157,47 @@ class GetBenchmark(GetEntry[Benchmark]): ...
 class ListBenchmarks(ListEntries[Benchmark]): ...
 
 
-class PublishBenchmark(Request[Benchmark]):
+class PublishBenchmark(WorkspaceRequest[Benchmark]):
     timeout: ClassVar[float] = 1830
 
-    workspace: str
     name: str
     revision: str | None = Field(None, description="It is refused if this is old.")
 
 
-class GetModelEndpoint(Request[Endpoint]):
+class GetModelEndpoint(WorkspaceRequest[Endpoint]):
     """For the connection test. Bad input for an offline model."""
 
-    workspace: str
     name: str
 
 
-class AddDatasetFile(Request[Dataset]):
+class AddDatasetFile(WorkspaceRequest[Dataset]):
     """Makes a new version, and the dataset if it is new. A file of the same name is replaced."""
 
-    workspace: str
     name: str
     file: DatasetFile
     more: list[DatasetFile] = Field([], description="They join the same version.")
     is_new: bool = Field(False, description="A conflict if the dataset exists.")
 
 
-class RemoveDatasetFile(Request[Dataset]):
-    workspace: str
+class RemoveDatasetFile(WorkspaceRequest[Dataset]):
     name: str
     file: str
 
 
-class ListDatasetVersions(Request[Page[DatasetVersion]]):
+class ListDatasetVersions(Paged, WorkspaceRequest[Page[DatasetVersion]]):
     """Newest first."""
 
-    workspace: str
     name: str
-    cursor: str | None = None
-    limit: int = 50
 
 
-class GetDatasetFiles(Request[list[DatasetFile]]):
-    workspace: str
+class GetDatasetFiles(WorkspaceRequest[list[DatasetFile]]):
     name: str
     version: int | None = Field(None, description="By default, the latest.")
 
 
-class DraftPlan(Request[Plan]):
+class DraftPlan(WorkspaceRequest[Plan]):
     """The plan that a run of this spec would get, for a dry run. Nothing is stored."""
 
     timeout: ClassVar[float] = 60
 
-    workspace: str
     spec: EvalSpec

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from evalbus_shared.contracts.base import Message, Request
+from evalbus_shared.contracts.base import Message, WorkspaceRequest
 
 NeededKind = Literal[
     "model", "prompt", "rubric", "adapter", "dataset", "benchmark", "run", "member"
@@ -20,10 +20,9 @@ class Dependant(Message):
     blocks: bool = Field(False, description="Whether the thing cannot be deleted because of it.")
 
 
-class DependantsRequest(Request[list[Dependant]]):
+class DependantsRequest(WorkspaceRequest[list[Dependant]]):
     """Each service that keeps dependants answers a subclass of its own."""
 
-    workspace: str
     kind: NeededKind
     name: str
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from evalbus_shared.contracts.base import Message, Request, now
+from evalbus_shared.contracts.base import Message, Request, WorkspaceRequest, now
 from evalbus_shared.contracts.runs import Run
 from evalbus_shared.specs.webhooks import EventType
 
@@ -68,13 +68,12 @@ class EventBatch(Message):
     cursor: str = Field(description="What to ask `after` next.")
 
 
-class ListEvents(Request[EventBatch]):
+class ListEvents(WorkspaceRequest[EventBatch]):
     """The events that follow the one whose id is `after`, oldest first.
 
     Without `after` there are no events, only a cursor for the present. An id that the log does not
     have, such as "0" or an expired one, starts from the oldest event.
     """
 
-    workspace: str
     after: str | None = None
     wait: float = Field(0, description="Seconds to wait for one, if there is none yet.")

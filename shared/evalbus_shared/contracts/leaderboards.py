@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from pydantic import Field
 
-from evalbus_shared.contracts.base import Message, Page, Request, Text, Worded
+from evalbus_shared.contracts.base import Message, Page, Request, Text, Worded, WorkspaceRequest
 from evalbus_shared.contracts.runs import Headline
 
 
@@ -35,10 +35,9 @@ class LeaderboardRow(Entrant, Worded):
     notes: list[Text] = Field([], description="Why it has no value, or what its value leaves out.")
 
 
-class GetLeaderboard(Request[Page[LeaderboardRow]]):
+class GetLeaderboard(WorkspaceRequest[Page[LeaderboardRow]]):
     timeout: ClassVar[float] = 130
 
-    workspace: str
     benchmark: str
     start: int = 0
     limit: int = 500

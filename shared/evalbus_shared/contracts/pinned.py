@@ -2,7 +2,7 @@
 
 from pydantic import Field, JsonValue
 
-from evalbus_shared.contracts.base import Message, Page, Request
+from evalbus_shared.contracts.base import Message, Page, WorkspaceRequest
 from evalbus_shared.contracts.plan import Adapter, Prompt
 from evalbus_shared.specs.judging import GradingSpec, RubricSpec
 
@@ -38,10 +38,9 @@ class PinnedTask(Message):
     user: PinnedModel | None
 
 
-class ListPinnedTasks(Request[Page[PinnedTask]]):
+class ListPinnedTasks(WorkspaceRequest[Page[PinnedTask]]):
     """A conflict for a draft."""
 
-    workspace: str
     name: str
     start: int = 0
     limit: int = 50

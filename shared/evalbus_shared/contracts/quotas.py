@@ -4,7 +4,7 @@ from typing import ClassVar, Literal
 
 from pydantic import Field
 
-from evalbus_shared.contracts.base import Message, Request
+from evalbus_shared.contracts.base import Message, RunRequest, WorkspaceRequest
 from evalbus_shared.contracts.runs import Run
 from evalbus_shared.specs.quotas import MonthlyCap, RetentionSpec
 
@@ -32,29 +32,24 @@ class MonthlySpending(Message):
     allowed: MonthlyCap = Field(description="The lower of the cap and the ceiling, as of now.")
 
 
-class GetMonthlySpending(Request[MonthlySpending]):
-    workspace: str
+class GetMonthlySpending(WorkspaceRequest[MonthlySpending]):
     month: str | None = None
 
 
-class GetMonthlyCap(Request[MonthlyCap]):
-    workspace: str
+class GetMonthlyCap(WorkspaceRequest[MonthlyCap]):
     kind: CapKind
 
 
-class SetMonthlyCap(Request[MonthlyCap]):
-    workspace: str
+class SetMonthlyCap(WorkspaceRequest[MonthlyCap]):
     kind: CapKind
     cap: MonthlyCap
     revision: str | None = None
 
 
-class GetRetention(Request[RetentionSpec]):
-    workspace: str
+class GetRetention(WorkspaceRequest[RetentionSpec]): ...
 
 
-class SetRetention(Request[RetentionSpec]):
-    workspace: str
+class SetRetention(WorkspaceRequest[RetentionSpec]):
     spec: RetentionSpec
     revision: str | None = None
 
@@ -63,15 +58,11 @@ class RetentionPreview(Message):
     runs: int = Field(description="How many would expire at once.")
 
 
-class PreviewRetention(Request[RetentionPreview]):
+class PreviewRetention(WorkspaceRequest[RetentionPreview]):
     timeout: ClassVar[float] = 120
 
-    workspace: str
     spec: RetentionSpec
 
 
-class KeepRun(Request[Run]):
-    workspace: str
-    run: str
-    actor: str
+class KeepRun(RunRequest[Run]):
     keep: bool

@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from pydantic import Field
 
-from evalbus_shared.contracts.base import Message, Page, Request
+from evalbus_shared.contracts.base import Message, Page, Paged, RunRequest, WorkspaceRequest
 from evalbus_shared.contracts.chat import FunctionCall, Line
 from evalbus_shared.contracts.dependants import DependantsRequest
 from evalbus_shared.contracts.outputs import Rating
@@ -119,44 +119,29 @@ class SecondCase(ShownCase):
     submitted: OverrulingSpec | None = Field(None, description="The overruling that counts.")
 
 
-class _AboutRun(Message):
-    workspace: str
-    run: str
+class GetReview(RunRequest[Review]): ...
 
 
-class GetReview(_AboutRun, Request[Review]):
-    actor: str
+class ListCases(Paged, RunRequest[Page[Case]]): ...
 
 
-class ListCases(_AboutRun, Request[Page[Case]]):
-    """A page may be shorter than `limit`, to stay within a message."""
-
-    actor: str
-    cursor: str | None = None
-    limit: int = 50
-
-
-class GetCase(_AboutRun, Request[Case]):
-    actor: str
+class GetCase(RunRequest[Case]):
     case: int
 
 
-class MarkCase(_AboutRun, Request[Case]):
+class MarkCase(RunRequest[Case]):
     """Replaces what the actor said about the case before."""
 
-    actor: str
     case: int
     marks: MarksSpec
     revision: str | None = None
 
 
-class SubmitReview(_AboutRun, Request[Review]):
+class SubmitReview(RunRequest[Review]):
     timeout: ClassVar[float] = 120
 
-    actor: str
 
-
-class ReplaceReviewer(_AboutRun, Request[Review]):
+class ReplaceReviewer(RunRequest[Review]):
     """One who has submitted cannot be replaced."""
 
     timeout: ClassVar[float] = 120
@@ -166,52 +151,44 @@ class ReplaceReviewer(_AboutRun, Request[Review]):
     keep: bool = Field(False, description="The cases that `old` finished still count.")
 
 
-class ListSecondCases(_AboutRun, Request[Page[SecondCase]]):
+class ListSecondCases(Paged, RunRequest[Page[SecondCase]]):
     """Doubtful and disputed cases come first."""
 
-    cursor: str | None = None
-    limit: int = 50
 
-
-class GetSecondCase(_AboutRun, Request[SecondCase]):
+class GetSecondCase(RunRequest[SecondCase]):
     case: int
 
 
-class OverruleCase(_AboutRun, Request[SecondCase]):
+class OverruleCase(RunRequest[SecondCase]):
     """A draft, until the second review is submitted."""
 
-    actor: str
     case: int
     overruling: OverrulingSpec
     send_back: str = ""
     revision: str | None = None
 
 
-class SubmitSecondReview(_AboutRun, Request[Review]):
+class SubmitSecondReview(RunRequest[Review]):
     timeout: ClassVar[float] = 120
 
 
-class ReopenReview(_AboutRun, Request[None]):
+class ReopenReview(RunRequest[None]):
     """Tells the registry that cases were sent back to these reviewers. The run keeps its report."""
 
     reviewers: list[str]
 
 
-class ListOpenReviews(Request[Page[Run]]):
+class ListOpenReviews(Paged, WorkspaceRequest[Page[Run]]):
     """Asks the registry for the runs that await review or have cases sent back, newest first."""
-
-    workspace: str
-    cursor: str | None = None
-    limit: int = 50
 
 
 class ListOwedReviews(DependantsRequest):
     """Asks the registry for the reviews that a member has yet to submit."""
 
 
-class IsReviewOpen(_AboutRun, Request[bool]):
+class IsReviewOpen(RunRequest[bool]):
     """Of a run that has ended: whether a second review is drafted, or is not yet in its report."""
 
 
-class ForgetReview(_AboutRun, Request[None]):
+class ForgetReview(RunRequest[None]):
     """The run is deleted. It is no error if it had no review."""

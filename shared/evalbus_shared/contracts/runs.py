@@ -6,7 +6,16 @@ from typing import ClassVar, Literal
 
 from pydantic import Field
 
-from evalbus_shared.contracts.base import Message, Page, Request, Text, Worded, now
+from evalbus_shared.contracts.base import (
+    Message,
+    Page,
+    Paged,
+    RunRequest,
+    Text,
+    Worded,
+    WorkspaceRequest,
+    now,
+)
 from evalbus_shared.messages import say
 from evalbus_shared.specs.evals import Budget, EvalSpec, RescoreSpec, RunKeys
 
@@ -144,25 +153,20 @@ class Blindfold(Message):
     reviews: list[str] = Field([], description="The runs whose reviews are the cause.")
 
 
-class SubmitRun(Request[Run]):
+class SubmitRun(WorkspaceRequest[Run]):
     timeout: ClassVar[float] = 60
 
-    workspace: str
-    actor: str
     spec: EvalSpec
     trace: dict[str, str] = {}
     request_id: str | None = Field(None, description="A repeat gets the run that the first made.")
 
 
-class ListRuns(Request[Page[Run]]):
+class ListRuns(Paged, WorkspaceRequest[Page[Run]]):
     """Newest first."""
 
-    workspace: str
     status: RunStatus | None = None
     benchmark: str | None = None
     labels: dict[str, str] = {}
-    cursor: str | None = None
-    limit: int = 50
 
 
 class CompletedRun(Message):
@@ -178,12 +182,11 @@ class CompletedRun(Message):
     accepted_by: str | None = None
 
 
-class ListCompletedRuns(Request[Page[CompletedRun]]):
+class ListCompletedRuns(WorkspaceRequest[Page[CompletedRun]]):
     """Newest first. A run must have all that is given."""
 
     timeout: ClassVar[float] = 60
 
-    workspace: str
     name: str | None = None
     labels: dict[str, str] = {}
     task: str | None = None
@@ -192,17 +195,13 @@ class ListCompletedRuns(Request[Page[CompletedRun]]):
     limit: int = 1000
 
 
-class GetRunSpec(Request[EvalSpec]):
+class GetRunSpec(RunRequest[EvalSpec]):
     """What the run does, without secrets. A registered model that has changed is written out."""
 
-    workspace: str
-    run: str
     by_name: bool = Field(False, description="Name such a model even so, to ask it as it is now.")
 
 
-class GetRun(Request[Run]):
-    workspace: str
-    run: str
+class GetRun(RunRequest[Run]): ...
 
 
 class RunSpending(Message):
@@ -213,9 +212,7 @@ class RunSpending(Message):
     cost: float | None = Field(description="Of the models that have a price. Null if none has.")
 
 
-class GetRunSpending(Request[RunSpending]):
-    workspace: str
-    run: str
+class GetRunSpending(RunRequest[RunSpending]): ...
 
 
 class KeptAnswer(Worded):
@@ -230,25 +227,16 @@ class KeptAnswer(Worded):
     error: Text | None = None
 
 
-class ListKeptAnswers(Request[Page[KeptAnswer]]):
+class ListKeptAnswers(Paged, RunRequest[Page[KeptAnswer]]):
     timeout: ClassVar[float] = 60
 
-    workspace: str
-    run: str
-    cursor: str | None = None
-    limit: int = 50
+
+class GetRunLog(RunRequest[Page[LogLine]]): ...
 
 
-class GetRunLog(Request[Page[LogLine]]):
-    workspace: str
-    run: str
-
-
-class GetReportKey(Request[str]):
+class GetReportKey(RunRequest[str]):
     """The blob of the run's latest report. A conflict while it has none."""
 
-    workspace: str
-    run: str
     revision: int | None = Field(None, description="For an earlier one.")
 
 
@@ -259,64 +247,43 @@ class RunInputs(Message, frozen=True):
     layout: str
 
 
-class GetRunInputs(Request[RunInputs]):
+class GetRunInputs(RunRequest[RunInputs]):
     """A conflict until the run's samples are prepared."""
 
-    workspace: str
-    run: str
+
+class GetBlindfold(WorkspaceRequest[Blindfold]):
+    """The actor's."""
 
 
-class GetBlindfold(Request[Blindfold]):
-    workspace: str
-    member: str
-
-
-class SwapReviewer(Request[None]):
+class SwapReviewer(RunRequest[None]):
     """Keeps the run's list of reviewers, and so the blindfold, in step with the review service."""
 
-    workspace: str
-    run: str
     old: str
     new: str
 
 
-class AcceptRun(Request[Run]):
-    workspace: str
-    run: str
-    actor: str
+class AcceptRun(RunRequest[Run]):
     accept: bool
 
 
-class CancelRun(Request[Run]):
-    workspace: str
-    run: str
-    actor: str
+class CancelRun(RunRequest[Run]): ...
 
 
-class ResumeRun(Request[Run]):
+class ResumeRun(RunRequest[Run]):
     """Goes on with a paused, cancelled or failed run. An active one restarts on a new budget."""
 
-    workspace: str
-    run: str
-    actor: str
     budget: Budget | None = None
     credentials: RunKeys = Field(default_factory=RunKeys)
     revision: str | None = None
 
 
-class RetryRun(Request[Run]):
-    workspace: str
-    run: str
-    actor: str
+class RetryRun(RunRequest[Run]):
     credentials: RunKeys = Field(default_factory=RunKeys)
 
 
-class RescoreRun(Request[Run]):
+class RescoreRun(RunRequest[Run]):
     timeout: ClassVar[float] = 60
 
-    workspace: str
-    run: str
-    actor: str
     spec: RescoreSpec
     revision: str | None = None
 
@@ -338,17 +305,11 @@ class RescoreEstimate(Worded):
     notes: list[Text] = []
 
 
-class EstimateRescore(Request[RescoreEstimate]):
+class EstimateRescore(RunRequest[RescoreEstimate]):
     timeout: ClassVar[float] = 60
 
-    workspace: str
-    run: str
     spec: RescoreSpec
 
 
-class DeleteRun(Request[None]):
+class DeleteRun(RunRequest[None]):
     timeout: ClassVar[float] = 120
-
-    workspace: str
-    run: str
-    actor: str

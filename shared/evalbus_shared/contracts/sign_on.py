@@ -6,7 +6,7 @@ from typing import ClassVar
 from pydantic import Field
 
 from evalbus_shared.contracts.access import Session
-from evalbus_shared.contracts.base import Message, Page, Request
+from evalbus_shared.contracts.base import Message, Page, Paged, Request
 from evalbus_shared.specs.access import GroupSpec, Role
 
 SIGN_ON_SECONDS = 600
@@ -79,9 +79,7 @@ class Person(Message):
     signed_in_at: datetime
 
 
-class ListPeople(Request[Page[Person]]):
-    cursor: str | None = None
-    limit: int = 50
+class ListPeople(Paged, Request[Page[Person]]): ...
 
 
 class DeletePerson(Request[None]):

@@ -1,5 +1,6 @@
 """Typed request and reply over the bus. An error raised by a handler is raised at the asker."""
 
+import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import cache, partial
@@ -8,7 +9,7 @@ from typing import Any, get_args, get_type_hints
 import structlog
 from pydantic import JsonValue, TypeAdapter
 
-from evalbus_shared.contracts.base import Message, ReplyT, Request
+from evalbus_shared.contracts.base import Message, ReplyT, Request, WorkspaceRequest
 from evalbus_shared.errors import EvalbusError, TooLargeError, error_for_status
 from evalbus_shared.messages import restored, say, sendable
 from evalbus_shared.ports.bus import MAX_MESSAGE_BYTES, Bus
@@ -29,6 +30,8 @@ class _Refusal(Message):
 
 
 async def ask(bus: Bus, request: Request[ReplyT]) -> ReplyT:
+    if isinstance(request, WorkspaceRequest) and "workspace" not in request.model_fields_set:
+        raise TypeError(f"{type(request).__name__} names no workspace")
     body = request.model_dump_json().encode()
     if len(body) >= MAX_MESSAGE_BYTES:
         raise TooLargeError(say("common.request_too_large"))
@@ -42,14 +45,28 @@ async def ask(bus: Bus, request: Request[ReplyT]) -> ReplyT:
 
 
 @asynccontextmanager
-async def answering(bus: Bus, *handlers: Handler) -> AsyncIterator[None]:
-    """Serve each handler the requests of the type that its `request` parameter has."""
+async def answering(bus: Bus, *answerers: object) -> AsyncIterator[None]:
+    """Each answerer is a handler, or an object whose public methods are handlers.
+
+    A handler's one parameter is `request`, and it is served the requests of that parameter's type.
+    """
     async with AsyncExitStack() as stack:
-        for handler in handlers:
-            shape = get_type_hints(handler)["request"]
-            responder = partial(_respond, shape, handler)
-            await stack.enter_async_context(bus.responding(_subject(shape), responder))
+        for answerer in answerers:
+            for shape, handler in _handlers_of(answerer).items():
+                responder = partial(_respond, shape, handler)
+                await stack.enter_async_context(bus.responding(_subject(shape), responder))
         yield
+
+
+def _handlers_of(answerer: object) -> dict[type[Request[Any]], Handler]:
+    if callable(answerer):
+        return {get_type_hints(answerer)["request"]: answerer}
+    return {
+        get_type_hints(method)["request"]: getattr(answerer, name)
+        for name, method in inspect.getmembers(type(answerer), inspect.iscoroutinefunction)
+        if not name.startswith("_")
+        and list(inspect.signature(method).parameters)[1:] == ["request"]
+    }
 
 
 async def _respond(shape: type[Request[Any]], handler: Handler, body: bytes) -> bytes:

@@ -59,26 +59,16 @@ async def delete_benchmark(call: Call, name: Name) -> None:
 @routes.post("/benchmarks/{name}/publish", "developer", revised=BenchmarkSpec)
 async def publish_benchmark(call: Call, name: Name) -> Benchmark:
     """Freeze a benchmark for good, and open its leaderboard."""
-    return await call.ask(
-        PublishBenchmark(workspace=call.workspace, name=name, revision=call.revision)
-    )
+    return await call.ask(PublishBenchmark(name=name, revision=call.revision))
 
 
 @routes.get("/benchmarks/{name}/pinned", "viewer")
 async def list_pinned_tasks(call: Call, name: Name, query: Paging) -> Page[PinnedTask]:
     """List the data, prompts, adapters, judges and rubrics that publishing pinned."""
-    return await call.ask(
-        ListPinnedTasks(
-            workspace=call.workspace, name=name, start=query.offset(), limit=query.limit
-        )
-    )
+    return await call.ask(ListPinnedTasks(name=name, start=query.offset(), limit=query.limit))
 
 
 @routes.get("/benchmarks/{name}/leaderboard", "viewer")
 async def get_leaderboard(call: Call, name: Name, query: Paging) -> Page[LeaderboardRow]:
     """Rank the models. Those that the data cannot tell apart share a rank."""
-    return await call.ask(
-        GetLeaderboard(
-            workspace=call.workspace, benchmark=name, start=query.offset(), limit=query.limit
-        )
-    )
+    return await call.ask(GetLeaderboard(benchmark=name, start=query.offset(), limit=query.limit))

@@ -100,9 +100,7 @@ async def delete_dataset(call: Call, name: Name) -> None:
 @routes.get("/datasets/{name}/versions", "viewer")
 async def list_versions(call: Call, name: Name, query: Paging) -> Page[DatasetVersion]:
     """List a dataset's versions, newest first."""
-    return await call.ask(
-        ListDatasetVersions(workspace=call.workspace, name=name, **query.model_dump())
-    )
+    return await call.ask(ListDatasetVersions(name=name, **query.model_dump()))
 
 
 @routes.get("/datasets/{name}/rows", "viewer")
@@ -170,13 +168,13 @@ async def download_file(call: Call, name: Name, file: Name, query: VersionQuery)
 @routes.delete("/datasets/{name}/files/{file}", "developer")
 async def delete_file(call: Call, name: Name, file: Name) -> Dataset:
     """Make a new version without the file."""
-    return await call.ask(RemoveDatasetFile(workspace=call.workspace, name=name, file=file))
+    return await call.ask(RemoveDatasetFile(name=name, file=file))
 
 
 async def visible_files(call: Call, name: str, version: int | None) -> list[DatasetFile]:
     """The one way to a dataset's content, so that none passes a blindfold."""
     await blindfold.check_dataset(call, name)
-    return await call.ask(GetDatasetFiles(workspace=call.workspace, name=name, version=version))
+    return await call.ask(GetDatasetFiles(name=name, version=version))
 
 
 def _named(files: list[DatasetFile], name: str) -> DatasetFile:

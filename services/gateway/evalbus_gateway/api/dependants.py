@@ -25,5 +25,5 @@ async def list_dependants(call: Call, kind: NeededKind, name: Name) -> Page[Depe
     """List what would suffer if a thing were deleted. Of many alike, only the first 20."""
     found: list[Dependant] = []
     for question in _QUESTIONS.get(kind, [ListDependants]):
-        found += await call.ask(question(workspace=call.workspace, kind=kind, name=name))
+        found += await call.ask(question(kind=kind, name=name))
     return Page(items=found)

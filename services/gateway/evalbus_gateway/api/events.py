@@ -33,7 +33,7 @@ class EventsQuery(Spec):
 @routes.get("/events", "viewer", EVENT_STREAM)
 async def stream_events(call: Call, query: EventsQuery) -> Download:
     """Follow the result events. The stream ends when the token is revoked."""
-    first = await call.ask(ListEvents(workspace=call.workspace, after=query.after))
+    first = await call.ask(ListEvents(after=query.after))
     return Download(EVENT_STREAM, _follow(call, first, query.run))
 
 
@@ -44,9 +44,7 @@ async def _follow(call: Call, batch: EventBatch, run: str | None) -> AsyncIterat
             runs = [event.data for event in batch.events if isinstance(event.data, Run)]
             await blindfold.veil(call, runs)
             yield _frames(batch, run)
-            batch = await call.ask(
-                ListEvents(workspace=call.workspace, after=batch.cursor, wait=_HEARTBEAT_SECONDS)
-            )
+            batch = await call.ask(ListEvents(after=batch.cursor, wait=_HEARTBEAT_SECONDS))
             current = await call_with(call.backends, call.token, call.workspace, is_recheck=True)
             await stream_events.admit(current)
 

@@ -124,7 +124,7 @@ async def export_changed_samples(
 
 
 async def _accepted(call: Call, id: str, accept: bool) -> Run:
-    request = AcceptRun(workspace=call.workspace, run=id, actor=call.caller.name, accept=accept)
+    request = AcceptRun(run=id, accept=accept)
     return await blindfold.ask_for_run(call, request)
 
 

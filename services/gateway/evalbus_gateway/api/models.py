@@ -80,7 +80,7 @@ async def test_model(call: Call, name: Name, body: ConnectionTestSpec) -> Connec
 
     With a `dataset`, the call is made of one of its rows and the model's own prompt.
     """
-    endpoint = await call.ask(GetModelEndpoint(workspace=call.workspace, name=name))
+    endpoint = await call.ask(GetModelEndpoint(name=name))
     check = CheckConnection(endpoint=endpoint, workspace=call.workspace, member=call.caller.name)
     if body.dataset is not None:
         with blaming("dataset"):

@@ -32,13 +32,13 @@ class SpendingQuery(Spec):
 @routes.get("/spending", "viewer")
 async def get_spending(call: Call, query: SpendingQuery) -> MonthlySpending:
     """Tell what the workspace spent in a month, by model and by member."""
-    return await call.ask(GetMonthlySpending(workspace=call.workspace, month=query.month))
+    return await call.ask(GetMonthlySpending(month=query.month))
 
 
 @routes.get("/spending/cap", "viewer", revised=MonthlyCap)
 async def get_cap(call: Call) -> MonthlyCap:
     """Get the monthly cap that the workspace's admins set."""
-    return await call.ask(GetMonthlyCap(workspace=call.workspace, kind="cap"))
+    return await call.ask(GetMonthlyCap(kind="cap"))
 
 
 @routes.put("/spending/cap", "admin", revised=MonthlyCap)
@@ -50,7 +50,7 @@ async def set_cap(call: Call, body: MonthlyCap) -> MonthlyCap:
 @routes.get("/spending/ceiling", "viewer", revised=MonthlyCap)
 async def get_ceiling(call: Call) -> MonthlyCap:
     """Get the monthly cap that the installation's administrators set for the workspace."""
-    return await call.ask(GetMonthlyCap(workspace=call.workspace, kind="ceiling"))
+    return await call.ask(GetMonthlyCap(kind="ceiling"))
 
 
 @routes.put("/spending/ceiling", "administrator", revised=MonthlyCap)
@@ -62,19 +62,19 @@ async def set_ceiling(call: Call, body: MonthlyCap) -> MonthlyCap:
 @routes.get("/retention", "viewer", revised=RetentionSpec)
 async def get_retention(call: Call) -> RetentionSpec:
     """Tell for how many days the workspace keeps a run that has ended."""
-    return await call.ask(GetRetention(workspace=call.workspace))
+    return await call.ask(GetRetention())
 
 
 @routes.put("/retention", "admin", revised=RetentionSpec)
 async def set_retention(call: Call, body: RetentionSpec) -> RetentionSpec:
     """Let runs expire by age. Those that are already too old are deleted at once."""
-    return await call.ask(SetRetention(workspace=call.workspace, spec=body, revision=call.revision))
+    return await call.ask(SetRetention(spec=body, revision=call.revision))
 
 
 @routes.post("/retention/dry-run", "admin", changes=False)
 async def preview_retention(call: Call, body: RetentionSpec) -> RetentionPreview:
     """Count the runs that would expire at once. Nothing is changed."""
-    return await call.ask(PreviewRetention(workspace=call.workspace, spec=body))
+    return await call.ask(PreviewRetention(spec=body))
 
 
 @routes.put("/runs/{id}/keep", "developer")
@@ -90,9 +90,9 @@ async def stop_keeping_run(call: Call, id: RunId) -> Run:
 
 
 def _setting(call: Call, kind: CapKind, cap: MonthlyCap) -> SetMonthlyCap:
-    return SetMonthlyCap(workspace=call.workspace, kind=kind, cap=cap, revision=call.revision)
+    return SetMonthlyCap(kind=kind, cap=cap, revision=call.revision)
 
 
 async def _marked(call: Call, id: str, keep: bool) -> Run:
-    request = KeepRun(workspace=call.workspace, run=id, actor=call.caller.name, keep=keep)
+    request = KeepRun(run=id, keep=keep)
     return await blindfold.ask_for_run(call, request)

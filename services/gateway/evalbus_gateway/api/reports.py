@@ -96,7 +96,7 @@ async def list_side_by_side(call: Call, id: RunId, query: SamplesQuery) -> Sampl
 async def get_sample_request(call: Call, id: RunId, query: RequestQuery) -> RequestPreview:
     """Get the request that a model was sent for one sample, without its headers."""
     await blindfold.check_run(call, id)
-    inputs = await call.ask(GetRunInputs(workspace=call.workspace, run=id))
+    inputs = await call.ask(GetRunInputs(run=id))
     return await rendered_request(call.backends.blobs, inputs, query)
 
 
@@ -125,4 +125,4 @@ async def _results(call: Call, run: str, query: RevisionQuery) -> Results:
 async def report_key(call: Call, run: str, revision: int | None = None) -> str:
     """The one way to a run's results, so that none passes a blindfold."""
     await blindfold.check_run(call, run)
-    return await call.ask(GetReportKey(workspace=call.workspace, run=run, revision=revision))
+    return await call.ask(GetReportKey(run=run, revision=revision))

@@ -46,7 +46,7 @@ routes = Routes("Human review")
 @routes.get("/reviews", "viewer")
 async def list_open_reviews(call: Call, query: Paging) -> Page[Run]:
     """List the runs that await review or have cases sent back, newest first."""
-    page = await call.ask(ListOpenReviews(workspace=call.workspace, **query.model_dump()))
+    page = await call.ask(ListOpenReviews(**query.model_dump()))
     await blindfold.veil(call, page.items)
     return page
 
@@ -54,39 +54,26 @@ async def list_open_reviews(call: Call, query: Paging) -> Page[Run]:
 @routes.get("/runs/{id}/review", "viewer")
 async def get_review(call: Call, id: RunId) -> Review:
     """Get each reviewer's progress."""
-    return await call.ask(GetReview(workspace=call.workspace, run=id, actor=call.caller.name))
+    return await call.ask(GetReview(run=id))
 
 
 @routes.get("/runs/{id}/review/cases", "reviewer")
 async def list_cases(call: Call, id: RunId, query: Paging) -> Page[Case]:
     """List your cases, with your marks so far."""
     paging = query.model_dump()
-    return await call.ask(
-        ListCases(workspace=call.workspace, run=id, actor=call.caller.name, **paging)
-    )
+    return await call.ask(ListCases(run=id, **paging))
 
 
 @routes.get("/runs/{id}/review/cases/{case}", "reviewer")
 async def get_case(call: Call, id: RunId, case: CaseId) -> Case:
     """Get one of your cases."""
-    return await call.ask(
-        GetCase(workspace=call.workspace, run=id, actor=call.caller.name, case=case)
-    )
+    return await call.ask(GetCase(run=id, case=case))
 
 
 @routes.put("/runs/{id}/review/cases/{case}", "reviewer", changes=False, revised=MarksSpec)
 async def mark_case(call: Call, id: RunId, case: CaseId, body: MarksSpec) -> Case:
     """Save your scores, notes, highlights and marks on a case, in place of the earlier ones."""
-    return await call.ask(
-        MarkCase(
-            workspace=call.workspace,
-            run=id,
-            actor=call.caller.name,
-            case=case,
-            marks=body,
-            revision=call.revision,
-        )
-    )
+    return await call.ask(MarkCase(run=id, case=case, marks=body, revision=call.revision))
 
 
 @routes.get("/runs/{id}/review/images/{image}", "reviewer", *MEDIA_TYPES)
@@ -104,30 +91,28 @@ async def get_case_image(call: Call, id: RunId, image: ImageName) -> Download:
 @routes.post("/runs/{id}/review/submit", "reviewer")
 async def submit_review(call: Call, id: RunId) -> Review:
     """Submit all your cases for good. The report is made once every reviewer has done so."""
-    return await call.ask(SubmitReview(workspace=call.workspace, run=id, actor=call.caller.name))
+    return await call.ask(SubmitReview(run=id))
 
 
 @routes.post("/runs/{id}/review/replace", "admin")
 async def replace_reviewer(call: Call, id: RunId, body: ReplacementSpec) -> Review:
     """Give the cases of a reviewer who has not submitted to another. Finished ones are kept."""
     keep = not body.afresh
-    return await call.ask(
-        ReplaceReviewer(workspace=call.workspace, run=id, old=body.old, new=body.new, keep=keep)
-    )
+    return await call.ask(ReplaceReviewer(run=id, old=body.old, new=body.new, keep=keep))
 
 
 @routes.get("/runs/{id}/review/second/cases", "developer")
 async def list_second_cases(call: Call, id: RunId, query: Paging) -> Page[SecondCase]:
     """List every reviewer's scores, doubtful and disputed cases first."""
     await blindfold.check_run(call, id)
-    return await call.ask(ListSecondCases(workspace=call.workspace, run=id, **query.model_dump()))
+    return await call.ask(ListSecondCases(run=id, **query.model_dump()))
 
 
 @routes.get("/runs/{id}/review/second/cases/{case}", "developer")
 async def get_second_case(call: Call, id: RunId, case: CaseId) -> SecondCase:
     """Get every reviewer's scores on one case."""
     await blindfold.check_run(call, id)
-    return await call.ask(GetSecondCase(workspace=call.workspace, run=id, case=case))
+    return await call.ask(GetSecondCase(run=id, case=case))
 
 
 @routes.put("/runs/{id}/review/second/cases/{case}", "developer", changes=False, revised=RulingSpec)
@@ -136,9 +121,7 @@ async def overrule_case(call: Call, id: RunId, case: CaseId, body: RulingSpec) -
     await blindfold.check_run(call, id)
     return await call.ask(
         OverruleCase(
-            workspace=call.workspace,
             run=id,
-            actor=call.caller.name,
             case=case,
             overruling=OverrulingSpec(ratings=body.ratings, void=body.void),
             send_back=body.send_back,
@@ -150,4 +133,4 @@ async def overrule_case(call: Call, id: RunId, case: CaseId, body: RulingSpec) -
 @routes.post("/runs/{id}/review/second/submit", "developer")
 async def submit_second_review(call: Call, id: RunId) -> Review:
     """Submit the second review. The report is revised once no case is left sent back."""
-    return await call.ask(SubmitSecondReview(workspace=call.workspace, run=id))
+    return await call.ask(SubmitSecondReview(run=id))

@@ -69,22 +69,14 @@ class SpecQuery(Spec):
 async def create_run(call: Call, body: EvalSpec) -> Run:
     """Submit an eval file whose data is registered."""
     spec = await _ready_for_the_registry(call, body)
-    return await call.ask(
-        SubmitRun(
-            workspace=call.workspace,
-            actor=call.caller.name,
-            spec=spec,
-            trace=current_trace(),
-            request_id=call.request_id,
-        )
-    )
+    return await call.ask(SubmitRun(spec=spec, trace=current_trace(), request_id=call.request_id))
 
 
 @routes.post("/runs/dry-run", "developer", changes=False)
 async def dry_run(call: Call, body: EvalSpec) -> DryRun:
     """Check an eval file, show its first requests and estimate its cost. No model is called."""
     spec = await _ready_for_the_registry(call, body)
-    plan = await call.ask(DraftPlan(workspace=call.workspace, spec=spec))
+    plan = await call.ask(DraftPlan(spec=spec))
     return await call.ask(PreviewRun(plan=plan))
 
 
@@ -92,7 +84,7 @@ async def dry_run(call: Call, body: EvalSpec) -> DryRun:
 async def list_runs(call: Call, query: RunsQuery) -> Page[Run]:
     """List the runs, newest first."""
     filters = query.model_dump(exclude={"label"})
-    page = await call.ask(ListRuns(workspace=call.workspace, labels=query.labels(), **filters))
+    page = await call.ask(ListRuns(labels=query.labels(), **filters))
     await blindfold.veil(call, page.items)
     return page
 
@@ -100,33 +92,33 @@ async def list_runs(call: Call, query: RunsQuery) -> Page[Run]:
 @routes.get("/runs/{id}", "viewer")
 async def get_run(call: Call, id: RunId) -> Run:
     """Get a run's status and progress."""
-    return await blindfold.ask_for_run(call, GetRun(workspace=call.workspace, run=id))
+    return await blindfold.ask_for_run(call, GetRun(run=id))
 
 
 @routes.get("/runs/{id}/spec", "viewer")
 async def get_run_spec(call: Call, id: RunId, query: SpecQuery) -> EvalSpec:
     """Get what a run does, without secrets, as an eval file that can be submitted again."""
     await blindfold.check_run(call, id)
-    return await call.ask(GetRunSpec(workspace=call.workspace, run=id, by_name=query.by_name))
+    return await call.ask(GetRunSpec(run=id, by_name=query.by_name))
 
 
 @routes.get("/runs/{id}/spending", "viewer")
 async def get_run_spending(call: Call, id: RunId) -> RunSpending:
     """Tell what a run has spent so far."""
-    return await call.ask(GetRunSpending(workspace=call.workspace, run=id))
+    return await call.ask(GetRunSpending(run=id))
 
 
 @routes.get("/runs/{id}/answers", "viewer")
 async def list_kept_answers(call: Call, id: RunId, query: Paging) -> Page[KeptAnswer]:
     """List the answers that a run has kept so far, unscored. It needs no report."""
     await blindfold.check_run(call, id)
-    return await call.ask(ListKeptAnswers(workspace=call.workspace, run=id, **query.model_dump()))
+    return await call.ask(ListKeptAnswers(run=id, **query.model_dump()))
 
 
 @routes.get("/runs/{id}/log", "viewer")
 async def get_run_log(call: Call, id: RunId) -> Page[LogLine]:
     """Tell what happened in a run."""
-    log = await call.ask(GetRunLog(workspace=call.workspace, run=id))
+    log = await call.ask(GetRunLog(run=id))
     if await blindfold.hides_run(call, id):
         # A warning or an error names a model, and may quote its answer.
         log.items = [line for line in log.items if line.level == "info"]
@@ -136,58 +128,40 @@ async def get_run_log(call: Call, id: RunId) -> Page[LogLine]:
 @routes.delete("/runs/{id}", "developer")
 async def delete_run(call: Call, id: RunId) -> None:
     """Delete a run, with its answers and reports."""
-    await call.ask(DeleteRun(workspace=call.workspace, run=id, actor=call.caller.name))
+    await call.ask(DeleteRun(run=id))
 
 
 @routes.post("/runs/{id}/cancel", "developer")
 async def cancel_run(call: Call, id: RunId) -> Run:
     """Stop a run. It can be resumed."""
-    return await blindfold.ask_for_run(
-        call, CancelRun(workspace=call.workspace, run=id, actor=call.caller.name)
-    )
+    return await blindfold.ask_for_run(call, CancelRun(run=id))
 
 
 @routes.post("/runs/{id}/resume", "developer", revised=ResumeSpec)
 async def resume_run(call: Call, id: RunId, body: ResumeSpec) -> Run:
     """Go on with a paused, cancelled or failed run, with a new budget or keys if they are given."""
-    request = ResumeRun(
-        workspace=call.workspace,
-        run=id,
-        actor=call.caller.name,
-        revision=call.revision,
-        **dict(body),
-    )
+    request = ResumeRun(run=id, revision=call.revision, **dict(body))
     return await blindfold.ask_for_run(call, request)
 
 
 @routes.post("/runs/{id}/retry", "developer")
 async def retry_run(call: Call, id: RunId, body: RetrySpec) -> Run:
     """Ask again for the failed samples alone, with new keys if they are given."""
-    return await blindfold.ask_for_run(
-        call, RetryRun(workspace=call.workspace, run=id, actor=call.caller.name, **dict(body))
-    )
+    return await blindfold.ask_for_run(call, RetryRun(run=id, **dict(body)))
 
 
 @routes.post("/runs/{id}/rescore", "developer", revised=RescoreSpec)
 async def rescore_run(call: Call, id: RunId, body: RescoreSpec) -> Run:
     """Score the same answers again. Only judges that are new or changed are called."""
     await blindfold.check_run(call, id)  # a new judge would be sent the answers
-    return await call.ask(
-        RescoreRun(
-            workspace=call.workspace,
-            run=id,
-            actor=call.caller.name,
-            spec=body,
-            revision=call.revision,
-        )
-    )
+    return await call.ask(RescoreRun(run=id, spec=body, revision=call.revision))
 
 
 @routes.post("/runs/{id}/rescore/dry-run", "developer", changes=False)
 async def estimate_rescore(call: Call, id: RunId, body: RescoreSpec) -> RescoreEstimate:
     """Check a rescore, and count the calls that it would make. Nothing is changed."""
     await blindfold.check_run(call, id)
-    return await call.ask(EstimateRescore(workspace=call.workspace, run=id, spec=body))
+    return await call.ask(EstimateRescore(run=id, spec=body))
 
 
 async def _ready_for_the_registry(call: Call, spec: EvalSpec) -> EvalSpec:

@@ -45,16 +45,8 @@ async def running(backends: Backends) -> AsyncIterator[None]:
         await drop_expired(keys.used)
 
     async with (
-        answering(backends.bus, workspaces.create, workspaces.get, workspaces.page, deletion.begin),
-        answering(backends.bus, members.save, members.create_token, members.delete),
-        answering(backends.bus, members.get, members.page, members.update_token),
-        answering(backends.bus, groups.save, groups.get, groups.page, groups.delete),
-        answering(backends.bus, sign_on.start, sign_on.finish, people.page, people.delete),
-        answering(backends.bus, sessions.authenticate, sessions.change_password),
-        answering(backends.bus, sessions.sign_in_with_password, sessions.sign_in_with_token),
-        answering(backends.bus, sessions.sign_out, sessions.end_all),
-        answering(backends.bus, audit.record, audit.page),
-        answering(backends.bus, keys.claim, keys.settle),
+        answering(backends.bus, workspaces, deletion, members, groups, people),
+        answering(backends.bus, sessions, sign_on, audit, keys),
         in_background(every(_TIDY_SECONDS, tidy)),
         in_background(every(backends.settings.lease_seconds, deletion.carry_on, deletion.begun)),
     ):

@@ -17,7 +17,6 @@ from evalbus_shared.contracts.catalogue import (
 from evalbus_shared.contracts.datasets import DatasetFile
 from evalbus_shared.errors import InvalidInputError, NotFoundError, TooLargeError
 from evalbus_shared.messages import say
-from evalbus_shared.runtime.rpc import Handler
 from evalbus_shared.specs.base import parse
 from evalbus_shared.specs.datasets import DatasetSpec
 from evalbus_shared.store.paging import fit_page, fitting
@@ -27,10 +26,6 @@ class Datasets:
     def __init__(self, catalogue: Catalogue) -> None:
         self._shelf = catalogue.datasets
         self._versions = catalogue.versions
-
-    def handlers(self) -> list[Handler]:
-        files: list[Handler] = [self.add_file, self.remove_file, self.list_versions, self.get_files]
-        return [self.save, self.get, self.page, *files]
 
     async def save(self, request: SaveDataset) -> Dataset:
         entry = DatasetEntry(workspace=request.workspace, **dict(request.spec))

@@ -28,7 +28,7 @@ from evalbus_shared.contracts.previews import CheckRows
 from evalbus_shared.errors import ConflictError
 from evalbus_shared.messages import say
 from evalbus_shared.ports.backends import Backends
-from evalbus_shared.runtime.rpc import Handler, ask
+from evalbus_shared.runtime.rpc import ask
 from evalbus_shared.specs.models import ModelSpec
 from evalbus_shared.specs.tasks import BenchmarkSpec, TaskSpec, inline_models
 from evalbus_shared.store.paging import fitting
@@ -40,9 +40,6 @@ class Benchmarks:
         self._catalogue = catalogue
         self._shelf = catalogue.benchmarks
         self._outbox = outbox
-
-    def handlers(self) -> list[Handler]:
-        return [self.save, self.get, self.page, self.publish, self.pinned]
 
     async def save(self, request: SaveBenchmark) -> Benchmark:
         workspace, name = request.workspace, request.spec.name

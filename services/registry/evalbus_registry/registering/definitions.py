@@ -19,7 +19,7 @@ from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.messages import say
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.ports.documents import Selection
-from evalbus_shared.runtime.rpc import Handler, ask
+from evalbus_shared.runtime.rpc import ask
 from evalbus_shared.specs.judging import RubricSpec
 from evalbus_shared.specs.models import ModelSpec
 from evalbus_shared.specs.prompts import AdapterSpec, PromptSpec
@@ -29,14 +29,6 @@ class Definitions:
     def __init__(self, backends: Backends, catalogue: Catalogue) -> None:
         self._backends = backends
         self._catalogue = catalogue
-
-    def handlers(self) -> list[Handler]:
-        return [
-            *(self.save_model, self.get_model, self.list_models, self.get_endpoint),
-            *(self.save_prompt, self.get_prompt, self.list_prompts),
-            *(self.save_rubric, self.get_rubric, self.list_rubrics),
-            *(self.save_adapter, self.get_adapter, self.list_adapters),
-        ]
 
     async def save_model(self, request: requests.SaveModel) -> requests.SavedModel:
         workspace, spec, shelf = request.workspace, request.spec, self._catalogue.models

@@ -34,7 +34,7 @@ class ReviewBlinding:
     async def blindfold(self, request: GetBlindfold) -> Blindfold:
         """Any run on one of the reviewed rows may show the same answer beside its model's name."""
         workspace = request.workspace
-        reviewed = await self._runs.few_tagged(workspace, blind_tag(request.member))
+        reviewed = await self._runs.few_tagged(workspace, blind_tag(request.actor))
         if not reviewed:
             return Blindfold()
         files = await self._versions.files_by_dataset(workspace)

@@ -38,7 +38,6 @@ from evalbus_shared.errors import ChangedError, ConflictError, NotFoundError
 from evalbus_shared.messages import say
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.results.reader import Results
-from evalbus_shared.runtime.rpc import Handler
 from evalbus_shared.specs.evals import RescoreSpec, RunKeys
 from evalbus_shared.store import storage
 
@@ -53,10 +52,6 @@ class RunCommands:
         self._places = places
         self._results = StepResults(backends.documents)
         self._spending = Spending(backends.documents)
-
-    def handlers(self) -> list[Handler]:
-        restarting: list[Handler] = [self.resume, self.retry, self.rescore, self.estimate_rescore]
-        return [self.submit, self.draft, self.cancel, self.accept, *restarting]
 
     async def submit(self, request: SubmitRun) -> Run:
         if earlier := await self._made_earlier(request):

@@ -24,7 +24,7 @@ from evalbus_shared.contracts.steps import (
 )
 from evalbus_shared.errors import EvalbusError, NotFoundError
 from evalbus_shared.ports.backends import Backends
-from evalbus_shared.runtime.rpc import Handler, ask
+from evalbus_shared.runtime.rpc import ask
 from evalbus_shared.store import storage
 
 
@@ -35,9 +35,6 @@ class StepHandlers:
         self._lease = timedelta(seconds=backends.settings.lease_seconds)
         self._runs = runs
         self._results = results
-
-    def handlers(self) -> list[Handler]:
-        return [self.claim, self.renew, self.finish, self.take_back, self.take_ratings]
 
     async def claim(self, request: ClaimStep) -> Assignment | None:
         ticket = request.ticket

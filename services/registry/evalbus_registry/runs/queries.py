@@ -10,10 +10,7 @@ from evalbus_registry.runs.leaderboards import ranking_request
 from evalbus_registry.runs.state import run_key, status_tag
 from evalbus_registry.runs.store import RunStore
 from evalbus_shared.contracts.base import Page
-from evalbus_shared.contracts.leaderboards import (
-    GetLeaderboard,
-    LeaderboardRow,
-)
+from evalbus_shared.contracts.leaderboards import GetLeaderboard, LeaderboardRow
 from evalbus_shared.contracts.runs import (
     CompletedRun,
     GetReportKey,
@@ -31,7 +28,7 @@ from evalbus_shared.errors import ConflictError, NotFoundError
 from evalbus_shared.messages import say
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.ports.documents import Selection
-from evalbus_shared.runtime.rpc import Handler, ask
+from evalbus_shared.runtime.rpc import ask
 from evalbus_shared.specs.evals import EvalSpec
 from evalbus_shared.store.paging import fit_page
 
@@ -41,10 +38,6 @@ class RunQueries:
         self._backends = backends
         self._catalogue = catalogue
         self._runs = runs
-
-    def handlers(self) -> list[Handler]:
-        blobs: list[Handler] = [self.report_key, self.inputs]
-        return [self.get, self.spec, self.page, self.completed, self.log, self.leaderboard, *blobs]
 
     async def get(self, request: GetRun) -> Run:
         state = await self._runs.get(request.workspace, request.run)

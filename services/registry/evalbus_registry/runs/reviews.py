@@ -1,13 +1,7 @@
 """The registry's side of human review: who reviews a run, and which reviews are open."""
 
 from evalbus_registry.runs.planner import check_reviewer
-from evalbus_registry.runs.state import (
-    SENT_BACK,
-    UNFINISHED,
-    RunContext,
-    run_key,
-    status_tag,
-)
+from evalbus_registry.runs.state import SENT_BACK, UNFINISHED, RunContext, run_key, status_tag
 from evalbus_registry.runs.store import RunStore
 from evalbus_shared.contracts.base import Page
 from evalbus_shared.contracts.dependants import Dependant
@@ -22,7 +16,7 @@ from evalbus_shared.errors import ConflictError, UnavailableError
 from evalbus_shared.messages import say
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.ports.documents import Selection
-from evalbus_shared.runtime.rpc import Handler, ask
+from evalbus_shared.runtime.rpc import ask
 from evalbus_shared.store.paging import fit_page
 
 _MOST_OWED = 20
@@ -32,9 +26,6 @@ class RunReviews:
     def __init__(self, backends: Backends, runs: RunStore) -> None:
         self._backends = backends
         self._runs = runs
-
-    def handlers(self) -> list[Handler]:
-        return [self.list_open, self.list_owed, self.swap_reviewer, self.reopen]
 
     async def list_open(self, request: ListOpenReviews) -> Page[Run]:
         after = run_key(request.workspace, request.cursor) if request.cursor else None

@@ -114,11 +114,10 @@ async def running(backends: Backends) -> AsyncIterator[None]:
         every(pause, events.courier.start_rounds, nudge=events.courier.is_due),
         every(_EXPIRE_SECONDS, events.expire),
     ]
-    handlers = (events.record, events.read, hooks.save, hooks.get, hooks.page, hooks.delete)
     async with AsyncExitStack() as stack:
         stack.push_async_callback(events.courier.stop)
         for job in jobs:
             await stack.enter_async_context(in_background(job))
-        await stack.enter_async_context(answering(backends.bus, *handlers))
+        await stack.enter_async_context(answering(backends.bus, events, hooks))
         stack.callback(events.end_waits)
         yield
