@@ -6,6 +6,7 @@ import signal
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -18,10 +19,12 @@ from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.ports.connect import connected, require
 from evalbus_shared.ports.data_folder import ADMIN_TOKEN_FILE
+from evalbus_shared.process.background import patiently
 from evalbus_shared.process.logs import configure_library_logs, configure_logs
 from evalbus_shared.process.settings import Settings
 from evalbus_shared.process.tracing import exporting_traces
 from evalbus_shared.runtime.telemetry import operations_routes
+from evalbus_shared.store.format import needs_upgrade
 
 WORKERS = ("runner", "scorer", "judge", "review", "reporter")
 ALL = ("registry", *WORKERS, "gateway")
@@ -30,6 +33,7 @@ _NEEDED_BY = {
     "secret_key": {"registry", "runner", "judge", "reporter"},
     "admin_token": {"registry"},
 }
+_UPGRADE_POLL_SECONDS = 0.5
 
 log = structlog.get_logger()
 
@@ -58,6 +62,7 @@ async def launched(settings: Settings, services: Sequence[str] = ALL) -> AsyncIt
         if settings.otlp_url:
             stack.enter_context(exporting_traces(settings.otlp_url, _process_name(services)))
         backends = await stack.enter_async_context(connected(settings))
+        await _wait_for_upgrade(backends, "registry" in services)
         if "gateway" not in services:
             url = await _listen(stack, _serving_operations(backends), settings)
         if "registry" in services:
@@ -115,6 +120,22 @@ def _how_to_sign_in(platform: Launched) -> str:
     )
 
 
+async def _wait_for_upgrade(backends: Backends, has_registry: bool) -> None:
+    """Meanwhile the process is alive to its probes, and not ready."""
+    is_needed = partial(patiently, partial(needs_upgrade, backends.documents))
+    if not await is_needed():
+        return
+    log.info("waiting for the store's upgrade")
+    async with AsyncExitStack() as stack:
+        await _listen(stack, _serving_operations(backends, is_upgrading=True), backends.settings)
+        if has_registry:
+            from evalbus_registry.migrations import upgrade
+
+            await patiently(partial(upgrade, backends))
+        while await is_needed():  # noqa: ASYNC110  Another process does it.
+            await asyncio.sleep(_UPGRADE_POLL_SECONDS)
+
+
 def _check(settings: Settings, services: Sequence[str]) -> None:
     for name in services:
         if name not in ALL:
@@ -163,9 +184,9 @@ async def _listen(
 
 
 @asynccontextmanager
-async def _serving_operations(backends: Backends) -> AsyncIterator[str]:
+async def _serving_operations(backends: Backends, is_upgrading: bool = False) -> AsyncIterator[str]:
     application = web.Application()
-    application.add_routes(operations_routes(backends))
+    application.add_routes(operations_routes(backends, is_upgrading))
     runner = web.AppRunner(application, access_log=None)
     await runner.setup()
     try:

@@ -1,27 +1,27 @@
 """The secrets that release 2 stored in clear are sealed, and all that used them goes on."""
 
 import asyncio
-from contextlib import suppress
 from dataclasses import replace
 
 import nats
 import pytest
 from pydantic import SecretStr
 
+from devstack.processes import listens
 from evalbus.launcher import launched
-from evalbus_registry.catalogue.entries import Catalogue
-from evalbus_registry.migrations import migrate
-from evalbus_registry.outbox import Outbox
-from evalbus_registry.runs.store import RunStore
+from evalbus_registry.migrations import IN_ORDER, upgrade
+from evalbus_shared.errors import ConflictError
 from evalbus_shared.ports.connect import connected
 from evalbus_shared.ports.nats_streams import EVENTS_STREAM
+from tests.compatibility.killing import upgrade_with_kills
 from tests.compatibility.test_store import environment, server_on  # noqa: F401
 from tests.support.api import Api
-from tests.support.command import evalbus
+from tests.support.command import evalbus, wait_until
 from tests.support.evals import write_eval
 from tests.support.fake_endpoint import FakeEndpoint
 from tests.support.planting import Planter, all_shown, all_stored, echo
 from tests.support.platform import settings_from
+from tests.support.stores import everything_stored
 
 ROWS = [{"id": str(n), "input": f"q{n}", "reference": "yes"} for n in range(4)]
 GRADING = {"template": "{{ input }} {{ answer }}", "choices": {"PASS": 1, "FAIL": 0}}
@@ -131,42 +131,6 @@ class Store:
         return sum(page.count('"request"') for page in pages) == calls
 
 
-class KilledError(Exception):
-    pass
-
-
-class Mortal:
-    """A store whose user is killed right after its first write."""
-
-    def __init__(self, store):
-        self._store = store
-
-    def __getattr__(self, name):
-        if name not in ("insert", "replace", "put", "upload"):
-            return getattr(self._store, name)
-
-        async def write(*arguments):
-            result = await getattr(self._store, name)(*arguments)
-            if result is None or result:
-                raise KilledError
-            return result
-
-        return write
-
-
-def migration(backends):
-    return migrate(backends, Catalogue(backends), RunStore(backends, Outbox(backends.bus)))
-
-
-async def kill_after_every_write(backends):
-    mortal = replace(backends, documents=Mortal(backends.documents), blobs=Mortal(backends.blobs))
-    for kills in range(500):
-        with suppress(KilledError):
-            await migration(mortal)
-            return kills
-    raise AssertionError("it makes no progress")
-
-
 async def events_on_the_bus(settings):
     if settings.embedded:
         return {}
@@ -188,22 +152,23 @@ async def old(release_2, environment, tmp_path):  # noqa: F811
         yield store
 
 
-async def test_stored_secrets_are_sealed_and_all_goes_on(old):
+async def test_stored_secrets_are_sealed_and_all_goes_on(old, release_2, environment):  # noqa: F811
     settings, plant, runs = old.settings, old.plant, old.runs
     events = await events_on_the_bus(settings)
     assert plant.found_in(await all_stored(settings)).keys() == plant.cores.keys() - {"removed"}
     assert settings.embedded or plant.found_in(events)
     async with connected(settings) as backends:
         mistaken = backends.settings.model_copy(update={"secret_key": SecretStr("another key")})
-        await migration(replace(backends, settings=mistaken))
-        if settings.embedded:
-            assert await kill_after_every_write(backends) > 20
-        else:
-            await asyncio.gather(*(migration(backends) for _ in range(3)))
+        before = await all_stored(settings)
+        with pytest.raises(ConflictError, match="decrypts none of its secrets"):
+            await upgrade(replace(backends, settings=mistaken))
+        assert await all_stored(settings) == before
+        assert await upgrade_with_kills(backends, IN_ORDER, 1 if settings.embedded else 7) > 20
         events_after = await events_on_the_bus(settings)
         assert plant.found_in(await all_stored(settings) | events_after) == {}
         assert len(set(events_after.values())) >= len(set(events.values()))
 
+    await release_2_refuses_the_store(old, environment | release_2.environment)
     async with launched(settings) as platform, Api(platform) as api:
         await unfinished_runs_pay_for_the_rest(old, api)
         await a_rescore_asks_no_judge_again(old, api)
@@ -213,6 +178,25 @@ async def test_stored_secrets_are_sealed_and_all_goes_on(old):
         assert old.sent_since(paid) == {"body", "params", "vary", "judge a", "judge b"}
         if settings.embedded:
             assert plant.found_in(await all_shown(platform, ["bot"], [runs["failed"]])) == {}
+
+
+async def release_2_refuses_the_store(old, environment):  # noqa: F811
+    """Embedded it exits. In a cluster, no service gets as far as to listen."""
+    before = await everything_stored(old.settings)
+    server = server_on(environment, old.folder / "refusing.log")
+    server.start()
+    try:
+        if old.settings.embedded:
+            assert await asyncio.to_thread(server.wait) != 0
+            assert "has format 3 and this release reads up to 2" in server.log.read_text()
+        else:
+            await asyncio.to_thread(
+                wait_until, lambda: server.log.read_text().count("ConversionFailure") > 1
+            )
+            assert not listens(server.port)
+    finally:
+        server.kill()
+    assert await everything_stored(old.settings) == before
 
 
 async def unfinished_runs_pay_for_the_rest(old, api):

@@ -20,12 +20,15 @@ from pydantic import ValidationError
 from devstack.cluster import Service
 from devstack.servers import Nats, environment_for
 from evalbus.launcher import ALL
+from evalbus_registry.migrations import IN_ORDER, upgrade
+from evalbus_registry.migrations.frame import GUARD_KEY
 from evalbus_shared.contracts.base import Stored
 from evalbus_shared.errors import EvalbusError
 from evalbus_shared.messages import say
 from evalbus_shared.ports.connect import connected
 from evalbus_shared.ports.documents import Selection
 from tests.compatibility import old_store
+from tests.compatibility.killing import upgrade_with_kills
 from tests.compatibility.old_store import ANSWERED, AT_ONCE, JUDGED, SAMPLES, Release1Store
 from tests.compatibility.release_2_store import CAP, NIGHTS, STEPS, Release2Store
 from tests.compatibility.releases import PRESENT
@@ -53,7 +56,7 @@ COLLECTIONS_SINCE_2 = (  # but for `history`, which is worked out again
     *("call_caps", "call_months", "call_receipts", "run_places"),
 )
 # Copies of what other documents hold, which are now looked up when they are needed.
-WORKED_OUT_AGAIN = {"labelled_runs", "earlier"}
+WORKED_OUT_AGAIN = {"labelled_runs", "earlier", "format"}
 OWN_PROMPT = f".leaderboard[0].notes: [] is now {[str(say('history.own_prompt'))]}"
 
 
@@ -136,8 +139,11 @@ class AnyRelease:
     async def test_every_document_and_blob_is_read_and_written_back_whole(self, environment, old):
         shapes = stored_shapes()
         async with connected(settings_from(environment)) as backends:
+            await self.upgrade(backends)
             for collection in self.collections:
-                records = await backends.documents.scan(collection, Selection(), 10_000)
+                records = await backends.documents.scan(
+                    collection, Selection(after=GUARD_KEY), 9999
+                )
                 assert records, f"the release was to leave something in {collection}"
                 for record in records:
                     filed = [
@@ -242,6 +248,10 @@ class TestRelease1(AnyRelease):
     collections = COLLECTIONS
     corrections = []
 
+    async def upgrade(self, backends):
+        stride = 1 if backends.settings.embedded else 7
+        assert await upgrade_with_kills(backends, IN_ORDER, stride) > 20
+
     @pytest.mark.parametrize("language", ["en", "zh"])
     async def test_a_log_that_has_no_codes_shows_as_it_was_written(self, old, server, language):
         written = [line["message"] for line in old.shown["runs"]["flaky"]["log"]]
@@ -267,6 +277,9 @@ class TestRelease2(AnyRelease):
     release, store = "release_2", Release2Store
     collections = (*COLLECTIONS, *COLLECTIONS_SINCE_2)
     corrections = [".history[2].differs: ['data'] is now []", OWN_PROMPT]  # Only answers differ.
+
+    async def upgrade(self, backends):
+        await upgrade(backends)
 
     def test_killed_conversations_go_on_in_their_sessions(self, old, client):
         outcome = finish(client, old.runs["agent"])

@@ -49,8 +49,8 @@ def _in_folder(settings):
 def _in_mongo(settings):
     with MongoClient(settings.mongo_url.get_secret_value()) as client:
         database = client.get_default_database("evalbus")
-        for collection in database.list_collection_names():
-            for stored in database[collection].find():
+        for collection in database.list_collection_names(filter={"type": "collection"}):
+            for stored in database[collection].find() if collection != "system.views" else []:
                 text = f"{stored['_id']} {json.dumps(stored['tags'])} {stored['body']}"
                 yield Item(collection, stored["_id"], text)
 

@@ -11,7 +11,7 @@ from evalbus_registry.catalogue.entries import Catalogue
 from evalbus_registry.catalogue.overlap import Overlaps
 from evalbus_registry.deletion import Deletion
 from evalbus_registry.dependants import Dependants
-from evalbus_registry.migrations import migrate
+from evalbus_registry.migrations import upgrade
 from evalbus_registry.outbox import Outbox
 from evalbus_registry.registering.benchmarks import Benchmarks
 from evalbus_registry.registering.definitions import Definitions
@@ -72,7 +72,7 @@ async def running(backends: Backends) -> AsyncIterator[None]:
         await asyncio.sleep(_FIRST_EXPIRY_SECONDS)  # Reading every key would slow a short run.
         await every(_EXPIRY_SECONDS, deletion.expire_orphans)
 
-    await patiently(partial(migrate, backends, catalogue, runs))
+    await patiently(partial(upgrade, backends))
     if backends.settings.old_secret_keys:
         await patiently(catalogue.credentials.reseal_all)
     if backends.settings.embedded:

@@ -10,10 +10,12 @@ from typing import NamedTuple
 
 import structlog
 
-from evalbus_shared.calling.expiry import Dated
+from evalbus_shared.calling.expiry import Dated, today
 from evalbus_shared.calling.records import CallRecord
 from evalbus_shared.calling.reuse import ReusableAnswers
 from evalbus_shared.calling.session import CallResult
+from evalbus_shared.contracts.base import compact_json
+from evalbus_shared.contracts.chat import Completion
 from evalbus_shared.contracts.outputs import RecordId
 from evalbus_shared.contracts.steps import Stage, Ticket
 from evalbus_shared.errors import UnavailableError
@@ -70,6 +72,7 @@ class JournalEntry(NamedTuple):
 
 class _Page(Dated):
     id: str
+    day: int
     generation: int
     outcomes: dict[str, CallRecord] = {}
 
@@ -77,7 +80,7 @@ class _Page(Dated):
         return self.id
 
     def as_json(self) -> str:
-        return self.model_dump_json(exclude_none=True)
+        return compact_json(self).decode()
 
 
 def request_hash(body: bytes) -> str:
@@ -158,19 +161,20 @@ class Journal:
                 await self._save_what_can_be([entry])
 
 
-async def first_replies(documents: Documents, section: Section) -> dict[RecordId, CallRecord]:
+async def first_replies(documents: Documents, section: Section) -> dict[RecordId, Completion]:
     """What an unfinished step has saved of each sample's first call."""
-    records = {}
+    replies = {}
     pages = Collection(documents, JOURNAL, _Page)
     async for page in pages.scan(Selection(section.prefix), _PAGES_AT_ONCE):
         for key, record in page.outcomes.items():
-            if key.count("/") == 1 and record.error is None:
-                records[RecordId(*map(int, key.split("/")))] = record
-    return records
+            position, repeat, number = key.split("/", 2)
+            if number == "0" and record.reply:
+                replies[RecordId(int(position), int(repeat))] = record.reply
+    return replies
 
 
 class Recalled:
-    """A step's records, by key and by the hash of their request. Release 1 kept no hash."""
+    """A step's records, by key and by the hash of their request."""
 
     def __init__(self) -> None:
         self._records: Spool[tuple[str, str | None]] = Spool()
@@ -178,7 +182,7 @@ class Recalled:
     def add(self, key: str, record: CallRecord) -> None:
         """A failure never replaces a success."""
         if record.error is None or (key, record.request) not in self._records:
-            self._records[key, record.request] = record.model_dump_json().encode()
+            self._records[key, record.request] = compact_json(record)
 
     def take(self, key: str, request: str) -> CallRecord | None:
         for place in ((key, request), (key, None)):
@@ -196,12 +200,14 @@ def _paginate(recorded: list[tuple[JournalEntry, CallRecord]]) -> Iterator[_Page
         by_section[entry.section].append((entry, record))
     for section, unpaged in by_section.items():
         while unpaged:
-            page = _Page(id=section.prefix + secrets.token_hex(8), generation=section.generation)
+            page = _Page(
+                id=section.prefix + secrets.token_hex(8), day=today(), generation=section.generation
+            )
             size = 0
             while unpaged and size < _PAGE_BYTES:
                 entry, record = unpaged.pop()
                 page.outcomes[entry.key] = record
-                repeats_the_reply = record.captured or record.provider_state
-                size += len(record.model_dump_json()) if repeats_the_reply else entry.size
+                may_repeat_itself = record.reply and not record.reply.is_plain
+                size += len(compact_json(record)) if may_repeat_itself else entry.size
                 size += _ENTRY_BYTES
             yield page

@@ -7,8 +7,9 @@ from hashlib import sha256
 import orjson
 
 from evalbus_shared.calling.credentials import Target
-from evalbus_shared.calling.expiry import Dated
+from evalbus_shared.calling.expiry import Dated, today
 from evalbus_shared.calling.records import CallRecord
+from evalbus_shared.contracts.base import compact_json
 from evalbus_shared.contracts.outputs import Usage
 from evalbus_shared.contracts.plan import Endpoint
 from evalbus_shared.ports.documents import Documents
@@ -20,11 +21,15 @@ from evalbus_shared.store.receipts import REUSABLE, paid_by_tag
 
 class _Reusable(Dated):
     id: str
+    day: int
     run: str = ""  # WORKSPACE/ID
     outcome: CallRecord
 
     def key(self) -> str:
         return self.id
+
+    def as_json(self) -> str:
+        return compact_json(self).decode()
 
     def tags(self) -> tuple[str, ...]:
         return (*super().tags(), paid_by_tag(self.run))
@@ -49,7 +54,9 @@ class ReusableAnswers:
 
     async def keep(self, calls: Iterable[tuple[str, str, CallRecord]]) -> None:
         """Each is its key, the run that paid for it, and its record."""
-        answers = (_Reusable(id=key, run=run, outcome=record) for key, run, record in calls)
+        answers = (
+            _Reusable(id=key, day=today(), run=run, outcome=record) for key, run, record in calls
+        )
         if good := [each for each in answers if not each.outcome.error]:
             await self._answers.add_many(good)
 

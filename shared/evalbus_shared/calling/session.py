@@ -150,9 +150,7 @@ class Session:
         return usage
 
     def _next_id(self) -> CallId:
-        key = f"{self.position}/{self.repeat}{self._branch}"
-        if self._made or self._branch:  # A first call has the key that release 1 journaled.
-            key += f"/{self._made}"
+        key = f"{self.position}/{self.repeat}{self._branch}/{self._made}"
         self._made += 1
         return CallId(key, self.repeat, self._has_called_a_model)
 

@@ -54,6 +54,9 @@ class Bus(Protocol):
     async def take_out(self, queue: str, message: Waiting) -> bool:
         """Removes it from wherever it is in the queue. False if someone else came first."""
 
+    async def empty(self, queue: str) -> None:
+        """Drops all its messages. It is for when no worker is running."""
+
     async def events_kept_since(self) -> str:
         """A mark that changes when the bus has lost the events that it kept."""
 

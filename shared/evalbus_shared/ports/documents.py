@@ -56,6 +56,9 @@ class Documents(Protocol):
     async def compact(self) -> None:
         """Erase what is left in the store's files of replaced and deleted documents, if it can."""
 
+    async def shut_out_earlier_releases(self) -> None:
+        """Where a guard among the runs would not stop all their services, make it do so."""
+
     async def ping(self) -> None: ...
 
 

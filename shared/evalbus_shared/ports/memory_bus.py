@@ -118,6 +118,10 @@ class MemoryBus:
             return False
         return True
 
+    async def empty(self, queue: str) -> None:
+        self._queues[queue].fresh.clear()
+        self._queues[queue].lapsed.clear()
+
     async def events_kept_since(self) -> str:
         return "never"
 

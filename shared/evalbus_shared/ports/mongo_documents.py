@@ -22,6 +22,7 @@ _Stored = dict[str, Any]
 _Found = dict[str, list[Record]]
 
 _DUPLICATE_KEY = 11000
+_EXISTS_OR_HAS_NO_VIEWS = {48, 115, 303}
 _TOO_LARGE = {10334, 17419, 17420}
 
 
@@ -112,10 +113,20 @@ class MongoDocuments:
     async def compact(self) -> None:
         """MongoDB's files and its oplog are its operator's to compact."""
 
+    async def shut_out_earlier_releases(self) -> None:
+        """Their services do nothing until they can read `ping`, so it becomes a view that fails."""
+        failing = [{"$project": {"this store needs a newer evalbus": {"$toInt": "$body"}}}]
+        with _reaching():
+            try:
+                await self._db.command("create", "ping", viewOn="runs", pipeline=failing)
+            except errors.OperationFailure as error:
+                if error.code not in _EXISTS_OR_HAS_NO_VIEWS:
+                    raise
+
     async def ping(self) -> None:
         with _reaching():
             # Unlike MongoDB's own ping, a read also fails without the right to read.
-            await self._db["ping"].find_one()
+            await self._db["health"].find_one()
 
     async def _look_up(self, collection: str, field: str, values: Sequence[str]) -> list[Record]:
         with _reaching():

@@ -120,6 +120,10 @@ class NatsBus:
     async def take_out(self, queue: str, message: Waiting) -> bool:
         return await self._backlog(queue).take_out(message)
 
+    async def empty(self, queue: str) -> None:
+        async with self._streams.using(queue) as jetstream:
+            await jetstream.purge_stream(work_stream(queue))
+
     async def events_kept_since(self) -> str:
         async with self._streams.using(None) as jetstream:
             return str((await jetstream.stream_info(EVENTS_STREAM)).created)

@@ -126,6 +126,9 @@ class SqliteDocuments:
             self._db.execute("VACUUM")
             self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
+    async def shut_out_earlier_releases(self) -> None:
+        """Embedded, they meet the guard before any service starts."""
+
     async def ping(self) -> None:
         with self._transaction():
             self._db.execute("SELECT 1 FROM documents LIMIT 1")

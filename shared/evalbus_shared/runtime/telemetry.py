@@ -75,7 +75,7 @@ def observing_step(queued: QueuedStep) -> Iterator[None]:
             structlog.get_logger().info("step ended", outcome=outcome, seconds=round(seconds, 3))
 
 
-def operations_routes(backends: Backends) -> list[web.RouteDef]:
+def operations_routes(backends: Backends, is_upgrading: bool = False) -> list[web.RouteDef]:
     """/healthz, /readyz and /metrics, which every process serves."""
     lease = backends.settings.lease_seconds
 
@@ -89,7 +89,7 @@ def operations_routes(backends: Backends) -> list[web.RouteDef]:
     async def readiness(request: web.Request) -> web.Response:
         reachable = await _reachable(backends)
         status = "ok" if all(reachable.values()) else "unavailable"
-        body = {"status": status, "backends": reachable}
+        body = {"status": "upgrading" if is_upgrading else status, "backends": reachable}
         if stall := backends.stalls.longer_than(lease):
             body |= {"status": "stalled", "waits_for": stall.cause}
         return web.json_response(body, status=200 if body["status"] == "ok" else 503)

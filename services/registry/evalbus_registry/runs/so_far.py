@@ -121,6 +121,6 @@ class SoFar:
         task = context.plan.tasks[context.layout.task_of(step.chunk)]
         if task.conversation is None:  # Else a first reply is not the answer.
             section = Section.at(context.state.ticket(step))
-            for id, record in (await first_replies(self._backends.documents, section)).items():
-                answers[id] = Answer(**id._asdict(), text=as_text(record.value))
+            for id, reply in (await first_replies(self._backends.documents, section)).items():
+                answers[id] = Answer(**id._asdict(), text=as_text(reply.answer))
         return answers

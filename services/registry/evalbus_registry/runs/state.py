@@ -17,7 +17,7 @@ from evalbus_shared.contracts.steps import Halt, Stage, StepId, Ticket
 from evalbus_shared.messages import shortened
 from evalbus_shared.specs.evals import EarlierRun, LatestRun
 
-ACTIVE = "active"
+ACTIVE = "under way"  # The guard of `migrations` has the tag "active".
 UNFINISHED = "unfinished"
 EXPIRED = "expired"
 

@@ -1,25 +1,20 @@
-"""Brings what releases 1 and 2 stored up to date, once, before the registry answers any request.
+"""Seals what releases 1 and 2 stored in clear: the secrets of `params` and `body`, the errors that
+echoed them, and webhooks' paths.
 
-It seals what they stored in clear: the secrets of `params` and `body`, the errors that echoed them,
-and webhooks' paths. It also gives each run what it is now found and ranked by.
-
-Every write is safe to repeat, and a secret is masked only when all that needs it in clear is done.
-So replicas may migrate side by side, and one that is killed loses nothing.
+It keeps no undo log, which would hold those secrets. Every write is safe to repeat, and a secret is
+masked only when all that needs it in clear is done.
 """
 
 import asyncio
 import html
 import re
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 from uuid import uuid4
 
-import structlog
 from pydantic_core import from_json, to_json
 from yarl import URL
 
@@ -32,10 +27,9 @@ from evalbus_registry.catalogue.credentials import (
 from evalbus_registry.catalogue.entries import BenchmarkEntry, Catalogue, ModelEntry
 from evalbus_registry.catalogue.revoking import revoked
 from evalbus_registry.catalogue.secrets import KeptModel, digest, routing_of
+from evalbus_registry.migrations.frame import GUARD_KEY, batches, edit_lines, edit_record
 from evalbus_registry.planning.judges import configurations_in
-from evalbus_registry.runs.leaderboards import board_entry
-from evalbus_registry.runs.state import RunState, baselines_in
-from evalbus_registry.runs.store import RunStore
+from evalbus_registry.runs.state import RunState
 from evalbus_shared.contracts.events import Event, event_subject
 from evalbus_shared.contracts.plan import (
     Credential,
@@ -47,11 +41,13 @@ from evalbus_shared.contracts.plan import (
 )
 from evalbus_shared.errors import NotFoundError
 from evalbus_shared.ports.backends import Backends
-from evalbus_shared.ports.documents import Documents, Record, Selection
+from evalbus_shared.ports.documents import Documents, Selection
+from evalbus_shared.process.scratch import scratch_folder
 from evalbus_shared.security import masking
 from evalbus_shared.security.masking import Secret, Secrets, Values
 from evalbus_shared.store import storage
 from evalbus_shared.store.collection import Collection, Document
+from evalbus_shared.store.format import MIGRATIONS
 from evalbus_shared.store.receipts import JOURNAL, LEDGERS
 
 _NAME = "sealed secrets"
@@ -67,66 +63,48 @@ _QUOTING = {
 }
 _USERS_OWN = {"row", "input", "reference", "answer", "value", "captured", "transcript"}
 
-log = structlog.get_logger()
-
 
 class _Progress(Document):
     name: str = _NAME
     last_run: str | None = None
     with_changed_events: set[str] = set()  # workspaces
-    is_done: bool = False
 
     def key(self) -> str:
         return self.name
 
 
-async def migrate(backends: Backends, catalogue: Catalogue, runs: RunStore) -> None:
-    await _Migration(backends, catalogue, runs).run()
+async def seal_secrets(backends: Backends) -> None:
+    await _Sealing(backends).run()
 
 
-class _Migration:
+class _Sealing:
     """`_present` has the references that registered things use now. Their own secrets stand."""
 
-    def __init__(self, backends: Backends, catalogue: Catalogue, runs: RunStore) -> None:
+    def __init__(self, backends: Backends) -> None:
         self._backends = backends
         self._documents, self._blobs = backends.documents, backends.blobs
-        self._catalogue, self._credentials = catalogue, catalogue.credentials
-        self._runs = runs.collection
-        self._progress = Collection(backends.documents, "migrations", _Progress)
+        self._catalogue = Catalogue(backends)
+        self._credentials = self._catalogue.credentials
+        self._runs = Collection(backends.documents, "runs", RunState)
+        self._progress = Collection(backends.documents, MIGRATIONS, _Progress)
         self._present: set[str] = set()
 
     async def run(self) -> None:
         progress = await self._progress.get(_NAME) or _Progress()
-        if progress.is_done:
-            return
-        if await self._credentials.are_under_another_key():
-            # Masking them now would lose them for good.
-            log.warning("stored secrets are sealed once EVALBUS_SECRET_KEY is the right one")
-            async for state in self._runs.scan(Selection(), _BATCH):
-                with suppress(NotFoundError):
-                    await self._index_run(state)
-            await self._runs.retag(Selection())
-            return
         await _edit_documents(self._documents, "webhooks", "", _mask_webhook)
         async for model in self._catalogue.models.collection.scan(Selection(), _BATCH):
-            with suppress(NotFoundError):  # A quicker replica has let a user delete it.
-                await self._seal_model(model)
+            await self._seal_model(model)
         async for benchmark in self._catalogue.benchmarks.collection.scan(Selection(), _BATCH):
-            with suppress(NotFoundError):
-                await self._seal_benchmark(benchmark)
+            await self._seal_benchmark(benchmark)
         await self._seal_runs(progress.last_run)
-        await self._runs.retag(Selection())
         for reference in self._present:
             await self._revoke_removed(reference)
         for workspace in (await self._progress.get(_NAME) or progress).with_changed_events:
             await self._publish_again(workspace)
-        await self._documents.compact()
-        await self._note(is_done=True, with_changed_events=set())
 
-    async def _note(self, **values: object) -> None:
+    async def _note_last_run(self, key: str) -> None:
         def note(progress: _Progress) -> None:
-            for name, value in values.items():
-                setattr(progress, name, value)
+            progress.last_run = key
 
         await self._progress.update(_NAME, note, _Progress)
 
@@ -161,7 +139,7 @@ class _Migration:
         for endpoint in (model.endpoint for model in models if model.endpoint):
             self._present.add(endpoint.credential)
             secrets = _in_clear(sent_in_body(endpoint))
-            await self._credentials.change(endpoint.credential, partial(_first, secrets))
+            await self._credentials.change(endpoint.credential, partial(_added, secrets))
             if credential := await self._credentials.behind(endpoint):
                 routing[endpoint.credential] = routing_of(credential)
         return routing
@@ -205,23 +183,12 @@ class _Migration:
 
     async def _seal_runs(self, after: str | None) -> None:
         count = 0
-        async for state in self._runs.scan(Selection(after=after), _BATCH):
+        async for state in self._runs.scan(Selection(after=after or GUARD_KEY), _BATCH):
             with suppress(NotFoundError):
                 await self._seal_run(state)
-                await self._index_run(state)
             count += 1
             if count % _BATCH == 0:
-                await self._note(last_run=state.key())
-
-    async def _index_run(self, state: RunState) -> None:
-        plan = await storage.read(self._blobs, state.plan, Plan)
-
-        def index(stored: RunState) -> None:
-            stored.baselines = baselines_in(plan)
-            if stored.entries:
-                stored.entries = [board_entry(plan, model) for model in plan.models]
-
-        await self._runs.update(state.key(), index)
+                await self._note_last_run(state.key())
 
     async def _seal_run(self, state: RunState) -> None:
         """It has a plan for each resume and rescore. The present one is written first."""
@@ -275,10 +242,10 @@ class _Migration:
         self, key: str, edit: Callable[[bytes], bytes], saves: bool = True
     ) -> bool:
         """True if that changes it."""
-        with TemporaryDirectory(prefix="evalbus-migration-") as folder:
-            source, target = Path(folder, "old"), Path(folder, "new")
+        with scratch_folder() as scratch:
+            source, target = scratch / "old", scratch / "new"
             await self._blobs.download(key, source)
-            is_changed = await asyncio.to_thread(_edit_lines, source, target, edit)
+            is_changed = await asyncio.to_thread(edit_lines, source, target, edit)
             if is_changed and saves:
                 await self._blobs.upload(key, target)
         return is_changed
@@ -293,10 +260,10 @@ class _Migration:
         """The bus cannot edit an event. Its readers know a repeat by the `id` in its body."""
         bus, attempt = self._backends.bus, uuid4().hex
         await bus.forget_events(workspace)
-        async for record in _records(self._documents, "events", f"{workspace}/"):
-            event = Event.model_validate(from_json(record.body)["event"])
-            subject, body = event_subject(workspace, event.type), event.model_dump_json().encode()
-            await bus.publish_event(subject, f"{event.id}-{attempt}", body)
+        async for records in batches(self._documents, "events", Selection(f"{workspace}/")):
+            for event in (Event.model_validate(from_json(each.body)["event"]) for each in records):
+                subject, body = event_subject(workspace, event.type), event.model_dump_json()
+                await bus.publish_event(subject, f"{event.id}-{attempt}", body.encode())
 
     async def _revoke_removed(self, reference: str) -> None:
         """A key that was removed from a model stayed in use at the URLs that it had before."""
@@ -318,13 +285,7 @@ class _Scrubber:
         """A whole blob, or one record of a blob that has one on each line."""
         if not any(spelling in line for spelling in self._as_stored):
             return line
-        record = line.rstrip(b",\n")
-        try:
-            content = from_json(record)
-        except ValueError:  # the line that opens the list of records
-            return line
-        self.edit(content)
-        return line if content == from_json(record) else to_json(content) + line[len(record) :]
+        return edit_record(self.edit, line)
 
     def rendered(self, line: bytes) -> bytes:
         text = line.decode()
@@ -358,11 +319,6 @@ def _secrets_of(plan: Plan) -> Iterator[Secret]:
         yield from _in_clear(sent_in_body(endpoint)).values()
     for task in plan.tasks:
         yield from _in_clear(task.params).values()
-
-
-def _first(secrets: Secrets, credential: Credential) -> Credential:
-    """One that names its `secrets` is newer: a user may have saved it through a quicker replica."""
-    return credential if "secrets" in credential.model_fields_set else _added(secrets, credential)
 
 
 def _added(secrets: Secrets, credential: Credential) -> Credential:
@@ -403,33 +359,13 @@ def _forget_requests(page: Any) -> None:
         record.pop("request", None)
 
 
-def _edit_lines(source: Path, target: Path, edit: Callable[[bytes], bytes]) -> bool:
-    is_changed = False
-    with source.open("rb") as old, target.open("wb") as new:
-        for line in old:
-            new.write(edited := edit(line))
-            is_changed |= edited != line
-    return is_changed
-
-
-async def _records(documents: Documents, collection: str, prefix: str) -> AsyncIterator[Record]:
-    selection = Selection(prefix)
-    while records := await documents.scan(collection, selection, _BATCH):
-        for record in records:
-            yield record
-        selection = replace(selection, after=records[-1].key)
-
-
 async def _edit_documents(
     documents: Documents, collection: str, prefix: str, edit: Callable[[Any], None]
 ) -> None:
     """As plain JSON, since their types belong to other services."""
-    async for first in _records(documents, collection, prefix):
-        records = [first]
-        while records:
-            record = records[0]
+    async for records in batches(documents, collection, Selection(prefix)):
+        for record in records:
             edit(content := from_json(record.body))
-            changed = replace(record, body=to_json(content).decode(), revision=record.revision + 1)
-            if content == from_json(record.body) or await documents.replace(collection, changed):
-                break
-            records = await documents.get(collection, [record.key])
+            if content != from_json(record.body):
+                body, revision = to_json(content).decode(), record.revision + 1
+                await documents.replace(collection, replace(record, body=body, revision=revision))

@@ -1,0 +1,27 @@
+"""Turns a store of format 1 or 2 into one of the present format. No other code knows those.
+
+The migrations run in the order of this list, each over the whole store. Until `sealing`, what is
+stored may not fit today's types, so they work on plain JSON. `frame.py` says how to write one.
+"""
+
+from evalbus_registry.migrations import calls, runs, sealing
+from evalbus_registry.migrations.frame import each_document, each_run, once
+from evalbus_registry.migrations.upgrading import Upgrade
+from evalbus_shared.ports.backends import Backends
+from evalbus_shared.store.receipts import JOURNAL, REUSABLE
+
+IN_ORDER = [
+    each_run(runs.put_records_on_lines),
+    each_run(runs.free_open_steps),
+    each_document(JOURNAL, calls.upgrade_journal_page),
+    each_document(REUSABLE, calls.upgrade_reusable_answer),
+    # From here on, every shape is today's.
+    once(sealing.seal_secrets),
+    once(runs.index_runs),
+    once(runs.empty_work_queues),
+]
+
+
+async def upgrade(backends: Backends) -> None:
+    """Returns once the store has the present format, whichever registry has done the work."""
+    await Upgrade(backends, IN_ORDER).finish()
