@@ -12,7 +12,7 @@ import httpx
 from tests.support.api import PASSWORD
 from tests.support.command import evalbus, wait_until
 from tests.support.console import Visitor
-from tests.support.evals import client_for, finish, submit, write_eval
+from tests.support.evals import finish, submit, write_eval
 from tests.support.fake_protocols import Fail
 
 SAMPLES, AT_ONCE = 32, 4
@@ -76,7 +76,7 @@ class OldStore:
 
     def fill(self, server):
         self.server = server
-        with client_for(self.server) as client:
+        with self.release.client_for(self.server) as client:
             self._register(client)
             self._sign_in()
             self._end_runs(client)
@@ -149,7 +149,7 @@ class OldStore:
         spec = {"models": [OFFLINE], "tasks": [TASK | {"review": review}]}
         self._run(client, "reviewed", spec, "awaiting_review")
         self._run(client, "in review", spec, "awaiting_review")
-        with client_for(self.server, self.tokens["mei"]) as reviewer:
+        with self.release.client_for(self.server, self.tokens["mei"]) as reviewer:
             mark_cases(reviewer.runs.review(self.runs["in review"]), score=1, most=1)
             mark_cases(reviewer.runs.review(self.runs["reviewed"]), score=2).submit()
         wait_until(lambda: client.runs.get(self.runs["reviewed"]).status == "completed")

@@ -10,7 +10,7 @@ from tests.compatibility.old_store import AT_ONCE, FILES, ROWS, SAMPLES, TASK, O
 from tests.support.command import wait_until
 from tests.support.console import Visitor
 from tests.support.conversations import calling, replies_so_far, with_environment
-from tests.support.evals import client_for, finish, submit
+from tests.support.evals import finish, submit
 from tests.support.identity_provider import IdentityProvider
 from tests.support.tool_server import ToolServer
 
@@ -103,7 +103,7 @@ class Release2Store(OldStore):
         client.runs.keep(self.runs["flaky"])
         limited = client.tokens.create("limited", "viewer", expires_at="2999-01-01", rpm=600)
         self.tokens["limited"] = limited.token
-        with client_for(self.server, limited.token) as viewer:
+        with self.release.client_for(self.server, limited.token) as viewer:
             list(viewer.models.list())
 
     def _let_a_person_in(self, client):

@@ -66,7 +66,7 @@ class Store:
         calls = self.endpoint.calls[number:]
         return self.plant.found_in({"sent": str([(c.body, c.headers) for c in calls])}).keys()
 
-    async def fill(self, server):
+    async def fill(self, server, release):
         async with Api(server) as api:
             await api.upload(rows=ROWS)
             await api.ok("POST", "models", self.bot)
@@ -80,7 +80,7 @@ class Store:
             await api.ok("GET", "benchmarks/bot/leaderboard")
             await self._rescore(api)
             await self._fail(api)
-            done = await self.run_file(server, 2)
+            done = await self.run_file(server, 2, environment=release.environment)
             assert "--resume" in done.stderr, done.stderr
             await self._leave_half_done(api, server)
 
@@ -112,9 +112,11 @@ class Store:
         spec = {"models": [model], "tasks": [TASK], "output": "out"}
         self.runs["failed"] = await api.run(spec, "failed")
 
-    async def run_file(self, server, calls, *flags):
+    async def run_file(self, server, calls, *flags, **options):
         file = write_eval(self.folder, self.paused | {"budget": {"calls": calls}})
-        return await asyncio.to_thread(evalbus, "run", file, *flags, cwd=self.folder, server=server)
+        return await asyncio.to_thread(
+            evalbus, "run", file, *flags, cwd=self.folder, server=server, **options
+        )
 
     async def _leave_half_done(self, api, server):
         model = self.endpoint.model("killed", params={"app_key": self.plant.secret("killed")})
@@ -147,7 +149,7 @@ async def old(release_2, environment, tmp_path):  # noqa: F811
         store = Store(endpoint, tmp_path)
         store.settings = settings_from(environment, port=0, drain_seconds=2)
         with server_on(environment | release_2.environment, tmp_path / "old.log") as server:
-            await store.fill(server)
+            await store.fill(server, release_2)
         store.is_stalling = False
         yield store
 
