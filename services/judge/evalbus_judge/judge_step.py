@@ -10,9 +10,9 @@ from evalbus_judge.graders.per_turn import PerTurnGrader
 from evalbus_judge.graders.rubric import RubricGrader
 from evalbus_judge.graders.similarity import SimilarityGrader
 from evalbus_judge.graders.template import TemplateGrader
-from evalbus_shared.calling.programs import run_programs
+from evalbus_shared.calling.resources import Calling
 from evalbus_shared.calling.session import Session
-from evalbus_shared.calling.step_calls import Calling
+from evalbus_shared.calling_steps import run_programs
 from evalbus_shared.contracts.outputs import RecordId
 from evalbus_shared.contracts.plan import PlannedJudge
 from evalbus_shared.contracts.samples import Sample

@@ -11,7 +11,7 @@ from evalbus_judge.presets import preset_rubrics
 from evalbus_judge.prompts import JudgePrompt
 from evalbus_judge.rubrics import completed
 from evalbus_judge.wording import WORDING
-from evalbus_shared.calling.worker import calling_worker
+from evalbus_shared.calling_steps import calling_worker
 from evalbus_shared.contracts.chat import ChatMessage
 from evalbus_shared.contracts.judging import CheckRubric, ListPresetRubrics, PreviewJudgePrompt
 from evalbus_shared.contracts.outputs import Answer, Captured

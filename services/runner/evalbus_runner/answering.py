@@ -13,17 +13,21 @@ from evalbus_runner.solvers.single_answer import SingleAnswer
 from evalbus_runner.tools import Toolbox
 from evalbus_runner.tools.mcp_tools import mcp_tools
 from evalbus_runner.tools.mocked import MockedTools
-from evalbus_shared.calling.programs import run_programs
+from evalbus_shared.calling.resources import Calling
 from evalbus_shared.calling.session import Session
-from evalbus_shared.calling.step_calls import Calling
-from evalbus_shared.contracts.outputs import RecordId
+from evalbus_shared.calling_steps import run_programs, section_at
+from evalbus_shared.contracts.base import Page
+from evalbus_shared.contracts.calling import ListReplies
+from evalbus_shared.contracts.outputs import Answer, RecordId
 from evalbus_shared.contracts.plan import Adapter, Endpoint, PlannedEnvironment
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.contracts.steps import Halt, StepResult
 from evalbus_shared.runtime.step import Step
 from evalbus_shared.security import sandbox
+from evalbus_shared.store.paging import fit_page
 from evalbus_shared.store.records import Answers
 from evalbus_shared.text.prompting import Prompter, visible_row
+from evalbus_shared.text.replies import as_text
 
 
 async def answer_step(calling: Calling, step: Step) -> StepResult:
@@ -44,6 +48,16 @@ async def answer_step(calling: Calling, step: Step) -> StepResult:
             replied = stored.keys() - good - stored.errors().keys()
             await _adapt(adapter, stored, {id: samples[id] for id in sorted(replied)})
         return await step.result_of(stored, [id for id in samples if id in stored], halt)
+
+
+async def saved_replies(calling: Calling, request: ListReplies) -> Page[Answer]:
+    """`next` is set if there are more than fit in one message."""
+    saved = await calling.journal.first_replies(section_at(request.ticket))
+    replies = [
+        Answer(**id._asdict(), text=as_text(saved[id].answer)[: request.longest])
+        for id in sorted(saved)[request.skipped :]
+    ]
+    return fit_page(replies, has_more=False, cursor_of=lambda last: str(last.position))
 
 
 async def _get_answers(
@@ -68,7 +82,7 @@ async def _get_answers(
             stored.add(answers.live(id, await solver(askable[id], session), endpoint))
 
         programs = {id: partial(answer, id) for id in askable}
-        return await run_programs(calling, step, endpoints, programs, bool(task.conversation))
+        return await run_programs(calling, step, endpoints, programs)
 
 
 @asynccontextmanager

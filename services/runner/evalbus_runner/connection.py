@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from evalbus_shared.calling.budget import metering
 from evalbus_shared.calling.credentials import Target, fetch_target
-from evalbus_shared.calling.step_calls import Calling
+from evalbus_shared.calling.resources import Calling
 from evalbus_shared.contracts.calling import CheckConnection, ConnectionResult
 from evalbus_shared.contracts.chat import ChatRequest
 from evalbus_shared.contracts.outputs import Spent

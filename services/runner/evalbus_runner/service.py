@@ -3,9 +3,12 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from evalbus_runner.answering import answer_step
+from evalbus_runner.answering import answer_step, saved_replies
 from evalbus_runner.connection import ConnectionChecker
-from evalbus_shared.calling.worker import calling_worker
+from evalbus_shared.calling_steps import calling_worker
+from evalbus_shared.contracts.base import Page
+from evalbus_shared.contracts.calling import ListReplies
+from evalbus_shared.contracts.outputs import Answer
 from evalbus_shared.contracts.steps import Stage
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.runtime.rpc import answering
@@ -13,8 +16,10 @@ from evalbus_shared.runtime.rpc import answering
 
 @asynccontextmanager
 async def running(backends: Backends) -> AsyncIterator[None]:
-    async with (
-        calling_worker(backends, Stage.ANSWER, answer_step) as calling,
-        answering(backends.bus, ConnectionChecker(calling).check),
-    ):
-        yield
+    async with calling_worker(backends, Stage.ANSWER, answer_step) as calling:
+
+        async def list_replies(request: ListReplies) -> Page[Answer]:
+            return await saved_replies(calling, request)
+
+        async with answering(backends.bus, ConnectionChecker(calling).check, list_replies):
+            yield

@@ -1,6 +1,7 @@
 """The calls of one channel that are not in flight."""
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -24,6 +25,7 @@ class PendingCall:
     charged_tokens: float = 0
     lapses: int = 0  # of its pool's lease, when it got its slot
     rate_limited_at: float | None = None
+    due_at: float = 0  # for its next try
 
     @property
     def program(self) -> str:
@@ -36,13 +38,12 @@ Waiter = tuple[PendingCall, Turn]
 
 @dataclass
 class Progress:
-    """How far one step's programs have come, which its channels need to know.
+    """How far one job's programs have come, which its channels need to know.
 
     `unstarted` gives the calls that programs will make but have not yet asked for.
     """
 
     unstarted: Callable[[], int]
-    converses: bool = False
     setting_up: int = 0  # programs that use a tool before their first call
     backlogs: list["Backlog"] = field(default_factory=list)
 
@@ -63,10 +64,10 @@ class Backlog:
         self._on_due = on_due
         self._loop = asyncio.get_running_loop()
 
-    def add(self, call: PendingCall, rest_seconds: float) -> Turn:
+    def add(self, call: PendingCall) -> Turn:
         """The future is done when the call has a slot."""
         waiter = call, self._loop.create_future()
-        if rest_seconds:
+        if call.due_at and (rest_seconds := call.due_at - time.time()) > 0:
             self.resting[waiter] = self._loop.call_later(rest_seconds, self._wake, waiter)
         elif call.is_probe:
             self.due.appendleft(waiter)

@@ -1,4 +1,4 @@
-"""One step's calls to one endpoint: waiting for a slot, trying, and trying again."""
+"""One job's calls to one endpoint: waiting for a slot, trying, and trying again."""
 
 import time
 from collections.abc import Callable
@@ -9,19 +9,17 @@ from evalbus_shared.calling.backlog import Backlog, PendingCall, Progress
 from evalbus_shared.calling.budget import metering
 from evalbus_shared.calling.credentials import RotatingCredential, Target
 from evalbus_shared.calling.http_client import NotSentError
+from evalbus_shared.calling.job import Callee, Job, Stopped
 from evalbus_shared.calling.limits.shares import PoolLimits
 from evalbus_shared.calling.retrying import may_heal, retry_wait
 from evalbus_shared.calling.scheduler import Scheduler
 from evalbus_shared.calling.session import CallResult, HaltedError
 from evalbus_shared.calling.transport import Received, Transport
-from evalbus_shared.contracts.outputs import Spent
-from evalbus_shared.contracts.plan import Endpoint
-from evalbus_shared.contracts.steps import Halt, Stage
 from evalbus_shared.messages import say
+from evalbus_shared.ports.blobs import Blobs
 from evalbus_shared.process.waits import Wait
 from evalbus_shared.protocols.base import WireProtocol
 from evalbus_shared.protocols.failures import CallError, Fault
-from evalbus_shared.runtime.step import Step
 from evalbus_shared.store.images import with_images
 
 _GUESSED_OUTPUT_TOKENS = 256
@@ -39,6 +37,7 @@ class Route(NamedTuple):
     protocol: WireProtocol
     credential: RotatingCredential
     transport: Transport
+    blobs: Blobs
 
 
 class Channel:
@@ -47,11 +46,13 @@ class Channel:
     `begun` has the conversations that made their first call here and have not ended.
     """
 
-    def __init__(self, scheduler: Scheduler, step: Step, route: Route, progress: Progress) -> None:
-        endpoint = route.protocol.endpoint
-        self.workspace = step.ticket.workspace
-        self.run = f"{self.workspace}/{step.ticket.run}"
-        self.chunk = step.id.chunk
+    def __init__(
+        self, scheduler: Scheduler, job: Job, callee: Callee, route: Route, progress: Progress
+    ) -> None:
+        endpoint = callee.endpoint
+        self.workspace = job.workspace
+        self.run = job.section.run
+        self.rank = job.rank
         self.limits = PoolLimits.model_validate(endpoint.limits, from_attributes=True)
         self.route = route
         self.backlog = Backlog(self._call_is_due)
@@ -59,23 +60,24 @@ class Channel:
         self.is_halted = False
         self.begun: set[str] = set()
         self._scheduler = scheduler
-        self._step = step
+        self._job = job
+        self._callee = callee
+        self._activity = job.activity
         self._progress = progress
-        self._is_users = step.is_users(endpoint)
         self._retries = endpoint.limits.retries
         self._output_limit = route.protocol.output_limit() or 0
         self._pool = scheduler.pools.get(endpoint.pool)
         self.budget = scheduler.budgets.get(self.run)
-        self.breaker = self.budget.breaker_of(_model_of(step, endpoint), step.ticket.generation)
-        self._spent = self.budget.line_for(_line_of(step, endpoint))
+        self.breaker = self.budget.breaker_of(callee.name, job.section.generation)
+        self._spent = self.budget.line_for(callee.line)
         self.month = scheduler.months.get(self.workspace)
-        self._in_month = self.month.line_for(step.assignment.member, endpoint)
+        self._in_month = self.month.line_for(job.member, endpoint)
 
     def open(self, first: PendingCall) -> None:
         self._pool.expect(first.request_tokens + (self._output_limit or _GUESSED_OUTPUT_TOKENS))
         self._progress.backlogs.append(self.backlog)
         self._pool.join(self)
-        self.budget.hold_to(self._step.plan.budget, self._step.ticket.generation)
+        self.budget.hold_to(self._job.budget, self._job.section.generation)
         self.budget.join(self)
         self.month.join(self)
 
@@ -95,20 +97,25 @@ class Channel:
 
     @property
     def must_halt(self) -> bool:
-        is_ending = self.is_halted or self._step.draining.is_set()
+        is_ending = self.is_halted or self._activity.draining.is_set()
         if is_ending or self.breaker.stop_reason or self.budget.spent_cap():
             return True
         return self.month.cap is not None and self.month.refusal(self._in_month) is not None
 
-    def why_halted(self) -> Halt | None:
+    def why_halted(self) -> Stopped | None:
         if reason := self.breaker.stop_reason:
-            return Halt(kind="endpoint", reason=reason, step=self._step.id, is_users=self._is_users)
+            return Stopped("endpoint", reason, self._callee)
         if reason := self.month.refusal(self._in_month):
-            return Halt(kind="budget", reason=reason, step=self._step.id, is_monthly=True)
+            return Stopped("budget", reason, self._callee, is_monthly=True)
         if cap := self.budget.spent_cap():
-            reason = say("call.budget_spent", cap=cap)
-            return Halt(kind="budget", reason=reason, step=self._step.id)
+            return Stopped("budget", say("call.budget_spent", cap=cap), self._callee)
         return None
+
+    @property
+    def only_rests(self) -> bool:
+        """Whether it has nothing to do but wait for retries."""
+        is_busy = self.in_flight or self.backlog.fresh or self.backlog.due or self.breaker.is_open
+        return self.breaker.is_known and not (is_busy or self.must_halt)
 
     def why_waiting(self) -> Wait | None:
         """None if it has no call to start, or its run is keeping the endpoint at work."""
@@ -136,7 +143,7 @@ class Channel:
         if not (self.backlog.due or (self.backlog.fresh and self._may_begin())):
             return False
         if breaker.is_stalled and not self.backlog.has_probe:
-            return False  # An earlier chunk's retries would take every turn from the probe.
+            return False  # An earlier job's retries would take every turn from the probe.
         if not (breaker.is_known and self.budget.can_spend(self._spent)):
             return False
         return self.month.can_spend(self._spent.price) and not self.must_halt
@@ -146,7 +153,7 @@ class Channel:
         call, turn = self.backlog.take(self._pool.is_probing and self._may_begin())
         if not call.tries:
             self.breaker.calls_under_way += 1
-            if self._progress.converses and not (call.is_follow_up or call.is_probe):
+            if self._job.converses and not (call.is_follow_up or call.is_probe):
                 self.begun.add(call.program)
         call.tries += 1
         call.lapses = self._pool.lapses
@@ -157,14 +164,15 @@ class Channel:
         if not turn.cancelled():
             turn.set_result(None)
         if not self.backlog.fresh and self._progress.have_all_begun():
-            self._step.all_started.set()
+            self._activity.all_started.set()
 
     async def make(self, call: PendingCall, on_end: OnEnd) -> CallResult:
         """Raises `HaltedError` if the call is left unmade."""
-        rest_seconds = 0.0
+        if call.tries:  # before its job slept
+            self.breaker.calls_under_way += 1
         try:
             while not self.is_halted:
-                turn = self.backlog.add(call, rest_seconds)
+                turn = self.backlog.add(call)
                 self._call_is_due()
                 await turn
                 try:
@@ -173,7 +181,7 @@ class Channel:
                     self._give_slot_back()
                 if isinstance(ended, CallResult):
                     return ended
-                rest_seconds = ended
+                call.due_at = time.time() + ended
             raise HaltedError
         finally:
             if call.tries:
@@ -181,22 +189,22 @@ class Channel:
 
     def _may_begin(self) -> bool:
         """Few conversations are under way at once, so that a halt leaves few half done."""
-        if self.breaker.is_open or not self._progress.converses:
+        if self.breaker.is_open or not self._job.converses:
             return not self.breaker.is_open
-        is_capped = self._step.plan.budget or self.month.cap
+        is_capped = self._job.budget or self.month.cap
         per_slot = _BEGUN_PER_SLOT_ON_A_BUDGET if is_capped else _BEGUN_PER_SLOT
         begun = sum(len(each.begun) for each in self._pool.claimants if each.run == self.run)
         return begun < per_slot * self._pool.slots
 
     async def _try(self, call: PendingCall, on_end: OnEnd) -> CallResult | float:
         """The call's end, or the seconds to wait before its next try."""
-        protocol, credential, transport = self.route
+        protocol, credential, transport, blobs = self.route
         target = credential.for_a_call()
         body = target.body(call.request, call.body)
         if call.request.images:
-            body = await with_images(body, call.request.images, self._step.blobs, self._step.prefix)
+            body = await with_images(body, call.request.images, blobs, self._job.images)
         started = time.monotonic()
-        self._step.silent_since = self._step.silent_since or started
+        self._activity.silent_since = self._activity.silent_since or started
         try:
             is_ours = partial(self._pool.is_held_since, call.lapses)
             received = await transport.send(protocol, target, body, is_ours)
@@ -204,7 +212,7 @@ class Channel:
             self._take_back(call)
             return 0
         except CallError as error:
-            self._step.failing = target.failure(error).cause
+            self._activity.failing = target.failure(error).cause
             tokens = metering.meter_failure(self._spent, error, time.monotonic() - started)
             self._end_call(*tokens)
             if (wait := await self._wait_after(call, target, error)) is not None:
@@ -239,7 +247,7 @@ class Channel:
         self._end_call(*tokens)
         self._pool.settle(call.charged_tokens, max(sum(tokens), self._least_tokens(call)))
         self.breaker.succeeded(call)
-        self._step.failing, self._step.silent_since = None, started + latency
+        self._activity.failing, self._activity.silent_since = None, started + latency
         first_token = first_token_at and first_token_at - started
         sent_at = time.time() - latency
         return CallResult(
@@ -274,7 +282,7 @@ class Channel:
         """A model that has answered may be away for a moment, which is what retries are for."""
         if error.fault is Fault.TRANSIENT:
             return not self.breaker.has_answered
-        if error.status in _REFUSED_INPUT and self._step.plan.max_errors == 1:
+        if error.status in _REFUSED_INPUT and self._job.accepts_refusals:
             return False
         return error.fault is Fault.REFUSED
 
@@ -304,7 +312,7 @@ class Channel:
     def _give_slot_back(self) -> None:
         self.in_flight -= 1
         if not self.in_flight:
-            self._step.silent_since = None
+            self._activity.silent_since = None
         self._pool.end()
         self._scheduler.call_ended(self.workspace, self._pool)
 
@@ -315,18 +323,3 @@ class Channel:
             self.month.ask_for_more()
         if self._pool.has_a_free_slot:
             self._scheduler.start_calls(self._pool)
-
-
-def _model_of(step: Step, endpoint: Endpoint) -> str:
-    """Its name in the run's ledger."""
-    if step.id.stage is Stage.JUDGE:
-        return f"judge {endpoint.credential} {endpoint.model}"
-    if step.is_users(endpoint):
-        return f"user {endpoint.credential} {endpoint.model}"
-    return f"model {step.id.models[0]}"
-
-
-def _line_of(step: Step, endpoint: Endpoint) -> Spent:
-    model = None if step.id.stage is Stage.JUDGE else step.id.models[0]
-    task, is_user = step.layout.task_of(step.id.chunk), step.is_users(endpoint)
-    return Spent(task, model, endpoint.price, is_user=is_user, judge=step.id.judge)

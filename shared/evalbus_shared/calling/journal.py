@@ -11,16 +11,15 @@ from typing import NamedTuple
 import structlog
 
 from evalbus_shared.calling.expiry import Dated, today
+from evalbus_shared.calling.job import Section
 from evalbus_shared.calling.records import CallRecord
 from evalbus_shared.calling.reuse import ReusableAnswers
 from evalbus_shared.calling.session import CallResult
 from evalbus_shared.contracts.base import compact_json
 from evalbus_shared.contracts.chat import Completion
 from evalbus_shared.contracts.outputs import RecordId
-from evalbus_shared.contracts.steps import Stage, Ticket
 from evalbus_shared.errors import UnavailableError
 from evalbus_shared.ports.documents import Documents, Selection
-from evalbus_shared.runtime.step import Step
 from evalbus_shared.store.collection import Collection
 from evalbus_shared.store.receipts import JOURNAL
 from evalbus_shared.store.spool import Spool
@@ -36,28 +35,6 @@ _PAGES_AT_ONCE = 16
 log = structlog.get_logger()
 
 
-class Section(NamedTuple):
-    """Where one step's calls are kept. All generations of the step share the prefix."""
-
-    prefix: str
-    generation: int
-
-    @property
-    def run(self) -> str:
-        """WORKSPACE/ID."""
-        return "/".join(self.prefix.split("/")[:2])
-
-    @classmethod
-    def of(cls, step: Step) -> "Section":
-        # Release 1 gave a new judge the old one's steps, so their calls are told apart by this.
-        scoring = step.assignment.scoring if step.id.stage is Stage.JUDGE else 0
-        return cls.at(step.ticket, scoring)
-
-    @classmethod
-    def at(cls, ticket: Ticket, scoring: int = 0) -> "Section":
-        return cls(f"{ticket.workspace}/{ticket.run}/{ticket.step}@{scoring}/", ticket.generation)
-
-
 class JournalEntry(NamedTuple):
     """A finished call. Its record is made when it is saved, which is quicker in a batch."""
 
@@ -70,11 +47,20 @@ class JournalEntry(NamedTuple):
     ended_at: float
 
 
+class Retry(NamedTuple):
+    """How far a call had come when its job went to sleep."""
+
+    tries: int
+    failures: int
+    due_at: float
+
+
 class _Page(Dated):
     id: str
     day: int
     generation: int
     outcomes: dict[str, CallRecord] = {}
+    retries: dict[str, Retry] = {}
 
     def key(self) -> str:
         return self.id
@@ -136,6 +122,24 @@ class Journal:
             for key, record in page.outcomes.items():
                 if record.error is None or page.generation == section.generation:
                     recalled.add(key, record)
+            if page.generation == section.generation:
+                for key, retry in page.retries.items():
+                    recalled.retries[key] = max(retry, recalled.retries.get(key, retry))
+
+    async def save_retries(self, section: Section, retries: dict[str, Retry]) -> None:
+        page = _empty_page(section)
+        page.retries = retries
+        await self._pages.add(page)
+
+    async def first_replies(self, section: Section) -> dict[RecordId, Completion]:
+        """What an unfinished job has saved of each program's first call."""
+        replies = {}
+        async for page in self._pages.scan(Selection(section.prefix), _PAGES_AT_ONCE):
+            for key, record in page.outcomes.items():
+                position, repeat, number = key.split("/", 2)
+                if number == "0" and record.reply:
+                    replies[RecordId(int(position), int(repeat))] = record.reply
+        return replies
 
     async def drop(self, section: Section) -> None:
         await self._pages.delete_prefix(section.prefix)
@@ -161,22 +165,11 @@ class Journal:
                 await self._save_what_can_be([entry])
 
 
-async def first_replies(documents: Documents, section: Section) -> dict[RecordId, Completion]:
-    """What an unfinished step has saved of each sample's first call."""
-    replies = {}
-    pages = Collection(documents, JOURNAL, _Page)
-    async for page in pages.scan(Selection(section.prefix), _PAGES_AT_ONCE):
-        for key, record in page.outcomes.items():
-            position, repeat, number = key.split("/", 2)
-            if number == "0" and record.reply:
-                replies[RecordId(int(position), int(repeat))] = record.reply
-    return replies
-
-
 class Recalled:
-    """A step's records, by key and by the hash of their request."""
+    """A job's records, by key and by the hash of their request."""
 
     def __init__(self) -> None:
+        self.retries: dict[str, Retry] = {}
         self._records: Spool[tuple[str, str | None]] = Spool()
 
     def add(self, key: str, record: CallRecord) -> None:
@@ -194,15 +187,18 @@ class Recalled:
         self._records.close()
 
 
+def _empty_page(section: Section) -> _Page:
+    id = section.prefix + secrets.token_hex(8)
+    return _Page(id=id, day=today(), generation=section.generation)
+
+
 def _paginate(recorded: list[tuple[JournalEntry, CallRecord]]) -> Iterator[_Page]:
     by_section: dict[Section, list[tuple[JournalEntry, CallRecord]]] = defaultdict(list)
     for entry, record in recorded:
         by_section[entry.section].append((entry, record))
     for section, unpaged in by_section.items():
         while unpaged:
-            page = _Page(
-                id=section.prefix + secrets.token_hex(8), day=today(), generation=section.generation
-            )
+            page = _empty_page(section)
             size = 0
             while unpaged and size < _PAGE_BYTES:
                 entry, record = unpaged.pop()

@@ -1,75 +1,68 @@
-"""Runs a step's programs: a solver or a grader for each sample and repeat."""
+"""Runs a job's programs: a solver or a grader for each sample and repeat."""
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
-from evalbus_shared.calling.backlog import Progress
+from evalbus_shared.calling.backlog import PendingCall, Progress
+from evalbus_shared.calling.job import Job, Stopped
+from evalbus_shared.calling.job_calls import JobCalls
+from evalbus_shared.calling.journal import Retry
 from evalbus_shared.calling.probe import probe
+from evalbus_shared.calling.resources import Calling
 from evalbus_shared.calling.session import HaltedError, Session
-from evalbus_shared.calling.step_calls import Calling, StepCalls
 from evalbus_shared.contracts.outputs import RecordId
-from evalbus_shared.contracts.plan import Endpoint
-from evalbus_shared.contracts.steps import Halt
 from evalbus_shared.messages import say
+from evalbus_shared.process.activity import AsleepError, DrainedError
 from evalbus_shared.process.background import patiently, wait_briefly
-from evalbus_shared.runtime.step import Step
-from evalbus_shared.runtime.worker import DrainedError
 
-# It keeps its own result, so that no step has to hold all of them.
+# It keeps its own result, so that no job has to hold all of them.
 Program = Callable[[Session], Awaitable[None]]
+
+# Longer than any backoff, so a job sleeps only when an endpoint asks for a long wait.
+SHORTEST_SLEEP_SECONDS = 30.0
 
 _CHECK_SECONDS = 0.1
 _FEWEST_LIVE = 32
 
 
-async def run_programs(
-    calling: Calling,
-    step: Step,
-    endpoints: list[Endpoint],
-    programs: Mapping[RecordId, Program],
-    converses: bool = False,
-) -> Halt | None:
-    """The programs may call these `endpoints`. If some are left unfinished, it returns why.
+async def run_job(
+    calling: Calling, job: Job, programs: Mapping[RecordId, Program]
+) -> Stopped | None:
+    """If some programs are left unfinished, it returns why.
 
-    Raises `DrainedError` if the service is stopping.
+    Raises `DrainedError` if the service is stopping, and `AsleepError` if all that is left is a
+    long wait.
     """
-    if not programs:
-        return None
-    return await _ProgramRunner(calling, step, endpoints, programs, converses).run()
+    return await _ProgramRunner(calling, job, programs).run() if programs else None
 
 
 class _ProgramRunner:
     """Keeps a few times the concurrency live, which bounds the requests that are in memory."""
 
-    def __init__(
-        self,
-        calling: Calling,
-        step: Step,
-        endpoints: list[Endpoint],
-        programs: Mapping[RecordId, Program],
-        converses: bool,
-    ) -> None:
-        self._converses = converses
-        self._step = step
-        self._endpoints = endpoints
+    def __init__(self, calling: Calling, job: Job, programs: Mapping[RecordId, Program]) -> None:
+        self._job = job
+        self._journal = calling.journal
         self._unstarted = deque(programs.items())
-        self._calls = StepCalls(calling, step, Progress(self._unstarted_calls, converses))
-        slots = min(
-            sum(e.limits.concurrency for e in endpoints), calling.backends.settings.max_calls
-        )
+        self._calls = JobCalls(calling, job, Progress(self._unstarted_calls))
+        concurrency = sum(callee.endpoint.limits.concurrency for callee in job.callees)
+        slots = min(concurrency, calling.backends.settings.max_calls)
         self._least_live = max(2 * slots, _FEWEST_LIVE)
         self._live: set[asyncio.Task[None]] = set()
-        self._halt: Halt | None = None
+        self._halt: Stopped | None = None
         self._is_unfinished = False
         self._crash: BaseException | None = None
         self._changed = asyncio.Event()
 
-    async def run(self) -> Halt | None:
+    async def run(self) -> Stopped | None:
+        sleepers: list[PendingCall] = []
         try:
-            await self._calls.open(self._endpoints)
-            while self._tend():
+            await self._calls.open()
+            while self._tend() and not (sleepers := self._sleepers()):
                 self._changed.clear()
                 await wait_briefly(self._changed, _CHECK_SECONDS)
         finally:
@@ -77,7 +70,31 @@ class _ProgramRunner:
         for channel in self._calls.channels.values():
             await patiently(channel.budget.save_receipt)  # The report may be next.
             await patiently(channel.month.save)
+        if sleepers:
+            await self._go_to_sleep(sleepers)
         return self._why_halted()
+
+    def _sleepers(self) -> list[PendingCall]:
+        """The calls that are left, if each has a long wait before it and nothing else goes on.
+
+        A conversation stays awake, since its tool server's session would not last. So does a call
+        that keeps getting 429, since it takes a live pool to tell that an endpoint has stalled.
+        """
+        channels = self._calls.channels.values()
+        if self._unstarted or self._job.converses or not all(c.only_rests for c in channels):
+            return []
+        calls = [call for channel in channels for call, _ in channel.backlog.resting]
+        soon = time.time() + SHORTEST_SLEEP_SECONDS
+        if any(call.due_at < soon or call.tries - call.failures > 1 for call in calls):
+            return []
+        return calls if len({call.program for call in calls}) == len(self._live) else []
+
+    async def _go_to_sleep(self, calls: list[PendingCall]) -> None:
+        retries = {call.key: Retry(call.tries, call.failures, call.due_at) for call in calls}
+        await patiently(self._journal.flush)
+        await patiently(partial(self._journal.save_retries, self._job.section, retries))
+        until = datetime.fromtimestamp(min(call.due_at for call in calls), UTC)
+        raise AsleepError(until, say("call.asked_to_wait"))
 
     def _tend(self) -> bool:
         """Starts programs and probes, and halts a channel that must. False once all is over."""
@@ -85,7 +102,7 @@ class _ProgramRunner:
             raise self._crash
         is_in_doubt = False
         for channel in self._calls.channels.values():
-            self._step.waits.set(channel, channel.why_waiting())
+            self._job.activity.waits.set(channel, channel.why_waiting())
             if channel.must_halt:
                 if not (channel.in_flight or channel.is_halted):
                     self._halt = self._halt or channel.why_halted()
@@ -119,10 +136,10 @@ class _ProgramRunner:
     async def _run_program(self, id: RecordId, program: Program) -> None:
         try:
             await program(Session(self._calls, *id))
-            self._step.done += 1
+            self._job.activity.done += 1
         except HaltedError:
             self._is_unfinished = True
-        if self._converses:
+        if self._job.converses:
             self._calls.end_conversation(id)
 
     def _ended(self, task: asyncio.Task[None]) -> None:
@@ -134,12 +151,12 @@ class _ProgramRunner:
             self._changed.set()
 
     def _unstarted_calls(self) -> int:
-        return len(self._unstarted) * self._step.id.calls_per_record
+        return len(self._unstarted) * self._job.calls_per_program
 
     async def _abandon(self) -> None:
         self._calls.halt()
         for channel in self._calls.channels.values():
-            self._step.waits.set(channel, None)
+            self._job.activity.waits.set(channel, None)
         for task in self._live:
             task.cancel()
         try:
@@ -147,8 +164,8 @@ class _ProgramRunner:
         finally:
             await self._calls.close()
 
-    def _why_halted(self) -> Halt | None:
-        """A stopped model halts its lane even if this step has nothing left to ask it."""
+    def _why_halted(self) -> Stopped | None:
+        """A stopped model is reported even if this job has nothing left to ask it."""
         for channel in self._calls.channels.values():
             if channel.breaker.stop_reason:
                 return channel.why_halted()

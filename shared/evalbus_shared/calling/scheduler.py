@@ -1,4 +1,4 @@
-"""Gives free slots to the calls of all the steps in this process."""
+"""Gives free slots to the calls of all the jobs in this process."""
 
 import asyncio
 import secrets

@@ -27,7 +27,7 @@ class HaltedError(Exception):
 
 
 class CallId(NamedTuple):
-    """`key` is unique within a step, and the same whenever the step is repeated."""
+    """`key` is unique within a job, and the same whenever the job is repeated."""
 
     key: str
     repeat: int
@@ -90,7 +90,7 @@ class Calls(Protocol):
 
 @dataclass(slots=True)
 class Session:
-    """One sample and repeat, inside one step.
+    """One sample and repeat, inside one job.
 
     Its calls are numbered, so a program that is run again gets the recorded replies in order.
     """

@@ -4,9 +4,11 @@ from typing import ClassVar
 
 from pydantic import Field
 
-from evalbus_shared.contracts.base import Request, Text, Worded
+from evalbus_shared.contracts.base import Page, Request, Text, Worded
+from evalbus_shared.contracts.outputs import Answer
 from evalbus_shared.contracts.plan import Endpoint, Prompt
 from evalbus_shared.contracts.samples import Sample
+from evalbus_shared.contracts.steps import Ticket
 
 PLAIN_PROMPT = "Reply with one word: ready."
 
@@ -31,3 +33,11 @@ class CheckConnection(Request[ConnectionResult]):
     prompt: str = PLAIN_PROMPT
     sample: Sample | None = Field(None, description="Asked in place of the `prompt`.")
     templates: Prompt = Field(default_factory=Prompt, description="For the `sample`.")
+
+
+class ListReplies(Request[Page[Answer]]):
+    """The first replies that an unfinished answer step has saved, each cut to `longest`."""
+
+    ticket: Ticket
+    longest: int
+    skipped: int = 0

@@ -170,17 +170,23 @@ class FinishStep(Request[bool]):
     result: StepResult
 
 
+ReturnKind = Literal["input", "error", "interruption", "sleep"]
+
+
 class ReturnStep(Request[None], Worded):
     """Gives a step back unfinished.
 
     Bad `input` ends the run, an `error` counts against the step, and an `interruption`, such as a
-    shutdown or a back end that is away, does not.
+    shutdown or a back end that is away, does not. Nor does `sleep`, which keeps it out of the
+    queue `until` then.
     """
 
     ticket: Ticket
     worker: str
-    kind: Literal["input", "error", "interruption"]
+    kind: ReturnKind
     reason: Text = ""
+    until: datetime | None = None
+    done: int = Field(0, description="The records that a step has as it goes to sleep.")
 
 
 class DigestChunk(Request[None]):

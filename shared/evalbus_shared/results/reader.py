@@ -10,6 +10,8 @@ from functools import reduce
 from operator import or_
 from typing import Self
 
+from cachetools import LRUCache
+
 from evalbus_shared.contracts.base import Page
 from evalbus_shared.contracts.report import Plot, Plots, Report, ReportFiles, SampleIndex
 from evalbus_shared.contracts.sample_lines import (
@@ -31,9 +33,8 @@ _MOST_PAGE_BYTES = 8 * 2**20
 _BATCH_BYTES = 2**18
 _CURSOR = re.compile(r"([0-9]{1,12})(?:-([0-9]{1,6}))?")
 
-_MOST_PAGES_KEPT = 16
-_MOST_SCANS_KEPT = 16
-_scanned: dict[tuple[str, str], int] = {}  # so that turning a page does not read them all again
+_CACHED_PAGES = 16
+_scanned = LRUCache[tuple[str, str], int](16)  # so that turning a page does not read them all again
 
 
 class SamplePage(Page[SampleResult]):
@@ -156,8 +157,6 @@ class Results:
             is_wrong = any(_fits(answer, wanted) for answer in sample.answers)
             if is_wrong if wanted.only == "wrong" else sample.disagreeing:
                 bits[number // 8] |= 1 << number % 8
-        if len(_scanned) >= _MOST_SCANS_KEPT:
-            del _scanned[next(iter(_scanned))]
         _scanned[key] = int.from_bytes(bits, "little")
         return _scanned[key]
 
@@ -177,7 +176,7 @@ class SampleFinder:
         self._blobs = blobs
         self._index = index
         self._numbers: dict[str, range] = {}
-        self._pages: dict[int, list[bytes]] = {}
+        self._pages = LRUCache[int, list[bytes]](_CACHED_PAGES)
 
     async def find(self, task: str, position: int) -> SampleResult:
         """A sample that was never asked is not stored, so the one wanted may come earlier."""
@@ -201,13 +200,10 @@ class SampleFinder:
 
     async def _at(self, number: int) -> SampleResult:
         page = bisect_right(self._index.starts, number) - 1
-        texts = self._pages.pop(page, None)
-        self._pages[page] = texts or (await self._blobs.get(self._index.pages[page])).split(b"\n")
-        if len(self._pages) > _MOST_PAGES_KEPT:
-            del self._pages[next(iter(self._pages))]
-        return SampleResult.model_validate_json(
-            self._pages[page][number - self._index.starts[page]]
-        )
+        if (texts := self._pages.get(page)) is None:
+            texts = (await self._blobs.get(self._index.pages[page])).split(b"\n")
+            self._pages[page] = texts
+        return SampleResult.model_validate_json(texts[number - self._index.starts[page]])
 
 
 def pack(bits: int) -> str:

@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from itertools import count
 
+from cachetools import LRUCache
+
 from evalbus_shared.contracts.steps import Ticket
 from evalbus_shared.runtime.step import Step
 
@@ -14,7 +16,7 @@ InHand = Mapping[Ticket, Step | None]
 Load = Callable[[list[Step]], float]
 
 _PATIENCE_SECONDS = 0.1
-_MOST_TURNS_KEPT = 10_000
+_MOST_TURNS = 10_000
 
 
 class Admission:
@@ -29,7 +31,7 @@ class Admission:
         self._most_steps = most_steps
         self._load = load
         self._had_room_at = time.monotonic()
-        self._last_turn: dict[str, int] = {}
+        self._last_turn = LRUCache[str, int](_MOST_TURNS)
         self._turns = count(1)
 
     def is_decidable(self, in_hand: InHand) -> bool:
@@ -63,8 +65,6 @@ class Admission:
         return min(places, key=place_in_line, default=None)
 
     def note(self, ticket: Ticket) -> None:
-        if len(self._last_turn) > _MOST_TURNS_KEPT:
-            self._last_turn.clear()
         self._last_turn[ticket.workspace] = self._last_turn[ticket.run] = next(self._turns)
 
     def _is_owed(self, ticket: Ticket, in_hand: InHand, loads: Mapping[str, float]) -> bool:

@@ -2,7 +2,6 @@
 
 import asyncio
 import secrets
-import time
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -24,11 +23,10 @@ from evalbus_shared.contracts.steps import (
     StepResult,
     Ticket,
 )
-from evalbus_shared.messages import say
 from evalbus_shared.ports.blobs import Blobs
+from evalbus_shared.process.activity import Activity
 from evalbus_shared.process.background import patiently
 from evalbus_shared.process.scratch import scratch_folder
-from evalbus_shared.process.waits import Waits
 from evalbus_shared.store import storage
 from evalbus_shared.store.records import Records
 
@@ -36,33 +34,16 @@ StoredT = TypeVar("StoredT", bound=Stored)
 
 
 @dataclass
-class Step:
-    """Its reads and writes wait for a blob store that is away.
-
-    A handler that calls endpoints counts finished records in `done`, sets `all_started` once its
-    last call is under way, and starts no call once `draining` is set.
-    """
+class Step(Activity):
+    """Its reads and writes wait for a blob store that is away."""
 
     ticket: Ticket
     assignment: Assignment
     plan: Plan
     layout: Layout
     blobs: Blobs
-    done: int = 0
-    all_started: asyncio.Event = field(default_factory=asyncio.Event)
-    draining: asyncio.Event = field(default_factory=asyncio.Event)
-    waits: Waits = field(default_factory=Waits)
-    failing: str | None = None  # why its last call failed
-    silent_since: float | None = None  # while it waits for a reply
     after_acceptance: list[Callable[[], Awaitable[None]]] = field(default_factory=list)
     _scratch: ExitStack = field(default_factory=ExitStack)
-
-    def trouble(self, patience: float) -> str | None:
-        if self.failing:
-            return say("progress.calls_fail", cause=self.failing)
-        if self.silent_since and time.monotonic() - self.silent_since > patience:
-            return say("progress.no_reply", seconds=patience)
-        return None
 
     @property
     def id(self) -> StepId:
@@ -88,10 +69,6 @@ class Step:
     def endpoint(self) -> Endpoint | None:
         """The model's or the judge's. None for an offline model."""
         return self.plan.endpoint_for(self.id, self.layout)
-
-    def is_users(self, endpoint: Endpoint) -> bool:
-        """Whether it is the simulated user's."""
-        return self.task.user is not None and endpoint is self.task.user.endpoint
 
     async def samples(self) -> list[Sample]:
         return (await self.read(self.layout.chunk_key(self.id.chunk), SampleChunk)).samples

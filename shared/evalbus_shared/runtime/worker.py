@@ -20,6 +20,7 @@ from evalbus_shared.contracts.steps import (
     HeldStep,
     QueuedStep,
     RenewSteps,
+    ReturnKind,
     ReturnStep,
     Stage,
     StepResult,
@@ -29,6 +30,7 @@ from evalbus_shared.errors import EvalbusError, InvalidInputError, TooLargeError
 from evalbus_shared.messages import say, shortened
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.ports.bus import Delivery
+from evalbus_shared.process.activity import AsleepError, DrainedError
 from evalbus_shared.process.background import every, in_background, patiently
 from evalbus_shared.process.waits import CURRENT_WAITS, Waits
 from evalbus_shared.runtime.admission import Admission, InHand, Load
@@ -39,15 +41,10 @@ from evalbus_shared.runtime.telemetry import observing_step
 from evalbus_shared.store.storage import BlobCache
 
 StepHandler = Callable[[Step], Awaitable[StepResult]]
-_ReturnKind = Literal["input", "error", "interruption"]
 
 _LONGEST_CAUSE = 300
 
 log = structlog.get_logger()
-
-
-class DrainedError(Exception):
-    """Raised by a handler that left its step unfinished because the service is stopping."""
 
 
 @dataclass
@@ -147,7 +144,7 @@ class Worker:
         except Exception as error:
             if self._held[ticket].task.cancelling():  # It was cancelled, and its clean-up failed.
                 raise asyncio.CancelledError from None
-            await self._give_back(ticket, *_kind_and_reason(ticket, error))
+            await self._give_back(ticket, error)
         else:
             await self._announce(step, result)
 
@@ -174,12 +171,15 @@ class Worker:
         with suppress(UnavailableError):
             await self._renew([step.ticket])
 
-    async def _give_back(self, ticket: Ticket, kind: _ReturnKind, reason: str) -> None:
-        if held := self._held.get(ticket):
-            held.phase = "returning"  # A heartbeat would now claim it again.
+    async def _give_back(self, ticket: Ticket, error: Exception) -> None:
+        kind, reason = _kind_and_reason(ticket, error)
         request = ReturnStep(
             ticket=ticket, worker=self._name, kind=kind, reason=shortened(reason, 4000)
         )
+        if held := self._held.get(ticket):
+            held.phase = "returning"  # A heartbeat would now claim it again.
+            if isinstance(error, AsleepError) and held.step:
+                request.until, request.done = error.until, held.step.done
         await patiently(partial(ask, self._backends.bus, request))
 
     async def _renew_all(self) -> None:
@@ -215,10 +215,12 @@ class Worker:
         with suppress(TimeoutError, EvalbusError):
             async with asyncio.timeout(TAKE_SECONDS):
                 for task in late:
-                    await self._give_back(tickets[task], "interruption", say("system.stopped"))
+                    await self._give_back(tickets[task], DrainedError(say("system.stopped")))
 
 
-def _kind_and_reason(ticket: Ticket, error: Exception) -> tuple[_ReturnKind, str]:
+def _kind_and_reason(ticket: Ticket, error: Exception) -> tuple[ReturnKind, str]:
+    if isinstance(error, AsleepError):
+        return "sleep", error.reason
     if isinstance(error, InvalidInputError | TooLargeError):
         return "input", str(error)
     if isinstance(error, DrainedError | UnavailableError):

@@ -5,6 +5,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Generic, TypeVar
 
+from cachetools import LRUCache
+
 from evalbus_shared.contracts.base import Page, Stored
 from evalbus_shared.errors import NotFoundError
 from evalbus_shared.messages import say
@@ -48,7 +50,7 @@ class Collection(Generic[DocumentT]):
         self._name = name
         self._shape = shape
         self._remembers = remembers
-        self._written: dict[str, Record] = {}
+        self._written = LRUCache[str, Record](_MOST_REMEMBERED)
 
     async def get(self, key: str) -> DocumentT | None:
         found = await self.get_many([key])
@@ -164,8 +166,6 @@ class Collection(Generic[DocumentT]):
     def _remember(self, record: Record) -> None:
         if self._remembers:
             self._written[record.key] = record
-            if len(self._written) > _MOST_REMEMBERED:
-                del self._written[next(iter(self._written))]
 
     def _decode(self, record: Record) -> DocumentT:
         return self._shape.model_validate_json(record.body)

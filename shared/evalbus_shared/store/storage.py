@@ -3,6 +3,8 @@
 from hashlib import sha256
 from typing import Generic, TypeVar
 
+from cachetools import LRUCache
+
 from evalbus_shared.contracts.base import Stored
 from evalbus_shared.ports.blobs import Blobs
 
@@ -50,14 +52,11 @@ class BlobCache(Generic[StoredT]):
     def __init__(self, blobs: Blobs, shape: type[StoredT], size: int = 64) -> None:
         self._blobs = blobs
         self._shape = shape
-        self._size = size
-        self._recent: dict[str, StoredT] = {}
+        self._recent = LRUCache[str, StoredT](size)
 
     async def read(self, key: str) -> StoredT:
-        content = self._recent.pop(key, None) or await read(self._blobs, key, self._shape)
-        self._recent[key] = content
-        if len(self._recent) > self._size:
-            del self._recent[next(iter(self._recent))]
+        if (content := self._recent.get(key)) is None:
+            content = self._recent[key] = await read(self._blobs, key, self._shape)
         return content
 
     def peek(self, key: str) -> StoredT | None:

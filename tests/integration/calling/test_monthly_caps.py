@@ -8,7 +8,8 @@ import pytest
 from evalbus import ForbiddenError, InvalidInputError
 from evalbus_shared.calling.budget import monthly_budget
 from evalbus_shared.calling.budget.monthly_budget import MonthlyBudget
-from evalbus_shared.calling.journal import Journal, JournalEntry, Section
+from evalbus_shared.calling.job import Section
+from evalbus_shared.calling.journal import Journal, JournalEntry
 from evalbus_shared.calling.scheduler import Scheduler
 from evalbus_shared.calling.session import CallResult
 from evalbus_shared.contracts.chat import Completion

@@ -10,16 +10,15 @@ import pytest
 
 from evalbus_shared.calling.expiry import expire, today
 from evalbus_shared.calling.limits.shares import POOLS, Lease, PoolLimits, PoolRecord
-from evalbus_shared.calling.programs import run_programs
 from evalbus_shared.calling.session import CallFailedError
-from evalbus_shared.calling.worker import calling_worker
+from evalbus_shared.calling_steps import calling_worker, run_programs
 from evalbus_shared.contracts.chat import ChatMessage, ChatRequest
 from evalbus_shared.contracts.outputs import RecordId
 from evalbus_shared.contracts.plan import Credential, GetCredential
 from evalbus_shared.contracts.steps import Stage
 from evalbus_shared.ports.documents import Selection
+from evalbus_shared.process.activity import DrainedError
 from evalbus_shared.runtime.rpc import answering
-from evalbus_shared.runtime.worker import DrainedError
 from evalbus_shared.security.crypto import seal
 from evalbus_shared.store.collection import Collection
 from evalbus_shared.store.receipts import JOURNAL

@@ -6,7 +6,8 @@ import tracemalloc
 import pytest
 
 from evalbus_reporter.digesting import Digests
-from evalbus_shared.calling.journal import Journal, JournalEntry, Recalled, Section
+from evalbus_shared.calling.job import Section
+from evalbus_shared.calling.journal import Journal, JournalEntry, Recalled
 from evalbus_shared.calling.session import CallResult
 from evalbus_shared.contracts import plan
 from evalbus_shared.contracts.chat import Completion

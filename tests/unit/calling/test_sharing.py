@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from evalbus_shared.calling.budget.ledger import Totals, reservation
-from evalbus_shared.calling.limits.load import load_of
 from evalbus_shared.calling.limits.pace import Pace
 from evalbus_shared.calling.limits.shares import PoolLimits, fair_shares
 from evalbus_shared.calling.limits.throttle import Throttle
+from evalbus_shared.calling_steps import load_of
 from evalbus_shared.contracts.plan import Endpoint
 from evalbus_shared.specs.evals import Budget
 from tests.support.calling import step_for

@@ -380,3 +380,20 @@ def test_a_step_that_keeps_failing_ends_its_run_but_interruptions_do_not(kind, s
         )
 
     assert context.state.run.status == status
+
+
+def test_a_sleeping_step_leaves_the_window_and_is_neither_lost_nor_taken():
+    context = started(models=1, concurrency=1)
+    first, second = open_steps(context)
+    ticket, until = context.state.ticket(first), now() + timedelta(hours=1)
+    assert leases.claim(context, ticket, "one", LEASE)
+
+    leases.take_back(context, ReturnStep(ticket=ticket, worker="one", kind="sleep", until=until))
+    advance(context)
+    leases.reissue_lost(context, dict.fromkeys(QUEUES.values(), now()), LEASE)
+
+    assert [step.chunk for step in open_steps(context)] == [first.chunk, second.chunk, 2]
+    assert not leases.renew(context, HeldStep(ticket=ticket), "one", LEASE)
+    assert not leases.claim(context, ticket, "two", LEASE)
+    step = context.state.open_step(ticket)
+    assert (step.wakes_at, step.failures, step.worker) == (until, 0, None)

@@ -12,6 +12,7 @@ from functools import partial
 from hashlib import blake2b
 
 import structlog
+from cachetools import LRUCache
 from pydantic import JsonValue
 
 from evalbus_shared.contracts.datasets import MAX_DEPTH, DatasetFile, RowPage
@@ -71,13 +72,24 @@ class _Search:
     reading: asyncio.Task[None] | None = None
     awaited_until: float = 0
 
+    def stop(self) -> None:
+        if self.reading:
+            self.reading.cancel()
+
+
+class _Searches(LRUCache[str, _Search]):
+    def popitem(self) -> tuple[str, _Search]:
+        name, search = super().popitem()
+        search.stop()
+        return name, search
+
 
 class Overlaps:
     """Files never change, so each is read once for a search, which goes on between requests."""
 
     def __init__(self, blobs: Blobs) -> None:
         self._blobs = blobs
-        self._searches: dict[str, _Search] = {}
+        self._searches = _Searches(_MOST_SEARCHES)
 
     async def files_with(
         self, name: str, known: Sequence[KnownRows], files: Sequence[DatasetFile]
@@ -104,16 +116,8 @@ class Overlaps:
 
     def _search(self, name: str, known: Sequence[KnownRows]) -> _Search:
         if name in self._searches and self._searches[name].known != known:
-            self._drop(name)
-        search = self._searches.pop(name, _Search(known))
-        self._searches[name] = search
-        if len(self._searches) > _MOST_SEARCHES:
-            self._drop(next(iter(self._searches)))
-        return search
-
-    def _drop(self, name: str) -> None:
-        if reading := self._searches.pop(name).reading:
-            reading.cancel()
+            self._searches.pop(name).stop()
+        return self._searches.setdefault(name, _Search(known))
 
     async def _read(self, search: _Search, files: list[DatasetFile]) -> None:
         try:

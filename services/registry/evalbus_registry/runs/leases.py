@@ -15,7 +15,7 @@ MOST_FAILURES = 5
 
 def claim(context: RunContext, ticket: Ticket, worker: str, lease: timedelta) -> bool:
     step = context.state.open_step(ticket)
-    if step is None:
+    if step is None or step.wakes_at:
         return False
     if step.worker not in (None, worker):
         if not _has_lapsed(step):
@@ -31,7 +31,7 @@ def claim(context: RunContext, ticket: Ticket, worker: str, lease: timedelta) ->
 def renew(context: RunContext, held: HeldStep, worker: str, lease: timedelta) -> bool:
     """A worker that was only slow keeps its step, unless another has taken it since."""
     step = context.state.open_step(held.ticket)
-    if step is None or step.worker not in (None, worker):
+    if step is None or step.wakes_at or step.worker not in (None, worker):
         return False
     step.worker, step.held_until = worker, now() + lease
     step.all_started, step.trouble = held.all_started, held.trouble
@@ -60,6 +60,8 @@ def take_back(context: RunContext, request: ReturnStep) -> None:
         return
     if request.kind == "interruption":
         make_due(step)
+    elif request.kind == "sleep":
+        _put_to_sleep(context.state, step, request)
     elif request.kind == "input" and step.id.stage is Stage.PREPARE:
         lifecycle.fail(context.state, RunFailure(kind="input", reason=request.reason))
     else:
@@ -86,6 +88,8 @@ def reissue_lost(context: RunContext, queued_since: dict[str, datetime], lease: 
 def needs_recovery(state: RunState, queued_since: dict[str, datetime], lease: timedelta) -> bool:
     if (message := _why_queued(state, lease)) and not state.has_noted(message):
         return True
+    if any(step.wakes_at and step.wakes_at <= now() for step in state.open.values()):
+        return True  # Any change of the run queues it.
     return any(_is_lost(step, queued_since, lease) for step in state.open.values())
 
 
@@ -94,7 +98,18 @@ def make_due(step: OpenStep) -> None:
     step.all_started, step.done = False, 0
 
 
+def _put_to_sleep(state: RunState, step: OpenStep, request: ReturnStep) -> None:
+    assert request.until, "a step sleeps until some time"
+    make_due(step)
+    step.wakes_at, step.done = request.until, request.done
+    step.all_started = True  # so it leaves its place in the window
+    step.trouble = say("call.asleep", time=f"{request.until:%F %T}", cause=request.reason)
+    state.note_once(_held_up(request.reason), "warning")
+
+
 def _is_lost(step: OpenStep, queued_since: dict[str, datetime], lease: timedelta) -> bool:
+    if step.wakes_at:
+        return False
     if step.worker:
         return _has_lapsed(step)
     return not step.issued_at or step.issued_at + lease < queued_since[QUEUES[step.id.stage]]
@@ -102,7 +117,7 @@ def _is_lost(step: OpenStep, queued_since: dict[str, datetime], lease: timedelta
 
 def _why_queued(state: RunState, lease: timedelta) -> str | None:
     """Only when nobody has worked on the run for a while."""
-    steps = list(state.open.values())
+    steps = [step for step in state.open.values() if step.wakes_at is None]
     if any(step.worker or not step.issued_at or now() - step.issued_at < lease for step in steps):
         return None
     return _held_up(say("log.no_free_worker", service=QUEUES[steps[0].id.stage])) if steps else None

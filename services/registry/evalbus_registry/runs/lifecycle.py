@@ -132,6 +132,8 @@ def _halt(context: RunContext, halt: Halt) -> None:
     if _scope(halt) in map(_scope, state.halts):
         return
     state.halts.append(halt)
+    for step in state.open.values():
+        step.wakes_at = step.wakes_at and now()  # It may have to halt too.
     if halt.kind == "budget":
         state.note(say("log.no_more_calls", reason=halt.reason), "warning")
     else:

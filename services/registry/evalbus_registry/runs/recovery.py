@@ -58,7 +58,8 @@ class Recovery:
 
 def _adopt(context: RunContext) -> None:
     for step in context.state.open.values():
-        leases.make_due(step)
+        if step.wakes_at is None:
+            leases.make_due(step)
 
 
 def _set_aside(context: RunContext) -> None:

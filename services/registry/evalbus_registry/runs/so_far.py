@@ -8,8 +8,8 @@ from itertools import product
 from evalbus_registry.runs.results import StepResults
 from evalbus_registry.runs.state import RunContext
 from evalbus_registry.runs.store import RunStore
-from evalbus_shared.calling.journal import Section, first_replies
 from evalbus_shared.contracts.base import Page
+from evalbus_shared.contracts.calling import ListReplies
 from evalbus_shared.contracts.outputs import Answer, AnswerChunk, RecordId
 from evalbus_shared.contracts.runs import GetRunSpending, KeptAnswer, ListKeptAnswers, RunSpending
 from evalbus_shared.contracts.samples import SampleChunk
@@ -18,7 +18,7 @@ from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.messages import say
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.results.reader import Results
-from evalbus_shared.runtime.rpc import Handler
+from evalbus_shared.runtime.rpc import Handler, ask
 from evalbus_shared.store import storage
 from evalbus_shared.store.paging import fitting
 from evalbus_shared.store.receipts import Receipts
@@ -113,14 +113,18 @@ class SoFar:
         ]
 
     async def _stored_answers(self, context: RunContext, step: StepId) -> dict[RecordId, Answer]:
-        """Those of a finished step, and those that an unfinished one has in its journal."""
+        """Those of a finished step, and those that an unfinished one has saved."""
         answers: dict[RecordId, Answer] = {}
         for output in await self._results.outputs(context.state, [step]):
             chunk = await storage.read(self._backends.blobs, output.key, AnswerChunk)
             answers = {RecordId.of(answer): answer for answer in chunk.answers}
         task = context.plan.tasks[context.layout.task_of(step.chunk)]
-        if task.conversation is None:  # Else a first reply is not the answer.
-            section = Section.at(context.state.ticket(step))
-            for id, reply in (await first_replies(self._backends.documents, section)).items():
-                answers[id] = Answer(**id._asdict(), text=as_text(reply.answer))
-        return answers
+        if task.conversation or context.plan.models[step.models[0]].endpoint is None:
+            return answers  # A conversation's first reply is not its answer.
+        request = ListReplies(ticket=context.state.ticket(step), longest=_LONGEST_TEXT)
+        while True:
+            replies = await ask(self._backends.bus, request)
+            answers |= {RecordId.of(answer): answer for answer in replies.items}
+            if replies.next is None:
+                return answers
+            request.skipped += len(replies.items)

@@ -27,12 +27,16 @@ _MOST_LOG_LINES = 200
 
 
 class OpenStep(Worded):
-    """A step that is released and not finished. Without `issued_at` it is due to be queued."""
+    """A step that is released and not finished.
+
+    Without `issued_at` it is due to be queued: at once, or if it sleeps then when it `wakes_at`.
+    """
 
     id: StepId
     issued_at: datetime | None = None
     worker: str | None = None
     held_until: datetime | None = None
+    wakes_at: datetime | None = None
     all_started: bool = False
     done: int = 0
     failures: int = 0

@@ -104,7 +104,9 @@ class RunStore:
         lifecycle.advance(context, self._backends.settings.max_calls)
         state, due = context.state, []
         for step in state.open.values():
-            if step.issued_at is None:
+            if step.wakes_at and step.wakes_at <= now():
+                step.wakes_at = step.trouble = None
+            if step.issued_at is None and step.wakes_at is None:
                 step.issued_at = now()
                 ticket = state.ticket(step.id)
                 due.append(QueuedStep(ticket=ticket, issued_at=step.issued_at, trace=state.trace))

@@ -10,8 +10,8 @@ from pydantic import JsonValue
 from evalbus_runner.tools import ToolRequest
 from evalbus_runner.tools.mcp_client import McpClient, RpcError
 from evalbus_shared.calling.credentials import RotatingCredential, fetch_target
+from evalbus_shared.calling.resources import Calling
 from evalbus_shared.calling.session import CallFailedError
-from evalbus_shared.calling.step_calls import Calling
 from evalbus_shared.contracts.chat import Tool, ToolResult
 from evalbus_shared.contracts.outputs import Failure
 from evalbus_shared.contracts.plan import Endpoint

@@ -8,11 +8,11 @@ from evalbus_shared.calling.renewal import Claimant
 
 
 class CallSource(Claimant, Protocol):
-    """One step's calls to one endpoint, as a pool and the scheduler see them."""
+    """One job's calls to one endpoint, as a pool and the scheduler see them."""
 
     workspace: str
     run: str
-    chunk: int
+    rank: int
     limits: PoolLimits
     begun: set[str]
 
@@ -23,7 +23,7 @@ class CallSource(Claimant, Protocol):
 
 
 class Turns:
-    """Round robin over workspaces, and over the runs of each. A run's earliest chunk is first."""
+    """Round robin over workspaces, and over the runs of each. A run's lowest rank is first."""
 
     def __init__(self) -> None:
         self._last_turn: dict[str, int] = {}
@@ -41,4 +41,4 @@ class Turns:
 
     def _place_in_line(self, source: CallSource) -> tuple[int, int, int]:
         last_turn = self._last_turn.get
-        return last_turn(source.workspace, 0), last_turn(source.run, 0), source.chunk
+        return last_turn(source.workspace, 0), last_turn(source.run, 0), source.rank

@@ -1,9 +1,8 @@
-"""Answers one step's calls: from the journal, from an earlier run, or from the endpoint."""
+"""Answers one job's calls: from the journal, from an earlier run, or from the endpoint."""
 
 import asyncio
 import time
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 
 from pydantic_core import to_json
@@ -11,69 +10,51 @@ from pydantic_core import to_json
 from evalbus_shared.calling.backlog import PendingCall, Progress
 from evalbus_shared.calling.channel import Channel, Route
 from evalbus_shared.calling.credentials import RotatingCredential, fetch_target
-from evalbus_shared.calling.journal import Journal, JournalEntry, Recalled, Section, request_hash
+from evalbus_shared.calling.job import Job, Stopped
+from evalbus_shared.calling.journal import JournalEntry, Recalled, request_hash
+from evalbus_shared.calling.resources import Calling
 from evalbus_shared.calling.reuse import reuse_key
-from evalbus_shared.calling.scheduler import Scheduler
 from evalbus_shared.calling.session import CallId, CallResult, HaltedError, ToolUse
-from evalbus_shared.calling.transport import Transport
 from evalbus_shared.contracts.chat import ChatRequest, Completion, ToolResult
 from evalbus_shared.contracts.outputs import Failure, RecordId
 from evalbus_shared.contracts.plan import Endpoint
-from evalbus_shared.contracts.steps import Halt, Stage
 from evalbus_shared.errors import ConflictError, InvalidInputError, NotFoundError
 from evalbus_shared.messages import say
-from evalbus_shared.ports.backends import Backends
 from evalbus_shared.process.background import patiently
 from evalbus_shared.protocols import protocol_for
 from evalbus_shared.protocols.base import WireProtocol
-from evalbus_shared.runtime.step import Step
 from evalbus_shared.text.tokens import estimated_tokens
 
 _LAST_FLUSH_SECONDS = 2
 _HAND_OVER_SECONDS = 0.005
 
 
-@dataclass(frozen=True)
-class Calling:
-    """What all the steps of one process share."""
-
-    backends: Backends
-    transport: Transport
-    journal: Journal
-    scheduler: Scheduler
-
-
-class StepCalls:
+class JobCalls:
     """A channel to an endpoint is opened only for the first call that has to be sent.
 
     Endpoints go by their `id`, since one registered model may be both tested and the user.
     """
 
-    def __init__(self, calling: Calling, step: Step, progress: Progress) -> None:
+    def __init__(self, calling: Calling, job: Job, progress: Progress) -> None:
         self.channels: dict[int, Channel] = {}
-        self.unreachable: Halt | None = None
+        self.unreachable: Stopped | None = None
         self._calling = calling
-        self._step = step
+        self._job = job
         self._progress = progress
         self._is_halted = False
-        self._section = Section.of(step)
         self._recalled = Recalled()
-        self._protocols: dict[int, WireProtocol] = {}
+        self._protocols = {id(each.endpoint): protocol_for(each.endpoint) for each in job.callees}
         self._routes: dict[int, Route] = {}
-        reuses = step.plan.reuse and step.id.stage is Stage.ANSWER
-        self._reusable = calling.journal.reusable if reuses else None
+        self._reusable = calling.journal.reusable if job.reuses else None
 
-    async def open(self, endpoints: list[Endpoint]) -> None:
-        await patiently(partial(self._calling.journal.recall, self._section, self._recalled))
-        for endpoint in endpoints:
-            self._protocols[id(endpoint)] = protocol = protocol_for(endpoint)
+    async def open(self) -> None:
+        await patiently(partial(self._calling.journal.recall, self._job.section, self._recalled))
+        for callee in self._job.callees:
+            key = id(callee.endpoint)
             try:
-                self._routes[id(endpoint)] = await self._route(protocol)
+                self._routes[key] = await self._route(self._protocols[key])
             except (NotFoundError, ConflictError) as error:
-                step, is_users = self._step.id, self._step.is_users(endpoint)
-                self.unreachable = Halt(
-                    kind="endpoint", reason=str(error), step=step, is_users=is_users
-                )
+                self.unreachable = Stopped("endpoint", str(error), callee)
 
     def halt(self) -> None:
         """A program needs all its endpoints, so they halt together."""
@@ -109,16 +90,18 @@ class StepCalls:
             raise HaltedError
         route, key = self._routes[id(endpoint)], None
         # An application that keeps the conversation must hear every turn of it.
-        if self._reusable and not (self._progress.converses and endpoint.protocol == "custom"):
+        if self._reusable and not (self._job.converses and endpoint.protocol == "custom"):
             target = route.credential.target
             sent = target.body(request, body)
-            key = reuse_key(self._step.ticket.workspace, endpoint, target, sent, call_id.repeat)
+            key = reuse_key(self._job.workspace, endpoint, target, sent, call_id.repeat)
             if record := await self._reusable.find(key):
                 return record.result()
         call = PendingCall(call_id.key, request, body, estimated_tokens(body), call_id.is_follow_up)
-        channel = self.channels.get(id(endpoint)) or self._open_channel(route, call)
+        if retry := self._recalled.retries.get(call_id.key):
+            call.tries, call.failures, call.due_at = retry
+        channel = self.channels.get(id(endpoint)) or self._open_channel(endpoint, call)
         result = await channel.make(call, partial(self._record, call_id.key, digest, key))
-        if self._progress.converses:
+        if self._job.converses:
             # The call that gets this one's slot goes out first, ahead of the work on its reply.
             await asyncio.sleep(_HAND_OVER_SECONDS)
         return result
@@ -128,7 +111,8 @@ class StepCalls:
         if record := self._recalled.take(call_id.key, digest):
             return ToolResult.model_validate(record.value)
         is_setting_up = not call_id.is_follow_up
-        if is_setting_up and (self._is_halted or self.unreachable or self._step.draining.is_set()):
+        is_ending = self._is_halted or self.unreachable or self._job.activity.draining.is_set()
+        if is_setting_up and is_ending:
             raise HaltedError
         self._progress.setting_up += is_setting_up
         try:
@@ -146,12 +130,14 @@ class StepCalls:
         backends = self._calling.backends
         target = await patiently(partial(fetch_target, backends, protocol))
         credential = RotatingCredential(backends, protocol, target)
-        return Route(protocol, credential, self._calling.transport)
+        return Route(protocol, credential, self._calling.transport, backends.blobs)
 
-    def _open_channel(self, route: Route, first: PendingCall) -> Channel:
-        channel = Channel(self._calling.scheduler, self._step, route, self._progress)
+    def _open_channel(self, endpoint: Endpoint, first: PendingCall) -> Channel:
+        [callee] = (each for each in self._job.callees if each.endpoint is endpoint)
+        route = self._routes[id(endpoint)]
+        channel = Channel(self._calling.scheduler, self._job, callee, route, self._progress)
         channel.open(first)
-        self.channels[id(route.protocol.endpoint)] = channel
+        self.channels[id(endpoint)] = channel
         if self._is_halted:
             channel.halt()
         return channel
@@ -159,5 +145,5 @@ class StepCalls:
     def _record(
         self, key: str, digest: str, reuse_key: str | None, result: CallResult, size: int
     ) -> None:
-        entry = JournalEntry(self._section, key, digest, result, size, reuse_key, time.monotonic())
-        self._calling.journal.add(entry)
+        section, now = self._job.section, time.monotonic()
+        self._calling.journal.add(JournalEntry(section, key, digest, result, size, reuse_key, now))

@@ -1,0 +1,144 @@
+"""Steps that call endpoints: their worker, and the job that each hands to `calling`."""
+
+import asyncio
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+
+from evalbus_shared.calling.job import Callee, Job, Section
+from evalbus_shared.calling.programs import Program, run_job
+from evalbus_shared.calling.resources import Calling, shared_calling
+from evalbus_shared.contracts.outputs import RecordId, Spent
+from evalbus_shared.contracts.plan import Endpoint
+from evalbus_shared.contracts.runs import GetRun
+from evalbus_shared.contracts.steps import QUEUES, Halt, Stage, StepResult, Ticket
+from evalbus_shared.errors import NotFoundError, UnavailableError
+from evalbus_shared.ports.backends import Backends
+from evalbus_shared.runtime.rpc import ask
+from evalbus_shared.runtime.step import Step
+from evalbus_shared.runtime.worker import Worker
+from evalbus_shared.specs.models import Limits
+from evalbus_shared.store.receipts import forget_calls
+
+CallingHandler = Callable[[Calling, Step], Awaitable[StepResult]]
+
+_MOST_STEPS = 256
+_MOST_OFFLINE_STEPS = 4
+_DEMAND_PER_SLOT = 1.5
+
+
+@asynccontextmanager
+async def calling_worker(
+    backends: Backends, stage: Stage, handler: CallingHandler
+) -> AsyncIterator[Calling]:
+    async with shared_calling(backends) as calling:
+        worker = Worker(
+            backends,
+            QUEUES[stage],
+            {stage: partial(_handle, handler, calling)},
+            most_steps=_MOST_STEPS,
+            load=partial(load_of, backends.settings.max_calls),
+        )
+        async with worker.working():
+            yield calling
+
+
+async def run_programs(
+    calling: Calling, step: Step, endpoints: list[Endpoint], programs: Mapping[RecordId, Program]
+) -> Halt | None:
+    """The programs may call these `endpoints`. If some are left unfinished, it returns why."""
+    is_answering = step.id.stage is Stage.ANSWER
+    job = Job(
+        workspace=step.ticket.workspace,
+        section=_section_of(step),
+        callees=[_callee(step, endpoint) for endpoint in endpoints],
+        activity=step,
+        member=step.assignment.member,
+        images=step.prefix,
+        rank=step.id.chunk,
+        budget=step.plan.budget,
+        calls_per_program=step.id.calls_per_record,
+        converses=is_answering and step.task.conversation is not None,
+        reuses=is_answering and step.plan.reuse,
+        accepts_refusals=step.plan.max_errors == 1,
+    )
+    stopped = await run_job(calling, job, programs)
+    if stopped is None:
+        return None
+    return Halt(
+        kind=stopped.kind,
+        reason=stopped.reason,
+        step=step.id,
+        is_users=stopped.kind == "endpoint" and stopped.callee.line.is_user,
+        is_monthly=stopped.is_monthly,
+    )
+
+
+def section_at(ticket: Ticket, scoring: int = 0) -> Section:
+    return Section(f"{ticket.workspace}/{ticket.run}/{ticket.step}@{scoring}/", ticket.generation)
+
+
+def _section_of(step: Step) -> Section:
+    return section_at(step.ticket, step.assignment.scoring if step.id.stage is Stage.JUDGE else 0)
+
+
+def _callee(step: Step, endpoint: Endpoint) -> Callee:
+    line = Spent(step.layout.task_of(step.id.chunk), None, endpoint.price, judge=step.id.judge)
+    if step.id.stage is Stage.JUDGE:
+        return Callee(endpoint, f"judge {endpoint.credential} {endpoint.model}", line)
+    line.model = step.id.models[0]
+    line.is_user = step.task.user is not None and endpoint is step.task.user.endpoint
+    name = f"user {endpoint.credential} {endpoint.model}" if line.is_user else f"model {line.model}"
+    return Callee(endpoint, name, line)
+
+
+async def _handle(handler: CallingHandler, calling: Calling, step: Step) -> StepResult:
+    try:
+        result = await handler(calling, step)
+    except asyncio.CancelledError:
+        if not step.draining.is_set():
+            with suppress(UnavailableError):
+                await _forget_if_deleted(calling.backends, step)
+        raise
+    await calling.scheduler.publish_metrics()
+    # A halted step may have paid for a part of a record, which its next generation can use.
+    if result.halt is None and step.endpoint:
+        step.after_acceptance.append(partial(calling.journal.drop, _section_of(step)))
+    return result
+
+
+async def _forget_if_deleted(backends: Backends, step: Step) -> None:
+    """A cancelled run may have been deleted before this step saved its last calls."""
+    workspace, run = step.ticket.workspace, step.ticket.run
+    try:
+        await ask(backends.bus, GetRun(workspace=workspace, run=run))
+    except NotFoundError:
+        await forget_calls(backends.documents, f"{workspace}/{run}")
+
+
+def load_of(max_calls: int, steps: list[Step]) -> float:
+    """Below 1 if the process could soon start more calls than these steps will give it.
+
+    A long chunk for a narrow pool then keeps no other step waiting, and a process that is full
+    leaves the queue to other replicas.
+    """
+    calls_left: Counter[str] = Counter()
+    usable: dict[str, float] = {}
+    offline_steps = 0
+    for step in steps:
+        endpoint = step.endpoint
+        if endpoint is None:
+            offline_steps += 1
+            continue
+        records = step.layout.size_of(step.id.chunk) * step.plan.repeats
+        calls_left[endpoint.pool] += (records - step.done) * step.id.calls_per_record
+        soon = _calls_soon(endpoint.limits)
+        usable[endpoint.pool] = min(soon, usable.get(endpoint.pool, soon))
+    demand = sum(min(left, usable[pool]) for pool, left in calls_left.items())
+    return max(offline_steps / _MOST_OFFLINE_STEPS, demand / (_DEMAND_PER_SLOT * max_calls))
+
+
+def _calls_soon(limits: Limits) -> float:
+    """Those in flight and those that follow them, or ten seconds' worth if `rpm` is tighter."""
+    return min(2 * limits.concurrency, limits.rpm / 6) if limits.rpm else 2 * limits.concurrency
