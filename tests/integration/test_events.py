@@ -24,7 +24,7 @@ from evalbus_shared.contracts.events import (
     RecordEvents,
     event_source,
 )
-from evalbus_shared.contracts.webhooks import DeleteWebhook, GetWebhook, ListWebhooks, SaveWebhook
+from evalbus_shared.contracts.webhooks import WEBHOOKS
 from evalbus_shared.errors import ConflictError, InvalidInputError, NotFoundError
 from evalbus_shared.ports.connect import connected
 from evalbus_shared.ports.documents import Selection
@@ -49,11 +49,12 @@ async def ids(log, after="0", workspace="team"):
 
 async def register(backends, name, url, replace=False, **keys):
     spec = WebhookSpec(name=name, url=str(url), **keys)
-    return await ask(backends.bus, SaveWebhook(workspace="team", spec=spec, replace=replace))
+    save = WEBHOOKS.update if replace else WEBHOOKS.create
+    return await ask(backends.bus, save(workspace="team", spec=spec))
 
 
 async def last_attempt(backends, name):
-    request = GetWebhook(workspace="team", name=name)
+    request = WEBHOOKS.get(workspace="team", name=name)
     async with asyncio.timeout(30):
         while not (attempt := (await ask(backends.bus, request)).last_attempt):
             await asyncio.sleep(0.02)
@@ -202,7 +203,7 @@ async def test_410_stops_a_webhook_until_it_is_saved_again(embedded_backends, re
         async with asyncio.timeout(30):
             while await backends.documents.scan("deliveries", Selection(), 1):
                 await asyncio.sleep(0.02)
-        stopped = await ask(backends.bus, GetWebhook(workspace="team", name="ci"))
+        stopped = await ask(backends.bus, WEBHOOKS.get(workspace="team", name="ci"))
         assert (attempt.error, stopped.stopped_at) == ("HTTP 410", attempt.time)
         assert receiver.got["/ci"].qsize() == 1
         await receiver.next("/ci")
@@ -227,7 +228,7 @@ async def test_a_webhook_goes_through_its_proxy_under_the_address_rules(
             with pytest.raises(InvalidInputError, match="whole URL"):
                 await register(backends, "ci", created.url, replace=True, proxy=str(url.origin()))
             await register(backends, "denied", url, proxy=proxy.url)
-            await ask(backends.bus, DeleteWebhook(workspace="team", name="ci"))
+            await ask(backends.bus, WEBHOOKS.delete(workspace="team", name="ci"))
             [stored] = await backends.documents.scan("webhooks", Selection(), 10)
 
         denying = backends.settings.model_copy(update={"deny_addresses": f"127.0.0.1:{url.port}"})
@@ -246,13 +247,13 @@ async def test_a_webhooks_secrets_are_shown_once_and_never_stored_plain(backends
         with pytest.raises(ConflictError):
             await register(backends, "ci", receiver.url("/other"))
         changed = await register(backends, "ci", created.url, replace=True, description="new")
-        listed = await ask(backends.bus, ListWebhooks(workspace="team"))
+        listed = await ask(backends.bus, WEBHOOKS.page(workspace="team"))
         [stored] = await backends.documents.scan("webhooks", Selection(), 10)
         await record(backends, event("one"))
         request, body = await receiver.next("/ci")
-        await ask(backends.bus, DeleteWebhook(workspace="team", name="ci"))
+        await ask(backends.bus, WEBHOOKS.delete(workspace="team", name="ci"))
         with pytest.raises(NotFoundError):
-            await ask(backends.bus, GetWebhook(workspace="team", name="ci"))
+            await ask(backends.bus, WEBHOOKS.get(workspace="team", name="ci"))
     assert listed.items == [changed] and changed.description == "new"
     for text in (changed.model_dump_json(), stored.body):
         assert "hush" not in text and created.secret not in text

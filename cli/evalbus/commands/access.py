@@ -11,10 +11,8 @@ from evalbus.commands.options import Json, group
 Role = Annotated[Literal["viewer", "reviewer", "developer", "admin"], typer.Option()]
 Replace = Annotated[bool, typer.Option("--replace", help="Change one that exists.")]
 
-members = named_group(
-    "members", "Manage who signs in to the workspace.", "role", "signs_in_by", "groups"
-)
-groups = named_group("groups", "Give roles to the groups of single sign-on.", "role")
+members = named_group("members", "Manage who signs in to the workspace.")
+groups = named_group("groups", "Give roles to the groups of single sign-on.")
 tokens = group("Make and revoke tokens.")
 workspaces = group("Make, list and delete workspaces.")
 

@@ -10,22 +10,26 @@ from evalbus.commands.exits import Exit
 from evalbus.commands.listing import server, show_deleted, show_many, show_one
 from evalbus.commands.options import Json, SpecFile, group
 from evalbus.commands.terminal import say_json, say_table
+from evalbus_shared.messages import entries
 
 if TYPE_CHECKING:
-    from evalbus.sdk.catalogue import Named
+    from evalbus.sdk.catalogue import Entries
     from evalbus.sdk.client import Client
 
 GROUPS: dict[str, typer.Typer] = {}
 
 
-def named_group(kind: str, summary: str, *columns: str) -> typer.Typer:
+def named_group(kind: str, summary: str) -> typer.Typer:
     """`list`, `get` and `delete` for the part of the client that is called `kind`."""
     app = group(summary)
 
     @app.command("list", help=f"List the {kind}.")
     def list_all(as_json: Json = False) -> None:
+        from evalbus.sdk.catalogue import kind_of
+
         with server() as client:
-            show_many(_part(client, kind).list(), as_json, "name", *columns)
+            part = _part(client, kind)
+            show_many(part.list(), as_json, "name", *kind_of(part).columns)
 
     @app.command(help="Show one.")
     def get(name: str, as_json: Json = False) -> None:
@@ -41,8 +45,8 @@ def named_group(kind: str, summary: str, *columns: str) -> typer.Typer:
     return app
 
 
-def _catalogue_group(kind: str, summary: str, *columns: str) -> typer.Typer:
-    app = GROUPS[kind] = named_group(kind, summary, *columns)
+def _add_group(kind: str, summary: str) -> None:
+    app = GROUPS[kind] = named_group(kind, summary)
 
     @app.command(help="Register one, from a file in the eval file's shape.")
     def create(
@@ -52,30 +56,26 @@ def _catalogue_group(kind: str, summary: str, *columns: str) -> typer.Typer:
     ) -> None:
         from evalbus.commands.entries import read_entry
         from evalbus.evalfile.document import read_document
+        from evalbus.sdk.catalogue import kind_of
 
         document = read_document(file)
         with server() as client, document.naming_lines():
-            name, spec = read_entry(kind, document, client.datasets)
             part = _part(client, kind)
+            name, spec = read_entry(kind_of(part).spec, document, client.datasets)
             show_one(part.update(name, spec) if replace else part.create(spec), as_json)
 
-    return app
 
-
-def _part(client: "Client", kind: str) -> "Named[Any]":
-    part: Named[Any] = getattr(client, kind)
+def _part(client: "Client", kind: str) -> "Entries[Any]":
+    part: Entries[Any] = getattr(client, kind)
     return part
 
 
-models = _catalogue_group("models", "Register and test models.", "kind", "protocol", "url")
-datasets = _catalogue_group(
-    "datasets", "Upload and look at data.", "version", "rows", "description"
-)
-benchmarks = _catalogue_group("benchmarks", "Publish benchmarks.", "status", "description")
-_catalogue_group("prompts", "Register prompt templates.", "description")
-_catalogue_group("rubrics", "Register what a judge is told.", "description")
-_catalogue_group("adapters", "Register Python adapters.", "description")
-_catalogue_group("webhooks", "Send result events to a URL.", "url", "types")
+# The kinds' declarations need pydantic, which would slow the help. Their words name them too.
+for code, about in entries("catalogue").items():
+    if code.startswith("about_"):
+        _add_group(code.removeprefix("about_"), about["en"])
+_add_group("webhooks", "Send result events to a URL.")
+models, datasets, benchmarks = GROUPS["models"], GROUPS["datasets"], GROUPS["benchmarks"]
 
 
 @models.command()
@@ -144,5 +144,5 @@ def leaderboard(name: str, as_json: Json = False) -> None:
     from evalbus.commands.tables import show_leaderboard
 
     with server() as client:
-        entries = list(client.benchmarks.leaderboard(name))
-    return say_json(entries) if as_json else show_leaderboard(entries)
+        rows = list(client.benchmarks.leaderboard(name))
+    return say_json(rows) if as_json else show_leaderboard(rows)

@@ -14,29 +14,17 @@ from evalbus.sdk.catalogue import Datasets
 from evalbus.sdk.uploads import Uploader
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.specs.base import Spec, parse
-from evalbus_shared.specs.datasets import DatasetSpec
 from evalbus_shared.specs.evals import RescoreSpec
-from evalbus_shared.specs.judging import RubricSpec
 from evalbus_shared.specs.models import ModelSpec
-from evalbus_shared.specs.prompts import AdapterSpec, PromptSpec
+from evalbus_shared.specs.prompts import AdapterSpec
 from evalbus_shared.specs.tasks import BenchmarkSpec
 from evalbus_shared.specs.webhooks import WebhookSpec
 
-_SHAPES: dict[str, type[Spec]] = {
-    "adapters": AdapterSpec,
-    "benchmarks": BenchmarkSpec,
-    "datasets": DatasetSpec,
-    "models": ModelSpec,
-    "prompts": PromptSpec,
-    "rubrics": RubricSpec,
-    "webhooks": WebhookSpec,
-}
 
-
-def read_entry(kind: str, document: Document, datasets: Datasets) -> tuple[str, Spec]:
+def read_entry(shape: type[Spec], document: Document, datasets: Datasets) -> tuple[str, Spec]:
     """Its name and its spec. Variables and local files are treated as in an eval file."""
     folder = document.folder
-    spec = parse(_SHAPES[kind], document.content)
+    spec = parse(shape, document.content)
     match spec:
         case ModelSpec():
             complete_model(spec, folder)

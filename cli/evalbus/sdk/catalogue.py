@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Generic
+from typing import Any, Generic
 
-from evalbus.sdk.arguments import with_checked_methods
-from evalbus.sdk.http import Body, Http, ReplyT, path
+from evalbus.sdk.http import Body, Http, ReplyT, Resource, path
 from evalbus_shared.contracts.api import DatasetRow
 from evalbus_shared.contracts.base import Page
 from evalbus_shared.contracts.calling import ConnectionResult
 from evalbus_shared.contracts.catalogue import Benchmark, Dataset, DatasetVersion, SavedModel
 from evalbus_shared.contracts.chat import ChatMessage
+from evalbus_shared.contracts.kinds import Kind
 from evalbus_shared.contracts.leaderboards import LeaderboardRow
 from evalbus_shared.contracts.previews import PromptPreview
 from evalbus_shared.specs.judging import Language, RubricSpec
@@ -18,38 +18,33 @@ from evalbus_shared.specs.models import ModelSpec
 from evalbus_shared.specs.prompts import PromptSpec
 
 
-@with_checked_methods
-class Listed(Generic[ReplyT]):
-    def __init__(self, http: Http, route: str, shape: type[ReplyT]) -> None:
-        self._http = http
-        self._route = route
-        self._shape = shape
+class Entries(Resource, Generic[ReplyT]):
+    def __init__(self, http: Http, route: str, kind: Kind[Any, ReplyT]) -> None:
+        super().__init__(http, route + path(kind.plural))
+        self._kind = kind
 
     def create(self, spec: Body) -> ReplyT:
-        return self._http.post(self._route, self._shape, spec)
+        return self._http.post(self._route, self._kind.shown, spec)
 
     def list(self) -> Iterator[ReplyT]:
-        return self._http.each(self._route, self._shape)
+        return self._http.each(self._route, self._kind.shown)
+
+    def get(self, name: str) -> ReplyT:
+        return self._http.get(self._at(name), self._kind.shown)
 
     def update(self, name: str, spec: Body) -> ReplyT:
         """Replace the whole entry. A secret given as `***` keeps its value."""
-        return self._http.put(self._at(name), self._shape, spec)
+        return self._http.put(self._at(name), self._kind.shown, spec)
 
     def delete(self, name: str) -> None:
         self._http.tell("DELETE", self._at(name))
 
-    def _at(self, *names: str) -> str:
-        return self._route + path(*names)
+
+def kind_of(entries: Entries[ReplyT]) -> Kind[Any, ReplyT]:
+    return entries._kind
 
 
-@with_checked_methods
-class Named(Listed[ReplyT]):
-    def get(self, name: str) -> ReplyT:
-        return self._http.get(self._at(name), self._shape)
-
-
-@with_checked_methods
-class Models(Named[ModelSpec]):
+class Models(Entries[ModelSpec]):
     def update(self, name: str, spec: Body) -> SavedModel:
         """Replace the whole entry. A secret given as `***` keeps its value."""
         return self._http.put(self._at(name), SavedModel, spec)
@@ -59,15 +54,13 @@ class Models(Named[ModelSpec]):
         return self._http.post(self._at(name, "test"), ConnectionResult)
 
 
-@with_checked_methods
-class Prompts(Named[PromptSpec]):
+class Prompts(Entries[PromptSpec]):
     def preview(self, spec: Body) -> PromptPreview:
         """The messages that a `prompt` makes of one `row` of a `dataset`."""
         return self._http.post(self._at("preview"), PromptPreview, spec)
 
 
-@with_checked_methods
-class Rubrics(Named[RubricSpec]):
+class Rubrics(Entries[RubricSpec]):
     def preview(self, spec: Body) -> Sequence[ChatMessage]:
         """The messages that the judge would get."""
         return self._http.post(self._at("preview"), Page[ChatMessage], spec).items
@@ -76,8 +69,7 @@ class Rubrics(Named[RubricSpec]):
         return self._http.each("/v1/rubric-presets", RubricSpec, language=language)
 
 
-@with_checked_methods
-class Datasets(Named[Dataset]):
+class Datasets(Entries[Dataset]):
     def upload(
         self,
         name: str,
@@ -114,8 +106,7 @@ class Datasets(Named[Dataset]):
         return self._http.each(self._at(name, "rows"), DatasetRow, version=version, file=file)
 
 
-@with_checked_methods
-class Benchmarks(Named[Benchmark]):
+class Benchmarks(Entries[Benchmark]):
     def publish(self, name: str) -> Benchmark:
         """Freeze it for good. From then on, its runs enter its leaderboard."""
         return self._http.post(self._at(name, "publish"), Benchmark)

@@ -5,25 +5,29 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Self
 
-from evalbus.sdk.access import Account, Members, People, Tokens, Workspaces
+from evalbus.sdk.administration import (
+    Account,
+    Members,
+    People,
+    Retention,
+    Spending,
+    Tokens,
+    Workspaces,
+)
 from evalbus.sdk.arguments import with_checked_methods
-from evalbus.sdk.catalogue import Benchmarks, Datasets, Listed, Models, Named, Prompts, Rubrics
+from evalbus.sdk.catalogue import Benchmarks, Datasets, Entries, Models, Prompts, Rubrics
 from evalbus.sdk.events import follow
 from evalbus.sdk.http import Http, path
-from evalbus.sdk.quotas import Retention, Spending
 from evalbus.sdk.runs import Runs
-from evalbus_shared.contracts.access import DEFAULT_WORKSPACE, AuditEntry, Member
+from evalbus_shared.contracts import catalogue
+from evalbus_shared.contracts.access import ADMINISTRATORS, DEFAULT_WORKSPACE, MEMBERS, AuditEntry
 from evalbus_shared.contracts.api import OutputFile
-from evalbus_shared.contracts.catalogue import Benchmark, Dataset
 from evalbus_shared.contracts.events import Event
 from evalbus_shared.contracts.scoring import MetricInfo
-from evalbus_shared.contracts.sign_on import Group
-from evalbus_shared.contracts.webhooks import Webhook
+from evalbus_shared.contracts.sign_on import GROUPS
+from evalbus_shared.contracts.webhooks import WEBHOOKS
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.presets import PresetInfo
-from evalbus_shared.specs.judging import RubricSpec
-from evalbus_shared.specs.models import ModelSpec
-from evalbus_shared.specs.prompts import AdapterSpec, PromptSpec
 
 
 @with_checked_methods
@@ -52,23 +56,23 @@ class Client:
         self._route = route = path("v1", "workspaces", self.workspace)
         self._http = http = Http(url, token or os.environ.get("EVALBUS_TOKEN"), patience)
 
-        self.models = Models(http, f"{route}/models", ModelSpec)
-        self.prompts = Prompts(http, f"{route}/prompts", PromptSpec)
-        self.rubrics = Rubrics(http, f"{route}/rubrics", RubricSpec)
-        self.adapters = Named(http, f"{route}/adapters", AdapterSpec)
-        self.datasets = Datasets(http, f"{route}/datasets", Dataset)
-        self.benchmarks = Benchmarks(http, f"{route}/benchmarks", Benchmark)
-        self.webhooks = Named(http, f"{route}/webhooks", Webhook)
+        self.models = Models(http, route, catalogue.MODELS)
+        self.prompts = Prompts(http, route, catalogue.PROMPTS)
+        self.rubrics = Rubrics(http, route, catalogue.RUBRICS)
+        self.adapters = Entries(http, route, catalogue.ADAPTERS)
+        self.datasets = Datasets(http, route, catalogue.DATASETS)
+        self.benchmarks = Benchmarks(http, route, catalogue.BENCHMARKS)
+        self.webhooks = Entries(http, route, WEBHOOKS)
         self.runs = Runs(http, f"{route}/runs", self.datasets)
         self.spending = Spending(http, f"{route}/spending")
         self.retention = Retention(http, f"{route}/retention")
-        self.members = Members(http, f"{route}/members", Member)
+        self.members = Members(http, route, MEMBERS)
         self.tokens = Tokens(http, f"{route}/tokens")
-        self.groups = Named(http, f"{route}/groups", Group)
-        self.people = People(http)
-        self.account = Account(http)
-        self.workspaces = Workspaces(http)
-        self.administrators = Listed(http, "/v1/administrators", Member)
+        self.groups = Entries(http, route, GROUPS)
+        self.people = People(http, "/v1/people")
+        self.account = Account(http, "/v1/me")
+        self.workspaces = Workspaces(http, "/v1/workspaces")
+        self.administrators = Entries(http, "/v1", ADMINISTRATORS)
 
     def __enter__(self) -> Self:
         return self

@@ -12,6 +12,7 @@ import httpx
 from pydantic import BaseModel, JsonValue, ValidationError
 from pydantic_core import PydanticSerializationError, to_json
 
+from evalbus.sdk.arguments import with_checked_methods
 from evalbus_shared.contracts.base import Message, Page
 from evalbus_shared.errors import (
     EvalbusError,
@@ -180,6 +181,21 @@ class Http:
             address = request.url.netloc.decode()
             raise UnavailableError(f"cannot reach evalbus at {address}: {error}") from None
         raise _refusal(response)
+
+
+class Resource:
+    """A part of the client: the routes under one path. Its methods' arguments are checked."""
+
+    def __init__(self, http: Http, route: str) -> None:
+        self._http = http
+        self._route = route
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        with_checked_methods(cls)
+
+    def _at(self, *names: str | int) -> str:
+        return self._route + path(*names)
 
 
 class _FileContent:

@@ -3,17 +3,11 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from evalbus.sdk.arguments import with_checked_methods
-from evalbus.sdk.http import Body, Http, path
+from evalbus.sdk.http import Body, Resource
 from evalbus_shared.contracts.review import Case, Review, SecondCase
 
 
-@with_checked_methods
-class RunReview:
-    def __init__(self, http: Http, route: str) -> None:
-        self._http = http
-        self._route = route
-
+class RunReview(Resource):
     def get(self) -> Review:
         return self._http.get(self._route, Review)
 
@@ -58,6 +52,3 @@ class RunReview:
 
     def submit_second(self) -> Review:
         return self._http.post(self._at("second", "submit"), Review)
-
-    def _at(self, *names: str | int) -> str:
-        return self._route + path(*names)

@@ -8,7 +8,7 @@ from pathlib import Path
 from evalbus_gateway.call import Call
 from evalbus_gateway.uploads import add_files
 from evalbus_shared import presets
-from evalbus_shared.contracts.catalogue import Dataset, GetDataset, SaveDataset
+from evalbus_shared.contracts.catalogue import DATASETS, Dataset
 from evalbus_shared.errors import NotFoundError
 from evalbus_shared.specs.datasets import DatasetSpec, ReadOptions
 from evalbus_shared.specs.prompts import PromptChoice
@@ -38,7 +38,7 @@ async def _registered(
             dataset = await _dataset_of(call, paths)
             if dataset.notes != (notes := files[0].notes):
                 spec = DatasetSpec(name=dataset.name, description=dataset.description, notes=notes)
-                await call.ask(SaveDataset(workspace=call.workspace, spec=spec, replace=True))
+                await call.ask(DATASETS.update(spec=spec))
             part.dataset = f"{dataset.name}@{dataset.version}"
             part.files = [path.name for path in paths]
     return local
@@ -52,7 +52,7 @@ async def _dataset_of(call: Call, files: list[Path]) -> Dataset:
     )
     dataset = Dataset(name=f"preset-{files[0].stem[:150].replace('@', '-')}-{whole[:8]}")
     with suppress(NotFoundError):
-        dataset = await call.ask(GetDataset(workspace=call.workspace, name=dataset.name))
+        dataset = await call.ask(DATASETS.get(name=dataset.name))
     for file, checksum in zip(files, checksums, strict=True):
         # Any developer can change a dataset, so its name alone proves nothing.
         if not any((each.name, each.sha256) == (file.name, checksum) for each in dataset.files):

@@ -3,12 +3,12 @@
 An operation is declared once, as a typed function. The router, the permission check, the audit
 trail and the OpenAPI document all come from that declaration:
 
-    @routes.put("/models/{name}", "developer")
-    async def update_model(call: Call, name: Name, body: ModelSpec) -> ModelSpec:
-        '''Change a model.'''
+    @routes.post("/runs/{id}/retry", "developer")
+    async def retry_run(call: Call, id: RunId, body: RetrySpec) -> Run:
+        '''Ask again for the failed samples alone.'''
 
 After `call` come the path's variables, then `query` and `body` if it has them. The console awaits
-`update_model(call, name, spec)`, and gets the same check and the same audit entry as HTTP does.
+`retry_run(call, id, spec)`, and gets the same check and the same audit entry as HTTP does.
 """
 
 import inspect
@@ -27,11 +27,11 @@ from evalbus_shared.contracts.access import (
     AuditEntry,
     Change,
     GetWorkspace,
-    Rank,
     RecordChange,
 )
 from evalbus_shared.errors import ForbiddenError, UnavailableError
 from evalbus_shared.messages import say
+from evalbus_shared.specs.access import Rank
 
 INSTALLATION = "/v1"
 WORKSPACE = "/v1/workspaces/{workspace}"

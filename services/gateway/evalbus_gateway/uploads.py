@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 from evalbus_gateway.bodies import within_limit
 from evalbus_gateway.call import Call, Upload, Uploads
 from evalbus_shared.contracts.access import GetWorkspace
-from evalbus_shared.contracts.catalogue import MOST_FILES, AddDatasetFile, Dataset
+from evalbus_shared.contracts.catalogue import MOST_FILES, AddDatasetFiles, Dataset
 from evalbus_shared.contracts.datasets import DatasetFile, IngestFile, is_image_archive
 from evalbus_shared.errors import EvalbusError, InvalidInputError, TooLargeError, UnavailableError
 from evalbus_shared.messages import say
@@ -70,9 +70,7 @@ async def add_files(
         for name, source in sources.items():
             own = ReadOptions() if has_rows and is_image_archive(name) else options
             files.append(await _ingest(call, name, source, prefixes[name], own))
-        return await call.ask(
-            AddDatasetFile(name=dataset, file=files[0], more=files[1:], is_new=is_new)
-        )
+        return await call.ask(AddDatasetFiles(name=dataset, files=files, is_new=is_new))
     except EvalbusError as error:
         # Without a reply, the version may have been made all the same. If not, the registry tidies.
         may_be_made = isinstance(error, UnavailableError) and len(files) == len(sources)

@@ -1,20 +1,16 @@
-"""Deletes registered things and runs, unless something depends on them, and expires orphans."""
+"""Deletes a run, unless something depends on it, and expires orphans."""
 
 from datetime import datetime, timedelta
 
 from evalbus_registry.catalogue.credentials import scope_of
-from evalbus_registry.catalogue.entries import BenchmarkEntry, Catalogue
-from evalbus_registry.catalogue.shelf import noun
+from evalbus_registry.catalogue.entries import Catalogue
 from evalbus_registry.dependants import Dependants
 from evalbus_registry.outbox import Outbox
-from evalbus_registry.registering.benchmarks import refuse_if_published
 from evalbus_registry.runs.places import Places
 from evalbus_registry.runs.results import StepResults
 from evalbus_registry.runs.state import RunState, run_key
 from evalbus_registry.runs.store import RunStore
 from evalbus_shared.contracts.base import now
-from evalbus_shared.contracts.catalogue import DeleteEntry
-from evalbus_shared.contracts.dependants import NeededKind
 from evalbus_shared.contracts.review import ForgetReview
 from evalbus_shared.contracts.runs import DeleteRun
 from evalbus_shared.errors import ConflictError
@@ -44,18 +40,7 @@ class Deletion:
         self._results = results
         self._outbox = outbox
         self._places = places
-
-    async def delete_entry(self, request: DeleteEntry) -> None:
-        workspace, kind, name = request.workspace, request.kind, request.name
-        shelf = self._catalogue.shelf(kind)
-        entry = await shelf.get(workspace, name)
-        if isinstance(entry, BenchmarkEntry):
-            refuse_if_published(entry)
-        await self._refuse_if_used(workspace, kind, name)
-        if kind == "dataset":
-            await self._delete_versions(workspace, name)
-        await self._catalogue.credentials.forget(scope_of(workspace, kind, name))
-        await shelf.collection.delete(entry.key())
+        self._dependants = Dependants(backends, catalogue, runs)
 
     async def delete_run(self, request: DeleteRun) -> None:
         """By compare-and-set, so a restart either comes first and saves the run, or finds none."""
@@ -65,7 +50,7 @@ class Deletion:
             raise ConflictError(say("run.still_going"))
         if state.board_result:
             raise ConflictError(say("run.on_leaderboard", benchmark=state.run.benchmark))
-        await self._refuse_if_used(workspace, "run", run)
+        await self._dependants.refuse_if_used(workspace, "run", run)
         await self._outbox.forward(self._runs.collection, state)
 
         def is_as_checked(latest: RunState) -> bool:
@@ -102,31 +87,6 @@ class Deletion:
                 prefix = storage.upload_prefix(workspace, upload)
                 if not await self._catalogue.versions.holds_upload(prefix):
                     await self._backends.blobs.delete_prefix(prefix)
-
-    async def _refuse_if_used(self, workspace: str, kind: NeededKind, name: str) -> None:
-        async for user in Dependants(self._catalogue, self._runs).of(workspace, kind, name):
-            if user.blocks and user.kind == "run":
-                raise ConflictError(
-                    say("catalogue.used_by_a_run", run=user.name, kind=noun(kind), name=name)
-                )
-            if user.blocks:
-                raise ConflictError(
-                    say(
-                        "catalogue.used_by_a_benchmark",
-                        benchmark=user.name,
-                        kind=noun(kind),
-                        name=name,
-                    )
-                )
-
-    async def _delete_versions(self, workspace: str, dataset: str) -> None:
-        versions = self._catalogue.versions
-        prefixes = {
-            tag async for each in versions.all_of(workspace, dataset) for tag in each.tags()
-        }
-        await versions.delete_all(workspace, dataset)
-        for prefix in prefixes:
-            await self._backends.blobs.delete_prefix(prefix)
 
     async def _delete_remains(self, workspace: str, run: str, may_have_a_review: bool) -> None:
         """The blobs go last, since they are how an interrupted deletion is found again."""

@@ -1,17 +1,17 @@
-"""Finds the models, benchmarks and runs that depend on a thing."""
+"""Finds the registered things, runs and reviews that depend on a thing."""
 
 from collections import defaultdict
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, AsyncIterator
 
 from evalbus_registry.catalogue.entries import Catalogue
-from evalbus_registry.catalogue.references import references_in
-from evalbus_registry.catalogue.shelf import use_tag
+from evalbus_registry.catalogue.shelf import noun, use_tag
+from evalbus_registry.runs.reviews import RunReviews
 from evalbus_registry.runs.store import RunStore
-from evalbus_shared.contracts.dependants import (
-    Dependant,
-    ListDependants,
-    NeededKind,
-)
+from evalbus_shared.contracts.catalogue import KINDS, Dependant, ListDependants
+from evalbus_shared.errors import ConflictError
+from evalbus_shared.messages import say
+from evalbus_shared.ports.backends import Backends
+from evalbus_shared.specs.references import Reference, references_in
 
 _MOST_OF_A_KIND = 20
 # Their credentials go with them, and a run that has ended needs those for a retry or a rescore.
@@ -19,7 +19,8 @@ _WITH_CREDENTIALS = ("model", "benchmark")
 
 
 class Dependants:
-    def __init__(self, catalogue: Catalogue, runs: RunStore) -> None:
+    def __init__(self, backends: Backends, catalogue: Catalogue, runs: RunStore) -> None:
+        self._reviews = RunReviews(backends, runs)
         self._catalogue = catalogue
         self._runs = runs
 
@@ -28,11 +29,21 @@ class Dependants:
         async for each in self.of(request.workspace, request.kind, request.name):
             if len(group := groups[each.kind, each.blocks]) < _MOST_OF_A_KIND:
                 group.append(each)
-        return [each for group in groups.values() for each in group]
+        found = [each for group in groups.values() for each in group]
+        if request.kind == "member":
+            found += await self._reviews.owed_by(request.workspace, request.name)
+        return found
 
-    async def of(
-        self, workspace: str, kind: NeededKind, name: str
-    ) -> AsyncGenerator[Dependant, None]:
+    async def refuse_if_used(self, workspace: str, kind: str, name: str) -> None:
+        async for user in self.of(workspace, kind, name):
+            thing = {"kind": noun(kind), "name": name}
+            if user.blocks and user.kind == "run":
+                raise ConflictError(say("catalogue.used_by_a_run", run=user.name, **thing))
+            if user.blocks:
+                problem = say("catalogue.used_by_a_benchmark", benchmark=user.name, **thing)
+                raise ConflictError(problem)
+
+    async def of(self, workspace: str, kind: str, name: str) -> AsyncGenerator[Dependant, None]:
         tag = use_tag(kind, name)
         async for benchmark in self._catalogue.benchmarks.all_in(workspace):
             is_named = (kind, name) in references_in(benchmark.spec)
@@ -43,11 +54,17 @@ class Dependants:
                 yield Dependant(kind="benchmark", name=benchmark.name, blocks=True)
             elif is_named and kind == "member":  # Its reviewers are looked up for each run.
                 yield Dependant(kind="benchmark", name=benchmark.name)
-        async for entry in self._catalogue.models.all_in(workspace):
-            if (kind, name) in references_in(entry.model.spec):
-                yield Dependant(kind="model", name=entry.name)
+        async for each in self._naming(workspace, (kind, name)):
+            yield each
         async for state in self._runs.tagged(workspace, tag):
             # A run that has ended holds its own copy of everything but its datasets.
             blocks = kind == "dataset" or not state.run.status.is_final
             if blocks or kind in _WITH_CREDENTIALS:
                 yield Dependant(kind="run", name=state.run.id, title=state.run.name, blocks=blocks)
+
+    async def _naming(self, workspace: str, thing: Reference) -> AsyncIterator[Dependant]:
+        for kind in KINDS:
+            if kind.uses:
+                async for entry in self._catalogue.shelf(kind.noun).all_in(workspace):
+                    if thing in kind.uses(entry.as_spec()):
+                        yield Dependant(kind=kind.noun, name=entry.name)

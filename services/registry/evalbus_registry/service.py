@@ -4,17 +4,19 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from functools import partial
+from typing import Any
 
 from evalbus_registry.access import service as access
 from evalbus_registry.catalogue.datasets import Datasets
 from evalbus_registry.catalogue.entries import Catalogue
+from evalbus_registry.catalogue.handlers import CatalogueContext, Entries, Models
 from evalbus_registry.catalogue.overlap import Overlaps
 from evalbus_registry.deletion import Deletion
 from evalbus_registry.dependants import Dependants
 from evalbus_registry.migrations import upgrade
 from evalbus_registry.outbox import Outbox
-from evalbus_registry.registering.benchmarks import Benchmarks
-from evalbus_registry.registering.definitions import Definitions
+from evalbus_registry.planning.entries import EntryPlanner
+from evalbus_registry.registering.benchmarks import Benchmarks, refuse_if_published
 from evalbus_registry.retention import Retention
 from evalbus_registry.runs.blinding import ReviewBlinding
 from evalbus_registry.runs.commands import RunCommands
@@ -27,6 +29,8 @@ from evalbus_registry.runs.reviews import RunReviews
 from evalbus_registry.runs.so_far import SoFar
 from evalbus_registry.runs.store import RunStore
 from evalbus_registry.spending import Spending
+from evalbus_shared.contracts.catalogue import BENCHMARKS, DATASETS, KINDS, MODELS
+from evalbus_shared.contracts.kinds import AnyKind
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.process.background import every, in_background, patiently
 from evalbus_shared.runtime.rpc import answering
@@ -34,6 +38,26 @@ from evalbus_shared.runtime.rpc import answering
 _FIRST_EXPIRY_SECONDS = 600
 _EXPIRY_SECONDS = 12 * 3600
 _RETENTION_SECONDS = 3600
+
+
+class _Benchmarks(Entries[Any]):
+    async def save(self, request: Any) -> Any:
+        context = self._context
+        return await Benchmarks(context.backends, context.catalogue, context.outbox).save(request)
+
+    async def _shown(self, entry: Any) -> Any:
+        return entry.view()
+
+    async def delete(self, request: Any) -> None:
+        refuse_if_published(await self._stored.get(request.workspace, request.name))
+        await super().delete(request)
+
+
+_OWN_HANDLERS: dict[AnyKind, type[Entries[Any]]] = {
+    MODELS: Models,
+    DATASETS: Datasets,
+    BENCHMARKS: _Benchmarks,
+}
 
 
 @asynccontextmanager
@@ -45,14 +69,17 @@ async def running(backends: Backends) -> AsyncIterator[None]:
     recovery = Recovery(backends, runs)
     places = Places(backends, runs)
     deletion = Deletion(backends, catalogue, runs, results, outbox, places)
-    dependants = Dependants(catalogue, runs)
+    dependants = Dependants(backends, catalogue, runs)
     retention = Retention(backends, runs, dependants, deletion)
     overlaps = Overlaps(backends.blobs)
+    planner_in = partial(EntryPlanner, backends, catalogue)
+    context = CatalogueContext(backends, catalogue, outbox, planner_in, dependants.refuse_if_used)
+    drafts = Benchmarks(backends, catalogue, outbox)
     answerers = [
         catalogue.credentials,
-        Definitions(backends, catalogue),
-        Datasets(catalogue),
-        Benchmarks(backends, catalogue, outbox),
+        *(_OWN_HANDLERS.get(kind, Entries)(kind, context) for kind in KINDS),
+        drafts.publish,
+        drafts.pinned,
         RunCommands(backends, catalogue, runs, places),
         RunQueries(backends, catalogue, runs),
         SoFar(backends, runs),

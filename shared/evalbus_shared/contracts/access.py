@@ -9,12 +9,12 @@ from typing import Literal, Self, get_args
 from pydantic import Field, JsonValue
 
 from evalbus_shared.contracts.base import Message, Page, Paged, Request, now
-from evalbus_shared.specs.access import Role, TokenSpec
+from evalbus_shared.contracts.kinds import Kind
+from evalbus_shared.specs.access import AdministratorSpec, MemberSpec, Rank, Role, TokenSpec
 
 DEFAULT_WORKSPACE = "default"
 FIRST_ADMINISTRATOR = "admin"
 
-Rank = Literal[Role, "administrator"]
 RANKS: tuple[Rank, ...] = get_args(Rank)
 
 
@@ -58,6 +58,49 @@ class Member(Message):
 
 class NewToken(Member):
     token: str = Field(repr=False, description="Shown only this once.")
+
+
+MEMBERS = Kind(
+    "member",
+    MemberSpec,
+    Member,
+    writer="admin",
+    columns=("role", "signs_in_by", "groups"),
+    summaries={
+        "create": "Add a member who signs in to the console with a password.",
+        "page": "List the members, with tokens and the people who have come in by single sign-on.",
+        "update": "Change a member's role or password. A new password ends their sessions.",
+        "delete": "Remove a member, with their token and sessions.",
+    },
+)
+TOKENS = Kind(
+    "token",
+    TokenSpec,
+    Member,
+    created=NewToken,
+    reader="admin",
+    writer="admin",
+    summaries={
+        "create": "Add a member that signs in by token. The reply shows the token this once.",
+        "page": "List the members that sign in by token.",
+        "get": "Get a token's role, limits and last use.",
+        "update": "Replace a token's role, expiry and rate. The token itself stays.",
+        "delete": "Revoke a token at once, and remove its member.",
+    },
+)
+ADMINISTRATORS = Kind(
+    "administrator",
+    AdministratorSpec,
+    Member,
+    reader="administrator",
+    writer="administrator",
+    summaries={
+        "create": "Add an administrator of the whole installation.",
+        "page": "List the administrators, besides the holder of the admin token.",
+        "update": "Give an administrator a new password. This ends their sessions.",
+        "delete": "Remove an administrator.",
+    },
+)
 
 
 class Session(Message):
@@ -138,48 +181,6 @@ class DeleteWorkspace(Request[None]):
 
 
 class ListWorkspaces(Paged, Request[Page[Workspace]]): ...
-
-
-class SaveMember(Request[Member]):
-    """Creates, or with `replace` changes who exists. A new password ends the member's sessions."""
-
-    workspace: str | None
-    name: str
-    role: Rank
-    password: str | None = Field(None, repr=False)
-    replace: bool = False
-    revision: str | None = Field(None, description="It is refused if this is old.")
-
-
-class CreateToken(Request[NewToken]):
-    workspace: str
-    name: str
-    role: Role
-    expires_at: datetime | None = None
-    rpm: int | None = None
-
-
-class UpdateToken(Request[Member]):
-    workspace: str
-    spec: TokenSpec
-    revision: str | None = None
-
-
-class GetMember(Request[Member]):
-    workspace: str | None
-    name: str
-
-
-class ListMembers(Request[Page[Member]]):
-    workspace: str | None
-    only_tokens: bool = False
-    cursor: str | None = None
-    limit: int = 50
-
-
-class DeleteMember(Request[None]):
-    workspace: str | None
-    name: str
 
 
 class RecordChange(Request[None]):

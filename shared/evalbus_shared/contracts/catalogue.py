@@ -1,32 +1,26 @@
 """What users register in a workspace, and what the registry can be asked about it."""
 
 from datetime import datetime
-from typing import ClassVar, Generic, Literal, TypeVar
+from typing import Annotated, ClassVar, Literal
 
-from pydantic import Field
+from pydantic import Field, GetPydanticSchema
+from pydantic_core.core_schema import literal_schema
 
-from evalbus_shared.contracts.base import (
-    Message,
-    Page,
-    Paged,
-    Request,
-    Text,
-    Worded,
-    WorkspaceRequest,
-)
+from evalbus_shared.contracts.base import Message, Page, Paged, Text, Worded, WorkspaceRequest
 from evalbus_shared.contracts.datasets import DatasetFile
+from evalbus_shared.contracts.kinds import AnyKind, GetEntry, Kind, ListEntries, SaveEntry
 from evalbus_shared.contracts.plan import Endpoint, Plan
+from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.messages import say
 from evalbus_shared.specs.datasets import DatasetSpec
 from evalbus_shared.specs.evals import EvalSpec
 from evalbus_shared.specs.judging import RubricSpec
 from evalbus_shared.specs.models import ModelSpec
 from evalbus_shared.specs.prompts import AdapterSpec, PromptSpec
+from evalbus_shared.specs.references import references_in
 from evalbus_shared.specs.tasks import BenchmarkSpec
 
 MOST_FILES = 500
-
-EntryT = TypeVar("EntryT")
-SpecT = TypeVar("SpecT")
 
 
 class FileSummary(Worded):
@@ -71,90 +65,90 @@ class Benchmark(BenchmarkSpec):
     published_at: datetime | None = None
 
 
-class SaveEntry(Request[EntryT], Generic[SpecT, EntryT]):
-    """Creates, or with `replace` changes what exists. `***` for a secret keeps the stored one."""
-
-    workspace: str
-    spec: SpecT
-    replace: bool = False
-    revision: str | None = Field(None, description="It is refused if this is old.")
+def _check_prompt(spec: PromptSpec) -> None:
+    if spec.is_reference:
+        raise InvalidInputError(say("catalogue.empty_prompt"), "user")
 
 
-class GetEntry(Request[EntryT], Generic[EntryT]):
-    """Secrets read as `***`."""
+def _check_rubric(spec: RubricSpec) -> None:
+    if not spec.criteria:
+        raise InvalidInputError(say("catalogue.no_criteria"), "criteria")
 
-    workspace: str
+
+def _check_adapter(spec: AdapterSpec) -> None:
+    if spec.source is None:
+        raise InvalidInputError(say("catalogue.no_source"), "source")
+
+
+MODELS = Kind(
+    "model",
+    ModelSpec,
+    ModelSpec,
+    updated=SavedModel,
+    columns=("kind", "protocol", "url"),
+    uses=references_in,
+    summaries={
+        "create": "Register a model. Its secrets read as `***` from then on.",
+        "update": "Change a model. `***` keeps a secret, unless the URL changes.",
+    },
+)
+DATASETS = Kind(
+    "dataset",
+    DatasetSpec,
+    Dataset,
+    columns=("version", "rows", "description"),
+    summaries={
+        "create": "Register a dataset that has no files yet.",
+        "update": "Change a dataset's description.",
+    },
+)
+PROMPTS = Kind("prompt", PromptSpec, PromptSpec, check=_check_prompt)
+RUBRICS = Kind("rubric", RubricSpec, RubricSpec, check=_check_rubric)
+ADAPTERS = Kind(
+    "adapter",
+    AdapterSpec,
+    AdapterSpec,
+    check=_check_adapter,
+    summaries={"create": "Register an adapter, from its `name` and `source`."},
+)
+BENCHMARKS = Kind(
+    "benchmark",
+    BenchmarkSpec,
+    Benchmark,
+    columns=("status", "description"),
+    summaries={
+        "create": "Register a benchmark, as a draft.",
+        "update": "Change a draft. A published benchmark cannot change.",
+    },
+)
+
+# The kinds that the registry's catalogue stores. docs/architecture.md says how to add one.
+KINDS: list[AnyKind] = [MODELS, DATASETS, PROMPTS, RUBRICS, ADAPTERS, BENCHMARKS]
+
+
+def _noun_or(*others: str) -> GetPydanticSchema:
+    return GetPydanticSchema(lambda *_: literal_schema([*(kind.noun for kind in KINDS), *others]))
+
+
+NeededKind = Annotated[str, _noun_or("run", "member")]
+
+
+class Dependant(Message):
+    """Something that would suffer if a thing went or changed."""
+
+    kind: Annotated[str, _noun_or("draft", "run", "review")] = Field(
+        description="A `draft` is a benchmark that is not published."
+    )
+    name: str = Field(description="For a run or a review, the run's id.")
+    title: str = Field("", description="The run's name.")
+    blocks: bool = Field(False, description="Whether the thing cannot be deleted because of it.")
+
+
+class ListDependants(WorkspaceRequest[list[Dependant]]):
+    """Of a kind that has many, only the first few."""
+
+    kind: NeededKind
     name: str
-
-
-class ListEntries(Request[Page[EntryT]], Generic[EntryT]):
-    """By name. A page may be shorter than `limit`, to stay within a message."""
-
-    workspace: str
-    cursor: str | None = None
-    limit: int = 50
-
-
-class DeleteEntry(Request[None]):
-    """A conflict while a published benchmark or a run depends on it."""
-
-    workspace: str
-    kind: Literal["model", "prompt", "rubric", "adapter", "dataset", "benchmark"]
-    name: str
-
-
-class SaveModel(SaveEntry[ModelSpec, SavedModel]): ...
-
-
-class GetModel(GetEntry[ModelSpec]): ...
-
-
-class ListModels(ListEntries[ModelSpec]): ...
-
-
-class SavePrompt(SaveEntry[PromptSpec, PromptSpec]): ...
-
-
-class GetPrompt(GetEntry[PromptSpec]): ...
-
-
-class ListPrompts(ListEntries[PromptSpec]): ...
-
-
-class SaveRubric(SaveEntry[RubricSpec, RubricSpec]): ...
-
-
-class GetRubric(GetEntry[RubricSpec]): ...
-
-
-class ListRubrics(ListEntries[RubricSpec]): ...
-
-
-class SaveAdapter(SaveEntry[AdapterSpec, AdapterSpec]): ...
-
-
-class GetAdapter(GetEntry[AdapterSpec]): ...
-
-
-class ListAdapters(ListEntries[AdapterSpec]): ...
-
-
-class SaveDataset(SaveEntry[DatasetSpec, Dataset]): ...
-
-
-class GetDataset(GetEntry[Dataset]): ...
-
-
-class ListDatasets(ListEntries[Dataset]): ...
-
-
-class SaveBenchmark(SaveEntry[BenchmarkSpec, Benchmark]): ...
-
-
-class GetBenchmark(GetEntry[Benchmark]): ...
-
-
-class ListBenchmarks(ListEntries[Benchmark]): ...
 
 
 class PublishBenchmark(WorkspaceRequest[Benchmark]):
@@ -170,12 +164,11 @@ class GetModelEndpoint(WorkspaceRequest[Endpoint]):
     name: str
 
 
-class AddDatasetFile(WorkspaceRequest[Dataset]):
+class AddDatasetFiles(WorkspaceRequest[Dataset]):
     """Makes a new version, and the dataset if it is new. A file of the same name is replaced."""
 
     name: str
-    file: DatasetFile
-    more: list[DatasetFile] = Field([], description="They join the same version.")
+    files: list[DatasetFile]
     is_new: bool = Field(False, description="A conflict if the dataset exists.")
 
 
@@ -201,3 +194,8 @@ class DraftPlan(WorkspaceRequest[Plan]):
     timeout: ClassVar[float] = 60
 
     spec: EvalSpec
+
+
+SaveBenchmark = SaveEntry[BenchmarkSpec, Benchmark]
+GetBenchmark = GetEntry[Benchmark]
+ListBenchmarks = ListEntries[Benchmark]

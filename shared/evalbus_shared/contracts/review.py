@@ -6,7 +6,6 @@ from pydantic import Field
 
 from evalbus_shared.contracts.base import Message, Page, Paged, RunRequest, WorkspaceRequest
 from evalbus_shared.contracts.chat import FunctionCall, Line
-from evalbus_shared.contracts.dependants import DependantsRequest
 from evalbus_shared.contracts.outputs import Rating
 from evalbus_shared.contracts.runs import Run
 from evalbus_shared.specs.judging import ReviewCriterion
@@ -180,10 +179,6 @@ class ReopenReview(RunRequest[None]):
 
 class ListOpenReviews(Paged, WorkspaceRequest[Page[Run]]):
     """Asks the registry for the runs that await review or have cases sent back, newest first."""
-
-
-class ListOwedReviews(DependantsRequest):
-    """Asks the registry for the reviews that a member has yet to submit."""
 
 
 class IsReviewOpen(RunRequest[bool]):

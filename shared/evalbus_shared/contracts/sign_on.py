@@ -7,6 +7,7 @@ from pydantic import Field
 
 from evalbus_shared.contracts.access import Session
 from evalbus_shared.contracts.base import Message, Page, Paged, Request
+from evalbus_shared.contracts.kinds import Kind
 from evalbus_shared.specs.access import GroupSpec, Role
 
 SIGN_ON_SECONDS = 600
@@ -45,27 +46,20 @@ class Group(Message):
     role: Role
 
 
-class SaveGroup(Request[Group]):
-    workspace: str
-    spec: GroupSpec
-    replace: bool = False
-    revision: str | None = None
-
-
-class GetGroup(Request[Group]):
-    workspace: str
-    name: str
-
-
-class ListGroups(Request[Page[Group]]):
-    workspace: str
-    cursor: str | None = None
-    limit: int = 50
-
-
-class DeleteGroup(Request[None]):
-    workspace: str
-    name: str
+GROUPS = Kind(
+    "group",
+    GroupSpec,
+    Group,
+    reader="admin",
+    writer="admin",
+    columns=("role",),
+    summaries={
+        "create": "Give a role to everyone in a group who comes in by single sign-on.",
+        "page": "List the groups that have a role here.",
+        "update": "Change a group's role. It holds from its people's next request.",
+        "delete": "Take a group's role away.",
+    },
+)
 
 
 class Person(Message):

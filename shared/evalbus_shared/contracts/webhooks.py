@@ -1,12 +1,12 @@
-"""Webhooks as users see them, and what the reporter can be asked about them."""
+"""Webhooks as users see them. The reporter owns them."""
 
 from datetime import datetime
 from operator import not_
 
 from pydantic import Field
 
-from evalbus_shared.contracts.base import Message, Request, Text, Worded
-from evalbus_shared.contracts.catalogue import GetEntry, ListEntries, SaveEntry
+from evalbus_shared.contracts.base import Message, Text, Worded
+from evalbus_shared.contracts.kinds import Kind
 from evalbus_shared.specs.webhooks import EventType, WebhookSpec
 
 
@@ -31,15 +31,14 @@ class Webhook(Message):
     )
 
 
-class SaveWebhook(SaveEntry[WebhookSpec, Webhook]): ...
-
-
-class GetWebhook(GetEntry[Webhook]): ...
-
-
-class ListWebhooks(ListEntries[Webhook]): ...
-
-
-class DeleteWebhook(Request[None]):
-    workspace: str
-    name: str
+WEBHOOKS = Kind(
+    "webhook",
+    WebhookSpec,
+    Webhook,
+    reader="developer",
+    columns=("url", "types"),
+    summaries={
+        "create": "Register a webhook. The reply shows its signing secret this once.",
+        "delete": "Delete a webhook.",
+    },
+)

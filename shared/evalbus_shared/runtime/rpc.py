@@ -10,6 +10,7 @@ import structlog
 from pydantic import JsonValue, TypeAdapter
 
 from evalbus_shared.contracts.base import Message, ReplyT, Request, WorkspaceRequest
+from evalbus_shared.contracts.kinds import EntryHandlers
 from evalbus_shared.errors import EvalbusError, TooLargeError, error_for_status
 from evalbus_shared.messages import restored, say, sendable
 from evalbus_shared.ports.bus import MAX_MESSAGE_BYTES, Bus
@@ -61,12 +62,22 @@ async def answering(bus: Bus, *answerers: object) -> AsyncIterator[None]:
 def _handlers_of(answerer: object) -> dict[type[Request[Any]], Handler]:
     if callable(answerer):
         return {get_type_hints(answerer)["request"]: answerer}
-    return {
-        get_type_hints(method)["request"]: getattr(answerer, name)
-        for name, method in inspect.getmembers(type(answerer), inspect.iscoroutinefunction)
-        if not name.startswith("_")
-        and list(inspect.signature(method).parameters)[1:] == ["request"]
-    }
+    handlers: dict[type[Request[Any]], Handler] = {}
+    if isinstance(answerer, EntryHandlers):
+        kind = answerer.kind
+        handlers = {
+            kind.create: answerer.save,
+            kind.update: answerer.save,
+            kind.get: answerer.get,
+            kind.page: answerer.page,
+            kind.delete: answerer.delete,
+        }
+    for name, _ in inspect.getmembers(type(answerer), inspect.iscoroutinefunction):
+        method = getattr(answerer, name)
+        takes_a_request = list(inspect.signature(method).parameters) == ["request"]
+        if takes_a_request and not name.startswith("_") and method not in handlers.values():
+            handlers[get_type_hints(method)["request"]] = method
+    return handlers
 
 
 async def _respond(shape: type[Request[Any]], handler: Handler, body: bytes) -> bytes:

@@ -9,6 +9,7 @@ from evalbus_shared.messages import say
 from evalbus_shared.specs.base import Name, Spec, WorkspaceName
 
 Role = Literal["viewer", "reviewer", "developer", "admin"]
+Rank = Literal[Role, "administrator"]
 Password = Annotated[str, Field(min_length=8, max_length=1000)]
 
 

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
 
+from evalbus_shared.contracts.catalogue import KINDS
 from evalbus_shared.ports.documents import Documents, Record, Selection
 
 Erase = Callable[[Documents, str, str], Awaitable[None]]
@@ -68,13 +69,8 @@ OF_WORKSPACES: dict[str, Erase] = {
     "token_use": _by_key,
     "audit": _by_key,
     # What is registered
-    "adapters": _by_key,
-    "benchmarks": _by_key,
-    "datasets": _by_key,
+    **{kind.plural: _by_key for kind in KINDS},
     "dataset_versions": _by_key,
-    "models": _by_key,
-    "prompts": _by_key,
-    "rubrics": _by_key,
     # What runs leave
     "run_places": _by_key,
     "steps": _by_key,

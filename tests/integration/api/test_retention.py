@@ -32,7 +32,7 @@ def another_registry(backends):
     catalogue, outbox = Catalogue(backends), Outbox(backends.bus)
     runs, results = RunStore(backends, outbox), StepResults(backends.documents)
     deletion = Deletion(backends, catalogue, runs, results, outbox, Places(backends, runs))
-    return Retention(backends, runs, Dependants(catalogue, runs), deletion)
+    return Retention(backends, runs, Dependants(backends, catalogue, runs), deletion)
 
 
 async def switched_on(backends):

@@ -9,7 +9,7 @@ NAMED = "create delete get list update"
 PARTS = {
     "account": "change_password end_sessions get",
     "adapters": NAMED,
-    "administrators": "create delete list update",
+    "administrators": NAMED,
     "benchmarks": f"{NAMED} leaderboard publish",
     "datasets": f"{NAMED} delete_file download reread rows upload versions",
     "groups": NAMED,

@@ -7,9 +7,9 @@ from tempfile import TemporaryDirectory
 from pydantic import Field, field_validator
 
 from evalbus_gateway import blindfold, row_images
-from evalbus_gateway.api.shapes import Paging, check_same_name
+from evalbus_gateway.api.entries import EntryRoutes
+from evalbus_gateway.api.shapes import Paging
 from evalbus_gateway.call import Call, Download, Upload, Uploads
-from evalbus_gateway.routes import Routes
 from evalbus_gateway.rows import read_rows
 from evalbus_gateway.streaming import BYTES, blob_chunks
 from evalbus_gateway.uploads import ORIGINAL, add_files, all_spooled, spooled
@@ -17,24 +17,22 @@ from evalbus_shared import presets
 from evalbus_shared.contracts.api import DatasetRow, Version
 from evalbus_shared.contracts.base import Page
 from evalbus_shared.contracts.catalogue import (
+    DATASETS,
     Dataset,
     DatasetVersion,
-    DeleteEntry,
-    GetDataset,
     GetDatasetFiles,
-    ListDatasets,
     ListDatasetVersions,
     RemoveDatasetFile,
-    SaveDataset,
 )
 from evalbus_shared.contracts.datasets import DatasetFile
 from evalbus_shared.errors import NotFoundError
 from evalbus_shared.messages import say
 from evalbus_shared.specs.base import Name, Spec, suggest
-from evalbus_shared.specs.datasets import DatasetName, DatasetSpec, ReadOptions
+from evalbus_shared.specs.datasets import DatasetName, ReadOptions
 from evalbus_shared.specs.tasks import HubSpec
 
-routes = Routes("Datasets")
+entries = EntryRoutes(DATASETS)
+routes = entries.routes
 
 
 class VersionQuery(Spec):
@@ -62,39 +60,6 @@ class ImageQuery(VersionQuery):
     file: Name | None = Field(None, description="Count only this file's rows.")
     row: int = Field(0, ge=0, le=10**12, description="Counted from 0.")
     number: int = Field(0, ge=0, le=10**6, description="Counted from 0, through the row's cells.")
-
-
-@routes.post("/datasets", "developer", status=201)
-async def create_dataset(call: Call, body: DatasetSpec) -> Dataset:
-    """Register a dataset that has no files yet."""
-    return await call.ask(SaveDataset(workspace=call.workspace, spec=body))
-
-
-@routes.get("/datasets", "viewer")
-async def list_datasets(call: Call, query: Paging) -> Page[Dataset]:
-    """List the datasets, by name."""
-    return await call.ask(ListDatasets(workspace=call.workspace, **query.model_dump()))
-
-
-@routes.get("/datasets/{name}", "viewer", revised=DatasetSpec)
-async def get_dataset(call: Call, name: Name) -> Dataset:
-    """Get a dataset."""
-    return await call.ask(GetDataset(workspace=call.workspace, name=name))
-
-
-@routes.put("/datasets/{name}", "developer", revised=DatasetSpec)
-async def update_dataset(call: Call, name: Name, body: DatasetSpec) -> Dataset:
-    """Change a dataset's description."""
-    check_same_name(name, body.name)
-    return await call.ask(
-        SaveDataset(workspace=call.workspace, spec=body, replace=True, revision=call.revision)
-    )
-
-
-@routes.delete("/datasets/{name}", "developer")
-async def delete_dataset(call: Call, name: Name) -> None:
-    """Delete a dataset that nothing depends on."""
-    await call.ask(DeleteEntry(workspace=call.workspace, kind="dataset", name=name))
 
 
 @routes.get("/datasets/{name}/versions", "viewer")

@@ -26,8 +26,3 @@ class Paging(Spec):
         if not (start.isdecimal() and len(start) <= _MOST_DIGITS):
             raise InvalidInputError(say("progress.bad_cursor"), "cursor")
         return int(start)
-
-
-def check_same_name(in_path: str, in_body: str | None) -> None:
-    if in_body != in_path:
-        raise InvalidInputError(say("request.name_changed", name=in_path), "name")

@@ -5,17 +5,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
-from evalbus_gateway.api import (
-    adapters,
-    benchmarks,
-    datasets,
-    listings,
-    members,
-    models,
-    prompts,
-    rubrics,
-    runs,
-)
+from evalbus_gateway.api import access, catalogue, runs
 from evalbus_gateway.api.shapes import MAX_PAGE, Paging
 from evalbus_gateway.call import Call
 from evalbus_gateway.routes import AnyRoute
@@ -45,17 +35,12 @@ async def _first_page(listing: AnyRoute, query: tuple[object, ...], call: Call) 
 
 
 _LOADERS: dict[str, Callable[[Call], Awaitable[list[Any]]]] = {
-    "adapters": partial(every, adapters.list_adapters),
-    "benchmarks": partial(every, benchmarks.list_benchmarks),
-    "datasets": partial(every, datasets.list_datasets),
-    "members": partial(every, members.list_members),
-    "models": partial(every, models.list_models),
-    "prompts": partial(every, prompts.list_prompts),
-    "rubrics": partial(every, rubrics.list_rubrics),
-    "metrics": partial(_first_page, listings.list_metrics, ()),
-    "presets": partial(_first_page, listings.list_presets, ()),
+    **{kind.plural: partial(every, routes.page) for kind, routes in catalogue.ENTRY_ROUTES.items()},
+    "members": partial(every, access.members.page),
+    "metrics": partial(_first_page, catalogue.list_metrics, ()),
+    "presets": partial(_first_page, catalogue.list_presets, ()),
     "preset_rubrics": partial(
-        _first_page, listings.list_rubric_presets, (listings.LanguageQuery(),)
+        _first_page, catalogue.list_rubric_presets, (catalogue.LanguageQuery(),)
     ),
     "recent_runs": partial(_first_page, runs.list_runs, (runs.RunsQuery(limit=100),)),
 }

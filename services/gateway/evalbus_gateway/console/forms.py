@@ -36,7 +36,7 @@ from evalbus_shared.security.masking import MASK
 from evalbus_shared.specs.base import ModelT, parse
 
 # Mappings whose keys the user chooses. A form holds them as rows of `key` and `value`.
-_PAIRS = ("headers", "params", "labels", "capture")
+PAIRS = ("headers", "params", "labels", "capture")
 
 
 class _Unreadable(str):
@@ -96,7 +96,7 @@ class Form:
     def of(cls, entry: BaseModel, shape: type[BaseModel]) -> "Form":
         dump = partial(entry.model_dump, mode="json", include=set(shape.model_fields))
         values = _with_plain_parts(dump(exclude_defaults=True), dump())
-        for name in values.keys() & _PAIRS:
+        for name in values.keys() & PAIRS:
             values[name] = [{"key": key, "value": value} for key, value in values[name].items()]
         return cls(values, revision=revision_of(entry, shape))
 
@@ -132,7 +132,7 @@ class Form:
         for place, value in leaves(values, ()):
             if isinstance(value, _AwaitedSecret):
                 raise InvalidInputError(say("library.type_the_secret"), name_of(place))
-        for name in values.keys() & _PAIRS:
+        for name in values.keys() & PAIRS:
             values[name] = self.pairs(name)
         return parse(shape, values | instead)
 
@@ -221,7 +221,7 @@ class Form:
     def _place_of(self, name: str) -> Place:
         """A spec has `params.seed` where a form has a row of `params`."""
         mapping, _, key = name.partition(".")
-        for row in self.rows(mapping) if mapping in _PAIRS else []:
+        for row in self.rows(mapping) if mapping in PAIRS else []:
             if self.text(f"{row}.key") == key:
                 return tuple(parts_of(f"{row}.value"))
         return tuple(parts_of(name))

@@ -6,7 +6,7 @@ from typing import Any
 
 from aiohttp import hdrs, web
 
-from evalbus_gateway.api.dependants import list_dependants
+from evalbus_gateway.api.catalogue import list_dependants
 from evalbus_gateway.api.shapes import Paging
 from evalbus_gateway.call import NO_WORKSPACE, Call
 from evalbus_gateway.console import ROOT
@@ -14,13 +14,16 @@ from evalbus_gateway.console.cautions import UnconfirmedError
 from evalbus_gateway.console.forms import Form, read_form
 from evalbus_gateway.console.rendering import address, redirect, render
 from evalbus_gateway.signing_in import BACKENDS, SESSION_COOKIE, call_with, csrf_token
-from evalbus_shared.contracts.access import DEFAULT_WORKSPACE, Rank
-from evalbus_shared.contracts.dependants import Dependant, NeededKind
+from evalbus_shared.contracts.access import DEFAULT_WORKSPACE
+from evalbus_shared.contracts.catalogue import KINDS, Dependant, NeededKind
 from evalbus_shared.errors import ChangedError, EvalbusError, NotFoundError
 from evalbus_shared.messages import say
+from evalbus_shared.specs.access import Rank
 from evalbus_shared.specs.base import ModelT, parse
 
 IN_WORKSPACE = ROOT + "/w/{workspace}"
+
+_TITLES = {kind.plural: say(f"catalogue.title_{kind.plural}") for kind in KINDS}
 
 
 @dataclass(frozen=True)
@@ -113,6 +116,7 @@ class Visit:
             may=self.may,
             url=self.url,
             api=self.api,
+            registered=_TITLES,
             **context,
         )
 

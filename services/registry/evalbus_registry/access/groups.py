@@ -2,11 +2,19 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from typing import Any
 
 from evalbus_shared.contracts.access import RANKS
 from evalbus_shared.contracts.base import Page
+from evalbus_shared.contracts.kinds import (
+    DeleteEntry,
+    EntryHandlers,
+    GetEntry,
+    ListEntries,
+    SaveEntry,
+)
 from evalbus_shared.contracts.revisions import check_revision
-from evalbus_shared.contracts.sign_on import DeleteGroup, GetGroup, Group, ListGroups, SaveGroup
+from evalbus_shared.contracts.sign_on import GROUPS, Group
 from evalbus_shared.errors import ConflictError, NotFoundError
 from evalbus_shared.messages import say
 from evalbus_shared.ports.documents import Documents, Selection
@@ -36,12 +44,14 @@ class StoredGroup(Document):
         return Group(name=self.name, role=self.roles[workspace])
 
 
-class Groups:
+class Groups(EntryHandlers):
+    kind = GROUPS
+
     def __init__(self, documents: Documents) -> None:
         self._stored = Collection(documents, "groups", StoredGroup)
 
-    async def save(self, request: SaveGroup) -> Group:
-        workspace, name = request.workspace, request.spec.name
+    async def save(self, request: SaveEntry[Any, Any]) -> Group:
+        workspace, name = request.workspace, request.name
 
         def change(group: StoredGroup) -> Group:
             if request.replace:
@@ -53,16 +63,16 @@ class Groups:
 
         return await self._stored.update(name, change, lambda: StoredGroup(name=name))
 
-    async def get(self, request: GetGroup) -> Group:
+    async def get(self, request: GetEntry[Any]) -> Group:
         group = await self._stored.get(request.name) or StoredGroup(name=request.name)
         return group.shown_in(request.workspace)
 
-    async def page(self, request: ListGroups) -> Page[Group]:
+    async def page(self, request: ListEntries[Any]) -> Page[Group]:
         selection = Selection(tag=request.workspace, after=request.cursor)
         page = await self._stored.page(selection, request.limit)
         return Page(items=[each.shown_in(request.workspace) for each in page.items], next=page.next)
 
-    async def delete(self, request: DeleteGroup) -> None:
+    async def delete(self, request: DeleteEntry) -> None:
         def remove(group: StoredGroup) -> None:
             group.shown_in(request.workspace)
             del group.roles[request.workspace]
@@ -73,7 +83,7 @@ class Groups:
     async def forget(self, workspace: str) -> None:
         for group in await self._stored.tagged(workspace):
             with suppress(NotFoundError):  # Another registry was quicker.
-                await self.delete(DeleteGroup(workspace=workspace, name=group.name))
+                await self.delete(DeleteEntry(workspace=workspace, name=group.name))
 
     async def in_workspace(self, workspace: str) -> dict[str, Role]:
         """The roles there, by group."""

@@ -1,6 +1,7 @@
 """Adding, changing and removing members, tokens and administrators."""
 
 from datetime import datetime
+from typing import Any
 
 from evalbus_registry.access.accounts import (
     HAS_TOKEN,
@@ -17,22 +18,27 @@ from evalbus_registry.access.passwords import Passwords
 from evalbus_registry.access.people import People
 from evalbus_registry.access.token_use import TokenUse
 from evalbus_shared.contracts.access import (
+    ADMINISTRATORS,
     FIRST_ADMINISTRATOR,
-    CreateToken,
-    DeleteMember,
-    GetMember,
-    ListMembers,
+    MEMBERS,
+    TOKENS,
     Member,
     NewToken,
-    SaveMember,
-    UpdateToken,
 )
-from evalbus_shared.contracts.base import Page
+from evalbus_shared.contracts.base import Page, WorkspaceRequest
+from evalbus_shared.contracts.kinds import (
+    AnyKind,
+    DeleteEntry,
+    EntryHandlers,
+    GetEntry,
+    ListEntries,
+    SaveEntry,
+)
 from evalbus_shared.contracts.revisions import check_revision
 from evalbus_shared.errors import ConflictError, InvalidInputError, NotFoundError
 from evalbus_shared.messages import say
 from evalbus_shared.ports.documents import Documents, Selection
-from evalbus_shared.specs.access import MemberSpec, TokenSpec
+from evalbus_shared.specs.access import Rank, TokenSpec
 from evalbus_shared.store.paging import fit_page
 
 _TOKEN_PREFIX = "evb_"
@@ -46,8 +52,11 @@ async def can_review(documents: Documents, workspace: str, name: str) -> bool:
     return caller is not None and caller.may("reviewer", workspace)
 
 
-class Members:
+class Members(EntryHandlers):
     """A workspace's members are its accounts, and the people whose groups have a role in it."""
+
+    kind: AnyKind = MEMBERS
+    _tag: str | None = None
 
     def __init__(
         self, accounts: Accounts, people: People, passwords: Passwords, token_use: TokenUse
@@ -57,73 +66,47 @@ class Members:
         self._passwords = passwords
         self._token_use = token_use
 
-    async def save(self, request: SaveMember) -> Member:
-        password_hash = await self._passwords.hash(request.password) if request.password else None
-        if request.replace:
-            return await self._change(request, password_hash)
-        self._passwords.check_allowed()
-        account = Account(
-            workspace=request.workspace,
-            name=request.name,
-            role=request.role,
-            password_hash=password_hash,
-        )
-        await self._add(account)
-        return account.as_member()
+    async def save(self, request: SaveEntry[Any, Any]) -> Member:
+        return await self._save(request, request.spec.role)
 
-    async def create_token(self, request: CreateToken) -> NewToken:
-        _check_is_ahead(request.expires_at)
-        token = new_secret(_TOKEN_PREFIX)
-        account = Account(
-            workspace=request.workspace,
-            name=request.name,
-            role=request.role,
-            token_hash=digest(token),
-            expires_at=request.expires_at,
-            rpm=request.rpm,
-        )
-        await self._add(account)
-        return NewToken(token=token, **account.as_member().model_dump())
-
-    async def update_token(self, request: UpdateToken) -> Member:
-        spec = request.spec
-
-        def change(account: Account) -> Account:
-            if account.token_hash is None:
-                raise NotFoundError(say("access.no_token", name=spec.name), "name")
-            check_revision(request.revision, account.as_member(), TokenSpec)
-            if spec.expires_at != account.expires_at:
-                _check_is_ahead(spec.expires_at)
-            account.role, account.expires_at, account.rpm = spec.role, spec.expires_at, spec.rpm
-            return account
-
-        key = (await self._account(request.workspace, spec.name)).key()
-        [member] = await self._token_use.shown([await self._accounts.update(key, change)])
-        return member
-
-    async def get(self, request: GetMember) -> Member:
-        if account := await self._accounts.get(account_key(request.workspace, request.name)):
+    async def get(self, request: GetEntry[Any]) -> Member:
+        scope = self._scope(request)
+        if account := await self._accounts.get(account_key(scope, request.name)):
             return (await self._token_use.shown([account]))[0]
-        if member := await self._person(request.workspace, request.name):
+        if member := await self._person(scope, request.name):
             return member
-        raise no_such_member(request.workspace, request.name)
+        raise no_such_member(scope, request.name)
 
-    async def page(self, request: ListMembers) -> Page[Member]:
-        prefix, most = scope_prefix(request.workspace), request.limit + 1
-        tag = HAS_TOKEN if request.only_tokens else None
+    async def page(self, request: ListEntries[Any]) -> Page[Member]:
+        scope, most = self._scope(request), request.limit + 1
+        prefix = scope_prefix(scope)
         after = request.cursor and prefix + request.cursor
-        accounts = await self._accounts.page(Selection(prefix, tag, after), most)
+        accounts = await self._accounts.page(Selection(prefix, self._tag, after), most)
         members = await self._token_use.shown(accounts.items)
-        if request.workspace is not None and not request.only_tokens:
-            members += await self._people.members(request.workspace, request.cursor, most)
+        if scope is not None and self._tag is None:
+            members += await self._people.members(scope, request.cursor, most)
         members.sort(key=lambda member: member.name)
         has_more = len(members) > request.limit
         return fit_page(members[: request.limit], has_more, lambda member: member.name)
 
-    async def delete(self, request: DeleteMember) -> None:
-        account = await self._account(request.workspace, request.name)
+    async def delete(self, request: DeleteEntry) -> None:
+        account = await self._account(self._scope(request), request.name)
         await self._accounts.delete(account.key())
         await self._token_use.forget(account)
+
+    def _scope(self, request: WorkspaceRequest[Any]) -> str | None:
+        return request.workspace
+
+    async def _save(self, request: SaveEntry[Any, Any], role: Rank) -> Member:
+        password = request.spec.password
+        password_hash = await self._passwords.hash(password) if password else None
+        if request.replace:
+            return await self._change(request, role, password_hash)
+        self._passwords.check_allowed()
+        scope, name = self._scope(request), request.name
+        account = Account(workspace=scope, name=name, role=role, password_hash=password_hash)
+        await self._add(account)
+        return account.as_member()
 
     async def _account(self, workspace: str | None, name: str) -> Account:
         if account := await self._accounts.get(account_key(workspace, name)):
@@ -147,20 +130,78 @@ class Members:
             return await self._accounts.anywhere(account.name) is not None
         return await self._accounts.get(account_key(None, account.name)) is not None
 
-    async def _change(self, request: SaveMember, password_hash: str | None) -> Member:
+    async def _change(
+        self, request: SaveEntry[Any, Any], role: Rank, password_hash: str | None
+    ) -> Member:
         def change(account: Account) -> Account:
-            check_revision(request.revision, account.as_member(), MemberSpec)
+            check_revision(request.revision, account.as_member(), self.kind.spec)
             if password_hash and account.token_hash:
                 raise InvalidInputError(say("access.signs_in_by_token"), "password")
-            account.role = request.role
+            account.role = role
             if password_hash:
                 account.set_password(password_hash)
             return account
 
-        key = (await self._account(request.workspace, request.name)).key()
+        key = (await self._account(self._scope(request), request.name)).key()
         [member] = await self._token_use.shown([await self._accounts.update(key, change)])
         if password_hash:
             await self._passwords.forget_attempts(key)
+        return member
+
+
+class Administrators(Members):
+    """The members of the installation itself."""
+
+    kind = ADMINISTRATORS
+
+    async def save(self, request: SaveEntry[Any, Any]) -> Member:
+        return await self._save(request, "administrator")
+
+    def _scope(self, request: WorkspaceRequest[Any]) -> None:
+        return None
+
+
+class Tokens(Members):
+    """The members that sign in by token."""
+
+    kind = TOKENS
+    _tag = HAS_TOKEN
+
+    async def save(self, request: SaveEntry[Any, Any]) -> Member:
+        if request.replace:
+            return await self._change_limits(request)
+        _check_is_ahead(request.spec.expires_at)
+        token = new_secret(_TOKEN_PREFIX)
+        account = Account(
+            workspace=request.workspace, token_hash=digest(token), **dict(request.spec)
+        )
+        await self._add(account)
+        return NewToken(token=token, **account.as_member().model_dump())
+
+    async def get(self, request: GetEntry[Any]) -> Member:
+        member = await super().get(request)
+        if member.signs_in_by != "token":
+            raise NotFoundError(say("access.no_token", name=request.name), "name")
+        return member
+
+    async def delete(self, request: DeleteEntry) -> None:
+        await self.get(TOKENS.get(workspace=request.workspace, name=request.name))
+        await super().delete(request)
+
+    async def _change_limits(self, request: SaveEntry[Any, Any]) -> Member:
+        spec: TokenSpec = request.spec
+
+        def change(account: Account) -> Account:
+            if account.token_hash is None:
+                raise NotFoundError(say("access.no_token", name=spec.name), "name")
+            check_revision(request.revision, account.as_member(), TokenSpec)
+            if spec.expires_at != account.expires_at:
+                _check_is_ahead(spec.expires_at)
+            account.role, account.expires_at, account.rpm = spec.role, spec.expires_at, spec.rpm
+            return account
+
+        key = (await self._account(request.workspace, spec.name)).key()
+        [member] = await self._token_use.shown([await self._accounts.update(key, change)])
         return member
 
 

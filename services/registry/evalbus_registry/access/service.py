@@ -8,7 +8,7 @@ from evalbus_registry.access.audit import AuditTrail
 from evalbus_registry.access.expiry import drop_expired
 from evalbus_registry.access.groups import Groups
 from evalbus_registry.access.idempotency import IdempotencyKeys
-from evalbus_registry.access.members import Members
+from evalbus_registry.access.members import Administrators, Members, Tokens
 from evalbus_registry.access.passwords import Passwords
 from evalbus_registry.access.people import People
 from evalbus_registry.access.sessions import Sessions
@@ -32,7 +32,10 @@ async def running(backends: Backends) -> AsyncIterator[None]:
     token_use = TokenUse(backends.documents)
     audit = AuditTrail(backends.documents)
     workspaces = Workspaces(backends.documents)
-    members = Members(accounts, people, passwords, token_use)
+    members = [
+        handlers(accounts, people, passwords, token_use)
+        for handlers in (Members, Tokens, Administrators)
+    ]
     sessions = Sessions(backends, people, passwords, token_use, audit)
     sign_on = SignOn(backends, people, sessions)
     deletion = WorkspaceDeletion(backends, workspaces, groups, audit)
@@ -45,7 +48,7 @@ async def running(backends: Backends) -> AsyncIterator[None]:
         await drop_expired(keys.used)
 
     async with (
-        answering(backends.bus, workspaces, deletion, members, groups, people),
+        answering(backends.bus, workspaces, deletion, *members, groups, people),
         answering(backends.bus, sessions, sign_on, audit, keys),
         in_background(every(_TIDY_SECONDS, tidy)),
         in_background(every(backends.settings.lease_seconds, deletion.carry_on, deletion.begun)),

@@ -1,20 +1,22 @@
 """Answers requests about datasets and their files."""
 
-from evalbus_registry.catalogue.entries import Catalogue, DatasetEntry
+from typing import Any
+
+from evalbus_registry.catalogue.entries import DatasetEntry
+from evalbus_registry.catalogue.handlers import Entries
+from evalbus_registry.catalogue.versions import DatasetVersions
 from evalbus_shared.contracts.base import Page
 from evalbus_shared.contracts.catalogue import (
     MOST_FILES,
-    AddDatasetFile,
+    AddDatasetFiles,
     Dataset,
     DatasetVersion,
-    GetDataset,
     GetDatasetFiles,
-    ListDatasets,
     ListDatasetVersions,
     RemoveDatasetFile,
-    SaveDataset,
 )
 from evalbus_shared.contracts.datasets import DatasetFile
+from evalbus_shared.contracts.kinds import SaveEntry
 from evalbus_shared.errors import InvalidInputError, NotFoundError, TooLargeError
 from evalbus_shared.messages import say
 from evalbus_shared.specs.base import parse
@@ -22,27 +24,14 @@ from evalbus_shared.specs.datasets import DatasetSpec
 from evalbus_shared.store.paging import fit_page, fitting
 
 
-class Datasets:
-    def __init__(self, catalogue: Catalogue) -> None:
-        self._shelf = catalogue.datasets
-        self._versions = catalogue.versions
+class Datasets(Entries[DatasetEntry]):
+    @property
+    def _versions(self) -> DatasetVersions:
+        return self._catalogue.versions
 
-    async def save(self, request: SaveDataset) -> Dataset:
-        entry = DatasetEntry(workspace=request.workspace, **dict(request.spec))
-        await self._shelf.save(entry, request)
-        return await self._view(entry)
-
-    async def get(self, request: GetDataset) -> Dataset:
-        return await self._view(await self._shelf.get(request.workspace, request.name))
-
-    async def page(self, request: ListDatasets) -> Page[Dataset]:
-        page = await self._shelf.page(request)
-        datasets = [await self._view(entry) for entry in page.items]
-        return fit_page(datasets, page.next is not None, lambda dataset: dataset.name)
-
-    async def add_file(self, request: AddDatasetFile) -> Dataset:
-        def with_file(files: list[DatasetFile]) -> list[DatasetFile]:
-            by_name = {file.name: file for file in [*files, request.file, *request.more]}
+    async def add_files(self, request: AddDatasetFiles) -> Dataset:
+        def with_files(files: list[DatasetFile]) -> list[DatasetFile]:
+            by_name = {file.name: file for file in [*files, *request.files]}
             if len(by_name) > MOST_FILES:
                 raise TooLargeError(say("catalogue.too_many_files", most=MOST_FILES))
             files = list(by_name.values())
@@ -51,12 +40,12 @@ class Datasets:
             return files
 
         name = parse(DatasetSpec, {"name": request.name}).name
-        with_file([])  # Lest a refusal leave an empty dataset behind.
+        with_files([])  # Lest a refusal leave an empty dataset behind.
         entry = DatasetEntry(workspace=request.workspace, name=name)
-        if not await self._shelf.collection.add(entry) and request.is_new:
-            raise self._shelf.taken(name)
-        await self._versions.add(request.workspace, name, with_file)
-        return await self._view(await self._shelf.get(request.workspace, name))
+        if not await self._stored.collection.add(entry) and request.is_new:
+            raise self._stored.taken(name)
+        await self._versions.add(request.workspace, name, with_files)
+        return await self._shown(await self._stored.get(request.workspace, name))
 
     async def remove_file(self, request: RemoveDatasetFile) -> Dataset:
         def without_file(files: list[DatasetFile]) -> list[DatasetFile]:
@@ -64,19 +53,19 @@ class Datasets:
                 raise NotFoundError(say("catalogue.no_file", name=request.name, file=request.file))
             return [file for file in files if file.name != request.file]
 
-        entry = await self._shelf.get(request.workspace, request.name)
+        entry = await self._stored.get(request.workspace, request.name)
         await self._versions.add(request.workspace, request.name, without_file)
-        return await self._view(entry)
+        return await self._shown(entry)
 
     async def list_versions(self, request: ListDatasetVersions) -> Page[DatasetVersion]:
-        await self._shelf.get(request.workspace, request.name)
+        await self._stored.get(request.workspace, request.name)
         before = version_number(request.cursor, "cursor") if request.cursor else None
         page = await self._versions.newest(request.workspace, request.name, request.limit, before)
         versions = [version.view() for version in page.items]
         return fit_page(versions, page.next is not None, lambda each: str(each.version))
 
     async def get_files(self, request: GetDatasetFiles) -> list[DatasetFile]:
-        await self._shelf.get(request.workspace, request.name)
+        await self._stored.get(request.workspace, request.name)
         version = await self._versions.get(request.workspace, request.name, request.version)
         if version is None and request.version is not None:
             raise NotFoundError(
@@ -84,7 +73,17 @@ class Datasets:
             )
         return version.files if version else []
 
-    async def _view(self, entry: DatasetEntry) -> Dataset:
+    def _new_entry(self, request: SaveEntry[Any, Any]) -> DatasetEntry:
+        return DatasetEntry(workspace=request.workspace, **dict(request.spec))
+
+    async def _delete_parts(self, entry: DatasetEntry) -> None:
+        versions = self._versions.all_of(entry.workspace, entry.name)
+        prefixes = {file.prefix async for version in versions for file in version.files}
+        await self._versions.delete_all(entry.workspace, entry.name)
+        for prefix in prefixes:
+            await self._context.backends.blobs.delete_prefix(prefix)
+
+    async def _shown(self, entry: DatasetEntry) -> Dataset:
         dataset = Dataset(name=entry.name, description=entry.description, notes=entry.notes)
         if version := await self._versions.get(entry.workspace, entry.name):
             latest = version.view()

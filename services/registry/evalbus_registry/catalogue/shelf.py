@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 from pydantic import BaseModel
 
 from evalbus_shared.contracts.base import Page
-from evalbus_shared.contracts.catalogue import ListEntries, SaveEntry
+from evalbus_shared.contracts.kinds import ListEntries, SaveEntry
 from evalbus_shared.contracts.revisions import check_revision
 from evalbus_shared.errors import ConflictError, InvalidInputError, NotFoundError
 from evalbus_shared.messages import say
@@ -46,20 +46,13 @@ def use_tag(kind: str, name: str) -> str:
 
 def noun(kind: str) -> str:
     """The kind as a word of a message."""
-    return {
-        "model": say("catalogue.model"),
-        "prompt": say("catalogue.prompt"),
-        "rubric": say("catalogue.rubric"),
-        "adapter": say("catalogue.adapter"),
-        "dataset": say("catalogue.dataset"),
-        "benchmark": say("catalogue.benchmark"),
-        "run": say("catalogue.run"),
-    }[kind]
+    return say(f"catalogue.{kind}")
 
 
 class Shelf(Generic[EntryT]):
     def __init__(self, documents: Documents, kind: str, shape: type[EntryT]) -> None:
         self.kind = kind
+        self.shape = shape
         self.collection = Collection(documents, f"{kind}s", shape)
 
     async def find(self, workspace: str, name: str) -> EntryT | None:

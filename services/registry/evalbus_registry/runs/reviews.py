@@ -4,13 +4,8 @@ from evalbus_registry.runs.planner import check_reviewer
 from evalbus_registry.runs.state import SENT_BACK, UNFINISHED, RunContext, run_key, status_tag
 from evalbus_registry.runs.store import RunStore
 from evalbus_shared.contracts.base import Page
-from evalbus_shared.contracts.dependants import Dependant
-from evalbus_shared.contracts.review import (
-    GetReview,
-    ListOpenReviews,
-    ListOwedReviews,
-    ReopenReview,
-)
+from evalbus_shared.contracts.catalogue import Dependant
+from evalbus_shared.contracts.review import GetReview, ListOpenReviews, ReopenReview
 from evalbus_shared.contracts.runs import Run, RunStatus, SwapReviewer
 from evalbus_shared.errors import ConflictError, UnavailableError
 from evalbus_shared.messages import say
@@ -37,11 +32,12 @@ class RunReviews:
         runs = [found[id] for id in sorted(found, reverse=True)]
         return fit_page(runs[: request.limit], len(runs) > request.limit, lambda run: run.id)
 
-    async def list_owed(self, request: ListOwedReviews) -> list[Dependant]:
+    async def owed_by(self, workspace: str, member: str) -> list[Dependant]:
+        """The reviews that the member has yet to submit."""
         owed: dict[str, Dependant] = {}
         for tag in (UNFINISHED, SENT_BACK):
-            async for state in self._runs.tagged(request.workspace, tag):
-                if len(owed) < _MOST_OWED and await self._owes(request.name, state.run):
+            async for state in self._runs.tagged(workspace, tag):
+                if len(owed) < _MOST_OWED and await self._owes(member, state.run):
                     run = state.run
                     owed[run.id] = Dependant(kind="review", name=run.id, title=run.name)
         return list(owed.values())

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import suppress
+from typing import Any
 from uuid import uuid4
 
 import structlog
@@ -9,15 +10,15 @@ import structlog
 from evalbus_reporter.events.signing import new_secret
 from evalbus_shared.contracts.base import Page
 from evalbus_shared.contracts.events import Event
-from evalbus_shared.contracts.revisions import check_revision
-from evalbus_shared.contracts.webhooks import (
-    DeleteWebhook,
-    GetWebhook,
-    ListWebhooks,
-    SaveWebhook,
-    Webhook,
-    WebhookAttempt,
+from evalbus_shared.contracts.kinds import (
+    DeleteEntry,
+    EntryHandlers,
+    GetEntry,
+    ListEntries,
+    SaveEntry,
 )
+from evalbus_shared.contracts.revisions import check_revision
+from evalbus_shared.contracts.webhooks import WEBHOOKS, Webhook, WebhookAttempt
 from evalbus_shared.errors import ConflictError, InvalidInputError, NotFoundError
 from evalbus_shared.messages import say
 from evalbus_shared.ports.backends import Backends
@@ -50,25 +51,27 @@ class StoredWebhook(Document):
         return is_wanted and self.shown.stopped_at is None
 
 
-class Webhooks:
+class Webhooks(EntryHandlers):
+    kind = WEBHOOKS
+
     def __init__(self, backends: Backends) -> None:
         self._settings = backends.settings
         self._stored = Collection(backends.documents, "webhooks", StoredWebhook)
 
-    async def save(self, request: SaveWebhook) -> Webhook:
+    async def save(self, request: SaveEntry[WebhookSpec, Webhook]) -> Webhook:
         return await (self._replace(request) if request.replace else self._create(request))
 
-    async def get(self, request: GetWebhook) -> Webhook:
+    async def get(self, request: GetEntry[Any]) -> Webhook:
         return (await self._existing(request.workspace, request.name)).shown
 
-    async def page(self, request: ListWebhooks) -> Page[Webhook]:
+    async def page(self, request: ListEntries[Any]) -> Page[Webhook]:
         prefix = _key(request.workspace, "")
         after = prefix + request.cursor if request.cursor else None
         page = await self._stored.page(Selection(prefix=prefix, after=after), request.limit)
         cursor = page.next and page.next.removeprefix(prefix)
         return Page(items=[each.shown for each in page.items], next=cursor)
 
-    async def delete(self, request: DeleteWebhook) -> None:
+    async def delete(self, request: DeleteEntry) -> None:
         await self._stored.delete((await self._existing(request.workspace, request.name)).key())
 
     def scan(self, workspace: str | None = None) -> AsyncIterator[StoredWebhook]:
@@ -102,7 +105,7 @@ class Webhooks:
                 log.warning("webhook left as it is", key=webhook.key(), cause=str(error))
         log.info("webhooks are encrypted under the present key")
 
-    async def _create(self, request: SaveWebhook) -> Webhook:
+    async def _create(self, request: SaveEntry[WebhookSpec, Webhook]) -> Webhook:
         spec, secret = request.spec, new_secret()
         if len([each async for each in self.scan(request.workspace)]) >= MAX_WEBHOOKS:
             raise ConflictError(say("delivery.too_many_webhooks", limit=MAX_WEBHOOKS))
@@ -124,7 +127,7 @@ class Webhooks:
             raise ConflictError(say("delivery.name_taken", name=spec.name), "name")
         return webhook.shown.model_copy(update={"secret": secret})
 
-    async def _replace(self, request: SaveWebhook) -> Webhook:
+    async def _replace(self, request: SaveEntry[WebhookSpec, Webhook]) -> Webhook:
         spec = request.spec
         before = await self._existing(request.workspace, spec.name)
         check_revision(request.revision, before.shown, WebhookSpec)

@@ -5,7 +5,7 @@ These belong to no workspace. Each also has an address inside every one, so that
 
 from aiohttp import web
 
-from evalbus_gateway.api import account
+from evalbus_gateway.api import access
 from evalbus_gateway.console import ROOT
 from evalbus_gateway.console.forms import Form
 from evalbus_gateway.console.pages.signing_in import signed_out
@@ -29,7 +29,7 @@ async def home(visit: Visit) -> web.Response:
 @pages.form(f"{ROOT}/account")
 async def own_account(visit: Visit) -> web.Response:
     async def change_password(form: Form) -> web.Response:
-        await account.change_password(visit.call, form.spec(PasswordChange))
+        await access.change_password(visit.call, form.spec(PasswordChange))
         return signed_out(visit.workspace, done="password-changed")
 
     return await visit.edit("access/account.html", Form(), change_password, section="account")
@@ -44,5 +44,5 @@ async def sign_out(visit: Visit) -> web.Response:
 
 @pages.action("/sign-out-everywhere")
 async def sign_out_everywhere(visit: Visit) -> web.Response:
-    await account.end_my_sessions(visit.call)
+    await access.end_my_sessions(visit.call)
     return signed_out(visit.workspace, done="signed-out")

@@ -1,11 +1,11 @@
-"""Models, prompts, rubrics, adapters and benchmarks."""
+"""The pages of every registered thing, and a benchmark's own."""
 
 from aiohttp import web
 
-from evalbus_gateway.api import adapters, benchmarks, models, prompts, rubrics
+from evalbus_gateway.api import catalogue
 from evalbus_gateway.api.shapes import Paging
 from evalbus_gateway.console.choices import FOR_TASKS
-from evalbus_gateway.console.entries import Kind
+from evalbus_gateway.console.entries import EntryPages
 from evalbus_gateway.console.forms import Form
 from evalbus_gateway.console.visit import Pages, Visit
 from evalbus_shared.contracts.api import PromptPreviewSpec, RubricPreviewSpec
@@ -15,15 +15,15 @@ from evalbus_shared.security.masking import mask_url, secrets_in
 from evalbus_shared.specs.base import parse
 from evalbus_shared.specs.judging import RubricSpec
 from evalbus_shared.specs.models import ModelSpec
-from evalbus_shared.specs.prompts import AdapterSpec, PromptSpec
+from evalbus_shared.specs.prompts import PromptSpec
 from evalbus_shared.specs.tasks import BenchmarkSpec
 
 pages = Pages()
 
 
 async def _test_connection(visit: Visit, form: Form) -> object:
-    row = parse(models.ConnectionTestSpec, form.mapping("trial"), "trial")
-    return await models.test_model(visit.call, form.text("name"), row)
+    row = parse(catalogue.ConnectionTestSpec, form.mapping("trial"), "trial")
+    return await catalogue.test_model(visit.call, form.text("name"), row)
 
 
 async def _before_a_secret_goes(visit: Visit, model: ModelSpec, spec: ModelSpec | None) -> None:
@@ -41,97 +41,48 @@ async def _before_a_secret_goes(visit: Visit, model: ModelSpec, spec: ModelSpec 
 
 async def _preview_prompt(visit: Visit, form: Form) -> object:
     trial = {"prompt": form.spec(PromptSpec, "trial"), **form.mapping("trial")}
-    return await prompts.preview_prompt(visit.call, parse(PromptPreviewSpec, trial, "trial"))
+    return await catalogue.preview_prompt(visit.call, parse(PromptPreviewSpec, trial, "trial"))
 
 
 async def _preview_rubric(visit: Visit, form: Form) -> object:
     trial = {"rubric": form.spec(RubricSpec, "trial"), **form.mapping("trial")}
-    return await rubrics.preview_rubric(visit.call, parse(RubricPreviewSpec, trial, "trial"))
+    return await catalogue.preview_rubric(visit.call, parse(RubricPreviewSpec, trial, "trial"))
 
 
-Kind(
-    "models",
-    ModelSpec,
-    models.list_models,
-    models.get_model,
-    models.create_model,
-    models.update_model,
-    models.delete_model,
-    needed_as="model",
-    menus=("prompts", "adapters", "datasets", "recent_runs"),
-    trial=_test_connection,
-    saves_for_trial=True,
-    before_change=_before_a_secret_goes,
-).declare(pages)
-
-Kind(
-    "prompts",
-    PromptSpec,
-    prompts.list_prompts,
-    prompts.get_prompt,
-    prompts.create_prompt,
-    prompts.update_prompt,
-    prompts.delete_prompt,
-    needed_as="prompt",
-    menus=("datasets",),
-    trial=_preview_prompt,
-).declare(pages)
-
-Kind(
-    "rubrics",
-    RubricSpec,
-    rubrics.list_rubrics,
-    rubrics.get_rubric,
-    rubrics.create_rubric,
-    rubrics.update_rubric,
-    rubrics.delete_rubric,
-    needed_as="rubric",
-    menus=("datasets",),
-    trial=_preview_rubric,
-).declare(pages)
-
-Kind(
-    "adapters",
-    AdapterSpec,
-    adapters.list_adapters,
-    adapters.get_adapter,
-    adapters.create_adapter,
-    adapters.update_adapter,
-    adapters.delete_adapter,
-    needed_as="adapter",
-).declare(pages)
-
-Kind(
-    "benchmarks",
-    BenchmarkSpec,
-    benchmarks.list_benchmarks,
-    benchmarks.get_benchmark,
-    benchmarks.create_benchmark,
-    benchmarks.update_benchmark,
-    benchmarks.delete_benchmark,
-    needed_as="benchmark",
-    menus=FOR_TASKS,
-    has_tasks=True,
-).declare(pages)
+_OWN_PAGES = [
+    EntryPages(
+        catalogue.models,
+        menus=("prompts", "adapters", "datasets", "recent_runs"),
+        trial=_test_connection,
+        saves_for_trial=True,
+        before_change=_before_a_secret_goes,
+    ),
+    EntryPages(catalogue.prompts, menus=("datasets",), trial=_preview_prompt),
+    EntryPages(catalogue.rubrics, menus=("datasets",), trial=_preview_rubric),
+    EntryPages(catalogue.benchmarks, menus=FOR_TASKS, has_tasks=True),
+]
+_BY_ROUTES = {each.routes: each for each in _OWN_PAGES}
+for routes in catalogue.ENTRY_ROUTES.values():
+    _BY_ROUTES.get(routes, EntryPages(routes)).declare(pages)
 
 
 @pages.action("/benchmarks/{name}/publish")
 async def publish(visit: Visit) -> web.Response:
-    benchmark = await benchmarks.publish_benchmark(visit.call, visit.path["name"])
+    benchmark = await catalogue.publish_benchmark(visit.call, visit.path["name"])
     return visit.go("benchmarks", benchmark.name, "leaderboard", done="published")
 
 
 @pages.page("/benchmarks/{name}/pinned")
 async def pinned(visit: Visit) -> web.Response:
-    entry = await benchmarks.get_benchmark(visit.call, visit.path["name"])
-    page = await benchmarks.list_pinned_tasks(visit.call, entry.name, visit.paging)
+    entry = await catalogue.benchmarks.get(visit.call, visit.path["name"])
+    page = await catalogue.list_pinned_tasks(visit.call, entry.name, visit.paging)
     return visit.render("benchmarks/pinned.html", section="benchmarks", entry=entry, page=page)
 
 
 @pages.page("/benchmarks/{name}/leaderboard")
 async def leaderboard(visit: Visit) -> web.Response:
-    entry = await benchmarks.get_benchmark(visit.call, visit.path["name"])
-    page = await benchmarks.get_leaderboard(visit.call, entry.name, visit.query(Paging))
+    entry = await catalogue.benchmarks.get(visit.call, visit.path["name"])
+    page = await catalogue.get_leaderboard(visit.call, entry.name, visit.query(Paging))
     return visit.render(
         "benchmarks/leaderboard.html",
         section="benchmarks",

@@ -5,30 +5,18 @@ from contextlib import suppress
 from aiohttp import web
 
 from evalbus_gateway.api import datasets
-from evalbus_gateway.console.entries import Kind
 from evalbus_gateway.console.forms import Form
 from evalbus_gateway.console.visit import Pages, Visit
 from evalbus_gateway.row_images import images_of
 from evalbus_shared.errors import NotFoundError
 from evalbus_shared.messages import say
 from evalbus_shared.specs.base import Spec
-from evalbus_shared.specs.datasets import DatasetName, DatasetSpec, ReadOptions
+from evalbus_shared.specs.datasets import DatasetName, ReadOptions
 from evalbus_shared.specs.tasks import HubSpec
 
 _ROWS_PER_PAGE = 25
 
 pages = Pages()
-
-Kind(
-    "datasets",
-    DatasetSpec,
-    datasets.list_datasets,
-    datasets.get_dataset,
-    datasets.create_dataset,
-    datasets.update_dataset,
-    datasets.delete_dataset,
-    needed_as="dataset",
-).declare(pages)
 
 
 class _FromTheHub(Spec):
@@ -41,7 +29,7 @@ async def from_the_hub(visit: Visit) -> web.Response:
     async def fetch(form: Form) -> web.Response:
         wanted = form.spec(_FromTheHub)
         with suppress(NotFoundError):
-            await datasets.get_dataset(visit.call, wanted.name)
+            await datasets.entries.get(visit.call, wanted.name)
             visit.confirm(say("library.dataset_exists", name=wanted.name))
         await datasets.fetch_from_hub(visit.call, wanted.name, wanted.hub)
         return visit.go("datasets", wanted.name, "rows", done="uploaded")
@@ -52,7 +40,7 @@ async def from_the_hub(visit: Visit) -> web.Response:
 
 @pages.page("/datasets/{name}/rows")
 async def rows(visit: Visit) -> web.Response:
-    entry = await datasets.get_dataset(visit.call, visit.path["name"])
+    entry = await datasets.entries.get(visit.call, visit.path["name"])
     query = visit.query(datasets.RowsQuery, limit=_ROWS_PER_PAGE)
     query.version = query.version or entry.version or None
     files = await datasets.visible_files(visit.call, entry.name, query.version)
@@ -72,7 +60,7 @@ async def rows(visit: Visit) -> web.Response:
 
 @pages.page("/datasets/{name}/versions")
 async def versions(visit: Visit) -> web.Response:
-    entry = await datasets.get_dataset(visit.call, visit.path["name"])
+    entry = await datasets.entries.get(visit.call, visit.path["name"])
     page = await datasets.list_versions(visit.call, entry.name, visit.paging)
     return visit.render("datasets/versions.html", section="datasets", entry=entry, page=page)
 

@@ -2,9 +2,9 @@
 
 from aiohttp import web
 
-from evalbus_gateway.api import groups, members
+from evalbus_gateway.api import access
 from evalbus_gateway.console.choices import every
-from evalbus_gateway.console.entries import Kind
+from evalbus_gateway.console.entries import EntryPages
 from evalbus_gateway.console.forms import Form
 from evalbus_gateway.console.pages.review import confirm_stranding
 from evalbus_gateway.console.visit import Pages, Visit
@@ -35,64 +35,35 @@ async def _confirm_loss_of_admin(
     settings = visit.call.backends.settings
     ways_in: list[Member | Group] = []
     if settings.password_sign_in:
-        listed = await every(members.list_members, visit.call)
+        listed = await every(access.members.page, visit.call)
         ways_in += [member for member in listed if member.signs_in_by == "password"]
     if settings.oidc_issuer:
-        ways_in += await every(groups.list_groups, visit.call)
+        ways_in += await every(access.groups.page, visit.call)
     if not any(each.role == "admin" and each != entry for each in ways_in):
         visit.confirm(say("access.admin_is_the_last", workspace=visit.workspace))
 
 
-Kind(
-    "members",
-    MemberSpec,
-    members.list_members,
-    members.get_member,
-    members.create_member,
-    members.update_member,
-    members.delete_member,
-    needed_as="member",
-    before_change=_confirm_member_change,
-).declare(pages)
-
-Kind(
-    "groups",
-    GroupSpec,
-    groups.list_groups,
-    groups.get_group,
-    groups.create_group,
-    groups.update_group,
-    groups.delete_group,
-    before_change=_confirm_loss_of_admin,
-).declare(pages)
-
+EntryPages(access.members, before_change=_confirm_member_change).declare(pages)
+EntryPages(access.groups, before_change=_confirm_loss_of_admin).declare(pages)
 # A token is made on the page that lists them, so only this one of a kind's pages is declared.
-_TOKENS = Kind(
-    "tokens",
-    TokenSpec,
-    members.list_tokens,
-    members.get_token,
-    members.create_token,
-    members.update_token,
-    members.revoke_token,
-    before_change=_confirm_member_change,
+pages.form("/tokens/{name}")(
+    EntryPages(access.tokens, before_change=_confirm_member_change).change_page
 )
-pages.form("/tokens/{name}")(_TOKENS.change_page)
 
 
 @pages.action("/members/{name}/sign-out")
 async def sign_member_out(visit: Visit) -> web.Response:
-    await members.end_member_sessions(visit.call, visit.path["name"])
+    await access.end_member_sessions(visit.call, visit.path["name"])
     return visit.go("members", visit.path["name"], done="signed-out")
 
 
 @pages.form("/tokens")
 async def tokens(visit: Visit) -> web.Response:
     async def create(form: Form) -> web.Response:
-        made = await members.create_token(visit.call, form.spec(TokenSpec))
+        made = await access.tokens.create(visit.call, form.spec(TokenSpec))
         return visit.render("access/new_token.html", section="tokens", made=made)
 
-    page = await members.list_tokens(visit.call, visit.paging)
+    page = await access.tokens.page(visit.call, visit.paging)
     return await visit.edit(
         "access/tokens.html", Form(), create, section="tokens", page=page, now=now()
     )
@@ -100,8 +71,8 @@ async def tokens(visit: Visit) -> web.Response:
 
 @pages.action("/tokens/{name}/delete")
 async def revoke_token(visit: Visit) -> web.Response:
-    entry = await members.get_token(visit.call, visit.path["name"])
+    entry = await access.tokens.get(visit.call, visit.path["name"])
     await _confirm_member_change(visit, entry, None)
     await confirm_stranding(visit, entry.name)
-    await members.revoke_token(visit.call, entry.name)
+    await access.tokens.delete(visit.call, entry.name)
     return visit.go("tokens", done="deleted")

@@ -4,17 +4,17 @@ from collections.abc import Iterator
 
 from pydantic import BaseModel
 
-from evalbus_shared.contracts.dependants import NeededKind
 from evalbus_shared.specs.judging import JudgeSpec, LabelledJudgeSpec, ReviewSpec, RubricSpec
 from evalbus_shared.specs.models import RegisteredAnswers
 from evalbus_shared.specs.prompts import AdapterSpec, PromptSpec
 from evalbus_shared.specs.tasks import ExamplesSpec, TaskSpec, UserSpec
 
-Reference = tuple[NeededKind, str]
+# A kind's noun, or `run` or `member`, and a name.
+Reference = tuple[str, str]
 
 
 def references_in(value: object) -> Iterator[Reference]:
-    """At any depth. It reads the spec itself, so it also serves what release 1 stored."""
+    """At any depth."""
     if isinstance(value, BaseModel):
         yield from _named_by(value)
         value = dict(value)
@@ -49,5 +49,5 @@ def _named_by(part: BaseModel) -> list[Reference]:
     return []
 
 
-def _by_name(kind: NeededKind, *choices: object) -> list[Reference]:
+def _by_name(kind: str, *choices: object) -> list[Reference]:
     return [(kind, choice) for choice in choices if isinstance(choice, str)]
