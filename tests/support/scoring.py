@@ -28,9 +28,15 @@ def score_chunk(task, row, replies, language="en"):
     return score_answers(Scoring(task, language, Bubblewrap()), [sample_of(row)], answers)
 
 
+def scores_of(task, row, replies, language="en"):
+    """Those of the task's one metric."""
+    [scores] = score_chunk(task, row, replies, language).scores.values()
+    return scores
+
+
 def figures_of(name, row, reply, **keys):
     """`row` may be just the reference. Other keys are the metric's own."""
     row = row if isinstance(row, dict) else {"reference": row}
-    [score] = score_chunk(task_with(name, **keys), row, [reply]).scores
-    assert not score.errors
-    return score.figures.get(name, {})
+    [score] = scores_of(task_with(name, **keys), row, [reply])
+    assert not score.error
+    return {name: value for name, value in score.figures.items() if value is not None}

@@ -1,10 +1,9 @@
 """The judge step: one model's answers to a chunk, or two models' answers side by side."""
 
-from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 
-from evalbus_judge.graders import Grader
+from evalbus_judge.graders.base import Grader, MethodGrader
 from evalbus_judge.graders.claims import ClaimsGrader
 from evalbus_judge.graders.per_turn import PerTurnGrader
 from evalbus_judge.graders.rubric import RubricGrader
@@ -17,13 +16,13 @@ from evalbus_shared.contracts.outputs import RecordId
 from evalbus_shared.contracts.plan import PlannedJudge
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.contracts.steps import StepResult
+from evalbus_shared.results.scores import bounded
 from evalbus_shared.runtime.step import Step
-from evalbus_shared.specs.judging import Language, Method
-from evalbus_shared.store.records import Answers, Verdicts
+from evalbus_shared.specs.judging import Method
+from evalbus_shared.store.records import Answers, Scores
 from evalbus_shared.text.dialogue import is_empty
 
-GRADERS: dict[Method, Callable[[PlannedJudge, Language], Grader]] = {
-    "rubric": RubricGrader.of,
+GRADERS: dict[Method, type[MethodGrader]] = {
     "template": TemplateGrader,
     "claims": ClaimsGrader,
     "similarity": SimilarityGrader,
@@ -33,23 +32,26 @@ GRADERS: dict[Method, Callable[[PlannedJudge, Language], Grader]] = {
 async def judge_step(calling: Calling, step: Step) -> StepResult:
     judge = step.plan.judge_for(step.id, step.layout)
     assert judge, "only a task with a judge has judge steps"
-    grader = GRADERS[judge.method](judge, step.task_layout.language)
+    make = GRADERS[judge.method] if judge.grading else RubricGrader.of
+    grader: Grader = make(judge, step.task_layout.language)
     if judge.per_turn:
         grader = PerTurnGrader(judge, grader)
     with ExitStack() as stack:
-        verdicts = stack.enter_context(Verdicts(await step.previous_output()))
+        scores = stack.enter_context(Scores(await step.previous_output()))
         by_model = [stack.enter_context(Answers(await step.answers_of(m))) for m in step.id.models]
-        settled = verdicts.keys() - verdicts.errors()
+        settled = scores.keys() - scores.errors()
         wanted = await _samples_to_judge(step, judge, by_model, settled)
         step.done = step.layout.size_of(step.id.chunk) * step.plan.repeats - len(wanted)
 
         async def grade(id: RecordId, session: Session) -> None:
-            verdicts.add(await grader(wanted[id], [answers[id] for answers in by_model], session))
+            score = await grader(wanted[id], [answers[id] for answers in by_model], session)
+            score.usage = session.usage_at(judge.endpoint)
+            scores[id] = bounded(score)
             settled.add(id)
 
         programs = {id: partial(grade, id) for id in wanted}
         halt = await run_programs(calling, step, [judge.endpoint], programs)
-        return await step.result_of(verdicts, sorted(settled), halt)
+        return await step.result_of(scores, sorted(settled), halt)
 
 
 async def _samples_to_judge(

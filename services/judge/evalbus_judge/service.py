@@ -3,10 +3,7 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from evalbus_judge.graders.claims import checking_prompt, passages_of, splitting_prompt
-from evalbus_judge.graders.similarity import texts_to_embed
-from evalbus_judge.graders.template import template_messages
-from evalbus_judge.judge_step import judge_step
+from evalbus_judge.judge_step import GRADERS, judge_step
 from evalbus_judge.presets import preset_rubrics
 from evalbus_judge.prompts import JudgePrompt
 from evalbus_judge.rubrics import completed
@@ -55,18 +52,9 @@ async def preview_prompt(request: PreviewJudgePrompt) -> list[ChatMessage]:
 
 
 def _by_method(request: PreviewJudgePrompt, grading: GradingSpec) -> list[ChatMessage]:
-    """For `claims`, the prompts of both its calls."""
     answer = _example(request.answer, places_in(grading))
     sample, wording = request.sample.for_answer(answer), WORDING[request.language]
-    if grading.method == "template":
-        return template_messages(grading, sample, answer)
-    if grading.method == "similarity":
-        return texts_to_embed(sample, answer)
-    prompts = (
-        splitting_prompt(wording, sample, answer),
-        checking_prompt(wording, passages_of(grading, sample), ["[claim]"]),
-    )
-    return [ChatMessage(role="user", content=prompt) for prompt in prompts]
+    return GRADERS[grading.method].messages(grading, sample, answer, wording)
 
 
 def _example(text: str, places: list[str]) -> Answer:

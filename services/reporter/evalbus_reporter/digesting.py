@@ -27,7 +27,6 @@ from evalbus_shared.process.cpu import compute
 from evalbus_shared.process.scratch import scratch_folder
 from evalbus_shared.store.storage import run_prefix
 
-_EDITION = 2  # Raise it when a digest changes, since another release may have made those stored.
 _AT_ONCE = 3
 
 
@@ -81,7 +80,8 @@ class Digests:
         files = await download_chunk(self.blobs, samples, outputs, repeats, folder)
         joiner = copy(self.joiner)
         joiner.figures = deepcopy(joiner.figures)
-        work = partial(digest_chunk, joiner, files, folder / "lines")
+        layout = self.layout.tasks[self.layout.task_of(chunk)]
+        work = partial(digest_chunk, joiner, layout, files, folder / "lines")
         return await compute(work, heavy=self._is_large(chunk))
 
     def _is_large(self, chunk: int) -> bool:
@@ -90,7 +90,7 @@ class Digests:
     def _key(self, chunk: int, outputs: list[Output]) -> str:
         """It names all that the digest is made from, so a stale one is never found."""
         sources = [self.plan_key, self.layout.chunk_key(chunk), *in_fixed_order(outputs)]
-        digest = sha256(to_json([_EDITION, *sources])).hexdigest()[:32]
+        digest = sha256(to_json(sources)).hexdigest()[:32]
         return digests_prefix(self.joiner.plan) + digest
 
 

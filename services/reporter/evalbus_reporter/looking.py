@@ -15,7 +15,8 @@ from evalbus_reporter.stats import sequential
 from evalbus_reporter.stats.base import ALPHA, UNIT, Bounds, Floats
 from evalbus_reporter.unscored import too_many_unscored
 from evalbus_shared.contracts.base import Stored
-from evalbus_shared.contracts.sample_lines import EVERY_FIGURE, SampleResult
+from evalbus_shared.contracts.outputs import EVERY_FIGURE
+from evalbus_shared.contracts.sample_lines import SampleResult
 from evalbus_shared.contracts.steps import Stage, StepResult
 from evalbus_shared.process.scratch import scratch_folder
 from evalbus_shared.results.figures import FigureKey, direction_of, ends_of, stated_figure

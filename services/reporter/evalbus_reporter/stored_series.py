@@ -9,8 +9,10 @@ from zipfile import ZIP_DEFLATED, ZipFile
 import numpy as np
 from numpy.typing import NDArray
 
+from evalbus_reporter.causes import GivenCauses
 from evalbus_reporter.gathering.tally import Tally
 from evalbus_reporter.series import Series
+from evalbus_shared.contracts.identity import label_of
 from evalbus_shared.contracts.report import Report, TaskReport
 from evalbus_shared.results.reader import Results
 
@@ -27,6 +29,11 @@ def write_series(tally: Tally, path: Path) -> None:
                 for part, values in tally.series(model, figure).arrays().items():
                     if part in _PARTS:
                         _add(archive, _entry(model, str(figure), part), values)
+        _add(archive, "causes", np.array(json.dumps([*tally.counts.causes])))
+        for model in tally.models:
+            for label, rows in tally.causes(model).rows.items():
+                if len(rows):
+                    _add(archive, _entry(model, label, "causes"), rows)
 
 
 def _add(archive: ZipFile, name: str, values: NDArray[Any]) -> None:
@@ -57,6 +64,14 @@ class StoredTask:
                 return None
             parts = {part: archive.get(_entry(model, figure, part)) for part in _PARTS}
             return Series(self.task.figures[figure], clusters=archive.get("clusters"), **parts)
+
+    def causes(self, model: str, label: str | None = None) -> GivenCauses:
+        """Those of one scorer, or of all."""
+        labels = [label] if label else dict.fromkeys(map(label_of, self.task.figures))
+        with np.load(self.path) as archive:
+            entries = {each: _entry(model, each, "causes") for each in labels}
+            rows = {each: archive[entry] for each, entry in entries.items() if entry in archive}
+            return GivenCauses(rows, frozenset(json.loads(str(archive["causes"])) if rows else ()))
 
 
 async def fetch_task(results: Results, run: Report, name: str, path: Path) -> StoredTask | None:

@@ -18,7 +18,7 @@ from evalbus_shared.calling.session import Session
 from evalbus_shared.calling_steps import run_programs, section_at
 from evalbus_shared.contracts.base import Page
 from evalbus_shared.contracts.calling import ListReplies
-from evalbus_shared.contracts.outputs import Answer, RecordId
+from evalbus_shared.contracts.outputs import Answer, RecordId, Source
 from evalbus_shared.contracts.plan import Adapter, Endpoint, PlannedEnvironment
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.contracts.steps import Halt, StepResult
@@ -66,7 +66,7 @@ async def _get_answers(
     model, askable = step.models[0], {}
     for id, sample in wanted.items():
         if sample.error:
-            stored.add(answers.failed(id, sample.error))
+            stored.add(answers.failed(id, sample.error.of(Source.ROW_ADAPTER)))
             step.done += 1
         elif model.endpoint is None:
             stored.add(answers.offline(id, sample, model))

@@ -4,7 +4,7 @@ from pydantic import JsonValue
 
 from evalbus_runner.solvers import Solution
 from evalbus_shared.contracts.chat import Completion
-from evalbus_shared.contracts.outputs import Answer, Failure, RecordId, Usage
+from evalbus_shared.contracts.outputs import Answer, Failure, RecordId, Source, Usage
 from evalbus_shared.contracts.plan import Endpoint, PlannedModel
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.messages import say
@@ -12,7 +12,6 @@ from evalbus_shared.text.dialogue import last_reply, read_transcript, reply_in
 from evalbus_shared.text.replies import read_reply
 
 _NO_OFFLINE_ANSWER = Failure(cause=say("cause.no_offline_answer"))
-_ADAPTER_FAILED = "adapt_answer failed"
 
 
 def failed(id: RecordId, failure: Failure, usage: Usage | None = None) -> Answer:
@@ -80,13 +79,13 @@ def adapter_input(answer: Answer) -> JsonValue:
 def adapted(answer: Answer, result: JsonValue | Failure) -> Answer:
     """When the adapter fails the reply stays, so that a retry need not pay for it again."""
     if isinstance(result, Failure):
-        return answer.model_copy(update={"error": result})
+        return answer.model_copy(update={"error": result.of(Source.ANSWER_ADAPTER)})
     text, _, value = read_reply(result)
     return answer.model_copy(update={"text": text, "value": value})
 
 
 def unadapted(answer: Answer) -> Answer | None:
     """The reply on which the adapter failed, if that is what this answer is."""
-    if answer.error is None or answer.error.cause != _ADAPTER_FAILED:
+    if answer.error is None or answer.error.source is not Source.ANSWER_ADAPTER:
         return None
     return answer.model_copy(update={"error": None})

@@ -10,7 +10,7 @@ from evalbus_shared.contracts.previews import Estimate, ModelEstimate
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.messages import say
 from evalbus_shared.protocols import protocol_for
-from evalbus_shared.specs.judging import GradingSpec, RubricSpec
+from evalbus_shared.specs.judging import METHODS, GradingSpec, RubricSpec
 from evalbus_shared.text.grading import templates_in, variables_in
 from evalbus_shared.text.prompting import Prompter, render_user_prompt, user_variables
 from evalbus_shared.text.replies import as_text
@@ -94,15 +94,19 @@ def _judge_calls(
 
 
 def _grading_tokens(grading: GradingSpec, sample: Sample) -> int:
-    """Of two calls on claims, one has the question and the other the context."""
-    if grading.method == "similarity":
-        return _tokens(as_text(sample.reference))
-    if grading.method == "claims":
-        texts = [as_text(cell_at(sample.row, column)) for column in grading.context]
-        return _JUDGE_FORMAT_TOKENS + sum(map(_tokens, [input_text(sample.question), *texts])) // 2
-    values = {name.casefold(): value for name, value in user_variables(sample).items()}
-    texts = [as_text(values.get(name)) for name in variables_in(grading) - {"answer"}]
-    return sum(map(_tokens, [*texts, *templates_in(grading).values()]))
+    """For each of its calls. Where it makes several, they share what there is to show."""
+    method = METHODS[grading.method]
+    texts = [as_text(cell_at(sample.row, column)) for column in grading.context]
+    texts += [as_text(sample.reference)] if method.needs_reference else []
+    framing = 0
+    if templates := templates_in(grading):
+        values = {name.casefold(): value for name, value in user_variables(sample).items()}
+        texts += [as_text(values.get(name)) for name in variables_in(grading) - {"answer"}]
+        texts += templates.values()
+    elif not method.embeds:
+        framing = _JUDGE_FORMAT_TOKENS
+        texts.append(input_text(sample.question))
+    return framing + sum(map(_tokens, texts)) // method.calls
 
 
 def _framing_tokens(rubric: RubricSpec, sample: Sample) -> int:

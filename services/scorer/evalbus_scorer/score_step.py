@@ -9,6 +9,7 @@ from evalbus_scorer.execution.jobs import Sandbox
 from evalbus_scorer.metrics.bleu import common_signature
 from evalbus_scorer.metrics.registry import built_in
 from evalbus_scorer.scoring import Scoring, score_answers
+from evalbus_shared.contracts.base import compact_json
 from evalbus_shared.contracts.outputs import ScoreChunk
 from evalbus_shared.contracts.plan import PlannedMetric
 from evalbus_shared.contracts.samples import SampleChunk
@@ -43,22 +44,22 @@ async def score_step(sandbox: Sandbox, step: Step) -> StepResult:
 
 def _score(scoring: Scoring, samples_json: bytes, path: Path) -> _Scored:
     samples = SampleChunk.model_validate_json(samples_json).samples
-    chunk = ScoreChunk(scores=[])
+    chunk = ScoreChunk()
     with Answers(path) as answers:
         for batch in answers.batches(answers):
             scored = score_answers(scoring, samples, batch)
-            chunk.scores += scored.scores
-            for label, names in scored.names.items():
-                chunk.names[label] = list(dict.fromkeys([*chunk.names.get(label, []), *names]))
+            chunk.ids += scored.ids
+            for label, scores in scored.scores.items():
+                chunk.scores.setdefault(label, []).extend(scores)
             for label, own in scored.signatures.items():
                 chunk.signatures[label] = common_signature({own, chunk.signatures.get(label, own)})
-    failures = [score.errors for score in chunk.scores if score.errors]
-    reasons = (
-        say("common.at", place=label, problem=failure)
-        for errors in failures
-        for label, failure in errors.items()
-    )
-    return _Scored(chunk.model_dump_json().encode(), len(failures), next(reasons, None))
+    failures = {
+        id: say("common.at", place=label, problem=score.error)
+        for label, scores in reversed(chunk.scores.items())
+        for id, score in zip(chunk.ids, scores, strict=True)
+        if score.error
+    }
+    return _Scored(compact_json(chunk), len(failures), failures.get(min(failures, default=(0, 0))))
 
 
 def _is_heavy(step: Step, chunk_bytes: int) -> bool:

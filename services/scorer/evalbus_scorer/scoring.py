@@ -1,12 +1,9 @@
 """Every rule metric of a task over a chunk of answers. Whatever fails costs one sample's figure."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
 from functools import partial
 from itertools import chain, islice
 from numbers import Real
-from statistics import fmean
 from typing import Any, NamedTuple, cast
 
 from evalbus_scorer.cases import Case
@@ -24,13 +21,12 @@ from evalbus_shared.contracts.plan import CHOICES, VERIFY, PlannedMetric, Planne
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.messages import say
 from evalbus_shared.results.figures import (
-    MOST_TURNS_LISTED,
     direction_of,
     ends_of,
     python_figure,
     range_of,
-    turn_name,
 )
+from evalbus_shared.results.scores import bounded, over_turns
 from evalbus_shared.security import sandbox
 from evalbus_shared.specs.judging import Language
 
@@ -38,19 +34,6 @@ _NOT_APPLICABLE = "not_applicable"  # the function that a metric in Python may h
 _MAX_FIGURES = 100
 _MAX_NAME_LENGTH = 200
 _MAX_VALUE = 1e100  # its square, which the statistics need, is still a float
-
-
-@dataclass(slots=True)
-class Measured:
-    """One metric on one case. A figure that is None was left out. `Score` explains the lists."""
-
-    figures: dict[str, float | None]
-    not_applicable: Sequence[str] = ()
-    empty: Sequence[str] = ()
-    bleu: BleuSample | None = None
-
-
-Measurement = Measured | Failure
 
 
 class Scoring(NamedTuple):
@@ -65,25 +48,16 @@ def score_answers(scoring: Scoring, samples: list[Sample], answers: list[Answer]
     by_position = {sample.position: sample for sample in samples}
     answered = [answer for answer in answers if answer.error is None]
     cases = [Case.of(by_position[answer.position], answer) for answer in answered]
-    chunk = ScoreChunk(scores=list(map(_blank, answered)))
+    chunk = ScoreChunk(ids=[(answer.position, answer.repeat) for answer in answered])
     for planned in scoring.task.metrics:
         measure = _measure_turns if planned.per_turn else _measure_all
-        measurements = measure(planned, scoring, cases)
-        for score, measurement in zip(chunk.scores, measurements, strict=True):
-            _record(score, planned.label, measurement)
-        measured = [each for each in measurements if isinstance(each, Measured)]
-        if used := {each.bleu.signature for each in measured if each.bleu}:
+        scores = chunk.scores[planned.label] = list(map(bounded, measure(planned, scoring, cases)))
+        if used := {score.signature for score in scores if score.signature}:
             chunk.signatures[planned.label] = common_signature(used)
-        names = (name for each in measured for name in each.figures)
-        chunk.names[planned.label] = list(dict.fromkeys(names))
     return chunk
 
 
-def _blank(answer: Answer) -> Score:
-    return Score(position=answer.position, repeat=answer.repeat, figures={}, bleu={}, errors={})
-
-
-def _measure_all(planned: PlannedMetric, scoring: Scoring, cases: list[Case]) -> list[Measurement]:
+def _measure_all(planned: PlannedMetric, scoring: Scoring, cases: list[Case]) -> list[Score]:
     extractions = (
         [_extract(planned.extract, case) for case in cases]
         if planned.extract is not None
@@ -92,51 +66,24 @@ def _measure_all(planned: PlannedMetric, scoring: Scoring, cases: list[Case]) ->
     ready = [case for case in extractions if isinstance(case, Case)]
     if planned.name == VERIFY:
         found = [_users_figures(case.conversation and case.conversation.figures) for case in ready]
-        measured: Iterator[Measurement] = iter(found)
+        measured: Iterator[Score] = iter(found)
     elif planned.name == CHOICES:
-        measured = (Measured(dict(choice_figures(case))) for case in ready)
+        measured = (Score(dict(choice_figures(case))) for case in ready)
     elif planned.adapter:
         measured = iter(_in_sandbox(planned, planned.adapter.source, ready))
     else:
         measured = iter(_by_function(planned, scoring, ready))
     return [
-        _within_range(planned, next(measured)) if isinstance(each, Case) else each
+        _within_range(planned, next(measured)) if isinstance(each, Case) else Score(error=each)
         for each in extractions
     ]
 
 
-def _measure_turns(
-    planned: PlannedMetric, scoring: Scoring, cases: list[Case]
-) -> list[Measurement]:
+def _measure_turns(planned: PlannedMetric, scoring: Scoring, cases: list[Case]) -> list[Score]:
     turns = [case.turns() for case in cases]
     measured = iter(_measure_all(planned, scoring, list(chain.from_iterable(turns))))
     counts = {info.name for info in planned.figures if info.kind == "count"}
-    return [_over_turns(list(islice(measured, len(each))), counts) for each in turns]
-
-
-def _over_turns(turns: list[Measurement], counts: set[str]) -> Measurement:
-    """Each figure's mean, or the sum of a count, and then each turn's own."""
-    values: dict[str, list[float]] = {}
-    of_turns: dict[str, float | None] = {}
-    not_applicable: list[str] = []
-    empty: list[str] = []
-    turns_without = Counter[str]()
-    for turn, measured in enumerate(turns, start=1):
-        if isinstance(measured, Failure):
-            return measured
-        for name, value in measured.figures.items():
-            values.setdefault(name, []).extend([] if value is None else [value])
-            if turn <= MOST_TURNS_LISTED and value is not None:
-                of_turns[turn_name(name, turn)] = value
-        turns_without.update(set(measured.not_applicable))
-        not_applicable += [turn_name(name, turn) for name in measured.not_applicable]
-        empty += [turn_name(name, turn) for name in measured.empty]
-    whole = {
-        name: (sum(each) if name in counts else fmean(each)) if each else None
-        for name, each in values.items()
-    }
-    not_applicable += [name for name, count in turns_without.items() if count == len(turns)]
-    return Measured(whole | of_turns, not_applicable, empty)
+    return [over_turns(list(islice(measured, len(each))), counts) for each in turns]
 
 
 def _extract(pattern: str, case: Case) -> Case | Failure:
@@ -148,7 +95,7 @@ def _extract(pattern: str, case: Case) -> Case | Failure:
         return Failure(cause=say("cause.function_failed", function="extract"), detail=str(error))
 
 
-def _by_function(planned: PlannedMetric, scoring: Scoring, cases: list[Case]) -> list[Measurement]:
+def _by_function(planned: PlannedMetric, scoring: Scoring, cases: list[Case]) -> list[Score]:
     metric = find_metric(planned.name)
     options = dict(metric.options.model_validate(planned.options))
     if "language" in options and options["language"] is None:
@@ -161,35 +108,39 @@ def _by_function(planned: PlannedMetric, scoring: Scoring, cases: list[Case]) ->
     return list(map(partial(_with_users_worst, planned), cases, measured))
 
 
-def _measure(metric: Metric, options: dict[str, Any], task: PlannedTask, case: Case) -> Measurement:
+def _measure(metric: Metric, options: dict[str, Any], task: PlannedTask, case: Case) -> Score:
     try:
         if case.turn and case.conversation:
             check_turns(metric, task, case.sample, case.conversation, case.turns_in_all)
             if not is_scored(metric, task, case.sample, case.turn):
-                return Measured({}, [info.name for info in metric.figures])
+                return Score(not_applicable=tuple(info.name for info in metric.figures))
         expected = expected_by(metric, task, case.sample, case.turn)
         result = metric.score(expected, _answer_for(metric, task, case), **options)
         if not metric.figures:
             not_applicable = getattr(metric.score, _NOT_APPLICABLE, None)
             return _users_figures(result, not_applicable and not_applicable(case.sample.row))
         if isinstance(result, BleuSample):
-            return Measured(dict(result.figures), bleu=result)
-        measured = Measured(result)
+            return Score({**result.figures}, bleu=tuple(result.counts), signature=result.signature)
+        measured = Score(
+            {name: None if each is None else float(each) for name, each in result.items()}
+        )
         if metric.not_applicable:
             asked = Asked(expected, options, case.sample.tools or task.tools)
-            measured.not_applicable = metric.not_applicable(asked)
+            measured.not_applicable = tuple(metric.not_applicable(asked))
         if case.is_empty and _has_failed_to_answer(metric, expected, case):
             _give_the_worst(metric, measured)
     except UnscorableError as error:
-        return Failure(cause=say("cause.unscorable"), detail=str(error))
+        return _failed(say("cause.unscorable"), str(error))
     except SandboxError as error:
-        return Failure(cause=say("cause.sandbox_failed"), detail=str(error))
+        return _failed(say("cause.sandbox_failed"), str(error))
     except Exception as error:  # a plug-in can raise anything
-        return Failure(
-            cause=say("cause.function_failed", function="score"),
-            detail=f"{type(error).__name__}: {error}"[:500],
-        )
+        detail = f"{type(error).__name__}: {error}"[:500]
+        return _failed(say("cause.function_failed", function="score"), detail)
     return measured
+
+
+def _failed(cause: str, detail: str) -> Score:
+    return Score(error=Failure(cause=cause, detail=detail))
 
 
 def _has_failed_to_answer(metric: Metric, expected: object, case: Case) -> bool:
@@ -202,21 +153,21 @@ def _has_failed_to_answer(metric: Metric, expected: object, case: Case) -> bool:
     return metric.reads_the_answer
 
 
-def _give_the_worst(metric: Metric, measured: Measured) -> None:
+def _give_the_worst(metric: Metric, measured: Score) -> None:
     # A metric that knows silence has figures that are about the other answers by definition.
     adds_figures = metric.expects_silence is None
     for info in metric.figures:
         is_due = adds_figures and info.name not in measured.not_applicable
         if direction_of(info) < 0 and info.name in measured.figures:
             # It names a fault, such as a timeout, so only gates and ranks take it as the worst.
-            measured.empty = [*measured.empty, info.name]
+            measured.empty += (info.name,)
         elif (is_due or info.name in measured.figures) and info.worst is not None:
             measured.figures[info.name] = info.worst
 
 
-def _with_users_worst(planned: PlannedMetric, case: Case, measured: Measurement) -> Measurement:
+def _with_users_worst(planned: PlannedMetric, case: Case, measured: Score) -> Score:
     """An empty answer keeps the function's value only where nobody said which end is better."""
-    if isinstance(measured, Failure) or not case.is_empty:
+    if measured.error or not case.is_empty:
         return measured
     unstated = []
     for name, value in measured.figures.items():
@@ -230,7 +181,7 @@ def _with_users_worst(planned: PlannedMetric, case: Case, measured: Measurement)
             measured.figures[name] = (min if info.better == "higher" else max)(value, worst)
         if info.assumed or info.worst is None:
             unstated.append(name)
-    measured.empty = unstated
+    measured.empty = tuple(unstated)
     return measured
 
 
@@ -242,7 +193,7 @@ def _answer_for(metric: Metric, task: PlannedTask, case: Case) -> str | ToolUsag
     return "[]" if metric.answers_in_json and case.reply.value == [] else case.reply.text
 
 
-def _in_sandbox(planned: PlannedMetric, source: str, cases: list[Case]) -> list[Measurement]:
+def _in_sandbox(planned: PlannedMetric, source: str, cases: list[Case]) -> list[Score]:
     results = sandbox.call_each(source, "score", [(c.sample.row, c.reply.text) for c in cases])
     left_out: list[sandbox.Returned] = [None] * len(cases)
     if sandbox.defines(source, _NOT_APPLICABLE):
@@ -251,11 +202,11 @@ def _in_sandbox(planned: PlannedMetric, source: str, cases: list[Case]) -> list[
     return list(map(partial(_with_users_worst, planned), cases, measured))
 
 
-def _users_figures(result: object, not_applicable: object = None) -> Measurement:
+def _users_figures(result: object, not_applicable: object = None) -> Score:
     """A lone number is the figure `score`, and None leaves a figure out."""
     for returned in (result, not_applicable):
         if isinstance(returned, Failure):
-            return returned
+            return Score(error=returned)
     names = not_applicable or []
     if not (isinstance(names, list) and all(isinstance(name, str) for name in names)):
         return _bad_result(say("metric.list_of_names"), names, _NOT_APPLICABLE)
@@ -270,36 +221,20 @@ def _users_figures(result: object, not_applicable: object = None) -> Measurement
         if value is not None and not is_number:
             return _bad_result(say("metric.finite_number", name=name), value)
         figures[name] = None if value is None else float(value)
-    return Measured(figures, names[:_MAX_FIGURES])
+    return Score(figures, not_applicable=tuple(names[:_MAX_FIGURES]))
 
 
-def _bad_result(wanted: str, found: object, function: str = "score") -> Failure:
-    return Failure(
-        cause=say("cause.function_failed", function=function),
-        detail=say("metric.bad_result", wanted=wanted, found=repr(found)[:100]),
-    )
+def _bad_result(wanted: str, found: object, function: str = "score") -> Score:
+    detail = say("metric.bad_result", wanted=wanted, found=repr(found)[:100])
+    return _failed(say("cause.function_failed", function=function), detail)
 
 
-def _within_range(planned: PlannedMetric, measurement: Measurement) -> Measurement:
-    if planned.range is None or isinstance(measurement, Failure):
-        return measurement
-    for name, value in measurement.figures.items():
+def _within_range(planned: PlannedMetric, score: Score) -> Score:
+    if planned.range is None:
+        return score
+    for name, value in score.figures.items():
         ends = range_of(planned, name)
         if ends and value is not None and not ends[0] <= value <= ends[1]:
             detail = say("metric.out_of_range", name=name, value=value, low=ends[0], high=ends[1])
-            return Failure(cause=say("cause.out_of_range"), detail=detail)
-    return measurement
-
-
-def _record(score: Score, label: str, measured: Measurement) -> None:
-    if isinstance(measured, Failure):
-        score.errors[label] = measured
-        return
-    if measured.bleu:
-        score.bleu[label] = measured.bleu.counts
-    if given := {name: float(each) for name, each in measured.figures.items() if each is not None}:
-        score.figures[label] = given
-    if measured.not_applicable:
-        score.not_applicable = {**(score.not_applicable or {}), label: [*measured.not_applicable]}
-    if measured.empty:
-        score.empty = {**(score.empty or {}), label: [*measured.empty]}
+            return _failed(say("cause.out_of_range"), detail)
+    return score

@@ -4,15 +4,17 @@ Each record is about one `position` and `repeat`. Work that was never tried, bec
 out or the model was stopped, has no record.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from enum import StrEnum, auto
 from operator import not_
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
-from pydantic import Field, JsonValue
+from pydantic import Field, JsonValue, PlainSerializer, PlainValidator
+from pydantic.json_schema import SkipJsonSchema
 
 from evalbus_shared.contracts.base import Message, Stored, Text, Worded
 from evalbus_shared.contracts.chat import ChatMessage, ToolCall
-from evalbus_shared.messages import say
+from evalbus_shared.messages import as_json, from_json, say
 from evalbus_shared.specs.models import Price
 
 CAPTURED = "captured"  # where a row has what was captured beside its answer
@@ -20,6 +22,7 @@ Captured = dict[str, JsonValue]
 LOGPROBS = "logprobs"  # what is captured on a task with `choices`: a number for each option
 
 ENVIRONMENT, USER = "environment", "user"
+EVERY_FIGURE = ""  # in `not_applicable`, all those of the scorer
 
 
 class RecordId(NamedTuple):
@@ -27,8 +30,22 @@ class RecordId(NamedTuple):
     repeat: int
 
     @classmethod
-    def of(cls, record: "Answer | Verdict") -> "RecordId":
+    def of(cls, record: "Answer") -> "RecordId":
         return cls(record.position, record.repeat)
+
+
+class Source(StrEnum):
+    """Whose failure left a sample without an answer."""
+
+    MODEL = auto()
+    ROW_ADAPTER = auto()
+    ANSWER_ADAPTER = auto()
+    ENVIRONMENT = auto()
+    USER = auto()
+
+    @property
+    def is_adapter(self) -> bool:
+        return self in (Source.ROW_ADAPTER, Source.ANSWER_ADAPTER)
 
 
 class Failure(Worded):
@@ -36,14 +53,16 @@ class Failure(Worded):
 
     cause: Text
     detail: Text = ""
+    source: SkipJsonSchema[Source] = Field(Source.MODEL, exclude_if=lambda s: s is Source.MODEL)
 
     def by(self, judge: str) -> "Failure":
         """The same, as the failure of one judge of a panel."""
         return Failure(cause=say("common.at", place=judge, problem=self.cause), detail=self.detail)
 
-    def of(self, party: str) -> "Failure":
-        """The same, as the failure of the `ENVIRONMENT` or the `USER`."""
-        return Failure(cause=say(f"cause.of_{party}", cause=self.cause), detail=self.detail)
+    def of(self, source: Source) -> "Failure":
+        """The same, as another's than the model's. An adapter's cause already names it."""
+        cause = self.cause if source.is_adapter else say(f"cause.of_{source}", cause=self.cause)
+        return Failure(cause=cause, detail=self.detail, source=source)
 
     def __str__(self) -> str:
         if not self.detail:
@@ -116,34 +135,6 @@ class AnswerChunk(Stored):
     answers: list[Answer]
 
 
-class Score(Message):
-    """The rule metrics of one answer, by metric label. A failed call has no score."""
-
-    position: int
-    repeat: int = 0
-    figures: dict[str, dict[str, float]] = {}
-    bleu: dict[str, list[int]] = Field(
-        {}, description="Answer length, reference length, four matches, four totals."
-    )
-    errors: dict[str, Failure] = {}
-    not_applicable: dict[str, list[str]] | None = Field(
-        None, exclude_if=not_, description="The figures that the row does not ask for."
-    )
-    empty: dict[str, list[str]] | None = Field(
-        None,
-        exclude_if=not_,
-        description="Those of an empty answer that may not have their worst score yet.",
-    )
-
-
-class ScoreChunk(Stored):
-    scores: list[Score]
-    signatures: dict[str, str] = Field({}, description="sacrebleu's, by metric label.")
-    names: dict[str, list[str]] = Field(
-        {}, exclude_if=not_, description="Of each metric's figures, even those left out."
-    )
-
-
 Winner = Literal["a", "b", "tie"]
 
 
@@ -155,28 +146,48 @@ class Claim(Message):
     reason: str = ""
 
 
-class Verdict(Message):
-    """A judge on one answer (`scores`, by figure) or on a pair (`winners`).
+@dataclass(slots=True)
+class Score:
+    """What one scorer, a rule or a judge, made of one answer or pair. A failed call has none.
 
-    `winners` has the verdict with model a shown first, then with model b shown first. Both name
-    the model that won, not the place where it was shown.
+    It has `figures` or an `error`. A figure that is None was left out: `not_applicable` if the row
+    does not ask for it, and else unscored. `empty` names those of an empty answer that may not have
+    their worst score yet.
+
+    `read` is what the scorer took the answer or the verdict to be. `cause` is a short word to
+    count by, where marks were lost, and `reason` says more.
+
+    One is made for each metric and answer, so it is no pydantic model, which is slower to make.
     """
 
-    position: int
-    repeat: int = 0
-    scores: dict[str, float] = {}
-    winners: list[Winner] = []
-    reasons: list[str] = []
+    figures: dict[str, float | None] = field(default_factory=dict)
     error: Failure | None = None
+    not_applicable: tuple[str, ...] = ()
+    empty: tuple[str, ...] = ()
+    read: str | None = None
+    cause: str | None = None
+    reason: Annotated[str, PlainValidator(from_json), PlainSerializer(as_json)] | None = None
+
+    # BLEU's: the answer's length, the reference's, four matches and four totals.
+    bleu: tuple[int, ...] = ()
+    signature: Annotated[str | None, Field(exclude=True)] = None  # stored once, in the chunk
+
+    # A judge's. `winners` has the verdict with model a shown first, then with model b shown first.
+    # Both name the model that won, not the place where it was shown.
+    winners: tuple[Winner, ...] = ()
+    replies: tuple[str, ...] = ()
+    claims: tuple[Claim, ...] = ()
+    passages: tuple[str, ...] = ()  # what the claims were checked against
     usage: Usage | None = None
     unknown_finish: str | None = None
-    turn_scores: list[dict[str, float]] = Field([], description="With `per_turn`.")
-    claims: list[Claim] = []
-    passages: list[str] = Field([], description="What the claims were checked against.")
 
 
-class VerdictChunk(Stored):
-    verdicts: list[Verdict]
+class ScoreChunk(Stored):
+    """The rule metrics of a chunk. Each has a score for each of `ids`, in that order."""
+
+    ids: list[tuple[int, int]] = Field([], description="A position and a repeat.")
+    scores: dict[str, list[Score]] = Field({}, description="By label, as are the `signatures`.")
+    signatures: dict[str, str] = Field({}, description="sacrebleu's.")
 
 
 class Highlight(Message):

@@ -8,10 +8,8 @@ from pydantic.json_schema import SkipJsonSchema
 
 from evalbus_shared.contracts.base import Message, Text, Worded
 from evalbus_shared.contracts.chat import ChatMessage, ToolCall
-from evalbus_shared.contracts.outputs import Captured, Claim, Failure, Rating, Usage, Winner
+from evalbus_shared.contracts.outputs import Captured, Claim, Failure, Rating, Source, Usage, Winner
 from evalbus_shared.contracts.review import ShownImage
-
-EVERY_FIGURE = ""  # in `not_applicable`, all those of a metric or a judge
 
 _RECORD_COLUMNS = {
     *("task", "id", "category", "input", "reference"),
@@ -23,6 +21,7 @@ _USAGE_COLUMNS = {"input_tokens", "output_tokens", "latency", "first_token"}
 # By scorer's label: how many had each cause, commonest first.
 Causes = dict[str, dict[str, int]]
 Columns = dict[str, JsonValue]
+_FigureNames = dict[str, tuple[str, ...]]
 
 
 class Explanation(Worded):
@@ -81,13 +80,10 @@ class ScoredAnswer(Worded):
     row: Columns | None = Field(
         None, exclude_if=not_, description="If this repeat has another row than its sample's."
     )
-    # For the report's figures alone. Each has names of figures, by metric or judge.
-    not_applicable: SkipJsonSchema[dict[str, list[str]] | None] = Field(None, exclude=True)
-    empty: SkipJsonSchema[dict[str, list[str]] | None] = Field(None, exclude=True)
-
-    def does_without(self, group: str, names: list[str]) -> None:
-        """Notes that the answer is not to blame for lacking these figures."""
-        self.not_applicable = {**(self.not_applicable or {}), group: names}
+    # For the report's figures alone. The last two are the scores' own, by label.
+    error_source: SkipJsonSchema[Source] = Field(Source.MODEL, exclude=True)
+    not_applicable: SkipJsonSchema[_FigureNames | None] = Field(None, exclude=True)
+    empty: SkipJsonSchema[_FigureNames | None] = Field(None, exclude=True)
 
     @property
     def failed(self) -> bool:

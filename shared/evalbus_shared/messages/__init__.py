@@ -93,14 +93,14 @@ def values_of(text: object) -> dict[str, Any]:
     """As JSON. A message among them is an object with its `code`, `values` and English `text`."""
     if not isinstance(text, CodedText):
         return {}
-    return {name: _as_json(value) for name, value in text.values.items()}
+    return {name: as_json(value) for name, value in text.values.items()}
 
 
 def restored(english: str, code: str | None, values: Mapping[str, Any]) -> str:
     """The message that `code_of` and `values_of` took apart."""
     if code is None:
         return english
-    return CodedText(english, code, {name: _from_json(value) for name, value in values.items()})
+    return CodedText(english, code, {name: from_json(value) for name, value in values.items()})
 
 
 def sendable(text: str) -> str:
@@ -180,15 +180,16 @@ def _edited(value: Any, edit: Callable[[str], str]) -> Any:
     return edited(value, edit) if isinstance(value, str) else value
 
 
-def _as_json(value: Any) -> Any:
+def as_json(value: Any) -> Any:
+    """A value, or a whole message, in a form from which `from_json` makes it again."""
     if isinstance(value, CodedText):
         return {"code": value.code, "values": values_of(value), "text": sendable(value)}
     if isinstance(value, list):
-        return [_as_json(item) for item in value[:_MOST_ITEMS]]
+        return [as_json(item) for item in value[:_MOST_ITEMS]]
     return sendable(value) if isinstance(value, str) else value
 
 
-def _from_json(value: Any) -> Any:
+def from_json(value: Any) -> Any:
     if isinstance(value, dict):
         return restored(value["text"], value["code"], value["values"])
-    return [_from_json(item) for item in value] if isinstance(value, list) else value
+    return [from_json(item) for item in value] if isinstance(value, list) else value

@@ -4,12 +4,12 @@ import re
 from typing import NamedTuple
 
 from evalbus_shared.contracts.plan import FigureInfo, PlannedJudge, PlannedMetric, PlannedTask
+from evalbus_shared.specs.judging import METHODS
 
 CONVERSATION = "conversation"
 MOST_TURNS_LISTED = 20
 
 _SHARE_RANGE = [0.0, 1.0]
-_SCALES = {"claims": _SHARE_RANGE, "similarity": [-1.0, 1.0]}
 _OF_A_TURN = re.compile(r"_turn_[1-9][0-9]?\Z")
 
 
@@ -139,22 +139,13 @@ def scale_of(judge: PlannedJudge) -> tuple[float, float]:
     elif grading.choices:
         worst, best = min(grading.choices.values()), max(grading.choices.values())
     else:
-        worst, best = grading.scale or _SCALES[grading.method]
+        worst, best = grading.scale or METHODS[grading.method].scale or _SHARE_RANGE
     return worst, best
-
-
-def worst_scores(judge: PlannedJudge) -> dict[str, float]:
-    """What the judge gives an empty answer, without being asked."""
-    if choices := judge.grading.choices if judge.grading else {}:
-        made = min(choices, key=choices.__getitem__)
-        return {"score": choices[made], **{name: float(name == made) for name in choices}}
-    names = [criterion.name for criterion in judge.rubric.criteria] if judge.rubric else ["score"]
-    return dict.fromkeys(names, scale_of(judge)[0])
 
 
 def panel_figures(panel: list[PlannedJudge]) -> list[FigureInfo]:
     judge = panel[0]
-    counts = ["no_claims", "errors"] if judge.method == "claims" else ["errors"]
+    counts = [*METHODS[judge.method].counts, "errors"]
     figures = _judge_figures(judge)
     if len(panel) > 1 or judge.per_turn:
         figures = list(map(_averaged, figures))

@@ -1,7 +1,7 @@
 """How an LLM judge and human reviewers are asked to score."""
 
 from collections.abc import Iterator
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -77,11 +77,34 @@ class JudgeSpec(Spec):
         return self
 
 
+class JudgeMethod(NamedTuple):
+    """All that is particular to one method, apart from its grader in the judge service."""
+
+    keys: tuple[str, ...] = ()  # of `GradingSpec`, which only it may have
+    required: tuple[str, str] | None = None  # one of them, and what is said when it is missing
+    scale: tuple[float, float] | None = None  # of its score, unless its keys tell
+    counts: tuple[str, ...] = ()  # figures that count answers, each 1 for an empty one
+    calls: int = 1  # for a verdict on one answer, or on a pair in one order
+    embeds: bool = False  # so it needs an embedding model, and sends no prompt
+    needs_reference: bool = False  # so a turn without one is passed over
+
+
 Method = Literal["rubric", "template", "claims", "similarity"]
 
-_METHOD_OF_KEY: dict[str, Method] = {
-    **dict.fromkeys(("template", "system", "choices", "verdict", "scale"), "template"),
-    "context": "claims",
+METHODS: dict[Method, JudgeMethod] = {
+    "rubric": JudgeMethod(),
+    "template": JudgeMethod(
+        keys=("template", "system", "choices", "verdict", "scale"),
+        required=("template", say("spec.no_judge_template")),
+    ),
+    "claims": JudgeMethod(
+        keys=("context",),
+        required=("context", say("spec.no_claims_context")),
+        scale=(0.0, 1.0),
+        counts=("no_claims",),
+        calls=2,
+    ),
+    "similarity": JudgeMethod(scale=(-1.0, 1.0), embeds=True, needs_reference=True),
 }
 
 
@@ -100,13 +123,13 @@ class GradingSpec(Spec):
     def _fits_its_method(self) -> Self:
         if self.template is not None and "method" not in self.model_fields_set:
             self.method = "template"
-        for key, method in _METHOD_OF_KEY.items():
-            if getattr(self, key) and self.method != method:
-                raise mistake(key, self._needs_method(key, method))
-        if self.method == "template" and not self.template:
-            raise mistake("template", say("spec.no_judge_template"))
-        if self.method == "claims" and not self.context:
-            raise mistake("context", say("spec.no_claims_context"))
+        own = METHODS[self.method]
+        for name, method in METHODS.items():
+            for key in method.keys:
+                if getattr(self, key) and key not in own.keys:
+                    raise mistake(key, self._needs_method(key, name))
+        if own.required and not getattr(self, own.required[0]):
+            raise mistake(*own.required)
         return self
 
     def alone(self) -> "GradingSpec | None":

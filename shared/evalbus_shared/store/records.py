@@ -1,26 +1,24 @@
-"""A step's answers or verdicts, of which only those in use are in memory.
+"""A step's answers or a judge's scores, of which only those in use are in memory.
 
 Their size is not known when chunks are cut. So their blob, which is one JSON document, has a line
 for each record, and is read from a file. Release 1 wrote the same document as one line.
 """
 
 import re
+from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
 from pathlib import Path
 from typing import ClassVar, Generic, Self, TypeVar
 
-from evalbus_shared.contracts.base import Stored, compact_json
-from evalbus_shared.contracts.outputs import (
-    Answer,
-    AnswerChunk,
-    Failure,
-    RecordId,
-    Verdict,
-    VerdictChunk,
-)
+from pydantic import TypeAdapter
+from pydantic_core import to_json
+
+from evalbus_shared.contracts.base import compact_json
+from evalbus_shared.contracts.outputs import Answer, AnswerChunk, Failure, RecordId, Score
 from evalbus_shared.store.spool import BUFFER_BYTES, Spool
 
-RecordT = TypeVar("RecordT", Answer, Verdict)
+RecordT = TypeVar("RecordT", Answer, Score)
 
 BATCH_BYTES = 4 * 2**20
 
@@ -30,8 +28,6 @@ _ID = re.compile(rb'\{"position":(\d+)(?:,"repeat":(\d+))?')
 class Records(Mapping[RecordId, RecordT], Generic[RecordT]):
     """A record is serialised once, when it is added. Leaving closes the file."""
 
-    _shape: type[RecordT]
-    _chunk: ClassVar[type[Stored]]
     _field: ClassVar[str]
 
     def __init__(self, path: Path | None = None) -> None:
@@ -48,10 +44,8 @@ class Records(Mapping[RecordId, RecordT], Generic[RecordT]):
     def __exit__(self, *_: object) -> None:
         self._lines.close()
 
-    def add(self, record: RecordT) -> None:
-        """It replaces any with the same id."""
-        id = RecordId.of(record)
-        self._lines[id] = compact_json(record)
+    def __setitem__(self, id: RecordId, record: RecordT) -> None:
+        self._lines[id] = self._line(id, record)
         self._note_error(id, record)
 
     def errors(self) -> dict[RecordId, Failure]:
@@ -80,9 +74,6 @@ class Records(Mapping[RecordId, RecordT], Generic[RecordT]):
                 file.write((b",\n" if number else b"\n") + self._lines[id])
             file.write(b"\n]}")
 
-    def __getitem__(self, id: RecordId) -> RecordT:
-        return self._shape.model_validate_json(self._lines[id])
-
     def __contains__(self, id: object) -> bool:
         return id in self._lines
 
@@ -91,6 +82,10 @@ class Records(Mapping[RecordId, RecordT], Generic[RecordT]):
 
     def __len__(self) -> int:
         return len(self._lines)
+
+    @abstractmethod
+    def _line(self, id: RecordId, record: RecordT) -> bytes:
+        """A JSON object that starts with the id."""
 
     def _note_error(self, id: RecordId, record: RecordT) -> None:
         self._unchecked.discard(id)
@@ -109,16 +104,39 @@ class Records(Mapping[RecordId, RecordT], Generic[RecordT]):
             start += len(line)
         self._lines.adopt(file, spans)
         self._unchecked = set(spans)
-        chunk = self._chunk.model_validate_json(
-            opening + b"]}" if start > len(opening) else opening
-        )
-        for record in getattr(chunk, self._field):
-            self.add(record)
 
 
 class Answers(Records[Answer]):
-    _shape, _chunk, _field = Answer, AnswerChunk, "answers"
+    _field = "answers"
+
+    def add(self, answer: Answer) -> None:
+        """It replaces any with the same id."""
+        self[RecordId.of(answer)] = answer
+
+    def __getitem__(self, id: RecordId) -> Answer:
+        return Answer.model_validate_json(self._lines[id])
+
+    def _line(self, id: RecordId, record: Answer) -> bytes:
+        return compact_json(record)
+
+    def _load(self, path: Path) -> None:
+        super()._load(path)
+        if not self and (whole := path.read_bytes()):
+            for answer in AnswerChunk.model_validate_json(whole).answers:
+                self.add(answer)
 
 
-class Verdicts(Records[Verdict]):
-    _shape, _chunk, _field = Verdict, VerdictChunk, "verdicts"
+class Scores(Records[Score]):
+    _field = "scores"
+
+    def __getitem__(self, id: RecordId) -> Score:
+        return _scores().validate_json(self._lines[id])
+
+    def _line(self, id: RecordId, record: Score) -> bytes:
+        fields = _scores().dump_python(record, mode="json", exclude_defaults=True)
+        return to_json(id._asdict() | fields)
+
+
+@cache
+def _scores() -> TypeAdapter[Score]:
+    return TypeAdapter(Score)

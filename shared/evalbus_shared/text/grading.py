@@ -10,7 +10,7 @@ from evalbus_shared.contracts.plan import PlannedJudge, PlannedModel, PlannedTas
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.messages import say
-from evalbus_shared.specs.judging import GradingSpec
+from evalbus_shared.specs.judging import METHODS, GradingSpec
 from evalbus_shared.text.jsonpaths import NoMatchError, captured_name, find_column, lookup
 from evalbus_shared.text.prompting import user_variables
 from evalbus_shared.text.replies import as_text
@@ -46,7 +46,7 @@ def places_in(grading: GradingSpec) -> list[str]:
 def needs_a_reference(judge: PlannedJudge) -> bool:
     if judge.grading is None:
         return bool(judge.rubrics["en"].include_reference)
-    return judge.method == "similarity" or "reference" in variables_in(judge.grading)
+    return METHODS[judge.method].needs_reference or "reference" in variables_in(judge.grading)
 
 
 def filled(grading: GradingSpec, sample: Sample, answer: str, dialogue: str) -> list[ChatMessage]:
@@ -108,7 +108,7 @@ def check_gradable(
             reader,
             say("row.its_context") if judge.grading.context else say("row.its_template"),
         )
-    if judge.method == "similarity" and not texts_of(sample.reference):
+    if METHODS[judge.method].needs_reference and not texts_of(sample.reference):
         raise InvalidInputError(
             say("row.no_reference_for_judge", reader=reader, columns=columns_of(sample))
         )

@@ -1,6 +1,6 @@
 import pytest
 
-from evalbus_judge.graders.template import read_scores
+from evalbus_judge.graders.template import read_score
 from evalbus_judge.verdicts import UnreadableError
 from evalbus_shared.specs.judging import GradingSpec
 
@@ -13,7 +13,9 @@ RATING = {"verdict": r"\[\[(.+?)\]\]", "scale": [1, 10]}
 
 
 def score(keys, reply, is_cut_off=False):
-    return read_scores(GradingSpec(template="{{ answer }}", **keys), reply, is_cut_off)["score"]
+    return read_score(GradingSpec(template="{{ answer }}", **keys), reply, is_cut_off).figures[
+        "score"
+    ]
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from evalbus_scorer.metrics import extraction
 from evalbus_scorer.metrics.references import check_sample
 from evalbus_scorer.metrics.registry import list_metrics
 from evalbus_shared.errors import InvalidInputError
-from tests.support.scoring import figures_of, sample_of, score_chunk, task_with
+from tests.support.scoring import figures_of, sample_of, scores_of, task_with
 
 
 @pytest.mark.parametrize(
@@ -29,10 +29,10 @@ def test_extract_picks_the_part_to_score(extract, reply, right):
 def test_a_runaway_regular_expression_costs_one_sample(monkeypatch):
     monkeypatch.setattr(extraction, "MAX_SECONDS", 0.3)
     task = task_with("accuracy", extract=r"^((?:a|aa)+)$")
-    slow, quick = score_chunk(task, {"reference": "aa"}, ["a" * 200 + "!", "aa"]).scores
-    assert slow.errors["accuracy"].cause == "extract failed"
+    slow, quick = scores_of(task, {"reference": "aa"}, ["a" * 200 + "!", "aa"])
+    assert slow.error.cause == "extract failed"
     assert not slow.figures
-    assert quick.figures == {"accuracy": {"accuracy": 1}}
+    assert quick.figures == {"accuracy": 1}
 
 
 def test_python_gives_named_figures_and_a_bad_result_costs_one_sample():
@@ -42,12 +42,12 @@ def score(row, answer):
     return results.get(answer, {"same": answer == row["city"], "skipped": None})
 """
     replies = ["Paris", "lone", "text", "nan", "huge"]
-    scores = score_chunk(task_with("mine", source=source), {"city": "Paris"}, replies).scores
+    scores = scores_of(task_with("mine", source=source), {"city": "Paris"}, replies)
     assert [score.figures for score in scores[:2]] == [
-        {"mine": {"same": 1}},
-        {"mine": {"score": 0.5}},
+        {"same": 1, "skipped": None},
+        {"score": 0.5},
     ]
-    assert all("a finite number" in score.errors["mine"].detail for score in scores[2:])
+    assert all("a finite number" in score.error.detail for score in scores[2:])
 
 
 @pytest.fixture
@@ -73,9 +73,9 @@ def test_an_installed_metric_is_listed_checked_and_scored(installed):
     with pytest.raises(InvalidInputError, match=r"metrics\[0\]\.most: .*integer"):
         task_with("brevity", most="few")
 
-    fine, failed = score_chunk(task_with("brevity", most=1), {}, ["ab", ""]).scores
-    assert fine.figures == {"brevity": {"short": 0, "per_letter": 0.5}}
-    assert "ZeroDivisionError" in failed.errors["brevity"].detail
+    fine, failed = scores_of(task_with("brevity", most=1), {}, ["ab", ""])
+    assert fine.figures == {"short": 0, "per_letter": 0.5}
+    assert "ZeroDivisionError" in failed.error.detail
 
 
 @pytest.mark.parametrize(

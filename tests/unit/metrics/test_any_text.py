@@ -11,7 +11,7 @@ from evalbus_scorer.metrics.hybrid import CHECK_TYPES
 from evalbus_scorer.metrics.references import check_sample
 from evalbus_scorer.metrics.registry import BUILT_IN
 from evalbus_shared.errors import InvalidInputError
-from tests.support.scoring import figures_of, sample_of, score_chunk, task_with
+from tests.support.scoring import figures_of, sample_of, scores_of, task_with
 
 SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=40)
 
@@ -87,8 +87,8 @@ def test_deeply_nested_json_costs_at_most_its_sample(depth):
     nested = "[" * depth + "]" * depth
     assert figures_of("kbqa_intent", [["A"]], nested) == {"accuracy": 0}
     task = task_with("accuracy", extract="$..a")
-    scores = score_chunk(task, {"reference": "x"}, [nested, '{"a": "x"}']).scores
-    assert scores[1].figures == {"accuracy": {"accuracy": 1}}
+    scores = scores_of(task, {"reference": "x"}, [nested, '{"a": "x"}'])
+    assert scores[1].figures == {"accuracy": 1}
 
 
 REPEATED = [

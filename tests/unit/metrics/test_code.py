@@ -6,7 +6,7 @@ import pytest
 
 from evalbus_scorer.metrics.references import check_sample
 from evalbus_shared.errors import InvalidInputError
-from tests.support.scoring import figures_of, sample_of, score_chunk, task_with
+from tests.support.scoring import figures_of, sample_of, scores_of, task_with
 
 FUNCTION = {
     "prompt": 'import math\n\n\ndef root(x):\n    """Its square root, or 0 if it has none."""\n',
@@ -84,8 +84,8 @@ def test_a_wrong_program_fails(reply):
 def test_a_list_of_assertions_follows_its_set_up():
     box = "import math\nclass Box:\n    def __init__(self, x):\n        self.x = x\n"
     replies = [f"```python\n{box}{WHOLE}```", f"{box}def root(x): return 2"]
-    scores = score_chunk(task_with("code"), ASSERTS, replies).scores
-    assert [score.figures["code"]["passed"] for score in scores] == [1, 0]
+    scores = scores_of(task_with("code"), ASSERTS, replies)
+    assert [score.figures["passed"] for score in scores] == [1, 0]
 
 
 @pytest.mark.parametrize("deed", HOSTILE.values(), ids=HOSTILE)
@@ -104,8 +104,8 @@ def test_a_program_that_never_ends_times_out(deed):
 
 def test_a_sandbox_that_cannot_start_is_an_error_and_no_wrong_answer(monkeypatch):
     monkeypatch.setenv("PATH", "")
-    [score] = score_chunk(task_with("code"), FUNCTION, [WHOLE]).scores
-    assert (score.figures, score.errors["code"].cause) == ({}, "sandbox failed")
+    [score] = scores_of(task_with("code"), FUNCTION, [WHOLE])
+    assert (score.figures, score.error.cause) == ({}, "sandbox failed")
 
 
 @pytest.mark.parametrize(
@@ -128,5 +128,5 @@ def test_broken_tests_never_count_against_the_answer():
     with pytest.raises(InvalidInputError, match="tests are not Python"):
         check_sample(task_with("code"), sample_of({"test_list": ["assert f(1"]}))
     row = {"test_list": ["import pandas", "assert root(9) == 3"]}
-    [score] = score_chunk(task_with("code"), row, [f"import math\n{WHOLE}"]).scores
-    assert "the tests import pandas" in score.errors["code"].detail
+    [score] = scores_of(task_with("code"), row, [f"import math\n{WHOLE}"])
+    assert "the tests import pandas" in score.error.detail

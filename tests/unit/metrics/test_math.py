@@ -9,7 +9,7 @@ import pytest
 
 from evalbus_scorer.metrics import maths, registry
 from evalbus_shared.process.cpu import call_apart
-from tests.support.scoring import figures_of, score_chunk, task_with
+from tests.support.scoring import figures_of, scores_of, task_with
 
 
 @pytest.mark.parametrize(
@@ -50,8 +50,8 @@ def test_a_reply_without_mathematics_is_unread():
 
 def test_an_answer_that_never_ends_costs_only_its_own_sample():
     replies = [r"\boxed{7}", r"\boxed{9^{9^{9^9}}}", r"\boxed{14/2}"]
-    scores = score_chunk(task_with("math"), {"reference": "7"}, replies).scores
-    assert [score.figures["math"]["accuracy"] for score in scores] == [1, 0, 1]
+    scores = scores_of(task_with("math"), {"reference": "7"}, replies)
+    assert [score.figures["accuracy"] for score in scores] == [1, 0, 1]
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM, signal.SIGABRT])
@@ -67,8 +67,8 @@ def be_killed(references, answer):
 
 def test_a_helper_that_is_killed_each_time_is_an_error_and_no_wrong_answer(monkeypatch):
     monkeypatch.setattr(maths, "_compare", be_killed)
-    [score] = score_chunk(task_with("math"), {"reference": "7"}, ["7"]).scores
-    assert score.figures == {} and "killed" in score.errors["math"].detail
+    [score] = scores_of(task_with("math"), {"reference": "7"}, ["7"])
+    assert score.figures == {} and "killed" in score.error.detail
 
 
 def own_math(row, answer):

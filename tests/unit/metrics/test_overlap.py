@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from evalbus_scorer.metrics.long_bench import _common_subsequence, _places
 from evalbus_scorer.metrics.text import tokens
-from tests.support.scoring import figures_of, score_chunk, task_with
+from tests.support.scoring import figures_of, score_chunk, scores_of, task_with
 
 SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=100)
 
@@ -55,10 +55,10 @@ def test_summed_bleu_counts_give_sacrebleus_corpus_figure(language, text, data):
 
     corpus = data.draw(st.lists(st.tuples(references(text), text), min_size=1, max_size=4))
     counts = [
-        score_chunk(task_with("bleu"), {"reference": accepted}, [answer], language).scores[0].bleu
+        scores_of(task_with("bleu"), {"reference": accepted}, [answer], language)[0].bleu
         for accepted, answer in corpus
     ]
-    sums = [sum(column) for column in zip(*(count["bleu"] for count in counts), strict=True)]
+    sums = [sum(column) for column in zip(*counts, strict=True)]
     ours = BLEU.compute_bleu(sums[2:6], sums[6:], *sums[:2], "exp", effective_order=True)
 
     streams = zip(*([*accepted, None, None][:3] for accepted, _ in corpus), strict=True)
@@ -69,7 +69,7 @@ def test_summed_bleu_counts_give_sacrebleus_corpus_figure(language, text, data):
 
 def test_bleu_of_identical_short_texts_is_one_and_is_signed():
     chunk = score_chunk(task_with("bleu"), {"reference": "停电"}, ["停电"], "zh")
-    assert chunk.scores[0].figures == {"bleu": {"bleu": 1}}
+    assert chunk.scores["bleu"][0].figures == {"bleu": 1}
     assert "nrefs:1|case:mixed|eff:yes|tok:zh" in chunk.signatures["bleu"]
 
 

@@ -103,7 +103,8 @@ async def list_changed_samples(
     """List the samples that two runs score differently, with both answers."""
     request = _request(await _pair(call, id, other, query), query, query.offset(), query.limit)
     changes, finders = await call.ask(request), await _finders(call, request)
-    page, size = ChangedSamples(items=[], total=changes.total, next=changes.next), 0
+    page = ChangedSamples(items=[], total=changes.total, causes=changes.causes, next=changes.next)
+    size = 0
     for change in changes.items:
         if size > _MOST_PAGE_CHARACTERS:
             page.next = str(request.start + len(page.items))

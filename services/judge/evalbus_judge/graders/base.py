@@ -1,54 +1,72 @@
-"""What the graders of one answer have in common, where a judge has `grading` and no rubric."""
+"""What a grader is, and what those of the methods without a rubric have in common.
+
+A new method is a line of `specs.judging.METHODS`, a subclass of `MethodGrader`, and a line of
+`judge_step.GRADERS`.
+"""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 from evalbus_judge.verdicts import UnreadableError
+from evalbus_judge.wording import WORDING, Wording
 from evalbus_shared.calling.session import CallFailedError, Session
 from evalbus_shared.contracts.chat import ChatMessage, ChatRequest, Completion
-from evalbus_shared.contracts.outputs import Answer, Failure, Verdict
+from evalbus_shared.contracts.outputs import Answer, Failure, Score
 from evalbus_shared.contracts.plan import PlannedJudge
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.messages import say
-from evalbus_shared.specs.judging import Language
+from evalbus_shared.results.figures import scale_of
+from evalbus_shared.specs.judging import GradingSpec, Language
 from evalbus_shared.text.jsonpaths import NoMatchError
+
+Grader = Callable[[Sample, list[Answer], Session], Awaitable[Score]]
 
 
 class MethodGrader(ABC):
-    """Whatever goes wrong in `grade` becomes the verdict's error."""
+    """Whatever goes wrong in `grade` becomes the score's error."""
 
     def __init__(self, judge: PlannedJudge, language: Language) -> None:
         assert judge.grading
-        self.endpoint = judge.endpoint
+        self.judge = judge
         self.grading = judge.grading
-        self.language = language
+        self.wording = WORDING[language]
+
+    @staticmethod
+    @abstractmethod
+    def messages(
+        grading: GradingSpec, sample: Sample, answer: Answer, wording: Wording
+    ) -> list[ChatMessage]:
+        """What it sends, as a preview shows it."""
 
     @abstractmethod
-    async def grade(self, sample: Sample, answer: Answer, session: Session, into: Verdict) -> None:
+    async def grade(self, sample: Sample, answer: Answer, session: Session, into: Score) -> None:
         """The sample's row has what was captured beside the answer."""
 
-    async def __call__(self, sample: Sample, answers: list[Answer], session: Session) -> Verdict:
+    async def __call__(self, sample: Sample, answers: list[Answer], session: Session) -> Score:
         [answer] = answers
-        verdict = Verdict(position=session.position, repeat=session.repeat)
+        score = Score()
         try:
-            await self.grade(sample.for_answer(answer), answer, session, verdict)
+            await self.grade(sample.for_answer(answer), answer, session, score)
         except CallFailedError as error:
-            verdict.error = error.failure
+            score.error = error.failure
         except UnreadableError as error:
-            verdict.error = Failure(cause=say("cause.unreadable_verdict"), detail=str(error))
+            score.error = Failure(cause=say("cause.unreadable_verdict"), detail=str(error))
         except (NoMatchError, InvalidInputError) as error:
-            verdict.error = Failure(cause=say("cause.cannot_be_judged"), detail=str(error))
-        verdict.usage = session.usage_at(self.endpoint)
-        return verdict
+            score.error = Failure(cause=say("cause.cannot_be_judged"), detail=str(error))
+        if not score.cause and is_low(self.judge, score.figures.get("score")):
+            score.cause = "low score"
+        score.reason = score.reason or next(iter(score.replies), None)
+        return score
 
     async def ask(
-        self,
-        messages: list[ChatMessage],
-        session: Session,
-        verdict: Verdict,
-        images: Sequence[str] = (),
+        self, messages: list[ChatMessage], session: Session, into: Score, images: Sequence[str] = ()
     ) -> Completion:
-        reply = await session.call(self.endpoint, ChatRequest(messages, {}, images))
-        verdict.unknown_finish = verdict.unknown_finish or reply.unknown_finish
+        reply = await session.call(self.judge.endpoint, ChatRequest(messages, {}, images))
+        into.unknown_finish = into.unknown_finish or reply.unknown_finish
         return reply
+
+
+def is_low(judge: PlannedJudge, value: float | None) -> bool:
+    """Whether it is in the worse half of the judge's scale."""
+    return value is not None and value < sum(scale_of(judge)) / 2

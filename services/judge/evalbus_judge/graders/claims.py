@@ -5,7 +5,6 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from statistics import fmean
 from typing import TypeVar
 
 from pydantic import BaseModel, JsonValue, ValidationError
@@ -13,12 +12,13 @@ from pydantic import BaseModel, JsonValue, ValidationError
 from evalbus_judge.graders.base import MethodGrader
 from evalbus_judge.prompts import Part, fenced, question_of
 from evalbus_judge.verdicts import UnreadableError
-from evalbus_judge.wording import WORDING, Wording
+from evalbus_judge.wording import Wording
 from evalbus_shared.calling.session import Session
 from evalbus_shared.contracts.chat import ChatMessage
-from evalbus_shared.contracts.outputs import Answer, Claim, Verdict
+from evalbus_shared.contracts.outputs import Answer, Claim, Score
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.messages import say
+from evalbus_shared.results.scores import EMPTY_ANSWER
 from evalbus_shared.specs.judging import GradingSpec
 from evalbus_shared.text.grading import texts_of
 from evalbus_shared.text.jsonpaths import lookup
@@ -40,54 +40,76 @@ class _Ruling(BaseModel):
 class ClaimsGrader(MethodGrader):
     """The score is the share of the claims that are supported. Words with no claim have none."""
 
-    async def grade(self, sample: Sample, answer: Answer, session: Session, into: Verdict) -> None:
-        wording = WORDING[self.language]
-        into.passages = passages_of(self.grading, sample)
+    @staticmethod
+    def messages(
+        grading: GradingSpec, sample: Sample, answer: Answer, wording: Wording
+    ) -> list[ChatMessage]:
+        prompts = (
+            _splitting_prompt(wording, sample, answer),
+            _checking_prompt(wording, _passages_of(grading, sample), ["[claim]"]),
+        )
+        return [ChatMessage(role="user", content=prompt) for prompt in prompts]
+
+    async def grade(self, sample: Sample, answer: Answer, session: Session, into: Score) -> None:
+        into.passages = _passages_of(self.grading, sample)
         if not answer.text.strip():
-            into.scores = {"score": 0}
+            into.figures, into.cause = {"score": 0.0, "no_claims": 1.0}, EMPTY_ANSWER
             return
-        splitting = splitting_prompt(wording, sample, answer)
+        splitting = _splitting_prompt(self.wording, sample, answer)
         claims = await self._read(splitting, _claims_in, session, into)
-        if claims and into.passages:
-            checking = checking_prompt(wording, into.passages, claims)
+        if not claims:
+            into.figures, into.cause = {"no_claims": 1.0}, "no claims"
+            return
+        if into.passages:
+            checking = _checking_prompt(self.wording, into.passages, claims)
             into.claims = await self._read(checking, partial(_ruled, claims), session, into)
         else:
-            into.claims = [Claim(text=text, supported=False) for text in claims]
-        if claims:
-            into.scores = {"score": fmean(claim.supported for claim in into.claims)}
+            into.claims = tuple(Claim(text=text, supported=False) for text in claims)
+        unsupported = [claim for claim in into.claims if not claim.supported]
+        supported = len(claims) - len(unsupported)
+        into.figures = {"score": supported / len(claims), "no_claims": 0.0}
+        into.read = f"{supported}/{len(claims)}"
+        if unsupported:
+            into.cause, into.reason = "unsupported claim", _why_unsupported(unsupported[0])
 
     async def _read(
-        self, prompt: str, read: Callable[[str], FindingT], session: Session, verdict: Verdict
+        self, prompt: str, read: Callable[[str], FindingT], session: Session, into: Score
     ) -> FindingT:
         """An unreadable reply is asked for once more, and is then kept to be looked at."""
 
         async def reply_to(text: str) -> str:
-            reply = await self.ask([ChatMessage(role="user", content=text)], session, verdict)
+            reply = await self.ask([ChatMessage(role="user", content=text)], session, into)
             return read_reply(reply.answer).text
 
         with suppress(UnreadableError):
             return read(await reply_to(prompt))
-        reply = await reply_to(f"{prompt}\n\n{WORDING[self.language].reminder}")
+        reply = await reply_to(f"{prompt}\n\n{self.wording.reminder}")
         try:
             return read(reply)
         except UnreadableError:
-            verdict.reasons = [reply]
+            into.replies = (reply,)
             raise
 
 
-def passages_of(grading: GradingSpec, sample: Sample) -> list[str]:
+def _why_unsupported(claim: Claim) -> str:
+    finding = say("judge.claim_unsupported", claim=claim.text)
+    return say("common.at", place=finding, problem=claim.reason) if claim.reason else finding
+
+
+def _passages_of(grading: GradingSpec, sample: Sample) -> tuple[str, ...]:
     """Raises NoMatchError."""
-    return [text for place in grading.context for text in texts_of(lookup(sample.row, place))]
+    cells = (lookup(sample.row, place) for place in grading.context)
+    return tuple(text for cell in cells for text in texts_of(cell))
 
 
-def splitting_prompt(wording: Wording, sample: Sample, answer: Answer) -> str:
+def _splitting_prompt(wording: Wording, sample: Sample, answer: Answer) -> str:
     """It has no passages, which would tempt the judge to leave out what they lack."""
     parts = [Part("question", question_of(sample)), Part("answer", answer.text)]
     shown = fenced([part for part in parts if part.text.strip()], wording)
     return "\n\n".join([wording.split_task, *shown, f"{wording.json_format}\n{_SPLIT_SHAPE}"])
 
 
-def checking_prompt(wording: Wording, passages: list[str], claims: list[str]) -> str:
+def _checking_prompt(wording: Wording, passages: tuple[str, ...], claims: list[str]) -> str:
     parts = [Part(f"passage_{n}", text) for n, text in enumerate(passages, start=1)]
     parts += [Part(f"claim_{n}", text) for n, text in enumerate(claims, start=1)]
     form = f"{wording.json_format}\n{_CHECK_SHAPE}"
@@ -104,7 +126,7 @@ def _claims_in(reply: str) -> list[str]:
     return list(dict.fromkeys(filter(None, claims)))
 
 
-def _ruled(claims: list[str], reply: str) -> list[Claim]:
+def _ruled(claims: list[str], reply: str) -> tuple[Claim, ...]:
     try:
         rulings = [_Ruling.model_validate(each) for each in _last_list(reply, "verdicts")]
     except ValidationError:
@@ -112,10 +134,10 @@ def _ruled(claims: list[str], reply: str) -> list[Claim]:
     rulings.sort(key=lambda ruling: ruling.claim)
     if [ruling.claim for ruling in rulings] != list(range(1, len(claims) + 1)):
         raise UnreadableError(say("judge.rulings_for_claims", count=len(claims)))
-    return [
+    return tuple(
         Claim(text=text, supported=ruling.supported, reason=ruling.reason)
         for text, ruling in zip(claims, rulings, strict=True)
-    ]
+    )
 
 
 def _last_list(reply: str, key: str) -> list[JsonValue]:

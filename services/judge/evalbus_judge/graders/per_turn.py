@@ -1,18 +1,18 @@
 """The grader that has another score each turn of a conversation, and takes the mean."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from statistics import fmean
 
-from evalbus_judge.graders import Grader
+from evalbus_judge.graders.base import Grader
 from evalbus_judge.prompts import as_dialogue
 from evalbus_shared.calling.session import Session
 from evalbus_shared.contracts.chat import ChatMessage
-from evalbus_shared.contracts.outputs import Answer, Conversation, Failure, Verdict
+from evalbus_shared.contracts.outputs import Answer, Conversation, Failure, Score
 from evalbus_shared.contracts.plan import PlannedJudge
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.messages import say
-from evalbus_shared.results.figures import worst_scores
+from evalbus_shared.results.scores import empty_answers_score, over_turns
+from evalbus_shared.specs.judging import METHODS
 from evalbus_shared.text.dialogue import (
     Turn,
     after_the_input,
@@ -31,42 +31,41 @@ class PerTurnGrader:
     judge: PlannedJudge
     each_turn: Grader
 
-    async def __call__(self, sample: Sample, answers: list[Answer], session: Session) -> Verdict:
+    async def __call__(self, sample: Sample, answers: list[Answer], session: Session) -> Score:
         [answer] = answers
         conversation = answer.conversation
         assert conversation, "`per_turn` is refused without a conversation"
         turns = turns_of(conversation)
         due = max(len(turns), len(sample.turns) + 1)
         if problem := self._unfitting_references(sample, conversation, due):
-            return Verdict(position=session.position, repeat=session.repeat, error=problem)
+            return Score(error=problem)
         gradings = [
             partial(self._grade, _asked(sample, conversation, turn, n), _given(answer, turn))
             for n, turn in enumerate(turns, start=1)
         ]
-        verdicts = await session.side_by_side(gradings)
-        whole = Verdict(
-            position=session.position,
-            repeat=session.repeat,
-            reasons=[reason for verdict in verdicts for reason in verdict.reasons],
-            claims=[claim for verdict in verdicts for claim in verdict.claims],
-            passages=list(dict.fromkeys(text for each in verdicts for text in each.passages)),
-            usage=session.usage_at(self.judge.endpoint),
-            error=next((each.error for each in verdicts if each.error), None),
-            unknown_finish=next(filter(None, (each.unknown_finish for each in verdicts)), None),
-        )
+        scores = await session.side_by_side(gradings)
+        for _ in range(due - len(turns)):
+            scores.append(replace(empty_answers_score(self.judge), cause="turn not reached"))
+        return self._whole(scores)
+
+    def _whole(self, turns: list[Score]) -> Score:
+        """The conversation is counted, as for `no_claims`, only if each of its turns is."""
+        counts = METHODS[self.judge.method].counts
+        counted = {name: min(turn.figures.pop(name, 0) or 0 for turn in turns) for name in counts}
+        whole = over_turns(turns)
         if whole.error is None:
-            unreached = [worst_scores(self.judge)] * (due - len(turns))
-            whole.turn_scores = [*(each.scores for each in verdicts), *unreached]
-            whole.scores = _means(whole.turn_scores)
+            whole.figures |= counted
+        whole.replies = tuple(reply for turn in turns for reply in turn.replies)
+        whole.claims = tuple(claim for turn in turns for claim in turn.claims)
+        whole.passages = tuple(dict.fromkeys(text for turn in turns for text in turn.passages))
+        whole.unknown_finish = next(filter(None, (turn.unknown_finish for turn in turns)), None)
         return whole
 
-    async def _grade(self, sample: Sample, answer: Answer, session: Session) -> Verdict:
-        """Similarity passes over a turn that has no reference to be near."""
-        unasked = Verdict(position=session.position, repeat=session.repeat)
-        if self.judge.method == "similarity" and sample.reference is None:
-            return unasked
+    async def _grade(self, sample: Sample, answer: Answer, session: Session) -> Score:
+        if METHODS[self.judge.method].needs_reference and sample.reference is None:
+            return Score(not_applicable=("score",))
         if is_empty(answer):
-            return unasked.model_copy(update={"scores": worst_scores(self.judge)})
+            return empty_answers_score(self.judge)
         return await self.each_turn(sample, [answer], session)
 
     def _unfitting_references(
@@ -77,12 +76,6 @@ class PerTurnGrader:
             return None
         problem = unfitting_references(sample.reference, conversation, turns)
         return Failure(cause=say("cause.cannot_be_judged"), detail=problem) if problem else None
-
-
-def _means(turns: list[dict[str, float]]) -> dict[str, float]:
-    """Each figure over the turns that have it."""
-    names = dict.fromkeys(name for scores in turns for name in scores)
-    return {name: fmean(scores[name] for scores in turns if name in scores) for name in names}
 
 
 def _asked(sample: Sample, conversation: Conversation, turn: Turn, number: int) -> Sample:

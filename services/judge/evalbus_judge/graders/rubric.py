@@ -1,15 +1,17 @@
 """The grader that has a model apply a rubric: to score one answer, or to compare two."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from statistics import fmean
 from typing import NamedTuple, Self
 
+from evalbus_judge.graders.base import is_low
 from evalbus_judge.prompts import JudgePrompt
 from evalbus_judge.verdicts import Place, UnreadableError, form_for
 from evalbus_shared.calling.session import CallFailedError, Session
 from evalbus_shared.contracts.chat import ChatRequest
-from evalbus_shared.contracts.outputs import Answer, Failure, Verdict, Winner
-from evalbus_shared.contracts.plan import Endpoint, PlannedJudge
+from evalbus_shared.contracts.outputs import Answer, Failure, Score, Winner
+from evalbus_shared.contracts.plan import PlannedJudge
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.messages import say
 from evalbus_shared.specs.judging import Language
@@ -25,7 +27,7 @@ _WINNERS: list[dict[Place, Winner]] = [
 
 class _Ruling(NamedTuple):
     finding: dict[str, float] | Place | Failure
-    reasons: str = ""
+    reply: str = ""
     unknown_finish: str | None = None
 
 
@@ -33,31 +35,41 @@ class _Ruling(NamedTuple):
 class RubricGrader:
     """A pair is shown in both orders, since judges lean towards one place."""
 
-    endpoint: Endpoint
+    judge: PlannedJudge
     prompt: JudgePrompt
 
     @classmethod
     def of(cls, judge: PlannedJudge, language: Language) -> Self:
-        return cls(judge.endpoint, JudgePrompt(judge.rubrics[language], judge.mode))
+        return cls(judge, JudgePrompt(judge.rubrics[language], judge.mode))
 
-    async def __call__(self, sample: Sample, answers: list[Answer], session: Session) -> Verdict:
+    async def __call__(self, sample: Sample, answers: list[Answer], session: Session) -> Score:
         orders = [answers] if len(answers) == 1 else [answers, answers[::-1]]
         rulings = await session.side_by_side([partial(self._rule, sample, o) for o in orders])
-        verdict = Verdict(
-            position=session.position,
-            repeat=session.repeat,
-            reasons=[ruling.reasons for ruling in rulings],
-            usage=session.usage_at(self.endpoint),
+        score = Score(
+            reason=rulings[0].reply or None,
+            replies=tuple(ruling.reply for ruling in rulings),
             unknown_finish=next(filter(None, (each.unknown_finish for each in rulings)), None),
         )
-        for order, (finding, *_) in enumerate(rulings):
+        for order, (finding, reply, _) in enumerate(rulings):
             if isinstance(finding, Failure):
-                return verdict.model_copy(update={"error": finding, "winners": []})
+                return replace(score, error=finding, reason=reply or None, winners=())
             if isinstance(finding, dict):
-                verdict.scores = finding
+                self._add_grades(score, finding)
             else:
-                verdict.winners.append(_WINNERS[order][finding])
-        return verdict
+                score.winners += (_WINNERS[order][finding],)
+        if len(set(score.winners)) > 1:
+            score.read, score.reason = "tie", say("judge.orders_disagree")
+        elif score.winners:
+            score.read = score.winners[0]
+        return score
+
+    def _add_grades(self, score: Score, grades: dict[str, float]) -> None:
+        """The cause is the lowest criterion, if that is low."""
+        score.figures = {**grades, "score": grades.get("score", fmean(grades.values()))}
+        lowest = min(grades, key=grades.__getitem__)
+        named = ", ".join(f"{name}: {grade:g}" for name, grade in grades.items())
+        score.read = named if len(grades) > 1 else f"{grades[lowest]:g}"
+        score.cause = lowest if is_low(self.judge, grades[lowest]) else None
 
     async def _rule(self, sample: Sample, shown: list[Answer], session: Session) -> _Ruling:
         """An unreadable verdict is asked for once more."""
@@ -65,7 +77,8 @@ class RubricGrader:
         for again in (False, True):
             try:
                 messages = self.prompt.messages(sample, shown, again)
-                reply = await session.call(self.endpoint, ChatRequest(messages, {}, sample.images))
+                request = ChatRequest(messages, {}, sample.images)
+                reply = await session.call(self.judge.endpoint, request)
             except NoMatchError as error:
                 return _Ruling(Failure(cause=say("cause.no_context"), detail=str(error)))
             except CallFailedError as error:

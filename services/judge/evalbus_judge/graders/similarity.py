@@ -5,36 +5,41 @@ from typing import cast
 
 from evalbus_judge.graders.base import MethodGrader
 from evalbus_judge.verdicts import UnreadableError
+from evalbus_judge.wording import Wording
 from evalbus_shared.calling.session import Session
 from evalbus_shared.contracts.chat import ChatMessage
-from evalbus_shared.contracts.outputs import Answer, Verdict
+from evalbus_shared.contracts.outputs import Answer, Score
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.messages import say
+from evalbus_shared.results.scores import EMPTY_ANSWER
+from evalbus_shared.specs.judging import GradingSpec
 from evalbus_shared.text.grading import texts_of
 
 
 class SimilarityGrader(MethodGrader):
     """The score is the cosine, with the nearest of several references."""
 
-    async def grade(self, sample: Sample, answer: Answer, session: Session, into: Verdict) -> None:
-        texts = texts_to_embed(sample, answer)
+    @staticmethod
+    def messages(
+        grading: GradingSpec, sample: Sample, answer: Answer, wording: Wording
+    ) -> list[ChatMessage]:
+        references = texts_of(sample.reference)
+        if not references:
+            raise InvalidInputError(say("judge.no_reference"))
+        return [ChatMessage(role="user", content=text) for text in (answer.text, *references)]
+
+    async def grade(self, sample: Sample, answer: Answer, session: Session, into: Score) -> None:
+        texts = self.messages(self.grading, sample, answer, self.wording)
         if not answer.text.strip():  # Endpoints refuse an empty text.
-            into.scores = {"score": -1}
+            into.figures, into.cause = {"score": -1.0}, EMPTY_ANSWER
             return
         vectors = cast(list[list[float]], (await self.ask(texts, session, into)).value)
         if len(vectors) != len(texts):
             raise UnreadableError(
                 say("judge.vectors_for_texts", vectors=len(vectors), texts=len(texts))
             )
-        into.scores = {"score": max(_cosine(vectors[0], each) for each in vectors[1:])}
-
-
-def texts_to_embed(sample: Sample, answer: Answer) -> list[ChatMessage]:
-    references = texts_of(sample.reference)
-    if not references:
-        raise InvalidInputError(say("judge.no_reference"))
-    return [ChatMessage(role="user", content=text) for text in (answer.text, *references)]
+        into.figures = {"score": max(_cosine(vectors[0], each) for each in vectors[1:])}
 
 
 def _cosine(a: list[float], b: list[float]) -> float:

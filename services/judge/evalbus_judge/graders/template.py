@@ -11,9 +11,10 @@ from pydantic import JsonValue
 from evalbus_judge.graders.base import MethodGrader
 from evalbus_judge.prompts import images_of, whole_answer
 from evalbus_judge.verdicts import UnreadableError
+from evalbus_judge.wording import Wording
 from evalbus_shared.calling.session import Session
 from evalbus_shared.contracts.chat import ChatMessage
-from evalbus_shared.contracts.outputs import Answer, Verdict
+from evalbus_shared.contracts.outputs import Answer, Score
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.messages import say
 from evalbus_shared.specs.judging import GradingSpec
@@ -38,36 +39,39 @@ _NUMBER = re.compile(r"[-+]?[0-9]+(?:\.[0-9]*)?")
 class TemplateGrader(MethodGrader):
     """It asks once, since a reminder would change a prompt that is to be sent as written."""
 
-    async def grade(self, sample: Sample, answer: Answer, session: Session, into: Verdict) -> None:
-        messages = template_messages(self.grading, sample, answer)
+    @staticmethod
+    def messages(
+        grading: GradingSpec, sample: Sample, answer: Answer, wording: Wording
+    ) -> list[ChatMessage]:
+        """The question's images go with a template that has the question."""
+        messages = filled(grading, sample, answer.text, whole_answer(sample, answer))
+        if "input" in variables_in(grading) and (images := images_of(sample)):
+            text: JsonValue = {"type": "text", "text": messages[-1].content}
+            messages[-1].content = [*images, text]
+        return messages
+
+    async def grade(self, sample: Sample, answer: Answer, session: Session, into: Score) -> None:
+        messages = self.messages(self.grading, sample, answer, self.wording)
         reply = await self.ask(messages, session, into, sample.images)
         text = read_reply(reply.answer).text
-        into.reasons = [text]
-        is_cut_off = reply.finish == "length"
-        into.scores = await asyncio.to_thread(read_scores, self.grading, text, is_cut_off)
+        into.replies = (text,)
+        found = await asyncio.to_thread(read_score, self.grading, text, reply.finish == "length")
+        into.figures, into.read, into.cause = found.figures, found.read, found.cause
 
 
-def template_messages(grading: GradingSpec, sample: Sample, answer: Answer) -> list[ChatMessage]:
-    """The question's images go with a template that has the question."""
-    messages = filled(grading, sample, answer.text, whole_answer(sample, answer))
-    if "input" in variables_in(grading) and (images := images_of(sample)):
-        text: JsonValue = {"type": "text", "text": messages[-1].content}
-        messages[-1].content = [*images, text]
-    return messages
-
-
-def read_scores(grading: GradingSpec, reply: str, is_cut_off: bool = False) -> dict[str, float]:
+def read_score(grading: GradingSpec, reply: str, is_cut_off: bool = False) -> Score:
     """`score`, and with `choices` 1 for the one that was made and 0 for each other."""
     found = _found_by(grading.verdict, reply) if grading.verdict else reply
     verdict = _last_choice(grading.choices, found) if grading.choices else found.strip()
     # With a cap of one token, a reply that is only the verdict always counts as cut off.
     if is_cut_off and _bare(reply) != _bare(verdict):
         raise UnreadableError(say("judge.cut_off"))
-    if grading.choices:
-        shares = {name: float(name == verdict) for name in grading.choices}
-        return {"score": grading.choices[verdict], **shares}
+    if choices := grading.choices:
+        shares = {name: float(name == verdict) for name in choices}
+        cause = verdict if choices[verdict] < max(choices.values()) else None
+        return Score({"score": choices[verdict], **shares}, read=verdict, cause=cause)
     assert grading.scale
-    return {"score": _number(verdict, *grading.scale)}
+    return Score({"score": _number(verdict, *grading.scale)}, read=verdict)
 
 
 def _found_by(pattern: str, reply: str) -> str:

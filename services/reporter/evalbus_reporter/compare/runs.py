@@ -4,10 +4,13 @@ import asyncio
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 
 import numpy as np
+from pydantic_core import to_json
 
+from evalbus_reporter.causes import GivenCauses
 from evalbus_reporter.compare.samples import pair_samples
 from evalbus_reporter.compare.tasks import Counterpart, StoredRun
 from evalbus_reporter.contrasts import Contrast, corrected
@@ -29,7 +32,7 @@ from evalbus_shared.messages import say
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.process.scratch import scratch_folder
 from evalbus_shared.specs.base import suggest
-from evalbus_shared.store.paging import fitting
+from evalbus_shared.store.paging import MAX_PAGE_BYTES, fitting
 
 # What fits in one reply.
 _MOST_COMPARISONS = 2000
@@ -147,17 +150,19 @@ async def compare_runs(backends: Backends, request: CompareRuns) -> RunCompariso
 
 async def score_changes(backends: Backends, request: ListScoreChanges) -> ScoreChanges:
     runs = await _Runs.open(backends, request)
-    changes, has_the_figure = ScoreChanges(items=[], total=0), False
+    changes, causes, has_the_figure = ScoreChanges(items=[], total=0), GivenCauses(), False
     async with aclosing(runs.tasks()) as each:
         async for pair in each:
             figure = request.figure or pair.a.task.figure
             if figure in pair.a.task.figures and figure in pair.b.scores.task.figures:
                 has_the_figure = True
                 for models in runs.models():
-                    await asyncio.to_thread(_add_changes, changes, pair, figure, models, request)
+                    add = partial(_add_changes, changes, pair, figure, models, request)
+                    causes += await asyncio.to_thread(add)
     if not has_the_figure:
         raise _no_such_figure(runs, request.figure)
-    changes.items = fitting(changes.items)
+    changes.causes = await asyncio.to_thread(causes.commonest)
+    changes.items = fitting(changes.items, MAX_PAGE_BYTES - len(to_json(changes.causes)))
     end = request.start + len(changes.items)
     changes.next = str(end) if end < changes.total else None
     return changes
@@ -178,21 +183,34 @@ def _compare(pair: _TaskPair, pairs: list[Models]) -> list[Comparison]:
         contrasts = {each: made for each in pairs if (made := pair.contrast(figure, each))}
         info = pair.b.info(figure, own)
         found += corrected(a.task.name, figure, info, contrasts, (a.run.id, b.run.id))
+    for comparison in found:
+        if comparison.figure == a.task.figure:
+            _add_causes(pair, comparison)
     for comparison in found if b.task.name != a.task.name else []:
         comparison.b_task = b.task.name
     return found
 
 
+def _add_causes(pair: _TaskPair, comparison: Comparison) -> None:
+    figure, has_changed = comparison.figure, comparison.worse_samples or comparison.better_samples
+    if has_changed and (series := pair.series(figure, (comparison.a, comparison.b))):
+        leans = leanings(*series) * pair.b.direction(figure, pair.a.task.figures[figure])
+        mine = pair.a.causes(comparison.a, label_of(figure))
+        theirs = pair.b.scores.causes(comparison.b, label_of(figure))
+        comparison.causes = mine.among(leans < 0, pair.b.pairing.mine).briefly()
+        comparison.b_causes = theirs.among(leans > 0, pair.b.pairing.theirs).briefly()
+
+
 def _add_changes(
     changes: ScoreChanges, pair: _TaskPair, figure: str, models: Models, request: ListScoreChanges
-) -> None:
-    """Counts them all, and adds those that fall on the page."""
+) -> GivenCauses:
+    """Counts them all, and adds those on the page. Gives the causes of all that got worse."""
     info = pair.a.task.figures[figure]
     direction = pair.b.direction(figure, info)
     if not direction or info.kind in ("bleu", "count"):
         raise InvalidInputError(say("history.not_by_sample", figure=figure), "figure")
     if (series := pair.series(figure, models)) is None:
-        return
+        return GivenCauses()
     mine, theirs = series
     leans = leanings(mine, theirs) * direction
     wanted = {"better": leans > 0, "worse": leans < 0, None: leans != 0}[request.only]
@@ -221,6 +239,7 @@ def _add_changes(
                 other_score=theirs.totals[row] / theirs.scored[row],
             )
         )
+    return pair.a.causes(models[0]).among(leans < 0, pair.b.pairing.mine)
 
 
 def _no_such_figure(runs: _Runs, figure: str | None) -> InvalidInputError:

@@ -7,22 +7,16 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from pydantic import JsonValue
+from pydantic import Field, JsonValue
 
 from evalbus_shared.contracts.base import Message, Stored
-from evalbus_shared.contracts.outputs import (
-    Answer,
-    RecordId,
-    Score,
-    ScoreChunk,
-    Verdict,
-)
+from evalbus_shared.contracts.outputs import Answer, RecordId, Score, ScoreChunk
 from evalbus_shared.contracts.steps import Output, Stage, StepId
 from evalbus_shared.ports.blobs import Blobs
 from evalbus_shared.process.background import patiently
-from evalbus_shared.store.records import BATCH_BYTES, Answers, Verdicts
+from evalbus_shared.store.records import BATCH_BYTES, Answers, Scores
 
 CHUNK_STAGES = (Stage.ANSWER, Stage.SCORE, Stage.JUDGE)
 
@@ -30,11 +24,10 @@ Subject = tuple[int, ...]  # a model, or a compared pair
 # The models that a record is about, its sample's position, and its repeat.
 RecordKey = tuple[Subject, int, int]
 RecordT = TypeVar("RecordT")
-_Scores = dict[Subject, dict[RecordId, Score]]
 
 
 class SampleHead(Message):
-    """A `Sample` without its row and offline answers, which are slow to parse and not needed."""
+    """A `Sample` as far as a report needs it. Checking its rows again would be slow."""
 
     position: int
     id: str
@@ -46,6 +39,9 @@ class SampleHead(Message):
     rule_checked: bool = False
     cluster: str | None = None
     images: list[str] = []
+    row: dict[str, Any] = Field(default_factory=dict)
+    repeat_rows: tuple[dict[str, Any], ...] = ()
+    withheld: tuple[str, ...] = ()
 
 
 class _SampleHeads(Stored):
@@ -54,14 +50,15 @@ class _SampleHeads(Stored):
 
 @dataclass
 class Chunk:
-    """All of a chunk, or a part of one whose answers are large."""
+    """All of a chunk, or a part of one whose answers are large.
+
+    `scores` is by scorer: a metric's label, or a judge's id.
+    """
 
     samples: list[SampleHead] = field(default_factory=list)
     answers: dict[RecordKey, Answer] = field(default_factory=dict)
-    scores: dict[RecordKey, Score] = field(default_factory=dict)
-    verdicts: dict[str, dict[RecordKey, Verdict]] = field(default_factory=dict)  # by judge's id
+    scores: dict[str, dict[RecordKey, Score]] = field(default_factory=dict)
     signatures: dict[str, str] = field(default_factory=dict)
-    names: dict[str, list[str]] = field(default_factory=dict)  # of each metric's figures
 
 
 @dataclass(frozen=True)
@@ -75,33 +72,29 @@ class ChunkFiles:
     def parts(self) -> Iterator[Chunk]:
         """In order, each with a bounded number of bytes."""
         samples = _SampleHeads.model_validate_json(self.samples.read_bytes()).samples
-        scores, signatures, names = self._scores()
+        scores: dict[str, dict[Subject, Mapping[Any, Score]]] = defaultdict(dict)
+        answers: dict[Subject, Answers] = {}
+        signatures: dict[str, str] = {}
         with ExitStack() as stack:
-            answers = {m: stack.enter_context(Answers(p)) for m, p in self._of(Stage.ANSWER)}
-            verdicts: dict[str, dict[Subject, Verdicts]] = defaultdict(dict)
+            on_disk: list[Answers | Scores] = []
             for step, path in self.outputs:
-                if step.stage is Stage.JUDGE:
-                    verdicts[step.judge][step.models] = stack.enter_context(Verdicts(path))
-            judged = [each for by_subject in verdicts.values() for each in by_subject.values()]
-            for some in self._cut(samples, [*answers.values(), *judged]):
+                if step.stage is Stage.SCORE:
+                    scored = ScoreChunk.model_validate_json(path.read_bytes())
+                    signatures |= scored.signatures
+                    for label, own in scored.scores.items():
+                        scores[label][step.models] = dict(zip(scored.ids, own, strict=True))
+                elif step.stage is Stage.JUDGE:
+                    on_disk.append(judged := stack.enter_context(Scores(path)))
+                    scores[step.judge][step.models] = judged
+                else:
+                    answers[step.models] = stack.enter_context(Answers(path))
+            for some in self._cut(samples, [*answers.values(), *on_disk]):
                 ids = [RecordId(each.position, n) for each in some for n in range(self.repeats)]
-                by_judge = {judge: _pick(own, ids) for judge, own in verdicts.items()}
-                given, scored = _pick(answers, ids), _pick(scores, ids)
-                yield Chunk(some, given, scored, by_judge, signatures, names)
-
-    def _scores(self) -> tuple[_Scores, dict[str, str], dict[str, list[str]]]:
-        scores, signatures = {}, {}
-        names: dict[str, list[str]] = defaultdict(list)
-        for models, path in self._of(Stage.SCORE):
-            scored = ScoreChunk.model_validate_json(path.read_bytes())
-            scores[models] = {RecordId(each.position, each.repeat): each for each in scored.scores}
-            signatures.update(scored.signatures)
-            for label, own in scored.names.items():
-                names[label] += own
-        return scores, signatures, names
+                by_scorer = {scorer: _pick(own, ids) for scorer, own in scores.items()}
+                yield Chunk(some, _pick(answers, ids), by_scorer, signatures)
 
     def _cut(
-        self, samples: list[SampleHead], files: list[Answers | Verdicts]
+        self, samples: list[SampleHead], files: list[Answers | Scores]
     ) -> Iterator[list[SampleHead]]:
         start = size = 0
         if sum(path.stat().st_size for _, path in self.outputs) > BATCH_BYTES:
@@ -112,9 +105,6 @@ class ChunkFiles:
                     yield samples[start:end]
                     start, size = end, 0
         yield samples[start:]
-
-    def _of(self, stage: Stage) -> list[tuple[Subject, Path]]:
-        return [(step.models, path) for step, path in self.outputs if step.stage is stage]
 
 
 def _pick(

@@ -4,13 +4,14 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Self
 
-from evalbus_shared.contracts.outputs import ENVIRONMENT, USER, Usage
+from evalbus_reporter.causes import add_names
+from evalbus_shared.contracts.outputs import Source, Usage
 from evalbus_shared.contracts.plan import Plan, PlannedTask
 from evalbus_shared.contracts.report import ErrorCause
 from evalbus_shared.messages import say, shortened
 
-CALL = "model"  # The source of an error that is a failed call.
-UNANSWERED = (CALL, ENVIRONMENT, USER)  # The sources that leave a sample without an answer.
+# Under which a report lists the errors that left a sample without an answer.
+UNANSWERED = (Source.MODEL, Source.ENVIRONMENT, Source.USER)
 
 _MOST_CAUSES = 30
 _MOST_EXAMPLE_CHARACTERS = 500
@@ -59,17 +60,18 @@ class ModelCounts:
     errors: int = 0
     truncated: int = 0
     uncaptured: Counter[str] = field(default_factory=Counter)
-    causes: list[ErrorCause] = field(default_factory=list)
+    errors_by_cause: list[ErrorCause] = field(default_factory=list)
 
     def add_error(self, source: str, cause: str, example: str, count: int = 1) -> None:
-        known = {(each.source, each.cause): each for each in self.causes}
+        known = {(each.source, each.cause): each for each in self.errors_by_cause}
         if (source, cause) not in known and len(known) >= _MOST_CAUSES:
             cause = say("cause.others")
         if earlier := known.get((source, cause)):
             earlier.count += count
         else:
             example = shortened(example, _MOST_EXAMPLE_CHARACTERS)
-            self.causes.append(ErrorCause(source=source, cause=cause, count=count, example=example))
+            first = ErrorCause(source=source, cause=cause, count=count, example=example)
+            self.errors_by_cause.append(first)
 
     def merge(self, other: "ModelCounts") -> None:
         self.own.merge(other.own)
@@ -79,7 +81,7 @@ class ModelCounts:
         self.errors += other.errors
         self.truncated += other.truncated
         self.uncaptured.update(other.uncaptured)
-        for each in other.causes:
+        for each in other.errors_by_cause:
             self.add_error(each.source, each.cause, each.example, each.count)
 
 
@@ -93,6 +95,7 @@ class Counts:
     first_place_won: Counter[bool] = field(default_factory=Counter)
     longer_answer_won: Counter[bool] = field(default_factory=Counter)
     in_chinese: Counter[bool] = field(default_factory=Counter)
+    causes: Counter[str] = field(default_factory=Counter)  # for their names: the counts are rough
 
     @classmethod
     def none(cls, plan: Plan, task: PlannedTask) -> Self:
@@ -110,6 +113,7 @@ class Counts:
         self.first_place_won.update(other.first_place_won)
         self.longer_answer_won.update(other.longer_answer_won)
         self.in_chinese.update(other.in_chinese)
+        self.causes = add_names(self.causes, other.causes)
 
 
 def compared_pairs(plan: Plan, task: PlannedTask) -> list[tuple[str, str]]:

@@ -11,22 +11,24 @@ from typing import IO
 
 from pydantic import Field
 
-from evalbus_reporter.gathering.chunks import Chunk, ChunkFiles, SampleHead
-from evalbus_reporter.gathering.counts import CALL, UNANSWERED, Consumption, Counts, compared_pairs
+from evalbus_reporter.causes import code_of_cause
+from evalbus_reporter.gathering.chunks import Chunk, ChunkFiles, RecordKey, SampleHead
+from evalbus_reporter.gathering.counts import Consumption, Counts, compared_pairs
 from evalbus_reporter.gathering.examples import Examples
 from evalbus_reporter.gathering.joining import POINTS, Joiner
+from evalbus_reporter.gathering.rows import OtherColumns
 from evalbus_reporter.gathering.task_figures import Infos
 from evalbus_shared.contracts.base import Message, Stored
-from evalbus_shared.contracts.outputs import Answer, Usage, Verdict
+from evalbus_shared.contracts.outputs import Answer, Score, Source, Usage
 from evalbus_shared.contracts.plan import JUDGE
 from evalbus_shared.contracts.sample_lines import SampleResult, ScoredAnswer
+from evalbus_shared.contracts.samples import TaskLayout
 from evalbus_shared.results.figures import CONVERSATION, MOST_TURNS_LISTED, FigureKey
 
 # What a number is, such as ("score", MODEL, METRIC, FIGURE).
 NumberKey = tuple[str, ...]
 
 _HAN = re.compile("[\u4e00-\u9fff]")
-_NOT_THE_MODELS = ("adapt_row failed", "adapt_answer failed")
 
 
 class SampleFacts(Message):
@@ -63,9 +65,9 @@ class Digest(Stored):
     signatures: dict[str, str] = {}
 
 
-def digest_chunk(joiner: Joiner, files: ChunkFiles, lines: Path) -> str:
+def digest_chunk(joiner: Joiner, layout: TaskLayout, files: ChunkFiles, lines: Path) -> str:
     """Writes the lines, and returns the digest as JSON."""
-    digester = _Digester(joiner)
+    digester = _Digester(joiner, layout)
     with lines.open("wb") as file:
         for part in files.parts():
             digester.add(part, file)
@@ -73,7 +75,8 @@ def digest_chunk(joiner: Joiner, files: ChunkFiles, lines: Path) -> str:
 
 
 class _Digester:
-    def __init__(self, joiner: Joiner) -> None:
+    def __init__(self, joiner: Joiner, layout: TaskLayout) -> None:
+        self._other_columns = OtherColumns(joiner.plan, joiner.task, layout.columns)
         self._joiner = joiner
         self._figures = joiner.figures
         self._plan = joiner.plan
@@ -89,20 +92,16 @@ class _Digester:
         for sample, result in zip(chunk.samples, results, strict=True):
             self._add_facts(sample, result)
             if result.answers:
+                self._other_columns.add_to(result, sample)
                 lines.write(result.__pydantic_serializer__.to_json(result, exclude_none=True))
                 lines.write(b"\n")
                 self._add_result(result)
-        for ((model,), position, _), score in chunk.scores.items():
-            for label, counts in score.bleu.items():
-                self._numbers["bleu", self._models[model], label] += position, *counts, 1, 0
         for ((model,), _, _), answer in chunk.answers.items():
             self._add_calls(model, answer)
-        for judge, verdicts in chunk.verdicts.items():
-            for (models, _, _), verdict in verdicts.items():
-                self._meter(self._counts.judges[judge], (JUDGE, judge), verdict, verdict.usage)
-                self._note_finish(self._counts.judges[judge], verdict)
-                if verdict.winners:
-                    self._add_leanings(chunk, models, verdict)
+        for scorer, scores in chunk.scores.items():
+            for key, score in scores.items():
+                if score.bleu or score.usage or score.winners:
+                    self._add_what_lines_lack(chunk, scorer, key, score)
         self._digest.signatures |= chunk.signatures
         self._digest.examples.add(results, self._figures.lead(), one_model=len(self._models) == 1)
 
@@ -151,9 +150,9 @@ class _Digester:
         counts.truncated += answer.truncated
         counts.errors += answer.error is not None
         if answer.answer is None:
-            cause = answer.error_cause or ""
-            counts.unanswered += cause not in _NOT_THE_MODELS
-            counts.add_error(_source_of(cause), cause, answer.error or "")
+            source = Source.MODEL if answer.error_source.is_adapter else answer.error_source
+            counts.unanswered += not answer.error_source.is_adapter
+            counts.add_error(source.value, answer.error_cause or "", answer.error or "")
             numbers["failed call", model] += position, 1
         for group, failure in answer.score_errors.items():
             counts.add_error(group, failure.cause, str(failure))
@@ -161,6 +160,10 @@ class _Digester:
         for group, figures in answer.scores.items():
             for name, value in figures.items():
                 numbers["score", model, group, name] += position, value
+        for label, explanation in answer.explanations.items():
+            if cause := explanation.cause:
+                numbers["cause", model, label] += position, code_of_cause(cause)
+                self._counts.causes[cause] += 1
         if answer.not_applicable or answer.empty or self._figures.per_turn:
             self._add_what_was_due(position, answer)
 
@@ -176,18 +179,34 @@ class _Digester:
         for turn in range(1, min(turns, MOST_TURNS_LISTED) + 1):
             numbers["turn", model, str(turn)] += position, 1
 
+    def _add_what_lines_lack(self, chunk: Chunk, scorer: str, key: RecordKey, score: Score) -> None:
+        models, position, _ = key
+        if score.bleu:
+            self._numbers["bleu", self._models[models[0]], scorer] += position, *score.bleu, 1, 0
+        if score.usage:
+            self._meter(self._counts.judges[scorer], (JUDGE, scorer), position, score, score.usage)
+            self._note_finish(self._counts.judges[scorer], score)
+        if score.winners:
+            self._add_leanings(chunk, key, score)
+
     def _add_calls(self, number: int, answer: Answer) -> None:
         model = self._plan.models[number]
         counts = self._counts.models[model.name]
-        self._meter(counts.own, ("model", model.name), answer, answer.usage)
+        self._meter(counts.own, ("model", model.name), answer.position, answer, answer.usage)
         self._note_finish(counts.own, answer)
         if answer.conversation:
-            self._meter(counts.users, ("user", model.name), answer, answer.conversation.user_usage)
+            usage = answer.conversation.user_usage
+            self._meter(counts.users, ("user", model.name), answer.position, answer, usage)
         if answer.captured is not None:
             counts.uncaptured.update(model.capture.keys() - answer.captured)
 
     def _meter(
-        self, counts: Consumption, who: NumberKey, record: Answer | Verdict, usage: Usage | None
+        self,
+        counts: Consumption,
+        who: NumberKey,
+        position: int,
+        record: Answer | Score,
+        usage: Usage | None,
     ) -> None:
         if usage is None:
             return
@@ -201,30 +220,26 @@ class _Digester:
         }
         for name, seconds in times.items():
             if seconds is not None:
-                self._numbers[name, *who] += record.position, seconds
+                self._numbers[name, *who] += position, seconds
         if usage.sent_at and usage.latency:
-            self._numbers["timed tokens", *who] += record.position, usage.output_tokens or 0
+            self._numbers["timed tokens", *who] += position, usage.output_tokens or 0
             for start, seconds in [*(usage.earlier_calls or []), (usage.sent_at, usage.latency)]:
-                self._numbers["call start", *who] += record.position, start
-                self._numbers["call end", *who] += record.position, start + seconds
+                self._numbers["call start", *who] += position, start
+                self._numbers["call end", *who] += position, start + seconds
 
-    def _note_finish(self, counts: Consumption, record: Answer | Verdict) -> None:
+    def _note_finish(self, counts: Consumption, record: Answer | Score) -> None:
         if record.usage and record.unknown_finish:
             counts.unknown_finishes[record.unknown_finish] += 1
 
-    def _add_leanings(self, chunk: Chunk, pair: tuple[int, ...], verdict: Verdict) -> None:
-        a, b = (chunk.answers.get(((m,), verdict.position, verdict.repeat)) for m in pair)
-        for shown_first, winner in zip("ab", verdict.winners, strict=False):
+    def _add_leanings(self, chunk: Chunk, key: RecordKey, score: Score) -> None:
+        pair, position, repeat = key
+        a, b = (chunk.answers.get(((model,), position, repeat)) for model in pair)
+        for shown_first, winner in zip("ab", score.winners, strict=False):
             if winner != "tie":
                 self._counts.first_place_won[winner == shown_first] += 1
                 if a and b and len(a.text) != len(b.text):
                     is_longer = (winner == "a") == (len(a.text) > len(b.text))
                     self._counts.longer_answer_won[is_longer] += 1
-
-
-def _source_of(cause: str) -> str:
-    source = cause.partition(": ")[0]
-    return source if source in UNANSWERED else CALL
 
 
 def _hash(content: bytes) -> int:

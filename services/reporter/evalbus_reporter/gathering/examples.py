@@ -52,7 +52,9 @@ def _shortened(sample: SampleResult) -> SampleResult:
     """Only texts, none of them long, and only what the page shows."""
     short = sample.model_copy(deep=True)
     short.input, short.reference = _cut(_as_text(sample.input)), _cut(_as_text(sample.reference))
+    short.row = {}
     for answer in short.answers:
+        answer.row = None
         answer.answer, answer.reasoning = answer.answer and _cut(answer.answer), None
         answer.judge_reasons = [_cut(reason) for reason in answer.judge_reasons]
         for verdict in answer.verdicts or []:

@@ -1,36 +1,48 @@
-"""Puts each sample together with its answers, scores, verdicts and ratings."""
+"""Puts each sample together with its answers, scores and ratings."""
 
 from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
 from statistics import fmean
+from typing import NamedTuple, cast
 
-from evalbus_reporter.gathering.chunks import Chunk, SampleHead
-from evalbus_reporter.gathering.conversations import conversation_figures
-from evalbus_reporter.gathering.panels import add_verdicts
-from evalbus_reporter.gathering.task_figures import REVIEW, TaskFigures
+from evalbus_reporter.gathering.chunks import Chunk, RecordKey, SampleHead, Subject
+from evalbus_reporter.gathering.panels import ERRORS, NOT_DUE, add_what_they_said, panel_score
+from evalbus_reporter.gathering.task_figures import REVIEW, WIN_RATE, TaskFigures
 from evalbus_shared.contracts.outputs import (
-    USER,
     Answer,
+    Conversation,
     Failure,
     RatedCase,
     Rating,
-    Verdict,
+    Score,
+    Source,
     Winner,
 )
-from evalbus_shared.contracts.plan import JUDGE, Plan, PlannedTask
+from evalbus_shared.contracts.plan import JUDGE, Plan, PlannedJudge, PlannedModel, PlannedTask
 from evalbus_shared.contracts.sample_lines import (
-    EVERY_FIGURE,
+    Explanation,
     SampleMatch,
     SampleResult,
     ScoredAnswer,
 )
 from evalbus_shared.contracts.steps import Halt, Stage
 from evalbus_shared.messages import say
-from evalbus_shared.results.figures import CONVERSATION, worst_scores
+from evalbus_shared.results.figures import CONVERSATION
 from evalbus_shared.results.marking import mark_samples
+from evalbus_shared.results.scores import EMPTY_ANSWER, empty_answers_score
 from evalbus_shared.text.album import Album
-from evalbus_shared.text.dialogue import is_empty
+from evalbus_shared.text.dialogue import calls_in, is_empty, turns_of
 
 POINTS: dict[Winner, float] = {"a": 1.0, "tie": 0.5, "b": 0.0}
+
+
+class _Outcome(NamedTuple):
+    """A match, for one of its two answers. A rule settles one without a `score`."""
+
+    points: float | None
+    winner: str | None
+    score: Score | None
 
 
 class Joiner:
@@ -43,6 +55,7 @@ class Joiner:
         self.plan = plan
         self.task = task
         self._pairs = plan.pairs_in(task)
+        self._metrics = [metric.label for metric in task.metrics]
         self._panels = [each for each in task.panels().values() if each[0].mode == "score"]
         self._cases = {case.position: case for case in cases if not case.void}
         self._stopped = {
@@ -90,125 +103,169 @@ class Joiner:
             if (stopped := self._stopped.get((Stage.ANSWER, (model,), ""))) is None:
                 return None
             answer = Answer(position=sample.position, repeat=repeat, error=stopped)
-        score = chunk.scores.get(key)
-        scored = ScoredAnswer(
-            model=self.plan.models[model].name,
-            repeat=repeat,
-            answer=None if answer.error else answer.text,
-            error=str(answer.error) if answer.error else None,
-            error_cause=answer.error.cause if answer.error else None,
-            scores=score.figures if score else {},
-            score_errors=score.errors if score else {},
-            truncated=answer.truncated,
-            reasoning=answer.reasoning,
-            judge_reasons=[],
-            ratings=[],
-            usage=answer.usage,
-            finish=answer.finish,
-            tool_calls=answer.tool_calls,
-            text=answer.words,
-            captured=answer.captured,
-            transcript=answer.conversation.messages if answer.conversation else None,
-        )
+        scored = _line_of(answer, self.plan.models[model].name)
         if answer.error:
             return scored
-        # Scores that were stored without `names` do not say what a row leaves out either.
-        if score is None or not chunk.names:
-            scored.not_applicable = {metric.label: [EVERY_FIGURE] for metric in self.task.metrics}
-        elif score.not_applicable or score.empty:
-            scored.not_applicable, scored.empty = score.not_applicable, score.empty
+        for label, score in self._scores(chunk, sample, key, scored):
+            _add_score(scored, label, score)
         if answer.conversation:
-            tested = self.plan.models[model]
-            figures = conversation_figures(self.plan, tested, answer, answer.conversation)
+            figures = self._conversation(self.plan.models[model], answer, answer.conversation)
             scored.scores[CONVERSATION] = figures
-        if scored.score_errors:
-            metric, failure = next(iter(scored.score_errors.items()))
-            scored.error, scored.error_cause = (
-                say("common.at", place=metric, problem=failure),
-                failure.cause,
-            )
-        if self._panels:
-            self._add_verdicts(scored, chunk, sample, model)
         if repeat == 0 and sample.position in self._cases:
             _add_ratings(scored, self._cases[sample.position])
         return scored
+
+    def _scores(
+        self, chunk: Chunk, sample: SampleHead, key: RecordKey, line: ScoredAnswer
+    ) -> Iterator[tuple[str, Score]]:
+        """By label. The judge's score of a row without a rule is also `hybrid`'s."""
+        for label in self._metrics:
+            yield label, chunk.scores.get(label, {}).get(key, NOT_DUE)
+        for panel in self._panels:
+            label = panel[0].label
+            is_left_to_rules = label == JUDGE and self._is_by_rule(sample)
+            score = NOT_DUE if is_left_to_rules else self._by_panel(chunk, panel, key, line)
+            yield label, score
+            if label == JUDGE and (value := score.figures.get("score")) is not None:
+                borrowed = Score({"score": value}, read=score.read, cause=score.cause)
+                yield from ((hybrid, borrowed) for hybrid in self.figures.hybrids)
+
+    def _by_panel(
+        self, chunk: Chunk, panel: list[PlannedJudge], key: RecordKey, line: ScoredAnswer
+    ) -> Score:
+        says_nothing = is_empty(chunk.answers[key])
+        if says_nothing and not panel[0].per_turn:
+            given = [(judge, empty_answers_score(judge)) for judge in panel]
+        else:
+            given = [(judge, own) for judge in panel if (own := self._judged(chunk, judge, key))]
+        add_what_they_said(line, given)
+        score = panel_score(panel, given)
+        # A user's scale may run the other way, and a gate with `max` tell so.
+        return replace(score, empty=tuple(score.figures)) if says_nothing else score
+
+    def _judged(self, chunk: Chunk, judge: PlannedJudge, key: RecordKey) -> Score | None:
+        score = chunk.scores.get(judge.id, {}).get(key)
+        if score is None and (stopped := self._stopped.get((Stage.JUDGE, key[0], judge.id))):
+            return Score(error=stopped)
+        return score
 
     def _is_by_rule(self, sample: SampleHead) -> bool:
         """A rescore may have taken `hybrid` away."""
         return sample.rule_checked and bool(self.figures.hybrids)
 
-    def _verdict(
-        self, chunk: Chunk, judge: str, models: tuple[int, ...], position: int, repeat: int
-    ) -> Verdict | None:
-        verdict = chunk.verdicts.get(judge, {}).get((models, position, repeat))
-        if verdict is None and (stopped := self._stopped.get((Stage.JUDGE, models, judge))):
-            return Verdict(position=position, repeat=repeat, error=stopped)
-        return verdict
-
-    def _add_verdicts(
-        self, answer: ScoredAnswer, chunk: Chunk, sample: SampleHead, model: int
-    ) -> None:
-        record = (model,), sample.position, answer.repeat
-        says_nothing = is_empty(chunk.answers[record])
-        for panel in self._panels:
-            label = panel[0].label
-            if label == JUDGE and self._is_by_rule(sample):
-                answer.does_without(JUDGE, [EVERY_FIGURE])
-                continue
-            if says_nothing and not panel[0].per_turn:
-                worst = Verdict(position=sample.position, scores=worst_scores(panel[0]))
-                add_verdicts(answer, panel, [worst] * len(panel))
-            else:
-                add_verdicts(answer, panel, [self._verdict(chunk, j.id, *record) for j in panel])
-            if says_nothing:  # A user's scale may run the other way, and a gate with `max` tell so.
-                answer.empty = {**(answer.empty or {}), label: [*answer.scores.get(label, ())]}
-        if (score := answer.scores.get(JUDGE, {}).get("score")) is not None:
-            answer.scores |= {label: {"score": score} for label in self.figures.hybrids}
+    def _conversation(
+        self, model: PlannedModel, answer: Answer, conversation: Conversation
+    ) -> dict[str, float]:
+        """A log does not say which results were errors, or what ended it, so those are left out."""
+        messages = conversation.messages[conversation.opening :]
+        figures: dict[str, float] = {
+            "turns": len(turns_of(conversation)),
+            "calls": sum(message.role == "assistant" for message in messages),
+            "tool_calls": len(calls_in(messages)),
+        }
+        if model.endpoint is None:
+            return figures
+        figures["tool_errors"] = sum(message.extra("is_error") is True for message in messages)
+        figures["max_calls"] = float(answer.finish == "max_calls")
+        price, usage = model.endpoint.price, answer.usage
+        # A reply that was reused cost nothing, and would make the model look cheap.
+        is_priced = usage and None not in (usage.input_tokens, usage.output_tokens)
+        if price and usage and is_priced and not self.plan.reuse:
+            figures["cost"] = price.of(usage.input_tokens or 0, usage.output_tokens or 0)
+        return figures
 
     def _matches(
         self, chunk: Chunk, sample: SampleHead, answers: dict[tuple[int, int], ScoredAnswer]
     ) -> list[SampleMatch]:
-        assert self.task.judge
-        matches, judge = [], self.task.judge.id
+        matches = []
+        outcomes: dict[tuple[int, int], list[_Outcome]] = defaultdict(list)
         for pair in self._pairs:
             for repeat in range(self.plan.repeats):
                 a, b = (answers.get((model, repeat)) for model in pair)
-                verdict = _walkover(chunk, pair, sample.position, repeat)
-                verdict = verdict or self._verdict(chunk, judge, pair, sample.position, repeat)
-                if a and b and (match := self._match(sample, a, b, verdict)):
+                if not (a and b):
+                    continue
+                match, score = self._match(chunk, sample, pair, a, b)
+                if match.winner or match.error:
                     matches.append(match)
-        _add_win_rates(list(answers.values()), matches)
+                    for model, outcome in zip(pair, _outcomes(match, score), strict=True):
+                        outcomes[model, repeat].append(outcome)
+        for (model, repeat), own in outcomes.items():
+            if answers[model, repeat].answer is not None:
+                says_nothing = is_empty(chunk.answers[(model,), sample.position, repeat])
+                _add_score(answers[model, repeat], JUDGE, _over_matches(own, says_nothing))
         return matches
 
     def _match(
-        self, sample: SampleHead, a: ScoredAnswer, b: ScoredAnswer, verdict: Verdict | None
-    ) -> SampleMatch | None:
-        match = SampleMatch(a=a.model, b=b.model, repeat=a.repeat, reasons=[])
+        self, chunk: Chunk, sample: SampleHead, pair: Subject, a: ScoredAnswer, b: ScoredAnswer
+    ) -> tuple[SampleMatch, Score | None]:
+        """One that the budget left unjudged has neither a winner nor an error."""
+        match, score = SampleMatch(a=a.model, b=b.model, repeat=a.repeat, reasons=[]), None
         if a.answer is None or b.answer is None:
-            match.error = say(
-                "cause.no_answer_from", model=a.model if a.answer is None else b.model
-            )
+            silent = a.model if a.answer is None else b.model
+            match.error = say("cause.no_answer_from", model=silent)
         elif self._is_by_rule(sample):
             _settle_by_rule(match, a, b, self.figures.hybrids[0])
-        elif verdict:
-            _settle_by_verdict(match, a, b, verdict)
         else:
-            return None
-        return match
+            [judge], key = self.task.panels()[JUDGE], (pair, sample.position, a.repeat)
+            if score := _walkover(chunk, key) or self._judged(chunk, judge, key):
+                _settle_by_judge(match, score)
+        return match, score
+
+
+def _line_of(answer: Answer, model: str) -> ScoredAnswer:
+    line = ScoredAnswer(
+        model=model,
+        repeat=answer.repeat,
+        answer=None if answer.error else answer.text,
+        scores={},
+        score_errors={},
+        truncated=answer.truncated,
+        reasoning=answer.reasoning,
+        judge_reasons=[],
+        ratings=[],
+        usage=answer.usage,
+        finish=answer.finish,
+        tool_calls=answer.tool_calls,
+        text=answer.words,
+        captured=answer.captured,
+        transcript=answer.conversation.messages if answer.conversation else None,
+    )
+    if error := answer.error:
+        line.error, line.error_cause, line.error_source = str(error), error.cause, error.source
+    return line
+
+
+def _add_score(answer: ScoredAnswer, label: str, score: Score) -> None:
+    """An error is also the answer's, unless its scorer counts its own."""
+    figures = score.figures
+    if None in figures.values():
+        figures = {name: value for name, value in figures.items() if value is not None}
+    if figures:
+        answer.scores[label] = cast(dict[str, float], figures)
+    if score.error:
+        answer.score_errors[label] = score.error
+        if answer.error is None and ERRORS not in figures:
+            answer.error = say("common.at", place=label, problem=score.error)
+            answer.error_cause = score.error.cause
+    if score.read or score.cause or score.reason:
+        explanation = Explanation(read=score.read, cause=score.cause, reason=score.reason)
+        answer.explanations[label] = explanation
+    if score.not_applicable:
+        answer.not_applicable = {**(answer.not_applicable or {}), label: score.not_applicable}
+    if score.empty:
+        answer.empty = {**(answer.empty or {}), label: score.empty}
 
 
 def _never_asked(halt: Halt) -> Failure:
     failure = Failure(cause=say("cause.never_asked"), detail=halt.reason)
-    return failure.of(USER) if halt.is_users else failure
+    return failure.of(Source.USER) if halt.is_users else failure
 
 
-def _walkover(chunk: Chunk, pair: tuple[int, ...], position: int, repeat: int) -> Verdict | None:
+def _walkover(chunk: Chunk, key: RecordKey) -> Score | None:
     """An empty answer loses to any other, and ties with another empty one."""
-    answers = [chunk.answers.get(((model,), position, repeat)) for model in pair]
-    a, b = (answer is not None and is_empty(answer) for answer in answers)
-    if not (a or b):
-        return None
-    return Verdict(position=position, winners=["tie" if a and b else "b" if a else "a"])
+    pair, position, repeat = key
+    a, b = (is_empty(chunk.answers[(model,), position, repeat]) for model in pair)
+    return Score(winners=("tie" if a and b else "b" if a else "a",)) if a or b else None
 
 
 def _settle_by_rule(match: SampleMatch, a: ScoredAnswer, b: ScoredAnswer, label: str) -> None:
@@ -221,31 +278,35 @@ def _settle_by_rule(match: SampleMatch, a: ScoredAnswer, b: ScoredAnswer, label:
         match.winner = "a" if first > second else "b"
 
 
-def _settle_by_verdict(
-    match: SampleMatch, a: ScoredAnswer, b: ScoredAnswer, verdict: Verdict
-) -> None:
-    match.reasons = verdict.reasons
-    for answer in (a, b):
-        figures = answer.scores.setdefault(JUDGE, {"errors": 0})
-        if verdict.error:
-            figures["errors"] += 1
-            answer.score_errors[JUDGE] = verdict.error
-    if verdict.error:
-        match.error = str(verdict.error)
+def _settle_by_judge(match: SampleMatch, score: Score) -> None:
+    match.reasons = [*score.replies]
+    if score.error:
+        match.error = str(score.error)
     else:
-        match.inconsistent = len(set(verdict.winners)) > 1
-        match.winner = "tie" if match.inconsistent else verdict.winners[0]
+        match.inconsistent = len(set(score.winners)) > 1
+        match.winner = "tie" if match.inconsistent else score.winners[0]
 
 
-def _add_win_rates(answers: list[ScoredAnswer], matches: list[SampleMatch]) -> None:
-    points: dict[tuple[str, int], list[float]] = defaultdict(list)
-    for match in matches:
-        if match.winner:
-            points[match.a, match.repeat].append(POINTS[match.winner])
-            points[match.b, match.repeat].append(1 - POINTS[match.winner])
-    for answer in answers:
-        if earned := points.get((answer.model, answer.repeat)):
-            answer.scores.setdefault(JUDGE, {})["win_rate"] = fmean(earned)
+def _outcomes(match: SampleMatch, score: Score | None) -> list[_Outcome]:
+    """For a, and for b."""
+    if match.winner is None:
+        return [_Outcome(None, None, score)] * 2
+    winner, points = {"a": match.a, "b": match.b}.get(match.winner, "tie"), POINTS[match.winner]
+    return [_Outcome(points, winner, score), _Outcome(1 - points, winner, score)]
+
+
+def _over_matches(outcomes: list[_Outcome], says_nothing: bool) -> Score:
+    """An answer's score from all its matches. The one in which it did worst explains it."""
+    whole = Score()
+    if judged := [(each, each.score) for each in outcomes if each.score]:
+        errors = [score.error for _, score in judged if score.error]
+        whole.figures[ERRORS], whole.error = len(errors), errors[-1] if errors else None
+        worst, score = min(judged, key=lambda each: (each[0].points is None, each[0].points))
+        whole.read, whole.reason = worst.winner, score.reason
+        whole.cause = EMPTY_ANSWER if says_nothing else None
+    if points := [each.points for each in outcomes if each.points is not None]:
+        whole.figures[WIN_RATE.name] = fmean(points)
+    return whole
 
 
 def _add_ratings(answer: ScoredAnswer, case: RatedCase) -> None:

@@ -24,6 +24,11 @@ class NumberStore:
     def values(self, key: Hashable) -> Floats:
         return np.concatenate([np.empty(0), *(values[:, 0] for _, values in self._read(key, 1))])
 
+    def entries(self, key: Hashable) -> Integers:
+        """Of whole numbers: a row for each, with the position and the value."""
+        rows = (np.column_stack(each).astype(np.int64) for each in self._read(key, 1))
+        return np.concatenate([np.empty((0, 2), np.int64), *rows])
+
     def sums(self, key: Hashable) -> tuple[Floats, Floats]:
         """For each sample, the sum of its values and how many it has."""
         totals, counts = np.zeros(self._samples), np.zeros(self._samples)

@@ -5,6 +5,7 @@ from typing import IO
 
 import numpy as np
 
+from evalbus_reporter.causes import GivenCauses
 from evalbus_reporter.gathering.counts import Consumption, Counts, compared_pairs
 from evalbus_reporter.gathering.digest import Digest, NumberKey
 from evalbus_reporter.gathering.examples import Examples
@@ -15,7 +16,7 @@ from evalbus_reporter.gathering.task_figures import REVIEW, WIN_RATE, TaskFigure
 from evalbus_reporter.series import Series, worst_of
 from evalbus_reporter.stats import bleu
 from evalbus_reporter.stats.base import Floats, Integers, Mask
-from evalbus_shared.contracts.outputs import RatedCase, Spent
+from evalbus_shared.contracts.outputs import EVERY_FIGURE, RatedCase, Spent
 from evalbus_shared.contracts.plan import (
     JUDGE,
     Endpoint,
@@ -26,7 +27,6 @@ from evalbus_shared.contracts.plan import (
     PlannedTask,
 )
 from evalbus_shared.contracts.report import Spending
-from evalbus_shared.contracts.sample_lines import EVERY_FIGURE
 from evalbus_shared.contracts.samples import TaskLayout
 from evalbus_shared.results.figures import (
     CONVERSATION,
@@ -120,6 +120,12 @@ class Tally:
 
     def answered(self, model: str) -> Mask:
         return self._numbers.counts(("asked", model)) > self._numbers.counts(("failed call", model))
+
+    def causes(self, model: str, label: str | None = None) -> GivenCauses:
+        """Those of one scorer, or of all."""
+        labels = [label] if label else self.figures.groups
+        rows = {each: self._numbers.entries(("cause", model, each)) for each in labels}
+        return GivenCauses(rows, frozenset(self.counts.causes))
 
     def series(self, model: str, figure: FigureKey) -> Series:
         series = self._as_scored(model, figure)

@@ -32,7 +32,7 @@ class TaskFigures:
         self._task = task
         self.per_turn = list(scored_per_turn(task))
         self.hybrids = [metric.label for metric in task.metrics if metric.name == HYBRID]
-        self.comparing = task.judge is not None and task.judge.mode == "compare"
+        self.comparing = any(panel[0].mode == "compare" for panel in task.panels().values())
         if self.comparing:
             # Without ties it is a share like any other, and Wilson's interval suits it best.
             self.groups[JUDGE]["win_rate"].kind = "share"
@@ -41,14 +41,12 @@ class TaskFigures:
         """An adapter's figure is a share until it shows a value other than 0 and 1."""
         for label, metric in self.open_ended.items():
             infos = self.groups[label]
-            # In the function's order, so that an answer without a figure cannot change the lead.
-            for name in chunk.names.get(label, []):
-                infos.setdefault(name, python_figure(metric, name, is_binary=True))
-            for score in chunk.scores.values():
-                for name, value in score.figures.get(label, {}).items():
+            # Also those left out, so that an answer without a figure cannot change the lead.
+            for score in chunk.scores.get(label, {}).values():
+                for name, value in score.figures.items():
                     if name not in infos:
                         infos[name] = python_figure(metric, name, is_binary=True)
-                    if value not in (0, 1) and infos[name].kind == "share":
+                    if value not in (None, 0, 1) and infos[name].kind == "share":
                         infos[name] = python_figure(metric, name)
 
     def discover_turns(self, samples: list[SampleResult]) -> None:

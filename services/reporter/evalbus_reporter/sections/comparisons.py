@@ -6,7 +6,7 @@ from itertools import combinations
 from evalbus_reporter.contrasts import Contrast, better_of, corrected
 from evalbus_reporter.gathering.tally import Tally
 from evalbus_reporter.gathering.task_figures import WIN_RATE
-from evalbus_reporter.series import Series, difference
+from evalbus_reporter.series import Series, difference, leanings
 from evalbus_reporter.unscored import has_missing_scores, too_many_unscored, why_undecided
 from evalbus_shared.contracts.report import Comparison
 from evalbus_shared.results.figures import FigureKey, direction_of
@@ -24,8 +24,18 @@ def comparisons(tally: Tally) -> list[Comparison]:
             for comparison in corrected(tally.task.name, str(key), info, contrasts):
                 if comparison.better and not _lead_holds(tally, key, comparison):
                     comparison.better = None
+                if key == tally.figures.lead():
+                    _add_causes(tally, key, comparison)
                 found.append(comparison)
     return found
+
+
+def _add_causes(tally: Tally, key: FigureKey, comparison: Comparison) -> None:
+    if comparison.worse_samples or comparison.better_samples:
+        a, b = facing(tally, comparison.a, comparison.b, key)
+        leans = leanings(a, b) * direction_of(a.info)
+        comparison.causes = tally.causes(comparison.a, key.group).among(leans < 0).briefly()
+        comparison.b_causes = tally.causes(comparison.b, key.group).among(leans > 0).briefly()
 
 
 def _lead_holds(tally: Tally, key: FigureKey, comparison: Comparison) -> bool:

@@ -33,7 +33,8 @@ def _result(tally: Tally, model: PlannedModel) -> Result:
         answers=counts.answers,
         unanswered=counts.unanswered,
         metrics={metric.label: {} for metric in tally.task.metrics},
-        error_causes=sorted(counts.causes, key=lambda cause: -cause.count),
+        causes=tally.causes(model.name).commonest(),
+        error_causes=sorted(counts.errors_by_cause, key=lambda cause: -cause.count),
         usage=tally.spending_of(model),
         user_usage=tally.users_spending_with(model),
     )

@@ -10,7 +10,7 @@ from evalbus_runner.tools import Toolbox
 from evalbus_runner.tools.environment import Environment
 from evalbus_shared.calling.session import CallFailedError, Session
 from evalbus_shared.contracts.chat import ChatMessage, ChatRequest, Completion, ToolCall
-from evalbus_shared.contracts.outputs import USER, Conversation, Failure, RecordId
+from evalbus_shared.contracts.outputs import Conversation, Failure, RecordId, Source
 from evalbus_shared.contracts.plan import Endpoint, PlannedConversation, PlannedUser
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.errors import InvalidInputError
@@ -142,7 +142,7 @@ class _Exchange:
         try:
             reply = await self._session.call(user.endpoint, request)
         except CallFailedError as error:
-            raise CallFailedError(error.failure.of(USER)) from None
+            raise CallFailedError(error.failure.of(Source.USER)) from None
         said = read_reply(reply.text).text
         if reply.finish == "length":
             raise _users_failure(say("cause.cut_off"), say("call.raise_max_tokens"))
@@ -152,4 +152,4 @@ class _Exchange:
 
 
 def _users_failure(cause: str, detail: str = "") -> CallFailedError:
-    return CallFailedError(Failure(cause=cause, detail=detail).of(USER))
+    return CallFailedError(Failure(cause=cause, detail=detail).of(Source.USER))

@@ -8,7 +8,7 @@ from pydantic import JsonValue
 from evalbus_runner.tools import Toolbox, ToolRequest
 from evalbus_shared.calling.session import CallFailedError, Session, ToolUse
 from evalbus_shared.contracts.chat import ChatMessage, Tool, ToolCall, ToolResult
-from evalbus_shared.contracts.outputs import ENVIRONMENT, Failure
+from evalbus_shared.contracts.outputs import Failure, Source
 from evalbus_shared.contracts.plan import PlannedEnvironment
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.messages import say
@@ -117,11 +117,11 @@ class Environment:
         try:
             return await self.session.use_tool(use)
         except CallFailedError as error:
-            raise CallFailedError(error.failure.of(ENVIRONMENT)) from None
+            raise CallFailedError(error.failure.of(Source.ENVIRONMENT)) from None
 
 
 def _failed(cause: str, detail: str) -> CallFailedError:
-    return CallFailedError(Failure(cause=cause, detail=detail).of(ENVIRONMENT))
+    return CallFailedError(Failure(cause=cause, detail=detail).of(Source.ENVIRONMENT))
 
 
 def _cut(text: str) -> str:
