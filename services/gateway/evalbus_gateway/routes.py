@@ -15,7 +15,7 @@ import inspect
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, get_type_hints
+from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, get_type_hints
 
 import structlog
 from pydantic import BaseModel, TypeAdapter
@@ -38,6 +38,7 @@ WORKSPACE = "/v1/workspaces/{workspace}"
 
 Arguments = ParamSpec("Arguments")
 ResultT = TypeVar("ResultT")
+Handler = Callable[Concatenate[Call, Arguments], Awaitable[ResultT]]
 Revised = type[BaseModel] | None
 
 log = structlog.get_logger()
@@ -55,13 +56,13 @@ class Route(Generic[Arguments, ResultT]):
     prefix: str
     suffix: str
     least: Rank
-    handler: Callable[Concatenate[Call, Arguments], Awaitable[ResultT]]
+    handler: Handler[Arguments, ResultT]
     section: str
-    status: int
-    changes: bool
-    media_types: tuple[str, ...]
-    revised: Revised
-    reader: Callable[..., Awaitable[object]] | None
+    status: int = 200
+    changes: bool = True
+    media_types: tuple[str, ...] = ()
+    revised: Revised = None
+    reader: Callable[..., Awaitable[object]] | None = None
 
     @property
     def name(self) -> str:
@@ -157,42 +158,8 @@ class Route(Generic[Arguments, ResultT]):
 AnyRoute = Route[..., Any]
 
 
-@dataclass(frozen=True)
-class Declaration:
-    """The decorator that turns a function into a route of its section."""
-
-    routes: "Routes"
-    method: str
-    suffix: str
-    least: Rank
-    status: int = 200
-    changes: bool = True
-    media_types: tuple[str, ...] = ()
-    revised: Revised = None
-
-    def __call__(
-        self, handler: Callable[Concatenate[Call, Arguments], Awaitable[ResultT]]
-    ) -> Route[Arguments, ResultT]:
-        route = Route(
-            method=self.method,
-            prefix=self.routes.prefix,
-            suffix=self.suffix,
-            least=self.least,
-            handler=handler,
-            section=self.routes.section,
-            status=self.status,
-            changes=self.changes,
-            media_types=self.media_types,
-            revised=self.revised,
-            reader=self._reader() if self.method == "PUT" else None,
-        )
-        self.routes.declared.append(route)
-        return route
-
-    def _reader(self) -> Callable[..., Awaitable[object]] | None:
-        """The handler of the GET at the same path, which is declared first."""
-        gets = (each for each in self.routes.declared if each.method == "GET" and each.revised)
-        return next((each.handler for each in gets if each.suffix == self.suffix), None)
+class Decorator(Protocol):
+    def __call__(self, handler: Handler[Arguments, ResultT]) -> Route[Arguments, ResultT]: ...
 
 
 @dataclass(frozen=True)
@@ -203,12 +170,10 @@ class Routes:
     prefix: str = WORKSPACE
     declared: list[AnyRoute] = field(default_factory=list)
 
-    def get(
-        self, path: str, least: Rank, *media_types: str, revised: Revised = None
-    ) -> Declaration:
+    def get(self, path: str, least: Rank, *media_types: str, revised: Revised = None) -> Decorator:
         """A route that returns a `Download` names the media types that it may have."""
-        return Declaration(
-            self, "GET", path, least, changes=False, media_types=media_types, revised=revised
+        return self._add(
+            "GET", path, least, changes=False, media_types=media_types, revised=revised
         )
 
     def post(
@@ -218,13 +183,24 @@ class Routes:
         status: int = 200,
         changes: bool = True,
         revised: Revised = None,
-    ) -> Declaration:
-        return Declaration(self, "POST", path, least, status, changes, revised=revised)
+    ) -> Decorator:
+        return self._add("POST", path, least, status=status, changes=changes, revised=revised)
 
     def put(
         self, path: str, least: Rank, changes: bool = True, revised: Revised = None
-    ) -> Declaration:
-        return Declaration(self, "PUT", path, least, changes=changes, revised=revised)
+    ) -> Decorator:
+        """Its reader is the GET at the same path, which is declared first."""
+        gets = (each for each in self.declared if each.method == "GET" and each.revised)
+        reader = next((each.handler for each in gets if each.suffix == path), None)
+        return self._add("PUT", path, least, changes=changes, revised=revised, reader=reader)
 
-    def delete(self, path: str, least: Rank) -> Declaration:
-        return Declaration(self, "DELETE", path, least)
+    def delete(self, path: str, least: Rank) -> Decorator:
+        return self._add("DELETE", path, least)
+
+    def _add(self, method: str, path: str, least: Rank, **options: Any) -> Decorator:
+        def add(handler: Handler[Arguments, ResultT]) -> Route[Arguments, ResultT]:
+            route = Route(method, self.prefix, path, least, handler, self.section, **options)
+            self.declared.append(route)
+            return route
+
+        return add

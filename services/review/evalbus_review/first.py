@@ -159,14 +159,20 @@ class FirstReview:
         return await self.store.overview(request.workspace, request.run, request.actor)
 
     async def replace_reviewer(self, request: ReplaceReviewer) -> Review:
-        workspace, run, old, new = request.workspace, request.run, request.old, request.new
+        workspace, run, old, new = (
+            request.workspace,
+            request.run,
+            request.spec.old,
+            request.spec.new,
+        )
+        keep = not request.spec.afresh
         state = await self.store.state(workspace, run)
         book = await self.store.book(state)
-        seat = state.seat_to_hand_over(old, new, request.keep)
-        kept = await self.store.done_cases(state, seat) if request.keep else set()
+        seat = state.seat_to_hand_over(old, new, keep)
+        kept = await self.store.done_cases(state, seat) if keep else set()
 
         def hand_over(latest: ReviewState) -> None:
-            handed = latest.seat_to_hand_over(old, new, request.keep)
+            handed = latest.seat_to_hand_over(old, new, keep)
             handed.check_nothing_undone_since(seat)
             latest.hand_over(handed, new, kept)
             if book.count_for(handed) == 0:

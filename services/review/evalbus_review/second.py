@@ -71,11 +71,12 @@ class SecondReview:
         index = docket.index_of(request.case)
         case, _ = await docket.cases.get(request.case)
         criteria = docket.cases.book.reviews[case.task].criteria
-        check_ratings(request.overruling.ratings, case.answers, criteria)
+        check_ratings(request.ruling.ratings, case.answers, criteria)
 
         review, number = docket.state.key(), docket.state.second_reviews + 1
-        reason = request.send_back.strip()
-        ruling = Ruling(reviewer=request.actor, overruling=request.overruling, send_back=reason)
+        reason = request.ruling.send_back.strip()
+        scores = OverrulingSpec(ratings=request.ruling.ratings, void=request.ruling.void)
+        ruling = Ruling(reviewer=request.actor, overruling=scores, send_back=reason)
 
         def draft(overruling: Overruling) -> Ruling | None:
             check_save(request.revision, _as_drafted(overruling, number), _spec_of(ruling))

@@ -9,7 +9,7 @@ from evalbus_shared.contracts.chat import FunctionCall, Line
 from evalbus_shared.contracts.outputs import Rating
 from evalbus_shared.contracts.runs import Run
 from evalbus_shared.specs.judging import ReviewCriterion
-from evalbus_shared.specs.review import MarksSpec, OverrulingSpec
+from evalbus_shared.specs.review import MarksSpec, OverrulingSpec, ReplacementSpec, RulingSpec
 
 
 class FormerReviewer(Message):
@@ -145,9 +145,7 @@ class ReplaceReviewer(RunRequest[Review]):
 
     timeout: ClassVar[float] = 120
 
-    old: str
-    new: str
-    keep: bool = Field(False, description="The cases that `old` finished still count.")
+    spec: ReplacementSpec
 
 
 class ListSecondCases(Paged, RunRequest[Page[SecondCase]]):
@@ -162,8 +160,7 @@ class OverruleCase(RunRequest[SecondCase]):
     """A draft, until the second review is submitted."""
 
     case: int
-    overruling: OverrulingSpec
-    send_back: str = ""
+    ruling: RulingSpec
     revision: str | None = None
 
 

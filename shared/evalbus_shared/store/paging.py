@@ -24,6 +24,6 @@ def fitting(items: list[ItemT], most_bytes: int = MAX_PAGE_BYTES) -> list[ItemT]
 
 
 def fit_page(items: list[ItemT], has_more: bool, cursor_of: Callable[[ItemT], str]) -> Page[ItemT]:
-    kept = fitting(items)
-    has_more |= len(kept) < len(items)
-    return Page(items=kept, next=cursor_of(kept[-1]) if has_more and kept else None)
+    shown = fitting(items)
+    has_more |= len(shown) < len(items)
+    return Page(items=shown, next=cursor_of(shown[-1]) if has_more and shown else None)

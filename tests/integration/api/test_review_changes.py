@@ -104,7 +104,7 @@ async def test_a_save_and_a_submission_that_cross_never_count_other_marks_than_a
 
     second = f"runs/{run}/review/second"
     while_reading(store.overrulings, lambda: api.ok("POST", f"{second}/submit"))
-    late = OverruleCase(**about, actor="admin", case=1, overruling=scored(5, "old"))
+    late = OverruleCase(**about, actor="admin", case=1, ruling=scored(5, "old"))
     with pytest.raises(ConflictError, match="nothing was saved"):
         await SecondReview(store).overrule(late)
     assert (await api.ok("GET", f"{second}/cases/1"))["submitted"] is None

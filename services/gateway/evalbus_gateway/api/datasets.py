@@ -6,11 +6,11 @@ from tempfile import TemporaryDirectory
 
 from pydantic import Field, field_validator
 
-from evalbus_gateway import blindfold, row_images
+from evalbus_gateway import blindfold
 from evalbus_gateway.api.entries import EntryRoutes
 from evalbus_gateway.api.shapes import Paging
 from evalbus_gateway.call import Call, Download, Upload, Uploads
-from evalbus_gateway.rows import read_rows
+from evalbus_gateway.rows import download_image, images_of, read_rows
 from evalbus_gateway.streaming import BYTES, blob_chunks
 from evalbus_gateway.uploads import ORIGINAL, add_files, all_spooled, spooled
 from evalbus_shared import presets
@@ -83,8 +83,8 @@ async def get_row_image(call: Call, name: Name, query: ImageQuery) -> Download:
     blobs, files = call.backends.blobs, await visible_files(call, name, query.version)
     chosen = files if query.file is None else [_named(files, query.file)]
     for row in (await read_rows(blobs, chosen, query.row, 1)).items:
-        for image in row_images.images_of(row, files)[query.number :][:1]:
-            return await row_images.download(blobs, image, files)
+        for image in images_of(row, files)[query.number :][:1]:
+            return await download_image(blobs, image, files)
     raise NotFoundError(say("library.no_image"), "number")
 
 

@@ -7,7 +7,6 @@ from evalbus_gateway.api.shapes import RunId
 from evalbus_gateway.call import Call
 from evalbus_gateway.routes import Routes
 from evalbus_shared.contracts.quotas import (
-    CapKind,
     GetMonthlyCap,
     GetMonthlySpending,
     GetRetention,
@@ -44,7 +43,7 @@ async def get_cap(call: Call) -> MonthlyCap:
 @routes.put("/spending/cap", "admin", revised=MonthlyCap)
 async def set_cap(call: Call, body: MonthlyCap) -> MonthlyCap:
     """Replace the workspace's own monthly cap. The ceiling holds whatever this says."""
-    return await call.ask(_setting(call, "cap", body))
+    return await call.ask(SetMonthlyCap(kind="cap", cap=body, revision=call.revision))
 
 
 @routes.get("/spending/ceiling", "viewer", revised=MonthlyCap)
@@ -56,7 +55,7 @@ async def get_ceiling(call: Call) -> MonthlyCap:
 @routes.put("/spending/ceiling", "administrator", revised=MonthlyCap)
 async def set_ceiling(call: Call, body: MonthlyCap) -> MonthlyCap:
     """Replace the monthly cap that the workspace's own admins cannot lift."""
-    return await call.ask(_setting(call, "ceiling", body))
+    return await call.ask(SetMonthlyCap(kind="ceiling", cap=body, revision=call.revision))
 
 
 @routes.get("/retention", "viewer", revised=RetentionSpec)
@@ -80,19 +79,10 @@ async def preview_retention(call: Call, body: RetentionSpec) -> RetentionPreview
 @routes.put("/runs/{id}/keep", "developer")
 async def keep_run(call: Call, id: RunId) -> Run:
     """Mark a run to keep, so that it never expires."""
-    return await _marked(call, id, keep=True)
+    return await blindfold.ask_for_run(call, KeepRun(run=id, keep=True))
 
 
 @routes.delete("/runs/{id}/keep", "developer")
 async def stop_keeping_run(call: Call, id: RunId) -> Run:
     """Let a run expire like any other."""
-    return await _marked(call, id, keep=False)
-
-
-def _setting(call: Call, kind: CapKind, cap: MonthlyCap) -> SetMonthlyCap:
-    return SetMonthlyCap(kind=kind, cap=cap, revision=call.revision)
-
-
-async def _marked(call: Call, id: str, keep: bool) -> Run:
-    request = KeepRun(run=id, keep=keep)
-    return await blindfold.ask_for_run(call, request)
+    return await blindfold.ask_for_run(call, KeepRun(run=id, keep=False))

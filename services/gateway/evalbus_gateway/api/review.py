@@ -33,7 +33,7 @@ from evalbus_shared.contracts.review import (
 from evalbus_shared.contracts.runs import Run
 from evalbus_shared.errors import NotFoundError
 from evalbus_shared.messages import say
-from evalbus_shared.specs.review import MarksSpec, OverrulingSpec, ReplacementSpec, RulingSpec
+from evalbus_shared.specs.review import MarksSpec, ReplacementSpec, RulingSpec
 from evalbus_shared.store.images import image_key
 from evalbus_shared.store.storage import run_prefix
 from evalbus_shared.text.images import MEDIA_TYPES, media_type_of
@@ -60,8 +60,7 @@ async def get_review(call: Call, id: RunId) -> Review:
 @routes.get("/runs/{id}/review/cases", "reviewer")
 async def list_cases(call: Call, id: RunId, query: Paging) -> Page[Case]:
     """List your cases, with your marks so far."""
-    paging = query.model_dump()
-    return await call.ask(ListCases(run=id, **paging))
+    return await call.ask(ListCases(run=id, **query.model_dump()))
 
 
 @routes.get("/runs/{id}/review/cases/{case}", "reviewer")
@@ -97,8 +96,7 @@ async def submit_review(call: Call, id: RunId) -> Review:
 @routes.post("/runs/{id}/review/replace", "admin")
 async def replace_reviewer(call: Call, id: RunId, body: ReplacementSpec) -> Review:
     """Give the cases of a reviewer who has not submitted to another. Finished ones are kept."""
-    keep = not body.afresh
-    return await call.ask(ReplaceReviewer(run=id, old=body.old, new=body.new, keep=keep))
+    return await call.ask(ReplaceReviewer(run=id, spec=body))
 
 
 @routes.get("/runs/{id}/review/second/cases", "developer")
@@ -119,15 +117,7 @@ async def get_second_case(call: Call, id: RunId, case: CaseId) -> SecondCase:
 async def overrule_case(call: Call, id: RunId, case: CaseId, body: RulingSpec) -> SecondCase:
     """Overrule a case's reviewers, or send it back to them. It is a draft until it is submitted."""
     await blindfold.check_run(call, id)
-    return await call.ask(
-        OverruleCase(
-            run=id,
-            case=case,
-            overruling=OverrulingSpec(ratings=body.ratings, void=body.void),
-            send_back=body.send_back,
-            revision=call.revision,
-        )
-    )
+    return await call.ask(OverruleCase(run=id, case=case, ruling=body, revision=call.revision))
 
 
 @routes.post("/runs/{id}/review/second/submit", "developer")
