@@ -35,7 +35,7 @@ USUAL = [
     experiments.history,
     experiments.comparing,
 ]
-ON_REQUEST = [regression.release_1, regression.first_run, peer.lm_eval]
+ON_REQUEST = [regression.release_2, regression.first_run, peer.lm_eval]
 BY_NAME = {benchmark.__name__: benchmark for benchmark in [*USUAL, *ON_REQUEST]}
 
 

@@ -1,4 +1,4 @@
-"""Against release 1, with which it takes turns: at the throughput benchmarks, and at `make run`."""
+"""Against release 2, with which it takes turns: at the throughput benchmarks, and at `make run`."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -8,7 +8,7 @@ from statistics import median
 from benchmarks.bench import Bench, Finding, Load, timed
 from benchmarks.throughput import INSTANT, LONG_TAIL, STEADY
 from devstack.cluster import Cluster
-from devstack.releases import RELEASE_1
+from devstack.releases import RELEASE_2
 
 _ROUNDS = {INSTANT: 6, STEADY: 4, LONG_TAIL: 1}
 _CHECKOUT = Path(__file__).parents[1]
@@ -27,8 +27,8 @@ class _Contender:
         return load.samples / timing.seconds
 
 
-def release_1(bench: Bench) -> Iterator[Finding]:
-    released = bench.of_release(RELEASE_1)
+def release_2(bench: Bench) -> Iterator[Finding]:
+    released = bench.of_release(RELEASE_2)
     yield from _compare("embedded", _Contender(bench), _Contender(released))
     with bench.cluster() as ours, released.cluster() as theirs:
         yield from _compare("real servers", _Contender(bench, ours), _Contender(released, theirs))
@@ -43,8 +43,8 @@ def _compare(back_end: str, present: _Contender, released: _Contender) -> Iterat
             for contender, rates in turns:
                 rates.append(contender.rate(replace(load, samples=load.samples + extra)))
             turns.reverse()
-        detail = f"{median(now):,.0f} samples a second, release 1 {median(then):,.0f}"
-        name = f"Against release 1: {load.latency} endpoint, {back_end}"
+        detail = f"{median(now):,.0f} samples a second, release 2 {median(then):,.0f}"
+        name = f"Against release 2: {load.latency} endpoint, {back_end}"
         yield Finding(name, median(now) / median(then), detail, at_least=0.98)
 
 
@@ -53,9 +53,9 @@ def first_run(bench: Bench) -> Iterator[Finding]:
     then: list[float] = []
     for _ in range(_FIRST_RUNS):
         now.append(_seconds_to_a_first_report(bench, "HEAD"))
-        then.append(_seconds_to_a_first_report(bench, RELEASE_1))
-    detail = f"{median(now):.0f} s, release 1 {median(then):.0f} s"
-    yield Finding("`make run` in a fresh clone", median(now) / median(then), detail, at_most=0.5)
+        then.append(_seconds_to_a_first_report(bench, RELEASE_2))
+    detail = f"{median(now):.0f} s, release 2 {median(then):.0f} s"
+    yield Finding("`make run` in a fresh clone", median(now) / median(then), detail, at_most=1.1)
 
 
 def _seconds_to_a_first_report(bench: Bench, commit: str) -> float:

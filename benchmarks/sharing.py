@@ -11,7 +11,7 @@ import uvloop
 
 from benchmarks.bench import Bench, Finding, Load, Team, teams_of
 from devstack.cluster import Cluster
-from devstack.releases import RELEASE_1
+from devstack.releases import RELEASE_2
 from evalbus import Client
 
 _TEAMS = 20
@@ -67,13 +67,13 @@ def reads(bench: Bench) -> Iterator[Finding]:
 
 
 def small_runs(bench: Bench) -> Iterator[Finding]:
-    with bench.of_release(RELEASE_1).cluster() as cluster:
+    with bench.of_release(RELEASE_2).cluster() as cluster:
         released = _run_rate(_teams_with_data(bench, cluster))
     with bench.cluster() as cluster:
         teams = _teams_with_data(bench, cluster)
         first = _run_rate(teams)
-        detail = f"{first:.1f} a second, release 1 {released:.1f}"
-        yield Finding("Ten-row runs against release 1", first / released, detail, at_least=2)
+        detail = f"{first:.1f} a second, release 2 {released:.1f}"
+        yield Finding("Ten-row runs against release 2", first / released, detail, at_least=2)
         rates = [first, *(_run_rate(teams) for _ in range(_STORED_RUNS // _RUNS + 2))]
     early, late = median(rates[:3]), median(rates[-3:])
     detail = f"{late:.1f} a second, {early:.1f} at first"
