@@ -17,7 +17,7 @@ class EvalbusError(Exception):
 
     @property
     def code(self) -> str | None:
-        """Names the kind of message, whatever its wording. An error of release 1 has none."""
+        """Names the kind of message, whatever its wording."""
         return code_of(self.detail)
 
     @property

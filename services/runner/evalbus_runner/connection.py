@@ -49,8 +49,6 @@ class ConnectionChecker:
             if request.sample is None:
                 problem = say("library.try_a_row", problem=problem)
             return ConnectionResult(ok=False, error=problem)
-        if not request.workspace:
-            return (await self._send(protocol, target, body))[0]
         return await self._send_within_the_cap(request, protocol, target, body)
 
     async def _send_within_the_cap(

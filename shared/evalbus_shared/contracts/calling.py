@@ -28,7 +28,7 @@ class CheckConnection(Request[ConnectionResult]):
     timeout: ClassVar[float] = 75
 
     endpoint: Endpoint
-    workspace: str = Field("", description="Whose spending the call is. Release 1 does not say.")
+    workspace: str = Field(description="Whose spending the call is.")
     member: str = ""
     prompt: str = PLAIN_PROMPT
     sample: Sample | None = Field(None, description="Asked in place of the `prompt`.")

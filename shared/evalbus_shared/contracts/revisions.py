@@ -1,7 +1,7 @@
 """Revisions, by which a save is kept from overwriting a change that its author has not seen.
 
-A revision is a hash of what a user can read and write of a thing. Nothing more is stored, so it
-also tells of a change that an earlier release made. A secret counts as its mask.
+A revision is a hash of what a user can read and write of a thing. Nothing more is stored.
+A secret counts as its mask.
 """
 
 import json

@@ -58,7 +58,7 @@ class Headline(Message):
     high: float | None = None
     n: int = 0
     errors: int = 0
-    kind: str | None = Field(None, description="Such as `share`. Release 1 did not say.")
+    kind: str | None = Field(None, description="Such as `share`. An event may lack it.")
 
 
 class Regression(Message):

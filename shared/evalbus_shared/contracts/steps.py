@@ -126,7 +126,7 @@ class Assignment(Message):
 class StepResult(Worded):
     output: str
     errors: int = 0
-    good: int | None = Field(None, description="Records without an error. Release 1 does not say.")
+    good: int = Field(0, description="Answers or verdicts without an error.")
     first_error: Text | None = None
     halt: Halt | None = None
     records: int | None = Field(None, description="How many were made, if the step halted.")

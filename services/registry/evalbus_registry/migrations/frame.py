@@ -54,6 +54,10 @@ class OldStore:
         self._documents = backends.documents
         self._undo = f"{_UNDO}{piece}/"
 
+    async def document(self, collection: str, key: str) -> Json | None:
+        found = await self._documents.get(collection, [key])
+        return _opened(found[0]).content if found else None
+
     async def documents(self, collection: str, prefix: str = "") -> AsyncIterator[Json]:
         async for records in batches(self._documents, collection, Selection(prefix)):
             for record in records:

@@ -1,8 +1,6 @@
-"""What a run of release 1 or 2 lacks, and the work that was queued or held when they stopped."""
+"""What a run of either release lacks, and the work that was queued or held when they stopped."""
 
 from contextlib import suppress
-
-from pydantic_core import to_json
 
 from evalbus_registry.migrations.frame import ALL_RUNS, OldRun
 from evalbus_registry.runs.leaderboards import board_entry
@@ -15,17 +13,16 @@ from evalbus_shared.store import storage
 from evalbus_shared.store.collection import Collection
 
 _BATCH = 50
-_OPENING_BYTES = 32
 
 
-async def put_records_on_lines(run: OldRun) -> None:
-    """Release 1 wrote a step's answers, or its verdicts, as one line."""
-    blobs = run.store.blobs
-    for stage, field in (("answer", "answers"), ("judge", "verdicts")):
-        for blob in [each async for each in blobs.scan(f"{run.prefix}{stage}/")]:
-            if b"\n" not in await blobs.get_part(blob.key, 0, min(blob.size, _OPENING_BYTES)):
-                lines = b",\n".join(map(to_json, (await run.store.read_blob(blob.key))[field]))
-                await run.store.write_blob(blob.key, b'{"%s":[\n%s\n]}' % (field.encode(), lines))
+async def name_the_inputs_of_reports(run: OldRun) -> None:
+    """Which plan an earlier report had is not known. All of a run's ask the same questions."""
+    state = run.state
+    keys = {state["report"], *state.get("earlier_reports", {}).values()}
+    keys.add(state["board_result"] and state["board_result"]["report"])
+    inputs = {"plan": state["plan"], "layout": state["layout"]}
+    for key in filter(None, keys):
+        await run.store.edit_blob(key, lambda files: files.update(inputs=inputs))
 
 
 async def free_open_steps(run: OldRun) -> None:
@@ -41,9 +38,13 @@ async def empty_work_queues(backends: Backends) -> None:
 
 
 async def index_runs(backends: Backends) -> None:
-    """Gives each run what it is now found and ranked by."""
+    """Gives each run what it is now found and ranked by. Boards and histories are made again."""
     runs = Collection(backends.documents, "runs", RunState)
+    await backends.documents.delete_prefix(storage.HISTORY, "")
     async for state in runs.scan(ALL_RUNS, _BATCH):
+        if state.board_result:
+            boards = f"{storage.workspace_prefix(state.run.workspace)}boards/"
+            await backends.blobs.delete_prefix(boards)
         with suppress(NotFoundError):
             await _index_run(
                 runs, state.key(), await storage.read(backends.blobs, state.plan, Plan)

@@ -200,10 +200,6 @@ class _Sealing:
             _keep_judge_ids(new[state.plan], old[key], new[key])
         if secrets := {secret for plan in old.values() for secret in _secrets_of(plan)}:
             await self._scrub_run(state, old[state.plan], secrets)
-        if new != old:  # What was worked out from these plans is worked out again.
-            await self._documents.delete_prefix(storage.HISTORY, f"{state.key()}/")
-            boards = f"{storage.workspace_prefix(state.run.workspace)}boards/"
-            await self._blobs.delete_prefix(boards)
         for key in (key for key in keys if new[key] != old[key]):
             # It keeps its key, which is the hash of what it was, since documents name it by that.
             await self._blobs.put(key, new[key].model_dump_json().encode())

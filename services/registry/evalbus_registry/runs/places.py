@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 
 from pydantic import Field
 
-from evalbus_registry.runs.state import UNFINISHED, RunState, run_key
+from evalbus_registry.runs.state import RunState, run_key
 from evalbus_registry.runs.store import RunStore
 from evalbus_shared.contracts.base import Message, now
 from evalbus_shared.errors import EvalbusError, NotFoundError, TooManyError
@@ -56,7 +56,7 @@ class Places:
         """The run is stored, or started again, inside."""
         async with self._locks.setdefault(workspace, asyncio.Lock()):
             if not await self._take(workspace, run, generation):
-                await self._bring_up_to_date(workspace)
+                await self._free_those_that_ended(workspace)
                 if not await self._take(workspace, run, generation):
                     raise TooManyError(say("run.too_many", limit=self._most))
         try:
@@ -76,22 +76,15 @@ class Places:
                 taken.places[run] = _Place(generation=generation)
             return is_free
 
-        try:
-            return await self._taken.update(workspace, take)
-        except NotFoundError:
-            return False
+        return await self._taken.update(workspace, take, partial(_Taken, workspace=workspace))
 
-    async def _bring_up_to_date(self, workspace: str) -> None:
-        """It also counts runs that never took a place, such as those from release 1."""
+    async def _free_those_that_ended(self, workspace: str) -> None:
         before = await self._taken.get(workspace) or _Taken(workspace=workspace)
         keys = [run_key(workspace, run) for run in before.places]
         states = {state.run.id: state for state in await self._runs.collection.get_many(keys)}
         free = {run: p for run, p in before.places.items() if p.is_free(states.get(run))}
-        unfinished = [state async for state in self._runs.tagged(workspace, UNFINISHED)]
 
         def correct(taken: _Taken) -> None:
             taken.places = {run: p for run, p in taken.places.items() if p != free.get(run)}
-            for state in unfinished:
-                taken.places.setdefault(state.run.id, _Place(generation=state.generation))
 
         await self._taken.update(workspace, correct, partial(_Taken, workspace=workspace))

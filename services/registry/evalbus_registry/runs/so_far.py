@@ -17,7 +17,6 @@ from evalbus_shared.contracts.steps import Stage, StepId
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.messages import say
 from evalbus_shared.ports.backends import Backends
-from evalbus_shared.results.reader import Results
 from evalbus_shared.runtime.rpc import Handler, ask
 from evalbus_shared.store import storage
 from evalbus_shared.store.paging import fitting
@@ -40,8 +39,6 @@ class SoFar:
     async def spending(self, request: GetRunSpending) -> RunSpending:
         state = await self._runs.get(request.workspace, request.run)
         receipts = await Receipts(self._backends.documents).spent_by(state.key())
-        if not receipts and state.report:  # Release 1 kept none.
-            return await self._reported_spending(state.report)
         tokens = [(each.input_tokens or 0, each.output_tokens or 0) for each in receipts]
         costs = [
             each.price.of(*own) for each, own in zip(receipts, tokens, strict=True) if each.price
@@ -67,17 +64,6 @@ class SoFar:
                     break
         page = fitting(answers[: request.limit])
         return Page(items=page, next=cursors[len(page)] if len(page) < len(answers) else None)
-
-    async def _reported_spending(self, key: str) -> RunSpending:
-        report = await (await Results.open(self._backends.blobs, key)).report()
-        usages = [result.usage for result in report.results if result.usage]
-        usages += [judge.usage for task in report.tasks for judge in task.all_judges]
-        costs = [each.cost for each in usages if each.cost is not None]
-        return RunSpending(
-            calls=sum(each.calls for each in usages),
-            tokens=sum((each.input_tokens or 0) + (each.output_tokens or 0) for each in usages),
-            cost=sum(costs) if costs else None,
-        )
 
     async def _from(
         self, context: RunContext, first: int, skipped: int

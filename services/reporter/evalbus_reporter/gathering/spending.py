@@ -15,8 +15,8 @@ from evalbus_shared.specs.models import Price
 
 @dataclass(frozen=True)
 class Meter:
-    """`receipts` have all that was sent, but for a killed process's last moment and what release 1
-    sent. The present records have those, so each total is the larger of the two.
+    """`receipts` have all that was sent, but for a killed process's last moment. The present
+    records have that, so each total is the larger of the two.
     """
 
     recorded: Consumption

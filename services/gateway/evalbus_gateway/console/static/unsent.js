@@ -27,9 +27,7 @@ export class Unsent {
   }
 
   read() {
-    const entry = JSON.parse(localStorage.getItem(this.key));
-    // Release 1 kept the marks alone, so what they were made from is not known.
-    return entry?.ratings ? { revision: "unknown", base: { ratings: {} }, marks: entry } : entry;
+    return JSON.parse(localStorage.getItem(this.key));
   }
 
   write(entry) {
