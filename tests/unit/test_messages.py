@@ -12,6 +12,7 @@ from evalbus_registry.runs.stages import STAGES
 from evalbus_scorer.metrics.registry import BUILT_IN
 from evalbus_scorer.prepare.choices import Naming
 from evalbus_shared import messages
+from evalbus_shared.contracts.catalogue import KINDS
 from evalbus_shared.contracts.datasets import RowUnit
 from evalbus_shared.contracts.outputs import ENVIRONMENT, USER
 from evalbus_shared.contracts.runs import RunStatus
@@ -26,6 +27,9 @@ CATALOGUE = {
 }
 # Codes that are made with an f-string, by how they start: each way in which they can end.
 FAMILIES = {
+    "catalogue.": [*(kind.noun for kind in KINDS), "run"],
+    "catalogue.about_": [kind.plural for kind in KINDS],
+    "catalogue.title_": [kind.plural for kind in KINDS],
     "cause.of_": [ENVIRONMENT, USER],
     "file.": get_args(RowUnit),
     "log.chunk_": [stage for stage, rules in STAGES.items() if rules.subjects],

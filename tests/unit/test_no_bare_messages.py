@@ -52,6 +52,7 @@ NEVER_SHOWN = {
     "TypeError",
     "NotImplementedError",
     "PydanticCustomError",
+    "Kind",  # summaries in the API's reference
     "Routes",  # a heading in the API's reference
 }
 SQL = re.compile(r"\b(SELECT|CREATE|INSERT|UPDATE) ")
