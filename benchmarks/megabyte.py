@@ -37,8 +37,8 @@ def readers() -> dict[str, Callable[[str], object]]:
             expected = metric.read_reference(REFERENCES.get(name, "仓库 a 1"))
             options = {"language": "zh"} if "language" in metric.options.model_fields else {}
             found[name] = partial(metric.score, expected, **options)
-    for kind in {kind.passes: kind for kind in CHECK_TYPES}.values():
-        found[f"hybrid, {kind.english}"] = partial(kind.passes, "['1']")
+    for kind in {kind.rule: kind for kind in CHECK_TYPES}.values():
+        found[f"hybrid, {kind.english}"] = partial(kind.rule, "['1']")
     return found
 
 

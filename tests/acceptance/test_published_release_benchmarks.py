@@ -55,13 +55,13 @@ async def test_ifeval(embedded_platform, public_data):
 
     outcome = await scored(embedded_platform, "ifeval", t=rows)
 
-    ours = [verdicts(row, row["response"]) for row in rows]
-    for place, (kind, published) in enumerate({"strict": strict, "loose": loose}.items()):
+    ours = [verdict for row in rows for verdict in verdicts(row, row["response"])]
+    for kind, published in {"strict": strict, "loose": loose}.items():
         prompts = [line.scores["ifeval"][f"prompt_{kind}"] for line in outcome.samples]
         agreeing = sum(
             a == b["follow_all_instructions"] for a, b in zip(prompts, published, strict=True)
         )
-        own = [verdict for each in ours for verdict in each[place]]
+        own = [each.is_followed_loosely if kind == "loose" else not each.breach for each in ours]
         theirs = [verdict for line in published for verdict in line["follow_instruction_list"]]
         same = sum(a == b for a, b in zip(own, theirs, strict=True))
         assert agreeing >= 0.99 * 540 and same >= 0.99 * 832

@@ -22,17 +22,31 @@ class Case(NamedTuple):
     turns_in_all: int = 1
     captured: Captured | None = None
     stopped_short: bool = False  # it was cut off, or has reasoning that an answer should follow
+    truncated: bool = False
+    unmatched: str | None = None  # the `extract` that left nothing of it
 
     @classmethod
     def of(cls, sample: Sample, answer: Answer) -> "Case":
         sample, reply = sample.for_answer(answer), Reply(answer.text, value=answer.value)
         if (conversation := answer.conversation) is None:
             stopped_short = answer.truncated or bool(answer.reasoning)
-            return cls(sample, reply, captured=answer.captured, stopped_short=stopped_short)
+            return cls(
+                sample,
+                reply,
+                captured=answer.captured,
+                stopped_short=stopped_short,
+                truncated=answer.truncated,
+            )
         messages = conversation.messages
         transcript: JsonValue = [message.model_dump() for message in messages]
         sample = _with_column(sample, "transcript", transcript)
-        return cls(sample, reply, conversation, messages[conversation.opening :])
+        return cls(
+            sample,
+            reply,
+            conversation,
+            messages[conversation.opening :],
+            truncated=answer.truncated,
+        )
 
     def turns(self) -> list["Case"]:
         """A scripted turn that the model never reached has an empty reply, and no messages."""

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Container
 from dataclasses import dataclass
 
-from evalbus_scorer.execution.jobs import Job, Outcome, Sandbox, SandboxError
+from evalbus_scorer.execution.jobs import Job, Sandbox, SandboxError
 from evalbus_scorer.metrics.extraction import check_extract
 from evalbus_scorer.metrics.registry import (
     built_in,
@@ -42,7 +42,7 @@ class MetricChecks:
 
     def _try_the_sandbox(self, place: str) -> None:
         try:
-            if self.sandbox.run(Job("pass")) is not Outcome.PASSED:
+            if not self.sandbox.run(Job("pass")).passed:
                 raise SandboxError(say("metric.sandbox_fails_everything"))
         except SandboxError as error:
             raise InvalidInputError(

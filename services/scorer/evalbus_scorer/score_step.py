@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from evalbus_scorer.execution.jobs import Sandbox
-from evalbus_scorer.metrics.bleu import common_signature
+from evalbus_scorer.metrics.overlap import common_signature
 from evalbus_scorer.metrics.registry import built_in
 from evalbus_scorer.scoring import Scoring, score_answers
 from evalbus_shared.contracts.base import compact_json
@@ -69,7 +69,5 @@ def _is_heavy(step: Step, chunk_bytes: int) -> bool:
 
 def _may_be_slow(metric: PlannedMetric) -> bool:
     """Users' code can use up its time limit on every sample, and only a process can be stopped."""
-    if metric.extract is not None:
-        return True
     known = built_in(metric.name)
-    return known.is_slow if known else not metric.is_the_tasks_own
+    return known is None or known.is_slow or metric.extract is not None

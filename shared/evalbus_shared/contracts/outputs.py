@@ -22,6 +22,7 @@ Captured = dict[str, JsonValue]
 LOGPROBS = "logprobs"  # what is captured on a task with `choices`: a number for each option
 
 ENVIRONMENT, USER = "environment", "user"
+EXPLAINING_KEYS = ("read", "cause", "reason")  # a user's function may give these as text
 EVERY_FIGURE = ""  # in `not_applicable`, all those of the scorer
 
 
@@ -110,7 +111,7 @@ class Conversation(Message):
     opening: int = Field(description="How many of them the row and the prompt gave at the start.")
     is_recorded: bool = Field(False, description="It is from a log, and was not held by evalbus.")
     attempt: int = Field(0, description="How often a retry has started it again.")
-    figures: dict[str, float] = Field({}, description="What the environment's `verify` gave.")
+    figures: dict[str, float | str] = Field({}, description="What `verify` gave, and why.")
     user_usage: Usage | None = None
 
 

@@ -14,6 +14,7 @@ EMPTY_ANSWER = "empty answer"
 LONGEST_REASON = 2000
 
 _LONGEST_READ, _LONGEST_CAUSE = 2000, 100
+_LONGEST_QUOTE = 200  # of a value or a line of code, within a reason
 
 
 def bounded(score: Score) -> Score:
@@ -22,12 +23,12 @@ def bounded(score: Score) -> Score:
         score.read = cut(score.read, _LONGEST_READ)
     if score.cause:
         score.cause = cut(" ".join(score.cause.split()), _LONGEST_CAUSE) or None
-    if score.reason:
+    if score.reason and cut(score.reason, LONGEST_REASON) != score.reason:
         score.reason = edited(score.reason, lambda part: cut(part, LONGEST_REASON))
     return score
 
 
-def cut(text: str, most: int) -> str:
+def cut(text: str, most: int = _LONGEST_QUOTE) -> str:
     """Half a character could not be stored, so it is written as its escape."""
     if not text.isascii():
         text = text[: most + 1].encode(errors="backslashreplace").decode()

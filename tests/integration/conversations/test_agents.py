@@ -204,7 +204,7 @@ async def test_mocked_tools_get_the_row_and_the_history(embedded_platform, endpo
     source = """
 def call_tool(name, arguments, row, history):
     if name == "grade":
-        return {"solved": row["input"] in history[2]["content"]}
+        return {"solved": row["input"] in history[2]["content"], "cause": "slow", "reason": [1]}
     return {"for": row["input"], "share": 1 / arguments["n"], "seen": len(history)}
 """
     endpoint.script = in_order(calling("divide", n=4), calling("divide", n=0), "Done")
@@ -222,6 +222,8 @@ def call_tool(name, arguments, row, history):
     assert json.loads(worked) == {"for": "task 7", "share": 0.25, "seen": 2}
     assert failed.startswith("Error: line 5: ZeroDivisionError")
     assert outcome.figure("environment.solved").value == 1
+    why = outcome.samples[7].explanations["environment"]
+    assert (why.cause, why.reason) == ("slow", "[1]")
 
 
 async def never(use):

@@ -13,7 +13,7 @@ def sample(reference, ids):
 
 
 def retrieved(reference, ids, **options):
-    return retrieval(sample(reference, ids), "", retrieved="captured.ids", **options)
+    return retrieval(sample(reference, ids), "", retrieved="captured.ids", **options).figures
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -76,7 +76,7 @@ def test_what_is_not_an_id_or_a_grade_is_an_error_and_not_a_miss(reference, ids,
 )
 def test_citations(answer, valid, precision, recall):
     row = sample(["doc-a", "doc-c"], ["doc-a", "doc-b", "doc-c"])
-    figures = citations(row, answer, sources="captured.ids")
+    figures = citations(row, answer, sources="captured.ids").figures
     assert [figures.get(name) for name in ("valid", "precision", "recall")] == pytest.approx(
         [valid, precision, recall]
     )
@@ -84,12 +84,12 @@ def test_citations(answer, valid, precision, recall):
 
 
 def test_without_a_reference_citations_says_only_whether_the_sources_exist():
-    figures = citations(sample(None, ["a"]), "[1] [2]", sources="captured.ids")
+    figures = citations(sample(None, ["a"]), "[1] [2]", sources="captured.ids").figures
     assert figures == {"cited": 1, "valid": 0.5}
 
 
 @pytest.mark.parametrize(("marks", "valid", "recall"), [("position", 1 / 3, 0), ("id", 2 / 3, 1)])
 def test_a_number_is_read_in_one_way_throughout(marks, valid, recall):
     row = sample([2], [2, 5, 9])
-    figures = citations(row, "[2] [9] [7]", sources="captured.ids", marks=marks)
+    figures = citations(row, "[2] [9] [7]", sources="captured.ids", marks=marks).figures
     assert (figures["valid"], figures["recall"]) == (valid, recall)

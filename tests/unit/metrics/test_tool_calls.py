@@ -91,7 +91,7 @@ def test_a_reference_that_is_no_list_of_calls_is_refused(reference):
 
 def is_valid(call, schema):
     tools = read_tools([{"name": "f", "parameters": schema}])
-    return tool_calls([], ToolUsage([call], tools))["valid"]
+    return tool_calls([], ToolUsage([call], tools)).figures["valid"]
 
 
 def test_valid_holds_the_arguments_to_the_tools_schema():

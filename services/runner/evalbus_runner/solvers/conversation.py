@@ -56,7 +56,7 @@ class _Exchange:
         self._dialogue = Dialogue(prompter.opening(sample))
         self._tools = prompter.toolset(sample)
         self._turns = deque(sample.turns)
-        self._figures: dict[str, float] = {}
+        self._figures: dict[str, float | str] = {}
         self._is_cut_short = False
         self._environment = None
         if self._plan.environment and converser.toolbox:

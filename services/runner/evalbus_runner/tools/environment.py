@@ -8,11 +8,13 @@ from pydantic import JsonValue
 from evalbus_runner.tools import Toolbox, ToolRequest
 from evalbus_shared.calling.session import CallFailedError, Session, ToolUse
 from evalbus_shared.contracts.chat import ChatMessage, Tool, ToolCall, ToolResult
-from evalbus_shared.contracts.outputs import Failure, Source
+from evalbus_shared.contracts.outputs import EXPLAINING_KEYS, Failure, Source
 from evalbus_shared.contracts.plan import PlannedEnvironment
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.messages import say
+from evalbus_shared.results.scores import LONGEST_REASON, cut
 from evalbus_shared.specs.base import suggest
+from evalbus_shared.text.replies import as_text
 from evalbus_shared.text.tools import Toolset, from_cell, read_arguments, read_tools
 
 MAX_RESULT_CHARACTERS = 100_000
@@ -62,17 +64,19 @@ class Environment:
             return ToolResult(text=problem, is_error=True)
         return await self._use(name, arguments, history)
 
-    async def verify(self, messages: list[ChatMessage]) -> dict[str, float]:
+    async def verify(self, messages: list[ChatMessage]) -> dict[str, float | str]:
+        """Its numbers, and what it says of them."""
         if self.plan.verify is None:
             return {}
         arguments: dict[str, JsonValue] = {"messages": [each.model_dump() for each in messages]}
         result = await self._use_for_ourselves(
             self.plan.verify, arguments, messages, say("cause.function_failed", function="verify")
         )
-        named = from_cell(result.text) if result.structured is None else result.structured
+        returned = from_cell(result.text) if result.structured is None else result.structured
+        named = returned if isinstance(returned, dict) else {}
         figures = {
             name: float(value)
-            for name, value in (named.items() if isinstance(named, dict) else ())
+            for name, value in named.items()
             if isinstance(value, int | float) and isfinite(value)
         }
         if not figures:
@@ -80,8 +84,11 @@ class Environment:
                 say("cause.function_failed", function="verify"),
                 say("call.verify_result", found=repr(result.text)[:200]),
             )
+        # What a conversation earned is not lost over the shape of its reason.
+        why = {key: cut(as_text(named.get(key)), LONGEST_REASON) for key in EXPLAINING_KEYS}
+        texts = {key: text for key, text in why.items() if text and key not in figures}
         # The first figure leads the report.
-        return dict(sorted(figures.items(), key=lambda figure: figure[0] != "reward"))
+        return {**dict(sorted(figures.items(), key=lambda figure: figure[0] != "reward")), **texts}
 
     async def _listed_tools(self) -> list[Tool]:
         """Recorded like a result, so that a replay offers the model what it was offered then."""

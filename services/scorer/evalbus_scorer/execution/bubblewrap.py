@@ -12,12 +12,11 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, NamedTuple
 
-from evalbus_scorer.execution.jobs import Job, Outcome, SandboxError
+from evalbus_scorer.execution.jobs import MOST_OUTPUT_READ, Job, Outcome, SandboxError
 from evalbus_shared.messages import say
 
 _LIBRARIES = ("/usr/lib", "/usr/lib64", "/lib", "/lib64")
 _SCRATCH_BYTES = 64 * 2**20
-_MOST_OUTPUT_READ = 4096
 
 
 class _SystemCalls(NamedTuple):
@@ -106,4 +105,4 @@ def _seccomp_filter() -> bytes:
 
 
 def _start_of(file: IO[bytes]) -> str:
-    return os.pread(file.fileno(), _MOST_OUTPUT_READ, 0).decode(errors="replace")
+    return os.pread(file.fileno(), MOST_OUTPUT_READ, 0).decode(errors="replace")

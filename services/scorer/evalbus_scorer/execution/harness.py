@@ -1,16 +1,22 @@
 """What runs inside the sandbox. It is sent as text, so it needs only the standard library."""
 
+import ast
+import json
 import os
 import random
+import reprlib
 import resource
 import sys
 import tempfile
 from contextlib import suppress
 from importlib.util import find_spec
-from types import ModuleType
+from types import CodeType, ModuleType
 
 MOST_FILE_BYTES = 16 * 2**20
 MOST_OPEN_FILES = 64
+LONGEST_TEXT = 300
+LONGEST_WATCHED_TEST = 100_000  # A longer one's syntax tree would use up the program's limits.
+PROGRAM, TEST, LEFT_SIDE = "<program>", "<test>", "__left_side__"
 
 
 def run(
@@ -34,13 +40,19 @@ def run(
         for stream in (1, 2):
             os.dup2(printed.fileno(), stream)
     random.seed(0)
+    report: dict[str, object] = {}
     try:
         for prelude in preludes:
             with suppress(Exception):
                 exec(prelude, vars(solution))
-        for part in (without_a_broken_end(program), *tests):
-            exec(part, vars(solution))
-        os.write(result, proof.encode())
+        exec(without_a_broken_end(program, report), vars(solution))
+        for number, test in enumerate(tests):
+            exec(watched(test, f"{TEST}{number}"), vars(solution))
+        os.write(result, f"\n{proof}\n".encode())
+    except BaseException as error:
+        describe(error, report)
+        # As JSON it is one line, so nothing that the program put in it can be the proof's line.
+        os.write(result, f"\n{json.dumps(report)}\n".encode())
     finally:
         os._exit(0)  # A thread that it left running must not hold up the result.
 
@@ -56,12 +68,50 @@ def limit(cpu_seconds: int, memory_mb: int) -> None:
         resource.setrlimit(kind, (most, most))
 
 
-def without_a_broken_end(program: str) -> str:
+def without_a_broken_end(program: str, report: "dict[str, object]") -> CodeType:
     """Prose may follow the code, or more code that `max_tokens` cut short."""
     lines = program.split("\n")
     starts = [number for number, line in enumerate(lines) if line[:1].strip()]
     for end in [len(lines), *reversed(starts[1:])]:
-        with suppress(SyntaxError):
-            compile(kept := "\n".join(lines[:end]), "solution", "exec")
-            return kept
-    return program
+        try:
+            code = compile("\n".join(lines[:end]), PROGRAM, "exec")
+        except SyntaxError as error:  # The last of these is the earliest in the program.
+            report.update(syntax_error=error.msg[:LONGEST_TEXT], syntax_line=error.lineno)
+        else:
+            report["lines_run"] = end
+            return code
+    return compile(program, PROGRAM, "exec")
+
+
+def watched(test: str, name: str) -> CodeType:
+    """An assertion that compares notes its left side, so that nothing is run again to show it."""
+    if len(test) > LONGEST_WATCHED_TEST:
+        return compile(test, name, "exec")
+    tree = ast.parse(test)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Assert) and isinstance(node.test, ast.Compare):
+            left = node.test.left
+            target = ast.copy_location(ast.Name(LEFT_SIDE, ast.Store()), left)
+            node.test.left = ast.copy_location(ast.NamedExpr(target, left), left)
+    return compile(tree, name, "exec")
+
+
+def describe(error: BaseException, report: "dict[str, object]") -> None:
+    """Fills in the fields of `jobs.Raised`."""
+    report["exception"] = type(error).__name__[:LONGEST_TEXT]
+    place = error.__traceback__
+    while place:
+        frame, file = place.tb_frame, place.tb_frame.f_code.co_filename
+        if file == PROGRAM:
+            report["program_line"] = place.tb_lineno
+        elif file.startswith(TEST):
+            report.update(test=int(file[len(TEST) :]), test_line=place.tb_lineno)
+        place = place.tb_next
+    with suppress(Exception):  # The program's own objects may fail to print.
+        report["message"] = str(error)[:LONGEST_TEXT]
+        if isinstance(error, AssertionError) and LEFT_SIDE in frame.f_locals:
+            brief = reprlib.Repr()
+            brief.maxstring = brief.maxother = brief.maxlong = LONGEST_TEXT // 2
+            brief.maxlist = brief.maxtuple = brief.maxset = brief.maxdict = 20
+            brief.maxlevel = 3
+            report["left_side"] = brief.repr(frame.f_locals[LEFT_SIDE])[:LONGEST_TEXT]

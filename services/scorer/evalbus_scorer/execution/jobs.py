@@ -1,23 +1,44 @@
 """A program to run, the script that runs it in any sandbox, and how its outcome is read."""
 
+import json
 import secrets
 import signal
 from dataclasses import asdict, dataclass, field
-from enum import Enum, auto
 from importlib.resources import files
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
+from evalbus_shared.contracts.base import Message
 from evalbus_shared.messages import say
+
+MOST_OUTPUT_READ = 16_384
 
 _OUT_OF_TIME = (signal.SIGXCPU, signal.SIGKILL)
 _WAITING_FACTOR = 3
 _START_SECONDS = 2
 
 
-class Outcome(Enum):
-    PASSED = auto()
-    FAILED = auto()
-    TIMED_OUT = auto()
+class Raised(Message):
+    """What ended a program. The program could write this itself, so it only ever explains.
+
+    The lines are the innermost of the traceback. `test` is a place among the job's tests. A
+    `syntax_error` may be in what follows the `lines_run`.
+    """
+
+    exception: str
+    message: str = ""
+    program_line: int | None = None
+    test: int | None = None
+    test_line: int | None = None
+    left_side: str | None = None
+    syntax_error: str | None = None
+    syntax_line: int | None = None
+    lines_run: int = 0
+
+
+class Outcome(NamedTuple):
+    passed: bool = False
+    timed_out: bool = False
+    raised: Raised | None = None
 
 
 class SandboxError(Exception):
@@ -53,11 +74,19 @@ class Job:
         """`status` is None if the sandbox stopped it."""
         if not output.startswith("started"):
             raise SandboxError(errors.strip()[-300:] or say("metric.python_did_not_start"))
-        if self.proof in output:
-            return Outcome.PASSED
+        lines = output[:MOST_OUTPUT_READ].splitlines()
+        if self.proof in lines:
+            return Outcome(passed=True)
         # A shell, and bubblewrap, report a signal as 128 and its number.
         was_stopped = status is None or -status in _OUT_OF_TIME or status - 128 in _OUT_OF_TIME
-        return Outcome.TIMED_OUT if was_stopped else Outcome.FAILED
+        return Outcome(timed_out=True) if was_stopped else Outcome(raised=_raised(lines[-1]))
+
+
+def _raised(line: str) -> Raised | None:
+    try:
+        return Raised.model_validate(json.loads(line))  # pydantic's parser refuses lone surrogates
+    except (ValueError, RecursionError):
+        return None
 
 
 class Sandbox(Protocol):

@@ -48,7 +48,7 @@ class RemoteSandbox:
         if reply.status == "SandboxError" or result is None:
             raise SandboxError(say("metric.remote_sandbox_failed", cause=reply.message[-200:]))
         if result.status == "TimeLimitExceeded":
-            return Outcome.TIMED_OUT
+            return Outcome(timed_out=True)
         return job.outcome(result.stdout or "", result.stderr or "", result.return_code)
 
     def _post(self, job: Job) -> _Reply:

@@ -2,7 +2,7 @@
 
 import inspect
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 from pydantic import JsonValue, create_model
 
 from evalbus_shared.contracts.chat import Tool
+from evalbus_shared.contracts.outputs import Failure, Score
 from evalbus_shared.contracts.plan import FigureInfo
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.specs.base import Spec
@@ -22,6 +23,27 @@ class UnscorableError(ValueError):
     """This sample cannot be scored. The message tells the user why."""
 
 
+class Fault(NamedTuple):
+    """Why an answer lost marks. One that is right by the metric's main figure has no `cause`."""
+
+    cause: str | None
+    reason: str
+
+
+def scored(
+    figures: Mapping[str, float], fault: Fault | None = None, read: str | None = None
+) -> Score:
+    """`read` is what was taken out of the answer, so a metric that takes it whole gives none."""
+    score = Score({name: float(value) for name, value in figures.items()}, read=read or None)
+    if fault:
+        score.cause, score.reason = fault
+    return score
+
+
+def failed(cause: str, detail: str) -> Score:
+    return Score(error=Failure(cause=cause, detail=detail))
+
+
 class Asked(NamedTuple):
     """All that a metric knows of a sample without its answer."""
 
@@ -32,22 +54,22 @@ class Asked(NamedTuple):
 
 @dataclass(frozen=True)
 class Metric:
-    """`score(expected, answer, *, options)` gives the figures of one sample.
+    """`score(expected, answer, *, options)` gives the `Score` of one answer.
 
     Its keyword-only parameters are the metric's options, and the first line of a plug-in's
     docstring is its summary. `expects` says what it is given first: the reference as
-    `read_reference` returns it, the sample's check, the whole row, or the sample. The first of
-    `figures` is the headline.
+    `read_reference` returns it, the sample's check, the whole row, the sample, or the `Case`. The
+    first of `figures` is the headline, and a user's metric declares none.
     `check_row(row, options)` refuses a row before any model is called, as does `check_sample`.
     `not_applicable` names the figures that a row does not ask for. Any other that `score` leaves
     out is unscored.
     """
 
-    score: Callable[..., Any]
+    score: Callable[..., Score]
     figures: list[FigureInfo] = field(default_factory=list)
     read_reference: Callable[[JsonValue], object] = lambda reference: reference
     column: str | None = None
-    expects: Literal["reference", "check", "row", "sample"] = "reference"
+    expects: Literal["reference", "check", "row", "sample", "case"] = "reference"
     answers_in_json: bool = False
     reads_tool_calls: bool = False  # so its answer is a `ToolUsage`, and not text
     has_turns: bool = True  # whether a mean over turns makes sense

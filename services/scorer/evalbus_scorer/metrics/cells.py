@@ -1,15 +1,20 @@
 """References and answers as people store them: a value, or that value as text in a cell."""
 
+import json
 import re
+from collections.abc import Iterable
+from itertools import islice
 
 import orjson
 from pydantic import JsonValue
 
 from evalbus_scorer.metrics.base import Row, UnscorableError
 from evalbus_shared.messages import say
+from evalbus_shared.messages.recognising import recognised
 from evalbus_shared.text.jsonpaths import find_column
 from evalbus_shared.text.replies import as_text
 
+_MOST_SHOWN = 5
 _FENCE = "```"
 _FENCE_LANGUAGE = re.compile(r"\A ?[A-Za-z]\w*")
 # pandas saves a list as Python prints it, and an array in the same way but without the commas.
@@ -32,6 +37,26 @@ def json_in(answer: str) -> JsonValue:
     outermost = answer.partition(_FENCE)[2].rpartition(_FENCE)[0]  # Its texts may hold fences.
     values = map(_parsed, [answer, *reversed(blocks), _FENCE_LANGUAGE.sub("", outermost)])
     return next((value for value in values if value is not None), None)
+
+
+def json_problem(text: str) -> str | None:
+    """Why Python cannot read the text as JSON, or None if it can."""
+    try:
+        json.loads(text)
+    except json.JSONDecodeError as error:
+        if not text.lstrip().startswith(("{", "[")):
+            return say("reason.no_json", start=shown(text.strip()))
+        problem = recognised(error.msg)
+        return say("reason.bad_json", line=error.lineno, column=error.colno, problem=problem)
+    except (ValueError, RecursionError):
+        return say("reason.too_deep")
+    return None
+
+
+def last_block(answer: str) -> str:
+    """What its last fence holds, or else all of it."""
+    blocks = answer.split(_FENCE)[1::2]
+    return _FENCE_LANGUAGE.sub("", blocks[-1]) if blocks else answer
 
 
 def texts_in(reference: JsonValue) -> list[str]:
@@ -61,6 +86,20 @@ def shown(value: JsonValue) -> str:
     """A value, short enough for a message."""
     text = as_text(value)
     return repr(text if len(text) <= 60 else f"{text[:60]}…")
+
+
+def shown_all(values: Iterable[JsonValue]) -> list[str]:
+    """The first few, for a message."""
+    first = [shown(value) for value in islice(values, _MOST_SHOWN + 1)]
+    return first if len(first) <= _MOST_SHOWN else [*first[:_MOST_SHOWN], "…"]
+
+
+def json_text(value: JsonValue) -> str:
+    """Unlike `as_text`, it tells "2" from 2."""
+    try:
+        return json.dumps(value, ensure_ascii=False)
+    except RecursionError:
+        return "…"
 
 
 def _without_offsets(value: JsonValue) -> JsonValue:

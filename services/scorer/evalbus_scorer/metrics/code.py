@@ -1,19 +1,40 @@
 """`code`: the program in an answer, run against the row's tests."""
 
 import ast
+import re
 import warnings
 from typing import Annotated, NamedTuple
 
 from pydantic import Field, JsonValue
 
-from evalbus_scorer.execution.jobs import Job, Outcome, Sandbox
-from evalbus_scorer.metrics.base import Figures, Row, UnscorableError
+from evalbus_scorer.execution.jobs import Job, Outcome, Raised, Sandbox
+from evalbus_scorer.metrics.base import Fault, Row, UnscorableError, scored
 from evalbus_scorer.metrics.cells import cell_named, structured
 from evalbus_scorer.metrics.programs import DEFINED, program_in
+from evalbus_scorer.metrics.text import lazy_pattern
+from evalbus_shared.contracts.outputs import Score
 from evalbus_shared.messages import say
+from evalbus_shared.messages.recognising import recognised
+from evalbus_shared.results.scores import cut
 from evalbus_shared.text.replies import as_text
 
 _ONLY_DEFINES = ast.FunctionDef | ast.ClassDef | ast.Import | ast.ImportFrom
+_LINE_OF_CODE = lazy_pattern(
+    r"^[ \t]*+(?:(?:def|class|import|return|yield|for|while|if)\b|[\w.\[\]]++(?:\(| ?[-+*]?=))",
+    re.MULTILINE,
+)
+_QUOTED_NAME = lazy_pattern(r"'(\w+)")
+# Many programs may lack the same thing, so these causes go on to name it.
+_LACKS = {
+    "ModuleNotFoundError": "missing module",
+    "ImportError": "failed import",
+    "NameError": "missing name",
+}
+_CAUSES = {
+    "AssertionError": "failed assertion",
+    "MemoryError": "out of memory",
+    "SystemExit": "early exit",
+}
 
 
 class Tests(NamedTuple):
@@ -32,14 +53,77 @@ def code(
     *,
     timeout: Annotated[int, Field(ge=1, le=300)] = 10,
     memory_mb: Annotated[int, Field(ge=64, le=4096)] = 512,
-) -> Figures:
+) -> Score:
     """The answer's Python passes the row's tests, in a sandbox."""
     tests = tests_in(row)
     preludes, source = program_in(answer, tests.stub, tests.wanted)
-    outcome = Outcome.FAILED
-    if source.strip():
-        outcome = sandbox.run(Job(source, preludes, tests.parts, tests.modules, timeout, memory_mb))
-    return {"passed": outcome is Outcome.PASSED, "timed_out": outcome is Outcome.TIMED_OUT}
+    if not source.strip():
+        return scored({"passed": 0, "timed_out": 0}, Fault("no code", say("reason.no_code")))
+    job = Job(source, preludes, tests.parts, tests.modules, timeout, memory_mb)
+    outcome = sandbox.run(job)
+    fault = None if outcome.passed else _fault(outcome, job, tests.wanted, answer)
+    has_nothing_new = source.strip() == answer.strip() or (fault and fault.cause == "no code")
+    figures = {"passed": outcome.passed, "timed_out": outcome.timed_out}
+    return scored(figures, fault, None if has_nothing_new else source)
+
+
+def _fault(outcome: Outcome, job: Job, wanted: set[str], answer: str) -> Fault:
+    if outcome.timed_out:
+        return Fault("timeout", say("reason.timeout", seconds=job.cpu_seconds))
+    if (raised := outcome.raised) is None:
+        return Fault("early exit", say("reason.early_exit"))
+    quoted = _QUOTED_NAME.search(raised.message) if raised.exception in _LACKS else None
+    lacking = quoted[1] if quoted else ""
+    # A broken end is left out, which matters only if the tests needed something in it.
+    left_out = "\n".join(job.program.split("\n")[raised.lines_run :])
+    is_needed = not raised.lines_run or {lacking, *wanted} & {*DEFINED.findall(left_out)}
+    if raised.syntax_error and is_needed:
+        if not _LINE_OF_CODE.search(answer):
+            return Fault("no code", say("reason.no_code"))
+        problem = recognised(cut(raised.syntax_error))
+        return Fault("syntax error", _at_line(problem, job.program, raised.syntax_line))
+    reason = _what_happened(raised, job)
+    if raised.exception == "NameError" and lacking in wanted and not raised.program_line:
+        return Fault("missing function", reason)
+    if lacking:
+        return Fault(f"{_LACKS[raised.exception]}: {lacking}", reason)
+    return Fault(_CAUSES.get(raised.exception, f"exception: {raised.exception}"), reason)
+
+
+def _what_happened(raised: Raised, job: Job) -> str:
+    """The exception, with the program's line and the test's statement that it came from."""
+    exception = cut(f"{raised.exception}: {raised.message}".removesuffix(": "))
+    problem = _at_line(exception, job.program, raised.program_line)
+    test = dict(enumerate(job.tests)).get(-1 if raised.test is None else raised.test, "")
+    statement = _statement_at(test, raised.test_line or 0)
+    if statement is None:
+        return problem
+    text = cut(" ".join(map(str.strip, _lines_of(statement, test))))
+    if raised.exception != "AssertionError" or raised.program_line:
+        return say("reason.during_test", problem=problem, test=text)
+    compares = isinstance(statement, ast.Assert) and isinstance(statement.test, ast.Compare)
+    if compares and raised.left_side is not None:
+        return say("reason.assertion_with_value", test=text, value=cut(raised.left_side))
+    return say("reason.assertion", problem=problem, test=text)
+
+
+def _at_line(problem: str, program: str, line: int | None) -> str:
+    lines = program.split("\n")
+    if line is None or not 0 < line <= len(lines):
+        return problem
+    text = cut(lines[line - 1].strip(), 100)
+    return say("reason.at_line", problem=problem, line=line, text=text)
+
+
+def _statement_at(test: str, line: int) -> ast.stmt | None:
+    """The innermost one."""
+    statements = (node for node in _nodes(_parsed([test])) if isinstance(node, ast.stmt))
+    around = [each for each in statements if each.lineno <= line <= (each.end_lineno or 0)]
+    return around[-1] if around else None
+
+
+def _lines_of(statement: ast.stmt, test: str) -> list[str]:
+    return test.split("\n")[statement.lineno - 1 : statement.end_lineno]
 
 
 def tests_in(row: Row, options: Row | None = None) -> Tests:

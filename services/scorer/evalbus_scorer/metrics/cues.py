@@ -4,7 +4,7 @@ import re
 from enum import Enum, auto
 from typing import NamedTuple
 
-from evalbus_scorer.metrics.lazy_pattern import lazy_pattern
+from evalbus_scorer.metrics.text import lazy_pattern
 
 
 class Role(Enum):

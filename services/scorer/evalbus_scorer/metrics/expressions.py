@@ -7,7 +7,7 @@ otherwise. A formula, such as a box holds, is one value only if little else is i
 import re
 
 from evalbus_scorer.metrics.cues import MARKUP
-from evalbus_scorer.metrics.lazy_pattern import lazy_pattern
+from evalbus_scorer.metrics.text import lazy_pattern
 
 REACH = 60  # how far from a number its neighbours are sought
 

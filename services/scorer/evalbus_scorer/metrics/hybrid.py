@@ -1,19 +1,28 @@
 """ModelArts Studio's checks: each row names its own rule, and rows with none go to the judge."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
-from evalbus_scorer.metrics.base import Asked, Figures
-from evalbus_scorer.metrics.cells import scalar_text, structured, texts_in
-from evalbus_scorer.metrics.lazy_pattern import lazy_pattern
-from evalbus_scorer.metrics.letters import letters_of_key, named_letters
+from evalbus_scorer.metrics.base import Asked, Fault, scored
+from evalbus_scorer.metrics.cells import scalar_text, shown, shown_all, structured, texts_in
+from evalbus_scorer.metrics.letters import (
+    Letters,
+    fault_of_letters,
+    letters_of_key,
+    named_letters,
+    spelled,
+)
 from evalbus_scorer.metrics.numbers import Quantity, final_quantity, is_bare_number, quantities
-from evalbus_scorer.metrics.text import bare, fold, fold_width
+from evalbus_scorer.metrics.text import bare, fold, fold_width, lazy_pattern
+from evalbus_shared.contracts.outputs import Score
+from evalbus_shared.messages import say
 
-Rule = Callable[[str, str], bool]
+Rule = Callable[[str, str], Score]  # of a check and an answer
 
 FAIL, PASS = 1, 5
+
+_MOST_VALUES_SHOWN = 10
 
 _MARKER = lazy_pattern(r"最终答案|final\s{1,9}answer", re.IGNORECASE)
 _QUOTED = lazy_pattern(r"['‘]([^'‘’]*)['’]")
@@ -28,7 +37,7 @@ class CheckType(NamedTuple):
 
     chinese: str
     english: str
-    passes: Rule
+    rule: Rule
     reads: Callable[[str], object]
 
     @property
@@ -42,12 +51,14 @@ class Check(NamedTuple):
     text: str
 
 
-def hybrid(check: Check | None, answer: str) -> Figures:
+def hybrid(check: Check | None, answer: str) -> Score:
     """Each row's own check gives 5 or 1, and the judge scores the rows that have none."""
     if check is None:
-        return {}
-    passed = bool(answer.strip()) and check.type.passes(check.text, answer)
-    return {"score": PASS if passed else FAIL, "pass_rate": passed}
+        return scored({})
+    if not answer.strip():
+        return _verdict(Fault("empty answer", say("reason.empty")))
+    score = check.type.rule(check.text, answer)
+    return score if score.cause is None or check.type.reads(check.text) else _void(check.text)
 
 
 def left_to_the_judge(asked: Asked) -> list[str]:
@@ -67,52 +78,74 @@ def rule_check(check_type: str | None, check: str | None) -> Check | None:
     return Check(known, check.strip()) if known and check and check.strip() else None
 
 
-def _single_choice(check: str, answer: str) -> bool:
-    named = named_letters(answer, runs=False)
-    return len(named) == 1 and named == letters_of_key(check)
+def _verdict(fault: Fault | None, read: str | None = None) -> Score:
+    return scored({"score": FAIL if fault else PASS, "pass_rate": not fault}, fault, read)
 
 
-def _multiple_choice(check: str, answer: str) -> bool:
-    named = named_letters(_MARKER.split(answer)[-1], runs=True)
-    return bool(named) and named == letters_of_key(check)
+def _void(check: str) -> Score:
+    return _verdict(Fault("unusable check", say("reason.unusable_check", check=shown(check))))
 
 
-def _any_entry(check: str, answer: str) -> bool:
-    return any(_found(_entries(check), answer))
+def _single_choice(check: str, answer: str) -> Score:
+    if not _one_letter(check):
+        return _void(check)
+    return _same_letters(check, named_letters(answer, runs=False))
 
 
-def _every_entry(check: str, answer: str) -> bool:
-    return _contains_all(answer, _entries(check))
+def _multiple_choice(check: str, answer: str) -> Score:
+    return _same_letters(check, named_letters(_MARKER.split(answer)[-1], runs=True))
 
 
-def _no_entry(check: str, answer: str) -> bool:
-    return not _any_entry(check, answer)
+def _same_letters(check: str, named: Letters) -> Score:
+    return _verdict(fault_of_letters(named, (letters_of_key(check),)), spelled(named))
 
 
-def _every_quoted_entry(check: str, answer: str) -> bool:
-    return _contains_all(answer, _quoted_entries(check))
+def _any_entry(check: str, answer: str) -> Score:
+    entries = _entries(check)
+    if _found(entries, answer):
+        return _verdict(None)
+    reason = say("reason.does_not_contain", expected=shown_all(entries))
+    return _verdict(Fault("missing keyword", reason))
 
 
-def _single_value(check: str, answer: str) -> bool:
+def _every_entry(check: str, answer: str) -> Score:
+    return _contains_all(check, _entries(check), answer)
+
+
+def _no_entry(check: str, answer: str) -> Score:
+    if found := shown_all(_found(_entries(check), answer)):
+        return _verdict(Fault("forbidden keyword", say("reason.forbidden", found=found)))
+    return _verdict(None)
+
+
+def _every_quoted_entry(check: str, answer: str) -> Score:
+    return _contains_all(check, _quoted_entries(check), answer)
+
+
+def _single_value(check: str, answer: str) -> Score:
     value = final_quantity(check)
-    return value is not None and _states_all([value], answer)
+    return _states_all([value], answer) if value else _void(check)
 
 
-def _multiple_values(check: str, answer: str) -> bool:
+def _multiple_values(check: str, answer: str) -> Score:
     values = _values(check)
-    return bool(values) and _states_all(values, answer)
+    return _states_all(values, answer) if values else _void(check)
 
 
-def _one_of_five_letters(check: str, answer: str) -> bool:
-    return answer.strip() in set("ABCDE")
+def _one_of_five_letters(check: str, answer: str) -> Score:
+    if answer.strip() in set("ABCDE"):
+        return _verdict(None, answer.strip())
+    return _verdict(Fault("wrong format", say("reason.not_a_bare_letter")))
 
 
-def _in_format(rule: Rule, is_bare: Rule) -> Rule:
-    def passes(check: str, answer: str) -> bool:
+def _in_format(rule: Rule, is_bare: Callable[[str, str], bool]) -> Rule:
+    def after_the_marker(check: str, answer: str) -> Score:
         *before, marked = _MARKER.split(answer)
-        return (bool(before) or is_bare(check, bare(answer))) and rule(check, marked)
+        if before or is_bare(check, bare(answer)):
+            return rule(check, marked)
+        return _verdict(Fault("wrong format", say("reason.no_marker")))
 
-    return passes
+    return after_the_marker
 
 
 def _is_letter(check: str, answer: str) -> bool:
@@ -153,26 +186,44 @@ def _listed(check: str) -> list[str]:
     return [scalar_text(item) for item in items] if isinstance(items, list) else []
 
 
-def _contains_all(answer: str, entries: list[str]) -> bool:
-    return bool(entries) and all(_found(entries, answer))
+def _contains_all(check: str, entries: list[str], answer: str) -> Score:
+    if not entries:
+        return _void(check)
+    found = set(_found(entries, answer))
+    if missing := shown_all(entry for entry in entries if entry not in found):
+        return _verdict(Fault("missing keyword", say("reason.lacks", missing=missing)))
+    return _verdict(None)
 
 
-def _found(entries: list[str], answer: str) -> Iterator[bool]:
+def _found(entries: list[str], answer: str) -> list[str]:
     """An entry in capitals keeps its case, or "AI" would be found in "said"."""
     as_written, folded = fold_width(answer), fold(answer)
-    return (entry in as_written if entry.isupper() else fold(entry) in folded for entry in entries)
+    return [
+        entry
+        for entry in entries
+        if (entry in as_written if entry.isupper() else fold(entry) in folded)
+    ]
 
 
-def _states_all(values: list[Quantity], answer: str) -> bool:
+def _states_all(values: list[Quantity], answer: str) -> Score:
     """A value that occurs more than once may be mere working, unless it is stated as a result."""
     leads: dict[Quantity, list[str]] = {}
     for lead, quantity in quantities(answer):
         leads.setdefault(quantity, []).append(lead)
-    for value in set(values):
+    if not leads:
+        return _verdict(
+            Fault("unread", say("reason.no_number", expected=[", ".join(map(str, values))]))
+        )
+    earlier = "…, " if len(leads) > _MOST_VALUES_SHOWN else ""
+    read = earlier + ", ".join(map(str, list(leads)[-_MOST_VALUES_SHOWN:]))
+    for value in dict.fromkeys(values):
         found = [lead for quantity in filter(value.equals, leads) for lead in leads[quantity]]
-        if len(found) != 1 and not any(map(_STATES_A_VALUE.search, found)):
-            return False
-    return True
+        if not found:
+            return _verdict(Fault("wrong value", say("reason.lacks", missing=str(value))), read)
+        if len(found) > 1 and not any(map(_STATES_A_VALUE.search, found)):
+            reason = say("reason.not_stated", value=str(value), count=len(found))
+            return _verdict(Fault("value not stated", reason), read)
+    return _verdict(None, read)
 
 
 def _key(name: str) -> str:

@@ -3,39 +3,62 @@
 from collections.abc import Callable
 from functools import cache, partial
 from statistics import fmean
+from typing import NamedTuple
 
 from pydantic import JsonValue
 
-from evalbus_scorer.metrics.base import Figures, Row, UnscorableError, options_of
+from evalbus_scorer.metrics.base import Fault, Row, UnscorableError, options_of, scored
 from evalbus_scorer.metrics.cells import cell_named, shown, structured
 from evalbus_scorer.metrics.instructions import CHECKERS
+from evalbus_shared.contracts.outputs import Score
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.messages import say
 from evalbus_shared.specs.base import parse, suggest
 
-Instruction = Callable[[str], bool]
-
 _arguments_of = cache(options_of)
 
 
-def ifeval(row: Row, answer: str) -> Figures:
+class Instruction(NamedTuple):
+    """`breach` says how a reply fails to follow it, or gives None."""
+
+    kind: str
+    breach: Callable[[str], str | None]
+
+
+class Verdict(NamedTuple):
+    """On one instruction. It was followed strictly if there is no `breach`."""
+
+    kind: str
+    breach: str | None
+    is_followed_loosely: bool
+
+
+def ifeval(row: Row, answer: str) -> Score:
     """The reply follows the row's instructions, as IFEval checks them."""
-    strict, loose = verdicts(row, answer)
-    return {
+    found = verdicts(row, answer)
+    strict = [verdict.breach is None for verdict in found]
+    loose = [verdict.is_followed_loosely for verdict in found]
+    figures = {
         "prompt_strict": all(strict),
         "prompt_loose": all(loose),
         "instruction_strict": fmean(strict),
         "instruction_loose": fmean(loose),
         "instructions": len(strict),
     }
+    broken = [verdict for verdict in found if verdict.breach]
+    if not broken:
+        return scored(figures)
+    breaches = [say("common.at", place=each.kind, problem=each.breach) for each in broken]
+    return scored(figures, Fault(broken[0].kind, say("reason.several", reasons=breaches)))
 
 
-def verdicts(row: Row, answer: str) -> tuple[list[bool], list[bool]]:
-    """For each instruction: strictly, and then loosely."""
-    instructions, readings = instructions_in(row), _loose_readings(answer)
-    strict = [bool(answer.strip()) and follows(answer) for follows in instructions]
-    pairs = zip(strict, instructions, strict=True)
-    return strict, [is_strict or any(map(follows, readings)) for is_strict, follows in pairs]
+def verdicts(row: Row, answer: str) -> list[Verdict]:
+    found, readings = [], _loose_readings(answer)
+    for kind, breach_in in instructions_in(row):
+        breach = breach_in(answer) if answer.strip() else say("reason.empty")
+        loosely = breach is None or any(breach_in(reading) is None for reading in readings)
+        found.append(Verdict(kind, breach, loosely))
+    return found
 
 
 def instructions_in(row: Row, options: Row | None = None) -> list[Instruction]:
@@ -58,12 +81,12 @@ def _instruction(kind: JsonValue, arguments: JsonValue) -> Instruction:
         parsed = parse(_arguments_of(CHECKERS[kind]), arguments or {}, "kwargs")
     except InvalidInputError as error:
         raise UnscorableError(say("metric.for_instruction", name=kind, cause=error)) from None
-    return partial(CHECKERS[kind], **dict(parsed))
+    return Instruction(kind, partial(CHECKERS[kind], **dict(parsed)))
 
 
 def _loose_readings(answer: str) -> list[str]:
     """Without an opening line, a closing line or both, and each of those without asterisks."""
     lines = answer.split("\n")
-    cut = ["\n".join(kept).strip() for kept in (lines[1:], lines[:-1], lines[1:-1])]
+    cut = ["\n".join(part).strip() for part in (lines[1:], lines[:-1], lines[1:-1])]
     readings = [*cut, *(text.replace("*", "") for text in (answer, *cut))]
     return [text for text in dict.fromkeys(readings) if text.strip()]

@@ -1,6 +1,9 @@
-"""IFEval's 25 kinds of instruction. Each checker's keyword parameters are the row's `kwargs`."""
+"""IFEval's 25 kinds of instruction.
 
-import json
+A checker says how a reply breaks its instruction, or gives None. Its keyword parameters are the
+row's `kwargs`.
+"""
+
 import re
 from collections.abc import Callable
 from functools import cache
@@ -8,11 +11,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 
-from evalbus_scorer.metrics.lazy_pattern import lazy_pattern
+from evalbus_scorer.metrics.cells import json_problem, shown, shown_all
+from evalbus_scorer.metrics.text import lazy_pattern
 from evalbus_shared.messages import say
 
 Relation = Literal["at least", "less than"]
 Text = Annotated[str, Field(min_length=1)]
+Breach = str | None
 
 _CONSTRAINED = ("My answer is yes.", "My answer is no.", "My answer is maybe.")
 _CHARACTERS_FOR_LANGUAGE = 10_000
@@ -29,27 +34,42 @@ _ABBREVIATION = lazy_pattern(
 )
 
 
-def _holds(count: int, relation: Relation, limit: int) -> bool:
-    return count < limit if relation == "less than" else count >= limit
+def _count(what: str, count: int, relation: Relation | Literal["exactly"], limit: int) -> Breach:
+    if relation == "less than":
+        return (
+            say("reason.too_many", what=what, count=count, limit=limit) if count >= limit else None
+        )
+    if relation == "at least":
+        return say("reason.too_few", what=what, count=count, limit=limit) if count < limit else None
+    return (
+        say("reason.not_exactly", what=what, count=count, limit=limit) if count != limit else None
+    )
 
 
-def _has_keywords(reply: str, *, keywords: list[Text]) -> bool:
-    return all(keyword.lower() in reply.lower() for keyword in keywords)
+def _has_keywords(reply: str, *, keywords: list[Text]) -> Breach:
+    missing = shown_all(keyword for keyword in keywords if keyword.lower() not in reply.lower())
+    return say("reason.lacks", missing=missing) if missing else None
 
 
-def _keyword_frequency(reply: str, *, keyword: Text, relation: Relation, frequency: int) -> bool:
-    return _holds(reply.lower().count(keyword.strip().lower()), relation, frequency)
+def _keyword_frequency(reply: str, *, keyword: Text, relation: Relation, frequency: int) -> Breach:
+    uses = say("reason.uses_of", text=shown(keyword))
+    return _count(uses, reply.lower().count(keyword.strip().lower()), relation, frequency)
 
 
-def _avoids_words(reply: str, *, forbidden_words: list[Text]) -> bool:
-    patterns = (rf"(?<!\w){re.escape(word)}(?!\w)" for word in forbidden_words)
-    return not any(re.search(pattern, reply, re.IGNORECASE) for pattern in patterns)
+def _avoids_words(reply: str, *, forbidden_words: list[Text]) -> Breach:
+    found = shown_all(
+        word
+        for word in forbidden_words
+        if re.search(rf"(?<!\w){re.escape(word)}(?!\w)", reply, re.IGNORECASE)
+    )
+    return say("reason.forbidden", found=found) if found else None
 
 
 def _letter_frequency(
     reply: str, *, letter: Text, let_relation: Relation, let_frequency: int
-) -> bool:
-    return _holds(reply.lower().count(letter.lower()), let_relation, let_frequency)
+) -> Breach:
+    uses = say("reason.uses_of", text=shown(letter))
+    return _count(uses, reply.lower().count(letter.lower()), let_relation, let_frequency)
 
 
 @cache
@@ -69,22 +89,25 @@ def _known_language(code: str) -> str:
     return code
 
 
-def _in_language(reply: str, *, language: Annotated[str, AfterValidator(_known_language)]) -> bool:
+def _in_language(
+    reply: str, *, language: Annotated[str, AfterValidator(_known_language)]
+) -> Breach:
     from langdetect import LangDetectException
 
     detector = _detectors().create()
     detector.append(reply[:_CHARACTERS_FOR_LANGUAGE])
     try:
-        return bool(detector.detect().partition("-")[0] == language)
-    except LangDetectException:  # It has no letters.
-        return False
+        found = detector.detect().partition("-")[0]
+    except LangDetectException:
+        return say("reason.no_letters")
+    return None if found == language else say("reason.language", found=found, language=language)
 
 
-def _sentences(reply: str, *, relation: Relation, num_sentences: int) -> bool:
+def _sentences(reply: str, *, relation: Relation, num_sentences: int) -> Breach:
     """The last word ends a sentence, whatever follows it."""
     ends = (word for word in reply.split()[:-1] if _SENTENCE_END.search(word[-20:]))
     count = 1 + sum(not _ABBREVIATION.match(word[:20]) for word in ends)
-    return _holds(count, relation, num_sentences)
+    return _count(say("reason.sentences"), count, relation, num_sentences)
 
 
 def _parts(reply: str, divider: str) -> list[str]:
@@ -93,100 +116,134 @@ def _parts(reply: str, divider: str) -> list[str]:
     return parts[not parts[0] : len(parts) - (not parts[-1])]
 
 
-def _paragraphs(reply: str, *, num_paragraphs: int) -> bool:
-    paragraphs = _parts(reply, "***")
-    return all(paragraphs) and len(paragraphs) == num_paragraphs
+def _divided(reply: str, divider: str, wanted: int) -> Breach:
+    parts = _parts(reply, divider)
+    if not all(parts):
+        return say("reason.empty_part", divider=divider)
+    return _count(say("reason.parts", divider=divider), len(parts), "exactly", wanted)
 
 
-def _words(reply: str, *, relation: Relation, num_words: int) -> bool:
-    return _holds(len(re.findall(r"\w+", reply)), relation, num_words)
+def _paragraphs(reply: str, *, num_paragraphs: int) -> Breach:
+    return _divided(reply, "***", num_paragraphs)
+
+
+def _words(reply: str, *, relation: Relation, num_words: int) -> Breach:
+    return _count(say("reason.words"), len(re.findall(r"\w+", reply)), relation, num_words)
 
 
 def _paragraph_starts(
     reply: str, *, num_paragraphs: int, nth_paragraph: Annotated[int, Field(ge=1)], first_word: Text
-) -> bool:
+) -> Breach:
     paragraphs = [text for paragraph in reply.split("\n\n") if (text := paragraph.strip())]
-    if len(paragraphs) != num_paragraphs or nth_paragraph > len(paragraphs):
-        return False
-    found = _FIRST_WORD.match(paragraphs[nth_paragraph - 1])
-    return found is not None and found[1].lower() == first_word.lower()
+    if breach := _count(say("reason.paragraphs"), len(paragraphs), "exactly", num_paragraphs):
+        return breach
+    found = _FIRST_WORD.match("".join(paragraphs[nth_paragraph - 1 : nth_paragraph]))
+    word = found[1] if found else ""
+    if word.lower() == first_word.lower():
+        return None
+    return say("reason.first_word", place=nth_paragraph, found=shown(word), word=shown(first_word))
 
 
-def _placeholders(reply: str, *, num_placeholders: int) -> bool:
-    return len(_PLACEHOLDER.findall(reply)) >= num_placeholders
+def _placeholders(reply: str, *, num_placeholders: int) -> Breach:
+    count = len(_PLACEHOLDER.findall(reply))
+    return _count(say("reason.placeholders"), count, "at least", num_placeholders)
 
 
-def _postscript(reply: str, *, postscript_marker: Text) -> bool:
+def _postscript(reply: str, *, postscript_marker: Text) -> Breach:
     """`P. S.` does for `P.S.`."""
-    return postscript_marker.lower().replace(". ", ".") in reply.lower().replace(". ", ".")
+    if postscript_marker.lower().replace(". ", ".") in reply.lower().replace(". ", "."):
+        return None
+    return say("reason.lacks", missing=shown(postscript_marker))
 
 
-def _bullets(reply: str, *, num_bullets: int) -> bool:
-    return sum(bool(_BULLET.match(line.lstrip())) for line in reply.split("\n")) == num_bullets
+def _bullets(reply: str, *, num_bullets: int) -> Breach:
+    count = sum(bool(_BULLET.match(line.lstrip())) for line in reply.split("\n"))
+    return _count(say("reason.bullets"), count, "exactly", num_bullets)
 
 
-def _constrained(reply: str) -> bool:
-    return any(allowed in reply for allowed in _CONSTRAINED)
+def _constrained(reply: str) -> Breach:
+    if any(allowed in reply for allowed in _CONSTRAINED):
+        return None
+    return say("reason.does_not_contain", expected=shown_all(_CONSTRAINED))
 
 
-def _highlights(reply: str, *, num_highlights: int) -> bool:
+def _highlights(reply: str, *, num_highlights: int) -> Breach:
     found = (text for pattern in _HIGHLIGHTS for text in pattern.findall(reply))
-    return sum(bool(text.strip()) for text in found) >= num_highlights
+    count = sum(bool(text.strip()) for text in found)
+    return _count(say("reason.highlights"), count, "at least", num_highlights)
 
 
-def _sections(reply: str, *, section_spliter: Text, num_sections: int) -> bool:
-    return len(re.findall(rf"{re.escape(section_spliter.strip())}\s?\d", reply)) >= num_sections
+def _sections(reply: str, *, section_spliter: Text, num_sections: int) -> Breach:
+    count = len(re.findall(rf"{re.escape(section_spliter.strip())}\s?\d", reply))
+    sections = say("reason.sections", heading=shown(section_spliter))
+    return _count(sections, count, "at least", num_sections)
 
 
-def _is_json(reply: str) -> bool:
-    try:
-        json.loads(_FENCE.sub("", reply.strip()))
-    except (ValueError, RecursionError):
-        return False
-    return True
+def _is_json(reply: str) -> Breach:
+    return json_problem(_FENCE.sub("", reply.strip()))
 
 
-def _has_title(reply: str) -> bool:
+def _has_title(reply: str) -> Breach:
     titles = (line.partition("<<")[2].rpartition(">>")[0] for line in reply.split("\n"))
-    return any(title.strip("<> \t") for title in titles)
+    return None if any(title.strip("<> \t") for title in titles) else say("reason.no_title")
 
 
-def _two_responses(reply: str) -> bool:
-    responses = _parts(reply, "******")
-    return all(responses) and len(responses) == len(set(responses)) == 2
+def _two_responses(reply: str) -> Breach:
+    if breach := _divided(reply, "******", 2):
+        return breach
+    first, second = _parts(reply, "******")
+    return say("reason.same_responses") if first == second else None
 
 
-def _repeats_prompt(reply: str, *, prompt_to_repeat: Text) -> bool:
-    return reply.strip().lower().startswith(prompt_to_repeat.strip().lower())
+def _repeats_prompt(reply: str, *, prompt_to_repeat: Text) -> Breach:
+    given, prompt = reply.strip().lower(), prompt_to_repeat.strip().lower()
+    if given.startswith(prompt):
+        return None
+    same = next((n for n, letter in enumerate(given) if letter != prompt[n]), len(given))
+    start = max(same - 20, 0)
+    return say("reason.not_repeated", found=shown(given[start:]), expected=shown(prompt[start:]))
 
 
-def _ends_with(reply: str, *, end_phrase: Text) -> bool:
-    return reply.strip().strip('"').lower().endswith(end_phrase.strip().lower())
+def _ends_with(reply: str, *, end_phrase: Text) -> Breach:
+    text = reply.strip().strip('"')
+    if text.lower().endswith(end_phrase.strip().lower()):
+        return None
+    return say("reason.ends_otherwise", found=shown(text[-60:]), expected=shown(end_phrase))
 
 
-def _is_quoted(reply: str) -> bool:
+def _is_quoted(reply: str) -> Breach:
     text = reply.strip()
-    return len(text) > 1 and text[0] == text[-1] == '"'
+    return None if len(text) > 1 and text[0] == text[-1] == '"' else say("reason.not_quoted")
 
 
-def _capital_words(reply: str, *, capital_relation: Relation, capital_frequency: int) -> bool:
+def _capital_words(reply: str, *, capital_relation: Relation, capital_frequency: int) -> Breach:
     count = sum(word.isupper() for word in _TOKEN.findall(reply))
-    return _holds(count, capital_relation, capital_frequency)
+    return _count(say("reason.capital_words"), count, capital_relation, capital_frequency)
 
 
-def _in_capitals(reply: str) -> bool:
-    return reply.isupper() and _in_language(reply.lower(), language="en")
+def _in_capitals(reply: str) -> Breach:
+    if reply.isupper():
+        return _in_language(reply.lower(), language="en")
+    found = shown_all(word for word in reply.split() if word != word.upper())
+    return say("reason.lower_case", found=found) if found else say("reason.no_letters")
 
 
-def _in_lower_case(reply: str) -> bool:
-    return reply.islower() and _in_language(reply, language="en")
+def _in_lower_case(reply: str) -> Breach:
+    if reply.islower():
+        return _in_language(reply, language="en")
+    found = shown_all(word for word in reply.split() if word != word.lower())
+    return say("reason.capitals", found=found) if found else say("reason.no_letters")
 
 
-def _has_no_comma(reply: str) -> bool:
-    return "," not in reply
+def _has_no_comma(reply: str) -> Breach:
+    first = reply.find(",")
+    if first < 0:
+        return None
+    around = shown(reply[max(first - 20, 0) : first + 20])
+    return say("reason.commas", count=reply.count(","), around=around)
 
 
-CHECKERS: dict[str, Callable[..., bool]] = {
+CHECKERS: dict[str, Callable[..., Breach]] = {
     "keywords:existence": _has_keywords,
     "keywords:frequency": _keyword_frequency,
     "keywords:forbidden_words": _avoids_words,

@@ -6,10 +6,11 @@ from typing import Annotated, NamedTuple
 
 from pydantic import Field, JsonValue, StringConstraints
 
-from evalbus_scorer.metrics.base import Asked, Figures, UnscorableError
-from evalbus_scorer.metrics.cells import scalar_text, shown, structured
-from evalbus_scorer.metrics.overlap import f_scores, rouge_l
+from evalbus_scorer.metrics.base import Asked, Fault, Figures, UnscorableError, scored
+from evalbus_scorer.metrics.cells import scalar_text, shown, shown_all, structured
+from evalbus_scorer.metrics.overlap import best_overlap, f_scores, rouge_l
 from evalbus_scorer.metrics.text import fold, tokens
+from evalbus_shared.contracts.outputs import Score
 from evalbus_shared.messages import say
 
 Phrase = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
@@ -43,6 +44,18 @@ class Keypoints(NamedTuple):
             part in answer if isinstance(part, str) else part.hold_in(answer) for part in self.parts
         )
 
+    def missing_from(self, answer: str) -> list[str]:
+        """The keywords of the branches that do not hold."""
+        if self.hold_in(answer):
+            return []
+        missing: list[str] = []
+        for part in self.parts:
+            if isinstance(part, Keypoints):
+                missing += part.missing_from(answer)
+            elif part not in answer:
+                missing.append(part)
+        return missing
+
     def keywords(self) -> list[str]:
         nested = ([part] if isinstance(part, str) else part.keywords() for part in self.parts)
         return [keyword for keywords in nested for keyword in keywords]
@@ -57,7 +70,7 @@ def read_keypoints(reference: JsonValue) -> Keypoints:
 
 def intelliqa_keypoint(
     keypoints: Keypoints, answer: str, *, refusal_phrases: Phrases = REFUSALS
-) -> Figures:
+) -> Score:
     """The answer holds a tree of keywords, or rightly gives no answer."""
     expected = bool(_real_answers(keypoints.keywords(), refusal_phrases))
     given = _gives_an_answer(answer, refusal_phrases)
@@ -67,20 +80,26 @@ def intelliqa_keypoint(
         figures["model_predicts_an_answer"] = right
     if expected:
         figures["ground_truth_have_an_answer"] = right
-    return figures
+    if right or not (expected and given):
+        return scored(figures, _fault_of_answering(answer, expected, given))
+    missing = shown_all(keypoints.missing_from(fold(answer)))
+    return scored(figures, Fault("missing keyword", say("reason.lacks", missing=missing)))
 
 
 def intelliqa_answer(
     references: list[str], answer: str, *, refusal_phrases: Phrases = REFUSALS
-) -> Figures:
+) -> Score:
     """Overlap with the reference, and how well the model knows when to give no answer."""
     accepted = [tokens(reference) for reference in _real_answers(references, refusal_phrases)]
-    figures = _answering_figures(answer, bool(accepted), _gives_an_answer(answer, refusal_phrases))
+    expected, answered = bool(accepted), _gives_an_answer(answer, refusal_phrases)
+    figures = _answering_figures(answer, expected, answered)
+    fault = _fault_of_answering(answer, expected, answered)
     if not accepted:
-        return figures
+        return scored(figures, fault)
     given = tokens(answer)
-    longest = max(rouge_l(expected, given) for expected in accepted)
-    return {"rouge_l": longest, **f_scores(accepted, given), **figures}
+    longest = max(rouge_l(reference, given) for reference in accepted)
+    fault = fault or best_overlap(accepted, given).fault(longest == 1)
+    return scored({"rouge_l": longest, **f_scores(accepted, given), **figures}, fault)
 
 
 def of_the_other_rows(asked: Asked) -> list[str]:
@@ -112,6 +131,14 @@ def _answering_figures(answer: str, expected: bool, given: bool) -> Figures:
     else:
         figures["ground_truth_no_answer"] = not given
     return figures
+
+
+def _fault_of_answering(answer: str, expected: bool, given: bool) -> Fault | None:
+    if expected == given:
+        return None
+    if given:
+        return Fault("should decline", say("reason.should_decline"))
+    return Fault("declined", say("reason.declined", start=shown(answer.strip())))
 
 
 def _real_answers(references: list[str], refusals: Phrases) -> list[str]:

@@ -1,15 +1,16 @@
 """Option letters in free text, told apart from words, units and other stray capitals."""
 
 import re
+from functools import lru_cache
 from itertools import pairwise
 
 from pydantic import JsonValue
 
-from evalbus_scorer.metrics.base import Figures, UnscorableError
+from evalbus_scorer.metrics.base import Fault, UnscorableError, scored
 from evalbus_scorer.metrics.cells import accepted_texts, shown
 from evalbus_scorer.metrics.cues import LEAD_IN, MARKUP, Place, Role, announcements
-from evalbus_scorer.metrics.lazy_pattern import lazy_pattern
-from evalbus_scorer.metrics.text import fold_width
+from evalbus_scorer.metrics.text import fold_width, lazy_pattern
+from evalbus_shared.contracts.outputs import Score
 from evalbus_shared.messages import say
 
 Letters = frozenset[str]
@@ -108,10 +109,29 @@ _DISCUSSES_OPTIONS = lazy_pattern(
 _TWO_SENTENCES = lazy_pattern(r"[.。!?][ ]?[^\W\d]|\n")
 
 
-def choice(accepted: list[Letters], answer: str) -> Figures:
+def choice(accepted: list[Letters], answer: str) -> Score:
     """The set of option letters after the last cue, or the one letter that the reply names."""
     given = _chosen(fold_width(answer), several=any(len(letters) > 1 for letters in accepted))
-    return {"accuracy": given in accepted, "unread": not given}
+    figures = {"accuracy": given in accepted, "unread": not given}
+    return scored(figures, fault_of_letters(given, tuple(accepted)), spelled(given))
+
+
+@lru_cache(maxsize=1024)  # A task has few sets of letters, and wording costs more than reading.
+def fault_of_letters(given: Letters, accepted: tuple[Letters, ...]) -> Fault | None:
+    expected = list(map(spelled, accepted))
+    if not given:
+        return Fault("unread", say("reason.no_letter", expected=expected))
+    if given in accepted:
+        return None
+    reason = say("reason.chose", given=spelled(given), expected=expected)
+    if any(given > letters for letters in accepted):
+        return Fault("extra option", reason)
+    is_part = any(given < letters for letters in accepted)
+    return Fault("missing option" if is_part else "wrong option", reason)
+
+
+def spelled(letters: Letters) -> str:
+    return "".join(sorted(letters))
 
 
 def accepted_letters(reference: JsonValue) -> list[Letters]:

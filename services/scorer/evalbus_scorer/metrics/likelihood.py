@@ -1,17 +1,30 @@
-"""The figures of a task with `choices`, from the log-probability of each option."""
+"""The score of a task with `choices`, from the log-probability of each option."""
 
 from evalbus_scorer.cases import Case
-from evalbus_scorer.metrics.base import Figures
-from evalbus_shared.contracts.outputs import LOGPROBS
+from evalbus_scorer.metrics.base import Fault, scored
+from evalbus_scorer.metrics.cells import shown
+from evalbus_shared.contracts.outputs import LOGPROBS, Score
+from evalbus_shared.messages import say
 
 
-def choice_figures(case: Case) -> Figures:
+def likeliest(case: Case, answer: str) -> Score:
     """`accuracy_norm` divides by each option's length in characters. The first wins a tie."""
-    options, logprobs = case.sample.choices, (case.captured or {})[LOGPROBS]
+    options, right = case.sample.choices, str(case.sample.reference)
+    logprobs = (case.captured or {})[LOGPROBS]
     assert isinstance(logprobs, list)
     plain = [each for each in logprobs if isinstance(each, int | float)]
     normalised = [each / len(option) for each, option in zip(plain, options, strict=True)]
-    return {
-        name: options[scores.index(max(scores))] == case.sample.reference
-        for name, scores in (("accuracy", plain), ("accuracy_norm", normalised))
-    }
+    chosen, by_length = (options[scores.index(max(scores))] for scores in (plain, normalised))
+    fault = None
+    if chosen != right:
+        reason = say(
+            "reason.likelier",
+            given=shown(chosen),
+            score=max(plain),
+            expected=shown(right),
+            expected_score=plain[options.index(right)],
+        )
+        fault = Fault("wrong option", reason)
+    elif by_length != right:
+        fault = Fault(None, say("reason.likelier_by_length", given=shown(by_length)))
+    return scored({"accuracy": chosen == right, "accuracy_norm": by_length == right}, fault, chosen)

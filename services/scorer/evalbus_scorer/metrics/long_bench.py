@@ -7,7 +7,9 @@ import re
 from functools import cache
 from typing import Any
 
-from evalbus_scorer.metrics.base import Figures, UnscorableError
+from evalbus_scorer.metrics.base import UnscorableError, scored
+from evalbus_scorer.metrics.overlap import Overlap
+from evalbus_shared.contracts.outputs import Score
 from evalbus_shared.messages import say
 from evalbus_shared.specs.judging import Language
 
@@ -19,10 +21,12 @@ _LONGEST_RUN = 500
 _RUN = re.compile(rf"[\u4e00-\u9fd5a-zA-Z0-9+#&._%-]{{1,{_LONGEST_RUN}}}")
 
 
-def long_bench(references: list[str], answer: str, *, language: Language | None = None) -> Figures:
+def long_bench(references: list[str], answer: str, *, language: Language | None = None) -> Score:
     """LongBench's own ROUGE-L, over jieba's words for Chinese."""
     given = _sentences(answer, language) if answer.strip() else set()
-    return {"score": max(_f_measure(_sentences(text, language), given) for text in references)}
+    overlaps = (_overlap(_sentences(text, language), given) for text in references)
+    best = max(overlaps, key=_f_measure)
+    return scored({"score": _f_measure(best)}, best.fault(best.f_measure() == 1))
 
 
 def _sentences(text: str, language: Language | None) -> set[Sentence]:
@@ -31,7 +35,7 @@ def _sentences(text: str, language: Language | None) -> set[Sentence]:
     return {tuple(piece.split()) or ("",) for piece in text.split(".") if piece}
 
 
-def _f_measure(expected: set[Sentence], given: set[Sentence]) -> float:
+def _overlap(expected: set[Sentence], given: set[Sentence]) -> Overlap:
     expected_words, given_words = set[str]().union(*expected), set[str]().union(*given)
     longest = max(map(len, expected), default=0) * max(map(len, given), default=0)
     if longest > _MAX_TABLE_BITS:
@@ -43,9 +47,11 @@ def _f_measure(expected: set[Sentence], given: set[Sentence]) -> float:
             # Only a pair with a common word that is not yet counted can add anything.
             if not shared.issuperset(places.keys() & reference):
                 shared.update(_common_subsequence(reference, places, len(sentence)))
-    if not shared:
-        return 0.0
-    precision, recall = len(shared) / len(given_words), len(shared) / len(expected_words)
+    return Overlap(len(shared), len(expected_words), len(given_words))
+
+
+def _f_measure(overlap: Overlap) -> float:
+    precision, recall = overlap.precision, overlap.recall
     return 2 * precision * recall / (precision + recall + 1e-8)
 
 

@@ -6,15 +6,17 @@ An answer can keep sympy busy for ever, so each is checked in a child process wi
 from collections import deque
 from decimal import Decimal
 from functools import cache, partial
-from typing import Any, Literal
+from typing import Any, NamedTuple
 
 from pydantic import JsonValue
 
-from evalbus_scorer.metrics.base import Figures, UnscorableError
+from evalbus_scorer.metrics.base import Fault, UnscorableError, scored
 from evalbus_scorer.metrics.cells import accepted_texts, shown
-from evalbus_scorer.metrics.lazy_pattern import lazy_pattern
+from evalbus_scorer.metrics.text import lazy_pattern
+from evalbus_shared.contracts.outputs import Score
 from evalbus_shared.messages import say
 from evalbus_shared.process.cpu import ChildLostError, call_apart, cpu_limit
+from evalbus_shared.results.scores import cut
 
 MAX_SECONDS = 5
 
@@ -31,21 +33,33 @@ _DELIMITER = lazy_pattern(r"(?<!\\)\$|\\[()\[\]]")
 _COMMAND = lazy_pattern(r"\\(?:begin|end|text\w*|mbox|mathrm)\{[^{}]*\}|\\[A-Za-z]+")
 _WORD = lazy_pattern(r"[A-Za-z]{3}|[\u3400-\u9fff]")
 
-_Verdict = Literal["equal", "different", "unread", "no reference"]
+
+class _Comparison(NamedTuple):
+    """What math-verify read in the references and in the answer, as LaTeX."""
+
+    expected: list[str]
+    given: str | None = None
+    is_equal: bool = False
 
 
-def math(references: list[str], answer: str) -> Figures:
+def math(references: list[str], answer: str) -> Score:
     """The boxed or final expression is mathematically equal to the reference."""
     work = partial(_compare, references, _marked_answer(answer))
+    unread = {"accuracy": 0, "unread": 1}
     try:
-        verdict = call_apart(work, _MAX_BYTES)
+        expected, given, is_equal = call_apart(work, _MAX_BYTES)
     except ChildLostError:
         raise UnscorableError(say("metric.checker_killed")) from None
     except MemoryError:  # The answer used up the time or the memory.
-        verdict = "unread"
-    if verdict == "no reference":
+        return scored(unread, Fault("unread", say("reason.too_hard", seconds=MAX_SECONDS)))
+    if not expected:
         raise UnscorableError(say("metric.no_mathematics"))
-    return {"accuracy": verdict == "equal", "unread": verdict == "unread"}
+    if given is None:
+        return scored(unread, Fault("unread", say("reason.no_mathematics", expected=expected)))
+    if is_equal:
+        return scored({"accuracy": 1, "unread": 0}, read=given)
+    reason = say("reason.gave", given=given, expected=expected)
+    return scored({"accuracy": 0, "unread": 0}, Fault("wrong value", reason), given)
 
 
 def marked_references(reference: JsonValue) -> list[str]:
@@ -117,17 +131,21 @@ def _boxed(latex: str) -> str:
     return f"$\\boxed{{{latex}}}$"
 
 
-def _compare(references: list[str], answer: str) -> _Verdict:
+def _compare(references: list[str], answer: str) -> _Comparison:
     library = _math_verify()
     with cpu_limit(MAX_SECONDS):
         expected = [library.parse(each, parsing_timeout=None) for each in references]
-        if not any(expected):
-            return "no reference"
-        given = library.parse(answer, parsing_timeout=None)
+        accepted = [_as_latex(each) for each in expected if each]
+        given = library.parse(answer, parsing_timeout=None) if accepted else None
         if not given:
-            return "unread"
+            return _Comparison(accepted)
         is_equal = any(library.verify(each, given, timeout_seconds=None) for each in expected)
-    return "equal" if is_equal else "different"
+        return _Comparison(accepted, _as_latex(given), is_equal)
+
+
+def _as_latex(parsed: list[object]) -> str:
+    """math-verify gives the expression, and then the text that it was made from."""
+    return cut(str(parsed[-1]))
 
 
 @cache

@@ -2,8 +2,7 @@
 
 import re
 
-from evalbus_scorer.metrics.lazy_pattern import lazy_pattern
-from evalbus_scorer.metrics.text import fold_width
+from evalbus_scorer.metrics.text import fold_width, lazy_pattern
 
 _FRACTION_SIGNS = {"½": "1/2", "⅓": "1/3", "⅔": "2/3", "¼": "1/4", "¾": "3/4", "⅛": "1/8"}
 _FRACTION_SIGN = lazy_pattern(f"(?P<whole>[0-9]?)(?P<sign>[{''.join(_FRACTION_SIGNS)}])")

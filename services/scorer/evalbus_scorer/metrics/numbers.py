@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from decimal import Context, Decimal, Inexact
 from enum import Enum, auto
 from fractions import Fraction
 from typing import NamedTuple
@@ -9,14 +10,19 @@ from typing import NamedTuple
 from pydantic import JsonValue
 
 from evalbus_scorer.metrics import expressions
-from evalbus_scorer.metrics.base import Figures, UnscorableError
+from evalbus_scorer.metrics.base import Fault, UnscorableError, scored
 from evalbus_scorer.metrics.cells import accepted_texts, shown, structured
 from evalbus_scorer.metrics.cues import LEAD_IN, MARKUP, Place, Role, announcements
-from evalbus_scorer.metrics.lazy_pattern import lazy_pattern
 from evalbus_scorer.metrics.notation import plain_numbers
+from evalbus_scorer.metrics.text import lazy_pattern
+from evalbus_shared.contracts.outputs import Score
 from evalbus_shared.messages import say
+from evalbus_shared.results.scores import cut
 
 _MAX_LENGTH = 1000  # reading a number takes quadratic time
+_DIGITS_SHOWN = 40
+_SHOWN_IN_FULL = 10**_DIGITS_SHOWN
+_SCALE_SIGNS = {0: "", -2: "%", -3: "‰"}
 
 _SCALES = {  # each as a power of ten, and a longer name before its beginning
     **{"%": -2, "percent": -2, "per cent": -2, "‰": -3},
@@ -102,15 +108,29 @@ class Quantity(NamedTuple):
         # A question that names the unit is answered with or without it.
         return self.written == other.written and 0 in (self.scale, other.scale)
 
+    def __str__(self) -> str:
+        scale = _SCALE_SIGNS.get(self.scale, f"×10^{self.scale}")
+        return f"{_in_digits(self.written)}{scale}{cut(self.symbol or '', _DIGITS_SHOWN)}"
+
 
 Reading = Quantity | NoValue
 
 
-def number(accepted: list[Quantity], answer: str) -> Figures:
+def number(accepted: list[Quantity], answer: str) -> Score:
     """The value after the last cue, or else the last number, equals the reference's."""
     given = _read(plain_numbers(answer))
     right = isinstance(given, Quantity) and any(map(given.equals, accepted))
-    return {"accuracy": right, "unread": given is NoValue.NO_NUMBER}
+    figures = {"accuracy": right, "unread": given is NoValue.NO_NUMBER}
+    if right:
+        return scored(figures, read=str(given))
+    expected = list(map(str, accepted))
+    if given is NoValue.NO_NUMBER:
+        return scored(figures, Fault("unread", say("reason.no_number", expected=expected)))
+    if given is NoValue.COMPOUND:
+        return scored(figures, Fault("not one number", say("reason.compound", expected=expected)))
+    read = str(given)
+    reason = say("reason.gave", given=read, expected=expected)
+    return scored(figures, Fault("wrong value", reason), read)
 
 
 def accepted_quantities(reference: JsonValue) -> list[Quantity]:
@@ -289,3 +309,16 @@ def _quantity(match: re.Match[str]) -> Quantity | None:
 
 def _value(digits: str) -> Fraction:
     return Fraction(re.sub(r"[^-.0-9]", "", digits))
+
+
+def _in_digits(value: Fraction) -> str:
+    """A decimal where that is exact, or else a fraction. One with too many digits is rounded."""
+    top, bottom = value.as_integer_ratio()
+    is_short = max(abs(top), bottom) < _SHOWN_IN_FULL
+    if is_short and bottom == 1:
+        return str(top)
+    context = Context(prec=_DIGITS_SHOWN)
+    decimal = context.divide(Decimal(top), Decimal(bottom)).normalize(context)
+    if not context.flags[Inexact]:
+        return f"{decimal:f}" if is_short else f"{decimal:g}"
+    return f"{top}/{bottom}" if is_short else f"≈{decimal:g}"

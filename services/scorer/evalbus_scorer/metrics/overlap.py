@@ -1,18 +1,25 @@
 """Metrics that compare the answer's text or tokens with the reference's."""
 
+import re
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable, Sequence
+from functools import cache
 from itertools import pairwise
-from typing import NamedTuple
+from math import isclose
+from typing import Any, NamedTuple
 
 from pydantic import JsonValue
 
-from evalbus_scorer.metrics.base import Figures
-from evalbus_scorer.metrics.cells import accepted_texts
+from evalbus_scorer.metrics.base import Fault, Figures, scored
+from evalbus_scorer.metrics.cells import accepted_texts, shown, shown_all
 from evalbus_scorer.metrics.text import bare, tokens
+from evalbus_shared.contracts.outputs import Score
+from evalbus_shared.messages import say
+from evalbus_shared.specs.judging import Language
 from evalbus_shared.text.replies import as_text
 
 _RECALL_WEIGHT = 2  # the beta of `f1_r`
+_MORE_SHOWN = 20  # characters of an answer, beyond those that an ideal is compared with
 
 
 class Overlap(NamedTuple):
@@ -35,11 +42,30 @@ class Overlap(NamedTuple):
             return 0.0
         return (1 + beta**2) * self.shared / (beta**2 * self.expected + self.given)
 
+    def fault(self, is_perfect: bool) -> Fault | None:
+        """Whether an answer that is short of full marks says too little or too much."""
+        if is_perfect:
+            return None
+        shared, expected, given = self
+        if not shared:
+            return Fault("no overlap", say("reason.no_overlap"))
+        if shared == expected == given:
+            return Fault("word order", say("reason.word_order"))
+        reason = say("reason.overlap", shared=shared, expected=expected, given=given)
+        if given == expected:
+            return Fault("other words", reason)
+        return Fault("extra words" if given > expected else "missing words", reason)
+
 
 def multiset_overlap(expected: Iterable[Hashable], given: Iterable[Hashable]) -> Overlap:
     wanted, found = Counter(expected), Counter(given)
     shared = sum(min(wanted[item], found[item]) for item in wanted.keys() & found.keys())
     return Overlap(shared, wanted.total(), found.total())
+
+
+def best_overlap(references: list[list[str]], given: list[str]) -> Overlap:
+    overlaps = (multiset_overlap(expected, given) for expected in references)
+    return max(overlaps, key=Overlap.f_measure)
 
 
 def rouge_l(expected: list[str], given: list[str]) -> float:
@@ -65,37 +91,66 @@ def exact_texts(reference: JsonValue) -> list[str]:
     return texts if texts == [reference] else [*texts, as_text(reference)]
 
 
-def accuracy(references: list[str], answer: str) -> Figures:
+def accuracy(references: list[str], answer: str) -> Score:
     """Equal after trimming, folding case and width, and dropping a closing full stop."""
-    return {"accuracy": bool(answer.strip()) and bare(answer) in map(bare, references)}
+    given, accepted = bare(answer), list(map(bare, references))
+    if answer.strip() and given in accepted:
+        return scored({"accuracy": 1})
+    if _holds_any(given, accepted):
+        fault = Fault("extra words", say("reason.more_than", expected=shown_all(references)))
+    else:
+        fault = Fault("different text", say("reason.not_equal", expected=shown_all(references)))
+    return scored({"accuracy": 0}, fault)
 
 
-def f1(references: list[str], answer: str) -> Figures:
+def f1(references: list[str], answer: str) -> Score:
     """Overlap of the answer's tokens with the reference's, in any order."""
-    given = tokens(answer)
-    overlaps = (multiset_overlap(tokens(reference), given) for reference in references)
-    best = max(overlaps, key=Overlap.f_measure)
-    return {"f1": best.f_measure(), "precision": best.precision, "recall": best.recall}
+    best = best_overlap(list(map(tokens, references)), tokens(answer))
+    figures = {"f1": best.f_measure(), "precision": best.precision, "recall": best.recall}
+    return scored(figures, best.fault(figures["f1"] == 1))
 
 
-def rouge(references: list[str], answer: str) -> Figures:
+def rouge(references: list[str], answer: str) -> Score:
     """F-measures of shared tokens, shared pairs and the longest common subsequence."""
     given, accepted = tokens(answer), [tokens(reference) for reference in references]
-    singles = (multiset_overlap(expected, given) for expected in accepted)
+    singles = best_overlap(accepted, given)
     pairs = (multiset_overlap(pairwise(expected), pairwise(given)) for expected in accepted)
-    return {
-        "rouge_1": max(overlap.f_measure() for overlap in singles),
+    figures = {
+        "rouge_1": singles.f_measure(),
         "rouge_2": max(overlap.f_measure() for overlap in pairs),
         "rouge_l": max(rouge_l(expected, given) for expected in accepted),
     }
+    return scored(figures, singles.fault(figures["rouge_l"] == 1))
 
 
-def match(ideals: list[str], answer: str) -> Figures:
+def bleu(references: list[str], answer: str, *, language: Language | None = None) -> Score:
+    """sacrebleu's corpus BLEU over 100, with effective order."""
+    scorer = _bleu_scorer(language, len(references))
+    result = scorer.sentence_score(answer, references)
+    _forget_texts()
+    value = min(result.score / 100, 1.0)  # rounding can carry it just past 1
+    singles = Overlap(result.counts[0], result.ref_len, result.sys_len)
+    score = scored({"bleu": value}, singles.fault(isclose(value, 1)))
+    # It is a figure of a whole corpus, so an answer also gives the counts that the reporter sums.
+    score.bleu = (result.sys_len, result.ref_len, *result.counts, *result.totals)
+    score.signature = str(scorer.get_signature())
+    return score
+
+
+def match(ideals: list[str], answer: str) -> Score:
     """The trimmed answer starts with an ideal, in the same letter case."""
-    return {"accuracy": answer.strip().startswith(tuple(ideal.strip() for ideal in ideals))}
+    given, accepted = answer.strip(), tuple(ideal.strip() for ideal in ideals)
+    if given.startswith(accepted):
+        return scored({"accuracy": 1})
+    start = given[: max(map(len, accepted)) + _MORE_SHOWN]
+    reason = say("reason.starts_otherwise", start=shown(start), expected=shown_all(accepted))
+    if start.casefold().startswith(tuple(map(str.casefold, accepted))):
+        return scored({"accuracy": 0}, Fault("letter case", reason))
+    cause = "extra words" if _holds_any(given, accepted) else "different text"
+    return scored({"accuracy": 0}, Fault(cause, reason))
 
 
-def fuzzy_match(references: list[str], answer: str) -> Figures:
+def fuzzy_match(references: list[str], answer: str) -> Score:
     """The answer contains the reference, or is more than half of it."""
     given, accepted = tokens(answer), [tokens(reference) for reference in references]
     right = any(
@@ -103,8 +158,42 @@ def fuzzy_match(references: list[str], answer: str) -> Figures:
         or (2 * len(given) > len(expected) and _contains(expected, given))
         for expected in accepted
     )
-    return {"accuracy": right, **f_scores(accepted, given)}
+    figures = {"accuracy": right, **f_scores(accepted, given)}
+    if right:
+        return scored(figures)
+    reason = say("reason.does_not_contain", expected=shown_all(references))
+    return scored(figures, Fault("different text", reason))
+
+
+def _holds_any(answer: str, references: Sequence[str]) -> bool:
+    """As whole words: "13" does not hold "3"."""
+    within = (reference for reference in references if reference in answer)
+    return any(_contains(tokens(answer), tokens(reference)) for reference in within)
 
 
 def _contains(whole: list[str], part: list[str]) -> bool:
     return bool(part) and f" {' '.join(part)} " in f" {' '.join(whole)} "
+
+
+def common_signature(signatures: Collection[str]) -> str:
+    """Samples differ only in their number of references, which sacrebleu then calls `var`."""
+    signature = next(iter(signatures))
+    return signature if len(signatures) == 1 else re.sub(r"nrefs:\d+", "nrefs:var", signature)
+
+
+@cache
+def _bleu_scorer(language: Language | None, references: int) -> Any:
+    """A scorer remembers its last number of references for the signature, so each has its own."""
+    from sacrebleu.metrics import BLEU
+
+    return BLEU(tokenize="zh" if language == "zh" else "13a", effective_order=True)
+
+
+def _forget_texts() -> None:
+    """Each of sacrebleu's tokenizers would keep its last 65,536 texts in memory."""
+    from sacrebleu.tokenizers.tokenizer_13a import Tokenizer13a
+    from sacrebleu.tokenizers.tokenizer_re import TokenizerRegexp
+    from sacrebleu.tokenizers.tokenizer_zh import TokenizerZh
+
+    for tokenizer in (Tokenizer13a, TokenizerRegexp, TokenizerZh):
+        tokenizer.__call__.cache_clear()

@@ -4,7 +4,7 @@ import re
 from textwrap import indent
 from typing import NamedTuple
 
-from evalbus_scorer.metrics.lazy_pattern import lazy_pattern
+from evalbus_scorer.metrics.text import lazy_pattern
 
 DEFINED = lazy_pattern(r"^(?:async +)?(?:def|class) +(\w+)", re.MULTILINE)
 

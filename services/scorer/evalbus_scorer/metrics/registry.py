@@ -20,10 +20,11 @@ from evalbus_scorer.metrics import (
     tool_calls,
 )
 from evalbus_scorer.metrics.base import Metric
-from evalbus_scorer.metrics.bleu import bleu
 from evalbus_scorer.metrics.cells import accepted_texts, texts_in
+from evalbus_scorer.metrics.functions import giving_scores, verified
+from evalbus_scorer.metrics.likelihood import likeliest
 from evalbus_scorer.metrics.long_bench import long_bench
-from evalbus_shared.contracts.plan import FigureInfo, PlannedMetric
+from evalbus_shared.contracts.plan import CHOICES, VERIFY, FigureInfo, PlannedMetric
 from evalbus_shared.contracts.scoring import MetricInfo
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.messages import say
@@ -55,7 +56,7 @@ BUILT_IN = {
     "f1": Metric(overlap.f1, _means("f1", "precision", "recall"), accepted_texts),
     "rouge": Metric(overlap.rouge, _means("rouge_1", "rouge_2", "rouge_l"), accepted_texts),
     "bleu": Metric(
-        bleu,
+        overlap.bleu,
         [FigureInfo(name="bleu", kind="bleu", worst=0, best=1)],
         accepted_texts,
         has_turns=False,
@@ -173,14 +174,16 @@ BUILT_IN = {
         has_turns=False,
     ),
 }
-
-# Release 1 had none of these, so a user may have installed a metric of the same name.
-_LATER_NAMES = ("tool_calls", "math", "ifeval", "code", "json_schema", "retrieval", "citations")
+# These come with other keys of a task, so users neither see them listed nor name them.
+_EVERY_METRIC = BUILT_IN | {
+    VERIFY: Metric(verified, expects="case", reads_the_answer=False),
+    CHOICES: Metric(likeliest, expects="case", reads_the_answer=False),
+}
 
 
 def built_in(name: str) -> Metric | None:
-    """None for any other name, and for one that an installed metric had first."""
-    return None if is_overridden(name) else BUILT_IN.get(name)
+    """None for any other name, and for one that an installed metric has taken."""
+    return None if is_overridden(name) else _EVERY_METRIC.get(name)
 
 
 def runs_code(planned: PlannedMetric) -> bool:
@@ -190,7 +193,7 @@ def runs_code(planned: PlannedMetric) -> bool:
 
 @cache
 def is_overridden(name: str) -> bool:
-    return name in _LATER_NAMES and name in entry_points(group=ENTRY_POINT_GROUP).names
+    return name in BUILT_IN and name in entry_points(group=ENTRY_POINT_GROUP).names
 
 
 def find_metric(name: str, field: str | None = None) -> Metric:
@@ -216,7 +219,7 @@ def _plug_in(name: str) -> Metric:
     if name not in installed.names:
         raise InvalidInputError(say("metric.unknown", name=name, hint=suggest(name, _names())))
     try:
-        metric = Metric(installed[name].load(), expects="row")
+        metric = Metric(giving_scores(installed[name].load()), expects="row")
         metric.options.model_rebuild()
     except Exception as error:
         cause = f"{type(error).__name__}: {error}"

@@ -8,13 +8,15 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, JsonValue
 
-from evalbus_scorer.metrics.base import Asked, Figures, Row, UnscorableError
-from evalbus_scorer.metrics.cells import scalar_text, shown, structured
+from evalbus_scorer.metrics.base import Asked, Fault, Figures, Row, UnscorableError, scored
+from evalbus_scorer.metrics.cells import scalar_text, shown, shown_all, structured
+from evalbus_shared.contracts.outputs import Score
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.messages import say
 from evalbus_shared.text.jsonpaths import NoMatchError, compile_path, is_path, lookup
 
+_MOST_RANKS = 10
 _CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
 _MARK = re.compile(r"[\[【]\^?([^\[\]【】\n]{1,200})[\]】]")
 _SEPARATOR = re.compile(r"[,;、]")
@@ -40,20 +42,35 @@ def retrieval(
     retrieved: Place,
     relevant: Place | None = None,
     k: Annotated[int, Field(ge=1, le=10_000)] = 10,
-) -> Figures:
+) -> Score:
     """How many of the relevant ids are among the first k that were retrieved, and how early."""
     grades = _grades(sample, relevant)
     ranked = list(dict.fromkeys(_ids(_cell(sample, retrieved))))[:k]
     if not grades:
-        return {}
+        return scored({})
     ranks = [rank for rank, id in enumerate(ranked, start=1) if id in grades]
     ideal = sorted(grades.values(), reverse=True)[:k]
-    return {
+    figures = {
         "recall": len(ranks) / len(grades),
         "precision": len(ranks) / k,
         "mrr": 1 / ranks[0] if ranks else 0,
         "ndcg": min(_gain(grades.get(id, 0) for id in ranked) / _gain(ideal), 1),
     }
+    return scored(figures, _fault_of_ranking(ranked, ranks, grades), ", ".join(ranked))
+
+
+def _fault_of_ranking(
+    ranked: list[str], ranks: list[int], grades: dict[str, float]
+) -> Fault | None:
+    if not ranked:
+        return Fault("nothing retrieved", say("reason.nothing_retrieved"))
+    if len(ranks) < len(grades):
+        found = set(ranked)
+        missing = shown_all(id for id in grades if id not in found)
+        reason = say("reason.not_retrieved", missing=missing, count=len(ranked))
+        return Fault("some relevant missed" if ranks else "all relevant missed", reason)
+    is_late = ranks[-1] > len(ranks)
+    return Fault(None, say("reason.ranked_at", ranks=ranks[:_MOST_RANKS])) if is_late else None
 
 
 def citations(
@@ -63,7 +80,7 @@ def citations(
     sources: Place,
     relevant: Place | None = None,
     marks: Marks = "position",
-) -> Figures:
+) -> Score:
     """Whether marks such as [2] name a real source, and a relevant one."""
     ids, grades = _ids(_cell(sample, sources)), _grades(sample, relevant)
     cited = set(_cited(answer, ids, marks))
@@ -75,7 +92,22 @@ def citations(
         figures["recall"] = hits / len(grades)
         if cited:
             figures["precision"] = hits / len(cited)
-    return figures
+    read = ", ".join(sorted(map(str, cited)))
+    return scored(figures, _fault_of_citing(cited, len(ids), set(grades)), read)
+
+
+def _fault_of_citing(cited: set[str | int], sources: int, relevant: set[str]) -> Fault | None:
+    if not cited:
+        return Fault("no citation", say("reason.no_citation"))
+    if unknown := sorted(each for each in cited if isinstance(each, int)):
+        marks = [f"[{number}]" for number in unknown[:_MOST_RANKS]]
+        return Fault("unknown source", say("reason.unknown_source", marks=marks, count=sources))
+    ids = set(map(str, cited))
+    if missing := shown_all(sorted(relevant - ids)):
+        return Fault("source not cited", say("reason.not_cited", missing=missing))
+    if relevant and (extra := shown_all(sorted(ids - relevant))):
+        return Fault("irrelevant source", say("reason.cites_irrelevant", extra=extra))
+    return None
 
 
 def without_relevant_ids(asked: Asked) -> list[str]:

@@ -1,15 +1,27 @@
 """JSON Schemas: the metric `json_schema`, and the validator that `tool_calls` shares with it."""
 
+import json
+from collections.abc import Iterable
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, JsonValue
 
-from evalbus_scorer.metrics.base import Figures, Row, UnscorableError
-from evalbus_scorer.metrics.cells import cell_named, json_in, structured
+from evalbus_scorer.metrics.base import Fault, Row, UnscorableError, scored
+from evalbus_scorer.metrics.cells import (
+    cell_named,
+    json_in,
+    json_problem,
+    json_text,
+    last_block,
+    structured,
+)
+from evalbus_shared.contracts.outputs import Score
 from evalbus_shared.messages import say
+from evalbus_shared.results.scores import cut
 
 # OpenAI's `response_format`, from the outside in. As a schema, it would accept anything.
 _WRAPPERS = {"json_schema": ("type",), "schema": ("name", "description", "strict")}
+_LONGEST_VALUE = 100
 
 
 def validator_for(schema: Any, tool: str | None = None) -> Any:
@@ -48,11 +60,50 @@ def validator_in(row: Row, options: Row) -> Any:
 
 def json_schema(
     row: Row, answer: str, *, schema: Annotated[JsonValue, AfterValidator(_usable)] = None
-) -> Figures:
+) -> Score:
     """The answer, or its last fenced block, is JSON that fits a JSON Schema."""
     validator, value = validator_in(row, {"schema": schema}), json_in(answer)
-    parses = value is not None or answer.strip() == "null"
+    if value is None and answer.strip() != "null":
+        problem = json_problem(last_block(answer).strip()) or say("reason.not_strict_json")
+        return scored({"valid": 0, "parses": 0}, Fault("not JSON", problem))
+    fault = violation(validator, value)
+    is_whole_answer = "```" not in answer
+    read = None if is_whole_answer else json_text(value)
+    return scored({"valid": fault is None, "parses": 1}, fault, read)
+
+
+def violation(validator: Any, value: JsonValue) -> Fault | None:
+    """The first place where the value does not fit. Its cause leaves out the places in lists."""
     try:
-        return {"valid": parses and validator.is_valid(value), "parses": parses}
+        error = None if validator.is_valid(value) else next(validator.iter_errors(value))
     except (ValueError, RecursionError):  # It is nested more deeply than the validator goes.
-        return {"valid": 0, "parses": 1}
+        return Fault("schema violation", say("reason.too_deep"))
+    if error is None:
+        return None
+    steps, keyword, details = list(error.instance_path), error.kind.name, error.kind.as_dict()
+    if keyword == "required":
+        steps.append(details["property"])
+        cause, problem = "missing property", say("reason.required")
+    elif keyword in ("additionalProperties", "unevaluatedProperties"):
+        steps.append(details["unexpected"][0])
+        cause, problem = "extra property", say("reason.not_allowed")
+    else:
+        cause = "wrong type" if keyword == "type" else "schema violation"
+        found = cut(json_text(error.instance), _LONGEST_VALUE)
+        problem = say("reason.breaks_rule", found=found, rule=_rule(error, details))
+    anywhere = path_of("*" if isinstance(step, int) else step for step in steps)
+    return Fault(f"{cause}: {anywhere}", say("common.at", place=path_of(steps), problem=problem))
+
+
+def _rule(error: Any, details: dict[str, Any]) -> str:
+    """Such as `minimum: 4`. A rule that is made of other schemas is only named."""
+    keyword = str(error.schema_path[-1]) if error.schema_path else error.kind.name
+    if len(details) != 1 or details.keys() & {"context", "error"}:
+        return keyword
+    [limit] = details.values()
+    return f"{keyword}: {cut(json.dumps(limit, ensure_ascii=False, default=str), _LONGEST_VALUE)}"
+
+
+def path_of(steps: Iterable[str | int]) -> str:
+    parts = (f"[{step}]" if isinstance(step, int) or step == "*" else f".{step}" for step in steps)
+    return cut("$" + "".join(parts))

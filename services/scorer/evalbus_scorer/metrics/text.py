@@ -1,7 +1,8 @@
-"""Folding and tokens, the same for every metric and every language."""
+"""Folding, tokens and patterns, the same for every metric and every language."""
 
 import re
 import unicodedata
+from typing import Any, cast
 
 import regex
 
@@ -40,3 +41,19 @@ def tokens(text: str) -> list[str]:
     if text.isascii():  # the same tokens, several times sooner
         return text.lower().encode().translate(_ASCII_SPACED).decode().split()
     return _TOKEN.findall(fold(text))
+
+
+class _LazyPattern:
+    def __init__(self, text: str, flags: int) -> None:
+        self._source = text, flags
+
+    def __getattr__(self, name: str) -> Any:
+        """Each method is looked up once, and then stays on this object."""
+        method = getattr(re.compile(*self._source), name)
+        setattr(self, name, method)
+        return method
+
+
+def lazy_pattern(text: str, flags: int = 0) -> re.Pattern[str]:
+    """Compiled when first used: the readers of answers have so many that every start would slow."""
+    return cast(re.Pattern[str], _LazyPattern(text, flags))

@@ -2,16 +2,18 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from pydantic import JsonValue
 
-from evalbus_scorer.metrics.base import Asked, Figures, UnscorableError
-from evalbus_scorer.metrics.cells import shown, structured
-from evalbus_scorer.metrics.schemas import validator_for
+from evalbus_scorer.metrics.base import Asked, Fault, Figures, UnscorableError, scored
+from evalbus_scorer.metrics.cells import json_text, shown, structured
+from evalbus_scorer.metrics.schemas import path_of, validator_for, violation
 from evalbus_shared.contracts.chat import Tool
+from evalbus_shared.contracts.outputs import Score
 from evalbus_shared.messages import say
+from evalbus_shared.results.scores import cut
 from evalbus_shared.text.replies import as_text
 from evalbus_shared.text.tools import Toolset, allowed_name, read_arguments
 
@@ -20,6 +22,7 @@ Arguments = dict[str, JsonValue]
 _ARGUMENT_KEYS = ("arguments", "args", "kwargs", "parameters", "input")
 _IGNORED_BY_BFCL = re.compile(r"[ ,./\-_*^]")
 _MOST_CALLS = 1000
+_MOST_SHOWN = 3
 
 
 class Call(NamedTuple):
@@ -29,6 +32,13 @@ class Call(NamedTuple):
     arguments: Arguments | None
     bfcl: bool = False
 
+    def __str__(self) -> str:
+        if self.arguments is None:
+            return f"{self.name}(?)"
+        spell = _any_of if self.bfcl else json_text
+        pairs = (f"{name}={spell(value)}" for name, value in self.arguments.items())
+        return f"{self.name}({', '.join(pairs)})"
+
 
 class ToolUsage(NamedTuple):
     """What may be the calls that the model made, and the tools that it was offered."""
@@ -37,11 +47,12 @@ class ToolUsage(NamedTuple):
     tools: list[Tool]
 
 
-def tool_calls(expected: list[Call], answer: ToolUsage, *, ordered: bool = False) -> Figures:
+def tool_calls(expected: list[Call], answer: ToolUsage, *, ordered: bool = False) -> Score:
     """The calls made against the reference's, by name and arguments."""
     offered = Toolset(answer.tools)
     made = [call._replace(name=offered.own_name(call.name)) for call in _made_calls(answer.calls)]
-    matched = (_matched_in_order if ordered else _matched)(expected, made)
+    pairs = _matched(expected, made)
+    matched = _matched_in_order(expected, made) if ordered else len(pairs)
     wanted_names, made_names = ([allowed_name(c.name) for c in calls] for calls in (expected, made))
     arranged: Callable[[list[str]], object] = list if ordered else Counter
     figures: Figures = {
@@ -50,9 +61,13 @@ def tool_calls(expected: list[Call], answer: ToolUsage, *, ordered: bool = False
         "precision": matched / len(made) if made else not expected,
         "recall": matched / len(expected) if expected else not made,
     }
+    fault = None if figures["accuracy"] else _first_difference(expected, made, pairs)
     if made and answer.tools:
-        figures["valid"] = all(_is_valid(call, offered.tools.get(call.name)) for call in made)
-    return figures
+        problems = (_why_invalid(call, offered.tools.get(call.name)) for call in made)
+        problem = next(filter(None, problems), None)
+        figures["valid"] = problem is None
+        fault = fault or (Fault(None, problem) if problem else None)
+    return scored(figures, fault, "\n".join(map(str, made)))
 
 
 def without_calls_to_check(asked: Asked) -> list[str]:
@@ -102,9 +117,13 @@ def _has_choices(value: JsonValue) -> bool:
 
 
 def _fits(expected: Call, made: Call) -> bool:
-    if made.arguments is None or made.name not in (expected.name, allowed_name(expected.name)):
+    if made.arguments is None or not _has_its_name(expected, made):
         return False
     return (_is_among_choices if expected.bfcl else _is_same)(expected.arguments, made.arguments)
+
+
+def _has_its_name(expected: Call, made: Call) -> bool:
+    return made.name in (expected.name, allowed_name(expected.name))
 
 
 def _is_same(
@@ -137,15 +156,16 @@ def _loose(text: str) -> str:
     return _IGNORED_BY_BFCL.sub("", text).lower().replace("'", '"')
 
 
-def _matched(expected: list[Call], made: list[Call]) -> int:
-    """A maximum matching, since a call may fit several of the key's."""
+def _matched(expected: list[Call], made: list[Call]) -> dict[int, int]:
+    """By their places. It is a maximum matching, since a call may fit several of the key's."""
     fits = [[_fits(wanted, call) for call in made] for wanted in expected]
     if len(expected) <= 1 or len(made) <= 1:
-        return int(any(map(any, fits)))
+        pairs = ({row: each.index(True)} for row, each in enumerate(fits) if any(each))
+        return next(pairs, {})
     from scipy.optimize import linear_sum_assignment
 
     rows, columns = linear_sum_assignment(fits, maximize=True)
-    return sum(fits[row][column] for row, column in zip(rows, columns, strict=True))
+    return {row: column for row, column in zip(rows, columns, strict=True) if fits[row][column]}
 
 
 def _matched_in_order(expected: list[Call], made: list[Call]) -> int:
@@ -158,8 +178,111 @@ def _matched_in_order(expected: list[Call], made: list[Call]) -> int:
     return lengths[-1]
 
 
-def _is_valid(call: Call, tool: Tool | None) -> bool:
-    if tool is None or call.arguments is None:
-        return False
-    schema = validator_for(tool.parameters, tool.name)
-    return bool(schema.is_valid(call.arguments))
+def _why_invalid(call: Call, tool: Tool | None) -> str | None:
+    name = cut(call.name)
+    if tool is None:
+        return say("reason.not_offered", tool=name)
+    if call.arguments is None:
+        return say("reason.unreadable_arguments", tool=name)
+    fault = violation(validator_for(tool.parameters, tool.name), call.arguments)
+    return fault and say("reason.invalid_call", tool=name, problem=fault.reason)
+
+
+def _first_difference(expected: list[Call], made: list[Call], pairs: dict[int, int]) -> Fault:
+    """Among the calls that found no match. A wrong call is set against the one most like it."""
+    used = set(pairs.values())
+    missing = [call for place, call in enumerate(expected) if place not in pairs]
+    extra = [call for place, call in enumerate(made) if place not in used]
+    for wanted in missing:
+        if namesakes := [call for call in extra if _has_its_name(wanted, call)]:
+            return min((_wrong_arguments(wanted, call) for call in namesakes), key=len)[0]
+    if missing and extra:
+        reason = say("reason.calls_instead", given=_listed(extra), expected=_listed(missing))
+        return Fault("wrong tool", reason)
+    if missing:
+        reason = say("reason.does_not_call", expected=_listed(missing))
+        return Fault("missing call" if made else "no call", reason)
+    if extra:
+        return Fault("extra call", say("reason.also_calls", given=_listed(extra)))
+    first = next(n for n, pair in enumerate(zip(expected, made, strict=True)) if not _fits(*pair))
+    given, wanted_first = _listed([made[first]]), _listed([expected[first]])
+    reason = say("reason.call_order", place=first + 1, given=given, expected=wanted_first)
+    return Fault("wrong order", reason)
+
+
+def _wrong_arguments(expected: Call, made: Call) -> list[Fault]:
+    tool = cut(made.name)
+    if made.arguments is None:
+        return [Fault("unreadable arguments", say("reason.unreadable_arguments", tool=tool))]
+    faults = _differences(expected.arguments, made.arguments, [], expected.bfcl)
+    return [Fault(cause, say("common.at", place=tool, problem=why)) for cause, why in faults]
+
+
+def _differences(
+    key: JsonValue, given: JsonValue, steps: list[str | int], bfcl: bool
+) -> Iterator[Fault]:
+    """Each at the innermost place that is sure, so that a long value cannot hide it."""
+    if (_is_among_choices if bfcl else _is_same)(key, given):
+        return
+    if isinstance(key, list) and isinstance(given, list) and len(key) == len(given):
+        for place, (wanted, value) in enumerate(zip(key, given, strict=True)):
+            yield from _differences(wanted, value, [*steps, place], bfcl)
+    elif isinstance(key, dict) and isinstance(given, dict):
+        for name in {**key, **given}:
+            yield from _member_differences(key, given, [*steps, name], bfcl)
+    else:
+        yield _wrong_value(steps, given, _spelled(key, bfcl))
+
+
+def _member_differences(
+    key: Arguments, given: Arguments, steps: list[str | int], bfcl: bool
+) -> Iterator[Fault]:
+    name = str(steps[-1])
+    if name not in key:
+        value = cut(json_text(given[name]))
+        reason = say("reason.extra_argument", argument=_argument(steps), given=value)
+        yield Fault("extra argument", reason)
+        return
+    wanted, has_choices = key[name], bfcl and _has_choices(key)
+    choices = wanted if has_choices and isinstance(wanted, list) else [wanted]
+    expected = _any_of(wanted) if has_choices else _spelled(wanted, bfcl)
+    if name not in given:
+        if not (has_choices and "" in choices):
+            expected = cut(expected)
+            reason = say("reason.missing_argument", argument=_argument(steps), expected=expected)
+            yield Fault("missing argument", reason)
+    elif len(choices) == 1:
+        yield from _differences(choices[0], given[name], steps, bfcl)
+    elif not any(_is_among_choices(choice, given[name]) for choice in choices):
+        yield _wrong_value(steps, given[name], expected)
+
+
+def _wrong_value(steps: list[str | int], given: JsonValue, expected: str) -> Fault:
+    value, expected = cut(json_text(given)), cut(expected)
+    reason = say("reason.wrong_argument", argument=_argument(steps), given=value, expected=expected)
+    return Fault("wrong argument", reason)
+
+
+def _argument(steps: list[str | int]) -> str:
+    return path_of(steps).removeprefix("$.")
+
+
+def _spelled(key: JsonValue, bfcl: bool) -> str:
+    """As JSON, with a bar between BFCL's choices."""
+    if bfcl and isinstance(key, list):
+        return f"[{', '.join(_spelled(item, bfcl) for item in key)}]"
+    if bfcl and isinstance(key, dict) and _has_choices(key):
+        members = (f"{json_text(name)}: {_any_of(each)}" for name, each in key.items())
+        return f"{{{', '.join(members)}}}"
+    return json_text(key)
+
+
+def _any_of(choices: JsonValue) -> str:
+    """BFCL's "" is no value: it lets the argument be left out."""
+    assert isinstance(choices, list)
+    return " | ".join(_spelled(each, bfcl=True) for each in choices if each != "") or '""'
+
+
+def _listed(calls: list[Call]) -> list[str]:
+    first = [cut(str(call)) for call in calls[:_MOST_SHOWN]]
+    return first if len(calls) <= _MOST_SHOWN else [*first, "…"]
