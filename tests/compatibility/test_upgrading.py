@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from contextlib import AsyncExitStack
 
 import httpx
@@ -15,7 +16,6 @@ from evalbus_registry.migrations.upgrading import Upgrade
 from evalbus_shared.errors import ConflictError
 from evalbus_shared.ports.connect import connected
 from evalbus_shared.ports.documents import Record, Selection
-from evalbus_shared.process.background import patiently
 from evalbus_shared.store.format import FORMAT, StoreFormat, format_records, needs_upgrade
 from tests.compatibility.killing import KilledError, Life, mortal, upgrade_with_kills
 from tests.support.stores import everything_stored
@@ -90,7 +90,7 @@ async def test_one_of_several_registries_takes_over_from_a_killed_one(real_setti
         with pytest.raises(KilledError):
             await Upgrade(mortal(backends, life), DOUBLING).finish()
         registries = [Upgrade(backends, DOUBLING) for _ in range(3)]
-        await asyncio.gather(*(patiently(each.finish) for each in registries))
+        await asyncio.gather(*(each.finish() for each in registries))
         await check_is_doubled_once(backends)
 
 
@@ -137,3 +137,19 @@ async def test_a_store_of_a_newer_format_is_refused(backend_settings):
         async with launched(backend_settings):
             pass
     assert await everything_stored(backend_settings) == before
+
+
+async def test_a_registry_that_cannot_renew_its_lease_stops_and_starts_again(real_settings):
+    settings, attempts = real_settings.model_copy(update={"lease_seconds": 1.5}), []
+
+    async def frozen_at_first(run):
+        await double_a_run(run)
+        attempts.append(run.key)
+        if len(attempts) == 1:
+            time.sleep(settings.lease_seconds)
+
+    async with connected(settings) as backends:
+        await fill(backends)
+        await Upgrade(backends, [each_run(frozen_at_first), *DOUBLING[1:]]).finish()
+        await check_is_doubled_once(backends)
+    assert attempts.count("w/a") > 1

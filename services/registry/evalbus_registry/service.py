@@ -99,7 +99,7 @@ async def running(backends: Backends) -> AsyncIterator[None]:
         await asyncio.sleep(_FIRST_EXPIRY_SECONDS)  # Reading every key would slow a short run.
         await every(_EXPIRY_SECONDS, deletion.expire_orphans)
 
-    await patiently(partial(upgrade, backends))
+    await upgrade(backends)
     if backends.settings.old_secret_keys:
         await patiently(catalogue.credentials.reseal_all)
     if backends.settings.embedded:

@@ -89,7 +89,8 @@ class OldStore:
         await self._remember(collection, record)
         if document.key == record.key:
             changed = replace(_closed(record.key, document), revision=record.revision + 1)
-            await self._documents.replace(collection, changed)
+            if not await self._documents.replace(collection, changed):
+                await _overwrite(self._documents, collection, changed)
             return
         await self._documents.delete(collection, [record.key])
         if document.key is not None:

@@ -101,6 +101,7 @@ class _Sealing:
             await self._revoke_removed(reference)
         for workspace in (await self._progress.get(_NAME) or progress).with_changed_events:
             await self._publish_again(workspace)
+        await self._progress.delete(_NAME)
 
     async def _note_last_run(self, key: str) -> None:
         def note(progress: _Progress) -> None:

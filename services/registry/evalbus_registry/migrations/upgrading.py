@@ -26,7 +26,7 @@ from evalbus_shared.store.format import (
 
 # An embedded release 1 or 2 reads the runs with this tag before all else, and refuses this one.
 _GUARD = Record(GUARD_KEY, f'{{"format":{FORMAT}}}', tags=("active",))
-_POLL_SECONDS = 0.25
+_POLL_SECONDS = 0.5
 
 log = structlog.get_logger()
 
@@ -45,7 +45,17 @@ class Upgrade:
         self._name = uuid4().hex
 
     async def finish(self) -> None:
-        """It raises `UnavailableError` when a back end is away, and may then be called again."""
+        """In a cluster it waits for a back end that is away. Embedded, that is a full disk."""
+        while True:
+            try:
+                return await self._attempt()
+            except UnavailableError as error:
+                if self._backends.settings.embedded:
+                    raise
+                log.warning("the upgrade must wait", cause=str(error))
+                await asyncio.sleep(_POLL_SECONDS)
+
+    async def _attempt(self) -> None:
         while (stored := await read_format(self._documents) or await self._begin()).is_upgrading:
             await self._check_secret_key()
             with suppress(_TakenOverError):
