@@ -1,12 +1,14 @@
 """What release 2 stores beyond release 1."""
 
 import asyncio
+import json
 from contextlib import ExitStack
 
 import httpx
 from anyio.from_thread import start_blocking_portal
 
 from tests.compatibility.old_store import AT_ONCE, FILES, ROWS, SAMPLES, TASK, OldStore, number_in
+from tests.integration.judges.specs import check_claims
 from tests.support.command import wait_until
 from tests.support.console import Visitor
 from tests.support.conversations import calling, replies_so_far, with_environment
@@ -59,6 +61,13 @@ class Release2Store(OldStore):
             {"label": "graded", "model": routed, **template},
         ]
 
+    def judges_of_turns(self):
+        """A panel with two criteria that scores each turn, and a judge of claims."""
+        model, rubric = self.endpoint.model, {"criteria": [{"name": "tone"}, {"name": "facts"}]}
+        panel = {"models": [model("strict"), model("mild")], "rubric": rubric, "per_turn": True}
+        claims = {"model": model("checker"), "method": "claims", "context": ["reference"]}
+        return [{"label": "turns", **panel}, {"label": "grounded", **claims}]
+
     def night(self, wrong):
         """The spec and the files of a nightly run, whose rows have no id."""
         rows = [
@@ -79,6 +88,14 @@ class Release2Store(OldStore):
     async def _reply(self, call):
         if call.model == "grader":
             return "PASS"
+        if call.model == "checker":
+            return check_claims(call)
+        if call.model in ("strict", "mild"):
+            return json.dumps({"tone": len(call.model) - 2, "facts": len(call.prompt) % 5 + 1})
+        if call.model == "talker":
+            return ["answer 1.", "no claim", "more than it knows.", "unadaptable"][
+                number_in(call.heard.turns[0][1]) - 1
+            ]
         if call.model != "agent":
             return await self.models(call)
         while replies_so_far(call) >= STEPS_DONE and not self.models.released.is_set():
@@ -91,6 +108,7 @@ class Release2Store(OldStore):
         self._set_limits(client)
         self._let_a_person_in(client)
         self._revise_a_report(client)
+        self._score_in_every_way(client)
         self._make_a_history(client)
         swept = self.endpoint.model("swept", vary={"params.temperature": [0, 1]})
         self._run(client, "sweep", {"models": [swept], "tasks": [TASK], "sample": 4}, "completed")
@@ -122,6 +140,18 @@ class Release2Store(OldStore):
         rescore = {"tasks": [{"name": "t", "judges": [panel, graded]}]}
         client.runs.rescore(self.runs["revised"], rescore)
         assert finish(client, self.runs["revised"]).run.revision == 2
+
+    def _score_in_every_way(self, client):
+        source = (
+            "def adapt_answer(answer, row):\n    assert answer != 'unadaptable'\n    return answer"
+        )
+        model = self.endpoint.model("talker", adapter={"name": "picky", "source": source})
+        rows = [row | {"reference": "answer 1.", "more": ["Sure?"]} for row in ROWS[1:5]]
+        keys = {"fields": {"input": "input", "turns": "more"}, "judges": self.judges_of_turns()}
+        task = TASK | keys | {"metrics": ["accuracy", "bleu"]}
+        spec = {"name": "every way", "models": [model], "tasks": [task], "max_errors": 1}
+        run = submit(client, spec, {"rows.jsonl": rows}).id
+        self.runs["every way"] = finish(client, run).run.id
 
     def _make_a_history(self, client):
         for name, wrong in NIGHTS.items():

@@ -10,6 +10,7 @@ import pkgutil
 from base64 import b64decode, b64encode
 from collections import Counter
 from contextlib import ExitStack
+from dataclasses import dataclass
 from html import unescape
 from importlib import import_module
 
@@ -22,7 +23,8 @@ from devstack.servers import Nats, environment_for
 from evalbus.launcher import ALL
 from evalbus_registry.migrations import IN_ORDER, upgrade
 from evalbus_registry.migrations.frame import GUARD_KEY
-from evalbus_shared.contracts.base import Stored
+from evalbus_shared.contracts.base import Message, Stored
+from evalbus_shared.contracts.outputs import Score
 from evalbus_shared.errors import EvalbusError
 from evalbus_shared.messages import say
 from evalbus_shared.ports.connect import connected
@@ -58,6 +60,18 @@ COLLECTIONS_SINCE_2 = (  # but for `history`, which is worked out again
 # Copies of what other documents hold, which are now looked up when they are needed.
 WORKED_OUT_AGAIN = {"labelled_runs", "earlier", "format"}
 OWN_PROMPT = f".leaderboard[0].notes: [] is now {[str(say('history.own_prompt'))]}"
+
+
+@dataclass
+class ScoreLine(Score):
+    position: int = 0
+    repeat: int = 0
+
+
+class JudgesScores(Message):
+    """The product reads such a blob a line at a time."""
+
+    scores: list[ScoreLine]
 
 
 def server_on(environment, log):
@@ -156,7 +170,10 @@ class AnyRelease:
                     ), f"{collection}: {record}"
             keys = [blob.key async for blob in backends.blobs.scan("workspaces/")]
             for key in (key for key in keys if key.endswith(".json")):
-                assert any(whole_readings(shapes, await backends.blobs.get(key))), key
+                text = await backends.blobs.get(key)
+                assert any(whole_readings([JudgesScores] if "/judge/" in key else shapes, text)), (
+                    key
+                )
         kinds = {key.split("/")[4] for key in keys if "/runs/" in key}
         assert kinds >= {"plan", "samples", "answer", "score", "judge", "look", "review", "report"}
 
@@ -302,6 +319,22 @@ class TestRelease2(AnyRelease):
             ["accuracy", "graded", "panel"],
             ["f1", "graded", "panel"],
         ]
+
+    def test_a_new_report_on_the_old_scores_has_the_same_figures(self, old, client):
+        run, calls = old.runs["every way"], len(old.endpoint.calls)
+        before = finish(client, run)
+        task = {"name": "t", "metrics": ["accuracy", "bleu", "f1"], "judges": old.judges_of_turns()}
+        client.runs.rescore(run, {"tasks": [task]})
+        after = finish(client, run)
+
+        assert [call.model for call in old.endpoint.calls[calls:] if call.model] == []
+        assert (
+            after.result().metrics.pop("f1") and after.result().metrics == before.result().metrics
+        )
+        assert before.figure("turns.score_by_mild_turn_2").n == 3
+        assert before.figure("grounded.no_claims").value == 1
+        assert (after.result().errors, after.result().unanswered) == (1, 0)
+        assert [line.verdicts for line in after.samples] == [e.verdicts for e in before.samples]
 
     def test_the_next_night_joins_the_history(self, old, client):
         outcome = finish(client, submit(client, *old.night(wrong=0)).id)

@@ -1,7 +1,7 @@
 """A step's answers or a judge's scores, of which only those in use are in memory.
 
 Their size is not known when chunks are cut. So their blob, which is one JSON document, has a line
-for each record, and is read from a file. Release 1 wrote the same document as one line.
+for each record, and is read from a file.
 """
 
 import re
@@ -15,7 +15,7 @@ from pydantic import TypeAdapter
 from pydantic_core import to_json
 
 from evalbus_shared.contracts.base import compact_json
-from evalbus_shared.contracts.outputs import Answer, AnswerChunk, Failure, RecordId, Score
+from evalbus_shared.contracts.outputs import Answer, Failure, RecordId, Score
 from evalbus_shared.store.spool import BUFFER_BYTES, Spool
 
 RecordT = TypeVar("RecordT", Answer, Score)
@@ -118,12 +118,6 @@ class Answers(Records[Answer]):
 
     def _line(self, id: RecordId, record: Answer) -> bytes:
         return compact_json(record)
-
-    def _load(self, path: Path) -> None:
-        super()._load(path)
-        if not self and (whole := path.read_bytes()):
-            for answer in AnswerChunk.model_validate_json(whole).answers:
-                self.add(answer)
 
 
 class Scores(Records[Score]):

@@ -1,13 +1,18 @@
 """A blind reviewer is kept from whatever ties an answer to its model, whatever their role."""
 
+import re
+from collections import defaultdict
 from dataclasses import replace
+from itertools import product
 
 import pytest
 
 from evalbus.launcher import launched
+from evalbus_gateway.table import ROUTES
 from evalbus_shared.errors import UnavailableError
 from evalbus_shared.ports.connect import connected
 from tests.support.api import ROWS, Api, bearer, offline_spec, problem_of
+from tests.support.console import Visitor
 from tests.support.fake_protocols import Fail
 from tests.support.reviewing import Reviewer, revised
 
@@ -40,6 +45,37 @@ async def test_nothing_of_the_run_or_its_answers_can_be_fetched(api, blind_run):
         assert "blind review" in response.text
     await api.ok("GET", f"runs/{other_run}/samples")
     await api.ok("GET", "datasets/unrelated/rows")
+
+
+async def test_no_route_or_page_shows_a_reviewer_an_explanation_or_a_cause(api, endpoint):
+    endpoint.script = lambda call: "telltale words [[1]]"
+    await api.upload()
+    judge = {"judge": {"model": endpoint.model()}}
+    gates = [{"figure": "judge.score", "not_worse_than": "new"}]
+    earlier = await api.run(offline_spec(judge, output="out", gates=gates))
+    blind = await api.run(offline_spec(judge | {"review": REVIEW}, gates=gates), "awaiting_review")
+    [case, *_] = (await api.ok("GET", f"runs/{blind}/review/cases"))["items"]
+    values = {"workspace": "default", "name": "sums", "case": case["id"], "other": earlier}
+    values = defaultdict(lambda: "none", values, path="out/samples.jsonl")
+    paths = {
+        route.path.format_map(values | {"id": run, "format": format})
+        for route in ROUTES
+        for run, format in product((earlier, blind), ("html", "md", "xml", "jsonl", "csv"))
+        if route.method == "GET" and not route.path.endswith("/events")
+    }
+    telling = re.compile(r'telltale|"(explanations|causes)": ?\{"')
+
+    async def paths_that_tell(token):
+        replies = [await api.get(api.platform.url + p, headers=bearer(token)) for p in paths]
+        async with Visitor(api.platform) as visitor:
+            await visitor.sign_in(token)
+            replies += (await visitor.crawl()).values()
+        return {reply.url.path for reply in replies if telling.search(reply.text)}
+
+    assert await paths_that_tell(api.platform.admin_token) == set()
+    seen_by_others = await paths_that_tell(await api.token("ann", "viewer"))
+    for part in ("report", "report.html", "samples", "samples.jsonl", "samples/side-by-side"):
+        assert f"/v1/workspaces/default/runs/{earlier}/{part}" in seen_by_others
 
 
 async def test_nothing_new_can_be_built_on_them(api, blind_run):

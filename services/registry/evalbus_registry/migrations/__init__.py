@@ -4,7 +4,7 @@ The migrations run in the order of this list, each over the whole store. Until `
 stored may not fit today's types, so they work on plain JSON. `frame.py` says how to write one.
 """
 
-from evalbus_registry.migrations import calls, release_1, runs, sealing
+from evalbus_registry.migrations import calls, release_1, runs, scores, sealing
 from evalbus_registry.migrations.frame import each_document, each_run, once
 from evalbus_registry.migrations.upgrading import Upgrade
 from evalbus_shared.ports.backends import Backends
@@ -12,6 +12,7 @@ from evalbus_shared.store.receipts import JOURNAL, REUSABLE
 
 IN_ORDER = [
     each_run(release_1.upgrade_run),
+    each_run(scores.upgrade_run),
     each_run(runs.name_the_inputs_of_reports),
     each_run(runs.free_open_steps),
     each_document(JOURNAL, calls.upgrade_journal_page),

@@ -13,7 +13,14 @@ from evalbus_reporter.compare.earlier import COVERING
 from evalbus_reporter.compare.tasks import filled_scores
 from evalbus_reporter.gathering.tally import Tally
 from evalbus_reporter.gathering.task_figures import WIN_RATE
-from evalbus_reporter.series import Series, difference, estimate, unpaired_difference, worst_of
+from evalbus_reporter.series import (
+    Series,
+    difference,
+    estimate,
+    leanings,
+    unpaired_difference,
+    worst_of,
+)
 from evalbus_reporter.stats.base import Difference, Integers
 from evalbus_reporter.unscored import no_worst_score, too_many_unscored
 from evalbus_shared.contracts.identity import label_of, scoring_identity
@@ -135,9 +142,11 @@ class _Check:
         rows, sequential = self._rows(), self.tally.plan.stop is not None
         points = self.tally.head_to_head(self.model.name, other) if key == WIN_RATE else None
         if points is None:
-            theirs = self.tally.series(other, key).take(rows)
-            _hold_to_pairs(result, own.take(rows), theirs, sequential)
+            theirs = self.tally.series(other, key)
+            self._count_the_worse(result, own, theirs)
+            _hold_to_pairs(result, own.take(rows), theirs.take(rows), sequential)
             return
+        self._count_the_worse(result, points, points.opposite())
         # A match that the gated model or the judge spoiled is a loss.
         points = replace(points, failed=own.failed).with_errors_as(0).take(rows)
         asked = int(self.tally.asked(self.model.name)[rows].sum())
@@ -172,9 +181,23 @@ class _Check:
             return
         filled, filled_from = filled_scores(baseline.counterparts, baseline.models, figure)
         assert filled
-        _hold_to_pairs(result, before.pairing.own(own).take(rows), filled.take(rows), sequential)
+        own = before.pairing.own(own)
+        self._count_the_worse(result, own, filled, before.pairing.mine)
+        _hold_to_pairs(result, own.take(rows), filled.take(rows), sequential)
         if filled_from:
             result.reason = say("gate.filled", reason=result.reason, runs=filled_from)
+
+    def _count_the_worse(
+        self, result: GateResult, own: Series, other: Series, first_copies: Integers | None = None
+    ) -> None:
+        """Among the samples that both have a score for. One has no BLEU of its own."""
+        if own.info.kind == "bleu":
+            return
+        rows, is_worse = self._rows(), np.zeros(len(own.scored), bool)
+        is_worse[rows] = (leanings(own, other) * direction_of(own.info) < 0)[rows]
+        causes = self.tally.causes(self.model.name, label_of(self.gate.figure))
+        result.worse_samples = int(is_worse.sum())
+        result.causes = causes.among(is_worse, first_copies).briefly()
 
     def _baseline_name(self) -> str | None:
         named = self.gate.not_worse_than

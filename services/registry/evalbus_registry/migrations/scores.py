@@ -1,0 +1,100 @@
+"""Releases 1 and 2 had one shape for all the rule metrics of an answer, and another for a verdict.
+
+Their scores do not say what they read or why, apart from a judge's own words.
+"""
+
+from statistics import fmean
+
+from pydantic_core import to_json
+
+from evalbus_registry.migrations.frame import Json, OldRun
+from evalbus_shared.contracts.outputs import EVERY_FIGURE, Source
+from evalbus_shared.results.figures import MOST_TURNS_LISTED, turn_name
+from evalbus_shared.results.scores import LONGEST_REASON, cut
+
+# A failure's source showed only in how its cause began.
+_SOURCES = {
+    "adapt_row failed": Source.ROW_ADAPTER,
+    "adapt_answer failed": Source.ANSWER_ADAPTER,
+    "environment": Source.ENVIRONMENT,
+    "user": Source.USER,
+}
+
+
+async def upgrade_run(run: OldRun) -> None:
+    """It needs the plans and the steps as those releases stored them."""
+    store = run.store
+    await store.blobs.delete_prefix(f"{run.prefix}digests/")  # They are made again.
+    for key in await store.blob_keys(f"{run.prefix}answer/"):
+        await store.edit_records(key, upgrade_answer)
+    for key in await store.blob_keys(f"{run.prefix}score/"):
+        await store.write_blob(key, rule_scores(await store.read_blob(key)))
+    methods = await _methods_by_blob(run)
+    for key in await store.blob_keys(f"{run.prefix}judge/"):
+        verdicts = (await store.read_blob(key))["verdicts"]
+        lines = b",\n".join(to_json(judges_score(each, methods.get(key))) for each in verdicts)
+        await store.write_blob(key, b'{"scores":[\n%s\n]}' % lines)
+
+
+def upgrade_answer(answer: Json) -> None:
+    error = answer.get("error")
+    if error and (source := _SOURCES.get(error["cause"].partition(": ")[0])):
+        error["source"] = source
+
+
+def rule_scores(chunk: Json) -> Json:
+    answers = chunk["scores"]
+    parts = (each.get(key, {}) for each in answers for key in ("figures", "errors"))
+    labels = dict.fromkeys(label for part in parts for label in part)
+    return {
+        "ids": [[each["position"], each.get("repeat", 0)] for each in answers],
+        "scores": {label: [_rule_score(each, label) for each in answers] for label in labels},
+        "signatures": chunk.get("signatures", {}),
+    }
+
+
+def judges_score(verdict: Json, method: str | None) -> Json:
+    """Its keys start with the id, as a line's must."""
+    turns, replies = verdict.get("turn_scores", []), verdict.get("reasons", [])
+    figures = _with_score(verdict.get("scores", {}))
+    if method == "claims" and not verdict.get("error"):
+        figures["no_claims"] = float(not figures)
+    for number, turn in enumerate(turns[:MOST_TURNS_LISTED], start=1):
+        figures |= {turn_name(name, number): value for name, value in _with_score(turn).items()}
+    score = {"figures": figures, "replies": replies}
+    if method == "similarity" and turns:  # It passed over those without a reference.
+        names = [turn_name("score", n) for n, turn in enumerate(turns, start=1) if not turn]
+        score["not_applicable"] = names if figures else ["score"]
+    if len(replies) == 1 and not turns:
+        score["reason"] = cut(replies[0], LONGEST_REASON)
+    for key in ("winners", "error", "usage", "unknown_finish", "claims", "passages"):
+        score[key] = verdict.get(key)
+    id = {"position": verdict["position"], "repeat": verdict.get("repeat", 0)}
+    return id | {key: value for key, value in score.items() if value}
+
+
+def _rule_score(answer: Json, label: str) -> Json:
+    """It does not say which figures the row asks for, so none that it lacks is held against it."""
+    if error := answer.get("errors", {}).get(label):
+        return {"error": error}
+    score = {"figures": answer.get("figures", {}).get(label, {}), "not_applicable": [EVERY_FIGURE]}
+    bleu = answer.get("bleu", {}).get(label)
+    return score | {"bleu": bleu} if bleu else score
+
+
+def _with_score(grades: dict[str, float]) -> dict[str, float]:
+    return {**grades, "score": grades.get("score", fmean(grades.values()))} if grades else {}
+
+
+async def _methods_by_blob(run: OldRun) -> dict[str, str]:
+    """Of the judges without a rubric. A judge's id means the same in every plan of the run."""
+    methods: dict[str, str] = {}
+    for key in await run.plan_keys():
+        for task in (await run.store.read_blob(key))["tasks"]:
+            graded = (judge for judge in task.get("judges", []) if judge.get("grading"))
+            methods |= {judge["id"]: judge["grading"]["method"] for judge in graded}
+    return {
+        step["result"]["output"]: method
+        async for step in run.store.documents("steps", f"{run.key}/")
+        if (method := methods.get(step["ticket"]["step"].get("judge")))
+    }

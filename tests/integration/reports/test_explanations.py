@@ -1,0 +1,163 @@
+"""Why each answer got its score, the rest of its row, and the causes that reports count."""
+
+import json
+from base64 import b64encode
+
+from evalbus_shared.messages import worded
+from tests.integration.judges.specs import check_claims, graded, grounded, model, parts_of
+from tests.integration.reports.specs import offline, run
+from tests.support.api import Api
+from tests.support.evals import sdk
+
+CHOICES = {"GOOD": 1, "RUDE": 0, "VAGUE": 0}
+PICTURE = b64encode(b"\x89PNG\r\n\x1a\n" + bytes(60)).decode()
+
+
+def judged(*judges, **keys):
+    return {"metrics": [], "judges": list(judges), **keys}
+
+
+def answers(**by_model):
+    texts = zip(*by_model.values(), strict=True)
+    return [
+        {"input": f"q{n}", "reference": "r", **dict(zip(by_model, own, strict=True))}
+        for n, own in enumerate(texts)
+    ]
+
+
+def explained(outcome, label):
+    found = (line.explanations.get(label) for line in outcome.samples)
+    return [each and (each.read, each.cause, each.reason) for each in found]
+
+
+async def test_each_method_says_what_it_read_and_why(embedded_platform, endpoint):
+    def reply(call):
+        if call.model == "checker":
+            return check_claims(call)
+        if call.model == "marker":
+            return json.dumps({"tone": 5, "facts": 2 if "RUDE" in parts_of(call)["answer"] else 3})
+        return call.prompt
+
+    endpoint.script = reply
+    rubric = {"criteria": [{"name": "tone"}, {"name": "facts"}]}
+    keys = judged(
+        graded(endpoint, choices=CHOICES),
+        grounded(endpoint, context=["facts"]),
+        {"label": "marked", "model": model(endpoint, "marker"), "rubric": rubric},
+    )
+    rows = [row | {"facts": "GOOD."} for row in answers(m=["GOOD.", "GOOD. RUDE.", "", "hm"])]
+    outcome = await run(embedded_platform, offline("m"), rows, keys, max_errors=1)
+
+    empty = (None, "empty answer", None)
+    assert explained(outcome, "graded") == [
+        ("GOOD", None, "GOOD."),
+        ("RUDE", "RUDE", "GOOD. RUDE."),
+        empty,
+        (None, None, "hm"),  # An unreadable verdict is an error, and no cause of a lost mark.
+    ]
+    assert explained(outcome, "grounded") == [
+        ("1/1", None, None),
+        ("1/2", "unsupported claim", "the context does not bear out 'RUDE.': I looked"),
+        empty,
+        (None, "no claims", None),
+    ]
+    assert explained(outcome, "marked")[:2] == [
+        ("tone: 5, facts: 3", None, '{"tone": 5, "facts": 3}'),
+        ("tone: 5, facts: 2", "facts", '{"tone": 5, "facts": 2}'),
+    ]
+    assert "材料不支持" in worded(outcome.samples[1].explanations["grounded"].reason, "zh")
+    assert outcome.result().causes["graded"] == {"RUDE": 1, "empty answer": 1}
+
+
+async def test_a_panels_cause_needs_a_majority_and_every_member_is_heard(
+    embedded_platform, endpoint
+):
+    def reply(call):
+        padding = "word " * 2000 * (call.model == "a")
+        return padding + call.prompt.split()["abc".index(call.model)]
+
+    endpoint.script = reply
+    members = [model(endpoint, name) for name in "abc"]
+    panel = graded(endpoint, choices=CHOICES, model=None, models=members)
+    rows = answers(m=["GOOD GOOD GOOD", "GOOD RUDE RUDE", "RUDE GOOD GOOD", "GOOD RUDE VAGUE"])
+    outcome = await run(embedded_platform, offline("m"), rows, judged(panel))
+
+    reads, causes, reasons = zip(*explained(outcome, "graded"), strict=True)
+    assert reads[:2] == ("GOOD", "a: GOOD; b: RUDE; c: RUDE")
+    assert causes == (None, "RUDE", None, "judges disagree")
+    assert reasons[3].endswith("…; b: RUDE; c: VAGUE") and len(reasons[3]) <= 2000
+
+
+async def test_a_score_over_turns_says_which_turn(embedded_platform, endpoint):
+    rows = [{"input": "GOOD", "more": ["VAGUE", "RUDE"]}, {"input": "GOOD", "more": ["GOOD"]}]
+    keys = judged(
+        graded(endpoint, choices=CHOICES, per_turn=True), fields={"input": "input", "turns": "more"}
+    )
+    outcome = await run(embedded_platform, [endpoint.model("m")], rows, keys)
+    assert explained(outcome, "graded") == [
+        ("VAGUE", "VAGUE", "turn 2: VAGUE"),
+        ("GOOD", None, "turn 2: GOOD"),
+    ]
+
+
+async def test_a_compared_answer_says_who_won(embedded_platform, endpoint):
+    endpoint.script = lambda call: "[[B]]" if parts_of(call)["answer_B"] == "best" else "[[A]]"
+    keys = {"metrics": [], "judge": {"model": model(endpoint, "j"), "mode": "compare"}}
+    rows = answers(one=["so", "so", ""], two=["best", "so", "so"])
+    outcome = await run(embedded_platform, offline("one", "two"), rows, keys)
+
+    won, _, undecided, _, walkover, _ = explained(outcome, "judge")
+    assert (won, walkover) == (("two", None, "[[B]]"), ("two", "empty answer", None))
+    assert undecided[0] == "tie" and "changed with the order" in undecided[2]
+
+
+async def test_the_samples_that_got_worse_are_counted_by_cause(platform, endpoint):
+    parent = ["GOOD"] * 12 + ["RUDE"] * 3 + ["VAGUE"]
+    child = ["RUDE"] * 9 + ["VAGUE"] * 3 + ["VAGUE"] * 3 + ["GOOD"]
+    rows, keys = answers(parent=parent, child=child), judged(graded(endpoint, choices=CHOICES))
+    lost, won = {"graded": {"RUDE": 9, "VAGUE": 3}}, {"graded": {"VAGUE": 1}}
+    gate = {"figure": "graded.score", "not_worse_than": "parent"}
+    both = await run(platform, offline("parent", "child"), rows, keys, gates=[gate])
+
+    [within] = (each for each in both.report.comparisons if each.figure == "graded.score")
+    assert (within.better_samples, within.b_causes, within.causes) == (12, lost, won)
+    assert list(both.result("child").causes["graded"].items()) == [("RUDE", 9), ("VAGUE", 6)]
+
+    # Against a run whose rows are in another order, and of which one has a copy here.
+    gate["not_worse_than"] = {"run": both.run.id, "model": "parent"}
+    later = await run(platform, offline("child"), [*rows[::-1], rows[0]], keys, gates=[gate])
+    for outcome in (both, later):
+        assert [(each.worse_samples, each.causes) for each in outcome.report.gates] == [(12, lost)]
+    compared = await sdk(platform).runs.compare(later.run.id, both.run.id, other_model="parent")
+    [between] = (each for each in compared.comparisons if each.figure == "graded.score")
+    assert (between.worse_samples, between.causes, between.b_causes) == (12, lost, won)
+    async with Api(platform) as api:
+        path = f"runs/{later.run.id}/compare/{both.run.id}/samples?other_model=parent&limit=1"
+        assert (await api.ok("GET", path))["causes"] == lost
+
+
+async def test_a_line_has_the_rows_other_columns_without_images(embedded_platform):
+    shown = {"id": "a", "Question": "q", "reference": "r", "category": "c", "M": "r"}
+    others = {"trace": "t-1", "meta": {"none": None, "tags": ["x"]}}
+    pictures = {"scan": {"bytes": PICTURE}, "note": f"see data:image/png;base64,{PICTURE} here"}
+    outcome = await run(embedded_platform, offline("m"), [shown | others | pictures])
+    without = {"scan": {"bytes": "…"}, "note": "see data:image/png;base64,… here"}
+    assert outcome.samples[0].row == others | without
+
+
+async def test_each_repeat_of_a_log_has_its_own_row(embedded_platform):
+    rows = [{"id": "a", "input": "q", "reference": "r", "m": "r", "trace": n} for n in (1, 2)]
+    outcome = await run(embedded_platform, offline("m"), rows, repeats=2)
+    assert [line.row for line in outcome.samples] == [{"trace": 1}, {"trace": 2}]
+
+
+async def test_a_published_benchmarks_withheld_columns_stay_off_the_line(embedded_platform):
+    async with Api(embedded_platform) as api:
+        row = {"input": "q", "reference": "r", "target": "the working", "level": 3, "m": "r"}
+        await api.upload("rows", [row])
+        task = {"name": "t", "dataset": "rows", "metrics": ["accuracy"]}
+        await api.ok("POST", "benchmarks", {"name": "b", "tasks": [task]})
+        await api.ok("POST", "benchmarks/b/publish")
+        published = await api.run({"models": offline("m"), "benchmark": "b"})
+        [line] = (await api.ok("GET", f"runs/{published}/samples"))["items"]
+        assert line["row"] == {"level": 3}
