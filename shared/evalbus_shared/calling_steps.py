@@ -51,7 +51,7 @@ async def run_programs(
     is_answering = step.id.stage is Stage.ANSWER
     job = Job(
         workspace=step.ticket.workspace,
-        section=_section_of(step),
+        section=section_at(step.ticket),
         callees=[_callee(step, endpoint) for endpoint in endpoints],
         activity=step,
         member=step.assignment.member,
@@ -75,12 +75,8 @@ async def run_programs(
     )
 
 
-def section_at(ticket: Ticket, scoring: int = 0) -> Section:
-    return Section(f"{ticket.workspace}/{ticket.run}/{ticket.step}@{scoring}/", ticket.generation)
-
-
-def _section_of(step: Step) -> Section:
-    return section_at(step.ticket, step.assignment.scoring if step.id.stage is Stage.JUDGE else 0)
+def section_at(ticket: Ticket) -> Section:
+    return Section(f"{ticket.workspace}/{ticket.run}/{ticket.step}/", ticket.generation)
 
 
 def _callee(step: Step, endpoint: Endpoint) -> Callee:
@@ -104,7 +100,7 @@ async def _handle(handler: CallingHandler, calling: Calling, step: Step) -> Step
     await calling.scheduler.publish_metrics()
     # A halted step may have paid for a part of a record, which its next generation can use.
     if result.halt is None and step.endpoint:
-        step.after_acceptance.append(partial(calling.journal.drop, _section_of(step)))
+        step.after_acceptance.append(partial(calling.journal.drop, section_at(step.ticket)))
     return result
 
 

@@ -7,7 +7,14 @@ from dataclasses import dataclass
 from evalbus_scorer.ingest import ingest
 from evalbus_scorer.prepare.step import prepare_step
 from evalbus_shared.contracts.datasets import IngestFile, RowPage
-from evalbus_shared.contracts.plan import Endpoint, Plan, PlannedJudge, PlannedModel, PlannedTask
+from evalbus_shared.contracts.plan import (
+    Endpoint,
+    Plan,
+    PlannedJudge,
+    PlannedMetric,
+    PlannedModel,
+    PlannedTask,
+)
 from evalbus_shared.contracts.samples import Layout, Sample, SampleChunk
 from evalbus_shared.contracts.steps import Assignment, Stage, StepId, Ticket
 from evalbus_shared.runtime.step import Step
@@ -32,12 +39,15 @@ def offline(name="old", field=None, files=()):
 def judge(mode="score", price=None, **rubric):
     wording = RubricSpec(criteria=[{"name": "good"}], **rubric)
     rubrics = {"en": wording, "zh": wording}
-    return PlannedJudge(name="judge", endpoint=endpoint(price=price), mode=mode, rubrics=rubrics)
+    return PlannedJudge(
+        label="judge", name="judge", endpoint=endpoint(price=price), mode=mode, rubrics=rubrics
+    )
 
 
-def task(*files, metrics=("accuracy",), name="faq", **options):
-    planned = [{"label": metric, "name": metric} for metric in metrics]
-    return PlannedTask(name=name, dataset="faq@1", files=list(files), metrics=planned, **options)
+def task(*files, metrics=("accuracy",), name="faq", judge=None, **options):
+    planned = [PlannedMetric(label=metric, name=metric) for metric in metrics]
+    scorers = [*planned, judge] if judge else planned
+    return PlannedTask(name=name, dataset="faq@1", files=list(files), scorers=scorers, **options)
 
 
 def plan(*tasks, models=None, **options):

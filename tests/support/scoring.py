@@ -12,7 +12,7 @@ from evalbus_shared.text.replies import read_reply
 def task_with(name, extract=None, source=None, **options):
     adapter = source and Adapter(name="mine", source=source)
     metric = PlannedMetric(label=name, name=name, options=options, extract=extract, adapter=adapter)
-    return PlannedTask(name="t", dataset="d@1", files=[], metrics=[checked(metric, "metrics[0]")])
+    return PlannedTask(name="t", dataset="d@1", files=[], scorers=[checked(metric, "metrics[0]")])
 
 
 def sample_of(row):

@@ -112,7 +112,7 @@ def complete_scoring(task: TaskSpec | TaskRescore, folder: Path, place: str) -> 
     for number, metric in enumerate(task.metrics or []):
         if isinstance(metric, MetricSpec):
             inline_adapter(metric.adapter, folder, f"{place}.metrics[{number}].adapter.")
-    for key, model in inline_judges(task.judge, task.judges or []):
+    for key, _, model in inline_judges(task.judge, task.judges):
         complete_model(model, folder, f"{place}.{key}.")
 
 

@@ -35,7 +35,7 @@ def assemble(plan: Plan, manifest: Manifest, tasks: list[TaskSections]) -> Repor
         revision=manifest.revision,
         language="zh" if 2 * sum(each.is_chinese for each in tasks) > len(tasks) else "en",
         repeats=plan.repeats,
-        max_errors=plan.max_errors if plan.heeds_max_errors else None,
+        max_errors=plan.max_errors,
         models=models,
         tasks=[each.task for each in tasks],
         results=[result for each in tasks for result in each.results],

@@ -52,7 +52,7 @@ def tally_samples(plan: Plan, task: PlannedTask, samples: list[bytes]) -> Tally:
                 tally.input_tokens[_USER] += (
                     _tokens(render_user_prompt(task.user, sample)) + sizes[-1]
                 )
-        for judge in task.all_judges:
+        for judge in task.judges:
             for tokens in _judge_calls(plan, task, judge, sample):
                 tally.calls[_key_of(judge)] += 1
                 tally.input_tokens[_key_of(judge)] += tokens
@@ -141,7 +141,7 @@ def _tokens(text: str) -> int:
 def estimates_of(
     plan: Plan, task: PlannedTask, tally: Tally, samples: int
 ) -> Iterator[ModelEstimate]:
-    judges = {_key_of(judge): judge for judge in task.all_judges}
+    judges = {_key_of(judge): judge for judge in task.judges}
     called = [(m.name, m.name, endpoint) for m in plan.models if (endpoint := task.endpoint_of(m))]
     called += [(key, judge.name, judge.endpoint) for key, judge in judges.items()]
     if task.user:
@@ -169,7 +169,7 @@ def _most_calls(plan: Plan, task: PlannedTask, key: str, answers: int) -> int | 
     if task.conversation is None or not (task.environment or task.user):
         return None
     most = answers * task.conversation.max_calls
-    for judge in task.all_judges:
+    for judge in task.judges:
         if key == _key_of(judge):
             return most * len(plan.models) * judge.calls_per_verdict if judge.per_turn else None
     return most * sum(bool(model.endpoint) for model in plan.models) if key == _USER else most
@@ -183,7 +183,7 @@ def assumptions_for(plan: Plan, estimates: list[ModelEstimate]) -> list[str]:
         if any(each.most_calls for each in own):
             most = sum(each.most_calls or each.calls for each in own)
             open_ended.append(say("estimate.open_ended", task=task.name, most=most))
-        elif has_logs and any(judge.per_turn for judge in task.all_judges):
+        elif has_logs and any(judge.per_turn for judge in task.judges):
             open_ended.append(say("estimate.recorded_turns", task=task.name))
     if not estimates:
         return []

@@ -2,6 +2,7 @@
 
 import json
 from hashlib import sha256
+from itertools import count
 from typing import Any
 
 from pydantic import Field
@@ -43,9 +44,19 @@ def endpoint_settings(endpoint: Endpoint) -> dict[str, Any]:
     return endpoint.model_dump(include=_OF_AN_ENDPOINT, exclude_defaults=True)
 
 
-def judge_settings(judge: PlannedJudge) -> dict[str, Any]:
-    """With its endpoint, all that decides its verdicts."""
-    return judge.model_dump(mode="json", include=_OF_A_JUDGE, exclude_defaults=True)
+def judge_identity(judge: PlannedJudge) -> Identity:
+    """Two judges with the same one give the same scores, whatever they are called."""
+    own = judge.model_dump(mode="json", include=_OF_A_JUDGE, exclude_defaults=True)
+    settings = _hash([own, endpoint_settings(judge.endpoint)])
+    return Identity(settings=settings, routings=(judge.endpoint.routing,))
+
+
+def give_ids(task: PlannedTask) -> None:
+    """To the judges that have none. Those that are alike are numbered."""
+    for judge in (each for each in task.judges if not each.id):
+        identity = judge_identity(judge)
+        ids = (f"{identity}-{number}" for number in count(1))
+        judge.id = next(id for id in ids if task.judge_with(id) is None)
 
 
 def model_identity(plan: Plan, model: PlannedModel) -> Identity:
@@ -69,8 +80,8 @@ def scoring_identity(
     """Of one metric, judge or review. `columns` has the column that each field was read from."""
     metrics = [metric for metric in task.metrics if metric.label == label]
     judges = task.panels().get(label, [])
-    if task.judge and any(metric.name == "hybrid" for metric in metrics):
-        judges = task.panels()[JUDGE]
+    if any(metric.name == "hybrid" for metric in metrics):
+        judges = task.panels().get(JUDGE, [])
     parts: list[object] = [
         [columns.get(name) for name in _SCORED_COLUMNS],
         task.adapter and task.adapter.source,
@@ -78,7 +89,7 @@ def scoring_identity(
         [metric.adapter.source for metric in metrics if metric.adapter],
         [_judging(plan, judge) for judge in judges],
     ]
-    routings = [_routing_of(plan, judge) for judge in judges]
+    routings = [judge.endpoint.routing for judge in judges]
     if user := task.user:
         parts += [user.prompt, user.stop, endpoint_settings(user.endpoint)]
         routings.append(user.endpoint.routing)
@@ -90,15 +101,10 @@ def scoring_identity(
 
 
 def _judging(plan: Plan, judge: PlannedJudge) -> list[object]:
-    parts: list[object] = [judge_settings(judge), endpoint_settings(judge.endpoint)]
+    parts: list[object] = [judge_identity(judge).settings]
     if judge.mode == "compare":  # A win rate depends on the opponents.
         parts.append(judge.baseline or sorted(model.name for model in plan.models))
     return parts
-
-
-def _routing_of(plan: Plan, judge: PlannedJudge) -> str | None:
-    """Plans began to record a judge's routing when they began to heed `max_errors`."""
-    return judge.routing if plan.heeds_max_errors else None
 
 
 def _hash(parts: list[object]) -> str:

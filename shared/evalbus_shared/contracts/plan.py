@@ -2,7 +2,7 @@
 
 from itertools import combinations
 from operator import not_
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue
 
@@ -11,8 +11,8 @@ from evalbus_shared.contracts.chat import Tool
 from evalbus_shared.contracts.datasets import DatasetFile
 from evalbus_shared.contracts.samples import Layout, TaskLayout
 from evalbus_shared.contracts.steps import Stage, StepId
-from evalbus_shared.specs.evals import USUAL_MAX_ERRORS, Budget, Gate, StopRule
-from evalbus_shared.specs.judging import GradingSpec, Method, ReviewSpec, RubricSpec
+from evalbus_shared.specs.evals import Gate, RunSettings
+from evalbus_shared.specs.judging import GradingSpec, JudgeSpec, Method, ReviewSpec, RubricSpec
 from evalbus_shared.specs.models import Limits, ModelKind, ModelSpec, Price, UsagePaths
 from evalbus_shared.specs.protocols import CalledProtocol
 from evalbus_shared.specs.tasks import USUAL_MAX_CALLS, Better, Direction, Fields, Range
@@ -21,7 +21,7 @@ from evalbus_shared.specs.tasks import USUAL_MAX_CALLS, Better, Direction, Field
 VERIFY, CHOICES = ".verify", ".choices"
 
 USUAL_ANSWER_COLUMN = "answer"
-JUDGE = "judge"  # the label of a task's `judge`
+JUDGE = JudgeSpec.label
 
 OUTPUT_LIMITS = (
     "max_completion_tokens",
@@ -182,21 +182,27 @@ class FigureInfo(Message):
         return "share" if self.of_shares else self.kind
 
 
-class PlannedMetric(Worded):
-    """`figures` is empty when only running the metric tells them, as for an adapter."""
+class Scorer(Worded):
+    """What makes a `Score` of each answer. Its figures stand under its `label`."""
 
     label: str
     name: str
+    per_turn: bool = False
+    notes: list[Text] = []
+
+
+class PlannedMetric(Scorer):
+    """A rule. `figures` is empty when only running it tells them, as for an adapter."""
+
+    queue: Literal["scorer"] = "scorer"
     options: dict[str, JsonValue] = {}
     extract: str | None = None
     adapter: Adapter | None = None
     figures: list[FigureInfo] = []
     better: Better | None = None
     range: Range | None = None
-    per_turn: bool = False
     reads: str | None = Field(None, exclude_if=not_, description="A column or `captured.NAME`.")
     column: str | None = Field(None, exclude_if=not_, description="Its own reference column.")
-    notes: list[Text] = []
 
     @property
     def is_the_tasks_own(self) -> bool:
@@ -204,24 +210,19 @@ class PlannedMetric(Worded):
         return self.name in (VERIFY, CHOICES)
 
 
-class PlannedJudge(Worded):
+class PlannedJudge(Scorer):
     """One model that judges. Those of a panel share a label.
 
     It has either `grading`, or `rubrics` for each language that the data may turn out to be in.
-    `id` names its steps, and so its verdicts. The `judge` that a run starts with has none.
     """
 
-    name: str
+    queue: Literal["judge"] = "judge"
+    id: str = Field("", description="From its identity. It names its steps, and so its scores.")
     endpoint: Endpoint
-    mode: Literal["score", "compare"]
-    rubrics: dict[Literal["en", "zh"], RubricSpec]
+    mode: Literal["score", "compare"] = "score"
+    rubrics: dict[Literal["en", "zh"], RubricSpec] = {}
     baseline: str | None = None
-    per_turn: bool = False
-    label: str = JUDGE
     grading: GradingSpec | None = None
-    id: str = ""
-    routing: str = Field("", exclude_if=not_, description="Its endpoint's, as its `id` has it.")
-    notes: list[Text] = []
 
     @property
     def method(self) -> Method:
@@ -277,8 +278,7 @@ class PlannedTask(Worded):
     fields: Fields = Field(default_factory=Fields)
     prompt: Prompt = Field(default_factory=Prompt)
     adapter: Adapter | None = None
-    metrics: list[PlannedMetric] = []
-    judge: PlannedJudge | None = None
+    scorers: list[Annotated[PlannedMetric | PlannedJudge, Field(discriminator="queue")]] = []
     review: ReviewSpec | None = None
     notes: list[Text] = []
     image_archives: list[DatasetFile] = []
@@ -288,22 +288,28 @@ class PlannedTask(Worded):
     credential: str | None = Field(None, exclude_if=not_, description="Has `params`' secrets.")
     examples: PlannedExamples | None = None
     choices: str | None = Field(None, description="The column or JSONPath of the options.")
-    judges: list[PlannedJudge] = []
-    first_judge: str = Field(
-        "", exclude_if=not_, description="Once it is replaced, a hash of the judge without an id."
-    )
-    judge_ids: dict[str, str] = Field(
-        {}, exclude_if=not_, description="By configuration, where its verdicts have another id."
-    )
+
+    @property
+    def metrics(self) -> list[PlannedMetric]:
+        return [scorer for scorer in self.scorers if scorer.queue == "scorer"]
+
+    @property
+    def judges(self) -> list[PlannedJudge]:
+        return [scorer for scorer in self.scorers if scorer.queue == "judge"]
+
+    @property
+    def comparer(self) -> PlannedJudge | None:
+        """The judge that sees two models' answers side by side."""
+        return next((judge for judge in self.judges if judge.mode == "compare"), None)
 
     @property
     def all_judges(self) -> list[PlannedJudge]:
-        return [self.judge, *self.judges] if self.judge else self.judges
+        return self.judges
 
     def panels(self) -> dict[str, list[PlannedJudge]]:
         """Every judge, by label. Most labels have one."""
         panels: dict[str, list[PlannedJudge]] = {}
-        for judge in self.all_judges:
+        for judge in self.judges:
             panels.setdefault(judge.label, []).append(judge)
         return panels
 
@@ -316,11 +322,11 @@ class PlannedTask(Worded):
         return any(metric.name == "hybrid" for metric in self.metrics)
 
     def judge_with(self, id: str) -> PlannedJudge | None:
-        return next((judge for judge in self.all_judges if judge.id == id), None)
+        return next((judge for judge in self.judges if judge.id == id), None)
 
     def endpoints(self) -> list[Endpoint]:
         """Those of its judges, its simulated user and its tool server."""
-        helpers = [each.endpoint for each in (*self.all_judges, self.user) if each]
+        helpers = [each.endpoint for each in (*self.judges, self.user) if each]
         server = self.environment.server if self.environment else None
         return [*helpers, server] if server else helpers
 
@@ -351,14 +357,13 @@ class PlannedTask(Worded):
         return " ".join(file.sha256 for file in self.files)
 
     def all_notes(self) -> list[str]:
-        """Its own, and those of its files, metrics and judges."""
+        """Its own, and those of its files and scorers."""
         parts = [self.notes, *(file.notes for file in self.files)]
-        parts += [metric.notes for metric in self.metrics]
-        parts += [judge.notes for judge in self.all_judges]
+        parts += [scorer.notes for scorer in self.scorers]
         return [note for notes in parts for note in notes]
 
 
-class Plan(Stored, Worded):
+class Plan(RunSettings, Stored, Worded):
     workspace: str
     run: str
     name: str
@@ -369,19 +374,7 @@ class Plan(Stored, Worded):
     prompt: Prompt = Field(default_factory=Prompt)
     benchmark: str | None = None
     published: bool = Field(False, description="If so, prompts cannot see the references.")
-    limit: int | None = None
-    sample: int | None = None
-    max_errors: float = USUAL_MAX_ERRORS
-    heeds_max_errors: bool = Field(False, description="A run submitted to release 1 does not.")
-    output: str | None = None
-    repeats: int = 1
-    reuse: bool = False
-    seed: int = 0
-    stop: StopRule | None = None
-    budget: Budget | None = None
-    gates: list[Gate] = []
     baselines: dict[str, str] = Field({}, description="The report of each run that a gate names.")
-    gates_usage: bool = Field(False, description="Release 1 would skip such a gate.")
     notes: list[Text] = []
 
     def prompt_for(self, model: PlannedModel, task: PlannedTask) -> Prompt:
@@ -402,7 +395,7 @@ class Plan(Stored, Worded):
 
     def called(self) -> list[tuple[str, Endpoint]]:
         """Every model that the run calls, with its name: tested ones, judges and users."""
-        helpers = [each for task in self.tasks for each in (*task.all_judges, task.user) if each]
+        helpers = [each for task in self.tasks for each in (*task.judges, task.user) if each]
         tested = [(model.name, model.endpoint) for model in self.models if model.endpoint]
         return [*tested, *((each.name, each.endpoint) for each in helpers)]
 
@@ -430,4 +423,4 @@ class Plan(Stored, Worded):
 
     def pairs_in(self, task: PlannedTask) -> list[tuple[int, ...]]:
         """Those that the task's judge compares."""
-        return self.seen_by(task.judge) if task.judge and task.judge.mode == "compare" else []
+        return self.seen_by(task.comparer) if task.comparer else []

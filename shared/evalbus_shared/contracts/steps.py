@@ -119,7 +119,6 @@ class Assignment(Message):
     inputs: list[Output] = []
     previous: str | None = None
     manifest: str | None = None
-    scoring: int = Field(0, description="The first generation whose verdicts count.")
     member: str = Field("", description="Whose spending its calls are.")
 
 

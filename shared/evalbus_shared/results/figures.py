@@ -100,7 +100,7 @@ def turn_figure(task: PlannedTask, group: str, name: str) -> FigureInfo | None:
 
 def is_ranked_in_pairs(task: PlannedTask, primary: str | None) -> bool:
     """Whether a leaderboard ranks by the judge's win rate, which depends on the opponents."""
-    if task.judge is None or task.judge.mode != "compare":
+    if task.comparer is None:
         return False
     if primary is not None:
         return primary == "judge.win_rate"

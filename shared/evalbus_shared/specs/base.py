@@ -80,6 +80,11 @@ def refuse_repeats(key: str, names: Iterable[str]) -> None:
         seen.add(name)
 
 
+def carry(spec: BaseModel, shape: type[ModelT], /, **resolved: object) -> ModelT:
+    """A part of a plan. It takes each of the spec's keys that it has too, unless `resolved`."""
+    return shape(**{key: value for key, value in spec if key in shape.model_fields} | resolved)
+
+
 def parse(shape: type[ModelT], data: object, place: str = "") -> ModelT:
     """Validate users' input, and name the place of the first mistake."""
     try:

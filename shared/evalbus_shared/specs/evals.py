@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Discriminator, Field, Tag, model_validator
+from pydantic import BaseModel, Discriminator, Field, Tag, model_validator
 
 from evalbus_shared.messages import say
 from evalbus_shared.specs.base import (
@@ -103,14 +103,9 @@ class Gate(Spec):
         return self
 
 
-class EvalSpec(Spec):
-    name: Name = "eval"
-    description: Description = ""
-    labels: Labels = Field({}, max_length=50)
-    models: list[ModelChoice] = Field(min_length=1, max_length=MOST_MODELS)
-    prompt: PromptChoice | None = None
-    tasks: list[TaskSpec] = Field([], max_length=200)
-    benchmark: Name | None = None
+class RunSettings(BaseModel):
+    """The keys of an eval file that name nothing, and so are the same in its plan."""
+
     limit: int | None = Field(None, ge=1, le=10**12, description="Only each task's first rows.")
     sample: int | None = Field(
         None, ge=1, le=10**12, description="This many rows of each task, at random."
@@ -128,6 +123,19 @@ class EvalSpec(Spec):
     stop: StopRule | None = None
     budget: Budget | None = None
     gates: list[Gate] = Field([], max_length=200)
+
+
+class _Contents(Spec):
+    name: Name = "eval"
+    description: Description = ""
+    labels: Labels = Field({}, max_length=50)
+    models: list[ModelChoice] = Field(min_length=1, max_length=MOST_MODELS)
+    prompt: PromptChoice | None = None
+    tasks: list[TaskSpec] = Field([], max_length=200)
+    benchmark: Name | None = None
+
+
+class EvalSpec(RunSettings, _Contents):
     keys_from: Name | None = Field(
         None, description="The run whose secrets stand for each `***` in this one."
     )

@@ -1,7 +1,7 @@
 """How an LLM judge and human reviewers are asked to score."""
 
 from collections.abc import Iterator
-from typing import Annotated, Literal, NamedTuple, Self
+from typing import Annotated, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -62,11 +62,23 @@ RubricChoice = Annotated[Annotated[Name, AS_TEXT] | Annotated[RubricSpec, AS_MAP
 
 
 class JudgeSpec(Spec):
+    label: ClassVar[str] = "judge"
+
     model: ModelChoice
     mode: Literal["score", "compare"] = "score"
     rubric: RubricChoice = "correctness"
     baseline: Name | None = Field(None, description="Compare with this model, not every pair.")
     per_turn: bool = Field(False, description="Score each reply of a conversation.")
+
+    @property
+    def members(self) -> list[str | ModelSpec]:
+        return [self.model]
+
+    def place_of(self, member: int) -> str:
+        return "model"
+
+    def alone(self) -> None:
+        """It has no grading but its rubric."""
 
     @model_validator(mode="after")
     def _baseline_is_compared(self) -> Self:
@@ -184,18 +196,29 @@ class LabelledJudgeSpec(GradingSpec):
 
 
 Judges = Annotated[list[LabelledJudgeSpec], Field(max_length=20)]
+AnyJudgeSpec = JudgeSpec | LabelledJudgeSpec
 
 
-def inline_judges(
-    judge: JudgeSpec | None, judges: list[LabelledJudgeSpec]
-) -> Iterator[tuple[str, ModelSpec]]:
-    """The models among them that are written out, each with its place in the task."""
-    if judge and isinstance(judge.model, ModelSpec):
-        yield "judge.model", judge.model
-    for number, each in enumerate(judges):
-        for member, model in enumerate(each.members):
+class InlineJudge(NamedTuple):
+    """A judge's model that is written out, and its place in the task."""
+
+    place: str
+    label: str
+    model: ModelSpec
+
+
+def judges_in(judge: JudgeSpec | None, judges: Judges | None) -> Iterator[tuple[str, AnyJudgeSpec]]:
+    """A task's `judge` and `judges`, each with its place in the task."""
+    if judge:
+        yield "judge", judge
+    yield from ((f"judges[{number}]", each) for number, each in enumerate(judges or []))
+
+
+def inline_judges(judge: JudgeSpec | None, judges: Judges | None) -> Iterator[InlineJudge]:
+    for place, spec in judges_in(judge, judges):
+        for number, model in enumerate(spec.members):
             if isinstance(model, ModelSpec):
-                yield f"judges[{number}].{each.place_of(member)}", model
+                yield InlineJudge(f"{place}.{spec.place_of(number)}", spec.label, model)
 
 
 class ReviewCriterion(Criterion):

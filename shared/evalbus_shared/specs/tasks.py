@@ -231,7 +231,7 @@ class TaskSpec(Spec):
 
 def inline_models(tasks: list[TaskSpec]) -> list[ModelSpec]:
     """The judges and simulated users that are written out in them."""
-    judges = [model for task in tasks for _, model in inline_judges(task.judge, task.judges)]
+    judges = [each.model for task in tasks for each in inline_judges(task.judge, task.judges)]
     users = [task.user.model for task in tasks if task.user]
     return [model for model in (*judges, *users) if isinstance(model, ModelSpec)]
 

@@ -47,15 +47,22 @@ def endpoint(pool, concurrency=16):
 
 
 def judge(mode):
-    return PlannedJudge(name="j", endpoint=endpoint("j"), mode=mode, rubrics={"en": RubricSpec()})
+    return PlannedJudge(
+        label="judge",
+        name="j",
+        id="j",
+        endpoint=endpoint("j"),
+        mode=mode,
+        rubrics={"en": RubricSpec()},
+    )
 
 
-def task(name, **scoring):
-    return PlannedTask(name=name, dataset="d@1", files=[], **scoring)
+def task(name, *scorers):
+    return PlannedTask(name=name, dataset="d@1", files=[], scorers=scorers)
 
 
 def started(tasks=None, models=2, chunks=10, concurrency=16, **options):
-    tasks = tasks or [task("t", metrics=[ACCURACY])]
+    tasks = tasks or [task("t", ACCURACY)]
     planned = [
         PlannedModel(name=f"m{n}", endpoint=endpoint(f"p{n}", concurrency)) for n in range(models)
     ]
@@ -102,9 +109,9 @@ def event_types(context):
 @pytest.mark.parametrize("seed", range(10))
 def test_every_step_runs_once_and_after_its_inputs(seed):
     tasks = [
-        task("rules", metrics=[ACCURACY]),
-        task("pairs", judge=judge("compare")),
-        task("both", metrics=[ACCURACY], judge=judge("score")),
+        task("rules", ACCURACY),
+        task("pairs", judge("compare")),
+        task("both", ACCURACY, judge("score")),
     ]
     context = started(tasks, models=3)
 
@@ -193,7 +200,7 @@ def rescored(context):
 
 
 def test_rescore_calls_no_tested_model_when_it_was_the_judge_that_spent_the_budget():
-    context = started([task("t", judge=judge("score"))])
+    context = started([task("t", judge("score"))])
     finish_all(
         context,
         result_of=lambda step: {
@@ -250,7 +257,7 @@ def take_ratings(context, number):
 
 @pytest.fixture
 def reviewed():
-    context = started([task("t", judge=judge("score"))])
+    context = started([task("t", judge("score"))])
     context.state.run.reviewers = ["ann"]
     finish_all(context)
     take_ratings(context, 1)
@@ -270,7 +277,7 @@ def test_a_late_second_review_does_not_pass_for_the_review_of_a_retrys_answers(r
 
 def test_a_second_review_outlasts_a_rescore_whose_judge_was_stopped(reviewed):
     state, plan = reviewed.state, reviewed.plan.model_copy(deep=True)
-    plan.tasks[0].judge.id = "new"
+    plan.tasks[0].judges[0].id = "new"
     restarts.rescore(reviewed, plan, "ann")
     changed = replace(reviewed, plan=plan)
     advance(changed)
@@ -291,7 +298,7 @@ def test_a_second_review_outlasts_a_rescore_whose_judge_was_stopped(reviewed):
 @pytest.mark.parametrize("seed", range(30))
 def test_no_order_of_commands_leaves_a_run_stuck_or_completed_with_work_undone(seed):
     chance = random.Random(seed)
-    tasks = [task("a", metrics=[ACCURACY], judge=judge("compare")), task("b", metrics=[ACCURACY])]
+    tasks = [task("a", ACCURACY, judge("compare")), task("b", ACCURACY)]
     stop = StopRule(figure="accuracy.accuracy", when="decided") if seed % 2 else None
     context = started(tasks, chunks=4, stop=stop)
     state, whole = context.state, set()
@@ -335,7 +342,7 @@ def wanted_steps(context):
 
 @pytest.mark.parametrize("seed", range(10))
 def test_a_stop_rule_looks_in_order_and_keeps_the_calls_close_behind(seed):
-    tasks = [task("a", metrics=[ACCURACY]), task("b", metrics=[ACCURACY])]
+    tasks = [task("a", ACCURACY), task("b", ACCURACY)]
     context = started(tasks, chunks=100, stop=StopRule(figure="accuracy.accuracy", when="decided"))
 
     finished = finish_all(context, seed, lambda step: {"stop": step.chunk in (3, 105)})

@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Any
 
 from evalbus_registry.catalogue.credentials import Credentials
-from evalbus_registry.catalogue.secrets import KeptModel, KeptParts
+from evalbus_registry.catalogue.secrets import InlineParts, KeptModel
 from evalbus_registry.catalogue.shelf import Entry, Shelf
 from evalbus_registry.catalogue.versions import DatasetVersions
 from evalbus_registry.outbox import WithOutbox
@@ -64,35 +64,17 @@ class Publication(Message):
 
 
 class BenchmarkEntry(Entry, WithOutbox):
-    """The dictionaries have, by task, what is written inline. `spec` masks it."""
+    """`spec` masks the secrets of what is `inline`, which is by task."""
 
     spec: BenchmarkSpec
-    judges: dict[str, KeptModel] = {}
-    users: dict[str, KeptModel] = {}
-    servers: dict[str, KeptModel] = {}
-    labelled_judges: dict[str, dict[str, KeptModel]] = {}
-    params_credentials: dict[str, str] = {}
+    inline: dict[str, InlineParts] = {}
     publication: Publication | None = None
 
     def as_spec(self) -> BenchmarkSpec:
         return self.spec
 
-    def kept_parts(self) -> dict[str, KeptParts]:
-        return {
-            name: KeptParts(
-                self.judges.get(name),
-                self.users.get(name),
-                self.servers.get(name),
-                self.labelled_judges.get(name, {}),
-                self.params_credentials.get(name),
-            )
-            for name in (task.name for task in self.spec.tasks)
-        }
-
     def inline_models(self) -> list[KeptModel]:
-        panels = self.labelled_judges.values()
-        by_task = (self.judges, self.users, self.servers, *panels)
-        return [model for each in by_task for model in each.values()]
+        return [model for parts in self.inline.values() for model in parts.models.values()]
 
     def tags(self) -> tuple[str, ...]:
         return (*super().tags(), *(self.publication.uses if self.publication else ()))

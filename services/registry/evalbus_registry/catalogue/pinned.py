@@ -15,7 +15,7 @@ def pinned_view(task: PlannedTask) -> PinnedTask:
         examples=task.examples.dataset if task.examples else None,
         prompt=task.prompt,
         adapters=[adapter for adapter in adapters if adapter],
-        judges=[_judge(judge) for judge in task.all_judges],
+        judges=[_judge(judge) for judge in task.judges],
         user=_model(task.user) if task.user else None,
     )
 

@@ -1,9 +1,10 @@
 """Takes a model's secrets out of it: what is left can be shown, and the rest is encrypted."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from hashlib import sha256
 
+from pydantic import Field
 from yarl import URL
 
 from evalbus_shared.contracts.base import Message
@@ -20,6 +21,7 @@ from evalbus_shared.security.masking import (
     names_a_secret,
     secrets_in,
 )
+from evalbus_shared.specs.base import carry
 from evalbus_shared.specs.models import ModelKeys, ModelSpec
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
@@ -32,18 +34,11 @@ class KeptModel(Message):
     endpoint: Endpoint | None = None
 
 
-@dataclass(frozen=True)
-class KeptParts:
-    """What one task of a benchmark calls, where that was written inline and is kept already.
+class InlineParts(Message):
+    """What one task of a benchmark has written inline, with the secrets taken out."""
 
-    `credential` has the secrets of its `params`.
-    """
-
-    judge: KeptModel | None = None
-    user: KeptModel | None = None
-    server: KeptModel | None = None
-    judges: dict[str, KeptModel] = field(default_factory=dict)
-    credential: str | None = None
+    models: dict[str, KeptModel] = Field({}, description="Judges, user and tool server, by part.")
+    credential: str | None = Field(None, description="Has the secrets of its `params`.")
 
 
 @dataclass(frozen=True)
@@ -74,21 +69,14 @@ def split_model(
     credential = _merge(given, stored, place)
     model = spec.model or spec.name
     pool = (workspace, spec.limits.pool) if spec.limits.pool else (model, _identity(credential))
-    endpoint = Endpoint(
-        protocol=spec.protocol,
+    endpoint = carry(
+        masked,
+        Endpoint,
         url=mask_url(credential.url),
         model=model,
         # The host is part of the reference, so a run that froze one URL never gets another's key.
         credential=scope + digest(spec.name, *_route(credential)),
         pool=digest(*pool),
-        params=masked.params,
-        stream=spec.stream,
-        limits=spec.limits,
-        price=spec.price,
-        body=masked.body,
-        answer_path=spec.answer_path,
-        capture=spec.capture,
-        usage_paths=spec.usage_paths,
         proxy=mask_url(credential.proxy) if credential.proxy else None,
         routing=routing_of(credential),
     )

@@ -4,8 +4,8 @@ The migrations run in the order of this list, each over the whole store. Until `
 stored may not fit today's types, so they work on plain JSON. `frame.py` says how to write one.
 """
 
-from evalbus_registry.migrations import calls, release_1, runs, scores, sealing
-from evalbus_registry.migrations.frame import each_document, each_run, once
+from evalbus_registry.migrations import calls, release_1, runs, scorers, scores, sealing
+from evalbus_registry.migrations.frame import Sweep, each_document, each_run, once
 from evalbus_registry.migrations.upgrading import Upgrade
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.store.receipts import JOURNAL, REUSABLE
@@ -17,6 +17,8 @@ IN_ORDER = [
     each_run(runs.free_open_steps),
     each_document(JOURNAL, calls.upgrade_journal_page),
     each_document(REUSABLE, calls.upgrade_reusable_answer),
+    each_run(scorers.upgrade_run),
+    Sweep("benchmarks", scorers.upgrade_benchmark),
     # From here on, every shape is today's.
     once(sealing.seal_secrets),
     once(runs.index_runs),

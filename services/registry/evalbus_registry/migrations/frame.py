@@ -50,6 +50,7 @@ class OldStore:
 
     def __init__(self, backends: Backends, piece: int) -> None:
         self.has_changed = False
+        self.backends = backends
         self.blobs = backends.blobs
         self._documents = backends.documents
         self._undo = f"{_UNDO}{piece}/"

@@ -16,7 +16,6 @@ from typing import Any
 from uuid import uuid4
 
 from pydantic_core import from_json, to_json
-from yarl import URL
 
 from evalbus_registry.catalogue.credentials import (
     benchmark_task_scope,
@@ -26,9 +25,8 @@ from evalbus_registry.catalogue.credentials import (
 )
 from evalbus_registry.catalogue.entries import BenchmarkEntry, Catalogue, ModelEntry
 from evalbus_registry.catalogue.revoking import revoked
-from evalbus_registry.catalogue.secrets import KeptModel, digest, routing_of
+from evalbus_registry.catalogue.secrets import InlineParts, KeptModel, routing_of
 from evalbus_registry.migrations.frame import GUARD_KEY, batches, edit_lines, edit_record
-from evalbus_registry.planning.judges import configurations_in
 from evalbus_registry.runs.state import RunState
 from evalbus_shared.contracts.events import Event, event_subject
 from evalbus_shared.contracts.plan import (
@@ -52,8 +50,6 @@ from evalbus_shared.store.receipts import JOURNAL, LEDGERS
 
 _NAME = "sealed secrets"
 _BATCH = 50
-# The headers and query values that release 2 left out of a judge's `routing`.
-_NOT_IN_OLD_ROUTING = re.compile("key|token|auth|secret|sig|pass|cookie", re.IGNORECASE)
 _OF_A_RUN = ("runs", "steps", JOURNAL, LEDGERS, "reviews")
 _JSON, _RENDERED = (".json", ".jsonl"), (".html", ".md", ".xml")
 # A short secret may also be a word of an answer, so only texts that quote an endpoint are scrubbed.
@@ -129,7 +125,8 @@ class _Sealing:
             masking.mask_tasks(stored.spec.tasks)
             for model in stored.inline_models():
                 _mask_kept(model, routing)
-            stored.params_credentials |= references
+            for name, reference in references.items():
+                stored.inline.setdefault(name, InlineParts()).credential = reference
             stored.publication = entry.publication or stored.publication
 
         await self._catalogue.benchmarks.collection.update(entry.key(), mask)
@@ -164,10 +161,6 @@ class _Sealing:
         task.params = masking.mask_secrets(task.params)
         for endpoint in task.endpoints():
             await self._seal_endpoint(endpoint)
-        for judge in task.all_judges:
-            credential = await self._credentials.behind(judge.endpoint)
-            if credential and judge.routing == _old_routing(credential):
-                judge.routing = routing_of(credential)
 
     async def _seal_tested(self, model: PlannedModel, scope: str) -> None:
         settings = model.variant.settings if model.variant else {}
@@ -197,8 +190,6 @@ class _Sealing:
         keys = dict.fromkeys([state.plan, *[blob.key async for blob in self._blobs.scan(prefix)]])
         old = {key: await storage.read(self._blobs, key, Plan) for key in keys}
         new = {key: await self._sealed(plan) for key, plan in old.items()}
-        for key in keys:
-            _keep_judge_ids(new[state.plan], old[key], new[key])
         if secrets := {secret for plan in old.values() for secret in _secrets_of(plan)}:
             await self._scrub_run(state, old[state.plan], secrets)
         for key in (key for key in keys if new[key] != old[key]):
@@ -328,22 +319,6 @@ def _mask_kept(model: KeptModel, routing: dict[str, str]) -> None:
         masking.mask_in_body(endpoint)
         if endpoint.routing is None:
             endpoint.routing = routing.get(endpoint.credential)
-
-
-def _old_routing(credential: Credential) -> str:
-    given = [*URL(credential.url).query.items(), *credential.headers.items()]
-    public = (f"{name}={value}" for name, value in given if not _NOT_IN_OLD_ROUTING.search(name))
-    return digest(*names) if (names := sorted(public)) else ""
-
-
-def _keep_judge_ids(present: Plan, old: Plan, sealed: Plan) -> None:
-    """An id was a hash of what is now masked, so the present plan says where the verdicts are."""
-    for task, was, now in zip(present.tasks, old.tasks, sealed.tasks, strict=True):
-        names = zip(was.all_judges, configurations_in(was), configurations_in(now), strict=True)
-        for judge, old_name, name in names:
-            # Release 1 gave no judge an id, so one that it replaced has no verdicts left.
-            if name != old_name and (judge.id or task.first_judge == old_name):
-                task.judge_ids.setdefault(name, judge.id)
 
 
 def _mask_webhook(webhook: Any) -> None:

@@ -15,6 +15,7 @@ from evalbus_shared.contracts.plan import (
 )
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.messages import say
+from evalbus_shared.specs.base import carry
 from evalbus_shared.specs.tasks import ExamplesSpec, TaskSpec
 from evalbus_shared.text.prompting import Templates, check_template
 
@@ -34,8 +35,7 @@ async def plan_asking(parts: PartResolver, spec: TaskSpec, task: PlannedTask, pl
         check_column(spec.choices, f"{place}.choices")
         names = ("accuracy", "accuracy_norm")
         figures = [FigureInfo(name=name, kind="share", worst=0, best=1) for name in names]
-        task.choices = spec.choices
-        task.metrics.insert(0, PlannedMetric(label=_CHOICES_LABEL, name=CHOICES, figures=figures))
+        task.scorers.insert(0, PlannedMetric(label=_CHOICES_LABEL, name=CHOICES, figures=figures))
 
 
 async def _plan_examples(
@@ -47,13 +47,13 @@ async def _plan_examples(
         dataset = f"{version.dataset}@{version.number}"
     if spec.answer is not None:
         check_template(spec.answer, f"{place}.answer")
-    return PlannedExamples(
+    return carry(
+        spec,
+        PlannedExamples,
         dataset=dataset,
         files=files,
-        count=spec.count,
         by_category=spec.by == "category",
         as_turns=spec.form == "turns" if spec.form else not of_task.choices,
-        answer=spec.answer,
     )
 
 

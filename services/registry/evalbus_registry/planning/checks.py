@@ -65,7 +65,7 @@ def refuse_uncalled_functions(plan: Plan) -> None:
 
 def check_baselines(tasks: list[PlannedTask], primary: str | None) -> None:
     for number, task in enumerate(tasks):
-        if task.judge and task.judge.baseline is None and is_ranked_in_pairs(task, primary):
+        if task.comparer and task.comparer.baseline is None and is_ranked_in_pairs(task, primary):
             raise InvalidInputError(
                 say("plan.needs_baseline"),
                 f"tasks[{number}].judge.baseline",
@@ -75,16 +75,13 @@ def check_baselines(tasks: list[PlannedTask], primary: str | None) -> None:
 def check_tasks(tasks: list[PlannedTask]) -> None:
     for number, task in enumerate(tasks):
         place = f"tasks[{number}]"
-        if not (task.metrics or task.all_judges or task.review):
+        if not (task.scorers or task.review):
             raise InvalidInputError(say("spec.no_scoring"), f"{place}.metrics")
         check_judges(task, place)
         refuse_embeddings(task.user.endpoint if task.user else None, f"{place}.user.model")
-        scores = task.judge if task.judge and task.judge.mode == "score" else None
-        if task.has_hybrid and scores and scores.rubrics["en"].scale != _HYBRID_SCALE:
-            raise InvalidInputError(
-                say("plan.hybrid_scale"),
-                f"{place}.judge.rubric.scale",
-            )
+        for judge in filter(task.leaves_rows_to_rules, task.judges):
+            if judge.mode == "score" and judge.rubrics["en"].scale != _HYBRID_SCALE:
+                raise InvalidInputError(say("plan.hybrid_scale"), f"{place}.judge.rubric.scale")
 
 
 def _model_names(plan: Plan) -> list[str]:
@@ -92,11 +89,11 @@ def _model_names(plan: Plan) -> list[str]:
 
 
 def _check_comparison(plan: Plan, task: PlannedTask, place: str) -> None:
-    if task.judge is None or task.judge.mode != "compare":
+    if task.comparer is None:
         return
     if len(plan.models) < 2:
         raise InvalidInputError(say("plan.compare_needs_two"), f"{place}.mode")
-    check_name(task.judge.baseline, _model_names(plan), "model", f"{place}.baseline")
+    check_name(task.comparer.baseline, _model_names(plan), "model", f"{place}.baseline")
 
 
 def _scales(tasks: list[PlannedTask], figure: str) -> Iterator[list[float]]:

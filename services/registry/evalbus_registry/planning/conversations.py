@@ -1,8 +1,8 @@
 """Freezes what a task's conversation needs, and refuses a model that could not hold it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
-from evalbus_registry.catalogue.secrets import KeptModel, KeptParts
+from evalbus_registry.catalogue.secrets import KeptModel
 from evalbus_registry.planning import notes
 from evalbus_registry.planning.parts import PartResolver
 from evalbus_shared.contracts.outputs import CAPTURED, ENVIRONMENT
@@ -22,39 +22,43 @@ from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.messages import say
 from evalbus_shared.protocols import protocol_for
 from evalbus_shared.results.figures import CONVERSATION, scored_per_turn
-from evalbus_shared.specs.base import suggest
+from evalbus_shared.specs.base import carry, suggest
 from evalbus_shared.specs.models import Limits, ModelSpec
 from evalbus_shared.specs.tasks import EnvironmentSpec, TaskSpec, UserSpec
 from evalbus_shared.text.prompting import Templates, check_template
-from evalbus_shared.text.tools import read_tools
+
+USER_PART, SERVER_PART = "user/", "tools/"  # as in the names of their credentials
 
 
 async def plan_conversation(
-    parts: PartResolver, spec: TaskSpec, task: PlannedTask, scope: str, place: str, kept: KeptParts
+    parts: PartResolver,
+    spec: TaskSpec,
+    task: PlannedTask,
+    scope: str,
+    place: str,
+    inline: Mapping[str, KeptModel],
 ) -> None:
     """Completes `task`, whose metrics are planned already."""
-    try:
-        task.tools = read_tools(spec.tools)
-    except InvalidInputError as error:
-        raise InvalidInputError(error.detail, f"{place}.tools") from None
     if not spec.is_conversation:
         return
     task.conversation = conversation = PlannedConversation(max_calls=spec.max_calls)
     if user := spec.user:
-        model = kept.user or await parts.model(user.model, f"{scope}user/", f"{place}.user.model")
+        model = inline.get(USER_PART)
+        model = model or await parts.model(user.model, scope + USER_PART, f"{place}.user.model")
         conversation.user = _plan_user(user, model, f"{place}.user")
         task.notes += notes.on_user(user, model.spec, conversation.user.endpoint)
     if environment := spec.environment:
         here = f"{place}.environment"
-        server = kept.server or await keep_server(parts, environment, f"{scope}tools/", here)
+        server = inline.get(SERVER_PART)
+        server = server or await keep_server(parts, environment, scope + SERVER_PART, here)
         conversation.environment = await _plan_environment(parts, environment, server, here)
         for name in environment.ends if task.tools else []:
             if name not in (names := [tool.name for tool in task.tools]):
                 problem = say("plan.no_tool", name=name, hint=suggest(name, names))
                 raise InvalidInputError(problem, f"{here}.ends")
         if environment.verify:
-            scale = {"better": environment.better, "range": environment.range}
-            task.metrics.insert(0, PlannedMetric(label=ENVIRONMENT, name=VERIFY, **scale))
+            verify = carry(environment, PlannedMetric, label=ENVIRONMENT, name=VERIFY, adapter=None)
+            task.scorers.insert(0, verify)
 
 
 async def keep_server(
@@ -91,21 +95,14 @@ def _plan_user(spec: UserSpec, model: KeptModel, place: str) -> PlannedUser:
     if names is not None and "messages" not in names:
         problem = say("plan.user_needs_dialogue")
         raise InvalidInputError(problem, f"{place}.model.body")
-    return PlannedUser(
-        name=model.spec.name, endpoint=model.endpoint, prompt=spec.prompt, stop=spec.stop
-    )
+    return carry(spec, PlannedUser, name=model.spec.name, endpoint=model.endpoint)
 
 
 async def _plan_environment(
     parts: PartResolver, spec: EnvironmentSpec, server: KeptModel | None, place: str
 ) -> PlannedEnvironment:
-    return PlannedEnvironment(
-        server=server.endpoint if server else None,
-        adapter=await parts.adapter(spec.adapter, "call_tool", f"{place}.adapter"),
-        setup=spec.setup,
-        verify=spec.verify,
-        ends=spec.ends,
-    )
+    adapter = await parts.adapter(spec.adapter, "call_tool", f"{place}.adapter")
+    return carry(spec, PlannedEnvironment, server=server and server.endpoint, adapter=adapter)
 
 
 def check_conversations(plan: Plan) -> None:
@@ -137,7 +134,7 @@ def _obstacles(model: PlannedModel, task: PlannedTask) -> Iterator[str]:
         yield say("plan.offline_with_verify")
     elif scored_per_turn(task) and not model.has_transcripts:
         yield say("plan.per_turn_needs_replies")
-    elif task.fields.turns and (task.all_judges or task.review) and not model.has_transcripts:
+    elif task.fields.turns and (task.judges or task.review) and not model.has_transcripts:
         yield say("plan.needs_transcript")
 
 

@@ -1,13 +1,10 @@
-"""Freezes a task's judges: each model with its rubric or its method, and the id of its verdicts."""
+"""Freezes a task's judges: each model with its rubric or its method."""
 
-import json
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from evalbus_registry.catalogue.secrets import KeptModel, digest
 from evalbus_registry.planning import notes
 from evalbus_registry.planning.parts import PartResolver, check_column
-from evalbus_shared.contracts.identity import endpoint_settings, judge_settings
 from evalbus_shared.contracts.judging import CheckRubric
 from evalbus_shared.contracts.outputs import ENVIRONMENT, USER
 from evalbus_shared.contracts.plan import JUDGE, Endpoint, PlannedJudge, PlannedTask
@@ -15,14 +12,17 @@ from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.messages import say
 from evalbus_shared.results.figures import CONVERSATION, member_figure
 from evalbus_shared.runtime.rpc import ask
+from evalbus_shared.specs.base import carry
+from evalbus_shared.specs.evals import TaskRescore
 from evalbus_shared.specs.judging import (
+    AnyJudgeSpec,
     GradingSpec,
-    JudgeSpec,
-    LabelledJudgeSpec,
     Language,
     RubricSpec,
+    judges_in,
 )
 from evalbus_shared.specs.models import ModelSpec
+from evalbus_shared.specs.tasks import TaskSpec
 from evalbus_shared.text.grading import templates_in, variables_in
 from evalbus_shared.text.patterns import check_pattern
 from evalbus_shared.text.prompting import check_template
@@ -33,70 +33,27 @@ _NOT_FOR_JUDGES = (*RESERVED_LABELS, CONVERSATION, ENVIRONMENT, USER, "usage")
 _EMBEDDINGS = "embeddings"
 
 
-async def plan_judge(
-    parts: PartResolver, spec: JudgeSpec, scope: str, place: str, kept: KeptModel | None = None
-) -> PlannedJudge:
-    model = kept or await parts.model(spec.model, scope, f"{place}.model")
-    endpoint = _endpoint_of(model, is_embedding=False, place=f"{place}.model")
-    rubrics = await _rubrics(parts, spec.rubric, f"{place}.rubric")
-    judge = PlannedJudge(
-        name=model.spec.name,
-        endpoint=endpoint,
-        mode=spec.mode,
-        rubrics=rubrics,
-        baseline=spec.baseline,
-        per_turn=spec.per_turn,
-        routing=endpoint.routing or "",
-    )
-    judge.notes = notes.on_judge(judge, model.spec, spec.rubric)
-    return judge
-
-
 async def plan_judges(
     parts: PartResolver,
-    specs: list[LabelledJudgeSpec],
+    written: TaskSpec | TaskRescore,
     scope: str,
     place: str,
-    kept: Mapping[str, KeptModel],
+    inline: Mapping[str, KeptModel],
 ) -> list[PlannedJudge]:
-    """One for each model. They get their ids from `give_ids`."""
+    """One for each model of the task's `judge` and `judges`. `give_ids` completes them."""
     judges: list[PlannedJudge] = []
-    for number, spec in enumerate(specs):
-        here = f"{place}[{number}]"
-        if spec.label in (*_NOT_FOR_JUDGES, *(judge.label for judge in judges)):
+    for key, spec in judges_in(written.judge, written.judges):
+        here, taken = f"{place}.{key}", (*_NOT_FOR_JUDGES, *(each.label for each in judges))
+        if spec is not written.judge and spec.label in taken:
             problem = say("plan.judge_label_taken", label=spec.label)
             raise InvalidInputError(problem, f"{here}.label")
-        judges += await _plan_panel(parts, spec, scope, here, kept)
+        judges += await _plan_panel(parts, spec, scope, here, inline)
     return judges
 
 
-def member_key(label: str, model: ModelSpec) -> str:
-    """Tells an inline judge from the task's others, in a credential's name and in a benchmark."""
-    return f"judges/{digest(label, model.name)}/"
-
-
-def give_ids(task: PlannedTask) -> None:
-    """An id is a hash of the configuration, so a judge finds its verdicts again after a rescore."""
-    for judge, name in zip(task.all_judges, configurations_in(task), strict=True):
-        is_first = judge is task.judge and task.first_judge in ("", name)
-        judge.id = task.judge_ids.get(name, "" if is_first else name)
-
-
-def configurations_in(task: PlannedTask) -> Iterator[str]:
-    """Of each judge. Those under `judges` are numbered, since two may be alike."""
-    alike: Counter[str] = Counter()
-    for judge in task.all_judges:
-        configuration = configuration_of(judge)
-        if judge is task.judge:
-            yield configuration
-        else:
-            alike[configuration] += 1
-            yield f"{configuration}-{alike[configuration]}"
-
-
-def configuration_of(judge: PlannedJudge) -> str:
-    own = judge_settings(judge) | ({"routing": judge.routing} if judge.routing else {})
-    return digest(json.dumps([own, endpoint_settings(judge.endpoint)], sort_keys=True))
+def part_of(label: str, model: ModelSpec) -> str:
+    """Tells an inline judge from all else that its task calls, as in a credential's name."""
+    return "" if label == JUDGE else f"judges/{digest(label, model.name)}/"
 
 
 def check_judges(task: PlannedTask, place: str) -> None:
@@ -118,11 +75,7 @@ def refuse_embeddings(endpoint: Endpoint | None, place: str) -> None:
 
 
 async def _plan_panel(
-    parts: PartResolver,
-    spec: LabelledJudgeSpec,
-    scope: str,
-    place: str,
-    kept: Mapping[str, KeptModel],
+    parts: PartResolver, spec: AnyJudgeSpec, scope: str, place: str, inline: Mapping[str, KeptModel]
 ) -> list[PlannedJudge]:
     grading, rubrics = spec.alone(), {}
     if grading:
@@ -132,18 +85,18 @@ async def _plan_panel(
     panel = []
     for number, choice in enumerate(spec.members):
         here = f"{place}.{spec.place_of(number)}"
-        key = member_key(spec.label, choice) if isinstance(choice, ModelSpec) else ""
-        model = kept.get(key) or await parts.model(choice, scope + key, here)
-        endpoint = _endpoint_of(model, spec.method == "similarity", here)
-        judge = PlannedJudge(
-            name=model.spec.name,
-            endpoint=endpoint,
-            mode="score",
-            rubrics=rubrics,
-            per_turn=spec.per_turn,
+        part = part_of(spec.label, choice) if isinstance(choice, ModelSpec) else ""
+        model = inline.get(part) if isinstance(choice, ModelSpec) else None
+        model = model or await parts.model(choice, scope + part, here)
+        is_embedding = grading is not None and grading.method == "similarity"
+        judge = carry(
+            spec,
+            PlannedJudge,
             label=spec.label,
+            name=model.spec.name,
+            endpoint=_endpoint_of(model, is_embedding, here),
+            rubrics=rubrics,
             grading=grading,
-            routing=endpoint.routing or "",
         )
         judge.notes = notes.on_judge(judge, model.spec, spec.rubric)
         panel.append(judge)

@@ -7,7 +7,14 @@ from typing import TypeVar
 from evalbus_registry.catalogue.credentials import scope_of
 from evalbus_registry.catalogue.secrets import unmasked_secrets, with_new_keys
 from evalbus_registry.planning.parts import PartResolver
-from evalbus_shared.contracts.plan import Credential, Endpoint, Plan, PlannedTask, sent_in_body
+from evalbus_shared.contracts.plan import (
+    JUDGE,
+    Credential,
+    Endpoint,
+    Plan,
+    PlannedTask,
+    sent_in_body,
+)
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.messages import say
 from evalbus_shared.security.masking import Secrets, secrets_in
@@ -45,9 +52,9 @@ async def new_credentials(parts: PartResolver, plan: Plan, keys: RunKeys) -> dic
 
 def _judges_of(task: PlannedTask) -> Iterator[tuple[str, Endpoint]]:
     """Each under every name that it goes by."""
-    if task.judge:
-        yield task.name, task.judge.endpoint
     for label, panel in task.panels().items():
+        if label == JUDGE:
+            yield task.name, panel[0].endpoint
         if len(panel) == 1:
             yield f"{task.name}/{label}", panel[0].endpoint
         yield from ((f"{task.name}/{label}/{judge.name}", judge.endpoint) for judge in panel)

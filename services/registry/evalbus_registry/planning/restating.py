@@ -6,10 +6,10 @@ from pydantic import BaseModel, JsonValue
 
 from evalbus_registry.catalogue.credentials import scope_of
 from evalbus_registry.planning.parts import PartResolver
+from evalbus_registry.planning.tasks import key_of
 from evalbus_registry.planning.variants import registered_name
 from evalbus_shared.contracts.plan import (
     VERIFY,
-    Adapter,
     Endpoint,
     OfflineSource,
     Plan,
@@ -23,15 +23,11 @@ from evalbus_shared.contracts.plan import (
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.security.masking import MASK, secrets_in
 from evalbus_shared.specs.evals import EvalSpec
-from evalbus_shared.specs.judging import RubricSpec
+from evalbus_shared.specs.judging import JudgeSpec, LabelledJudgeSpec, RubricSpec
 from evalbus_shared.specs.models import ModelSpec
+from evalbus_shared.specs.tasks import EnvironmentSpec, ExamplesSpec, TaskSpec, UserSpec
 
 Keys = dict[str, Any]
-
-_OF_THE_RUN = {
-    *("name", "description", "labels", "limit", "sample", "max_errors", "output"),
-    *("repeats", "reuse", "seed", "stop", "budget", "gates"),
-}
 
 
 class Restater:
@@ -46,7 +42,7 @@ class Restater:
 
     async def spec(self) -> EvalSpec:
         plan = self._plan
-        keys = _written(plan, _OF_THE_RUN) | {"prompt": _written(plan.prompt)}
+        keys = _carried(plan, EvalSpec, "models", "tasks", "benchmark")
         names = dict.fromkeys(model.written_name for model in plan.models)
         keys["models"] = [await self._tested(name) for name in names]
         if plan.published:
@@ -59,11 +55,7 @@ class Restater:
     async def _tested(self, name: str) -> str | Keys:
         variants = [model for model in self._plan.models if model.written_name == name]
         model, vary = variants[0], _vary(variants, self._by_name)
-        own = {
-            "kind": model.kind,
-            "prompt": _written(model.prompt),
-            "adapter": _adapter(model.adapter),
-        }
+        own = _carried(model, ModelSpec, "name", "field")
         if model.endpoint is None:
             return _given({"name": name, **own, **_offline(model)})
         if await self._is_registered(name, model.endpoint, model):
@@ -98,7 +90,7 @@ class Restater:
         return (prompt, adapter) == (tested.prompt, tested.adapter)
 
     async def _inline(self, name: str, endpoint: Endpoint) -> Keys:
-        keys = _written(endpoint, set(Endpoint.model_fields) & set(ModelSpec.model_fields))
+        keys = _carried(endpoint, ModelSpec)
         if credential := await self._catalogue.credentials.behind(endpoint):
             keys["api_key"] = MASK if credential.api_key else None
             keys["headers"] = dict.fromkeys(credential.headers, MASK)
@@ -107,19 +99,19 @@ class Restater:
         return _given({"name": name, **keys})
 
     async def _task(self, task: PlannedTask) -> Keys:
-        keys = _written(task, {"name", "dataset", "fields", "review", "choices", "params"})
+        keys = _carried(task, TaskSpec, "files", "examples")
         self._has_masks |= task.credential is not None
         keys |= {
             "files": await self._chosen_files(task),
-            "prompt": _written(task.prompt),
-            "adapter": _adapter(task.adapter),
-            "metrics": [_metric(metric) for metric in task.metrics if not metric.is_the_tasks_own],
-            "tools": [tool.model_dump(mode="json") for tool in task.tools],
+            "metrics": [_metric(each) for each in task.metrics if key_of(each) == "metrics"],
             "examples": task.examples and _examples(task.examples, task),
-            "judge": task.judge and await self._judge(task.judge),
+            "judges": [],
         }
-        panels = task.panels().values()
-        keys["judges"] = [await self._panel(each) for each in panels if each[0] is not task.judge]
+        for panel in task.panels().values():
+            if key_of(panel[0]) == "judge":
+                keys["judge"] = await self._judge(panel, JudgeSpec)
+            else:
+                keys["judges"].append(await self._judge(panel, LabelledJudgeSpec))
         return _given(keys | await self._conversation(task))
 
     async def _chosen_files(self, task: PlannedTask) -> list[str]:
@@ -128,15 +120,10 @@ class Restater:
         names = [file.name for file in task.files]
         return [] if names == [file.name for file in every_file] else names
 
-    async def _judge(self, judge: PlannedJudge) -> Keys:
-        model = await self._helper(judge.name, judge.endpoint)
-        keys = _written(judge, {"mode", "baseline", "per_turn"})
-        return keys | {"model": model, "rubric": await self._rubric(judge)}
-
-    async def _panel(self, panel: list[PlannedJudge]) -> Keys:
+    async def _judge(self, panel: list[PlannedJudge], shape: type[BaseModel]) -> Keys:
         first = panel[0]
         models = [await self._helper(judge.name, judge.endpoint) for judge in panel]
-        keys = _written(first, {"label", "per_turn"})
+        keys = _carried(first, shape)
         keys |= {"models": models} if len(models) > 1 else {"model": models[0]}
         if first.grading:
             return keys | _written(first.grading)
@@ -156,19 +143,18 @@ class Restater:
     async def _conversation(self, task: PlannedTask) -> Keys:
         if task.conversation is None:
             return {}
-        keys = _written(task.conversation, {"max_calls"})
+        keys = _carried(task.conversation, TaskSpec, "user", "environment")
         if user := task.user:
             model = await self._helper(user.name, user.endpoint)
-            keys["user"] = _written(user, {"prompt", "stop"}) | {"model": model}
+            keys["user"] = _carried(user, UserSpec) | {"model": model}
         if planned := task.environment:
-            environment = _written(planned, {"setup", "verify", "ends"})
-            environment["adapter"] = _adapter(planned.adapter)
+            environment = _carried(planned, EnvironmentSpec)
             if server := planned.server:
                 headers = (await self._inline("", server)).get("headers")
                 environment |= {"mcp": server.url, "headers": headers}
                 environment["timeout"] = server.limits.timeout
             for verify in (metric for metric in task.metrics if metric.name == VERIFY):
-                environment |= _written(verify, {"better", "range"})
+                environment |= _carried(verify, EnvironmentSpec)
             keys["environment"] = _given(environment)
         return keys
 
@@ -198,7 +184,6 @@ def _offline(model: PlannedModel) -> Keys:
         "answers": first if all(each == first for each in sources.values()) else _given(sources),
         "transcript" if model.has_transcripts else "field": model.field,
         "capture": model.offline_capture,
-        "function": model.function,
     }
 
 
@@ -214,12 +199,12 @@ def _metric(metric: PlannedMetric) -> str | Keys:
     if metric.label != name:
         keys["label"] = metric.label
     if metric.adapter:
-        return {"adapter": _adapter(metric.adapter), **keys}
+        return {"adapter": _written(metric.adapter), **keys}
     return {"name": name, **keys} if keys else name
 
 
 def _examples(examples: PlannedExamples, task: PlannedTask) -> Keys:
-    keys = _written(examples, {"count", "answer"})
+    keys = _carried(examples, ExamplesSpec, "dataset", "files")
     keys["as"] = "turns" if examples.as_turns else "text"
     keys["by"] = "category" if examples.by_category else None
     if (examples.dataset, examples.files) != (task.dataset, task.files):
@@ -227,8 +212,9 @@ def _examples(examples: PlannedExamples, task: PlannedTask) -> Keys:
     return _given(keys)
 
 
-def _adapter(adapter: Adapter | None) -> Keys | None:
-    return _written(adapter) if adapter else None
+def _carried(part: BaseModel, shape: type[BaseModel], *resolved: str) -> Keys:
+    """The way back from `carry`: the keys that the spec has too, but for those `resolved`."""
+    return _written(part, shape.model_fields.keys() - resolved)
 
 
 def _written(part: BaseModel, keys: set[str] | None = None) -> Keys:

@@ -1,46 +1,63 @@
-"""Freezes a task: its dataset's version, its metrics, and its judges."""
+"""Freezes a task: its dataset's version and its scorers."""
 
 from collections.abc import Mapping
 
-from evalbus_registry.catalogue.secrets import KeptParts
+from evalbus_registry.catalogue.secrets import InlineParts
 from evalbus_registry.planning import notes
 from evalbus_registry.planning.asking import plan_asking
 from evalbus_registry.planning.conversations import plan_conversation
-from evalbus_registry.planning.judges import RESERVED_LABELS, give_ids, plan_judge, plan_judges
+from evalbus_registry.planning.judges import RESERVED_LABELS, plan_judges
 from evalbus_registry.planning.parts import PartResolver, check_column
+from evalbus_shared.contracts.chat import Tool
 from evalbus_shared.contracts.datasets import is_image_archive
-from evalbus_shared.contracts.plan import PlannedMetric, PlannedTask
+from evalbus_shared.contracts.identity import give_ids
+from evalbus_shared.contracts.plan import (
+    CHOICES,
+    JUDGE,
+    VERIFY,
+    PlannedJudge,
+    PlannedMetric,
+    PlannedTask,
+)
 from evalbus_shared.contracts.scoring import CheckMetrics
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.messages import say
 from evalbus_shared.messages.recognising import dataset_note
 from evalbus_shared.runtime.rpc import ask
+from evalbus_shared.specs.base import carry
 from evalbus_shared.specs.tasks import MetricSpec, TaskSpec
+from evalbus_shared.text.tools import read_tools
+
+# The keys of a task that make scorers, in the order of its figures.
+SCORER_KEYS = ("environment", "choices", "metrics", "judge", "judges")
+
+
+def key_of(scorer: PlannedMetric | PlannedJudge) -> str:
+    """Which of them it was written under."""
+    if isinstance(scorer, PlannedJudge):
+        return "judge" if scorer.label == JUDGE else "judges"
+    return {VERIFY: "environment", CHOICES: "choices"}.get(scorer.name, "metrics")
 
 
 async def plan_tasks(
-    parts: PartResolver, specs: list[TaskSpec], scope: str, kept: Mapping[str, KeptParts]
+    parts: PartResolver, specs: list[TaskSpec], scope: str, inline: Mapping[str, InlineParts]
 ) -> list[PlannedTask]:
     tasks = []
     for number, spec in enumerate(specs):
         place = f"tasks[{number}]"
         task = await _plan_data(parts, spec, place)
-        task.metrics = await plan_metrics(parts, spec.metrics, f"{place}.metrics")
-        own_scope, own = f"{scope}{number}/", kept.get(spec.name, KeptParts())
-        task.params, task.credential = spec.params, own.credential
+        task.scorers += await plan_metrics(parts, spec.metrics, f"{place}.metrics")
+        own_scope, own = f"{scope}{number}/", inline.get(spec.name, InlineParts())
+        task.credential = own.credential
         if own.credential is None:
             earlier = parts.earlier_keys.tasks.get(spec.name) if parts.earlier_keys else None
             task.params, task.credential = await parts.task_params(
                 spec.params, own_scope, place, earlier
             )
         await plan_asking(parts, spec, task, place)
-        if spec.judge:
-            task.judge = await plan_judge(parts, spec.judge, own_scope, f"{place}.judge", own.judge)
-        task.judges = await plan_judges(
-            parts, spec.judges, own_scope, f"{place}.judges", own.judges
-        )
+        task.scorers += await plan_judges(parts, spec, own_scope, place, own.models)
         give_ids(task)
-        await plan_conversation(parts, spec, task, own_scope, place, own)
+        await plan_conversation(parts, spec, task, own_scope, place, own.models)
         tasks.append(task)
     return tasks
 
@@ -76,17 +93,25 @@ async def _plan_data(parts: PartResolver, spec: TaskSpec, place: str) -> Planned
     for field, column in spec.fields:
         check_column(column, f"{place}.fields.{field}")
     archives = [file for file in version.files if is_image_archive(file.name)]
-    return PlannedTask(
-        name=spec.name,
+    return carry(
+        spec,
+        PlannedTask,
         dataset=f"{version.dataset}@{version.number}",
         files=files,
         image_archives=archives if spec.fields.images else [],
-        fields=spec.fields,
         prompt=await parts.prompt(spec.prompt, f"{place}.prompt"),
         adapter=await parts.adapter(spec.adapter, "adapt_row", f"{place}.adapter"),
-        review=spec.review,
+        tools=_tools(spec, place),
+        examples=None,
         notes=[*map(dataset_note, dataset.notes), *notes.on_archives(spec, archives)],
     )
+
+
+def _tools(spec: TaskSpec, place: str) -> list[Tool]:
+    try:
+        return read_tools(spec.tools)
+    except InvalidInputError as error:
+        raise InvalidInputError(error.detail, f"{place}.tools") from None
 
 
 async def _plan_metric(parts: PartResolver, spec: MetricSpec, place: str) -> PlannedMetric:

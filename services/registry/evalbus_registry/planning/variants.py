@@ -62,7 +62,7 @@ def check_sweep(plan: Plan) -> None:
         raise InvalidInputError(say("shape.repeated", name=name), "models")
     if any(model.variant for model in plan.models):
         for number, task in enumerate(plan.tasks):
-            if task.judge and task.judge.mode == "compare" and task.judge.baseline is None:
+            if task.comparer and task.comparer.baseline is None:
                 problem = say("experiment.needs_baseline", example=names[0])
                 raise InvalidInputError(problem, f"tasks[{number}].judge.baseline")
     if any(model.after is not None for model in plan.models):

@@ -1,16 +1,17 @@
 """Answers requests about benchmarks: drafts that can change, and published ones that cannot."""
 
+from collections.abc import Iterator
 from uuid import uuid4
 
 from evalbus_registry.catalogue.credentials import benchmark_task_scope, scope_of
 from evalbus_registry.catalogue.entries import BenchmarkEntry, Catalogue, Publication
 from evalbus_registry.catalogue.pinned import pinned_view
-from evalbus_registry.catalogue.secrets import KeptModel, KeptParts
+from evalbus_registry.catalogue.secrets import InlineParts
 from evalbus_registry.outbox import Outbox
 from evalbus_registry.planning.checks import check_baselines, check_tasks
-from evalbus_registry.planning.conversations import keep_server
+from evalbus_registry.planning.conversations import SERVER_PART, USER_PART, keep_server
 from evalbus_registry.planning.figures import check_figure
-from evalbus_registry.planning.judges import member_key
+from evalbus_registry.planning.judges import part_of
 from evalbus_registry.planning.parts import PartResolver
 from evalbus_registry.planning.tasks import plan_tasks
 from evalbus_shared.contracts.base import Page, now
@@ -29,6 +30,7 @@ from evalbus_shared.errors import ConflictError
 from evalbus_shared.messages import say
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.runtime.rpc import ask
+from evalbus_shared.specs.judging import inline_judges
 from evalbus_shared.specs.models import ModelSpec
 from evalbus_shared.specs.tasks import BenchmarkSpec, TaskSpec, inline_models
 from evalbus_shared.store.paging import fitting
@@ -54,10 +56,7 @@ class Benchmarks:
         def replace_draft(stored: BenchmarkEntry) -> None:
             refuse_if_published(stored)
             stored.check_revision(request.revision)
-            stored.spec, stored.judges = draft.spec, draft.judges
-            stored.users, stored.servers = draft.users, draft.servers
-            stored.labelled_judges = draft.labelled_judges
-            stored.params_credentials = draft.params_credentials
+            stored.spec, stored.inline = draft.spec, draft.inline
 
         async with self._catalogue.credentials.kept_if_saved(*parts.credentials):
             if previous:
@@ -148,55 +147,38 @@ async def _take_out_secrets(
     parts: PartResolver, draft: BenchmarkEntry, previous: BenchmarkEntry | None
 ) -> None:
     """Leaves each task's `params`, inline judge, user and tool server masked in the spec."""
-    earlier = previous.kept_parts() if previous else {}
+    earlier = previous.inline if previous else {}
     for number, task in enumerate(draft.spec.tasks):
         scope = benchmark_task_scope(draft.workspace, draft.name, task.name)
-        place, before = f"tasks[{number}]", earlier.get(task.name, KeptParts())
-        task.params, reference = await parts.task_params(
+        place, before = f"tasks[{number}]", earlier.get(task.name, InlineParts())
+        own = draft.inline[task.name] = InlineParts()
+        task.params, own.credential = await parts.task_params(
             task.params, scope, place, before.credential
         )
-        if reference:
-            draft.params_credentials[task.name] = reference
-        if task.judge and isinstance(task.judge.model, ModelSpec):
-            prefix = f"{place}.judge.model."
-            kept = await parts.inline_model(task.judge.model, scope, prefix, before.judge)
-            draft.judges[task.name], task.judge.model = kept, kept.spec
-        if kept_judges := await _keep_judges(parts, task, scope, place, before):
-            draft.labelled_judges[task.name] = kept_judges
-        if task.user and isinstance(task.user.model, ModelSpec):
-            prefix = f"{place}.user.model."
-            kept = await parts.inline_model(task.user.model, f"{scope}user/", prefix, before.user)
-            draft.users[task.name], task.user.model = kept, kept.spec
+        for key, part, model in _inline_in(task):
+            own.models[part] = await parts.inline_model(
+                model, scope + part, f"{place}.{key}.", before.models.get(part)
+            )
+            for name, masked in own.models[part].spec:
+                setattr(model, name, masked)
         if environment := task.environment:
-            here = f"{place}.environment"
-            if server := await keep_server(
-                parts, environment, f"{scope}tools/", here, before.server
-            ):
-                draft.servers[task.name] = server
+            here, server = f"{place}.environment", before.models.get(SERVER_PART)
+            if server := await keep_server(parts, environment, scope + SERVER_PART, here, server):
+                own.models[SERVER_PART] = server
                 environment.mcp, environment.headers = server.spec.url, server.spec.headers
 
 
-async def _keep_judges(
-    parts: PartResolver, task: TaskSpec, scope: str, place: str, before: KeptParts
-) -> dict[str, KeptModel]:
-    kept = {}
-    for number, judge in enumerate(task.judges):
-        for member, model in enumerate(judge.members):
-            if isinstance(model, ModelSpec):
-                key = member_key(judge.label, model)
-                prefix = f"{place}.judges[{number}].{judge.place_of(member)}."
-                previous = before.judges.get(key)
-                kept[key] = await parts.inline_model(model, scope + key, prefix, previous)
-                if judge.models:
-                    judge.models[member] = kept[key].spec
-                else:
-                    judge.model = kept[key].spec
-    return kept
+def _inline_in(task: TaskSpec) -> Iterator[tuple[str, str, ModelSpec]]:
+    """The models that it writes out, each with its place and its part."""
+    for place, label, model in inline_judges(task.judge, task.judges):
+        yield place, part_of(label, model), model
+    if task.user and isinstance(task.user.model, ModelSpec):
+        yield "user.model", USER_PART, task.user.model
 
 
 async def _plan(parts: PartResolver, draft: BenchmarkEntry) -> list[PlannedTask]:
     scope = scope_of(draft.workspace, "benchmark", draft.name)
-    tasks = await plan_tasks(parts, draft.spec.tasks, scope, draft.kept_parts())
+    tasks = await plan_tasks(parts, draft.spec.tasks, scope, draft.inline)
     check_tasks(tasks)
     if draft.spec.primary:
         for task in tasks:

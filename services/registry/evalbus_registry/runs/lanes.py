@@ -8,7 +8,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from evalbus_registry.runs.stages import STAGES
-from evalbus_registry.runs.state import Lane, RunContext
+from evalbus_registry.runs.state import Lane, RunContext, judge_key
 from evalbus_shared.contracts.plan import Endpoint, Plan
 from evalbus_shared.contracts.runs import StageProgress
 from evalbus_shared.contracts.steps import Stage, StepId
@@ -36,10 +36,8 @@ def has_work_in(plan: Plan, lane: Lane, task_number: int) -> bool:
 
 
 def _has_work_to_do(context: RunContext, lane: Lane, task: int) -> bool:
-    """A judge that a rescore keeps has done its work already."""
-    kept = context.state.kept if lane.stage is Stage.JUDGE else []
-    is_kept = any((each.task, each.id) == (task, lane.judge) for each in kept)
-    return not is_kept and has_work_in(context.plan, lane, task)
+    is_settled = judge_key(task, lane.judge) in context.state.settled_judges
+    return not is_settled and has_work_in(context.plan, lane, task)
 
 
 def count_totals(context: RunContext) -> None:

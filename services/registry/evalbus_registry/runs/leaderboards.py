@@ -165,7 +165,7 @@ def _answers_of(model: PlannedModel, task: PlannedTask) -> list[str]:
 
 
 def _baseline_of(task: PlannedTask) -> str | None:
-    return task.judge.baseline if task.judge else None
+    return task.comparer.baseline if task.comparer else None
 
 
 def _named(plan: Plan, name: str) -> PlannedModel:

@@ -2,7 +2,15 @@
 
 from evalbus_registry.runs import lanes
 from evalbus_registry.runs.events import describe, set_status, tell, tell_progress
-from evalbus_registry.runs.state import BoardResult, RunContext, RunState, TaskJudge, judges_in
+from evalbus_registry.runs.state import (
+    BoardResult,
+    Checkpoint,
+    JudgeKey,
+    RunContext,
+    RunState,
+    beside_hybrid,
+    judges_in,
+)
 from evalbus_shared.contracts.base import now
 from evalbus_shared.contracts.events import BenchmarkNews
 from evalbus_shared.contracts.runs import RunFailure, RunStatus
@@ -62,15 +70,14 @@ def fail(state: RunState, failure: RunFailure) -> None:
 
 def _ends_on_the_old_report(context: RunContext) -> bool:
     """Ends the run if a judge that a rescore brought came to nothing, and says whether it did."""
-    state, since = context.state, context.state.rescoring
-    if state.report is None or since is None:
+    state, judges = context.state, judges_in(context.plan)
+    new = judges - state.reported_judges
+    if state.report is None or not new:
         return False
-    judges = judges_in(context.plan)
-    new = [judge for judge in judges if judge not in since.reported]
     halted = {halt.step.judge for halt in state.halts if halt.step.stage is Stage.JUDGE}
-    is_halted = any(outcome(state) is RunStatus.PAUSED or judge.id in halted for judge in new)
-    has_replaced = any(judge not in judges for judge in since.reported)
-    errors = [error for j, error in since.errors if j in new and j not in since.with_verdicts]
+    is_halted = state.budget_halt() or any(key.partition("/")[2] in halted for key in new)
+    has_replaced = not state.reported_judges <= judges
+    errors = list(filter(None, state.only_errors.values()))
     if not (is_halted or (has_replaced and errors)):
         return False
     state.note(say("log.report_stays", revision=state.run.revision))
@@ -110,15 +117,20 @@ def _count_chunk(context: RunContext, step: StepId, result: StepResult) -> None:
     progress.errors += result.errors
     if result.errors:
         _note_first_error(context, step, result.first_error or say("log.see_the_samples"))
-    if step.stage is Stage.JUDGE and (since := state.rescoring):
-        judge = TaskJudge(task=context.layout.task_of(step.chunk), id=step.judge)
-        if result.good != 0 and judge not in since.with_verdicts:
-            since.with_verdicts.append(judge)
-        if result.first_error and judge not in dict(since.errors):
-            since.errors.append((judge, shortened(result.first_error, 500)))
+    if step.stage is Stage.JUDGE and state.report:
+        _watch_new_judge(state, context.judge_of(step), result)
     if result.halt:
         _halt(context, result.halt)
     tell_progress(state)
+
+
+def _watch_new_judge(state: RunState, judge: JudgeKey, result: StepResult) -> None:
+    if judge in state.reported_judges:
+        return
+    if result.good != 0:
+        state.only_errors[judge] = None
+    elif result.first_error:
+        state.only_errors.setdefault(judge, shortened(result.first_error, 500))
 
 
 def _note_first_error(context: RunContext, step: StepId, error: str) -> None:
@@ -176,7 +188,13 @@ def _conclude(context: RunContext, result: StepResult) -> None:
     state = context.state
     if state.report:
         state.earlier_reports[state.run.revision] = state.report
-    state.report, state.rescoring = result.output, None
+    state.report, state.reported_judges = result.output, judges_in(context.plan)
+    state.checkpoint = Checkpoint(
+        settled=state.reported_judges,
+        beside_hybrid=beside_hybrid(context.plan),
+        halts=state.halts,
+        stopped_at=state.stopped_at,
+    )
     state.reports_made += 1
     state.run.revision = state.reports_made
     state.run.summary = result.summary

@@ -6,9 +6,15 @@ from evalbus_registry.catalogue.secrets import KeptModel, routing_of
 from evalbus_registry.catalogue.shelf import use_tag
 from evalbus_registry.planning import notes
 from evalbus_registry.planning.checks import check_limits, check_plan
-from evalbus_registry.planning.judges import configuration_of, give_ids, plan_judge, plan_judges
+from evalbus_registry.planning.judges import plan_judges
 from evalbus_registry.planning.parts import EarlierKeys, PartResolver, without_archives
-from evalbus_registry.planning.tasks import check_sandbox, plan_metrics, plan_tasks
+from evalbus_registry.planning.tasks import (
+    SCORER_KEYS,
+    check_sandbox,
+    key_of,
+    plan_metrics,
+    plan_tasks,
+)
 from evalbus_registry.planning.variants import (
     check_against_tasks,
     notes_on_load,
@@ -17,6 +23,7 @@ from evalbus_registry.planning.variants import (
     variants_of,
 )
 from evalbus_registry.runs.store import RunStore
+from evalbus_shared.contracts.identity import give_ids
 from evalbus_shared.contracts.outputs import ENVIRONMENT
 from evalbus_shared.contracts.plan import (
     AnswersInRun,
@@ -29,9 +36,8 @@ from evalbus_shared.contracts.plan import (
 from evalbus_shared.errors import ConflictError, InvalidInputError, NotFoundError
 from evalbus_shared.messages import say
 from evalbus_shared.ports.documents import Documents
-from evalbus_shared.results.usage import usage_figure
 from evalbus_shared.security.masking import MASK, is_masked, secrets_in
-from evalbus_shared.specs.base import suggest
+from evalbus_shared.specs.base import carry, suggest
 from evalbus_shared.specs.evals import (
     EarlierRun,
     EvalSpec,
@@ -65,29 +71,15 @@ class Planner:
         if any(model.has_transcripts for model in models):
             for task in tasks:
                 task.conversation = task.conversation or PlannedConversation()
-        plan = Plan(
+        plan = carry(
+            spec,
+            Plan,
             workspace=self._parts.workspace,
             run=self._run,
-            name=spec.name,
-            description=spec.description,
-            labels=spec.labels,
             models=models,
             tasks=tasks,
             prompt=await self._parts.prompt(spec.prompt, "prompt"),
-            benchmark=spec.benchmark,
             published=is_published,
-            limit=spec.limit,
-            sample=spec.sample,
-            max_errors=spec.max_errors,
-            heeds_max_errors=True,
-            output=spec.output,
-            repeats=spec.repeats,
-            reuse=spec.reuse,
-            seed=spec.seed,
-            stop=spec.stop,
-            budget=spec.budget,
-            gates=spec.gates,
-            gates_usage=any(usage_figure(gate.figure, tasks) for gate in spec.gates),
         )
         check_plan(plan)
         check_limits(plan)
@@ -106,31 +98,23 @@ class Planner:
             if change.name not in tasks:
                 problem = say("plan.no_task", name=change.name, hint=suggest(change.name, tasks))
                 raise InvalidInputError(problem, f"{place}.name")
-            task = tasks[change.name]
-            if change.metrics is not None:
-                own = [metric for metric in task.metrics if metric.is_the_tasks_own]
-                task.metrics = own + await plan_metrics(
-                    self._parts, change.metrics, f"{place}.metrics"
-                )
-            await self._change_judges(task, change, f"{self._scope}{generation}/{number}/", place)
+            scope = f"{self._scope}{generation}/{number}/"
+            await self._rescore(tasks[change.name], change, scope, place)
         check_plan(plan)
         return plan
 
-    async def _change_judges(
+    async def _rescore(
         self, task: PlannedTask, change: TaskRescore, scope: str, place: str
     ) -> None:
-        parts = self._parts
-        if change.judge:
-            if task.judge and not task.first_judge:
-                task.first_judge = configuration_of(task.judge)
-            task.judge = await plan_judge(parts, change.judge, scope, f"{place}.judge")
-            task.judge.notes += notes.on_new_judge(task.judge)
-        if change.judges is not None:
-            task.judges = await plan_judges(parts, change.judges, scope, f"{place}.judges", {})
-            for judge in task.judges:
-                judge.notes += notes.on_new_judge(judge)
-        if change.judge or change.judges:
-            give_ids(task)
+        """Each key that is given replaces the scorers that came from it."""
+        metrics = await plan_metrics(self._parts, change.metrics or [], f"{place}.metrics")
+        judges = await plan_judges(self._parts, change, scope, place, {})
+        for judge in judges:
+            judge.notes += notes.on_new_judge(judge)
+        staying = [each for each in task.scorers if getattr(change, key_of(each), None) is None]
+        scorers = [*staying, *metrics, *judges]
+        task.scorers = sorted(scorers, key=lambda each: SCORER_KEYS.index(key_of(each)))
+        give_ids(task)
 
     async def _tasks(self, spec: EvalSpec) -> tuple[list[PlannedTask], bool]:
         """The tasks, and whether they are those of a published benchmark."""
@@ -143,17 +127,13 @@ class Planner:
             await check_sandbox(parts, benchmark.publication.tasks)
             await self._note_routing(benchmark.publication.tasks)
             return benchmark.publication.tasks, True
-        kept = benchmark.kept_parts()
-        return await plan_tasks(parts, benchmark.spec.tasks, self._scope, kept), False
+        return await plan_tasks(parts, benchmark.spec.tasks, self._scope, benchmark.inline), False
 
     async def _note_routing(self, pinned: list[PlannedTask]) -> None:
         """A registered model's headers are not pinned, so the plan says how they stand now."""
         for endpoint in (each for task in pinned for each in task.endpoints()):
             if credential := await self._parts.catalogue.credentials.behind(endpoint):
                 endpoint.routing = routing_of(credential)
-        for judge in (each for task in pinned for each in task.all_judges):
-            if judge.endpoint.routing is not None:
-                judge.routing = judge.endpoint.routing
 
     def _check_lent_secrets(self, spec: EvalSpec, models: list[PlannedModel]) -> None:
         """A task's secret goes to every model, so it is lent only for URLs that had it."""
@@ -219,14 +199,13 @@ class Planner:
 
     async def _model(self, kept: KeptModel, tasks: list[PlannedTask], place: str) -> PlannedModel:
         spec = kept.spec
-        return PlannedModel(
-            name=spec.name,
-            kind=spec.kind,
+        return carry(
+            spec,
+            PlannedModel,
             endpoint=kept.endpoint,
             offline={} if kept.endpoint else await self._offline(spec, tasks, f"{place}.answers"),
             field=spec.field or spec.transcript,
             has_transcripts=spec.transcript is not None,
-            function=spec.function,
             offline_capture={} if kept.endpoint else spec.capture,
             prompt=await self._parts.prompt(spec.prompt, f"{place}.prompt"),
             adapter=await self._parts.adapter(spec.adapter, "adapt_answer", f"{place}.adapter"),

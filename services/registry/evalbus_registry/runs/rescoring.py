@@ -7,7 +7,7 @@ from functools import partial
 from math import ceil
 
 from evalbus_registry.runs.results import AcceptedStep
-from evalbus_registry.runs.state import RunContext, TaskJudge
+from evalbus_registry.runs.state import RunContext, judge_key
 from evalbus_shared.contracts.plan import (
     USUAL_ANSWER_COLUMN,
     Plan,
@@ -75,7 +75,7 @@ def _are_answers_in(column: str, model: PlannedModel, samples: list[Sample]) -> 
 
 def _checks(task: PlannedTask, old: PlannedTask, models: list[PlannedModel]) -> Iterator[_Check]:
     has = partial(check_place, task=task, models=models)
-    for judge in (each for each in task.all_judges if old.judge_with(each.id) is None):
+    for judge in (each for each in task.judges if old.judge_with(each.id) is None):
         if judge.grading:
             yield partial(check_gradable, judge, task=task, models=models)
         for place in judge.rubric.context if judge.rubric else []:
@@ -109,11 +109,11 @@ def estimate(
     costs: list[float | None] = []
     notes: list[str] = []
     for number, task, judge in _judges(context):
-        is_kept = TaskJudge(task=number, id=judge.id) in context.state.kept
-        calls = 0 if is_kept else _calls(context, number, judge, good, report)
+        is_settled = judge_key(number, judge.id) in context.state.settled_judges
+        calls = 0 if is_settled else _calls(context, number, judge, good, report)
         judges.append(
             JudgeCalls(
-                task=task.name, label=judge.label, model=judge.name, calls=calls, kept=is_kept
+                task=task.name, label=judge.label, model=judge.name, calls=calls, kept=is_settled
             )
         )
         costs.append(_cost(judge, calls, report.tasks[number] if report else None))
@@ -140,7 +140,7 @@ def _cost(judge: PlannedJudge, calls: int, task: TaskReport | None) -> float | N
 
 def _judges(context: RunContext) -> Iterator[tuple[int, PlannedTask, PlannedJudge]]:
     for number, task in enumerate(context.plan.tasks):
-        yield from ((number, task, judge) for judge in task.all_judges)
+        yield from ((number, task, judge) for judge in task.judges)
 
 
 def _good_records(context: RunContext, accepted: AcceptedStep) -> int:

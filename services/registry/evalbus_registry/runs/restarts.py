@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from evalbus_registry.runs import lanes
 from evalbus_registry.runs.events import set_status
-from evalbus_registry.runs.state import Rescoring, RunContext, RunState, TaskJudge, judges_in
+from evalbus_registry.runs.state import RunContext, RunState, beside_hybrid, judge_key, judges_in
 from evalbus_shared.contracts.plan import Plan
 from evalbus_shared.contracts.runs import RunAction, RunStatus
 from evalbus_shared.contracts.steps import FinishReview, Halt, Stage
@@ -59,71 +59,37 @@ def retry(context: RunContext, actor: str) -> None:
 
 
 def rescore(context: RunContext, plan: Plan, actor: str, restated: Collection[str] = ()) -> None:
-    """Each answer lane is at its end or stays halted, so no tested model is called.
+    """Computes what is missing under `plan`, and every rule metric, since those are free.
 
-    A judge that was halted is tried again only if the rescore `restated` its task's judges.
+    Each answer lane is at its end or stays halted, so no tested model is called. A judge that was
+    halted is tried again only if the rescore `restated` its task's judges.
     """
-    state = context.state
+    state, wanted = context.state, judges_in(plan)
     if not _can_be_rescored(state):
         raise ConflictError(say("run.rescore_too_early", status=state.run.status.in_words))
-    _keep_unchanged_judges(context, plan, restated)
+
+    def stands(halt: Halt) -> bool:
+        if halt.kind == "budget" or halt.step.stage is not Stage.JUDGE:
+            return True
+        is_restated = plan.tasks[context.layout.task_of(halt.step.chunk)].name in restated
+        return context.judge_of(halt.step) in wanted & state.reported_judges and not is_restated
+
+    checkpoint = state.checkpoint
+    halts = checkpoint.halts if checkpoint else state.halts
+    state.halts = list(filter(stands, halts))
+    if checkpoint:
+        checkpoint.halts, state.stopped_at = list(state.halts), dict(checkpoint.stopped_at)
+        # A halt closed its lane for the later tasks too.
+        lifted = {halt.step.judge for halt in halts if not stands(halt)}
+        checkpoint.settled -= {judge_key(n, id) for n in range(len(plan.tasks)) for id in lifted}
+        checkpoint.settled -= checkpoint.beside_hybrid & (wanted - beside_hybrid(plan))
     state.lanes = lanes.new_lanes(plan)
     for model, chunks in state.answered.items():
         state.lanes[model].cursor = chunks
     state.run.progress = [each for each in state.run.progress if each.stage == "answer"]
     _new_generation(state, say("log.rescored", actor=actor))
     state.scoring = state.generation
-    state.rescores += len(state.kept) < len(judges_in(plan))
-
-
-def _keep_unchanged_judges(context: RunContext, plan: Plan, restated: Collection[str]) -> None:
-    state, before, after = context.state, judges_in(context.plan), judges_in(plan)
-    if not (before or after or state.rescoring):
-        return
-    since = state.rescoring = _back_to_the_report(context)
-    state.judged_from = state.verdicts_count_from()
-
-    def is_lifted(halt: Halt) -> bool:
-        if halt.kind == "budget" or halt.step.stage is not Stage.JUDGE:
-            return False
-        judge = TaskJudge(task=context.layout.task_of(halt.step.chunk), id=halt.step.judge)
-        is_unchanged = judge in after and judge in since.reported
-        return not is_unchanged or plan.tasks[judge.task].name in restated
-
-    # A halt closed its lane for the later tasks too, so those have work left.
-    reopened = {halt.step.judge for halt in state.halts if is_lifted(halt)}
-    state.halts = [halt for halt in state.halts if not is_lifted(halt)]
-    since.unfinished = [
-        each
-        for each in since.reported
-        if each in since.unfinished
-        or since.has_asked_again
-        or each.id in reopened
-        or not _has_the_same_rows(context.plan, plan, each)
-    ]
-    state.kept = [each for each in after if each in since.reported and each not in since.unfinished]
-
-
-def _back_to_the_report(context: RunContext) -> Rescoring:
-    """Undoes what an earlier rescore did to the run without coming to a report."""
-    state = context.state
-    if (since := state.rescoring) is None:
-        return Rescoring(
-            reported=judges_in(context.plan) if _is_reported(state) else [],
-            stopped_at=dict(state.stopped_at),
-            was_paused=any(halt.kind == "budget" for halt in state.halts),
-        )
-    if not since.has_asked_again:
-        state.stopped_at = dict(since.stopped_at)
-        state.halts = [halt for halt in state.halts if since.was_paused or halt.kind != "budget"]
-    return since
-
-
-def _has_the_same_rows(before: Plan, after: Plan, judge: TaskJudge) -> bool:
-    """Without `hybrid`, the rows that it checked become the judge's."""
-    old, new = before.tasks[judge.task], after.tasks[judge.task]
-    is_labelled = any(each.id == judge.id for each in (*old.judges, *new.judges))
-    return is_labelled or new.has_hybrid or not old.has_hybrid
+    state.rescores += not wanted <= state.settled_judges
 
 
 def take_ratings(state: RunState, request: FinishReview) -> None:
@@ -164,9 +130,7 @@ def _start_again(context: RunContext, why: str) -> None:
     if _was_refused(state):
         raise ConflictError(say("run.input_refused"))
     state.lanes = lanes.new_lanes(context.plan) if state.layout else []
-    state.halts, state.kept, state.run.progress = [], [], []
-    if state.rescoring:
-        state.rescoring.has_asked_again = True
+    state.halts, state.run.progress, state.checkpoint = [], [], None
     state.ratings = None  # New answers need reviewing. With none, the same ratings come back.
     _new_generation(state, why)
 
@@ -175,7 +139,6 @@ def _new_generation(state: RunState, why: str) -> None:
     state.generation += 1
     state.open.clear()
     state.run.failure = None
-    if state.rescoring:
-        state.rescoring.errors, state.rescoring.with_verdicts = [], []
+    state.only_errors.clear()
     state.note(why)
     set_status(state, RunStatus.QUEUED, "run.queued")

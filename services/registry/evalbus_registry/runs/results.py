@@ -51,7 +51,6 @@ class StepResults:
         assignment = Assignment(
             plan=state.plan,
             layout=state.layout,
-            scoring=state.verdicts_count_from(),
             member=state.restarted_by or state.run.created_by,
         )
         wanted = lanes.inputs_of(context, step)
@@ -103,6 +102,5 @@ def _is_current(context: RunContext, accepted: AcceptedStep) -> bool:
     """Scores from before a rescore are not, nor the verdicts of a judge that it replaced."""
     step, generation = accepted.ticket.step, accepted.ticket.generation
     if step.stage is Stage.JUDGE:
-        is_in_the_plan = context.plan.judge_for(step, context.layout) is not None
-        return is_in_the_plan and generation >= context.state.verdicts_count_from()
+        return context.plan.judge_for(step, context.layout) is not None
     return step.stage is not Stage.SCORE or generation >= context.state.scoring

@@ -38,7 +38,7 @@ def _scored_by_rule(plan: Plan, task: PlannedTask) -> list[Subject]:
 
 
 def _judged(plan: Plan, task: PlannedTask) -> list[Subject]:
-    return [Subject(each, judge.id) for judge in task.all_judges for each in plan.seen_by(judge)]
+    return [Subject(each, judge.id) for judge in task.judges for each in plan.seen_by(judge)]
 
 
 def _watched(plan: Plan, task: PlannedTask) -> list[Subject]:

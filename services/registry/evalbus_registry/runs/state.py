@@ -26,6 +26,9 @@ SENT_BACK = "sent back"
 _MOST_LOG_LINES = 200
 
 
+JudgeKey = str  # a task's place in the plan, and the id of one of its judges
+
+
 class OpenStep(Worded):
     """A step that is released and not finished.
 
@@ -59,26 +62,16 @@ class Lane(Message):
         return StepId(stage=self.stage, chunk=chunk, models=self.models, judge=self.judge)
 
 
-class TaskJudge(Message, frozen=True):
-    """One judge of one task: the task's place in the plan, and the judge's id."""
+class Checkpoint(Message):
+    """How the run stood at its last report. A rescore starts from there.
 
-    task: int
-    id: str
-
-
-class Rescoring(Message):
-    """From a rescore until the next report: what the standing report rests on, and what came since.
-
-    There may be several rescores in between, if one fails.
+    The `settled` judges have nothing left to do. They include any that a rescore has dropped since.
     """
 
-    reported: list[TaskJudge]
+    settled: set[JudgeKey]
+    beside_hybrid: set[JudgeKey] = Field(description="Without it, they have its rows to grade.")
+    halts: list[Halt]
     stopped_at: dict[int, int]
-    was_paused: bool
-    unfinished: list[TaskJudge] = Field([], description="Of the reported: those with work left.")
-    has_asked_again: bool = Field(False, description="If so, there may be new answers.")
-    with_verdicts: list[TaskJudge] = Field([], description="In this generation, as `errors`.")
-    errors: list[tuple[TaskJudge, str]] = Field([], description="Each judge's first.")
 
 
 class BoardEntry(Message):
@@ -111,7 +104,7 @@ class RunState(WithOutbox):
     expired_at: datetime | None = Field(None, description="It is being deleted.")
 
     generation: int = 0
-    scoring: int = 0
+    scoring: int = Field(0, description="The generation of the last rescore.")
     rescores: int = 0
     reports_made: int = 0
     reviews_taken: int = 0
@@ -125,9 +118,11 @@ class RunState(WithOutbox):
     halts: list[Halt] = []
     stopped_at: dict[int, int] = {}
     answered: dict[int, int] = Field({}, description="By model: the chunks that any report had.")
-    kept: list[TaskJudge] = Field([], description="A rescore leaves these as they are.")
-    rescoring: Rescoring | None = None
-    judged_from: int | None = None
+    checkpoint: Checkpoint | None = Field(None, description="Null once answers are asked for anew.")
+    reported_judges: set[JudgeKey] = set()
+    only_errors: dict[JudgeKey, str | None] = Field(
+        {}, description="Of each judge that no report has: its first error, until it gives a score."
+    )
 
     uses: list[str] = []
     baselines: list[EarlierRun | LatestRun] = Field([], description="What its gates name.")
@@ -167,9 +162,9 @@ class RunState(WithOutbox):
         """A plan's key names its content."""
         return sha256(self.plan.encode()).hexdigest()[:16]
 
-    def verdicts_count_from(self) -> int:
-        """A generation. In release 1 every rescore made all earlier verdicts void."""
-        return self.scoring if self.judged_from is None else self.judged_from
+    @property
+    def settled_judges(self) -> set[JudgeKey]:
+        return self.checkpoint.settled if self.checkpoint else set()
 
     def ticket(self, step: StepId) -> Ticket:
         return Ticket(
@@ -226,10 +221,24 @@ class RunContext:
     plan: Plan
     layout: Layout
 
+    def judge_of(self, step: StepId) -> JudgeKey:
+        return judge_key(self.layout.task_of(step.chunk), step.judge)
 
-def judges_in(plan: Plan) -> list[TaskJudge]:
-    tasks = enumerate(plan.tasks)
-    return [TaskJudge(task=n, id=judge.id) for n, task in tasks for judge in task.all_judges]
+
+def judge_key(task: int, id: str) -> JudgeKey:
+    return f"{task}/{id}"
+
+
+def judges_in(plan: Plan) -> set[JudgeKey]:
+    return {judge_key(n, judge.id) for n, task in enumerate(plan.tasks) for judge in task.judges}
+
+
+def beside_hybrid(plan: Plan) -> set[JudgeKey]:
+    return {
+        judge_key(number, judge.id)
+        for number, task in enumerate(plan.tasks)
+        for judge in filter(task.leaves_rows_to_rules, task.judges)
+    }
 
 
 def baselines_in(plan: Plan) -> list[EarlierRun | LatestRun]:

@@ -100,7 +100,7 @@ class Counts:
     @classmethod
     def none(cls, plan: Plan, task: PlannedTask) -> Self:
         models = {model.name: ModelCounts() for model in plan.models}
-        judges = {judge.id: Consumption() for judge in task.all_judges}
+        judges = {judge.id: Consumption() for judge in task.judges}
         return cls(models, [Counter() for _ in compared_pairs(plan, task)], judges)
 
     def merge(self, other: "Counts") -> None:

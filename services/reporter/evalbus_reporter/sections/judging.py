@@ -72,7 +72,7 @@ def panel_reports(tally: Tally) -> list[PanelReport]:
 
 def on_judging_oneself(tally: Tally) -> Iterator[str]:
     """One model is often served at several addresses, so only the names are compared."""
-    for judge in tally.task.all_judges:
+    for judge in tally.task.judges:
         for model in tally.plan.models:
             if judge.method != "similarity" and _plain(judge.endpoint.model) == _model_of(model):
                 yield say(

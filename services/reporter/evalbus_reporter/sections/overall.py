@@ -32,8 +32,8 @@ def standing_of(tally: Tally, results: list[Result]) -> TaskStanding | str:
         for place, result in enumerate(results)
         if judge_error_share(result, series[place], tally.task.panels()) > MOST_UNSCORED
     }
-    if lead == WIN_RATE and tally.task.judge and tally.task.judge.baseline:
-        baseline = tally.models.index(tally.task.judge.baseline)
+    if lead == WIN_RATE and tally.task.comparer and tally.task.comparer.baseline:
+        baseline = tally.models.index(tally.task.comparer.baseline)
         series[baseline] = against_itself(series[baseline])
     source = tally.task.file_hashes()
     sequential = tally.plan.stop is not None

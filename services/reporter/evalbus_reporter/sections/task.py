@@ -55,6 +55,7 @@ def task_sections(
     """`samples_used` is less than all of them when the `stop` rule ended the task."""
     lead = tally.figures.lead()
     compared = comparisons(tally)
+    judges = [judge_report(tally, judge) for judge in tally.task.judges]
     task = TaskReport(
         name=tally.task.name,
         dataset=tally.task.dataset,
@@ -75,8 +76,8 @@ def task_sections(
             *on_judging_oneself(tally),
             *_on_ids_that_never_meet(tally),
         ],
-        judge=judge_report(tally, tally.task.judge) if tally.task.judge else None,
-        judges=[judge_report(tally, judge) for judge in tally.task.judges],
+        judge=next((judge for judge in judges if judge.label == JUDGE), None),
+        judges=[judge for judge in judges if judge.label != JUDGE],
         panels=panel_reports(tally),
         earlier_judges=tally.earlier_judges_spending(),
         stop=_stop_report(tally, samples_used, compared),
@@ -110,7 +111,7 @@ def _notes(tally: Tally) -> list[str]:
 
 def _on_replies(tally: Tally) -> Iterator[str]:
     tested = {name: counts.own for name, counts in tally.counts.models.items()}
-    judges = [(_in_words(judge), tally.counts.judges[judge.id]) for judge in tally.task.all_judges]
+    judges = [(_in_words(judge), tally.counts.judges[judge.id]) for judge in tally.task.judges]
     for who, calls in [*tested.items(), *judges]:
         if reasons := calls.unknown_finishes:
             commonest = [reason for reason, _ in reasons.most_common(_MOST_REASONS)]
@@ -186,7 +187,7 @@ def _calls_per_sample(tally: Tally, used: int) -> float:
     live_models = sum(model.endpoint is not None for model in tally.plan.models)
     judged_share = 1 - int(tally.rule_checked.sum()) / max(used, 1)
     verdicts = 0.0
-    for judge in tally.task.all_judges:
+    for judge in tally.task.judges:
         calls = sum(map(len, tally.plan.seen_by(judge))) * judge.calls_per_verdict
         verdicts += calls * (judged_share if tally.task.leaves_rows_to_rules(judge) else 1)
     return tally.plan.repeats * (live_models + verdicts)

@@ -24,7 +24,7 @@ _GROWTH_BETWEEN_LOOKS = 1 / 8
 def rows_per_chunk(plan: Plan, task: PlannedTask, total: int, so_far: int) -> int:
     """Small enough to spread calls over workers, and large enough for a step to be cheap."""
     called = [model.endpoint for model in plan.models if model.endpoint]
-    called += [judge.endpoint for judge in task.all_judges]
+    called += [judge.endpoint for judge in task.judges]
     if called:
         concurrency = max(endpoint.limits.concurrency for endpoint in called)
         calls = _calls_per_chunk(total * plan.repeats, so_far * plan.repeats, concurrency)

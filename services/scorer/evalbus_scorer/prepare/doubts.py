@@ -32,7 +32,7 @@ class Doubts:
         )
         answers = [m.field or USUAL_ANSWER_COLUMN for m in plan.models if m.endpoint is None]
         named = [*answers, *(metric.reads for metric in task.metrics if metric.reads)]
-        named += [place for judge in task.all_judges for place in places_read_by(judge)]
+        named += [place for judge in task.judges for place in places_read_by(judge)]
         named += [n for judge in task.judges if judge.grading for n in variables_in(judge.grading)]
         named += [task.choices] if task.choices else []
         spoken_for = {*shape.places.values(), *shape.scored_against, *shape.rivals}
@@ -51,7 +51,7 @@ class Doubts:
         self._hides_captured = CAPTURED in columns and any(model.capture for model in plan.models)
         self._by_rubric = [
             (judge, judge.rubric, Templates.of(Prompt(), judge.endpoint))
-            for judge in task.all_judges
+            for judge in task.judges
             if judge.rubric
         ]
         others = {*columns} - spoken_for - {*id_columns(columns)}
@@ -66,7 +66,7 @@ class Doubts:
             notes += sending.doubts(sample)
         notes += self._on_scoring(sample)
         for judge, rubric, body in self._by_rubric:
-            if not (sample.rule_checked and judge is self._task.judge):
+            if not (sample.rule_checked and self._task.leaves_rows_to_rules(judge)):
                 notes += self._on_judging(sample, rubric, body)
         return dict.fromkeys(notes)
 

@@ -9,6 +9,7 @@ from evalbus_scorer.prepare.fields import is_at
 from evalbus_scorer.prepare.row_shape import RowShape
 from evalbus_scorer.readers.rows import Cells
 from evalbus_shared.contracts.plan import (
+    JUDGE,
     Plan,
     PlannedConversation,
     PlannedJudge,
@@ -87,10 +88,10 @@ class Requirements:
                 check_place(
                     metric.reads, sample, self.task, self.models, reader, say("row.its_option")
                 )
-        for judge in self.task.all_judges:
-            if not (sample.rule_checked and judge is self.task.judge):
+        for judge in self.task.judges:
+            if not (sample.rule_checked and self.task.leaves_rows_to_rules(judge)):
                 self._check_judged(judge, sample, shape)
-        if self.task.has_hybrid and not (sample.rule_checked or self.task.judge):
+        if not sample.rule_checked and self.task.has_hybrid and JUDGE not in self.task.panels():
             raise InvalidInputError(_why_unchecked(sample))
 
     def _check_judged(self, judge: PlannedJudge, sample: Sample, shape: RowShape) -> None:
@@ -156,7 +157,7 @@ def _check_conversation(
         )
     if conversation.user:
         prompting.render_user_prompt(conversation.user, sample)
-    if any(each.per_turn and (each.rubric or needs_a_reference(each)) for each in task.all_judges):
+    if any(each.per_turn and (each.rubric or needs_a_reference(each)) for each in task.judges):
         check_one_for_each_turn(sample.reference, task, sample)
 
 

@@ -118,13 +118,13 @@ def own_row_models(plan: Plan, task: PlannedTask) -> list[PlannedModel]:
 
 
 def needs_the_reference(task: PlannedTask) -> bool:
-    is_judged_by_it = any(map(needs_a_reference, task.all_judges))
+    is_judged_by_it = any(map(needs_a_reference, task.judges))
     return bool(is_judged_by_it or task.choices or any(map(needs_reference, task.metrics)))
 
 
 def reads_the_reference(plan: Plan, task: PlannedTask) -> bool:
     """Whether anything would use one, be it able to do without."""
-    rubrics = filter(None, (judge.rubric for judge in task.all_judges))
+    rubrics = filter(None, (judge.rubric for judge in task.judges))
     is_shown = task.review or any(rubric.include_reference is not False for rubric in rubrics)
     is_prompted = task.examples or any("reference" in t.names for t in templates_of(plan, task))
     return bool(is_shown or is_prompted or needs_the_reference(task))
@@ -157,7 +157,7 @@ def _places_of(
 
 def _instructs_another(task: PlannedTask) -> bool:
     """Whether an `instruction` is for a simulated user or a judge, and so may give the answer."""
-    read = {place.casefold() for judge in task.all_judges for place in places_read_by(judge)}
+    read = {place.casefold() for judge in task.judges for place in places_read_by(judge)}
     read |= {name for judge in task.judges if judge.grading for name in variables_in(judge.grading)}
     return bool(task.user or "instruction" in read)
 
