@@ -90,13 +90,15 @@ class JudgeSpec(Spec):
 
 
 class JudgeMethod(NamedTuple):
-    """All that is particular to one method, apart from its grader in the judge service."""
+    """All that is particular to one method, apart from its grader. Messages are given by code."""
 
+    title: str
     keys: tuple[str, ...] = ()  # of `GradingSpec`, which only it may have
-    required: tuple[str, str] | None = None  # one of them, and what is said when it is missing
+    required: tuple[tuple[str, str], ...] = ()  # of those, with what is said if it is missing
     scale: tuple[float, float] | None = None  # of its score, unless its keys tell
     counts: tuple[str, ...] = ()  # figures that count answers, each 1 for an empty one
     calls: int = 1  # for a verdict on one answer, or on a pair in one order
+    notes_on_calls: tuple[str, ...] = ()  # why an estimate of them may be off
     embeds: bool = False  # so it needs an embedding model, and sends no prompt
     needs_reference: bool = False  # so a turn without one is passed over
 
@@ -104,19 +106,24 @@ class JudgeMethod(NamedTuple):
 Method = Literal["rubric", "template", "claims", "similarity"]
 
 METHODS: dict[Method, JudgeMethod] = {
-    "rubric": JudgeMethod(),
+    "rubric": JudgeMethod("judge.by_rubric", notes_on_calls=("estimate.asked_again",)),
     "template": JudgeMethod(
+        "judge.by_template",
         keys=("template", "system", "choices", "verdict", "scale"),
-        required=("template", say("spec.no_judge_template")),
+        required=(("template", "spec.no_judge_template"),),
     ),
     "claims": JudgeMethod(
+        "judge.by_claims",
         keys=("context",),
-        required=("context", say("spec.no_claims_context")),
+        required=(("context", "spec.no_claims_context"),),
         scale=(0.0, 1.0),
         counts=("no_claims",),
         calls=2,
+        notes_on_calls=("estimate.no_claims", "estimate.asked_again"),
     ),
-    "similarity": JudgeMethod(scale=(-1.0, 1.0), embeds=True, needs_reference=True),
+    "similarity": JudgeMethod(
+        "judge.by_similarity", scale=(-1.0, 1.0), embeds=True, needs_reference=True
+    ),
 }
 
 
@@ -140,8 +147,9 @@ class GradingSpec(Spec):
             for key in method.keys:
                 if getattr(self, key) and key not in own.keys:
                     raise mistake(key, self._needs_method(key, name))
-        if own.required and not getattr(self, own.required[0]):
-            raise mistake(*own.required)
+        for key, problem in own.required:
+            if not getattr(self, key):
+                raise mistake(key, say(problem))
         return self
 
     def alone(self) -> "GradingSpec | None":

@@ -23,12 +23,12 @@ from evalbus_gateway.languages import language_of
 from evalbus_gateway.sample_images import input_lines
 from evalbus_gateway.signing_in import BACKENDS
 from evalbus_shared.contracts.report import find_figure
-from evalbus_shared.messages import CodedText, worded
+from evalbus_shared.messages import CodedText, say, worded
 from evalbus_shared.messages.recognising import dataset_note
 from evalbus_shared.results.figure_names import spoken, with_spoken_names
 from evalbus_shared.results.labels import labels_of
 from evalbus_shared.results.usage import USAGE_FIGURES
-from evalbus_shared.specs.judging import Language
+from evalbus_shared.specs.judging import METHODS, Language
 from evalbus_shared.specs.protocols import PROTOCOLS
 from evalbus_shared.specs.webhooks import EventType
 from evalbus_shared.text.dialogue import lines_of
@@ -130,6 +130,7 @@ def _environment(language: Language) -> Environment:
         labels_of=labels_of,
         event_types=list(get_args(EventType)),
         protocols=PROTOCOLS,
+        judge_methods=[(name, say(method.title)) for name, method in METHODS.items()],
         usage_figures=list(USAGE_FIGURES),
     )
     environment.filters.update(
