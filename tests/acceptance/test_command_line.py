@@ -28,7 +28,7 @@ def test_the_quickstart_runs_as_it_is_and_saves_its_results(tmp_path):
     result = evalbus("run", "demo/eval.yaml", "--out", "out/today", cwd=tmp_path)
 
     assert result.returncode == 0, result.stderr
-    assert "0.917  0.742 to 0.977" in result.stdout
+    assert "91.7% [74.2%, 97.7%]" in result.stdout
     assert "example-careful is better than example-hasty" in result.stdout
     assert "Scored 48/48" in result.stderr
     out = tmp_path / "out" / "today"

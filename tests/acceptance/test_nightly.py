@@ -64,8 +64,8 @@ async def test_the_seventh_of_ten_builds_is_found(
     ]
 
     assert check.returncode == 1 and f"Worse than in run {sixth}" in check.stderr
-    assert f"support-bot against support-bot@{sixth}" in check.stdout
-    [marked] = [line for line in check.stdout.splitlines() if "worse by" in line]
+    assert f"support-bot: accuracy.accuracy not worse than support-bot@{sixth}" in check.stdout
+    [marked] = [line for line in check.stdout.splitlines() if "Worse (Against" in line]
     assert seventh in marked and "build=7" in marked
     command = ("runs", "compare", seventh, sixth, "--only", "worse", "--json")
     printed = await asyncio.to_thread(evalbus, *command, cwd=folder, server=platform)

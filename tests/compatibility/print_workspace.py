@@ -1,5 +1,6 @@
 """Prints all that the SDK shows of the workspace at URL, with TOKEN."""
 
+import re
 import sys
 from itertools import takewhile
 
@@ -13,12 +14,17 @@ KINDS = (
 )
 
 
+def drawn(plot):
+    """Each release writes the numbers on a plot in its own way."""
+    return plot.model_dump() | {"svg": re.sub(r">[-\d.,%]+</text>", "></text>", plot.svg)}
+
+
 def about_run(client, run):
     about = {"run": run, "log": list(client.runs.log(run.id))}
     if run.revision:
         about["report"] = client.runs.report(run.id)
         about["samples"] = list(client.runs.samples(run.id))
-        about["plots"] = list(client.runs.plots(run.id))
+        about["plots"] = list(map(drawn, client.runs.plots(run.id)))
     if run.revision > 1:
         about["first_report"] = client.runs.report(run.id, revision=1)
     if run.reviewers:

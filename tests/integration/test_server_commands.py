@@ -72,11 +72,8 @@ def test_a_benchmark_is_published_run_and_ranked(server, file, endpoint):
     assert data("benchmarks", "publish", "words")["status"] == "published"
     run = data("run", file({"models": ["echo"], "benchmark": "words", "labels": {"n": "1"}}))["id"]
 
-    assert text("benchmarks", "leaderboard", "words").splitlines()[-1].split()[:3] == [
-        "1",
-        "echo",
-        "1.000",
-    ]
+    row = text("benchmarks", "leaderboard", "words").strip().splitlines()[-1].split()
+    assert row[:2] == ["1", "echo"] and row.count("100.0%") == 2  # overall, and on its task
     assert [each["id"] for each in data("runs", "list", "--label", "n=1")] == [run]
     assert "[two]" in text("runs", "samples", run)
     assert "cannot tell" in text("runs", "compare", run, run)

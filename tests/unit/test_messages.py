@@ -42,6 +42,8 @@ FAMILIES = {
     "run.status_": list(RunStatus),
     "summary.": list(BUILT_IN),
     "value.": set(get_args(ErrorType)) & entries("value").keys(),
+    "view.gate_": ["passed", "failed", "undecided"],
+    "view.other_": ["data", "scoring", "version"],
     "why.": list(entries("why")),
 }
 

@@ -22,7 +22,6 @@ NOT_FOR_USERS = [
     "judge/graders/claims.py",
     "judge/presets.py",
     "judge/wording.py",
-    "reporter/rendering/summaries.py",
     "runner/solvers/conversation.py",
     "runner/tools/*",
     "scorer/execution/harness.py",

@@ -13,8 +13,9 @@ from evalbus.commands.terminal import say_json, warn
 from evalbus.connecting import raise_for_bad_input, report_of
 from evalbus.sdk.client import Client
 from evalbus_shared.contracts.report import Report
-from evalbus_shared.contracts.runs import Run, RunStatus
+from evalbus_shared.contracts.runs import Regression, Run, RunStatus
 from evalbus_shared.errors import ConflictError, EvalbusError, InvalidInputError
+from evalbus_shared.views.numbers import kind_of, number
 
 _REPORT_FILES = ("report.json", "report.html", "report.md", "report.xml")
 
@@ -59,16 +60,23 @@ def conclude(client: Client, run: Run, as_json: bool, out: Path | None) -> Exit:
     if run.status is not RunStatus.COMPLETED:
         warn(f"Run {run.id} is {run.status}" + (f": {run.failure.reason}" if run.failure else "."))
         return Exit.UNFINISHED
-    for each in run.summary.worse if run.summary else []:
-        where = f"{each.figure} of {each.model} on {each.task}"
-        basis = "" if each.paired else ", by an unpaired test"
-        if each.compared != each.samples:
-            basis = f", on {each.compared:,} of {each.samples:,} samples"
-        warn(f"Worse than in run {each.previous}: {where}, by {abs(each.difference):.3f}{basis}.")
+    if report and run.summary:
+        _warn_of_regressions(report, run.summary.worse)
     if report and run.labels and any(gate.outcome == "failed" for gate in report.gates):
         warn(f"To make this run a baseline all the same: evalbus runs accept {run.id}")
     gate_failed = run.summary is not None and run.summary.gates_passed is False
     return Exit.GATE_FAILED if gate_failed else Exit.COMPLETED
+
+
+def _warn_of_regressions(report: Report, regressions: list[Regression]) -> None:
+    tasks = {task.name: task for task in report.tasks}
+    for each in regressions:
+        where = f"{each.figure} of {each.model} on {each.task}"
+        gap = number(abs(each.difference), kind_of(tasks[each.task], each.figure))
+        basis = "" if each.paired else ", by an unpaired test"
+        if each.compared != each.samples:
+            basis = f", on {each.compared:,} of {each.samples:,} samples"
+        warn(f"Worse than in run {each.previous}: {where}, by {gap}{basis}.")
 
 
 def present_report(

@@ -31,7 +31,7 @@ def list_runs(
     as_json: Json = False,
 ) -> None:
     """List runs, newest first."""
-    from evalbus.commands.run_tables import show_runs
+    from evalbus.commands.tables import show_runs
 
     with server() as client:
         found = client.runs.list(status=status, benchmark=benchmark, labels=labels_in(label))
@@ -125,7 +125,7 @@ def compare(
     other_task: str | None = None,
 ) -> None:
     """Compare two runs sample by sample. Models and tasks pair by name, unless they are given."""
-    from evalbus.commands.run_tables import show_changed_samples, show_run_comparison
+    from evalbus.commands.tables import show_changed_samples, show_run_comparison
 
     pairs = {"model": model, "other_model": other_model, "task": task, "other_task": other_task}
     with server() as client:
@@ -139,12 +139,12 @@ def compare(
                 client.runs.changed_samples(run, other, only=only, figure=figure, **pairs)
             )
             return say_json(changed) if as_json else show_changed_samples(changed)
-        compared = client.runs.compare(run, other, **pairs)
+        compared, report = client.runs.compare(run, other, **pairs), client.runs.report(run)
     if figure:
         compared.comparisons = [each for each in compared.comparisons if each.figure == figure]
         if not compared.comparisons:
             raise typer.BadParameter("the runs do not both have it", param_hint="--figure")
-    return say_json(compared) if as_json else show_run_comparison(compared)
+    return say_json(compared) if as_json else show_run_comparison(compared, report)
 
 
 @app.command()
@@ -162,7 +162,7 @@ def history(
     as_json: Json = False,
 ) -> None:
     """Show a figure over the completed runs, oldest first, and mark where it changed."""
-    from evalbus.commands.run_tables import show_history
+    from evalbus.commands.tables import show_history
 
     wanted: dict[str, Any] = {"task": task, "model": model, "name": name, "last": last}
     with server() as client:

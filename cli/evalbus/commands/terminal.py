@@ -3,7 +3,7 @@
 import re
 import sys
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, TextIO
+from typing import TYPE_CHECKING, Literal, TextIO
 
 if TYPE_CHECKING:
     from rich.text import Text
@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 # Control characters but for tab and newline, and those that reorder the text around them.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _NEVER_WRAP = 10_000
+_LONGEST_WORD = 20
 
 
 def harmless(text: str) -> str:
@@ -40,20 +41,54 @@ def say_yaml(value: object) -> None:
     say(yaml.safe_dump(value, allow_unicode=True, sort_keys=False).rstrip())
 
 
-def say_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def say_table(headers: Sequence[str], rows: Iterable[Sequence[object]], numbers: int = 0) -> None:
+    """The last `numbers` columns are set to the right. If they do not fit, each gets a line."""
     from rich import box
     from rich.console import Console
     from rich.table import Table
 
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
-    for header in headers:
-        table.add_column(_cell(header), overflow="fold")
-    for row in rows:
-        table.add_row(*map(_cell, row))
     console = Console(width=None if sys.stdout.isatty() else _NEVER_WRAP)
+    lines = [list(map(_cell, row)) for row in (headers, *rows)]
+    words = len(headers) - numbers
+    widths = _widths(lines, words, console.width - 2 * (len(headers) - 1))
+    if numbers and not widths:
+        _say_stacked(lines, words)
+        return
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    for place, header in enumerate(lines[0]):
+        width = widths[place] if widths else None
+        side: Literal["left", "right"] = "left" if place < words else "right"
+        table.add_column(header, justify=side, overflow="fold", width=width)
+    for row in lines[1:]:
+        table.add_row(*row)
     with console.capture() as capture:
         console.print(table)
     _emit(sys.stdout, "\n".join(line.rstrip() for line in capture.get().splitlines()))
+
+
+def _widths(lines: list[list["Text"]], words: int, room: int) -> list[int] | None:
+    """Such that no number wraps and no short word is broken. None if there is no room for that."""
+    widths, wanted = [], []
+    for place, column in enumerate(zip(*lines, strict=True)):
+        wrapping = column if place < words else column[:1]
+        pieces = [word.cell_len for cell in wrapping for word in cell.split(" ")]
+        whole = [cell.cell_len for cell in column[len(wrapping) :]]
+        widths.append(max([min(max(pieces, default=1), _LONGEST_WORD), *whole]))
+        wanted.append(max(cell.cell_len for cell in column))
+    if sum(widths) > room:
+        return None
+    while sum(widths) < room and (short := [n for n, w in enumerate(widths) if w < wanted[n]]):
+        widths[min(short, key=widths.__getitem__)] += 1
+    return widths
+
+
+def _say_stacked(lines: list[list["Text"]], words: int) -> None:
+    heads, *rows = lines
+    width = max(head.cell_len for head in heads[words:])
+    for row in rows:
+        say(" · ".join(cell.plain for cell in row[:words] if cell))
+        for head, cell in zip(heads[words:], row[words:], strict=True):
+            say(f"  {head.plain}{' ' * (width - head.cell_len)}  {cell.plain}")
 
 
 def _cell(value: object) -> "Text":

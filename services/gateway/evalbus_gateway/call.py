@@ -16,6 +16,7 @@ class Call:
     """`request_id` is the same for each repeat of a request with an `Idempotency-Key`.
 
     `revision` is the one that the caller saw of the thing that they change, if they say so.
+    `address` is the server's, for the links in a file that they download.
     """
 
     backends: Backends
@@ -24,6 +25,7 @@ class Call:
     workspace: str = NO_WORKSPACE
     request_id: str | None = None
     revision: str | None = None
+    address: str | None = None
 
     async def ask(self, request: Request[ReplyT]) -> ReplyT:
         """A request is made in the call's workspace and in the caller's name."""

@@ -13,7 +13,7 @@ from evalbus_gateway.arguments import arguments_of
 from evalbus_gateway.bodies import read_body
 from evalbus_gateway.call import Call, Download, Upload, Uploads
 from evalbus_gateway.routes import AnyRoute
-from evalbus_gateway.signing_in import call_of
+from evalbus_gateway.signing_in import call_of, public_url
 from evalbus_shared.contracts.revisions import revision_of
 from evalbus_shared.errors import ConflictError, NotFoundError
 
@@ -40,6 +40,9 @@ async def _respond(route: AnyRoute, request: web.Request) -> web.StreamResponse:
     body = b"" if route.inputs.get("body") in (Upload, Uploads) else await read_body(request)
     arguments = arguments_of(route, request, body)
     if route.reply is Download:
+        # The server of a single command adopts no runs, and is gone before a link is followed.
+        if call.backends.settings.adopt_runs:
+            call = replace(call, address=public_url(request))
         return await streaming.send(request, await route.carry_out(call, **arguments))
 
     if route.revised and route.method == hdrs.METH_GET:

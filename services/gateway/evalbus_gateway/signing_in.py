@@ -8,7 +8,7 @@ from aiohttp import hdrs, web
 from evalbus_gateway.call import NO_WORKSPACE, Call
 from evalbus_shared.contracts.access import Authenticate
 from evalbus_shared.errors import ForbiddenError, UnauthorizedError
-from evalbus_shared.messages import say
+from evalbus_shared.messages import say, sendable
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.runtime.rpc import ask
 
@@ -35,6 +35,14 @@ async def call_with(
         raise UnauthorizedError(say("request.no_token"), "Authorization")
     caller = await ask(backends.bus, Authenticate(token=token, is_recheck=is_recheck))
     return Call(backends, caller.within(workspace), token, workspace)
+
+
+def public_url(request: web.Request) -> str:
+    """The Host header will do: only its sender is shown it, and a provider knows its own list."""
+    if given := request.app[BACKENDS].settings.public_url:
+        return given.rstrip("/")
+    is_https = request.secure or request.headers.get(hdrs.X_FORWARDED_PROTO) == "https"
+    return f"{'https' if is_https else 'http'}://{sendable(request.host)}"
 
 
 def csrf_token(session: str) -> str:

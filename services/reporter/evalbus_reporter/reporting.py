@@ -1,4 +1,4 @@
-"""The report step: reads a run chunk by chunk, and stores its report in every form."""
+"""The report step: reads a run chunk by chunk, and stores its report."""
 
 import asyncio
 from collections import defaultdict
@@ -6,6 +6,7 @@ from contextlib import aclosing
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
+from typing import get_args
 
 from evalbus_reporter.assembling import assemble, summary_of, too_many_errors
 from evalbus_reporter.compare.baselines import Baseline, Baselines, GateOnModel
@@ -14,17 +15,13 @@ from evalbus_reporter.compare.history import regressions
 from evalbus_reporter.compare.memos import Memos
 from evalbus_reporter.compare.samples import SampleSet
 from evalbus_reporter.digesting import Digested, Digests, digests_prefix
-from evalbus_reporter.gathering.examples import Examples
 from evalbus_reporter.gathering.joining import Joiner
 from evalbus_reporter.gathering.pages import IndexBuilder, TaskPages
 from evalbus_reporter.gathering.tally import Tally
-from evalbus_reporter.rendering.page import html_page
-from evalbus_reporter.rendering.plots import plots_of
-from evalbus_reporter.rendering.summaries import junit_summary, markdown_summary
 from evalbus_reporter.sections.task import TaskSections, task_sections
 from evalbus_reporter.stored_series import write_series
 from evalbus_shared.contracts.outputs import RatedCase, Ratings
-from evalbus_shared.contracts.report import Plots, Report, ReportFiles
+from evalbus_shared.contracts.report import Report, ReportFiles
 from evalbus_shared.contracts.runs import CompletedRun, Regression, RunInputs, RunStatus
 from evalbus_shared.contracts.sample_lines import SampleFilter
 from evalbus_shared.contracts.steps import Manifest, Output, StepResult
@@ -35,6 +32,7 @@ from evalbus_shared.results.exports import export
 from evalbus_shared.results.reader import Results
 from evalbus_shared.runtime.step import Step
 from evalbus_shared.store import storage
+from evalbus_shared.views.files import ReportFormat, report_file, run_link
 
 
 async def report(step: Step, backends: Backends) -> StepResult:
@@ -46,7 +44,7 @@ async def report(step: Step, backends: Backends) -> StepResult:
         whole = assemble(step.plan, manifest, sections)
         files = await writer.store(whole)
         if step.plan.output:
-            await patiently(partial(_copy_to_output, step, files, Path(folder)))
+            await patiently(partial(_copy_to_output, step, backends, files, Path(folder)))
     output = await step.write(files)
     if any(map(step.plan.is_large, step.layout.tasks)):
         step.after_acceptance.append(partial(step.blobs.delete_prefix, digests_prefix(step.plan)))
@@ -95,7 +93,6 @@ class _ReportWriter:
         for output in manifest.outputs:
             self._outputs[output.step.chunk].append(output)
         self._index = IndexBuilder()
-        self._examples: dict[str, Examples] = {}
         self._series: dict[str, str] = {}
 
     async def add_task(self, number: int) -> TaskSections:
@@ -134,7 +131,6 @@ class _ReportWriter:
             async for digested in each:
                 await asyncio.to_thread(add, digested)
         tally.figures.complete()
-        self._examples[tally.task.name] = tally.examples
 
     async def _store_pages(self, tally: Tally, pages: TaskPages) -> None:
         categories = await asyncio.to_thread(tally.categories.positions)
@@ -155,35 +151,21 @@ class _ReportWriter:
         return await Baselines(memos, plan, subject, before=plan.run).fetch(folder)
 
     async def store(self, whole: Report) -> ReportFiles:
-        plots = await asyncio.to_thread(plots_of, whole)
-        page = await asyncio.to_thread(html_page, whole, plots, self._examples)
-        step, index = self._step, await asyncio.to_thread(self._index.index)
-        writes = {
-            "report": step.write(whole),
-            "html": step.write_bytes(page.encode(), "html"),
-            "markdown": step.write_bytes(markdown_summary(whole).encode(), "md"),
-            "junit": step.write_bytes(junit_summary(whole).encode(), "xml"),
-            "plots": step.write(Plots(plots=plots)),
-            "samples": step.write(index),
-        }
-        keys = dict(zip(writes, await asyncio.gather(*writes.values()), strict=True))
-        return ReportFiles(**keys, series=self._series, inputs=self._inputs)
+        index = await asyncio.to_thread(self._index.index)
+        report, samples = await asyncio.gather(self._step.write(whole), self._step.write(index))
+        return ReportFiles(report=report, samples=samples, series=self._series, inputs=self._inputs)
 
 
-async def _copy_to_output(step: Step, files: ReportFiles, folder: Path) -> None:
+async def _copy_to_output(step: Step, backends: Backends, files: ReportFiles, folder: Path) -> None:
     """report.json comes last, so that whoever waits for it finds the rest in place."""
     assert step.plan.output
     prefix = f"{storage.output_prefix(step.plan.workspace, step.plan.output)}{step.plan.run}/"
-    samples = folder / "samples.jsonl"
+    results, samples = Results(step.blobs, files), folder / "samples.jsonl"
     with samples.open("wb") as file:
-        async for block in export(Results(step.blobs, files), SampleFilter(), "jsonl"):
+        async for block in export(results, SampleFilter(), "jsonl"):
             file.write(block)
     await step.blobs.upload(f"{prefix}{samples.name}", samples)
-    copies = {
-        "report.md": files.markdown,
-        "report.xml": files.junit,
-        "report.html": files.html,
-        "report.json": files.report,
-    }
-    for name, key in copies.items():
-        await step.blobs.put(f"{prefix}{name}", await step.blobs.get(key))
+    link = run_link(backends.settings.public_url, step.plan.workspace, step.plan.run)
+    for form in get_args(ReportFormat):
+        await step.blobs.put(f"{prefix}report.{form}", await report_file(results, form, link=link))
+    await step.blobs.put(f"{prefix}report.json", await step.blobs.get(files.report))

@@ -22,7 +22,6 @@ from evalbus_shared.contracts.comparing import (
     ScoreChanges,
 )
 from evalbus_shared.contracts.leaderboards import LeaderboardRow, RankEntrants
-from evalbus_shared.contracts.report import TranslateReport
 from evalbus_shared.contracts.steps import Stage, StepResult
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.process.cpu import using_processes
@@ -73,7 +72,7 @@ class _Questions:
 
     def handlers(self) -> list[Handler]:
         comparing: list[Handler] = [self.compare_runs, self.score_changes, self.history]
-        return [*comparing, self.baselines, self.rank_entrants, self.translate]
+        return [*comparing, self.baselines, self.rank_entrants]
 
     async def history(self, request: GetHistory) -> Page[HistoryPoint]:
         """A workspace's readers take turns, so that no pair of runs is tested twice at once."""
@@ -86,11 +85,6 @@ class _Questions:
         from evalbus_reporter.compare.baselines import baselines_now
 
         return await baselines_now(self._backends, request)
-
-    async def translate(self, request: TranslateReport) -> str:
-        from evalbus_reporter.translating import translate
-
-        return await translate(self._blobs, request)
 
     async def score_changes(self, request: ListScoreChanges) -> ScoreChanges:
         from evalbus_reporter.compare.runs import score_changes

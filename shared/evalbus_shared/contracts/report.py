@@ -1,10 +1,10 @@
 """A run's report, and the blobs that hold it."""
 
-from typing import ClassVar, Literal
+from typing import Literal
 
 from pydantic import Field, JsonValue
 
-from evalbus_shared.contracts.base import Message, Request, Stored, Text, Worded
+from evalbus_shared.contracts.base import Message, Stored, Text, Worded
 from evalbus_shared.contracts.plan import JUDGE, FigureInfo
 from evalbus_shared.contracts.runs import RunInputs, RunStatus
 from evalbus_shared.contracts.sample_lines import Causes
@@ -125,9 +125,6 @@ class Coverage(Message):
     def is_partial(self) -> bool:
         return self.compared < self.samples
 
-    def __str__(self) -> str:
-        return f"{self.compared:,} of {self.samples:,} samples"
-
 
 class Comparison(Message):
     """`difference` is a minus b, over the `n` samples that both have."""
@@ -155,10 +152,6 @@ class Comparison(Message):
     causes: Causes = Field({}, description="Of a's answers, among the `worse_samples`.")
     b_causes: Causes = Field({}, description="Of b's answers, among the `better_samples`.")
     b_task: str | None = Field(None, description="Between two runs, if b's task has another name.")
-
-    @property
-    def partial_coverage(self) -> Coverage | None:
-        return self.coverage if self.coverage and self.coverage.is_partial else None
 
 
 class Match(Message):
@@ -324,12 +317,6 @@ class GateResult(Worded):
     worse_samples: int | None = Field(None, description="In a paired test against a baseline.")
     causes: Causes = Field({}, description="Of the model's answers, among the `worse_samples`.")
 
-    @property
-    def needs_its_reason(self) -> bool:
-        """Whether a table would mislead without it. A cost may round to nothing there."""
-        is_plain = self.not_worse_than is None and not self.figure.startswith("usage.")
-        return self.outcome == "undecided" or self.measured.value is None or not is_plain
-
 
 class OverallScore(Figure):
     model: str
@@ -415,10 +402,6 @@ class Plot(Message):
     svg: str
 
 
-class Plots(Stored):
-    plots: list[Plot]
-
-
 class SampleIndex(Stored):
     """Samples are numbered through the run, in dataset order, and sets of them are packed bits.
 
@@ -439,19 +422,6 @@ class ReportFiles(Stored):
     """The blob that a report step gives, and `GetReportKey` names: the keys of all the others."""
 
     report: str
-    html: str
-    markdown: str
-    junit: str
-    plots: str
     samples: str
     series: dict[str, str] = Field(description="By task: each sample's figures, to compare with.")
     inputs: RunInputs | None = Field(None, description="If null, the registry has them.")
-
-
-class TranslateReport(Request[str]):
-    """Gives the key of a blob with report.html in that language. `report` is a report's key."""
-
-    timeout: ClassVar[float] = 60
-
-    report: str
-    language: Literal["en", "zh"]

@@ -1,4 +1,4 @@
-"""Reads what a report step wrote: the report in its forms, and its samples."""
+"""Reads what a report step wrote: the report, and its samples."""
 
 import re
 import zlib
@@ -13,7 +13,7 @@ from typing import Self
 from cachetools import LRUCache
 
 from evalbus_shared.contracts.base import Page
-from evalbus_shared.contracts.report import Plot, Plots, Report, ReportFiles, SampleIndex
+from evalbus_shared.contracts.report import Report, ReportFiles, SampleIndex
 from evalbus_shared.contracts.sample_lines import (
     Question,
     SampleFilter,
@@ -67,18 +67,6 @@ class Results:
 
     async def report(self) -> Report:
         return await storage.read(self.blobs, self.files.report, Report)
-
-    async def html(self) -> bytes:
-        return await self.blobs.get(self.files.html)
-
-    async def markdown(self) -> bytes:
-        return await self.blobs.get(self.files.markdown)
-
-    async def junit(self) -> bytes:
-        return await self.blobs.get(self.files.junit)
-
-    async def plots(self) -> list[Plot]:
-        return (await storage.read(self.blobs, self.files.plots, Plots)).plots
 
     async def finder(self) -> "SampleFinder":
         return SampleFinder(

@@ -70,10 +70,10 @@ def test_a_log_is_scored_against_its_target_and_every_output_names_the_columns(t
 
     report = json.loads((tmp_path / "out/report.json").read_text())
     assert report["gates"][0]["outcome"] == "failed" and ran.returncode != 0
-    assert "0.200" in ran.stdout
+    assert "20.0%" in ran.stdout
     for text in (dry.stdout, ran.stdout, (tmp_path / "out/report.md").read_text()):
         assert "input from input, reference from target, answer from output" in text
-    assert "reference = target, answer = output" in (tmp_path / "out/report.html").read_text()
+    assert "reference from target, answer from output" in (tmp_path / "out/report.html").read_text()
 
 
 async def test_the_log_of_a_run_names_the_columns(run, embedded_platform):

@@ -75,6 +75,6 @@ async def test_reviewers_correct_a_generous_judge_across_scales(
         (37.5, 12.5, 25)
     )
     assert each.correlation == pytest.approx(1)
-    assert f"{paired} on quiz is 25.00 for m" in outcome.report.verdict
+    assert f"{paired} on quiz is 25.000 for m" in outcome.report.verdict
     assert each.corrected.high - each.corrected.low < each.reviewers.high - each.reviewers.low
     assert "Corrected" in await saved_report(embedded_platform, outcome, tmp_path / "report.html")

@@ -104,6 +104,6 @@ async def test_users_text_stays_text_in_every_report(
     assert name not in markdown
     assert r"\<img src=x\>\|\@all" in markdown
     assert ElementTree.fromstring(junit)[0].get("name") == name
-    [plot] = await (await results_of(embedded_platform, outcome)).plots()
+    [plot] = await sdk(embedded_platform).runs.plots(outcome.run)
     assert name in ElementTree.fromstring(plot.svg).itertext()
     assert "style" not in plot.svg

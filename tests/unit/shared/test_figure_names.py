@@ -2,7 +2,7 @@
 
 import pytest
 
-from evalbus_shared.results.figure_names import spoken, with_spoken_names
+from evalbus_shared.views.figure_names import spoken, with_spoken_names
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 """How models are labelled where there is little room."""
 
-from evalbus_shared.results.labels import labels_of, letters_in
+from evalbus_shared.views.labels import labels_of, letters_in
 
 
 def test_a_sweeps_models_keep_what_tells_them_apart():

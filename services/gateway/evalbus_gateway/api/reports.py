@@ -1,7 +1,5 @@
 """A run's results: its report and its samples."""
 
-from typing import Literal
-
 from pydantic import Field
 
 from evalbus_gateway import blindfold, sample_images
@@ -12,7 +10,7 @@ from evalbus_gateway.sample_requests import RequestQuery, rendered_request
 from evalbus_gateway.streaming import whole
 from evalbus_shared.contracts.base import Page
 from evalbus_shared.contracts.previews import RequestPreview
-from evalbus_shared.contracts.report import Plot, Report, TranslateReport
+from evalbus_shared.contracts.report import Plot, Report
 from evalbus_shared.contracts.runs import GetReportKey, GetRunInputs
 from evalbus_shared.contracts.sample_lines import SampleFilter, SampleLine
 from evalbus_shared.errors import InvalidInputError
@@ -23,10 +21,10 @@ from evalbus_shared.specs.base import Name, Spec
 from evalbus_shared.specs.judging import Language
 from evalbus_shared.store.storage import run_prefix
 from evalbus_shared.text.images import MEDIA_TYPES
+from evalbus_shared.views.files import ReportFormat, report_file, run_link
+from evalbus_shared.views.plots import task_plots
 
 routes = Routes("Results")
-
-ReportFormat = Literal["html", "md", "xml"]
 
 _REPORT_TYPES = {"html": "text/html", "md": "text/markdown", "xml": "application/xml"}
 
@@ -63,21 +61,18 @@ async def export_report(
     call: Call, id: RunId, format: ReportFormat, query: ExportQuery
 ) -> Download:
     """Get the report as one HTML page, as Markdown, or as JUnit XML."""
-    if query.language:
-        if format != "html":
-            raise InvalidInputError(say("run_form.only_html_translates"), "language")
-        key = await report_key(call, id, query.revision)
-        page = await call.ask(TranslateReport(report=key, language=query.language))
-        return Download(_REPORT_TYPES[format], whole(await call.backends.blobs.get(page)))
-    results = await _results(call, id, query)
-    readers = {"html": results.html, "md": results.markdown, "xml": results.junit}
-    return Download(_REPORT_TYPES[format], whole(await readers[format]()))
+    if query.language and format != "html":
+        raise InvalidInputError(say("run_form.only_html_translates"), "language")
+    results, link = await _results(call, id, query), run_link(call.address, call.workspace, id)
+    file = await report_file(results, format, language=query.language, link=link)
+    return Download(_REPORT_TYPES[format], whole(file))
 
 
 @routes.get("/runs/{id}/plots", "viewer")
 async def get_plots(call: Call, id: RunId, query: RevisionQuery) -> Page[Plot]:
     """Get the report's plots, as SVG."""
-    return Page(items=await (await _results(call, id, query)).plots())
+    report = await get_report(call, id, query)
+    return Page(items=[plot for task in report.tasks for plot in task_plots(report, task)])
 
 
 @routes.get("/runs/{id}/samples", "viewer")

@@ -1,22 +1,13 @@
-"""How a figure's value reads on a page, and where a history's points are drawn."""
+"""Which figures mark samples, and where a history's points are drawn."""
 
 from dataclasses import dataclass
 
 from evalbus_shared.contracts.comparing import HistoryPoint
 from evalbus_shared.contracts.report import Report
-from evalbus_shared.results.axes import round_ticks, scale
 from evalbus_shared.results.figures import is_descriptive
-
-NO_VALUE = "–"
+from evalbus_shared.views.plots import round_ticks, scale
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 64, 744, 12, 188
-
-
-def score(value: float | None, kind: str | None = None, sign: str = "") -> str:
-    """A share is a percentage."""
-    if value is None:
-        return NO_VALUE
-    return format(value, sign + {"share": "z.1%", "count": ",.0f"}.get(kind or "", "z,.3f"))
 
 
 def sample_figures(report: Report) -> list[str]:

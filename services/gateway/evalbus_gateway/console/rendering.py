@@ -8,30 +8,30 @@ from typing import Any, get_args
 from urllib.parse import quote, unquote, urlencode
 
 from aiohttp import hdrs, web
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from jinja2 import Environment, FileSystemLoader, StrictUndefined, pass_context
+from jinja2.runtime import Context
 from markupsafe import Markup, escape
 from pydantic_core import to_json
 
 from evalbus_gateway.console import ROOT
-from evalbus_gateway.console.figures import (
-    NO_VALUE,
-    sample_figures,
-    score,
-)
+from evalbus_gateway.console.figures import sample_figures
 from evalbus_gateway.console.forms import as_text
 from evalbus_gateway.languages import language_of
 from evalbus_gateway.sample_images import input_lines
 from evalbus_gateway.signing_in import BACKENDS
-from evalbus_shared.contracts.report import find_figure
 from evalbus_shared.messages import CodedText, say, worded
 from evalbus_shared.messages.recognising import dataset_note
-from evalbus_shared.results.figure_names import spoken, with_spoken_names
-from evalbus_shared.results.labels import labels_of
 from evalbus_shared.results.usage import USAGE_FIGURES
 from evalbus_shared.specs.judging import METHODS, Language
 from evalbus_shared.specs.protocols import PROTOCOLS
 from evalbus_shared.specs.webhooks import EventType
 from evalbus_shared.text.dialogue import lines_of
+from evalbus_shared.views import numbers, runs
+from evalbus_shared.views.blocks import Blocks
+from evalbus_shared.views.figure_names import spoken
+from evalbus_shared.views.html import draw_html
+from evalbus_shared.views.labels import labels_of
+from evalbus_shared.views.report import whole_report
 
 HERE = Path(__file__).parent
 
@@ -85,15 +85,18 @@ def chinese() -> dict[str, str]:
 
 
 def number(value: float | None, digits: int = 3) -> str:
-    if value is None:
-        return NO_VALUE
-    return f"{value:,}" if isinstance(value, int) else f"{value:,.{digits}f}"
+    return numbers.count(value) if isinstance(value, int) else numbers.decimal(value, digits)
+
+
+@pass_context
+def drawn(page: Context, blocks: Blocks) -> Markup:
+    return draw_html(blocks, page["language"], page["url"]())
 
 
 def moment(time: datetime | None) -> Markup:
     """In UTC, until the page's script puts it in the reader's own zone."""
     if time is None:
-        return Markup(NO_VALUE)
+        return Markup(numbers.NO_VALUE)
     return Markup('<time datetime="{}">{}</time>').format(
         time.isoformat(), f"{time:%Y-%m-%d %H:%M} UTC"
     )
@@ -126,7 +129,9 @@ def _environment(language: Language) -> Environment:
     environment.globals.update(
         root=ROOT,
         address=address,
-        find_figure=find_figure,
+        views=runs,
+        whole_report=whole_report,
+        interval=numbers.interval,
         labels_of=labels_of,
         event_types=list(get_args(EventType)),
         protocols=PROTOCOLS,
@@ -137,9 +142,9 @@ def _environment(language: Language) -> Environment:
         worded=partial(in_words, language),
         dataset_note=dataset_note,
         number=number,
-        score=score,
+        score=numbers.number,
         spoken=partial(spoken, language=language),
-        with_spoken_names=partial(with_spoken_names, language=language),
+        drawn=drawn,
         sample_figures=sample_figures,
         moment=moment,
         readable=readable,

@@ -31,6 +31,7 @@ from evalbus_shared.results.figures import FigureKey, direction_of, may_give
 from evalbus_shared.results.usage import UsageFigure, usage_figure
 from evalbus_shared.specs.base import suggest
 from evalbus_shared.specs.evals import Gate, LatestRun
+from evalbus_shared.views.numbers import reason_of
 
 # A mean that is exactly the limit may miss it in the last binary digit.
 _ROUNDING = 1e-9
@@ -106,6 +107,8 @@ class _Check:
                 raise _CannotTellError(say("gate.out_of_budget"))
         except _CannotTellError as error:
             result.outcome, result.reason, result.samples_needed = "undecided", error.args[0], None
+        if key := self.tally.figures.named(self.gate.figure):
+            result.reason = reason_of(result, self.tally.figures.all()[key].shown_as)
         return result
 
     def _measure_scores(self, result: GateResult) -> None:

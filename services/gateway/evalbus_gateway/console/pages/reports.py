@@ -18,7 +18,6 @@ async def report(visit: Visit) -> web.Response:
         "runs/report.html",
         run=run,
         report=await reports.get_report(visit.call, run.id, query),
-        plots=(await reports.get_plots(visit.call, run.id, query)).items,
         revision=query.revision,
     )
 

@@ -8,7 +8,7 @@ from aiohttp import hdrs, web
 from evalbus_gateway.console import ROOT
 from evalbus_gateway.console.forms import Form, read_form
 from evalbus_gateway.console.rendering import address, redirect, render
-from evalbus_gateway.signing_in import BACKENDS, SESSION_COOKIE, csrf_token
+from evalbus_gateway.signing_in import BACKENDS, SESSION_COOKIE, csrf_token, public_url
 from evalbus_shared.contracts.access import (
     DEFAULT_WORKSPACE,
     Session,
@@ -58,7 +58,7 @@ async def go_to_provider(request: web.Request) -> web.Response:
     wanted = _wanted(request)
     if len(wanted.encode()) > _LONGEST_IN_A_COOKIE:
         wanted = _home(_workspace_in(wanted))
-    asking = StartSignOn(redirect_uri=_public_url(request) + _CALLBACK, destination=wanted)
+    asking = StartSignOn(redirect_uri=public_url(request) + _CALLBACK, destination=wanted)
     start = await ask(request.app[BACKENDS].bus, asking)
     response = redirect(start.url)
     cookie = _ticket_cookie(start.state)
@@ -134,14 +134,6 @@ def _ticket_cookie(state: str) -> str:
     return f"evalbus_sign_on_{state.encode().hex()[:16]}"
 
 
-def _public_url(request: web.Request) -> str:
-    """The provider takes only an address that was registered, so the Host header can be used."""
-    if public_url := request.app[BACKENDS].settings.public_url:
-        return public_url.rstrip("/")
-    is_https = request.secure or request.headers.get(hdrs.X_FORWARDED_PROTO) == "https"
-    return f"{'https' if is_https else 'http'}://{sendable(request.host)}"
-
-
 def _set_cookie(
     request: web.Request,
     response: web.Response,
@@ -150,7 +142,7 @@ def _set_cookie(
     path: str = "/",
     seconds: int | None = None,
 ) -> None:
-    is_https = _public_url(request).startswith("https")
+    is_https = public_url(request).startswith("https")
     response.set_cookie(
         name, value, path=path, max_age=seconds, httponly=True, samesite="Lax", secure=is_https
     )

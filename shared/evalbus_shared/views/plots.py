@@ -1,18 +1,16 @@
 """Plots as SVG that suits any page: no style, no script, and no words but the users' names."""
 
+import re
 from collections.abc import Callable, Iterable
 from html import escape
 from itertools import accumulate
-from math import dist
+from math import ceil, dist, floor, log10
 
-from evalbus_reporter.rendering.numbers import number
-from evalbus_reporter.rendering.printable import printable
-from evalbus_reporter.series import bounds_of
 from evalbus_shared.contracts.plan import FigureInfo
 from evalbus_shared.contracts.report import Figure, Match, Plot, Price, Report, TaskReport, Tradeoff
-from evalbus_shared.results.axes import round_ticks, scale
 from evalbus_shared.results.figures import direction_of
-from evalbus_shared.results.labels import labels_of, letters_in
+from evalbus_shared.views.labels import labels_of, letters_in
+from evalbus_shared.views.numbers import limit, number
 
 _WIDTH, _ROW, _AXIS, _GAP = 760, 30, 24, 14
 _LETTER = 7.6  # About how wide a Latin letter is. A Chinese character takes two.
@@ -23,13 +21,10 @@ _PRICES: tuple[Price, ...] = ("cost", "latency")
 _SWEEP_HEIGHT = 260
 _RATING_MARGIN = 5  # Equal ratings still get an axis of whole numbers.
 _FAINT = 'opacity=".7"'
+_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
-def plots_of(report: Report) -> list[Plot]:
-    return [plot for task in report.tasks for plot in _task_plots(report, task)]
-
-
-def _task_plots(report: Report, task: TaskReport) -> list[Plot]:
+def task_plots(report: Report, task: TaskReport) -> list[Plot]:
     plots = []
     for name, info in task.figures.items():
         scores = {result.model: result.figure(name) for result in report.results_of(task.name)}
@@ -58,12 +53,14 @@ def _score_plot(scores: dict[str, Figure], info: FigureInfo) -> str:
         return float("-inf") if value is None else direction_of(info) * value
 
     best_first = {model: scores[model] for model in sorted(scores, key=merit, reverse=True)}
-    ticks = _ticks(scores, *(bounds_of(info) or ()))
-    return _interval_plot(best_first, ticks, _tick_label(info), lambda value: number(value, info))
+    ticks = _ticks(scores, *(end for end in (info.worst, info.best) if end is not None))
+    return _interval_plot(
+        best_first, ticks, _tick_label(info), lambda value: number(value, info.shown_as)
+    )
 
 
 def _tick_label(info: FigureInfo) -> Callable[[float], str]:
-    return (lambda tick: f"{tick * 100:g}%") if info.shown_as == "share" else "{:g}".format
+    return lambda tick: limit(tick, info.shown_as)
 
 
 def _sweep_plot(rows: list[Tradeoff], price: str, info: FigureInfo) -> str:
@@ -194,3 +191,24 @@ def _svg(parts: list[str], height: int) -> str:
         f'width="{_WIDTH}" height="{height}" font-size="13" fill="currentColor">'
         f"{''.join(parts)}</svg>"
     )
+
+
+def round_ticks(values: list[float]) -> list[float]:
+    """About five round numbers, from below the lowest value to above the highest."""
+    low, high = min(values), max(values)
+    rough = max((high - low) / 5, abs(high) * 1e-4) or 0.2
+    unit = 10.0 ** floor(log10(rough))
+    step = next(unit * times for times in (1, 2, 5, 10) if unit * times >= rough * 0.999)
+    first = floor(low / step + 1e-9)
+    last = max(ceil(high / step - 1e-9), first + 1)
+    return [place * step for place in range(first, last + 1)]
+
+
+def scale(ticks: list[float], start: float, end: float) -> Callable[[float], float]:
+    """From a value to its place. The first tick stands at `start`, and the last at `end`."""
+    return lambda value: start + (end - start) * (value - ticks[0]) / (ticks[-1] - ticks[0])
+
+
+def printable(text: str) -> str:
+    """Users' text, made fit for XML."""
+    return _NOT_IN_XML.sub("\ufffd", text)

@@ -1,0 +1,1 @@
+"""What people read of results: tables that are built once, and drawn in each form."""

@@ -1,0 +1,406 @@
+"""What a report comes to, in a sentence or two."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from functools import reduce
+from typing import Self
+
+from evalbus_shared.contracts.comparing import RunComparison
+from evalbus_shared.contracts.identity import label_of
+from evalbus_shared.contracts.plan import JUDGE, FigureInfo
+from evalbus_shared.contracts.report import Comparison, Figure, GateResult, Report, TaskReport
+from evalbus_shared.contracts.runs import RunStatus
+from evalbus_shared.contracts.sample_lines import Causes
+from evalbus_shared.messages import code_of, say
+from evalbus_shared.results.causes import cause_text
+from evalbus_shared.results.figures import direction_of
+from evalbus_shared.views.numbers import SHARE, kind_of, number
+
+WIN_RATE = "judge.win_rate"
+
+_MOST_NAMES = 3
+_FOR_LACK_OF_SCORES = (
+    *("gate.too_many_unscored", "gate.in_the_baseline"),
+    *("gate.hangs_on_unscored", "gate.no_worst_score"),
+)
+
+
+@dataclass(frozen=True)
+class Standing:
+    """The models that a task's lead figure can rank, best first."""
+
+    task: TaskReport
+    figure: str
+    scores: dict[str, Figure]
+    rivals: list[str]  # Those that the first is not shown to beat.
+
+    @property
+    def leader(self) -> str:
+        return next(iter(self.scores))
+
+    @property
+    def is_clear(self) -> bool:
+        return len(self.scores) > 1 and not self.rivals
+
+    def shown(self, value: float | None) -> str:
+        return number(value, kind_of(self.task, self.figure))
+
+
+def standing_on(report: Report, task: TaskReport) -> Standing | None:
+    if task.figure is None:
+        return None
+    results = [result for result in report.results_of(task.name) if not result.undecided]
+    scores = {result.model: result.figure(task.figure) for result in results}
+    direction = direction_of(task.figures[task.figure])
+    merit = {
+        result.model: direction * ((result.with_errors or scores[result.model]).value or 0)
+        for result in results
+        if scores[result.model].value is not None
+    }
+    if task.figure == WIN_RATE and task.judge and task.judge.ratings:
+        # Win rates against different opponents do not compare, as with a baseline. Ratings do.
+        merit = {each.model: each.value or 0 for each in task.judge.ratings if each.model in scores}
+    if not merit:
+        return None
+    beats = {
+        (each.better, each.b if each.better == each.a else each.a)
+        for each in report.comparisons
+        if (each.task, each.figure) == (task.name, task.figure) and each.better
+    }
+    defeats = Counter(loser for _, loser in beats)
+    order = sorted(merit, key=lambda model: (defeats[model] > 0, -merit[model]))
+    rivals = [model for model in order[1:] if (order[0], model) not in beats]
+    return Standing(task, task.figure, {model: scores[model] for model in order}, rivals)
+
+
+def verdict(report: Report) -> str:
+    """With too many errors, no score is fit to lead."""
+    if failure := _on_too_many_errors(report):
+        opening = [failure]
+    else:
+        opening = [*_on_the_whole(report), *_regressions(report), _on_the_run(report)]
+        opening += _causes(report, report.tasks)
+    return sentences([*opening, *_caveats(report)])
+
+
+def task_verdict(report: Report, task: TaskReport) -> str:
+    clauses = [say("verdict.no_verdict")]
+    if not any(result.task == task.name for result in report.past_max_errors()):
+        clauses = [_on_one_task(report, standing_on(report, task)), *_causes(report, [task])]
+        clauses += _undecided(report, [task])
+    return sentences(clauses)
+
+
+def comparison_verdict(compared: RunComparison, report: Report) -> str:
+    """On the lead figures of run a, whose `report` it is. The clearest differences come first."""
+    tasks = {task.name: task for task in report.tasks}
+    leads = [each for each in compared.comparisons if each.figure == tasks[each.task].figure]
+    pairs = sorted(leads or compared.comparisons, key=lambda each: each.better is None)
+    clauses = []
+    for pair in pairs[:_MOST_NAMES]:
+        a = say("verdict.in_run", model=pair.a, run=compared.a)
+        b = say("verdict.in_run", model=pair.b, run=compared.b)
+        kind = kind_of(tasks[pair.task], pair.figure)
+        sides = [(a, number(pair.a_score, kind)), (b, number(pair.b_score, kind))]
+        (model, value), (other, other_value) = sides[::-1] if pair.better == compared.b else sides
+        evidence = say(
+            "verdict.two_values", figure=pair.figure, value=value, other_value=other_value
+        )
+        code = "verdict.better" if pair.better else "verdict.too_close"
+        clauses.append(say(code, model=model, other=other, task=pair.task, evidence=evidence))
+        clauses += _Loss.of(pair, a, b, by_b=pair.better == compared.a).clauses()
+    return sentences(clauses)
+
+
+@dataclass(frozen=True)
+class _Loss:
+    """The samples on which one model is worse than another, and the causes of its answers."""
+
+    task: str
+    figure: str
+    model: str
+    other: str
+    samples: int | None
+    causes: Causes
+
+    @classmethod
+    def of(cls, pair: Comparison, a: str, b: str, by_b: bool) -> Self:
+        if by_b:
+            return cls(pair.task, pair.figure, b, a, pair.better_samples, pair.b_causes)
+        return cls(pair.task, pair.figure, a, b, pair.worse_samples, pair.causes)
+
+    def clauses(self) -> list[str]:
+        if not (self.samples and (causes := _commonest(self.causes, self.figure))):
+            return []
+        about = {"task": self.task, "model": self.model, "other": self.other}
+        return [say("verdict.lost", count=self.samples, causes=causes, **about)]
+
+
+def _causes(report: Report, tasks: list[TaskReport]) -> list[str]:
+    """Why a model lost samples to its baseline or to the leader, or else why it lost marks."""
+    losses, alone = [], []
+    for gate in report.gates:
+        if gate.not_worse_than and any(task.name == gate.task for task in tasks):
+            pair = gate.model, gate.not_worse_than
+            losses.append(_Loss(gate.task, gate.figure, *pair, gate.worse_samples, gate.causes))
+    for standing in filter(None, (standing_on(report, task) for task in tasks)):
+        task, leader = standing.task.name, standing.leader
+        for each in report.comparisons:
+            if (each.task, each.figure) == (task, standing.figure) and leader in (each.a, each.b):
+                losses.append(_Loss.of(each, each.a, each.b, by_b=each.a == leader))
+        if len(report.models) == 1:
+            [result] = report.results_of(task)
+            if causes := _commonest(result.causes, standing.figure):
+                alone.append(say("verdict.commonest", model=leader, task=task, causes=causes))
+    losses.sort(key=lambda loss: -(loss.samples or 0))
+    clauses = dict.fromkeys(clause for loss in losses for clause in loss.clauses())
+    return (list(clauses) or alone)[:_MOST_NAMES]
+
+
+def _commonest(causes: Causes, figure: str) -> str:
+    """Those that the figure's own scorer gave."""
+    counts = causes.get(label_of(figure), {}).items()
+    return _listed([say("verdict.cause", cause=cause_text(name), count=n) for name, n in counts])
+
+
+def _on_too_many_errors(report: Report) -> str | None:
+    failures = [
+        say(
+            "verdict.failures_of",
+            model=result.model,
+            task=result.task,
+            count=result.lost,
+            total=result.answers,
+        )
+        for result in report.past_max_errors()
+    ]
+    if not failures or report.status is not RunStatus.FAILED:
+        return None
+    return say("verdict.too_many_errors", failures=_listed(failures))
+
+
+def _on_the_whole(report: Report) -> list[str]:
+    overall = report.overall
+    if overall is None or len(overall.tasks) < 2:
+        return []
+    scored = [each for each in overall.results if each.value is not None]
+    if len(scored) < len(report.models):
+        return []
+    leader, *others = sorted(scored, key=lambda each: -(each.value or 0))
+    about = {
+        "model": leader.model,
+        "value": number(leader.value),
+        "count": len(overall.tasks),
+    }
+    if not others:
+        return [say("verdict.overall_alone", **about)]
+    beaten = {name for c in overall.comparisons if c.better == leader.model for name in (c.a, c.b)}
+    rivals = [each for each in others if each.model not in beaten]
+    other = (rivals or others)[0]
+    about |= {"other": other.model, "other_value": number(other.value)}
+    return [say("verdict.overall_too_close" if rivals else "verdict.overall_best", **about)]
+
+
+def _regressions(report: Report) -> list[str]:
+    """Where a model is shown to be worse than the baseline of its gate, by however little."""
+    figures = {task.name: task.figures for task in report.tasks}
+    worse: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+    for gate in report.gates if len(report.tasks) > 1 else []:
+        if gate.not_worse_than and _is_worse(report, gate, figures[gate.task].get(gate.figure)):
+            worse[gate.model, gate.not_worse_than][gate.task] = None
+    return [
+        say("verdict.got_worse", model=model, other=baseline, tasks=list(tasks))
+        for (model, baseline), tasks in worse.items()
+    ]
+
+
+def _is_worse(report: Report, gate: GateResult, info: FigureInfo | None) -> bool:
+    """The paired test decides where the report has one, and else the gate's own interval."""
+    pair = {gate.model, gate.not_worse_than}
+    for each in report.comparisons if gate.outcome != "failed" else []:
+        if (each.task, each.figure, {each.a, each.b}) == (gate.task, gate.figure, pair):
+            return each.better == gate.not_worse_than
+    ends = (gate.measured.low, gate.measured.high)
+    return info is not None and all(end and end * direction_of(info) < 0 for end in ends)
+
+
+def _on_the_run(report: Report) -> str:
+    standings = [standing for task in report.tasks if (standing := standing_on(report, task))]
+    if len(standings) <= 1:
+        return _on_one_task(report, standings[0] if standings else None)
+    if len(report.models) == 1:
+        model = report.models[0]
+        scores = [
+            say(
+                "verdict.score_on",
+                value=each.shown(each.scores[model].value),
+                task=each.task.name,
+            )
+            for each in standings
+        ]
+        return say("verdict.alone_on_many", model=model, scores=_listed(scores))
+    total = len(report.tasks)
+    wins = Counter(standing.leader for standing in standings if standing.is_clear)
+    if not wins:
+        return say("verdict.open_on_all", total=total)
+    clauses = [say("verdict.best_on", model=m, count=n, total=total) for m, n in wins.most_common()]
+    if wins.total() < total:
+        clauses.append(say("verdict.open_on", count=total - wins.total()))
+    return say("verdict.all_of", clauses=clauses)
+
+
+def _on_one_task(report: Report, standing: Standing | None) -> str:
+    if standing is None:
+        is_undecided = any(result.undecided for result in report.results)
+        return say("verdict.too_few_scored" if is_undecided else "verdict.nothing_scored")
+    leader, *others = standing.scores
+    about = {"model": leader, "task": standing.task.name, "figure": standing.figure}
+    if not others:
+        score = standing.scores[leader]
+        value, low, high = map(standing.shown, (score.value, score.low, score.high))
+        code = "verdict.alone" if score.low is None else "verdict.alone_within"
+        return say(code, value=value, low=low, high=high, **about)
+    other = (standing.rivals or others)[0]
+    about["evidence"] = _evidence(report, standing, other)
+    if len(others) == 1:
+        return say(
+            "verdict.too_close" if standing.rivals else "verdict.better", other=other, **about
+        )
+    about["rivals"] = _listed(standing.rivals)
+    return say(
+        "verdict.first" if standing.rivals else "verdict.best", count=len(others) + 1, **about
+    )
+
+
+def _evidence(report: Report, standing: Standing, other: str) -> str:
+    leader = standing.leader
+    for match in report.matches if standing.figure == WIN_RATE else []:
+        met = match.task == standing.task.name and {match.a, match.b} == {leader, other}
+        if met and match.win_rate.value is not None:
+            rate = match.win_rate.value if match.a == leader else 1 - match.win_rate.value
+            shown = number(rate, SHARE)
+            return say("verdict.evidence_of_match", model=leader, other=other, value=shown)
+    return say(
+        "verdict.evidence",
+        figure=standing.figure,
+        model=leader,
+        value=standing.shown(standing.scores[leader].value),
+        other=other,
+        other_value=standing.shown(standing.scores[other].value),
+    )
+
+
+def _caveats(report: Report) -> list[str]:
+    clauses = _undecided(report, report.tasks)
+    clauses += _corrections(report)[:_MOST_NAMES]
+    if any(task.stop and task.stop.stopped for task in report.tasks):
+        used = sum(task.stop.samples if task.stop else task.samples for task in report.tasks)
+        total = sum(task.samples for task in report.tasks)
+        clauses.append(say("verdict.stopped_early", used=used, total=total))
+    clauses += _assumptions(report)
+    is_said = report.status is RunStatus.FAILED and report.past_max_errors()
+    if report.status in (RunStatus.PAUSED, RunStatus.FAILED) and not is_said:
+        clauses.append(
+            say("verdict.paused_run" if report.status is RunStatus.PAUSED else "verdict.failed_run")
+        )
+    if errors := sum(result.errors for result in report.results):
+        clauses.append(say("verdict.failed_calls", count=errors))
+    clauses += _with_errors(report)[:_MOST_NAMES]
+    if not_passed := sum(gate.outcome != "passed" for gate in report.gates):
+        clauses.append(say("verdict.gates_not_passed", count=not_passed, total=len(report.gates)))
+    elif report.gates:
+        clauses.append(say("verdict.all_gates_passed"))
+    return clauses
+
+
+def _undecided(report: Report, tasks: list[TaskReport]) -> list[str]:
+    """Where answers without a score keep a lead figure or a gate from deciding."""
+    leads = {task.name: task.figure for task in tasks}
+    reasons = {
+        (result.task, leads.get(result.task), result.model): result.undecided
+        for result in report.results
+    }
+    for gate in report.gates:
+        if code_of(gate.reason) in _FOR_LACK_OF_SCORES:
+            reasons[gate.task, gate.figure, gate.model] = gate.reason
+    clauses = [
+        say(
+            "verdict.decides_nothing",
+            task=task,
+            figure=figure,
+            model=model,
+            why=why,
+        )
+        for (task, figure, model), why in reasons.items()
+        if why and task in leads
+    ]
+    return clauses[:_MOST_NAMES]
+
+
+def _assumptions(report: Report) -> list[str]:
+    """Where a ranking or a gate rests on a figure whose better end nobody has stated."""
+    relied_on = {(gate.task, gate.figure) for gate in report.gates if gate.not_worse_than}
+    if len(report.models) > 1:
+        relied_on |= {(task.name, task.figure) for task in report.tasks if task.figure}
+    assumed = dict.fromkeys(
+        name
+        for task in report.tasks
+        for name, info in task.figures.items()
+        if info.assumed and (task.name, name) in relied_on
+    )
+    return [say("verdict.assumed", figures=_listed(list(assumed)))] if assumed else []
+
+
+def _with_errors(report: Report) -> list[str]:
+    clauses = []
+    for task in report.tasks:
+        results = [each for each in report.results_of(task.name) if not each.undecided]
+        scores = [
+            say(
+                "verdict.score_for",
+                value=number(result.with_errors.value, kind_of(task, task.figure)),
+                model=result.model,
+            )
+            for result in results
+            if result.with_errors and task.figure
+        ]
+        if scores:
+            about = {"task": task.name, "figure": task.figure}
+            only_errors = all(
+                each.failed and not each.unscored for each in results if each.with_errors
+            )
+            code = "verdict.with_errors" if only_errors else "verdict.with_unscored"
+            clauses.append(say(code, scores=_listed(scores), **about))
+    return clauses
+
+
+def _corrections(report: Report) -> list[str]:
+    """For each task with a calibrated judge, the corrected figures of its first criterion."""
+    clauses = []
+    for task in report.tasks:
+        calibrations = [c for c in task.calibrations if c.label == task.calibrations[0].label]
+        scores = [
+            say("verdict.score_for", value=number(each.corrected.value), model=each.model)
+            for each in calibrations
+            if each.criterion == calibrations[0].criterion and each.corrected.value is not None
+        ]
+        if scores:
+            first = calibrations[0]
+            name = f"{first.label}.{first.criterion}".removeprefix(f"{JUDGE}.")
+            about = {"task": task.name, "criterion": name}
+            clauses.append(say("verdict.correction", scores=_listed(scores), **about))
+    return clauses
+
+
+def _listed(names: list[str]) -> str:
+    if not names:
+        return ""
+    first, more = names[:_MOST_NAMES], len(names) - _MOST_NAMES
+    if more > 0:
+        return say("verdict.and_more", names=first, count=more)
+    return say("verdict.names", names=first)
+
+
+def sentences(clauses: list[str]) -> str:
+    text = reduce(lambda first, then: say("verdict.then", first=first, then=then), clauses)
+    return say("verdict.ended", text=text)
