@@ -6,9 +6,25 @@ from importlib.metadata import version
 import pytest
 
 from evalbus import InvalidInputError
-from evalbus_shared.contracts.plan import Plan
+from evalbus_registry.planning.tasks import SCORER_KEYS
+from evalbus_shared.contracts.plan import (
+    Endpoint,
+    Plan,
+    PlannedConversation,
+    PlannedEnvironment,
+    PlannedExamples,
+    PlannedJudge,
+    PlannedMetric,
+    PlannedModel,
+    PlannedTask,
+    PlannedUser,
+)
 from evalbus_shared.contracts.runs import GetRunInputs
 from evalbus_shared.runtime.rpc import ask
+from evalbus_shared.specs.evals import EvalSpec
+from evalbus_shared.specs.judging import GradingSpec, JudgeSpec, LabelledJudgeSpec
+from evalbus_shared.specs.models import ModelSpec
+from evalbus_shared.specs.tasks import EnvironmentSpec, ExamplesSpec, TaskSpec, UserSpec
 from evalbus_shared.store import storage
 from tests.integration.reports.specs import offline, quiz, run, saved_report, task
 from tests.support.evals import finish_eval, run_eval, sdk
@@ -173,3 +189,26 @@ async def test_a_secret_in_a_tasks_params_is_lent_only_for_the_urls_that_had_it(
     again["models"].append(endpoint.model("other", url=endpoint.url() + "/elsewhere"))
     with pytest.raises(InvalidInputError, match=r"tasks\[0\].params.app_key: .*a secret"):
         await client.runs.create(again)
+
+
+@pytest.mark.parametrize(
+    ("spec", "planned", "resolved"),
+    [
+        (EvalSpec, [Plan], {"keys_from"}),
+        (TaskSpec, [PlannedTask, PlannedConversation], {"preset", "hub", *SCORER_KEYS}),
+        (
+            ModelSpec,
+            [PlannedModel, Endpoint],
+            {"description", "api_key", "headers", "answers", "transcript", "vary"},
+        ),
+        (JudgeSpec, [PlannedJudge], {"model", "rubric"}),
+        (LabelledJudgeSpec, [PlannedJudge, GradingSpec], {"model", "models", "rubric"}),
+        (EnvironmentSpec, [PlannedEnvironment, PlannedMetric], {"mcp", "headers", "timeout"}),
+        (UserSpec, [PlannedUser], {"model"}),
+        (ExamplesSpec, [PlannedExamples], {"by", "form"}),
+    ],
+)
+def test_each_key_of_the_eval_file_is_carried_by_its_plan_or_resolved(spec, planned, resolved):
+    """A key that the plan has under the same name goes in, and comes out, with no more code."""
+    carried = {key for shape in planned for key in shape.model_fields}
+    assert spec.model_fields.keys() - carried - resolved == set()

@@ -26,7 +26,7 @@ from evalbus_shared.store.receipts import JOURNAL
 
 # The headers and query values that release 2 left out of a judge's `routing`.
 _NOT_IN_OLD_ROUTING = re.compile("key|token|auth|secret|sig|pass|cookie", re.IGNORECASE)
-_IN_OLD_IDS = {"mode", "rubrics", "baseline", "per_turn", "grading"}
+_IN_OLD_IDS = {"rubrics", "baseline", "per_turn", "grading"}
 
 
 async def upgrade_benchmark(store: OldStore, record: Record) -> None:
@@ -103,7 +103,7 @@ def _old_hash(judge: Json) -> str:
     """What `first_judge` has, once the judge that had no id is replaced."""
     planned = PlannedJudge.model_validate({"label": JUDGE} | judge)
     own = planned.model_dump(mode="json", include=_IN_OLD_IDS, exclude_defaults=True)
-    own |= {"routing": judge["routing"]} if judge.get("routing") else {}
+    own |= {key: judge[key] for key in ("mode", "routing") if judge.get(key)}
     return digest(json.dumps([own, endpoint_settings(planned.endpoint)], sort_keys=True))
 
 
