@@ -75,7 +75,7 @@ class ClaimsGrader(MethodGrader):
     async def _read(
         self, prompt: str, read: Callable[[str], FindingT], session: Session, into: Score
     ) -> FindingT:
-        """An unreadable reply is asked for once more, and is then kept to be looked at."""
+        """An unreadable reply is asked for once more, and is then stored to be looked at."""
 
         async def reply_to(text: str) -> str:
             reply = await self.ask([ChatMessage(role="user", content=text)], session, into)

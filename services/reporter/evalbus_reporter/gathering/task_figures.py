@@ -32,7 +32,7 @@ class TaskFigures:
         self._task = task
         self.per_turn = list(scored_per_turn(task))
         self.hybrids = [metric.label for metric in task.metrics if metric.name == HYBRID]
-        self.comparing = any(panel[0].mode == "compare" for panel in task.panels().values())
+        self.comparing = task.comparer is not None
         if self.comparing:
             # Without ties it is a share like any other, and Wilson's interval suits it best.
             self.groups[JUDGE]["win_rate"].kind = "share"

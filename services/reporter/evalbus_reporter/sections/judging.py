@@ -18,6 +18,7 @@ from evalbus_shared.contracts.plan import PlannedJudge, PlannedModel
 from evalbus_shared.contracts.report import Figure, JudgeReport, Match, PanelReport, Strength
 from evalbus_shared.messages import say
 from evalbus_shared.results.figures import FigureKey, member_figure
+from evalbus_shared.specs.judging import METHODS
 
 _FEWEST_TO_RATE = 3
 
@@ -74,7 +75,8 @@ def on_judging_oneself(tally: Tally) -> Iterator[str]:
     """One model is often served at several addresses, so only the names are compared."""
     for judge in tally.task.judges:
         for model in tally.plan.models:
-            if judge.method != "similarity" and _plain(judge.endpoint.model) == _model_of(model):
+            is_itself = _plain(judge.endpoint.model) == _model_of(model)
+            if is_itself and not METHODS[judge.method].embeds:
                 yield say(
                     "report.judges_itself", judge=judge.name, model=model.name, label=judge.label
                 )
