@@ -65,6 +65,6 @@ class Dependants:
     async def _naming(self, workspace: str, thing: Reference) -> AsyncIterator[Dependant]:
         for kind in KINDS:
             if kind.uses:
-                async for entry in self._catalogue.shelf(kind.noun).all_in(workspace):
+                async for entry in self._catalogue.by_noun[kind.noun].all_in(workspace):
                     if thing in kind.uses(entry.as_spec()):
                         yield Dependant(kind=kind.noun, name=entry.name)

@@ -16,7 +16,7 @@ from evalbus_registry.dependants import Dependants
 from evalbus_registry.migrations import upgrade
 from evalbus_registry.outbox import Outbox
 from evalbus_registry.planning.entries import EntryPlanner
-from evalbus_registry.registering.benchmarks import Benchmarks, refuse_if_published
+from evalbus_registry.registering.benchmarks import Benchmarks
 from evalbus_registry.retention import Retention
 from evalbus_registry.runs.blinding import ReviewBlinding
 from evalbus_registry.runs.commands import RunCommands
@@ -40,23 +40,11 @@ _EXPIRY_SECONDS = 12 * 3600
 _RETENTION_SECONDS = 3600
 
 
-class _Benchmarks(Entries[Any]):
-    async def save(self, request: Any) -> Any:
-        context = self._context
-        return await Benchmarks(context.backends, context.catalogue, context.outbox).save(request)
-
-    async def _shown(self, entry: Any) -> Any:
-        return entry.view()
-
-    async def delete(self, request: Any) -> None:
-        refuse_if_published(await self._stored.get(request.workspace, request.name))
-        await super().delete(request)
-
-
+# Any other kind is stored as it was written.
 _OWN_HANDLERS: dict[AnyKind, type[Entries[Any]]] = {
     MODELS: Models,
     DATASETS: Datasets,
-    BENCHMARKS: _Benchmarks,
+    BENCHMARKS: Benchmarks,
 }
 
 
@@ -74,12 +62,9 @@ async def running(backends: Backends) -> AsyncIterator[None]:
     overlaps = Overlaps(backends.blobs)
     planner_in = partial(EntryPlanner, backends, catalogue)
     context = CatalogueContext(backends, catalogue, outbox, planner_in, dependants.refuse_if_used)
-    drafts = Benchmarks(backends, catalogue, outbox)
     answerers = [
         catalogue.credentials,
         *(_OWN_HANDLERS.get(kind, Entries)(kind, context) for kind in KINDS),
-        drafts.publish,
-        drafts.pinned,
         RunCommands(backends, catalogue, runs, places),
         RunQueries(backends, catalogue, runs),
         SoFar(backends, runs),

@@ -8,7 +8,7 @@ from pydantic_core.core_schema import literal_schema
 
 from evalbus_shared.contracts.base import Message, Page, Paged, Text, Worded, WorkspaceRequest
 from evalbus_shared.contracts.datasets import DatasetFile
-from evalbus_shared.contracts.kinds import AnyKind, GetEntry, Kind, ListEntries, SaveEntry
+from evalbus_shared.contracts.kinds import AnyKind, Kind
 from evalbus_shared.contracts.plan import Endpoint, Plan
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.messages import say
@@ -194,8 +194,3 @@ class DraftPlan(WorkspaceRequest[Plan]):
     timeout: ClassVar[float] = 60
 
     spec: EvalSpec
-
-
-SaveBenchmark = SaveEntry[BenchmarkSpec, Benchmark]
-GetBenchmark = GetEntry[Benchmark]
-ListBenchmarks = ListEntries[Benchmark]

@@ -1,7 +1,7 @@
 """How each kind of registered thing is stored."""
 
 from datetime import datetime
-from typing import Any
+from typing import Any, Generic
 
 from evalbus_registry.catalogue.credentials import Credentials
 from evalbus_registry.catalogue.secrets import InlineParts, KeptModel
@@ -9,7 +9,8 @@ from evalbus_registry.catalogue.shelf import Entry, Shelf
 from evalbus_registry.catalogue.versions import DatasetVersions
 from evalbus_registry.outbox import WithOutbox
 from evalbus_shared.contracts.base import Message
-from evalbus_shared.contracts.catalogue import Benchmark
+from evalbus_shared.contracts.catalogue import BENCHMARKS, DATASETS, KINDS, MODELS, Benchmark
+from evalbus_shared.contracts.kinds import AnyKind, SpecT
 from evalbus_shared.contracts.plan import PlannedTask
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.specs.datasets import DatasetSpec
@@ -26,24 +27,12 @@ class ModelEntry(Entry):
         return self.model.spec
 
 
-class PromptEntry(Entry):
-    spec: PromptSpec
+class SpecEntry(Entry, Generic[SpecT]):
+    """Of a kind that is stored as it was written."""
 
-    def as_spec(self) -> PromptSpec:
-        return self.spec
+    spec: SpecT
 
-
-class RubricEntry(Entry):
-    spec: RubricSpec
-
-    def as_spec(self) -> RubricSpec:
-        return self.spec
-
-
-class AdapterEntry(Entry):
-    spec: AdapterSpec
-
-    def as_spec(self) -> AdapterSpec:
+    def as_spec(self) -> SpecT:
         return self.spec
 
 
@@ -90,18 +79,27 @@ class BenchmarkEntry(Entry, WithOutbox):
         return benchmark
 
 
+_OWN_SHAPES: dict[AnyKind, type[Entry]] = {
+    MODELS: ModelEntry,
+    DATASETS: DatasetEntry,
+    BENCHMARKS: BenchmarkEntry,
+}
+
+
 class Catalogue:
     def __init__(self, backends: Backends) -> None:
-        documents = backends.documents
-        self.models = Shelf(documents, "model", ModelEntry)
-        self.prompts = Shelf(documents, "prompt", PromptEntry)
-        self.rubrics = Shelf(documents, "rubric", RubricEntry)
-        self.adapters = Shelf(documents, "adapter", AdapterEntry)
-        self.datasets = Shelf(documents, "dataset", DatasetEntry)
-        self.benchmarks = Shelf(documents, "benchmark", BenchmarkEntry)
-        self.versions = DatasetVersions(documents)
+        self.by_noun: dict[str, Shelf[Any]] = {
+            kind.noun: Shelf(backends.documents, kind.noun, _shape_of(kind)) for kind in KINDS
+        }
+        self.models: Shelf[ModelEntry] = self.by_noun["model"]
+        self.prompts: Shelf[SpecEntry[PromptSpec]] = self.by_noun["prompt"]
+        self.rubrics: Shelf[SpecEntry[RubricSpec]] = self.by_noun["rubric"]
+        self.adapters: Shelf[SpecEntry[AdapterSpec]] = self.by_noun["adapter"]
+        self.datasets: Shelf[DatasetEntry] = self.by_noun["dataset"]
+        self.benchmarks: Shelf[BenchmarkEntry] = self.by_noun["benchmark"]
+        self.versions = DatasetVersions(backends.documents)
         self.credentials = Credentials(backends)
 
-    def shelf(self, kind: str) -> Shelf[Any]:
-        shelves: list[Shelf[Any]] = [self.models, self.prompts, self.rubrics, self.adapters]
-        return next(s for s in [*shelves, self.datasets, self.benchmarks] if s.kind == kind)
+
+def _shape_of(kind: AnyKind) -> type[Entry]:
+    return _OWN_SHAPES.get(kind) or SpecEntry[kind.spec]  # type: ignore[name-defined]

@@ -7,7 +7,7 @@ from typing import Any, Generic, Protocol
 from pydantic import BaseModel
 
 from evalbus_registry.catalogue.credentials import scope_of
-from evalbus_registry.catalogue.entries import Catalogue, ModelEntry
+from evalbus_registry.catalogue.entries import BenchmarkEntry, Catalogue, ModelEntry
 from evalbus_registry.catalogue.revoking import without_secrets
 from evalbus_registry.catalogue.secrets import KeptModel, NewCredential
 from evalbus_registry.catalogue.shelf import EntryT, Shelf, use_tag
@@ -22,7 +22,7 @@ from evalbus_shared.contracts.kinds import (
     ListEntries,
     SaveEntry,
 )
-from evalbus_shared.contracts.plan import Endpoint
+from evalbus_shared.contracts.plan import Endpoint, PlannedTask
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.messages import say
 from evalbus_shared.ports.backends import Backends
@@ -32,15 +32,20 @@ from evalbus_shared.store.paging import fit_page
 
 
 class Planner(Protocol):
-    """Checks one save by planning it, as a run would. It gathers the credentials to store."""
+    """Checks one change by planning it. It gathers the credentials to store, and what is used."""
 
     credentials: list[NewCredential]
+    uses: set[str]
 
     async def check(self, spec: BaseModel) -> None: ...
 
     async def inline_model(
         self, spec: ModelSpec, scope: str, prefix: str, previous: KeptModel | None
     ) -> KeptModel: ...
+
+    async def mask(self, draft: BenchmarkEntry, previous: BenchmarkEntry | None) -> None: ...
+
+    async def tasks_of(self, draft: BenchmarkEntry, to_publish: bool) -> list[PlannedTask]: ...
 
 
 @dataclass(frozen=True)
@@ -61,7 +66,7 @@ class Entries(EntryHandlers, Generic[EntryT]):
         self.kind = kind
         self._context = context
         self._catalogue = context.catalogue
-        self._stored: Shelf[EntryT] = context.catalogue.shelf(kind.noun)
+        self._stored: Shelf[EntryT] = context.catalogue.by_noun[kind.noun]
 
     async def save(self, request: SaveEntry[Any, Any]) -> BaseModel:
         entry = self._new_entry(request)
@@ -94,7 +99,7 @@ class Entries(EntryHandlers, Generic[EntryT]):
         registered = {kind.noun for kind in KINDS}
         for noun, name in self.kind.uses(request.spec) if self.kind.uses else ():
             if noun in registered:
-                await self._catalogue.shelf(noun).resolve(request.workspace, name, noun)
+                await self._catalogue.by_noun[noun].resolve(request.workspace, name, noun)
 
     async def _shown(self, entry: EntryT) -> BaseModel:
         return entry.as_spec()

@@ -35,7 +35,6 @@ class Entry(Document):
 
 
 EntryT = TypeVar("EntryT", bound=Entry)
-ViewT = TypeVar("ViewT", bound=BaseModel)
 ResultT = TypeVar("ResultT")
 
 
@@ -102,12 +101,6 @@ class Shelf(Generic[EntryT]):
 
     def all_in(self, workspace: str) -> AsyncIterator[EntryT]:
         return self.collection.scan(Selection(f"{workspace}/"))
-
-    async def views(
-        self, request: ListEntries[Any], view: Callable[[EntryT], ViewT]
-    ) -> Page[ViewT]:
-        page = await self.page(request)
-        return Page(items=[view(entry) for entry in page.items], next=page.next)
 
     async def previous(self, name: str, request: SaveEntry[Any, Any]) -> EntryT | None:
         """What a save would replace. Refuses a save that cannot succeed, before it has effects."""

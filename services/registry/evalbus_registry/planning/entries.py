@@ -1,13 +1,26 @@
 """Checks what users register, by planning it."""
 
+from collections.abc import Iterator
+
 from pydantic import BaseModel
 
+from evalbus_registry.catalogue.credentials import benchmark_task_scope, scope_of
+from evalbus_registry.catalogue.entries import BenchmarkEntry
+from evalbus_registry.catalogue.secrets import InlineParts
+from evalbus_registry.planning.checks import check_baselines, check_tasks
+from evalbus_registry.planning.conversations import SERVER_PART, USER_PART, keep_server
+from evalbus_registry.planning.figures import check_figure
+from evalbus_registry.planning.judges import part_of
 from evalbus_registry.planning.parts import PartResolver
+from evalbus_registry.planning.tasks import plan_tasks
 from evalbus_shared.contracts.judging import CheckRubric
+from evalbus_shared.contracts.plan import PlannedTask
+from evalbus_shared.contracts.previews import CheckRows
 from evalbus_shared.runtime.rpc import ask
-from evalbus_shared.specs.judging import RubricSpec
+from evalbus_shared.specs.judging import RubricSpec, inline_judges
 from evalbus_shared.specs.models import ModelSpec
 from evalbus_shared.specs.prompts import AdapterSpec, PromptSpec
+from evalbus_shared.specs.tasks import TaskSpec
 
 
 class EntryPlanner(PartResolver):
@@ -22,3 +35,47 @@ class EntryPlanner(PartResolver):
                 await self.adapter(spec, None, "source")
             case RubricSpec():
                 await ask(self.backends.bus, CheckRubric(rubric=spec, place=""))
+
+    async def mask(self, draft: BenchmarkEntry, previous: BenchmarkEntry | None) -> None:
+        """Leaves each task's `params`, inline judge, user and tool server masked in the spec."""
+        earlier = previous.inline if previous else {}
+        for number, task in enumerate(draft.spec.tasks):
+            scope = benchmark_task_scope(draft.workspace, draft.name, task.name)
+            place, before = f"tasks[{number}]", earlier.get(task.name, InlineParts())
+            own = draft.inline[task.name] = InlineParts()
+            task.params, own.credential = await self.task_params(
+                task.params, scope, place, before.credential
+            )
+            for key, part, model in _inline_in(task):
+                own.models[part] = await self.inline_model(
+                    model, scope + part, f"{place}.{key}.", before.models.get(part)
+                )
+                for name, masked in own.models[part].spec:
+                    setattr(model, name, masked)
+            if environment := task.environment:
+                here, server = f"{place}.environment", before.models.get(SERVER_PART)
+                if server := await keep_server(
+                    self, environment, scope + SERVER_PART, here, server
+                ):
+                    own.models[SERVER_PART] = server
+                    environment.mcp, environment.headers = server.spec.url, server.spec.headers
+
+    async def tasks_of(self, draft: BenchmarkEntry, to_publish: bool) -> list[PlannedTask]:
+        scope = scope_of(draft.workspace, "benchmark", draft.name)
+        tasks = await plan_tasks(self, draft.spec.tasks, scope, draft.inline)
+        check_tasks(tasks)
+        if draft.spec.primary:
+            for task in tasks:
+                check_figure([task], draft.spec.primary, "primary")
+        if to_publish:
+            check_baselines(tasks, draft.spec.primary)
+            await ask(self.backends.bus, CheckRows(tasks=tasks))
+        return tasks
+
+
+def _inline_in(task: TaskSpec) -> Iterator[tuple[str, str, ModelSpec]]:
+    """The models that it writes out, each with its place and its part."""
+    for place, label, model in inline_judges(task.judge, task.judges):
+        yield place, part_of(label, model), model
+    if task.user and isinstance(task.user.model, ModelSpec):
+        yield "user.model", USER_PART, task.user.model
