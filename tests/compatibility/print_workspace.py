@@ -15,8 +15,14 @@ KINDS = (
 
 
 def drawn(plot):
-    """Each release writes the numbers on a plot in its own way."""
-    return plot.model_dump() | {"svg": re.sub(r">[-\d.,%]+</text>", "></text>", plot.svg)}
+    """What it names and marks. Each release lays it out, and writes its values, in its own way."""
+    values = re.findall(r'font-weight="600">([-\d.]+)(%?)<', plot.svg)
+    marks = {
+        "titles": re.findall("<title>(.*?)</title>", plot.svg),
+        "shapes": re.findall("<(circle|rect) ", plot.svg),
+        "values": [round(float(value) / (100 if is_share else 1), 2) for value, is_share in values],
+    }
+    return plot.model_dump() | {"svg": marks}
 
 
 def about_run(client, run):

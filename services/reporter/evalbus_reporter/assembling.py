@@ -1,7 +1,6 @@
 """The whole report, from the sections of its tasks."""
 
 from evalbus_reporter.gathering.counts import UNANSWERED
-from evalbus_reporter.rendering.verdict import verdict
 from evalbus_reporter.sections.gates import that_apply
 from evalbus_reporter.sections.overall import overall, why_no_overall
 from evalbus_reporter.sections.setup import setup_of
@@ -12,8 +11,9 @@ from evalbus_shared.contracts.plan import Plan
 from evalbus_shared.contracts.report import ErrorCause, Report, Result
 from evalbus_shared.contracts.runs import Headline, Regression, RunStatus, Summary
 from evalbus_shared.contracts.steps import Halt, Manifest, Stage
-from evalbus_shared.messages import say, shortened
+from evalbus_shared.messages import plain, say, shortened, worded
 from evalbus_shared.store.paging import fitting
+from evalbus_shared.views.verdict import verdict
 
 # A summary travels in the run's events, each of which must fit one message.
 _HEADLINE_BYTES = 100_000
@@ -49,7 +49,8 @@ def assemble(plan: Plan, manifest: Manifest, tasks: list[TaskSections]) -> Repor
     if report.status is RunStatus.COMPLETED and (failure := too_many_errors(report)):
         report.status = RunStatus.FAILED
         report.notes.insert(0, failure)
-    report.verdict, report.verdict_zh = verdict(report, "en"), verdict(report, "zh")
+    conclusion = verdict(report)
+    report.verdict, report.verdict_zh = plain(conclusion), worded(conclusion, "zh")
     return report
 
 

@@ -179,7 +179,8 @@ class FigureInfo(Message):
     @property
     def shown_as(self) -> Literal["share", "mean", "count", "bleu"]:
         """So that a share is a percentage wherever it stands."""
-        return "share" if self.of_shares else self.kind
+        is_a_win_rate = (self.name, self.worst, self.best) == ("win_rate", 0, 1)
+        return "share" if self.of_shares or self.weight or is_a_win_rate else self.kind
 
 
 class Scorer(Worded):

@@ -14,7 +14,6 @@ from pydantic import Field
 from evalbus_reporter.causes import code_of_cause
 from evalbus_reporter.gathering.chunks import Chunk, ChunkFiles, RecordKey, SampleHead
 from evalbus_reporter.gathering.counts import Consumption, Counts, compared_pairs
-from evalbus_reporter.gathering.examples import Examples
 from evalbus_reporter.gathering.joining import POINTS, Joiner
 from evalbus_reporter.gathering.rows import OtherColumns
 from evalbus_reporter.gathering.task_figures import Infos
@@ -59,7 +58,6 @@ class Digest(Stored):
     )
     facts: SampleFacts = Field(default_factory=SampleFacts)
     marks: Marks = Field(default_factory=Marks)
-    examples: Examples = Field(default_factory=Examples)
     figures: Infos = {}
     lead: FigureKey | None = Field(None, description="The figure by which answers are marked.")
     signatures: dict[str, str] = {}
@@ -103,7 +101,6 @@ class _Digester:
                 if score.bleu or score.usage or score.winners:
                     self._add_what_lines_lack(chunk, scorer, key, score)
         self._digest.signatures |= chunk.signatures
-        self._digest.examples.add(results, self._figures.lead(), one_model=len(self._models) == 1)
 
     def finished(self) -> Digest:
         digest = self._digest

@@ -8,7 +8,6 @@ import numpy as np
 from evalbus_reporter.causes import GivenCauses
 from evalbus_reporter.gathering.counts import Consumption, Counts, compared_pairs
 from evalbus_reporter.gathering.digest import Digest, NumberKey
-from evalbus_reporter.gathering.examples import Examples
 from evalbus_reporter.gathering.groups import Groups
 from evalbus_reporter.gathering.numbers import NumberStore
 from evalbus_reporter.gathering.spending import Meter
@@ -54,7 +53,6 @@ class Tally:
         self.pairs = compared_pairs(plan, task)
         self.counts = Counts.none(plan, task)
         self.outcomes = dict(zip(self.pairs, self.counts.outcomes, strict=True))
-        self.examples = Examples()
         self._spent = spent
         self._numbers = NumberStore(scratch, layout.samples)
         self.signatures: dict[str, str] = {}
@@ -65,7 +63,6 @@ class Tally:
 
     def add(self, digest: Digest) -> None:
         self.counts.merge(digest.counts)
-        self.examples.merge(digest.examples, self.figures.lead())
         self.signatures |= digest.signatures
         for key, entries in digest.numbers:
             self._numbers.add(key, entries)
