@@ -5,6 +5,8 @@ import re
 import pytest
 from playwright.async_api import expect
 
+from evalbus_shared.messages import worded
+from evalbus_shared.results.causes import cause_text
 from tests.integration.judges.specs import check_claims
 from tests.support.api import Api, offline_spec, problem_of
 from tests.support.chats import data_url
@@ -137,3 +139,32 @@ async def test_the_verdict_writes_the_overall_figure_as_its_table_does(api):
 
     assert "1.000 against 0.333" in verdict
     assert re.search(r"\| 0\.333 .* \| 1\.000 ", table)
+
+
+async def test_samples_say_why_and_are_filtered_by_cause_text_and_order(api, page):
+    answers = ["It is 7", "<b>不知道</b>", "No idea at all", "4"]
+    rows = [{"input": "2+2?", "reference": "4", "answer": each, "trace": "t1"} for each in answers]
+    await api.upload(rows=rows)
+    model = {"name": "m", "protocol": "offline"}
+    run = await api.run(offline_spec({"metrics": ["number"]}, models=[model]))
+    await page.goto(f"{HOME}/runs/{run}/samples")
+    samples, why = page.locator(".sample"), page.locator(".explanation").first
+    await expect(why).to_contain_text("Read as 7")
+
+    await control(page, "Why marks were lost").select_option("unread")
+    await expect(samples).to_have_count(2)
+    await expect(samples.first).to_contain_text("<b>不知道</b>")
+    await control(page, "Sort by").select_option("-length")
+    await expect(samples.first).to_contain_text("No idea at all")
+    await fill(page, {"Text in the input or answer": "知道"})
+    await page.keyboard.press("Enter")
+    await expect(samples).to_have_count(1)
+    await expect(why).to_contain_text("unread")
+
+    english = await why.inner_text()
+    await page.context.add_cookies(
+        [{"name": "evalbus_language", "value": "zh", "url": api.platform.url}]
+    )
+    await page.reload()
+    await expect(why).to_contain_text(worded(cause_text("unread"), "zh"))
+    assert english.splitlines()[-1] not in await why.inner_text()

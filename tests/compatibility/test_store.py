@@ -16,6 +16,7 @@ from importlib import import_module
 
 import httpx
 import pytest
+from pyarrow.parquet import read_table
 from pydantic import ValidationError
 
 from devstack.cluster import Service
@@ -184,6 +185,16 @@ class AnyRelease:
             webhook["url"] = webhook["url"].replace("/ask", "/***")
         shown = old_store.show(PRESENT, server)
         assert list(losses(shown, old.shown)) == self.corrections
+
+    def test_samples_are_searched_sorted_and_exported(self, old, client, tmp_path):
+        run = old.runs["board"]
+        lines = list(client.runs.samples(run))
+        by_length = sorted(lines, key=lambda line: -len(line.answer))
+        assert list(client.runs.samples(run, sort="-length")) == by_length
+        assert lines[-1] in client.runs.samples(run, search=lines[-1].answer.upper())
+        assert list(client.runs.samples(run, cause="syntax error")) == []
+        saved = client.runs.export_samples(run, tmp_path / "samples.parquet")
+        assert read_table(saved)["answer"].to_pylist() == [line.answer for line in lines]
 
     async def test_a_session_and_a_password_still_sign_in(self, old, server):
         async with httpx.AsyncClient(cookies=old.session, trust_env=False) as browser:

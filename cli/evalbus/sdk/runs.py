@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal, cast
 
@@ -27,6 +27,7 @@ Only = Literal["wrong", "failed", "disagreeing"]
 RunId = str | Run | Report
 Records = list[dict[str, JsonValue]]
 
+_EXPORTS = (".jsonl", ".csv", ".xlsx", ".parquet")
 _FIRST_PAUSE, _USUAL_PAUSE, _LONGEST_PAUSE = 0.02, 0.25, 1
 
 
@@ -190,8 +191,8 @@ class Runs:
         figure: str | None = None,
         **pairs: str | None,
     ) -> Path:
-        """Save them as the target's name says: .jsonl, .csv or .xlsx."""
-        suffix = _suffix(target, ".jsonl", ".csv", ".xlsx")
+        """Save them as the target's name says: .jsonl, .csv, .xlsx or .parquet."""
+        suffix = _suffix(target, *_EXPORTS)
         route = f"{self._at(run, 'compare', other)}/samples{suffix}"
         return self._http.download(route, target, only=only, figure=figure, **pairs)
 
@@ -219,18 +220,28 @@ class Runs:
         category: str | None = None,
         only: Only | None = None,
         figure: str | None = None,
+        cause: str | None = None,
+        search: str | None = None,
+        sort: str | None = None,
         revision: int | None = None,
-    ) -> Iterator[SampleLine]:
-        """One line for each answer, in dataset order. They are streamed."""
+    ) -> Generator[SampleLine, None, None]:
+        """One line for each answer, streamed.
+
+        They are in dataset order, unless `sort` names a figure, `latency` or `length`. A `-` in
+        front makes the order fall.
+        """
         route = f"{self._at(run)}/samples.jsonl"
         query = {"model": model, "task": task, "category": category, "only": only, "figure": figure}
+        query |= {"cause": cause, "search": search, "sort": sort}
         with self._http.stream(route, {**query, "revision": revision}) as response:
             for line in split_lines(response.iter_bytes()):
                 yield SampleLine.model_validate_json(line)
 
     def sample_records(self, run: RunId, **filters: Any) -> Records:
         """The answers as flat rows for a data frame. It takes the filters of `samples`."""
-        return [line.record() for line in self.samples(run, **filters)]
+        lines = [*self.samples(run, **filters)]
+        figures = {figure for line in lines for figure in line.flat_scores()}
+        return [line.record(figures) for line in lines]
 
     def sample_request(
         self,
@@ -255,11 +266,15 @@ class Runs:
         category: str | None = None,
         only: Only | None = None,
         figure: str | None = None,
+        cause: str | None = None,
+        search: str | None = None,
+        sort: str | None = None,
         revision: int | None = None,
     ) -> Path:
-        """Save the samples as the target's name says: .jsonl, .csv or .xlsx."""
-        route = f"{self._at(run)}/samples{_suffix(target, '.jsonl', '.csv', '.xlsx')}"
+        """Save the samples as the target's name says: .jsonl, .csv, .xlsx or .parquet."""
+        route = f"{self._at(run)}/samples{_suffix(target, *_EXPORTS)}"
         query = {"model": model, "task": task, "category": category, "only": only, "figure": figure}
+        query |= {"cause": cause, "search": search, "sort": sort}
         return self._http.download(route, target, **query, revision=revision)
 
     def export_report(self, run: RunId, target: str | Path, *, revision: int | None = None) -> Path:

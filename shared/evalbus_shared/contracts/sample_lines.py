@@ -1,5 +1,6 @@
 """A report's samples: each question with its answers and their scores."""
 
+from collections.abc import Container, Mapping
 from operator import not_
 from typing import Literal
 
@@ -120,11 +121,35 @@ class SampleLine(ScoredAnswer, Question):
     row: Columns = Field(default_factory=dict, description="The dataset's other columns.")
     matches: list[SampleMatch] = []
 
-    def record(self) -> dict[str, JsonValue]:
-        """One flat row for a data frame, with a column for each figure."""
+    def record(self, figures: Container[str] = ()) -> Columns:
+        """One flat row for a data frame. It has a column for each figure, and its `details`."""
         record = self.model_dump(include=_RECORD_COLUMNS)
         record |= (self.usage or Usage()).model_dump(include=_USAGE_COLUMNS)
-        return record | self.flat_scores()
+        scores = self.flat_scores()
+        return record | scores | self.details(figures or scores)
+
+    def details(self, figures: Container[str]) -> Columns:
+        explanations = {label: vars(each) for label, each in self.explanations.items()}
+        return detail_columns(explanations, self.row, figures)
+
+
+def detail_columns(
+    explanations: Mapping[str, Columns], row: Columns, figures: Container[str]
+) -> Columns:
+    """`explanations.LABEL.cause` and the like, and `row.COLUMN`.
+
+    A name that is among the `figures`, as when a metric is labelled `row`, gets `_` in front.
+    """
+    columns: Columns = {}
+    for label, explanation in explanations.items():
+        for part in ("read", "cause", "reason"):
+            columns[f"explanations.{label}.{part}"] = explanation.get(part)
+    columns |= {f"row.{name}": value for name, value in row.items()}
+    return {_apart_from(figures, name): value for name, value in columns.items()}
+
+
+def _apart_from(figures: Container[str], name: str) -> str:
+    return _apart_from(figures, f"_{name}") if name in figures else name
 
 
 class SampleFilter(Message):
@@ -134,4 +159,16 @@ class SampleFilter(Message):
     only: Literal["wrong", "failed", "disagreeing"] | None = None
     figure: str | None = Field(
         None, max_length=400, description="What `wrong` and `disagreeing` go by, if not the lead."
+    )
+    cause: str | None = Field(
+        None, min_length=1, max_length=400, description="One that any scorer gave the answer."
+    )
+    search: str | None = Field(
+        None, min_length=1, max_length=400, description="Text in the input or answer, in any case."
+    )
+    sort: str | None = Field(
+        None,
+        min_length=1,
+        max_length=400,
+        description="A figure, `latency` or `length`. It rises, or with `-` in front it falls.",
     )

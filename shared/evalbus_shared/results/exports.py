@@ -1,51 +1,90 @@
-"""A run's samples as JSON Lines, CSV or xlsx, streamed. Users' text stays text in each."""
+"""A run's samples as JSON Lines, CSV, xlsx or Parquet, streamed. Users' text stays text."""
 
 import asyncio
 import csv
 import io
 import json
 import re
+from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Literal
 
+import orjson
 from pydantic import BaseModel, JsonValue
 
 from evalbus_shared.contracts.comparing import ChangedSample
-from evalbus_shared.contracts.outputs import Usage
-from evalbus_shared.contracts.report import Report
-from evalbus_shared.contracts.sample_lines import SampleFilter, SampleLine, SampleMatch
+from evalbus_shared.contracts.sample_lines import (
+    Columns,
+    SampleFilter,
+    SampleLine,
+    SampleMatch,
+    detail_columns,
+)
 from evalbus_shared.results.reader import Results
+from evalbus_shared.results.selection import Selection, report_figures
 
-ExportFormat = Literal["jsonl", "csv", "xlsx"]
+ExportFormat = Literal["jsonl", "csv", "xlsx", "parquet"]
 Cell = str | float | None
 
 MEDIA_TYPES: dict[ExportFormat, str] = {
     "jsonl": "application/x-ndjson",
     "csv": "text/csv",
     "xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
+    "parquet": "application/vnd.apache.parquet",
 }
 
 _BLOCK_BYTES = 2**20
 _SHEET_ROWS = 1_048_576  # Excel's limit. It also cuts a cell at 32,767 characters.
 _LOOKS_LIKE_A_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
 _PLAIN_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
-_FIRST_COLUMNS = ("model", "task", "id", "repeat", "category", "input", "reference", "answer")
-_USAGE_COLUMNS = ("latency", "first_token", "input_tokens", "output_tokens")
+_ROW_GROUP_BYTES = 2**23
+_MOST_DETAILS = 2000  # columns for `row` and `explanations`
+_MORE_DETAILS = "more"  # one JSON object with those that got no column
+
+# A column has the type that all its values have. In one of type `str`, other values become JSON.
+ColumnType = type[str | float | int | bool]
+_FIRST_COLUMNS: dict[str, ColumnType] = {
+    **{"model": str, "task": str, "id": str, "repeat": int, "category": str},
+    **{"input": str, "reference": str, "answer": str, "error": str},
+}
+_USAGE_COLUMNS: dict[str, ColumnType] = {
+    "latency": float,
+    "first_token": float,
+    "input_tokens": int,
+    "output_tokens": int,
+}
 _COLUMNS_OF_A_CHANGE = (
     *("task", "id", "category", "figure", "change", "input", "reference"),
     *("model", "answer", "score", "other_model", "other_answer", "other_score"),
 )
 
-Rows = AsyncIterator[list[list[Cell]]]
+
+@dataclass(frozen=True)
+class _Table:
+    columns: dict[str, ColumnType]
+    batches: AsyncIterator[list[Columns]]
+
+    async def cells(self) -> AsyncIterator[list[list[Cell]]]:
+        """For a spreadsheet. The first row is the header."""
+        rows: list[list[Cell]] = [[*self.columns]]
+        async for batch in self.batches:
+            yield rows + [[_cell(row.get(name)) for name in self.columns] for row in batch]
+            rows = []
 
 
-def export(results: Results, wanted: SampleFilter, form: ExportFormat) -> AsyncIterator[bytes]:
+async def export(
+    results: Results, wanted: SampleFilter, form: ExportFormat
+) -> AsyncIterator[bytes]:
     """A bad filter is refused before the first block, so take that before sending headers."""
     if form == "jsonl":
-        return _jsonl(results.line_batches(wanted))
-    return {"csv": _csv, "xlsx": _xlsx}[form](_table(results, wanted))
+        blocks = _jsonl(results.line_batches(wanted))
+    else:
+        blocks = _written(await _table_of_lines(results, wanted), form)
+    async for block in blocks:
+        yield block
 
 
 def export_changes(
@@ -54,7 +93,14 @@ def export_changes(
     """The samples on which two runs differ, each with both answers."""
     if form == "jsonl":
         return _jsonl(batches)
-    return {"csv": _csv, "xlsx": _xlsx}[form](_table_of_changes(batches))
+    columns: dict[str, ColumnType] = dict.fromkeys(_COLUMNS_OF_A_CHANGE, str)
+    columns |= {"score": float, "other_score": float}
+    rows = ([each.model_dump(include={*columns}) for each in batch] async for batch in batches)
+    return _written(_Table(columns, rows), form)
+
+
+def _written(table: _Table, form: ExportFormat) -> AsyncIterator[bytes]:
+    return {"csv": _csv, "xlsx": _xlsx, "parquet": _parquet}[form](table)
 
 
 async def _jsonl(batches: AsyncIterator[Sequence[BaseModel]]) -> AsyncIterator[bytes]:
@@ -66,9 +112,9 @@ async def _jsonl(batches: AsyncIterator[Sequence[BaseModel]]) -> AsyncIterator[b
         yield text.encode()
 
 
-async def _csv(table: Rows) -> AsyncIterator[bytes]:
+async def _csv(table: _Table) -> AsyncIterator[bytes]:
     encoding = "utf-8-sig"  # Without a byte order mark, Excel garbles Chinese.
-    async for rows in table:
+    async for rows in table.cells():
         text = io.StringIO()
         csv.writer(text).writerows(map(_defused, row) for row in rows)
         yield text.getvalue().encode(encoding)
@@ -82,10 +128,10 @@ def _defused(cell: Cell) -> Cell:
     return f"'{cell}" if _LOOKS_LIKE_A_FORMULA.match(cell) else cell
 
 
-async def _xlsx(table: Rows) -> AsyncIterator[bytes]:
+async def _xlsx(table: _Table) -> AsyncIterator[bytes]:
     with TemporaryDirectory(prefix="evalbus-export-") as folder:
         workbook = _Workbook(Path(folder))
-        async for rows in table:
+        async for rows in table.cells():
             await asyncio.to_thread(workbook.add, rows)
         with (await asyncio.to_thread(workbook.close)).open("rb") as file:
             while block := await asyncio.to_thread(file.read, _BLOCK_BYTES):
@@ -133,47 +179,107 @@ class _Workbook:
             self._sheet.write_string(self._rows, column, text)
 
 
-async def _table(results: Results, wanted: SampleFilter) -> Rows:
-    """Rows in batches. The first row is the header."""
-    figures = _figure_names(await results.report())
-    last_columns = ["score_errors", "judge", *_USAGE_COLUMNS, "truncated"]
-    rows: list[list[Cell]] = [[*_FIRST_COLUMNS, "error", *figures, *last_columns]]
-    async for batch in results.line_batches(wanted):
-        yield rows + [_row(line, figures) for line in batch]
-        rows = []
+async def _parquet(table: _Table) -> AsyncIterator[bytes]:
+    """Each row group is sent as soon as it is full."""
+    import pyarrow as pa
+    from pyarrow.parquet import ParquetWriter
+
+    types = {str: pa.string(), float: pa.float64(), int: pa.int64(), bool: pa.bool_()}
+    schema = pa.schema({name: types[kind] for name, kind in table.columns.items()})
+    sink, group, size = _Sink(), [], 0
+    with ParquetWriter(sink, schema) as writer:
+        async for batch in table.batches:
+            columns = {
+                name: [_as_text(row.get(name)) if kind is str else row.get(name) for row in batch]
+                for name, kind in table.columns.items()
+            }
+            group.append(pa.RecordBatch.from_pydict(columns, schema))
+            size += group[-1].nbytes
+            if size > _ROW_GROUP_BYTES:
+                await asyncio.to_thread(writer.write_table, pa.Table.from_batches(group))
+                group, size = [], 0
+                yield sink.take()
+        await asyncio.to_thread(writer.write_table, pa.Table.from_batches(group, schema))
+    yield sink.take()
 
 
-async def _table_of_changes(batches: AsyncIterator[list[ChangedSample]]) -> Rows:
-    rows: list[list[Cell]] = [[*_COLUMNS_OF_A_CHANGE]]
-    async for batch in batches:
-        yield rows + [[_cell(getattr(each, c)) for c in _COLUMNS_OF_A_CHANGE] for each in batch]
-        rows = []
+class _Sink(io.BytesIO):
+    """Arrow counts the bytes that it has written, so they can be taken away as they come."""
+
+    def take(self) -> bytes:
+        data = self.getvalue()
+        self.seek(0)
+        self.truncate()
+        return data
 
 
-def _figure_names(report: Report) -> list[str]:
-    return list(dict.fromkeys(name for task in report.tasks for name in task.figures))
+async def _table_of_lines(results: Results, wanted: SampleFilter) -> _Table:
+    figures = report_figures(await results.report())
+    details, has_more = await _find_details(await results.select(wanted), figures)
+    columns = _FIRST_COLUMNS | dict.fromkeys(figures, float) | {"score_errors": str, "judge": str}
+    columns |= _USAGE_COLUMNS | {"truncated": bool} | details
+    if has_more:
+        columns[_MORE_DETAILS] = str
+
+    def row_of(line: SampleLine) -> Columns:
+        row = line.record(figures)
+        errors = (f"{metric}: {failure}" for metric, failure in line.score_errors.items())
+        said = [*line.judge_reasons, *map(_in_words, line.matches), *_verdicts(line)]
+        row |= {"score_errors": "\n".join(errors), "judge": "\n".join(said)}
+        if has_more:
+            own = line.details(figures).items()
+            row[_MORE_DETAILS] = {name: value for name, value in own if name not in columns}
+        return row
+
+    return _Table(columns, ([*map(row_of, batch)] async for batch in results.line_batches(wanted)))
 
 
-def _row(line: SampleLine, figures: list[str]) -> list[Cell]:
-    scores, usage = line.flat_scores(), line.usage or Usage()
-    return [
-        *(_cell(getattr(line, column)) for column in _FIRST_COLUMNS),
-        line.error,
-        *(scores.get(figure) for figure in figures),
-        "\n".join(f"{metric}: {failure}" for metric, failure in line.score_errors.items()),
-        "\n".join([*line.judge_reasons, *map(_in_words, line.matches), *_verdicts(line)]),
-        *(getattr(usage, column) for column in _USAGE_COLUMNS),
-        _cell(line.truncated),
-    ]
+async def _find_details(
+    selection: Selection, figures: list[str]
+) -> tuple[dict[str, ColumnType], bool]:
+    """The columns of the samples' rows and explanations, and whether there are too many.
+
+    A header comes before any row, so this takes a quick pass of its own.
+    """
+    seen: dict[str, set[type]] = defaultdict(set)
+    has_more = False
+    async for _, text in selection.texts():
+        sample = orjson.loads(text)
+        for answer in sample["answers"]:
+            row = answer.get("row") or sample.get("row", {})
+            for name, value in detail_columns(answer.get("explanations", {}), row, figures).items():
+                if name in seen or len(seen) < _MOST_DETAILS:
+                    seen[name].add(_type_of(value))
+                else:
+                    has_more = True
+    explanations_first = sorted(seen, key=lambda name: name.lstrip("_").startswith("row."))
+    return {name: _common_type(seen[name]) for name in explanations_first}, has_more
+
+
+def _type_of(value: JsonValue) -> type:
+    """A number that a float might round counts as text."""
+    return str if isinstance(value, int | float) and abs(value) >= 2**53 else type(value)
+
+
+def _common_type(types: set[type]) -> ColumnType:
+    types = types - {type(None)}
+    kinds: tuple[ColumnType, ...] = (bool, int, float)
+    if types == {int, float}:
+        return float
+    return next((kind for kind in kinds if types == {kind}), str)
 
 
 def _cell(value: JsonValue) -> Cell:
     """A spreadsheet would round a whole number of more than 15 digits, so that becomes text."""
-    if value is None or isinstance(value, str):
-        return value
     if isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e15:
         return value
-    return json.dumps(value, ensure_ascii=False)
+    return _as_text(value)
+
+
+def _as_text(value: JsonValue) -> str | None:
+    return (
+        value if value is None or isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    )
 
 
 def _in_words(match: SampleMatch) -> str:

@@ -1,16 +1,13 @@
 """Reads what a report step wrote: the report, and its samples."""
 
 import re
-import zlib
-from base64 import b64decode, b64encode
-from bisect import bisect_right
 from collections.abc import AsyncIterator, Iterator
+from contextlib import aclosing
 from dataclasses import dataclass
-from functools import reduce
-from operator import or_
 from typing import Self
 
 from cachetools import LRUCache
+from pydantic import Field
 
 from evalbus_shared.contracts.base import Page
 from evalbus_shared.contracts.report import Report, ReportFiles, SampleIndex
@@ -19,13 +16,11 @@ from evalbus_shared.contracts.sample_lines import (
     SampleFilter,
     SampleLine,
     SampleResult,
-    ScoredAnswer,
 )
 from evalbus_shared.errors import InvalidInputError, NotFoundError
 from evalbus_shared.messages import say
 from evalbus_shared.ports.blobs import Blobs
-from evalbus_shared.results.marking import Marker
-from evalbus_shared.specs.base import suggest
+from evalbus_shared.results.selection import Found, Selection, page_of, unpack
 from evalbus_shared.store import storage
 
 # A page of long answers ends early, so that no reply grows without bound.
@@ -34,26 +29,10 @@ _BATCH_BYTES = 2**18
 _CURSOR = re.compile(r"([0-9]{1,12})(?:-([0-9]{1,6}))?")
 
 _CACHED_PAGES = 16
-_scanned = LRUCache[tuple[str, str], int](16)  # so that turning a page does not read them all again
 
 
 class SamplePage(Page[SampleResult]):
-    total: int
-
-
-@dataclass
-class _Choice:
-    """The samples that fit a filter, as bits."""
-
-    index: SampleIndex
-    samples: int
-    marker: Marker | None = None
-
-    def parse(self, text: bytes) -> SampleResult:
-        sample = SampleResult.model_validate_json(text)
-        if self.marker:
-            self.marker.mark(sample)
-        return sample
+    total: int | None = Field(description="Null while a search has not read all the samples.")
 
 
 @dataclass(frozen=True)
@@ -73,88 +52,66 @@ class Results:
             self.blobs, await storage.read(self.blobs, self.files.samples, SampleIndex)
         )
 
+    async def select(self, wanted: SampleFilter) -> Selection:
+        index = await storage.read(self.blobs, self.files.samples, SampleIndex)
+        report = await self.report() if wanted.figure or wanted.sort else None
+        return Selection.of(self.blobs, self.files.samples, index, wanted, report)
+
     async def samples(self, wanted: SampleFilter, cursor: str | None, limit: int) -> SamplePage:
-        """Samples with every model's answers. `wanted.model` says whose must be wrong or failed."""
-        choice = await self._choose(wanted)
-        page = SamplePage(items=[], total=choice.samples.bit_count())
+        """Samples with every model's answers, of which at least one fits the filter."""
+        first, selection = _read_cursor(cursor)[0], await self.select(wanted)
+        page = SamplePage(items=[], total=await selection.count())
         size = 0
-        async for number, text in self._read(choice, _read_cursor(cursor)[0]):
-            if len(page.items) >= limit or size > _MOST_PAGE_BYTES:
-                page.next = str(number)
-                break
-            page.items.append(choice.parse(text))
-            size += len(text)
+        async with aclosing(selection.read(first, by_sample=True)) as reading:
+            async for found in reading:
+                is_full = found.sample and len(page.items) >= limit
+                if is_full or (page.items and size > _MOST_PAGE_BYTES):
+                    page.next = str(found.rank)
+                    return page
+                page.items += [found.sample] if found.sample else []
+                size += found.size
+        if not first:
+            page.total = len(page.items)
         return page
 
     async def lines(self, wanted: SampleFilter, cursor: str | None, limit: int) -> Page[SampleLine]:
         """One item for each answer that fits the filter."""
-        choice = await self._choose(wanted)
         first, lines_seen = _read_cursor(cursor)
         items: list[SampleLine] = []
         size = 0
-        async for number, text in self._read(choice, first):
-            for place, line in enumerate(_lines_of(choice.parse(text), wanted)):
-                if number == first and place < lines_seen:
-                    continue
-                if len(items) >= limit or size > _MOST_PAGE_BYTES:
-                    return Page[SampleLine](items=items, next=f"{number}-{place}")
-                items.append(line)
-                size += len(text)
+        async with aclosing((await self.select(wanted)).read(first)) as reading:
+            async for found in reading:
+                if wanted.search and not found.sample:
+                    size += found.size  # So the first hits do not wait for the rest.
+                    if items and size > _MOST_PAGE_BYTES:
+                        return Page[SampleLine](items=items, next=str(found.rank))
+                for place, line in enumerate(_lines_of(found)):
+                    if found.rank == first and place < lines_seen:
+                        continue
+                    if len(items) >= limit or (items and size > _MOST_PAGE_BYTES):
+                        return Page[SampleLine](items=items, next=f"{found.rank}-{place}")
+                    items.append(line)
+                    size += found.size
         return Page[SampleLine](items=items)
 
     async def all_lines(self, wanted: SampleFilter) -> AsyncIterator[SampleLine]:
-        """Every line that fits, in dataset order, with one stored page in memory at a time."""
+        """Every line that fits, with one stored page in memory at a time."""
         async for batch in self.line_batches(wanted):
             for line in batch:
                 yield line
 
     async def line_batches(self, wanted: SampleFilter) -> AsyncIterator[list[SampleLine]]:
         """The same lines in lists of bounded size. The last list may be empty."""
-        choice = await self._choose(wanted)
         batch: list[SampleLine] = []
         size = 0
-        async for _, text in self._read(choice, 0):
-            for line in _lines_of(choice.parse(text), wanted):
-                batch.append(line)
-                size += len(text)
-                if size > _BATCH_BYTES:
+        async with aclosing((await self.select(wanted)).read()) as reading:
+            async for found in reading:
+                batch += _lines_of(found)
+                size += found.size * max(1, len(found.answers))
+                if batch and size > _BATCH_BYTES:
                     yield batch
                     batch, size = [], 0
         yield batch
-
-    async def _choose(self, wanted: SampleFilter) -> _Choice:
-        index = await storage.read(self.blobs, self.files.samples, SampleIndex)
-        if wanted.figure is None:
-            return _Choice(index, _indexed(index, wanted))
-        marker = Marker.of(await self.report(), wanted)
-        unmarked = wanted if wanted.only == "failed" else wanted.model_copy(update={"only": None})
-        with_the_figure = reduce(or_, (_unpack(index.tasks[task]) for task in marker.tasks))
-        choice = _Choice(index, _indexed(index, unmarked) & with_the_figure, marker)
-        if wanted.only != unmarked.only:
-            choice.samples = await self._scan(choice, wanted)
-        return choice
-
-    async def _scan(self, choice: _Choice, wanted: SampleFilter) -> int:
-        """The index has marks by the lead figure alone, so for any other the pages are read."""
-        key = self.files.samples, wanted.model_dump_json(include=set(SampleFilter.model_fields))
-        if key in _scanned:
-            return _scanned[key]
-        bits = bytearray(choice.samples.bit_length() // 8 + 1)
-        async for number, text in self._read(choice, 0):
-            sample = choice.parse(text)
-            is_wrong = any(_fits(answer, wanted) for answer in sample.answers)
-            if is_wrong if wanted.only == "wrong" else sample.disagreeing:
-                bits[number // 8] |= 1 << number % 8
-        _scanned[key] = int.from_bytes(bits, "little")
-        return _scanned[key]
-
-    async def _read(self, choice: _Choice, first: int) -> AsyncIterator[tuple[int, bytes]]:
-        index, held, texts = choice.index, -1, list[bytes]()
-        for number in _members(choice.samples, first):
-            page = bisect_right(index.starts, number) - 1
-            if page != held:
-                held, texts = page, (await self.blobs.get(index.pages[page])).split(b"\n")
-            yield number, texts[number - index.starts[page]]
 
 
 class SampleFinder:
@@ -181,80 +138,38 @@ class SampleFinder:
 
     def _numbers_of(self, task: str) -> range:
         if task not in self._numbers:
-            members = _unpack(self._index.tasks[task])
+            members = unpack(self._index.tasks[task])
             end = members.bit_length()
             self._numbers[task] = range(end - members.bit_count(), end)
         return self._numbers[task]
 
     async def _at(self, number: int) -> SampleResult:
-        page = bisect_right(self._index.starts, number) - 1
+        page = page_of(self._index, number)
         if (texts := self._pages.get(page)) is None:
             texts = (await self._blobs.get(self._index.pages[page])).split(b"\n")
             self._pages[page] = texts
         return SampleResult.model_validate_json(texts[number - self._index.starts[page]])
 
 
-def pack(bits: int) -> str:
-    """A set of samples for the index. Sample 0 is the lowest bit."""
-    return b64encode(zlib.compress(bits.to_bytes(bits.bit_length() // 8 + 1, "little"))).decode()
-
-
-def _unpack(packed: str) -> int:
-    return int.from_bytes(zlib.decompress(b64decode(packed)), "little")
-
-
-def _indexed(index: SampleIndex, wanted: SampleFilter) -> int:
-    by_model = {"wrong": index.wrong, "failed": index.failed}
-    chosen = _set_of(by_model.get(wanted.only or "", index.answered), wanted.model, "model")
-    if wanted.only == "disagreeing":
-        chosen &= _unpack(index.disagreeing)
-    if wanted.task is not None:
-        chosen &= _set_of(index.tasks, wanted.task, "task")
-    if wanted.category is not None:
-        chosen &= _set_of(index.categories, wanted.category, "category")
-    return chosen
-
-
-def _set_of(sets: dict[str, str], name: str | None, field: str) -> int:
-    """The set with this name, or with no name the union of all."""
-    if name is None:
-        return reduce(or_, map(_unpack, sets.values()), 0)
-    if name not in sets:
-        raise InvalidInputError(say(f"report.no_{field}", hint=suggest(name, sets)), field)
-    return _unpack(sets[name])
-
-
-def _members(chosen: int, first: int) -> Iterator[int]:
-    lowest_first = f"{chosen >> first:b}"[::-1]
-    return (first + found.start() for found in re.finditer("1", lowest_first))
-
-
 def _read_cursor(cursor: str | None) -> tuple[int, int]:
-    """A sample's number, and how many of its lines the last page had."""
+    """The rank to read from, and how many of its lines the last page had."""
     found = _CURSOR.fullmatch(cursor or "0")
     if found is None:
         raise InvalidInputError(say("progress.bad_cursor"), "cursor")
     return int(found[1]), int(found[2] or 0)
 
 
-def _lines_of(sample: SampleResult, wanted: SampleFilter) -> Iterator[SampleLine]:
+def _lines_of(found: Found) -> Iterator[SampleLine]:
+    if (sample := found.sample) is None:
+        return
     question = {name: getattr(sample, name) for name in Question.model_fields}
-    for answer in sample.answers:
-        if _fits(answer, wanted):
-            matches = [
-                match
-                for match in sample.matches
-                if match.repeat == answer.repeat and answer.model in (match.a, match.b)
-            ]
-            if not answer.tool_calls:  # Then it is stored only once.
-                answer.text = answer.answer
-            fields = question | vars(answer) | {"row": answer.row or sample.row}
-            yield SampleLine(**fields, matches=matches)
-
-
-def _fits(answer: ScoredAnswer, wanted: SampleFilter) -> bool:
-    if wanted.model not in (None, answer.model):
-        return False
-    if wanted.only == "wrong":
-        return answer.wrong
-    return answer.failed or wanted.only != "failed"
+    for answer in found.answers:
+        matches = [
+            match
+            for match in sample.matches
+            if match.repeat == answer.repeat and answer.model in (match.a, match.b)
+        ]
+        if not answer.tool_calls:  # Then it is stored only once.
+            answer.text = answer.answer
+        fields = question | vars(answer) | {"row": answer.row or sample.row}
+        yield SampleLine(**fields, matches=matches)

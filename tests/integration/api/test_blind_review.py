@@ -41,7 +41,7 @@ async def every_route(reviewer):
     paths = {
         route.path.format(**values, format=ending)
         for route in ROUTES
-        for ending in ("html", "md", "xml", "jsonl", "csv", "xlsx")
+        for ending in ("html", "md", "xml", "jsonl", "csv", "xlsx", "parquet")
         if route.method == "GET" and route.suffix != "/events"
     }
     api, headers = reviewer.api, bearer(reviewer.token)
@@ -74,6 +74,19 @@ async def test_answers_appear_only_in_the_cases_and_there_with_no_model(api, rev
         assert not any(model in text for model in MODELS), address
     # Knowing whose call failed would give away the one answer that the first case has left.
     assert not [address for address, text in fetched.items() if "HTTP 400" in text]
+
+
+async def test_no_filter_tells_a_hit_from_a_miss(api, reviewers):
+    ann, replies = reviewers[0], set()
+    queries = [{"search": "aloud"}, {"search": "absent"}, {"cause": "unread"}, {"sort": "typo"}]
+    for route in ("samples", "samples/side-by-side", "samples.csv", "samples.parquet"):
+        for query in queries:
+            reply = await api.get(
+                f"runs/{ann.run}/{route}", params=query, headers=bearer(ann.token)
+            )
+            replies.add((reply.status_code, reply.json()["detail"]))
+
+    assert [status for status, _ in replies] == [403]
 
 
 async def test_the_order_differs_by_case_and_reviewer_and_stays_on_reload(reviewers):

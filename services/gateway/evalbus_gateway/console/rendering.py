@@ -21,6 +21,7 @@ from evalbus_gateway.sample_images import input_lines
 from evalbus_gateway.signing_in import BACKENDS
 from evalbus_shared.messages import CodedText, say, worded
 from evalbus_shared.messages.recognising import dataset_note
+from evalbus_shared.results.causes import cause_text
 from evalbus_shared.results.usage import USAGE_FIGURES
 from evalbus_shared.specs.judging import METHODS, Language
 from evalbus_shared.specs.protocols import PROTOCOLS
@@ -146,6 +147,7 @@ def _environment(language: Language) -> Environment:
         spoken=partial(spoken, language=language),
         drawn=drawn,
         sample_figures=sample_figures,
+        cause_text=cause_text,
         moment=moment,
         readable=readable,
         lines=lines_of,

@@ -10,7 +10,7 @@ import numpy as np
 from evalbus_reporter.gathering.digest import Marks
 from evalbus_reporter.stats.base import Integers, Mask
 from evalbus_shared.contracts.report import SampleIndex
-from evalbus_shared.results.reader import pack
+from evalbus_shared.results.selection import pack
 
 _PAGE_BYTES = 2**19
 
