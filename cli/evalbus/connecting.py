@@ -21,6 +21,22 @@ def connect(data: str | Path | None = None) -> AbstractContextManager[Client]:
     return Client() if os.environ.get("EVALBUS_URL") else _embedded(data)
 
 
+def connect_to_runs(data: Path | None, is_idle: bool) -> AbstractContextManager[Client]:
+    """As `connect`, but it makes no new store."""
+    if os.environ.get("EVALBUS_URL"):
+        return Client()
+    from evalbus.configuration import read_settings
+    from evalbus_shared.ports.data_folder import DATABASE_FILE
+
+    folder = read_settings(data=data, nats_url="", mongo_url="", s3_url="").data
+    if not os.path.isfile(folder / DATABASE_FILE):  # noqa: PTH113, as Path's raises if forbidden
+        raise InvalidInputError(
+            f"there is no evalbus data in {folder}. Give --data the folder that `evalbus run` or "
+            "`evalbus serve` used, or set EVALBUS_URL to a server's address"
+        )
+    return _embedded(folder, is_idle)
+
+
 @checked
 def run(file: Source, *, data: str | Path | None = None) -> Report:
     """Run an eval file, or a dict in its shape. The report's `status` says how it ended."""
@@ -48,11 +64,11 @@ def raise_for_bad_input(ended: Run) -> None:
 
 
 @contextmanager
-def _embedded(data: str | Path | None) -> Iterator[Client]:
+def _embedded(data: str | Path | None, is_idle: bool = False) -> Iterator[Client]:
     from evalbus.embedded import serving_in_thread
 
     with (
-        serving_in_thread(data) as server,
+        serving_in_thread(data, is_idle) as server,
         Client(server.url, server.admin_token, patience=_EMBEDDED_PATIENCE) as client,
     ):
         yield client

@@ -16,7 +16,7 @@ from evalbus_shared.errors import EvalbusError, UnavailableError
 
 
 @contextmanager
-def serving_in_thread(data: str | Path | None) -> Iterator[Launched]:
+def serving_in_thread(data: str | Path | None, is_idle: bool = False) -> Iterator[Launched]:
     settings = read_settings(
         data=data,
         host="127.0.0.1",
@@ -33,7 +33,7 @@ def serving_in_thread(data: str | Path | None) -> Iterator[Launched]:
     stopping: Future[None] = Future()
 
     async def serve() -> Launched:
-        async with launched(settings) as server:
+        async with launched(settings, is_idle=is_idle) as server:
             started.set_result(server)
             failure = server.backends.store_failure
             endings: list[asyncio.Future[Any]] = [

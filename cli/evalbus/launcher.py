@@ -5,7 +5,7 @@ import shlex
 import signal
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -53,7 +53,9 @@ class Launched:
 
 
 @asynccontextmanager
-async def launched(settings: Settings, services: Sequence[str] = ALL) -> AsyncIterator[Launched]:
+async def launched(
+    settings: Settings, services: Sequence[str] = ALL, is_idle: bool = False
+) -> AsyncIterator[Launched]:
     """Leaving drains. The registry stops last, because the others report to it as they stop."""
     _check(settings, services)
     if not structlog.is_configured():  # a program that embeds evalbus keeps its own
@@ -61,7 +63,7 @@ async def launched(settings: Settings, services: Sequence[str] = ALL) -> AsyncIt
     async with AsyncExitStack() as stack:
         if settings.otlp_url:
             stack.enter_context(exporting_traces(settings.otlp_url, _process_name(services)))
-        backends = await stack.enter_async_context(connected(settings))
+        backends = replace(await stack.enter_async_context(connected(settings)), is_idle=is_idle)
         await _wait_for_upgrade(backends, "registry" in services)
         if "gateway" not in services:
             url = await _listen(stack, _serving_operations(backends), settings)

@@ -1,21 +1,25 @@
 """`evalbus runs` and `evalbus events`."""
 
+import os
 from collections.abc import Callable
+from contextlib import AbstractContextManager, closing
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+from evalbus.commands.exits import Exit
 from evalbus.commands.listing import server, show_deleted, show_many, show_one
 from evalbus.commands.options import Data, Json, Labels, Out, group, labels_in
-from evalbus.commands.terminal import say, say_json, say_yaml, warn
+from evalbus.commands.terminal import say, say_json, say_table, say_yaml, warn
 
 if TYPE_CHECKING:
     from evalbus.sdk.client import Client
     from evalbus_shared.contracts.runs import Run
+    from evalbus_shared.contracts.sample_lines import SampleLine
 
-app = group("Follow, steer and read runs.")
+app = group("Follow, steer and read runs, on the server or else in the --data folder.")
 
 RunId = Annotated[str, typer.Argument(metavar="ID")]
 Revision = Annotated[int | None, typer.Option(min=1, help="An earlier one, by its number.")]
@@ -29,43 +33,54 @@ def list_runs(
     label: Labels = None,
     limit: Annotated[int, typer.Option(min=1, max=10**9)] = 50,
     as_json: Json = False,
+    data: Data = None,
 ) -> None:
     """List runs, newest first."""
     from evalbus.commands.tables import show_runs
 
-    with server() as client:
+    with _client(data) as client:
         found = client.runs.list(status=status, benchmark=benchmark, labels=labels_in(label))
         runs = list(islice(found, limit))
     return say_json(runs) if as_json else show_runs(runs)
 
 
 @app.command()
-def get(run: RunId, as_json: Json = False) -> None:
+def get(run: RunId, as_json: Json = False, data: Data = None) -> None:
     """Show a run's status and progress."""
-    with server() as client:
+    with _client(data) as client:
         show_one(client.runs.get(run), as_json)
 
 
 @app.command()
-def log(run: RunId, as_json: Json = False) -> None:
+def log(run: RunId, as_json: Json = False, data: Data = None) -> None:
     """Show what happened in a run."""
-    with server() as client:
+    with _client(data) as client:
         show_many(client.runs.log(run), as_json, "time", "level", "message")
 
 
 @app.command()
-def wait(run: RunId, as_json: Json = False, out: Out = None) -> None:
+def wait(run: RunId, as_json: Json = False, data: Data = None, out: Out = None) -> None:
     """Follow a run, and end as `evalbus run` does. Ctrl-C leaves it running."""
-    _act(lambda client: client.runs.get(run), as_json, wait=True, out=out)
+    from evalbus.commands.following import conclude, make_folder, wait_in_view
+
+    make_folder(out)
+    with _client(data) as client:
+        found = client.runs.get(run)
+        if found.status.is_active and not _has_server():
+            warn(f"No process is working on run {run}. `evalbus runs resume` goes on with it.")
+            raise typer.Exit(Exit.UNFINISHED)
+        raise typer.Exit(conclude(client, wait_in_view(client, found), as_json, out))
 
 
 @app.command()
-def report(run: RunId, as_json: Json = False, out: Out = None, revision: Revision = None) -> None:
+def report(
+    run: RunId, as_json: Json = False, data: Data = None, out: Out = None, revision: Revision = None
+) -> None:
     """Show a run's report."""
     from evalbus.commands.following import make_folder, present_report
 
     make_folder(out)
-    with server() as client:
+    with _client(data) as client:
         present_report(client, client.runs.report(run, revision=revision), as_json, out, revision)
 
 
@@ -76,30 +91,51 @@ def samples(
     task: str | None = None,
     only: Literal["wrong", "failed", "disagreeing"] | None = None,
     export: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Save all as .jsonl, .csv or .xlsx.")
+        Path | None,
+        typer.Option(metavar="FILE", help="Save all as .jsonl, .csv, .xlsx or .parquet."),
     ] = None,
     limit: Annotated[int, typer.Option(min=1, max=10**9, help="How many to show.")] = 20,
     as_json: Json = False,
+    data: Data = None,
     figure: Annotated[
         str | None, typer.Option(metavar="METRIC.FIGURE", help="What --only goes by.")
     ] = None,
+    category: str | None = None,
+    cause: Annotated[str | None, typer.Option(help="Such as 'syntax error'.")] = None,
+    search: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="In the input or the answer.")
+    ] = None,
+    sort: Annotated[
+        str | None,
+        typer.Option(metavar="KEY", help="A figure, latency or length. With - in front it falls."),
+    ] = None,
     revision: Revision = None,
 ) -> None:
-    """Show a run's answers. --json and --export give their scores too."""
+    """Show a run's answers, and why they lost marks. --json and --export give their scores too."""
     wanted: dict[str, Any] = {"model": model, "task": task, "only": only}
-    wanted |= {"figure": figure, "revision": revision}
-    with server() as client:
+    wanted |= {"figure": figure, "category": category, "revision": revision}
+    wanted |= {"cause": cause, "search": search, "sort": sort}
+    with _client(data) as client:
         if export:
             client.runs.export_samples(run, export, **wanted)
             return say_json({"saved": export}) if as_json else say(f"Saved {export}.")
-        lines = islice(client.runs.samples(run, **wanted), limit)
-        return show_many(lines, as_json, "id", "model", "input", "reference", "answer", "error")
+        with closing(client.runs.samples(run, **wanted)) as every:
+            lines = list(islice(every, limit))
+    if as_json:
+        return say_json(lines)
+    rows = ([s.id, s.model, s.input, s.reference, s.answer, s.error, _why(s)] for s in lines)
+    return say_table(["Id", "Model", "Input", "Reference", "Answer", "Error", "Why"], rows)
+
+
+def _why(line: "SampleLine") -> str:
+    causes = [(label, each) for label, each in line.explanations.items() if each.cause]
+    return "\n".join(": ".join(filter(None, [label, e.cause, e.reason])) for label, e in causes)
 
 
 @app.command()
-def spec(run: RunId, as_json: Json = False) -> None:
+def spec(run: RunId, as_json: Json = False, data: Data = None) -> None:
     """Print what a run does, without secrets, as an eval file that can be run again."""
-    with server() as client:
+    with _client(data) as client:
         written = client.runs.spec(run)
     return say_json(written) if as_json else say_yaml(written)
 
@@ -109,6 +145,7 @@ def compare(
     run: RunId,
     other: str,
     as_json: Json = False,
+    data: Data = None,
     only: Annotated[
         Literal["worse", "better"] | None, typer.Option(help="List these samples of the first run.")
     ] = None,
@@ -128,7 +165,7 @@ def compare(
     from evalbus.commands.tables import show_changed_samples, show_run_comparison
 
     pairs = {"model": model, "other_model": other_model, "task": task, "other_task": other_task}
-    with server() as client:
+    with _client(data) as client:
         if export:
             client.runs.export_changed_samples(
                 run, other, export, only=only, figure=figure, **pairs
@@ -160,20 +197,22 @@ def history(
         int | None, typer.Option(min=1, max=10**9, help="Only the newest runs.")
     ] = None,
     as_json: Json = False,
+    data: Data = None,
 ) -> None:
     """Show a figure over the completed runs, oldest first, and mark where it changed."""
     from evalbus.commands.tables import show_history
 
     wanted: dict[str, Any] = {"task": task, "model": model, "name": name, "last": last}
-    with server() as client:
+    with _client(data) as client:
         points = list(client.runs.history(figure, labels=labels_in(label), **wanted))
     return say_json(points) if as_json else show_history(points)
 
 
 @app.command()
-def cancel(run: RunId, as_json: Json = False) -> None:
+def cancel(run: RunId, as_json: Json = False, data: Data = None) -> None:
     """Stop a run. It can be resumed."""
-    _act(lambda client: client.runs.cancel(run), as_json)
+    with _client(data) as client:
+        _show_status(client.runs.cancel(run), as_json)
 
 
 @app.command()
@@ -184,6 +223,7 @@ def resume(
     cost: float | None = None,
     wait: Wait = False,
     as_json: Json = False,
+    data: Data = None,
 ) -> None:
     """Go on with a paused or cancelled run. A cap that is not given stays as it was."""
     given = {"calls": calls, "tokens": tokens, "cost": cost}
@@ -193,13 +233,13 @@ def resume(
         budget = client.runs.get(run).budget
         return client.runs.resume(run, budget=(budget.model_dump() if budget else {}) | caps)
 
-    _act(resume_with_caps, as_json, wait)
+    _restart(resume_with_caps, data, as_json, wait)
 
 
 @app.command()
-def retry(run: RunId, wait: Wait = False, as_json: Json = False) -> None:
+def retry(run: RunId, wait: Wait = False, as_json: Json = False, data: Data = None) -> None:
     """Ask again for a run's failed samples."""
-    _act(lambda client: client.runs.retry(run), as_json, wait)
+    _restart(lambda client: client.runs.retry(run), data, as_json, wait)
 
 
 @app.command()
@@ -210,6 +250,7 @@ def rescore(
     ] = None,
     wait: Wait = False,
     as_json: Json = False,
+    data: Data = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count its calls.")] = False,
 ) -> None:
     """Score a run's answers again. Only judges that are new or changed are called."""
@@ -217,26 +258,31 @@ def rescore(
     from evalbus.commands.tables import show_rescore_estimate
 
     spec = read_rescoring(file) if file else None
-    if dry_run or not as_json:
-        with server() as client:
-            estimate = client.runs.estimate_rescore(run, spec)
+
+    def show_estimate(client: "Client") -> None:
         show = say_json if as_json else show_rescore_estimate
-        show(estimate)
-    if not dry_run:
-        _act(lambda client: client.runs.rescore(run, spec), as_json, wait)
+        show(client.runs.estimate_rescore(run, spec))
+
+    def start(client: "Client") -> "Run":
+        if not as_json:
+            show_estimate(client)
+        return client.runs.rescore(run, spec)
+
+    if dry_run:
+        with _client(data) as client:
+            return show_estimate(client)
+    return _restart(start, data, as_json, wait)
 
 
 @app.command()
 def accept(
     run: RunId,
     off: Annotated[bool, typer.Option("--off", help="Take the acceptance back.")] = False,
-    data: Data = None,
     as_json: Json = False,
+    data: Data = None,
 ) -> None:
     """Make a run whose gates failed the new level: labels then find it as a baseline."""
-    from evalbus.connecting import connect
-
-    with connect(data) as client:
+    with _client(data) as client:
         marked = client.runs.accept(run, not off)
     if as_json:
         return say_json(marked)
@@ -250,9 +296,10 @@ def keep(
     run: RunId,
     off: Annotated[bool, typer.Option("--off", help="Take the mark off.")] = False,
     as_json: Json = False,
+    data: Data = None,
 ) -> None:
     """Mark a run so that it never expires."""
-    with server() as client:
+    with _client(data) as client:
         marked = client.runs.keep(run, not off)
     if as_json:
         return say_json(marked)
@@ -260,9 +307,9 @@ def keep(
 
 
 @app.command()
-def delete(run: RunId, as_json: Json = False) -> None:
+def delete(run: RunId, as_json: Json = False, data: Data = None) -> None:
     """Delete a run with its results."""
-    with server() as client:
+    with _client(data) as client:
         client.runs.delete(run)
     show_deleted(run, as_json)
 
@@ -283,16 +330,34 @@ def events(
                 say(f"{event.time:%Y-%m-%dT%H:%M:%SZ}  {event.type}  {event.subject}")
 
 
-def _act(
-    action: Callable[["Client"], "Run"], as_json: bool, wait: bool = False, out: Path | None = None
-) -> None:
-    from evalbus.commands.following import conclude, make_folder, wait_in_view
+def _has_server() -> bool:
+    return bool(os.environ.get("EVALBUS_URL"))
 
-    make_folder(out)
-    with server() as client:
+
+def _client(data: Path | None, is_idle: bool = True) -> AbstractContextManager["Client"]:
+    from evalbus.connecting import connect_to_runs
+
+    if data and _has_server():
+        warn("EVALBUS_URL is set, so this works on that server and --data is not used.")
+    return connect_to_runs(data, is_idle)
+
+
+def _restart(
+    action: Callable[["Client"], "Run"], data: Path | None, as_json: bool, wait: bool
+) -> None:
+    """With no server the work ends with this process, so it follows the run unasked."""
+    from evalbus.commands.following import conclude, follow_run, wait_in_view
+
+    with _client(data, is_idle=False) as client:
         run = action(client)
         for note in run.notes if run.status.is_active else []:
             warn(note)
+        if not _has_server():
+            raise typer.Exit(follow_run(client, run, as_json, None)[0])
         if wait:
-            raise typer.Exit(conclude(client, wait_in_view(client, run), as_json, out))
+            raise typer.Exit(conclude(client, wait_in_view(client, run), as_json, None))
+    _show_status(run, as_json)
+
+
+def _show_status(run: "Run", as_json: bool) -> None:
     return say_json(run) if as_json else say(f"Run {run.id} is {run.status}.")

@@ -16,6 +16,7 @@ class Backends:
     """`stalls` has what keeps this process's workers from making progress.
 
     `store_failure` gets the first error of an embedded store, such as a full disk.
+    A process that `is_idle` answers requests, and leaves unfinished runs as they are.
     """
 
     settings: Settings
@@ -24,3 +25,4 @@ class Backends:
     blobs: Blobs
     stalls: Waits = field(default_factory=Waits)
     store_failure: Future[UnavailableError] = field(default_factory=Future)
+    is_idle: bool = False

@@ -44,7 +44,7 @@ async def _embedded(settings: Settings) -> AsyncIterator[Backends]:
             first_failure.set_result(error)
         return error
 
-    database = folder / "documents.db"
+    database = folder / data_folder.DATABASE_FILE
     with data_folder.locked(folder), sqlite_documents.opened(database, failure) as documents:
         blobs = FolderBlobs(folder / "blobs", folder / "scratch", failure)
         bus = MemoryBus(settings.lease_seconds)

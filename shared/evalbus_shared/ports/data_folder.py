@@ -13,6 +13,7 @@ from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.process.settings import Settings
 
 ADMIN_TOKEN_FILE = "admin-token"
+DATABASE_FILE = "documents.db"
 _SECRET_KEY_FILE = "secret-key"
 
 
@@ -29,20 +30,20 @@ def locked(folder: Path) -> Iterator[None]:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise InvalidInputError(
-                f"another evalbus process is using {folder}. Choose another folder with --data, "
-                "or, if that process is a server, set EVALBUS_URL and EVALBUS_TOKEN to use it"
+                f"another evalbus process is using {folder}. Wait for it to end, or choose another "
+                "folder with --data. If it is a server, set EVALBUS_URL and EVALBUS_TOKEN to use it"
             ) from None
         yield
 
 
 def with_secrets(settings: Settings) -> Settings:
     """Fill in the secrets that are unset with those that the folder keeps."""
-    secret_key = settings.secret_key or _kept(settings.data / _SECRET_KEY_FILE)
-    admin_token = settings.admin_token or _kept(settings.data / ADMIN_TOKEN_FILE)
+    secret_key = settings.secret_key or _stored_secret(settings.data / _SECRET_KEY_FILE)
+    admin_token = settings.admin_token or _stored_secret(settings.data / ADMIN_TOKEN_FILE)
     return settings.model_copy(update={"secret_key": secret_key, "admin_token": admin_token})
 
 
-def _kept(path: Path) -> SecretStr:
+def _stored_secret(path: Path) -> SecretStr:
     if not path.exists():
         draft = path.with_suffix(".new")
         draft.touch(mode=0o600)

@@ -98,7 +98,7 @@ class Worker:
                 await self._drain()
 
     async def _take_steps(self) -> None:
-        while True:
+        while not self._backends.is_idle:
             queued, delivery = await self._intake.take()
             held = self._held.get(queued.ticket)
             if held and held.phase == "returning":

@@ -25,6 +25,8 @@ class Recovery:
         self.pause = backends.settings.lease_seconds / 3
 
     async def reissue_lost_steps(self) -> None:
+        if self._backends.is_idle:
+            return
         last_round, self._last_round = self._last_round, None
         queued_since = {queue: await self._oldest_in(queue) for queue in set(QUEUES.values())}
         await self._backends.documents.ping()
@@ -38,7 +40,9 @@ class Recovery:
 
     async def take_over_from_earlier_process(self) -> None:
         """Embedded, the earlier process's workers and queues are known to be gone."""
-        await self._change_active_runs(_adopt if self._backends.settings.adopt_runs else _set_aside)
+        if not self._backends.is_idle:
+            adopts = self._backends.settings.adopt_runs
+            await self._change_active_runs(_adopt if adopts else _set_aside)
 
     async def _oldest_in(self, queue: str) -> datetime:
         asked_at = now()
