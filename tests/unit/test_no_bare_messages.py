@@ -6,6 +6,7 @@ from fnmatch import fnmatch
 
 import pytest
 
+from evalbus_shared.messages import entries
 from tests.support.source import modules, name_of
 
 # Only an operator or the command line meets these, as a process starts.
@@ -121,7 +122,7 @@ def test_no_error_note_or_log_line_is_made_from_a_bare_string():
         for path, tree in modules().items()
         if not is_among(path, ENGLISH_ONLY)
         for line, text in bare_messages(tree, is_among(path, NOT_FOR_USERS))
-        if not text.startswith(EXCEPTIONS)
+        if not text.startswith(EXCEPTIONS) and text not in entries("why")  # A cause is a code.
     ]
     assert not bare, "\n".join(["Make these with `say`:", *bare])
 

@@ -117,7 +117,13 @@ def entries(area: str) -> dict[str, dict[str, Any]]:
     return tomllib.loads(file.read_text(encoding="utf-8"))
 
 
-class _Wording(Formatter):
+@cache  # A reason is worded for each wrong answer.
+def _parsed(template: str) -> list[tuple[str, str | None, str]]:
+    """Its words, each with the name and spec of the value that follows."""
+    return [(words, name, spec or "") for words, name, spec, _ in Formatter().parse(template)]
+
+
+class _Wording:
     def __init__(self, language: str, console: bool = False) -> None:
         self._language = language
         self._console = console
@@ -132,7 +138,10 @@ class _Wording(Formatter):
             template = _KEY.sub(lambda found: self._key(found[1]), template)
         if self._console and self._language == "zh":
             template = _SPACED_LABEL.sub(r"\1", template)
-        return self.vformat(template, (), values)
+        text = ""
+        for words, value_name, spec in _parsed(template):
+            text += words + self.format_field(values[value_name], spec) if value_name else words
+        return text
 
     def format_field(self, value: Any, format_spec: str) -> str:
         if isinstance(value, list):
@@ -167,6 +176,8 @@ class _Wording(Formatter):
 def _kept(value: object) -> Any:
     if value is None or type(value) in (str, int, float, bool, CodedText):
         return value
+    if isinstance(value, list):  # before the abstract classes, which are slow to test
+        return list(map(_kept, value))
     if isinstance(value, Real):  # numpy's, which JSON cannot hold
         return int(value) if isinstance(value, Integral) else float(value)
     if isinstance(value, Collection | Iterator) and not isinstance(value, str | bytes):

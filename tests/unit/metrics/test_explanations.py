@@ -304,7 +304,7 @@ def test_per_turn_names_the_first_turn_that_went_wrong(replies, cause, reason):
 
 def tasks_own(name):
     task = task_with("accuracy")
-    task.metrics[0] = PlannedMetric(label="own", name=name)
+    task.scorers[0] = PlannedMetric(label="own", name=name)
     return task
 
 

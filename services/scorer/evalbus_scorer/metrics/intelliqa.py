@@ -172,8 +172,8 @@ def _tree(operator: str, operands: JsonValue, depth: int) -> Keypoints:
     parts = [
         _part(item, depth) for item in (operands if isinstance(operands, list) else [operands])
     ]
-    kept = [part for part in parts if (part.parts if isinstance(part, Keypoints) else part)]
-    return Keypoints(_OPERATORS[operator], kept)
+    filled = [part for part in parts if (part.parts if isinstance(part, Keypoints) else part)]
+    return Keypoints(_OPERATORS[operator], filled)
 
 
 def _part(item: JsonValue, depth: int) -> Keypoints | str:
