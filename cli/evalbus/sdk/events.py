@@ -6,8 +6,7 @@ from contextlib import suppress
 
 import httpx
 
-from evalbus.sdk.http import Http
-from evalbus.sdk.lines import split_lines
+from evalbus.sdk.http import Http, lines_of
 from evalbus_shared.contracts.events import Event
 
 _SILENCE_SECONDS = 30
@@ -22,7 +21,7 @@ def follow(http: Http, route: str, after: str | None, run: str | None) -> Iterat
             http.stream(route, {"after": after, "run": run}, _SILENCE_SECONDS) as response,
             suppress(httpx.TransportError),
         ):
-            for fields in _messages(split_lines(response.iter_bytes())):
+            for fields in _messages(lines_of(response)):
                 after = fields.get("id", after)
                 if "data" in fields:
                     yield Event.model_validate_json(fields["data"])

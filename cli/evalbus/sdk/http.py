@@ -198,6 +198,14 @@ class Resource:
         return self._route + path(*names)
 
 
+def lines_of(response: httpx.Response) -> Iterator[bytes]:
+    """Of a streamed reply. httpx's own also end at U+2028, which JSON may hold."""
+    unfinished = b""
+    for piece in response.iter_bytes():
+        *lines, unfinished = (unfinished + piece).split(b"\n")
+        yield from lines
+
+
 class _FileContent:
     """A file to upload, read from its start for each attempt."""
 

@@ -9,10 +9,8 @@ from typing import Any, Literal, cast
 from pydantic import JsonValue
 
 from evalbus.evalfile.loading import Source, is_local, load_eval_file
-from evalbus.sdk.arguments import with_checked_methods
 from evalbus.sdk.catalogue import Datasets
-from evalbus.sdk.http import Body, Http, path
-from evalbus.sdk.lines import split_lines
+from evalbus.sdk.http import Body, Http, Resource, lines_of
 from evalbus.sdk.review import RunReview
 from evalbus.sdk.uploads import with_uploaded_data
 from evalbus_shared.contracts.comparing import Change, ChangedSample, HistoryPoint, RunComparison
@@ -31,13 +29,11 @@ _EXPORTS = (".jsonl", ".csv", ".xlsx", ".parquet")
 _FIRST_PAUSE, _USUAL_PAUSE, _LONGEST_PAUSE = 0.02, 0.25, 1
 
 
-@with_checked_methods
-class Runs:
+class Runs(Resource):
     """Wherever it says `run`, that is an id, or a `Run` or a `Report` that has one."""
 
     def __init__(self, http: Http, route: str, datasets: Datasets) -> None:
-        self._http = http
-        self._route = route
+        super().__init__(http, route)
         self._datasets = datasets
 
     def create(self, spec: Source) -> Run:
@@ -178,7 +174,7 @@ class Runs:
         """
         route = f"{self._at(run, 'compare', other)}/samples.jsonl"
         with self._http.stream(route, {"only": only, "figure": figure, **pairs}) as response:
-            for line in split_lines(response.iter_bytes()):
+            for line in lines_of(response):
                 yield ChangedSample.model_validate_json(line)
 
     def export_changed_samples(
@@ -234,7 +230,7 @@ class Runs:
         query = {"model": model, "task": task, "category": category, "only": only, "figure": figure}
         query |= {"cause": cause, "search": search, "sort": sort}
         with self._http.stream(route, {**query, "revision": revision}) as response:
-            for line in split_lines(response.iter_bytes()):
+            for line in lines_of(response):
                 yield SampleLine.model_validate_json(line)
 
     def sample_records(self, run: RunId, **filters: Any) -> Records:
@@ -285,11 +281,11 @@ class Runs:
     def review(self, run: RunId) -> RunReview:
         return RunReview(self._http, self._at(run, "review"))
 
-    def _at(self, *names: RunId) -> str:
+    def _at(self, *names: RunId | int) -> str:
         ids = [each.id if isinstance(each, Run | Report) else each for each in names]
         for wrong in (each for each in ids if not isinstance(each, str | int)):
             raise InvalidInputError(f"give a run or its id, not {type(wrong).__name__}", "run")
-        return self._route + path(*ids)
+        return super()._at(*ids)
 
 
 def _pairs(labels: Mapping[str, str] | None) -> list[str]:

@@ -25,7 +25,7 @@ from evalbus_shared.contracts.leaderboards import LeaderboardRow, RankEntrants
 from evalbus_shared.contracts.steps import Stage, StepResult
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.process.cpu import using_processes
-from evalbus_shared.runtime.rpc import Handler, answering
+from evalbus_shared.runtime.rpc import answering
 from evalbus_shared.runtime.step import Step
 from evalbus_shared.runtime.worker import StepHandler, Worker
 from evalbus_shared.store.paging import fitting
@@ -38,12 +38,11 @@ async def running(backends: Backends) -> AsyncIterator[None]:
         Stage.LOOK: _look,
         Stage.REPORT: partial(_report, head_start, backends),
     }
-    handlers = [*questions.handlers(), head_start.take_hint]
     with using_processes():
         try:
             async with (
                 events.running(backends),
-                answering(backends.bus, *handlers),
+                answering(backends.bus, questions, head_start),
                 Worker(backends, "reporter", steps).working(),
             ):
                 yield
@@ -69,10 +68,6 @@ class _Questions:
         self._backends = backends
         self._blobs = backends.blobs
         self._turns: WeakValueDictionary[str | None, asyncio.Lock] = WeakValueDictionary()
-
-    def handlers(self) -> list[Handler]:
-        comparing: list[Handler] = [self.compare_runs, self.score_changes, self.history]
-        return [*comparing, self.baselines, self.rank_entrants]
 
     async def history(self, request: GetHistory) -> Page[HistoryPoint]:
         """A workspace's readers take turns, so that no pair of runs is tested twice at once."""

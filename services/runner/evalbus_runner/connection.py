@@ -55,7 +55,7 @@ class ConnectionChecker:
         self, request: CheckConnection, protocol: WireProtocol, target: Target, body: bytes
     ) -> ConnectionResult:
         month, price = self.calling.scheduler.months.get(request.workspace), request.endpoint.price
-        line = month.line_for(request.member, request.endpoint)
+        line = month.line_for(request.actor, request.endpoint)
         month.join(claim := _OneCall())
         try:
             await month.renew()

@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from pydantic import Field
 
-from evalbus_shared.contracts.base import Page, Request, Text, Worded
+from evalbus_shared.contracts.base import Page, Request, Text, Worded, WorkspaceRequest
 from evalbus_shared.contracts.outputs import Answer
 from evalbus_shared.contracts.plan import Endpoint, Prompt
 from evalbus_shared.contracts.samples import Sample
@@ -22,14 +22,12 @@ class ConnectionResult(Worded):
     error: Text | None = None
 
 
-class CheckConnection(Request[ConnectionResult]):
-    """Makes one call, with no retry."""
+class CheckConnection(WorkspaceRequest[ConnectionResult]):
+    """Makes one call, with no retry. It counts as the actor's spending."""
 
     timeout: ClassVar[float] = 75
 
     endpoint: Endpoint
-    workspace: str = Field(description="Whose spending the call is.")
-    member: str = ""
     prompt: str = PLAIN_PROMPT
     sample: Sample | None = Field(None, description="Asked in place of the `prompt`.")
     templates: Prompt = Field(default_factory=Prompt, description="For the `sample`.")

@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 
 from pydantic import Field
 
-from evalbus_shared.contracts.base import Message, Page, Request, Text, Worded
+from evalbus_shared.contracts.base import Message, Page, Request, Text, Worded, WorkspaceRequest
 from evalbus_shared.contracts.plan import FigureInfo
 from evalbus_shared.contracts.report import Comparison, Coverage, Figure
 from evalbus_shared.contracts.runs import CompletedRun
@@ -115,12 +115,11 @@ class HistoryPoint(Figure):
         return self.previous is None or "data" in self.differs or "scoring" in self.differs
 
 
-class GetHistory(Request[Page[HistoryPoint]]):
+class GetHistory(WorkspaceRequest[Page[HistoryPoint]]):
     """Oldest first. `next` is the next page's start."""
 
     timeout: ClassVar[float] = 300
 
-    workspace: str
     figure: str | None = Field(None, description="By default, each task's lead figure.")
     task: str | None = None
     model: str | None = None
@@ -132,10 +131,9 @@ class GetHistory(Request[Page[HistoryPoint]]):
     limit: int = 500
 
 
-class ListBaselines(Request[list[str]]):
+class ListBaselines(WorkspaceRequest[list[str]]):
     """The runs that a run's gates would go by, if it were run again now."""
 
     timeout: ClassVar[float] = 300
 
-    workspace: str
     run: CompletedRun

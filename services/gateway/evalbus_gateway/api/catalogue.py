@@ -89,7 +89,7 @@ async def test_model(call: Call, name: Name, body: ConnectionTestSpec) -> Connec
     With a `dataset`, the call is made of one of its rows and the model's own prompt.
     """
     endpoint = await call.ask(GetModelEndpoint(name=name))
-    check = CheckConnection(endpoint=endpoint, workspace=call.workspace, member=call.caller.name)
+    check = CheckConnection(endpoint=endpoint)
     if body.dataset is not None:
         with blaming("dataset"):
             files = await visible_files(call, body.dataset, body.version)

@@ -70,7 +70,6 @@ async def get_history(call: Call, query: HistoryQuery) -> Page[HistoryPoint]:
     """List a figure over the completed runs, oldest first, each tested against the run before."""
     request = GetHistory(
         **query.model_dump(exclude={"cursor", "label"}),
-        workspace=call.workspace,
         labels=query.labels(),
         hidden=await blindfold.hidden_runs(call),
         start=query.offset(),

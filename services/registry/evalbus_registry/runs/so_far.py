@@ -17,7 +17,7 @@ from evalbus_shared.contracts.steps import Stage, StepId
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.messages import say
 from evalbus_shared.ports.backends import Backends
-from evalbus_shared.runtime.rpc import Handler, ask
+from evalbus_shared.runtime.rpc import ask
 from evalbus_shared.store import storage
 from evalbus_shared.store.paging import fitting
 from evalbus_shared.store.receipts import Receipts
@@ -32,9 +32,6 @@ class SoFar:
         self._backends = backends
         self._runs = runs
         self._results = StepResults(backends.documents)
-
-    def handlers(self) -> list[Handler]:
-        return [self.spending, self.answers]
 
     async def spending(self, request: GetRunSpending) -> RunSpending:
         state = await self._runs.get(request.workspace, request.run)
