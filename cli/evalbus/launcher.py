@@ -133,7 +133,7 @@ async def _wait_for_upgrade(backends: Backends, has_registry: bool) -> None:
         if has_registry:
             from evalbus_registry.migrations import upgrade
 
-            await patiently(partial(upgrade, backends))
+            await upgrade(backends)
         while await is_needed():  # noqa: ASYNC110  Another process does it.
             await asyncio.sleep(_UPGRADE_POLL_SECONDS)
 

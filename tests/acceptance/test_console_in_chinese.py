@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import pytest
 from playwright.async_api import expect
 
-from evalbus_shared.messages import say
+from evalbus_shared.messages import as_json, say
 from tests.support.api import Api
 from tests.support.console import HOME, follow, opened_chromium, press
 from tests.support.fake_protocols import Fail
@@ -105,7 +105,7 @@ async def api(embedded_platform, endpoint):
     async with Api(embedded_platform) as api:
         await api.upload("城市", ROWS)
         from_the_hub = say("preset.can_change", repo="某人/城市", commit="1234")
-        await api.ok("PUT", "datasets/城市", {"notes": [from_the_hub]})
+        await api.ok("PUT", "datasets/城市", {"notes": [as_json(from_the_hub)]})
         await api.ok("POST", "models", endpoint.model("通义"))
         yield api
 

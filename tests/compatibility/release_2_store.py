@@ -7,6 +7,7 @@ from contextlib import ExitStack
 import httpx
 from anyio.from_thread import start_blocking_portal
 
+from evalbus_shared.messages import say
 from tests.compatibility.old_store import AT_ONCE, FILES, ROWS, SAMPLES, TASK, OldStore, number_in
 from tests.integration.judges.specs import check_claims
 from tests.support.command import wait_until
@@ -19,6 +20,11 @@ from tests.support.tool_server import ToolServer
 STEPS, STEPS_DONE = 6, 3  # of each conversation, and how far the killed ones get
 CAP = 100_000
 NIGHTS = {"night 1": 0, "night 2": 0, "night 3": SAMPLES // 2}  # with the answers that are wrong
+_COUNTS = [say("preset.left_out_of", count=2, total=1200, subset=name) for name in "ab"]
+NOTES = [
+    say("preset.can_change", repo="a/b", commit="1234"),
+    say("preset.leaves_out", preset="gaokao", what=say("preset.several_answers"), counts=_COUNTS),
+]
 
 
 class Release2Store(OldStore):
@@ -105,6 +111,7 @@ class Release2Store(OldStore):
         return f"answer {number_in(call.heard.turns[0][1])}"
 
     def _add_its_own(self, client):
+        client.datasets.update("sums", {"notes": ["Mine.", *NOTES]})
         self._set_limits(client)
         self._let_a_person_in(client)
         self._revise_a_report(client)

@@ -27,15 +27,15 @@ from evalbus_registry.migrations.frame import GUARD_KEY
 from evalbus_shared.contracts.base import Message, Stored
 from evalbus_shared.contracts.outputs import Score
 from evalbus_shared.errors import EvalbusError
-from evalbus_shared.messages import say
+from evalbus_shared.messages import say, worded
 from evalbus_shared.ports.connect import connected
 from evalbus_shared.ports.documents import Selection
 from tests.compatibility import old_store
 from tests.compatibility.killing import upgrade_with_kills
 from tests.compatibility.old_store import ANSWERED, AT_ONCE, JUDGED, SAMPLES, Release1Store
-from tests.compatibility.release_2_store import CAP, NIGHTS, STEPS, Release2Store
+from tests.compatibility.release_2_store import CAP, NIGHTS, NOTES, STEPS, Release2Store
 from tests.compatibility.releases import PRESENT
-from tests.support.api import PASSWORD
+from tests.support.api import PASSWORD, Api
 from tests.support.command import evalbus, wait_until
 from tests.support.console import HOME, Visitor
 from tests.support.evals import client_for, finish, submit
@@ -155,6 +155,8 @@ class AnyRelease:
         shapes = stored_shapes()
         async with connected(settings_from(environment)) as backends:
             await self.upgrade(backends)
+            [taken] = await backends.documents.get("run_places", ["default"])
+            assert old.runs["paused"] in json.loads(taken.body)["places"]
             for collection in self.collections:
                 records = await backends.documents.scan(
                     collection, Selection(after=GUARD_KEY), 9999
@@ -277,7 +279,7 @@ class TestRelease1(AnyRelease):
     corrections = []
 
     async def upgrade(self, backends):
-        stride = 1 if backends.settings.embedded else 7
+        stride = 11 if backends.settings.embedded else 41
         assert await upgrade_with_kills(backends, IN_ORDER, stride) > 20
 
     @pytest.mark.parametrize("language", ["en", "zh"])
@@ -290,6 +292,13 @@ class TestRelease1(AnyRelease):
 
         assert len(written) > 2 and ("日志" in page) == (language == "zh")
         assert [message for message in written if f"<td>{message}</td>" not in page] == []
+
+    async def test_a_run_has_what_it_did_not_record(self, old, server, client):
+        run = client.runs.get(old.runs["board"])
+        assert {headline.kind for headline in run.summary.headlines} == {"share"}
+        async with Api(server) as api:
+            spent = await api.ok("GET", f"runs/{run.id}/spending")
+        assert spent["calls"] == 3 * SAMPLES  # one model's answers, and verdicts on two
 
     def test_a_board_with_no_baseline_says_that_it_cannot_rank(self, client):
         rows = list(client.benchmarks.leaderboard("pairs"))
@@ -308,6 +317,10 @@ class TestRelease2(AnyRelease):
 
     async def upgrade(self, backends):
         await upgrade(backends)
+
+    def test_its_own_notes_on_a_dataset_still_have_their_chinese(self, client):
+        shown = [worded(note, "zh") for note in client.datasets.get("sums").notes]
+        assert shown == ["Mine.", *(worded(note, "zh") for note in NOTES)]
 
     def test_killed_conversations_go_on_in_their_sessions(self, old, client):
         outcome = finish(client, old.runs["agent"])

@@ -134,7 +134,9 @@ class Uploader:
         for file in files:
             if not self._holds(dataset, file):
                 dataset = self._upload_file(dataset.name, file)
-            if isinstance(file.spec, PresetFile) and file.spec.notes != dataset.notes:
+            if isinstance(file.spec, PresetFile) and dataset.notes != [
+                note.text for note in file.spec.notes
+            ]:
                 about = {"description": dataset.description, "notes": file.spec.notes}
                 self._datasets.update(dataset.name, about)
         return f"{dataset.name}@{dataset.version}"
@@ -156,7 +158,7 @@ class Uploader:
 
 
 def _may_be_garbled(stored: FileSummary, path: Path) -> bool:
-    """Release 1 recorded no encoding, and guessed some wrongly without a word."""
+    """A text file that is stored without its encoding may have been read in the wrong one."""
     if stored.encoding or path.suffix.lower() not in (".csv", ".tsv", ".json"):
         return False
     return "\ufffd" in path.read_text("utf-8", errors="replace")

@@ -37,7 +37,9 @@ def arguments_of(route: AnyRoute, request: web.Request, body: bytes) -> dict[str
 
 def _without_read_only_keys(route: AnyRoute, values: dict[str, Any]) -> dict[str, Any]:
     """What GET gave can be sent back: to PUT, or whole to POST, as a copy under another name."""
-    shown = getattr(route.reply, "model_fields", {})
+    shown = getattr(route.reply, "model_fields", {}) | getattr(
+        route.reply, "model_computed_fields", {}
+    )
     read_only = shown.keys() - route.inputs["body"].model_fields.keys()
     always_there = {key for key in read_only if shown[key].exclude_if is None}
     is_sent_back = route.method == "PUT" or always_there <= values.keys()

@@ -10,7 +10,7 @@ from evalbus_gateway.uploads import add_files
 from evalbus_shared import presets
 from evalbus_shared.contracts.catalogue import DATASETS, Dataset
 from evalbus_shared.errors import NotFoundError
-from evalbus_shared.specs.datasets import DatasetSpec, ReadOptions
+from evalbus_shared.specs.datasets import DatasetSpec, Note, ReadOptions
 from evalbus_shared.specs.prompts import PromptChoice
 from evalbus_shared.specs.tasks import ExamplesSpec, TaskSpec
 
@@ -36,7 +36,8 @@ async def _registered(
         if files := [file for file in part.files if isinstance(file, presets.PresetFile)]:
             paths = [Path(file.path) for file in files]
             dataset = await _dataset_of(call, paths)
-            if dataset.notes != (notes := files[0].notes):
+            if dataset.notes != [note.text for note in files[0].notes]:
+                notes: list[Note] = [*files[0].notes]
                 spec = DatasetSpec(name=dataset.name, description=dataset.description, notes=notes)
                 await call.ask(DATASETS.update(spec=spec))
             part.dataset = f"{dataset.name}@{dataset.version}"

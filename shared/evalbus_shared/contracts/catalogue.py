@@ -41,12 +41,12 @@ class DatasetVersion(Message):
     created_at: datetime
 
 
-class Dataset(Message):
+class Dataset(Worded):
     """`version`, `files` and `rows` are those of the latest version, if it has one."""
 
     name: str
     description: str = ""
-    notes: list[str] = []
+    notes: list[Text] = []
     version: int = 0
     files: list[FileSummary] = []
     rows: int = 0

@@ -354,7 +354,7 @@ class Report(Stored, Worded):
     gates: list[GateResult] = []
     overall: Overall | None = Field(None, description="Only with several tasks.")
     notes: list[Text] = []
-    setup: RunSetup | None = Field(None, description="Null in a report of release 1.")
+    setup: RunSetup | None = Field(None, description="Null if the report was stored without it.")
 
     @property
     def gates_passed(self) -> bool | None:
@@ -424,4 +424,4 @@ class ReportFiles(Stored):
     report: str
     samples: str
     series: dict[str, str] = Field(description="By task: each sample's figures, to compare with.")
-    inputs: RunInputs | None = Field(None, description="If null, the registry has them.")
+    inputs: RunInputs

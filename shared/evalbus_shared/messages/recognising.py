@@ -4,12 +4,11 @@ import re
 from functools import cache
 from string import Formatter
 
-from evalbus_shared.messages import CodedText, entries, say
+from evalbus_shared.messages import CodedText, entries
 
 _LONGEST = 600
 # The values that are the parser's words again. Any other is a number, or what the user wrote.
 _NESTED = ("problem", "expected", "found")
-_LEFT_OUT = re.compile(r"(\d[\d,]*) of (\d[\d,]*) in ([^,]+)")
 
 
 def recognised(complaint: object) -> str:
@@ -20,32 +19,6 @@ def recognised(complaint: object) -> str:
             values = {key: recognised(v) if key in _NESTED else v for key, v in parts.items()}
             return CodedText(english, f"parser.{name}", values)
     return english
-
-
-def dataset_note(note: str) -> str:
-    """A dataset keeps its notes as text that users can edit, also the two that evalbus writes."""
-    coded = note
-    if parts := _values_in(note, "preset.can_change"):
-        coded = say("preset.can_change", **parts)
-    elif parts := _values_in(note, "preset.leaves_out"):
-        counts = [
-            say("preset.left_out_of", count=_number(count), total=_number(total), subset=subset)
-            for count, total, subset in _LEFT_OUT.findall(parts["counts"])
-        ]
-        what = _preset_phrase(parts["what"])
-        coded = say("preset.leaves_out", preset=parts["preset"], what=what, counts=counts)
-    return coded if coded == note else note
-
-
-def _preset_phrase(english: str) -> str:
-    for name, entry in entries("preset").items():
-        if entry["en"] == english:
-            return CodedText(english, f"preset.{name}", {})
-    return english
-
-
-def _number(text: str) -> int:
-    return int(text.replace(",", ""))
 
 
 def _values_in(english: str, code: str) -> dict[str, str] | None:

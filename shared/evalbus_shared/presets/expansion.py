@@ -17,7 +17,7 @@ from evalbus_shared.presets.hub import Hub
 from evalbus_shared.presets.sources import download, read_folder, write_whole
 from evalbus_shared.process.settings import Settings
 from evalbus_shared.specs.base import suggest
-from evalbus_shared.specs.datasets import FileSpec
+from evalbus_shared.specs.datasets import CodedNote, FileSpec
 from evalbus_shared.specs.judging import JudgeSpec, LabelledJudgeSpec
 from evalbus_shared.specs.prompts import PromptChoice, PromptSpec
 from evalbus_shared.specs.tasks import HubSpec, PresetSpec, TaskSpec
@@ -26,7 +26,7 @@ from evalbus_shared.specs.tasks import HubSpec, PresetSpec, TaskSpec
 class PresetFile(FileSpec):
     """A preset's rows, with what their dataset is to say of them."""
 
-    notes: list[str] = []
+    notes: list[CodedNote] = []
 
 
 def expand(
@@ -93,7 +93,7 @@ def _from_the_hub(
     with _errors_at(f"{place}.hub"):
         paths, commit = Hub(_cache_of(settings), settings.max_upload_bytes, token).download(spec)
     note = say("preset.can_change", repo=spec.repo, commit=commit)
-    notes = [] if spec.revision == commit else [note]
+    notes = [] if spec.revision == commit else [CodedNote.of(note)]
     files = [PresetFile(path=str(path), notes=notes) for path in paths]
     return task.model_copy(update={"hub": None, "files": files})
 
@@ -165,7 +165,8 @@ def _write_rows(preset: Preset, files: dict[str, bytes], cache: Path) -> PresetF
     name = "-".join([preset.name, *files]) if len(files) == 1 else preset.name
     path = cache / "rows" / sha256(data).hexdigest()[:16] / f"{name}.jsonl"
     write_whole(path, data)
-    return PresetFile(path=str(path), notes=_on_what_is_left_out(preset, subsets))
+    notes = [CodedNote.of(note) for note in _on_what_is_left_out(preset, subsets)]
+    return PresetFile(path=str(path), notes=notes)
 
 
 def _on_what_is_left_out(preset: Preset, subsets: dict[str, list[bytes | None]]) -> list[str]:

@@ -1,12 +1,21 @@
 """A dataset, and how its files are read. They are uploaded one by one."""
 
 import codecs
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, JsonValue, model_validator
 
-from evalbus_shared.messages import say
-from evalbus_shared.specs.base import Description, Name, Spec, refuse_repeats
+from evalbus_shared.messages import as_json, restored, say
+from evalbus_shared.specs.base import (
+    AS_MAPPING,
+    AS_TEXT,
+    BY_SHAPE,
+    Description,
+    Name,
+    Spec,
+    mistake,
+    refuse_repeats,
+)
 
 # Python's codecs that are no character set.
 _NOT_FOR_FILES = ("idna", "punycode", "undefined", "unicode-escape", "raw-unicode-escape")
@@ -32,12 +41,36 @@ DatasetName = Annotated[Name, AfterValidator(_without_version)]
 Encoding = Annotated[str, Field(max_length=50), AfterValidator(_known_encoding)]
 
 
+class CodedNote(Spec):
+    """One of evalbus's own notes on a dataset, which it can also word in Chinese."""
+
+    text: Description
+    code: Literal["preset.can_change", "preset.leaves_out"]
+    values: dict[str, JsonValue]
+
+    @model_validator(mode="after")
+    def _is_a_message(self) -> Self:
+        try:
+            self.as_message()
+        except (LookupError, AttributeError):
+            raise mistake("values", say("spec.note_values")) from None
+        return self
+
+    @classmethod
+    def of(cls, message: str) -> Self:
+        return cls.model_validate(as_json(message))
+
+    def as_message(self) -> str:
+        return restored(self.text, self.code, self.values)
+
+
+Note = Annotated[Annotated[Description, AS_TEXT] | Annotated[CodedNote, AS_MAPPING], BY_SHAPE]
+
+
 class DatasetSpec(Spec):
     name: DatasetName
     description: Description = ""
-    notes: list[Description] = Field(
-        [], max_length=20, description="Every run on the dataset shows them."
-    )
+    notes: list[Note] = Field([], max_length=20, description="Every run on the dataset shows them.")
 
 
 class ReadOptions(Spec):

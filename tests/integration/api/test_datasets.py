@@ -5,6 +5,7 @@ import tempfile
 
 import pytest
 
+from evalbus_shared.messages import as_json, say
 from evalbus_shared.store.storage import workspace_prefix
 from tests.support.api import DEFAULT, ROWS, json_lines, problem_of
 
@@ -114,3 +115,21 @@ async def test_a_rubric_is_previewed_with_or_without_a_row(api):
     assert all(part in on_a_row for part in ("polite", "3+3", "Six, my friend."))
     assert "[old]" in await preview(rubric="tone")
     assert "[other answer]" in await preview(rubric="correctness", mode="compare")
+
+
+async def test_a_note_of_evalbus_keeps_its_code_until_it_is_edited(api):
+    note = say("preset.can_change", repo="a/b", commit="1234")
+    await api.upload()
+    await api.ok("PUT", "datasets/sums", {"notes": ["mine", as_json(note)]})
+    shown = await api.ok("GET", "datasets/sums")
+    coded = {"code": "preset.can_change", "values": {"repo": "a/b", "commit": "1234"}}
+    assert (shown["notes"], shown["codes"]) == (["mine", note], {"notes": [None, coded]})
+
+    moved = await api.ok("PUT", "datasets/sums", shown | {"notes": [note]})
+    assert moved["codes"] == {"notes": [coded]}
+    assert "codes" not in await api.ok(
+        "PUT", "datasets/sums", moved | {"notes": [f"{note} Or not."]}
+    )
+    broken = as_json(note) | {"values": {"repo": {}}}
+    refused = await api.put("datasets/sums", json={"notes": [broken]})
+    assert problem_of(refused) == (422, "notes[0].values")

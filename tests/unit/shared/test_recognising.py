@@ -7,8 +7,8 @@ import pytest
 from pydantic_core import from_json
 
 from evalbus import InvalidInputError
-from evalbus_shared.messages import code_of, plain, say, worded
-from evalbus_shared.messages.recognising import dataset_note, recognised
+from evalbus_shared.messages import code_of, worded
+from evalbus_shared.messages.recognising import recognised
 from evalbus_shared.security.sandbox import check_source
 from evalbus_shared.text.jsonpaths import compile_path
 from evalbus_shared.text.patterns import check_pattern
@@ -67,12 +67,3 @@ def test_bad_json_is_told_in_chinese_and_its_english_stays(read):
 def test_an_unknown_complaint_and_what_the_user_wrote_stay_as_they_are():
     assert code_of(recognised("a new kind of mistake")) is None
     assert "“Extra data”" in worded(recognised("Encountered unknown tag 'Extra data'."), "zh")
-
-
-def test_a_note_that_evalbus_gave_a_dataset_gets_its_code_back_unless_it_was_edited():
-    counts = [say("preset.left_out_of", count=2, total=1200, subset=name) for name in "ab"]
-    what = say("preset.several_answers")
-    written = say("preset.leaves_out", preset="agieval", what=what, counts=counts)
-
-    assert worded(dataset_note(plain(written)), "zh") == worded(written, "zh")
-    assert code_of(dataset_note(written.replace("in b", "in b, and mine"))) is None

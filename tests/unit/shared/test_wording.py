@@ -67,7 +67,7 @@ def test_a_program_can_write_it_as_yaml():
 @pytest.mark.parametrize(
     "codes",
     [
-        {},  # as release 1 stored it
+        {},
         {"codes": {"message": {"code": "log.from_a_later_release", "values": {}}}},
         {"codes": {"message": {"code": "later.area", "values": {}}}},
         {"codes": {"message": {"code": "log.cancelled", "values": {"who": "mei"}}}},

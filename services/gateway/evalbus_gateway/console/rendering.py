@@ -20,7 +20,6 @@ from evalbus_gateway.languages import language_of
 from evalbus_gateway.sample_images import input_lines
 from evalbus_gateway.signing_in import BACKENDS
 from evalbus_shared.messages import CodedText, say, worded
-from evalbus_shared.messages.recognising import dataset_note
 from evalbus_shared.results.causes import cause_text
 from evalbus_shared.results.usage import USAGE_FIGURES
 from evalbus_shared.specs.judging import METHODS, Language
@@ -141,7 +140,6 @@ def _environment(language: Language) -> Environment:
     )
     environment.filters.update(
         worded=partial(in_words, language),
-        dataset_note=dataset_note,
         number=number,
         score=numbers.number,
         spoken=partial(spoken, language=language),

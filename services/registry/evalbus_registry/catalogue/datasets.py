@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from pydantic import BaseModel
+
 from evalbus_registry.catalogue.entries import DatasetEntry
 from evalbus_registry.catalogue.handlers import Entries
 from evalbus_registry.catalogue.versions import DatasetVersions
@@ -20,7 +22,7 @@ from evalbus_shared.contracts.kinds import SaveEntry
 from evalbus_shared.errors import InvalidInputError, NotFoundError, TooLargeError
 from evalbus_shared.messages import say
 from evalbus_shared.specs.base import parse
-from evalbus_shared.specs.datasets import DatasetSpec
+from evalbus_shared.specs.datasets import CodedNote, DatasetSpec
 from evalbus_shared.store.paging import fit_page, fitting
 
 
@@ -28,6 +30,18 @@ class Datasets(Entries[DatasetEntry]):
     @property
     def _versions(self) -> DatasetVersions:
         return self._catalogue.versions
+
+    async def save(self, request: SaveEntry[Any, Any]) -> BaseModel:
+        """A note that comes back as the text that was shown keeps its code."""
+        earlier = await self._stored.collection.get(
+            DatasetEntry(workspace=request.workspace, name=request.name).key()
+        )
+        coded = {note: note for note in earlier.notes} if earlier else {}
+        request.spec.notes = [
+            note.as_message() if isinstance(note, CodedNote) else coded.get(note, note)
+            for note in request.spec.notes
+        ]
+        return await super().save(request)
 
     async def add_files(self, request: AddDatasetFiles) -> Dataset:
         def with_files(files: list[DatasetFile]) -> list[DatasetFile]:

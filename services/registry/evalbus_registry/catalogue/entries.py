@@ -8,7 +8,7 @@ from evalbus_registry.catalogue.secrets import InlineParts, KeptModel
 from evalbus_registry.catalogue.shelf import Entry, Shelf
 from evalbus_registry.catalogue.versions import DatasetVersions
 from evalbus_registry.outbox import WithOutbox
-from evalbus_shared.contracts.base import Message
+from evalbus_shared.contracts.base import Message, Text, Worded
 from evalbus_shared.contracts.catalogue import BENCHMARKS, DATASETS, KINDS, MODELS, Benchmark
 from evalbus_shared.contracts.kinds import AnyKind, SpecT
 from evalbus_shared.contracts.plan import PlannedTask
@@ -36,12 +36,12 @@ class SpecEntry(Entry, Generic[SpecT]):
         return self.spec
 
 
-class DatasetEntry(Entry):
+class DatasetEntry(Entry, Worded):
     description: str = ""
-    notes: list[str] = []
+    notes: list[Text] = []
 
     def as_spec(self) -> DatasetSpec:
-        return DatasetSpec(name=self.name, description=self.description, notes=self.notes)
+        return DatasetSpec(name=self.name, description=self.description, notes=[*self.notes])
 
 
 class Publication(Message):

@@ -4,7 +4,16 @@ The migrations run in the order of this list, each over the whole store. Until `
 stored may not fit today's types, so they work on plain JSON. `frame.py` says how to write one.
 """
 
-from evalbus_registry.migrations import calls, release_1, reports, runs, scorers, scores, sealing
+from evalbus_registry.migrations import (
+    calls,
+    datasets,
+    release_1,
+    reports,
+    runs,
+    scorers,
+    scores,
+    sealing,
+)
 from evalbus_registry.migrations.frame import Sweep, each_document, each_run, once
 from evalbus_registry.migrations.upgrading import Upgrade
 from evalbus_shared.ports.backends import Backends
@@ -21,6 +30,7 @@ IN_ORDER = [
     Sweep("benchmarks", scorers.upgrade_benchmark),
     each_run(reports.drop_drawn_forms),
     each_run(reports.say_which_headlines_are_shares),
+    each_document("datasets", datasets.give_notes_their_codes),
     # From here on, every shape is today's.
     once(sealing.seal_secrets),
     once(runs.index_runs),

@@ -20,9 +20,7 @@ async def upgrade_run(run: OldRun) -> None:
         await _count_good_records(run)
     if run.state["report"]:
         files = await run.store.read_blob(run.state["report"])
-        report = await run.store.read_blob(files["report"])
-        _give_headlines_their_kinds(run.state["run"]["summary"], report)
-        await _write_a_receipt(run, report)
+        await _write_a_receipt(run, files["report"])
 
 
 async def _take_a_place(run: OldRun) -> None:
@@ -62,17 +60,11 @@ async def _count_good_records(run: OldRun) -> None:
     await run.store.edit_documents("steps", f"{run.key}/", count)
 
 
-def _give_headlines_their_kinds(summary: Json | None, report: Json) -> None:
-    figures = {task["name"]: task["figures"] for task in report["tasks"]}
-    for headline in summary["headlines"] if summary else []:
-        figure = figures.get(headline["task"], {}).get(headline["figure"], {})
-        headline.setdefault("kind", figure.get("kind", "mean"))
-
-
-async def _write_a_receipt(run: OldRun, report: Json) -> None:
+async def _write_a_receipt(run: OldRun, report_key: str) -> None:
     """Only its report says what it spent."""
     async for _ in run.store.documents(_RECEIPTS, f"{run.key}/"):
         return
+    report = await run.store.read_blob(report_key)
     plan = await run.store.read_blob(run.state["plan"])
     tasks = [task["name"] for task in report["tasks"]]
     spent = []

@@ -22,7 +22,6 @@ from evalbus_shared.contracts.plan import (
 from evalbus_shared.contracts.scoring import CheckMetrics
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.messages import say
-from evalbus_shared.messages.recognising import dataset_note
 from evalbus_shared.runtime.rpc import ask
 from evalbus_shared.specs.base import carry
 from evalbus_shared.specs.tasks import MetricSpec, TaskSpec
@@ -103,7 +102,7 @@ async def _plan_data(parts: PartResolver, spec: TaskSpec, place: str) -> Planned
         adapter=await parts.adapter(spec.adapter, "adapt_row", f"{place}.adapter"),
         tools=_tools(spec, place),
         examples=None,
-        notes=[*map(dataset_note, dataset.notes), *notes.on_archives(spec, archives)],
+        notes=[*dataset.notes, *notes.on_archives(spec, archives)],
     )
 
 

@@ -150,7 +150,7 @@ class Baselines:
         with suppress(NotFoundError):  # It was deleted meanwhile.
             for report in reports:
                 if report not in self._fetched:
-                    run = await StoredRun.open(backends, self._plan.workspace, report)
+                    run = await StoredRun.open(backends.blobs, report)
                     if name not in (task.name for task in run.report.tasks):
                         break
                     samples = self._subject.samples, run.samples(name)
@@ -164,7 +164,7 @@ class Baselines:
 
 async def baselines_now(backends: Backends, request: ListBaselines) -> list[str]:
     memos, runs = Memos(backends, request.workspace), set()
-    plan = (await StoredRun.open(backends, request.workspace, request.run.report)).plan
+    plan = (await StoredRun.open(backends.blobs, request.run.report)).plan
     for task in request.run.tasks:
         if scores := await memos.scores(request.run, task):
             subject = Subject(request.run.id, scores.samples, scores.asked)

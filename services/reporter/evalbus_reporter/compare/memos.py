@@ -135,15 +135,14 @@ class Memos:
         return f"{self.workspace}/{run}/{digest}"
 
     async def _read_scores(self, id: str, run: CompletedRun, task: str) -> TaskScores:
-        stored = await StoredRun.open(self.backends, self.workspace, run.report)
+        stored = await StoredRun.open(self.backends.blobs, run.report)
         return _scores_in(id, stored, task)
 
     async def _test(
         self, id: str, run: CompletedRun, task: str, earlier: Sequence[CompletedRun]
     ) -> TaskChanges:
         new, *old = [
-            await StoredRun.open(self.backends, self.workspace, each.report)
-            for each in (run, *earlier)
+            await StoredRun.open(self.backends.blobs, each.report) for each in (run, *earlier)
         ]
         samples, counterparts = new.samples(task), []
         with scratch_folder() as folder:

@@ -89,8 +89,8 @@ class _Runs:
 
     @classmethod
     async def open(cls, backends: Backends, request: RunPair) -> "_Runs":
-        first = await StoredRun.open(backends, request.workspace, request.a)
-        return cls(request, first, await StoredRun.open(backends, request.workspace, request.b))
+        first = await StoredRun.open(backends.blobs, request.a)
+        return cls(request, first, await StoredRun.open(backends.blobs, request.b))
 
     @property
     def a(self) -> Report:

@@ -12,12 +12,11 @@ from evalbus_reporter.stored_series import StoredTask, fetch_task
 from evalbus_shared.contracts.identity import Identity, label_of, scoring_identity
 from evalbus_shared.contracts.plan import FigureInfo, Plan
 from evalbus_shared.contracts.report import Report
-from evalbus_shared.contracts.runs import GetRunInputs, RunInputs
+from evalbus_shared.contracts.runs import RunInputs
 from evalbus_shared.contracts.samples import Layout
-from evalbus_shared.ports.backends import Backends
+from evalbus_shared.ports.blobs import Blobs
 from evalbus_shared.results.figures import direction_of, is_descriptive
 from evalbus_shared.results.reader import Results
-from evalbus_shared.runtime.rpc import ask
 from evalbus_shared.store import storage
 
 
@@ -32,13 +31,12 @@ class StoredRun:
     layout: Layout
 
     @classmethod
-    async def open(cls, backends: Backends, workspace: str, report_key: str) -> Self:
-        results = await Results.open(backends.blobs, report_key)
+    async def open(cls, blobs: Blobs, report_key: str) -> Self:
+        results = await Results.open(blobs, report_key)
         report = await results.report()
-        question = GetRunInputs(workspace=workspace, run=report.id)
-        inputs = results.files.inputs or await ask(backends.bus, question)
-        plan = await storage.read(backends.blobs, inputs.plan, Plan)
-        layout = await storage.read(backends.blobs, inputs.layout, Layout)
+        inputs = results.files.inputs
+        plan = await storage.read(blobs, inputs.plan, Plan)
+        layout = await storage.read(blobs, inputs.layout, Layout)
         return cls(results, report, inputs, plan, layout)
 
     def samples(self, task: str) -> SampleSet:
