@@ -35,6 +35,7 @@ def test_the_quickstart_runs_as_it_is_and_saves_its_results(tmp_path):
     assert json.loads((out / "report.json").read_text())["status"] == "completed"
     assert len((out / "samples.jsonl").read_text().splitlines()) == 48
     assert all("example-hasty" in (out / f"report.{kind}").read_text() for kind in ("html", "md"))
+    assert "http" not in (out / "report.md").read_text()  # Its server is gone, so it has no link.
     assert ElementTree.parse(out / "report.xml").findall(".//testcase")
 
 

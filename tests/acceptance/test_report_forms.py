@@ -14,8 +14,8 @@ from tests.support.console import HOME, Visitor
 PROBLEMS = 32
 # The parent fails the last two, and so does the child: they are not among the twelve that it lost.
 BOTH_FAIL, BAD_IMPORT, BAD_SYNTAX = range(30, 32), range(9), range(9, 12)
-LOST = "12 samples: missing module: fastsum (9), syntax error (3)"
-LOST_IN_CHINESE = "缺少模块：fastsum（9）、语法错误（3）"
+CAUSES = "missing module: fastsum (9), syntax error (3)"
+CAUSES_IN_CHINESE = "缺少模块：fastsum（9）、语法错误（3）"
 TASK = {"name": "coding", "dataset": "problems", "metrics": ["code"]}
 
 
@@ -94,10 +94,11 @@ async def test_two_models_of_one_run(api, visitor, terminal):
         "page": words_in(file),
     }
 
-    assert report["verdict"].count(f"child is worse than parent on {LOST}") == 1
-    assert LOST_IN_CHINESE in report["verdict_zh"]
+    lost = f"child lost 12 samples to parent: {CAUSES}"
+    assert report["verdict"].count(lost) == 1
+    assert CAUSES_IN_CHINESE in report["verdict_zh"]
     assert report["verdict"] in forms["terminal"] and report["verdict"] in markdown
-    assert LOST in verdict_on(console) and LOST in verdict_on(file)
+    assert lost in verdict_on(console) and lost in verdict_on(file)
 
     shares = [
         "is 93.8% for parent and 56.2% for child",  # the verdict
@@ -124,6 +125,8 @@ async def test_two_models_of_one_run(api, visitor, terminal):
         assert "56.2%" in words_in(await visitor.get(page)), page
     assert "code.passed 56.2%" in await terminal("runs", "list")
 
+    samples = re.search(r'href="([^"]*cause=syntax[^"]*)"', console.text)[1]
+    assert "3 samples" in words_in(await visitor.get(api.platform.url + unescape(samples)))
     assert f"({api.platform.url}{HOME}/runs/{run}/report)" in markdown
     worst = markdown.partition("Some of the worst answers")[2].partition("###")[0]
     for text in (worst, forms["page"].partition("Where the models differ")[2]):
@@ -136,12 +139,12 @@ async def test_a_run_against_its_baseline(api, visitor, terminal):
     gate = {"figure": "code.passed", "not_worse_than": {"run": parent}}
     child = await api.run({"models": [offline("coder", "child")], "tasks": [TASK], "gates": [gate]})
 
-    gated = f"coder is worse than coder@{parent} on {LOST}"
+    gated = f"coder lost 12 samples to coder@{parent}: {CAUSES}"
     assert gated in await terminal("runs", "report", child)
     assert gated in (await api.get(f"runs/{child}/report.md")).text.replace("\\", "")
     assert gated in verdict_on(await visitor.get(f"runs/{child}/report"))
 
-    compared = f"coder in run {child} is worse than coder in run {parent} on {LOST}"
+    compared = f"coder in run {child} lost 12 samples to coder in run {parent}: {CAUSES}"
     printed = await terminal("runs", "compare", child, parent)
     page = await visitor.get(f"runs/{child}/compare?other={parent}")
     assert compared in printed and compared in verdict_on(page)
@@ -150,4 +153,4 @@ async def test_a_run_against_its_baseline(api, visitor, terminal):
     alone = (await api.ok("GET", f"runs/{parent}/report"))["verdict"]
     assert "The commonest causes for coder on coding: failed assertion (2)" in alone
     visitor.cookies.set("evalbus_language", "zh")
-    assert LOST_IN_CHINESE in verdict_on(await visitor.get(f"runs/{child}/report"))
+    assert CAUSES_IN_CHINESE in verdict_on(await visitor.get(f"runs/{child}/report"))

@@ -90,7 +90,6 @@ def test_every_wording_of_a_message_has_its_values():
 
 
 def uses_of_say():
-    """The command line and the report's page each have another function of that name."""
     for path, tree in modules().items():
         imports = (node for node in tree.body if isinstance(node, ast.ImportFrom))
         names = {a.name for each in imports if each.module == messages.__name__ for a in each.names}

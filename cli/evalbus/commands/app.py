@@ -8,7 +8,7 @@ import typer
 
 from evalbus.commands import access, catalogue, quotas, runs
 from evalbus.commands.options import Data, Json, Labels, Out, SpecFile, labels_in
-from evalbus.commands.terminal import say, say_json, say_table, warn
+from evalbus.commands.terminal import echo, echo_json, echo_table, warn
 from evalbus.commands.tuning import tune_for_one_run, tune_for_serving
 
 app = typer.Typer(
@@ -24,7 +24,7 @@ def _print_version(asked: bool) -> None:
     if asked:
         from importlib.metadata import version
 
-        say(f"evalbus {version('evalbus')}")
+        echo(f"evalbus {version('evalbus')}")
         raise typer.Exit
 
 
@@ -126,9 +126,9 @@ def metrics(as_json: Json = False) -> None:
 
     found = list_metrics()
     if as_json:
-        return say_json(found)
+        return echo_json(found)
     rows = ([m.name, [f.name for f in m.figures], list(m.options), m.summary] for m in found)
-    return say_table(["Metric", "Figures", "Options", "Rule"], rows)
+    return echo_table(["Metric", "Figures", "Options", "Rule"], rows)
 
 
 @app.command()
@@ -138,9 +138,9 @@ def presets(as_json: Json = False) -> None:
 
     found = describe()
     if as_json:
-        return say_json(found)
+        return echo_json(found)
     rows = ([each.name, each.licence, each.metrics, each.description] for each in found)
-    return say_table(["Preset", "Licence", "Metrics", "Description"], rows)
+    return echo_table(["Preset", "Licence", "Metrics", "Description"], rows)
 
 
 @app.command()
@@ -148,7 +148,7 @@ def schema() -> None:
     """Print the eval file's JSON Schema, for an editor to check and complete it."""
     from evalbus.evalfile.schema import eval_file_schema
 
-    say_json(eval_file_schema())
+    echo_json(eval_file_schema())
 
 
 app.command()(runs.events)

@@ -9,7 +9,7 @@ import typer
 from evalbus.commands.exits import Exit
 from evalbus.commands.listing import server, show_deleted, show_many, show_one
 from evalbus.commands.options import Json, SpecFile, group
-from evalbus.commands.terminal import say_json, say_table
+from evalbus.commands.terminal import echo_json, echo_table
 from evalbus_shared.messages import entries
 
 if TYPE_CHECKING:
@@ -126,9 +126,9 @@ def rows(
     with server() as client:
         first = list(islice(client.datasets.rows(name, version=version), limit))
     if as_json:
-        return say_json(first)
+        return echo_json(first)
     columns = list(dict.fromkeys(column for row in first for column in row.cells))
-    return say_table(columns, ([row.cells.get(column) for column in columns] for row in first))
+    return echo_table(columns, ([row.cells.get(column) for column in columns] for row in first))
 
 
 @benchmarks.command()
@@ -145,4 +145,4 @@ def leaderboard(name: str, as_json: Json = False) -> None:
 
     with server() as client:
         rows = list(client.benchmarks.leaderboard(name))
-    return say_json(rows) if as_json else show_leaderboard(rows)
+    return echo_json(rows) if as_json else show_leaderboard(rows)

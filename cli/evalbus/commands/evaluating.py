@@ -6,7 +6,7 @@ from pathlib import Path
 from evalbus.commands.exits import Exit
 from evalbus.commands.following import follow_run, make_folder
 from evalbus.commands.tables import show_dry_run
-from evalbus.commands.terminal import say_json, warn
+from evalbus.commands.terminal import echo_json, warn
 from evalbus.connecting import connect
 from evalbus.evalfile.loading import EvalFile, load_eval_file
 from evalbus.evalfile.overrides import Overrides
@@ -57,7 +57,7 @@ def preview_file(file: EvalFile, data: Path | None, as_json: bool) -> None:
         with file.document.naming_lines():
             preview = client.runs.dry_run(spec)
     if as_json:
-        say_json(preview)
+        echo_json(preview)
     else:
         show_dry_run(preview)
 

@@ -5,7 +5,7 @@ import shlex
 from importlib.resources import files
 from pathlib import Path
 
-from evalbus.commands.terminal import say
+from evalbus.commands.terminal import echo
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.specs.base import suggest
 
@@ -28,5 +28,5 @@ def write_example(folder: Path, template: str) -> None:
     except OSError as error:
         raise InvalidInputError(f"cannot write to {folder}: {error.strerror}") from None
     advice = "Now try" if data else "Name your models as its first lines say, and then try"
-    say(f"Wrote {', '.join(names)}. {advice}:")
-    say(f"  evalbus run {shlex.quote(str(folder / 'eval.yaml'))}")
+    echo(f"Wrote {', '.join(names)}. {advice}:")
+    echo(f"  evalbus run {shlex.quote(str(folder / 'eval.yaml'))}")

@@ -9,7 +9,7 @@ from pathlib import Path
 from evalbus.commands.exits import Exit
 from evalbus.commands.progress import showing_progress
 from evalbus.commands.tables import show_report
-from evalbus.commands.terminal import say_json, warn
+from evalbus.commands.terminal import echo_json, warn
 from evalbus.connecting import raise_for_bad_input, report_of
 from evalbus.sdk.client import Client
 from evalbus_shared.contracts.report import Report
@@ -56,7 +56,7 @@ def conclude(client: Client, run: Run, as_json: bool, out: Path | None) -> Exit:
         if report := report_of(client, run):
             present_report(client, report, as_json, out)
         elif as_json:
-            say_json(run)
+            echo_json(run)
     if run.status is not RunStatus.COMPLETED:
         warn(f"Run {run.id} is {run.status}" + (f": {run.failure.reason}" if run.failure else "."))
         return Exit.UNFINISHED
@@ -87,7 +87,7 @@ def present_report(
             client.runs.export_report(report.id, out / name, revision=revision)
         client.runs.export_samples(report.id, out / "samples.jsonl", revision=revision)
     if as_json:
-        say_json(report)
+        echo_json(report)
     else:
         show_report(report)
     if out:

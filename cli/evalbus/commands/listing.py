@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from evalbus.commands.terminal import say, say_json, say_table, say_yaml
+from evalbus.commands.terminal import echo, echo_json, echo_table, echo_yaml
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -19,21 +19,21 @@ def server() -> "Client":
 
 def show_one(item: "BaseModel", as_json: bool) -> None:
     if as_json:
-        return say_json(item)
+        return echo_json(item)
     content = item.model_dump(mode="json", exclude_none=True)
     filled = {key: value for key, value in content.items() if value not in ("", [], {})}
-    return say_yaml(filled)
+    return echo_yaml(filled)
 
 
 def show_many(items: Iterable["BaseModel"], as_json: bool, *fields: str) -> None:
     if as_json:
-        return say_json(list(items))
+        return echo_json(list(items))
     dumps = (item.model_dump(mode="json", include=set(fields)) for item in items)
     headers = [field.replace("_", " ").capitalize() for field in fields]
-    return say_table(headers, ([dump.get(field) for field in fields] for dump in dumps))
+    return echo_table(headers, ([dump.get(field) for field in fields] for dump in dumps))
 
 
 def show_deleted(name: str, as_json: bool) -> None:
     if as_json:
-        return say_json({"deleted": name})
-    return say(f"Deleted {name}.")
+        return echo_json({"deleted": name})
+    return echo(f"Deleted {name}.")

@@ -6,7 +6,7 @@ import typer
 
 from evalbus.commands.listing import server, show_one
 from evalbus.commands.options import Json, group
-from evalbus.commands.terminal import say, say_json, say_table
+from evalbus.commands.terminal import echo, echo_json, echo_table
 
 if TYPE_CHECKING:
     from evalbus_shared.contracts.quotas import Amounts
@@ -28,12 +28,12 @@ def get_spending(
     with server() as client:
         spent = client.spending.get(month)
     if as_json:
-        return say_json(spent)
-    say_table(["Month", *_AMOUNTS], [[spent.month, *_cells(spent.total)]])
+        return echo_json(spent)
+    echo_table(["Month", *_AMOUNTS], [[spent.month, *_cells(spent.total)]])
     for heading, lines in (("Model", spent.by_model), ("Member", spent.by_member)):
         if lines:
-            say_table([heading, *_AMOUNTS], ([each.name, *_cells(each)] for each in lines))
-    return say(f"Allowed in a month: {_in_words(spent.allowed)}.")
+            echo_table([heading, *_AMOUNTS], ([each.name, *_cells(each)] for each in lines))
+    return echo(f"Allowed in a month: {_in_words(spent.allowed)}.")
 
 
 @spending.command()
@@ -57,9 +57,9 @@ def cap(
         if given or lift:
             caps = write(given if lift else caps.model_dump() | given)
         if as_json:
-            return say_json(caps)
-        say(f"{'Ceiling' if ceiling else 'Cap'}: {_in_words(caps)}.")
-        return say(f"Allowed in a month: {_in_words(own.get().allowed)}.")
+            return echo_json(caps)
+        echo(f"{'Ceiling' if ceiling else 'Cap'}: {_in_words(caps)}.")
+        return echo(f"Allowed in a month: {_in_words(own.get().allowed)}.")
 
 
 @retention.command("get")
@@ -94,10 +94,10 @@ def off(as_json: Json = False) -> None:
 
 def _show_retention(spec: "RetentionSpec", as_json: bool) -> None:
     if as_json:
-        return say_json(spec)
+        return echo_json(spec)
     if spec.days is None:
-        return say("No run expires.")
-    return say(f"A run expires {spec.days:,} {'day' if spec.days == 1 else 'days'} after its end.")
+        return echo("No run expires.")
+    return echo(f"A run expires {spec.days:,} {'day' if spec.days == 1 else 'days'} after its end.")
 
 
 def _cells(amounts: "Amounts") -> list[str]:

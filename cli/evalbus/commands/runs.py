@@ -12,7 +12,7 @@ import typer
 from evalbus.commands.exits import Exit
 from evalbus.commands.listing import server, show_deleted, show_many, show_one
 from evalbus.commands.options import Data, Json, Labels, Out, group, labels_in
-from evalbus.commands.terminal import say, say_json, say_table, say_yaml, warn
+from evalbus.commands.terminal import echo, echo_json, echo_table, echo_yaml, warn
 
 if TYPE_CHECKING:
     from evalbus.sdk.client import Client
@@ -41,7 +41,7 @@ def list_runs(
     with _client(data) as client:
         found = client.runs.list(status=status, benchmark=benchmark, labels=labels_in(label))
         runs = list(islice(found, limit))
-    return say_json(runs) if as_json else show_runs(runs)
+    return echo_json(runs) if as_json else show_runs(runs)
 
 
 @app.command()
@@ -118,13 +118,13 @@ def samples(
     with _client(data) as client:
         if export:
             client.runs.export_samples(run, export, **wanted)
-            return say_json({"saved": export}) if as_json else say(f"Saved {export}.")
+            return echo_json({"saved": export}) if as_json else echo(f"Saved {export}.")
         with closing(client.runs.samples(run, **wanted)) as every:
             lines = list(islice(every, limit))
     if as_json:
-        return say_json(lines)
+        return echo_json(lines)
     rows = ([s.id, s.model, s.input, s.reference, s.answer, s.error, _why(s)] for s in lines)
-    return say_table(["Id", "Model", "Input", "Reference", "Answer", "Error", "Why"], rows)
+    return echo_table(["Id", "Model", "Input", "Reference", "Answer", "Error", "Why"], rows)
 
 
 def _why(line: "SampleLine") -> str:
@@ -137,7 +137,7 @@ def spec(run: RunId, as_json: Json = False, data: Data = None) -> None:
     """Print what a run does, without secrets, as an eval file that can be run again."""
     with _client(data) as client:
         written = client.runs.spec(run)
-    return say_json(written) if as_json else say_yaml(written)
+    return echo_json(written) if as_json else echo_yaml(written)
 
 
 @app.command()
@@ -170,18 +170,18 @@ def compare(
             client.runs.export_changed_samples(
                 run, other, export, only=only, figure=figure, **pairs
             )
-            return say_json({"saved": export}) if as_json else say(f"Saved {export}.")
+            return echo_json({"saved": export}) if as_json else echo(f"Saved {export}.")
         if only:
             changed = list(
                 client.runs.changed_samples(run, other, only=only, figure=figure, **pairs)
             )
-            return say_json(changed) if as_json else show_changed_samples(changed)
+            return echo_json(changed) if as_json else show_changed_samples(changed)
         compared, report = client.runs.compare(run, other, **pairs), client.runs.report(run)
     if figure:
         compared.comparisons = [each for each in compared.comparisons if each.figure == figure]
         if not compared.comparisons:
             raise typer.BadParameter("the runs do not both have it", param_hint="--figure")
-    return say_json(compared) if as_json else show_run_comparison(compared, report)
+    return echo_json(compared) if as_json else show_run_comparison(compared, report)
 
 
 @app.command()
@@ -205,7 +205,7 @@ def history(
     wanted: dict[str, Any] = {"task": task, "model": model, "name": name, "last": last}
     with _client(data) as client:
         points = list(client.runs.history(figure, labels=labels_in(label), **wanted))
-    return say_json(points) if as_json else show_history(points)
+    return echo_json(points) if as_json else show_history(points)
 
 
 @app.command()
@@ -260,7 +260,7 @@ def rescore(
     spec = read_rescoring(file) if file else None
 
     def show_estimate(client: "Client") -> None:
-        show = say_json if as_json else show_rescore_estimate
+        show = echo_json if as_json else show_rescore_estimate
         show(client.runs.estimate_rescore(run, spec))
 
     def start(client: "Client") -> "Run":
@@ -285,8 +285,8 @@ def accept(
     with _client(data) as client:
         marked = client.runs.accept(run, not off)
     if as_json:
-        return say_json(marked)
-    return say(
+        return echo_json(marked)
+    return echo(
         f"Run {run} is {'accepted' if marked.accepted_by else 'not accepted'} as a baseline."
     )
 
@@ -302,8 +302,8 @@ def keep(
     with _client(data) as client:
         marked = client.runs.keep(run, not off)
     if as_json:
-        return say_json(marked)
-    return say(f"Run {run} is {'marked' if marked.keep else 'not marked'} to keep.")
+        return echo_json(marked)
+    return echo(f"Run {run} is {'marked' if marked.keep else 'not marked'} to keep.")
 
 
 @app.command()
@@ -325,9 +325,9 @@ def events(
     with server() as client:
         for event in client.events(after=after, run=run):
             if as_json:
-                say_json(event, indent=None)
+                echo_json(event, indent=None)
             else:
-                say(f"{event.time:%Y-%m-%dT%H:%M:%SZ}  {event.type}  {event.subject}")
+                echo(f"{event.time:%Y-%m-%dT%H:%M:%SZ}  {event.type}  {event.subject}")
 
 
 def _has_server() -> bool:
@@ -360,4 +360,4 @@ def _restart(
 
 
 def _show_status(run: "Run", as_json: bool) -> None:
-    return say_json(run) if as_json else say(f"Run {run.id} is {run.status}.")
+    return echo_json(run) if as_json else echo(f"Run {run.id} is {run.status}.")

@@ -4,7 +4,7 @@ import json
 import shlex
 from collections.abc import Sequence
 
-from evalbus.commands.terminal import say, say_table
+from evalbus.commands.terminal import echo, echo_table
 from evalbus_shared.contracts.comparing import ChangedSample, HistoryPoint, RunComparison
 from evalbus_shared.contracts.leaderboards import LeaderboardRow
 from evalbus_shared.contracts.previews import DryRun, Estimate, ModelEstimate
@@ -24,22 +24,22 @@ def show(blocks: Blocks, underline: str = "=") -> None:
     """A blank line follows each, but for the title of an inner section."""
     for block in filter(None, blocks):
         if isinstance(block, Paragraph):
-            say(("Note: " if block.style == "note" else "") + plain_text(block.line) + "\n")
+            echo(("Note: " if block.style == "note" else "") + plain_text(block.line) + "\n")
         elif isinstance(block, Section) and block.has_text:
             title = plain_text(block.title)
-            say(f"{title}\n{underline * min(len(title), 80)}" if underline else f"{title}:")
+            echo(f"{title}\n{underline * min(len(title), 80)}" if underline else f"{title}:")
             show(block.blocks, underline="")
         elif isinstance(block, Table):
             (heads, *rows), more = block.as_text(_MOST_ROWS)
-            say_table(heads, rows, len(block.numbers))
-            say(more and f"{more}\n")
+            echo_table(heads, rows, len(block.numbers))
+            echo(more and f"{more}\n")
 
 
 def show_report(report: Report) -> None:
     """What matters most comes last, where the reader is."""
     show([sections.setup(report), *(task_section(report, task) for task in report.tasks)])
     show([sections.overall(report), sections.gates(report), *notes(report.notes)])
-    say(report.verdict)
+    echo(report.verdict)
 
 
 def show_run_comparison(compared: RunComparison, report: Report) -> None:
@@ -64,7 +64,7 @@ def show_runs(runs: Sequence[Run]) -> None:
         ]
         for run in runs
     )
-    say_table(["Id", "Name", "Status", "Models", "Created at", "Labels", "Scores"], rows)
+    echo_table(["Id", "Name", "Status", "Models", "Created at", "Labels", "Scores"], rows)
 
 
 def _labels(labels: dict[str, str]) -> list[str]:
@@ -95,7 +95,7 @@ def show_changed_samples(samples: Sequence[ChangedSample]) -> None:
         ]
         for s in samples
     )
-    say_table(["Task", "Id", "Model", "Input", "Answer in A", "In B", "Score in A", "In B"], rows)
+    echo_table(["Task", "Id", "Model", "Input", "Answer in A", "In B", "Score in A", "In B"], rows)
 
 
 def show_history(points: Sequence[HistoryPoint]) -> None:
@@ -104,9 +104,9 @@ def show_history(points: Sequence[HistoryPoint]) -> None:
         lines.setdefault(f"{point.figure} of {point.model} on {point.task}", []).append(point)
     show([Section(title, [history_table(line)]) for title, line in lines.items()], underline="")
     if worse := [p for p in points if p.change == "worse" and p.paired and p.info.kind != "bleu"]:
-        say(f"For the samples that got worse last: {_command_for(worse[-1])}")
+        echo(f"For the samples that got worse last: {_command_for(worse[-1])}")
     if not points:
-        say("No completed run fits.")
+        echo("No completed run fits.")
 
 
 def _command_for(point: HistoryPoint) -> str:
@@ -117,17 +117,17 @@ def _command_for(point: HistoryPoint) -> str:
 
 def show_dry_run(preview: DryRun) -> None:
     for request in preview.requests:
-        say(f"{request.model} on sample {request.sample} of {request.task}: POST {request.url}")
-        say(json.dumps(request.body, ensure_ascii=False, indent=2) + "\n")
+        echo(f"{request.model} on sample {request.sample} of {request.task}: POST {request.url}")
+        echo(json.dumps(request.body, ensure_ascii=False, indent=2) + "\n")
     for task in preview.tasks:
-        say(f"{task.name}: {task.samples} samples; {columns_read(task.columns)}\n")
+        echo(f"{task.name}: {task.samples} samples; {columns_read(task.columns)}\n")
         show(notes(task.notes))
     rows = [[each.task, _who(each), *_estimate(each)] for each in preview.estimates]
     rows.append(["Total", "", *_estimate(preview.total)])
     show([Table(["Task", "Model"], ["Calls", "Tokens in", "Tokens out", "Cost"], rows)])
     show(notes([note for note in preview.notes if note not in preview.assumptions]))
     for line in [*preview.assumptions, "No model was called."]:
-        say(line)
+        echo(line)
 
 
 def show_rescore_estimate(estimate: RescoreEstimate) -> None:
@@ -136,7 +136,7 @@ def show_rescore_estimate(estimate: RescoreEstimate) -> None:
         for each in estimate.judges
     ]
     show([Table(["Task", "Judge", "Model"], ["Calls"], rows), *notes(estimate.notes)])
-    say(f"The rescore takes {estimate.calls:,} calls.")
+    echo(f"The rescore takes {estimate.calls:,} calls.")
 
 
 def _who(estimate: ModelEstimate) -> str:

@@ -19,7 +19,7 @@ def harmless(text: str) -> str:
     return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
-def say(text: str = "") -> None:
+def echo(text: str = "") -> None:
     _write(sys.stdout, text)
 
 
@@ -27,7 +27,7 @@ def warn(text: str) -> None:
     _write(sys.stderr, text)
 
 
-def say_json(value: object, indent: int | None = 2) -> None:
+def echo_json(value: object, indent: int | None = 2) -> None:
     """JSON is UTF-8 whatever the terminal's encoding is."""
     from pydantic_core import to_json
 
@@ -35,13 +35,13 @@ def say_json(value: object, indent: int | None = 2) -> None:
     sys.stdout.flush()
 
 
-def say_yaml(value: object) -> None:
+def echo_yaml(value: object) -> None:
     import yaml
 
-    say(yaml.safe_dump(value, allow_unicode=True, sort_keys=False).rstrip())
+    echo(yaml.safe_dump(value, allow_unicode=True, sort_keys=False).rstrip())
 
 
-def say_table(headers: Sequence[str], rows: Iterable[Sequence[object]], numbers: int = 0) -> None:
+def echo_table(headers: Sequence[str], rows: Iterable[Sequence[object]], numbers: int = 0) -> None:
     """The last `numbers` columns are set to the right. If they do not fit, each gets a line."""
     from rich import box
     from rich.console import Console
@@ -52,7 +52,7 @@ def say_table(headers: Sequence[str], rows: Iterable[Sequence[object]], numbers:
     words = len(headers) - numbers
     widths = _widths(lines, words, console.width - 2 * (len(headers) - 1))
     if numbers and not widths:
-        _say_stacked(lines, words)
+        _echo_stacked(lines, words)
         return
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
     for place, header in enumerate(lines[0]):
@@ -82,13 +82,13 @@ def _widths(lines: list[list["Text"]], words: int, room: int) -> list[int] | Non
     return widths
 
 
-def _say_stacked(lines: list[list["Text"]], words: int) -> None:
+def _echo_stacked(lines: list[list["Text"]], words: int) -> None:
     heads, *rows = lines
     width = max(head.cell_len for head in heads[words:])
     for row in rows:
-        say(" · ".join(cell.plain for cell in row[:words] if cell))
+        echo(" · ".join(cell.plain for cell in row[:words] if cell))
         for head, cell in zip(heads[words:], row[words:], strict=True):
-            say(f"  {head.plain}{' ' * (width - head.cell_len)}  {cell.plain}")
+            echo(f"  {head.plain}{' ' * (width - head.cell_len)}  {cell.plain}")
 
 
 def _cell(value: object) -> "Text":

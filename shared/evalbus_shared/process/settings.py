@@ -66,7 +66,7 @@ class Settings(BaseSettings):
     public_url: str | None = Field(
         None,
         pattern=r"^https?://[^/?#\s]+/?$",
-        description="Where browsers reach the gateway, if a proxy hides that from it.",
+        description="Where browsers reach the gateway, for sign-on and for the link in report.md.",
     )
     password_sign_in: bool = Field(True, description="Whether anyone may sign in with a password.")
     oidc_issuer: str | None = Field(None, description="The OpenID provider, for single sign-on.")

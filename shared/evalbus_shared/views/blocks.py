@@ -23,10 +23,11 @@ class Span:
     """A run of text. A tone makes it a badge, and a `detail` is folded away behind it."""
 
     text: str
-    style: Literal["plain", "name", "small", "figure", "time"] | Tone = "plain"
+    style: Literal["plain", "name", "small", "figure"] | Tone = "plain"
     figures: Collection[str] = ()  # Full names in it, which a page words as people say them.
     link: str | None = None  # A page of the console, from the workspace's address.
     detail: str | None = None
+    time: datetime | None = None  # The console shows it in the reader's zone.
 
 
 Line = Sequence[Span | str | None]
@@ -133,7 +134,7 @@ def named(figure: str) -> Span:
 
 
 def moment(time: datetime, link: str | None = None) -> Span:
-    return Span(f"{time:%Y-%m-%d %H:%M} UTC", "time", link=link)
+    return Span(f"{time:%Y-%m-%d %H:%M} UTC", link=link, time=time)
 
 
 def measured(estimate: numbers.Estimate, kind: str | None = None, sign: str = "") -> list[Span]:

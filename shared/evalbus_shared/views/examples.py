@@ -138,13 +138,14 @@ def _reasons(answer: ScoredAnswer, lead: FigureKey, most: int) -> Iterator[Cell]
     for label in labels:
         why = answer.explanations.get(label, Explanation())
         cause = Span(cause_text(why.cause), "bad") if why.cause else None
-        read = small(why.read and say("view.read", read=cut(why.read, _SHORT)))
+        is_telling = why.read and why.read != answer.answer and "\n" not in why.read
+        read = small(say("view.read", read=cut(why.read or "", _SHORT))) if is_telling else None
         # A panel has the words of each of its judges.
         said = [(who, text) for own, who, texts in judged if own == label for text in texts]
         for who, text in said or [(label, why.reason or "")]:
-            if cause or text or why.read:
+            if cause or text or read:
                 reason = edited(text, lambda part: cut(part, most))
-                yield [f"{who}:", cause, "·" if cause and text else None, reason or read]
+                yield [f"{who}:", cause, "·" if cause and text else None, reason, read]
     for verdict in answer.verdicts or []:
         unsupported = [claim for claim in verdict.claims if not claim.supported]
         for claim in unsupported[:_MOST_CLAIMS]:

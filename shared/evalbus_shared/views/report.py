@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 
 from evalbus_shared.contracts.report import GateResult, Report
-from evalbus_shared.contracts.setup import EndpointSetup, ModelSetup, TaskSetup
+from evalbus_shared.contracts.setup import EndpointSetup, ModelSetup, ScorerSetup, TaskSetup
 from evalbus_shared.messages import say
 from evalbus_shared.views import numbers
 from evalbus_shared.views.blocks import (
@@ -98,9 +98,11 @@ def setup(report: Report) -> Section | None:
         return None
     drawn = run.model_dump(include={"benchmark", "limit", "sample", "seed"}, exclude_defaults=True)
     models = [[model.name, _source(model)] for model in run.models]
-    tasks: list[list[Cell]] = [
-        [[task.name, _keys(task.params)], _data(task), _scoring(task)] for task in run.tasks
-    ]
+    tasks: list[list[Cell]] = []
+    for task in run.tasks:
+        first, *others = list(map(_scoring, task.scorers)) or [[]]
+        tasks.append([[task.name, _keys(task.params)], _data(task), first])
+        tasks += [["", "", scoring] for scoring in others]
     blocks: Blocks = [
         Paragraph([moment(run.created_at), f"· evalbus {run.version}", _keys(drawn)]),
         Table([say("view.model"), say("view.answers_from")], [], models),
@@ -128,14 +130,10 @@ def _data(task: TaskSetup) -> Line:
     return [task.dataset, *files, _keys(extras), *user]
 
 
-def _scoring(task: TaskSetup) -> Line:
-    line: list[Span | str | None] = []
-    for scorer in task.scorers:
-        name = f"{scorer.label}: {scorer.name}" if scorer.name != scorer.label else scorer.name
-        separator = "·" if line else None
-        line += [separator, Span(name, "name"), _keys(scorer.options)]
-        line += _called(scorer.endpoint) if scorer.endpoint else []
-    return line
+def _scoring(scorer: ScorerSetup) -> Line:
+    name = f"{scorer.label}: {scorer.name}" if scorer.name != scorer.label else scorer.name
+    judge = _called(scorer.endpoint) if scorer.endpoint else []
+    return [Span(name, "name"), _keys(scorer.options), *judge]
 
 
 def _called(endpoint: EndpointSetup) -> Line:

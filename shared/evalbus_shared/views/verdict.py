@@ -138,11 +138,8 @@ class _Loss:
 
 def _causes(report: Report, tasks: list[TaskReport]) -> list[str]:
     """Why a model lost samples to its baseline or to the leader, or else why it lost marks."""
+    figures = {task.name: task.figures for task in tasks}
     losses, alone = [], []
-    for gate in report.gates:
-        if gate.not_worse_than and any(task.name == gate.task for task in tasks):
-            pair = gate.model, gate.not_worse_than
-            losses.append(_Loss(gate.task, gate.figure, *pair, gate.worse_samples, gate.causes))
     for standing in filter(None, (standing_on(report, task) for task in tasks)):
         task, leader = standing.task.name, standing.leader
         for each in report.comparisons:
@@ -153,7 +150,14 @@ def _causes(report: Report, tasks: list[TaskReport]) -> list[str]:
             if causes := _commonest(result.causes, standing.figure):
                 alone.append(say("verdict.commonest", model=leader, task=task, causes=causes))
     losses.sort(key=lambda loss: -(loss.samples or 0))
-    clauses = dict.fromkeys(clause for loss in losses for clause in loss.clauses())
+    gated = []
+    for gate in sorted(report.gates, key=lambda gate: gate.outcome != "failed"):
+        if (baseline := gate.not_worse_than) and gate.task in figures:
+            info = figures[gate.task].get(gate.figure)
+            if gate.outcome != "passed" or _is_worse(report, gate, info):
+                about = gate.task, gate.figure, gate.model, baseline
+                gated.append(_Loss(*about, gate.worse_samples, gate.causes))
+    clauses = dict.fromkeys(clause for loss in [*gated, *losses] for clause in loss.clauses())
     return (list(clauses) or alone)[:_MOST_NAMES]
 
 
