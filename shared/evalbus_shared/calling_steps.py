@@ -9,8 +9,8 @@ from functools import partial
 from evalbus_shared.calling.job import Callee, Job, Section
 from evalbus_shared.calling.programs import Program, run_job
 from evalbus_shared.calling.resources import Calling, shared_calling
+from evalbus_shared.contracts.endpoints import Endpoint
 from evalbus_shared.contracts.outputs import RecordId, Spent
-from evalbus_shared.contracts.plan import Endpoint
 from evalbus_shared.contracts.runs import GetRun
 from evalbus_shared.contracts.steps import QUEUES, Halt, Stage, StepResult, Ticket
 from evalbus_shared.errors import NotFoundError, UnavailableError

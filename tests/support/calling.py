@@ -6,7 +6,8 @@ from contextlib import asynccontextmanager
 from evalbus_shared.calling.credentials import Target
 from evalbus_shared.calling.transport import open_transport
 from evalbus_shared.contracts.chat import ChatMessage, ChatRequest
-from evalbus_shared.contracts.plan import Credential, Endpoint, Plan, PlannedModel, PlannedTask
+from evalbus_shared.contracts.endpoints import Credential, Endpoint
+from evalbus_shared.contracts.plan import Plan, PlannedModel, PlannedTask
 from evalbus_shared.contracts.samples import Layout, TaskLayout
 from evalbus_shared.contracts.steps import Assignment, Stage, StepId, Ticket
 from evalbus_shared.process.settings import Settings

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from evalbus_scorer.ingest import ingest
 from evalbus_scorer.prepare.step import prepare_step
 from evalbus_shared.contracts.datasets import IngestFile, RowPage
+from evalbus_shared.contracts.endpoints import Endpoint
 from evalbus_shared.contracts.plan import (
-    Endpoint,
     Plan,
     PlannedJudge,
     PlannedMetric,

@@ -12,7 +12,7 @@ from evalbus.evalfile.loading import EvalFile, load_eval_file
 from evalbus.evalfile.overrides import Overrides
 from evalbus.sdk.client import Client
 from evalbus.sdk.uploads import with_uploaded_data
-from evalbus_shared.contracts.plan import sent_in_body
+from evalbus_shared.contracts.endpoints import sent_in_body
 from evalbus_shared.contracts.runs import Run, RunStatus
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.security.masking import Secrets, mask_spec, secrets_in, setting_as_tree

@@ -18,8 +18,9 @@ from evalbus_shared.calling.session import Session
 from evalbus_shared.calling_steps import run_programs, section_at
 from evalbus_shared.contracts.base import Page
 from evalbus_shared.contracts.calling import ListReplies
+from evalbus_shared.contracts.endpoints import Endpoint
 from evalbus_shared.contracts.outputs import Answer, RecordId, Source
-from evalbus_shared.contracts.plan import Adapter, Endpoint, PlannedEnvironment
+from evalbus_shared.contracts.plan import Adapter, PlannedEnvironment
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.contracts.steps import Halt, StepResult
 from evalbus_shared.runtime.step import Step

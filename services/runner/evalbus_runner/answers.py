@@ -4,8 +4,9 @@ from pydantic import JsonValue
 
 from evalbus_runner.solvers import Solution
 from evalbus_shared.contracts.chat import Completion
+from evalbus_shared.contracts.endpoints import Endpoint
 from evalbus_shared.contracts.outputs import Answer, Failure, RecordId, Source, Usage
-from evalbus_shared.contracts.plan import Endpoint, PlannedModel
+from evalbus_shared.contracts.plan import PlannedModel
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.messages import say
 from evalbus_shared.text.dialogue import last_reply, read_transcript, reply_in

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from evalbus_scorer.prepare.fields import cell_at, input_text
-from evalbus_shared.contracts.plan import Endpoint, Plan, PlannedJudge, PlannedModel, PlannedTask
+from evalbus_shared.contracts.endpoints import Endpoint
+from evalbus_shared.contracts.plan import Plan, PlannedJudge, PlannedModel, PlannedTask
 from evalbus_shared.contracts.previews import Estimate, ModelEstimate
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.messages import say

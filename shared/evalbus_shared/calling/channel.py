@@ -11,7 +11,7 @@ from evalbus_shared.calling.credentials import RotatingCredential, Target
 from evalbus_shared.calling.http_client import NotSentError
 from evalbus_shared.calling.job import Callee, Job, Stopped
 from evalbus_shared.calling.limits.shares import PoolLimits
-from evalbus_shared.calling.retrying import may_heal, retry_wait
+from evalbus_shared.calling.limits.throttle import may_heal, retry_wait
 from evalbus_shared.calling.scheduler import Scheduler
 from evalbus_shared.calling.session import CallResult, HaltedError
 from evalbus_shared.calling.transport import Received, Transport

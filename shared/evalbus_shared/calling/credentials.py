@@ -11,8 +11,8 @@ from functools import cached_property, partial
 from yarl import URL
 
 from evalbus_shared.contracts.chat import ChatRequest
+from evalbus_shared.contracts.endpoints import Credential, Endpoint, GetCredential, sent_in_body
 from evalbus_shared.contracts.outputs import Failure
-from evalbus_shared.contracts.plan import Credential, Endpoint, GetCredential, sent_in_body
 from evalbus_shared.errors import ConflictError, NotFoundError
 from evalbus_shared.messages import edited
 from evalbus_shared.ports.backends import Backends

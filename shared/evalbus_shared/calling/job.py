@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from evalbus_shared.contracts.endpoints import Endpoint
 from evalbus_shared.contracts.outputs import Spent
-from evalbus_shared.contracts.plan import Endpoint
 from evalbus_shared.process.activity import Activity
 from evalbus_shared.specs.evals import Budget
 

@@ -16,8 +16,8 @@ from evalbus_shared.calling.resources import Calling
 from evalbus_shared.calling.reuse import reuse_key
 from evalbus_shared.calling.session import CallId, CallResult, HaltedError, ToolUse
 from evalbus_shared.contracts.chat import ChatRequest, Completion, ToolResult
+from evalbus_shared.contracts.endpoints import Endpoint
 from evalbus_shared.contracts.outputs import Failure, RecordId
-from evalbus_shared.contracts.plan import Endpoint
 from evalbus_shared.errors import ConflictError, InvalidInputError, NotFoundError
 from evalbus_shared.messages import say
 from evalbus_shared.process.background import patiently

@@ -4,21 +4,28 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any
+from uuid import uuid4
 
 from evalbus_shared.calling.backlog import PendingCall, Progress
+from evalbus_shared.calling.channel import Channel
 from evalbus_shared.calling.job import Job, Stopped
 from evalbus_shared.calling.job_calls import JobCalls
 from evalbus_shared.calling.journal import Retry
-from evalbus_shared.calling.probe import probe
 from evalbus_shared.calling.resources import Calling
 from evalbus_shared.calling.session import HaltedError, Session
+from evalbus_shared.contracts.calling import PLAIN_PROMPT
+from evalbus_shared.contracts.chat import ChatMessage, ChatRequest
 from evalbus_shared.contracts.outputs import RecordId
+from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.messages import say
 from evalbus_shared.process.activity import AsleepError, DrainedError
 from evalbus_shared.process.background import patiently, wait_briefly
+from evalbus_shared.text.tokens import estimated_tokens
 
 # It keeps its own result, so that no job has to hold all of them.
 Program = Callable[[Session], Awaitable[None]]
@@ -110,7 +117,7 @@ class _ProgramRunner:
             elif channel.breaker.is_open:
                 is_in_doubt = True
                 if channel.breaker.needs_probe:
-                    channel.breaker.probe = self._start(probe(channel))
+                    channel.breaker.probe = self._start(_probe(channel))
         self._start_programs()
         return bool(self._live or is_in_doubt)
 
@@ -174,3 +181,36 @@ class _ProgramRunner:
         if halt := self._calls.unreachable or self._halt:
             return halt
         raise DrainedError(say("system.stopping"))
+
+
+async def _probe(channel: Channel) -> None:
+    """The one call that settles whether a model's failures are its samples' or its own."""
+    call = _call_that_should_succeed(channel)
+    if call is None:
+        channel.breaker.close()
+        return
+    with suppress(HaltedError):
+        await channel.make(call, on_end=lambda result, size: None)
+
+
+def _call_that_should_succeed(channel: Channel) -> PendingCall | None:
+    """One that was answered before, or else the plainest. None if there is no telling."""
+    breaker = channel.breaker
+    earlier = breaker.last_answered or breaker.last_failed
+    assert earlier, "a circuit opens only after a failure"
+    request, body = earlier.request, earlier.body
+    if breaker.last_answered is None:
+        messages = [ChatMessage(role="user", content=PLAIN_PROMPT)]
+        request = ChatRequest(
+            messages, {**request.variables, "input": PLAIN_PROMPT}, request.images
+        )
+        with suppress(InvalidInputError):
+            body = channel.route.protocol.body(request)
+        # A custom body may be made of columns alone.
+        if body == earlier.body and breaker.has_answered and not breaker.is_stalled:
+            return None
+    if "session" in request.variables:  # It must not become a turn of a sample's conversation.
+        request = replace(request, variables={**request.variables, "session": str(uuid4())})
+        with suppress(InvalidInputError):
+            body = channel.route.protocol.body(request)
+    return PendingCall("probe", request, body, estimated_tokens(body), is_probe=True)

@@ -10,8 +10,8 @@ from evalbus_shared.calling.credentials import Target
 from evalbus_shared.calling.expiry import Dated, today
 from evalbus_shared.calling.records import CallRecord
 from evalbus_shared.contracts.base import compact_json
+from evalbus_shared.contracts.endpoints import Endpoint
 from evalbus_shared.contracts.outputs import Usage
-from evalbus_shared.contracts.plan import Endpoint
 from evalbus_shared.ports.documents import Documents
 from evalbus_shared.process.background import patiently
 from evalbus_shared.process.batching import Batcher

@@ -8,8 +8,8 @@ from typing import NamedTuple, Protocol, TypeVar
 from pydantic import JsonValue
 
 from evalbus_shared.contracts.chat import ChatRequest, Completion, Tokens, ToolResult
+from evalbus_shared.contracts.endpoints import Endpoint
 from evalbus_shared.contracts.outputs import Failure, Usage
-from evalbus_shared.contracts.plan import Endpoint
 
 ResultT = TypeVar("ResultT")
 

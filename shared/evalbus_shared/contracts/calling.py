@@ -5,8 +5,9 @@ from typing import ClassVar
 from pydantic import Field
 
 from evalbus_shared.contracts.base import Page, Request, Text, Worded, WorkspaceRequest
+from evalbus_shared.contracts.endpoints import Endpoint
 from evalbus_shared.contracts.outputs import Answer
-from evalbus_shared.contracts.plan import Endpoint, Prompt
+from evalbus_shared.contracts.plan import Prompt
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.contracts.steps import Ticket
 

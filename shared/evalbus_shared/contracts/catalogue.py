@@ -8,8 +8,9 @@ from pydantic_core.core_schema import literal_schema
 
 from evalbus_shared.contracts.base import Message, Page, Paged, Text, Worded, WorkspaceRequest
 from evalbus_shared.contracts.datasets import DatasetFile
+from evalbus_shared.contracts.endpoints import Endpoint
 from evalbus_shared.contracts.kinds import AnyKind, Kind
-from evalbus_shared.contracts.plan import Endpoint, Plan
+from evalbus_shared.contracts.plan import Plan
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.messages import say
 from evalbus_shared.specs.datasets import DatasetSpec

@@ -8,14 +8,8 @@ from typing import Any
 from pydantic import Field
 
 from evalbus_shared.contracts.base import Message
-from evalbus_shared.contracts.plan import (
-    JUDGE,
-    Endpoint,
-    Plan,
-    PlannedJudge,
-    PlannedModel,
-    PlannedTask,
-)
+from evalbus_shared.contracts.endpoints import Endpoint
+from evalbus_shared.contracts.plan import JUDGE, Plan, PlannedJudge, PlannedModel, PlannedTask
 
 # Nothing else can change a reply or a score: no name, key, limit or price.
 _OF_AN_ENDPOINT = {"protocol", "url", "model", "params", "body", "answer_path"}

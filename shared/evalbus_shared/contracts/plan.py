@@ -6,15 +6,15 @@ from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue
 
-from evalbus_shared.contracts.base import Message, Request, Stored, Text, Worded
+from evalbus_shared.contracts.base import Message, Stored, Text, Worded
 from evalbus_shared.contracts.chat import Tool
 from evalbus_shared.contracts.datasets import DatasetFile
+from evalbus_shared.contracts.endpoints import Endpoint
 from evalbus_shared.contracts.samples import Layout, TaskLayout
 from evalbus_shared.contracts.steps import Stage, StepId
 from evalbus_shared.specs.evals import Gate, RunSettings
 from evalbus_shared.specs.judging import GradingSpec, JudgeSpec, Method, ReviewSpec, RubricSpec
-from evalbus_shared.specs.models import Limits, ModelKind, ModelSpec, Price, UsagePaths
-from evalbus_shared.specs.protocols import CalledProtocol
+from evalbus_shared.specs.models import ModelKind
 from evalbus_shared.specs.tasks import USUAL_MAX_CALLS, Better, Direction, Fields, Range
 
 # The metrics that have the figures of `verify` and of `choices`. No other name starts with a dot.
@@ -23,76 +23,7 @@ VERIFY, CHOICES = ".verify", ".choices"
 USUAL_ANSWER_COLUMN = "answer"
 JUDGE = JudgeSpec.label
 
-OUTPUT_LIMITS = (
-    "max_completion_tokens",
-    "max_tokens",
-    "max_new_tokens",
-    "max_output_tokens",
-    "maxOutputTokens",
-)
-
 _MANY_ANSWERS = 10_000
-
-
-class Credential(Message):
-    """The parts of a model that may be secret. A URL can carry a key in its query."""
-
-    url: str = Field(repr=False)
-    api_key: str | None = Field(None, repr=False)
-    headers: dict[str, str] = Field({}, repr=False)
-    proxy: str | None = Field(None, repr=False)
-    secrets: dict[str, str | int] = Field(
-        {}, repr=False, description="Those of `params` and `body`, by place."
-    )
-
-
-class GetCredential(Request[str]):
-    """Asks the registry for the present `Credential` behind a reference, still encrypted."""
-
-    reference: str
-
-
-class Endpoint(Message):
-    """How to call a model. The secrets in `url`, `proxy`, `params` and `body` are masked here."""
-
-    protocol: CalledProtocol
-    url: str
-    model: str
-    credential: str
-    pool: str
-    params: dict[str, JsonValue] = {}
-    stream: bool = False
-    limits: Limits = Field(default_factory=Limits)
-    price: Price | None = None
-    body: JsonValue = None
-    answer_path: str | None = None
-    capture: dict[str, str] = {}
-    usage_paths: UsagePaths | None = None
-    proxy: str | None = None
-    echoes: bool = Field(False, description="It gives its prompt's log-probabilities.")
-    routing: str | None = Field(
-        None,
-        description="A hash of the headers and query values that are no secrets, which may choose "
-        "the model. Empty if there are none, and null if it was not recorded.",
-    )
-    more_credentials: list[str] = Field(
-        [],
-        exclude_if=not_,
-        description="Those of its `vary` and of its task. Their `secrets` replace the model's.",
-    )
-
-    def with_params(self, params: dict[str, JsonValue]) -> "Endpoint":
-        """A cap on the answer replaces the endpoint's, under the name that it has there."""
-        own_name = next((name for name in OUTPUT_LIMITS if name in self.params), None)
-        renamed = {
-            own_name if own_name and name in OUTPUT_LIMITS else name: value
-            for name, value in params.items()
-        }
-        return self.model_copy(update={"params": self.params | renamed})
-
-
-def sent_in_body(model: ModelSpec | Endpoint) -> dict[str, JsonValue]:
-    return {"params": model.params, "body": model.body}
 
 
 class Prompt(Message):

@@ -5,7 +5,7 @@ A protocol is one module with a subclass of `base.WireProtocol`, listed in `spec
 
 from pkgutil import resolve_name
 
-from evalbus_shared.contracts.plan import Endpoint
+from evalbus_shared.contracts.endpoints import Endpoint
 from evalbus_shared.protocols.base import WireProtocol
 from evalbus_shared.specs.protocols import PROTOCOLS
 

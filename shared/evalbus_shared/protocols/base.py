@@ -9,7 +9,7 @@ from pydantic import JsonValue
 from yarl import URL
 
 from evalbus_shared.contracts.chat import ChatRequest, Completion, Finish, Tokens
-from evalbus_shared.contracts.plan import OUTPUT_LIMITS, Endpoint
+from evalbus_shared.contracts.endpoints import OUTPUT_LIMITS, Endpoint
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.messages import say
 from evalbus_shared.protocols import failures

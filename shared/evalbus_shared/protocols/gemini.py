@@ -18,7 +18,7 @@ from evalbus_shared.contracts.chat import (
     Tokens,
     ToolCall,
 )
-from evalbus_shared.contracts.plan import OUTPUT_LIMITS
+from evalbus_shared.contracts.endpoints import OUTPUT_LIMITS
 from evalbus_shared.protocols import messages
 from evalbus_shared.protocols.base import Stream, WireProtocol
 from evalbus_shared.protocols.failures import CallError, asked_wait, no_answer

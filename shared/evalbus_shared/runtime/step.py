@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from evalbus_shared.contracts.base import Stored
+from evalbus_shared.contracts.endpoints import Endpoint
 from evalbus_shared.contracts.outputs import RecordId
-from evalbus_shared.contracts.plan import Endpoint, Plan, PlannedModel, PlannedTask
+from evalbus_shared.contracts.plan import Plan, PlannedModel, PlannedTask
 from evalbus_shared.contracts.samples import Layout, Sample, SampleChunk, TaskLayout
 from evalbus_shared.contracts.steps import (
     Assignment,

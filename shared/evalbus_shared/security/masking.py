@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl, quote, quote_plus, urlsplit
 
 from pydantic import JsonValue
 
-from evalbus_shared.contracts.plan import Endpoint
+from evalbus_shared.contracts.endpoints import Endpoint
 from evalbus_shared.specs.evals import EvalSpec
 from evalbus_shared.specs.models import ModelSpec
 from evalbus_shared.specs.tasks import TaskSpec, inline_models

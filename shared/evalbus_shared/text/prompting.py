@@ -12,15 +12,9 @@ from uuid import NAMESPACE_OID, uuid5
 from pydantic import JsonValue
 
 from evalbus_shared.contracts.chat import ChatMessage, ChatRequest
+from evalbus_shared.contracts.endpoints import Endpoint
 from evalbus_shared.contracts.outputs import CAPTURED, Captured
-from evalbus_shared.contracts.plan import (
-    Endpoint,
-    Plan,
-    PlannedModel,
-    PlannedTask,
-    PlannedUser,
-    Prompt,
-)
+from evalbus_shared.contracts.plan import Plan, PlannedModel, PlannedTask, PlannedUser, Prompt
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.messages import say

@@ -11,7 +11,7 @@ import pytest
 from evalbus_shared.calling.credentials import Target
 from evalbus_shared.calling.http_client import NotSentError
 from evalbus_shared.calling.transport import open_transport
-from evalbus_shared.contracts.plan import Credential
+from evalbus_shared.contracts.endpoints import Credential
 from evalbus_shared.process.settings import Settings
 from evalbus_shared.protocols import protocol_for
 from evalbus_shared.protocols.failures import CallError

@@ -13,8 +13,8 @@ from evalbus_shared.calling.limits.shares import POOLS, Lease, PoolLimits, PoolR
 from evalbus_shared.calling.session import CallFailedError
 from evalbus_shared.calling_steps import calling_worker, run_programs
 from evalbus_shared.contracts.chat import ChatMessage, ChatRequest
+from evalbus_shared.contracts.endpoints import Credential, GetCredential
 from evalbus_shared.contracts.outputs import RecordId
-from evalbus_shared.contracts.plan import Credential, GetCredential
 from evalbus_shared.contracts.steps import Stage
 from evalbus_shared.ports.documents import Selection
 from evalbus_shared.process.activity import DrainedError

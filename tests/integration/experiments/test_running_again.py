@@ -7,8 +7,8 @@ import pytest
 
 from evalbus import InvalidInputError
 from evalbus_registry.planning.tasks import SCORER_KEYS
+from evalbus_shared.contracts.endpoints import Endpoint
 from evalbus_shared.contracts.plan import (
-    Endpoint,
     Plan,
     PlannedConversation,
     PlannedEnvironment,

@@ -12,7 +12,7 @@ from evalbus_shared.calling.limits.pace import Pace
 from evalbus_shared.calling.limits.shares import PoolLimits, fair_shares
 from evalbus_shared.calling.limits.throttle import Throttle
 from evalbus_shared.calling_steps import load_of
-from evalbus_shared.contracts.plan import Endpoint
+from evalbus_shared.contracts.endpoints import Endpoint
 from evalbus_shared.specs.evals import Budget
 from tests.support.calling import step_for
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from yarl import URL
 
 from evalbus_shared.contracts.chat import ChatMessage, ChatRequest
-from evalbus_shared.contracts.plan import Endpoint
+from evalbus_shared.contracts.endpoints import Endpoint
 from evalbus_shared.protocols import protocol_for
 from evalbus_shared.protocols.failures import asked_wait
 from evalbus_shared.protocols.sse import StreamReader

@@ -11,8 +11,8 @@ import pytest
 from evalbus_registry.runs import lanes, leases, lifecycle, restarts
 from evalbus_registry.runs.state import RunContext, RunState
 from evalbus_shared.contracts.base import now
+from evalbus_shared.contracts.endpoints import Endpoint
 from evalbus_shared.contracts.plan import (
-    Endpoint,
     FigureInfo,
     Plan,
     PlannedJudge,

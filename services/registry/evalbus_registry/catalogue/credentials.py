@@ -8,7 +8,7 @@ import structlog
 
 from evalbus_registry.catalogue.revoking import revoked
 from evalbus_registry.catalogue.secrets import NewCredential, digest
-from evalbus_shared.contracts.plan import Credential, Endpoint, GetCredential
+from evalbus_shared.contracts.endpoints import Credential, Endpoint, GetCredential
 from evalbus_shared.errors import ConflictError, NotFoundError
 from evalbus_shared.messages import say
 from evalbus_shared.ports.backends import Backends

@@ -14,6 +14,7 @@ from evalbus_registry.catalogue.shelf import EntryT, Shelf, use_tag
 from evalbus_registry.outbox import Outbox
 from evalbus_shared.contracts.base import Page
 from evalbus_shared.contracts.catalogue import KINDS, GetModelEndpoint, SavedModel
+from evalbus_shared.contracts.endpoints import Endpoint
 from evalbus_shared.contracts.kinds import (
     AnyKind,
     DeleteEntry,
@@ -22,7 +23,7 @@ from evalbus_shared.contracts.kinds import (
     ListEntries,
     SaveEntry,
 )
-from evalbus_shared.contracts.plan import Endpoint, PlannedTask
+from evalbus_shared.contracts.plan import PlannedTask
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.messages import say
 from evalbus_shared.ports.backends import Backends

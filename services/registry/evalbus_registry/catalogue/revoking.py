@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from yarl import URL
 
-from evalbus_shared.contracts.plan import Credential
+from evalbus_shared.contracts.endpoints import Credential
 from evalbus_shared.security.masking import names_a_secret
 
 

@@ -8,7 +8,7 @@ from pydantic import Field
 from yarl import URL
 
 from evalbus_shared.contracts.base import Message
-from evalbus_shared.contracts.plan import Credential, Endpoint, sent_in_body
+from evalbus_shared.contracts.endpoints import Credential, Endpoint, sent_in_body
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.messages import say
 from evalbus_shared.security.masking import (

@@ -16,8 +16,9 @@ from evalbus_registry.catalogue.secrets import digest, routing_of
 from evalbus_registry.migrations.frame import Json, OldDocument, OldRun, OldStore
 from evalbus_registry.planning.conversations import SERVER_PART, USER_PART
 from evalbus_registry.runs.state import JudgeKey, Lane, judge_key
+from evalbus_shared.contracts.endpoints import Endpoint
 from evalbus_shared.contracts.identity import endpoint_settings, give_ids
-from evalbus_shared.contracts.plan import JUDGE, Endpoint, PlannedJudge, PlannedTask
+from evalbus_shared.contracts.plan import JUDGE, PlannedJudge, PlannedTask
 from evalbus_shared.contracts.samples import Layout
 from evalbus_shared.contracts.steps import Stage, StepId
 from evalbus_shared.ports.documents import Record

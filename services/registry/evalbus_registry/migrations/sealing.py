@@ -28,15 +28,9 @@ from evalbus_registry.catalogue.revoking import revoked
 from evalbus_registry.catalogue.secrets import InlineParts, KeptModel, routing_of
 from evalbus_registry.migrations.frame import GUARD_KEY, batches, edit_lines, edit_record
 from evalbus_registry.runs.state import RunState
+from evalbus_shared.contracts.endpoints import Credential, Endpoint, sent_in_body
 from evalbus_shared.contracts.events import Event, event_subject
-from evalbus_shared.contracts.plan import (
-    Credential,
-    Endpoint,
-    Plan,
-    PlannedModel,
-    PlannedTask,
-    sent_in_body,
-)
+from evalbus_shared.contracts.plan import Plan, PlannedModel, PlannedTask
 from evalbus_shared.errors import NotFoundError
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.ports.documents import Documents, Selection

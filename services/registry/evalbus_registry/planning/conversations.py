@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 from evalbus_registry.catalogue.secrets import KeptModel
 from evalbus_registry.planning import notes
 from evalbus_registry.planning.parts import PartResolver
+from evalbus_shared.contracts.endpoints import Endpoint
 from evalbus_shared.contracts.outputs import CAPTURED, ENVIRONMENT
 from evalbus_shared.contracts.plan import (
     VERIFY,
-    Endpoint,
     Plan,
     PlannedConversation,
     PlannedEnvironment,

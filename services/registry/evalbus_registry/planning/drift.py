@@ -2,7 +2,8 @@
 
 from evalbus_registry.catalogue.credentials import scope_of
 from evalbus_registry.catalogue.entries import Catalogue
-from evalbus_shared.contracts.plan import Endpoint, Plan
+from evalbus_shared.contracts.endpoints import Endpoint
+from evalbus_shared.contracts.plan import Plan
 from evalbus_shared.messages import say
 
 # These follow from the others, or from a key or a header, which a run does take up.

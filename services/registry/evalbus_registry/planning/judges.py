@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from evalbus_registry.catalogue.secrets import KeptModel, digest
 from evalbus_registry.planning import notes
 from evalbus_registry.planning.parts import PartResolver, check_column
+from evalbus_shared.contracts.endpoints import Endpoint
 from evalbus_shared.contracts.judging import CheckRubric
 from evalbus_shared.contracts.outputs import ENVIRONMENT, USER
-from evalbus_shared.contracts.plan import JUDGE, Endpoint, PlannedJudge, PlannedTask
+from evalbus_shared.contracts.plan import JUDGE, PlannedJudge, PlannedTask
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.messages import say
 from evalbus_shared.results.figures import CONVERSATION, member_figure

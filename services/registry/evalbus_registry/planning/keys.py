@@ -7,14 +7,8 @@ from typing import TypeVar
 from evalbus_registry.catalogue.credentials import scope_of
 from evalbus_registry.catalogue.secrets import unmasked_secrets, with_new_keys
 from evalbus_registry.planning.parts import PartResolver
-from evalbus_shared.contracts.plan import (
-    JUDGE,
-    Credential,
-    Endpoint,
-    Plan,
-    PlannedTask,
-    sent_in_body,
-)
+from evalbus_shared.contracts.endpoints import Credential, Endpoint, sent_in_body
+from evalbus_shared.contracts.plan import JUDGE, Plan, PlannedTask
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.messages import say
 from evalbus_shared.security.masking import Secrets, secrets_in

@@ -10,15 +10,8 @@ from itertools import product
 from pydantic import JsonValue
 
 from evalbus_shared.contracts.datasets import DatasetFile
-from evalbus_shared.contracts.plan import (
-    OUTPUT_LIMITS,
-    Endpoint,
-    Plan,
-    PlannedJudge,
-    PlannedModel,
-    PlannedTask,
-    Prompt,
-)
+from evalbus_shared.contracts.endpoints import OUTPUT_LIMITS, Endpoint
+from evalbus_shared.contracts.plan import Plan, PlannedJudge, PlannedModel, PlannedTask, Prompt
 from evalbus_shared.messages import say
 from evalbus_shared.presets.catalogue import PRESETS
 from evalbus_shared.protocols import protocol_for

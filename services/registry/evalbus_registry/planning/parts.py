@@ -18,7 +18,8 @@ from evalbus_registry.catalogue.secrets import (
 from evalbus_registry.catalogue.shelf import EntryT, Shelf, use_tag
 from evalbus_registry.catalogue.versions import Version
 from evalbus_shared.contracts.datasets import DatasetFile, is_image_archive
-from evalbus_shared.contracts.plan import Adapter, Credential, Endpoint, Prompt, sent_in_body
+from evalbus_shared.contracts.endpoints import Credential, Endpoint, sent_in_body
+from evalbus_shared.contracts.plan import Adapter, Prompt
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.messages import say
 from evalbus_shared.ports.backends import Backends

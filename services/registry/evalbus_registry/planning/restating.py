@@ -8,9 +8,9 @@ from evalbus_registry.catalogue.credentials import scope_of
 from evalbus_registry.planning.parts import PartResolver
 from evalbus_registry.planning.tasks import key_of
 from evalbus_registry.planning.variants import registered_name
+from evalbus_shared.contracts.endpoints import Endpoint, sent_in_body
 from evalbus_shared.contracts.plan import (
     VERIFY,
-    Endpoint,
     OfflineSource,
     Plan,
     PlannedExamples,
@@ -18,7 +18,6 @@ from evalbus_shared.contracts.plan import (
     PlannedMetric,
     PlannedModel,
     PlannedTask,
-    sent_in_body,
 )
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.security.masking import MASK, secrets_in

@@ -10,7 +10,8 @@ from typing import Any
 from pydantic import JsonValue
 from pydantic_core import to_json
 
-from evalbus_shared.contracts.plan import OUTPUT_LIMITS, Plan, PlannedModel, PlannedTask, Variant
+from evalbus_shared.contracts.endpoints import OUTPUT_LIMITS
+from evalbus_shared.contracts.plan import Plan, PlannedModel, PlannedTask, Variant
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.messages import say
 from evalbus_shared.security.masking import mask_setting, secrets_in, setting_as_tree

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 from evalbus_registry.runs.stages import STAGES
 from evalbus_registry.runs.state import Lane, RunContext, judge_key
-from evalbus_shared.contracts.plan import Endpoint, Plan
+from evalbus_shared.contracts.endpoints import Endpoint
+from evalbus_shared.contracts.plan import Plan
 from evalbus_shared.contracts.runs import StageProgress
 from evalbus_shared.contracts.steps import Stage, StepId
 

@@ -15,10 +15,10 @@ from evalbus_reporter.gathering.task_figures import REVIEW, WIN_RATE, TaskFigure
 from evalbus_reporter.series import Series, worst_of
 from evalbus_reporter.stats import bleu
 from evalbus_reporter.stats.base import Floats, Integers, Mask
+from evalbus_shared.contracts.endpoints import Endpoint
 from evalbus_shared.contracts.outputs import EVERY_FIGURE, RatedCase, Spent
 from evalbus_shared.contracts.plan import (
     JUDGE,
-    Endpoint,
     FigureInfo,
     Plan,
     PlannedJudge,

@@ -2,9 +2,9 @@
 
 from importlib.metadata import version
 
+from evalbus_shared.contracts.endpoints import Endpoint
 from evalbus_shared.contracts.identity import label_of, scoring_identity
 from evalbus_shared.contracts.plan import (
-    Endpoint,
     OfflineSource,
     Plan,
     PlannedJudge,

@@ -10,8 +10,9 @@ from evalbus_runner.tools import Toolbox
 from evalbus_runner.tools.environment import Environment
 from evalbus_shared.calling.session import CallFailedError, Session
 from evalbus_shared.contracts.chat import ChatMessage, ChatRequest, Completion, ToolCall
+from evalbus_shared.contracts.endpoints import Endpoint
 from evalbus_shared.contracts.outputs import Conversation, Failure, RecordId, Source
-from evalbus_shared.contracts.plan import Endpoint, PlannedConversation, PlannedUser
+from evalbus_shared.contracts.plan import PlannedConversation, PlannedUser
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.messages import say

@@ -6,8 +6,8 @@ from functools import partial
 from evalbus_runner.solvers import Solution
 from evalbus_shared.calling.session import CallFailedError, Session
 from evalbus_shared.contracts.chat import ChatMessage, ChatRequest, Completion
+from evalbus_shared.contracts.endpoints import Endpoint
 from evalbus_shared.contracts.outputs import LOGPROBS, Failure
-from evalbus_shared.contracts.plan import Endpoint
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.messages import say

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from evalbus_runner.solvers import Solution
 from evalbus_shared.calling.session import CallFailedError, Session
+from evalbus_shared.contracts.endpoints import Endpoint
 from evalbus_shared.contracts.outputs import Failure
-from evalbus_shared.contracts.plan import Endpoint
 from evalbus_shared.contracts.samples import Sample
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.messages import say

@@ -16,7 +16,7 @@ import orjson
 from pydantic import JsonValue
 
 from evalbus_shared.calling.credentials import RotatingCredential
-from evalbus_shared.calling.retrying import may_heal, retry_wait
+from evalbus_shared.calling.limits.throttle import may_heal, retry_wait
 from evalbus_shared.calling.transport import CONNECTION_ERRORS, as_call_error
 from evalbus_shared.messages import code_of, say
 from evalbus_shared.protocols.failures import CallError, Fault, asked_wait, message_in

@@ -13,8 +13,8 @@ from evalbus_shared.calling.credentials import RotatingCredential, fetch_target
 from evalbus_shared.calling.resources import Calling
 from evalbus_shared.calling.session import CallFailedError
 from evalbus_shared.contracts.chat import Tool, ToolResult
+from evalbus_shared.contracts.endpoints import Endpoint
 from evalbus_shared.contracts.outputs import Failure
-from evalbus_shared.contracts.plan import Endpoint
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.messages import code_of, say
 from evalbus_shared.process.background import patiently

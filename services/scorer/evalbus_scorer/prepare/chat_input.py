@@ -10,7 +10,7 @@ from pydantic import JsonValue, TypeAdapter, ValidationError
 from evalbus_scorer.metrics.cells import texts_in
 from evalbus_scorer.metrics.text import bare, fold
 from evalbus_shared.contracts.chat import SYSTEM_ROLES, ChatMessage, ToolCall
-from evalbus_shared.contracts.plan import OUTPUT_LIMITS
+from evalbus_shared.contracts.endpoints import OUTPUT_LIMITS
 from evalbus_shared.text.dialogue import reply_in
 from evalbus_shared.text.prompting import text_in, text_of
 from evalbus_shared.text.replies import as_text

@@ -15,7 +15,7 @@ from evalbus_shared.calling.budget.ledger import (
     total,
 )
 from evalbus_shared.calling.renewal import Claimant, RenewedShare
-from evalbus_shared.contracts.plan import Endpoint
+from evalbus_shared.contracts.endpoints import Endpoint
 from evalbus_shared.messages import say
 from evalbus_shared.ports.backends import Backends
 from evalbus_shared.specs.evals import Budget

@@ -9,7 +9,7 @@ from evalbus_gateway.console.entries import EntryPages
 from evalbus_gateway.console.forms import Form
 from evalbus_gateway.console.visit import Pages, Visit
 from evalbus_shared.contracts.api import PromptPreviewSpec, RubricPreviewSpec
-from evalbus_shared.contracts.plan import sent_in_body
+from evalbus_shared.contracts.endpoints import sent_in_body
 from evalbus_shared.messages import say
 from evalbus_shared.security.masking import mask_url, secrets_in
 from evalbus_shared.specs.base import parse
