@@ -123,7 +123,7 @@ def stored_shapes():
     shapes = [Stored]
     for shape in shapes:
         shapes += shape.__subclasses__()
-    return shapes
+    return [shape for shape in shapes if not shape.__pydantic_generic_metadata__["parameters"]]
 
 
 def losses(whole, part, place=""):
