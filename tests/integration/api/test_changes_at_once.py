@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 
 from evalbus.launcher import launched
-from evalbus_registry.deletion import Deletion
+from evalbus_registry.dependants import Dependants
 from evalbus_registry.runs.commands import RunCommands
 from evalbus_shared.ports.documents import Selection
 from tests.support.api import Api, offline_spec, problem_of
@@ -47,7 +47,7 @@ async def test_a_run_that_starts_again_is_not_deleted(api, endpoint, monkeypatch
     for action, body, run in changes:
         with monkeypatch.context() as patch:
             restart = partial(api.ok, "POST", f"runs/{run}/{action}", body)
-            first_do(patch, Deletion, "_refuse_if_used", restart)
+            first_do(patch, Dependants, "refuse_if_used", restart)
             assert problem_of(await api.delete(f"runs/{run}"))[0] == 409, action
         await api.follow(await api.ok("GET", f"runs/{run}"))
 
