@@ -4,7 +4,7 @@ import sys
 import traceback
 
 from evalbus.commands.app import app
-from evalbus.commands.exits import Exit, exit_for
+from evalbus.commands.common import Exit, exit_for
 from evalbus.commands.terminal import warn
 from evalbus.commands.tuning import tune_process
 from evalbus_shared.errors import EvalbusError

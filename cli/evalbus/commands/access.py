@@ -5,8 +5,7 @@ from typing import Annotated, Literal
 import typer
 
 from evalbus.commands.catalogue import named_group
-from evalbus.commands.listing import server, show_deleted, show_many, show_one
-from evalbus.commands.options import Json, group
+from evalbus.commands.common import Json, group, server, show_deleted, show_many, show_one
 
 Role = Annotated[Literal["viewer", "reviewer", "developer", "admin"], typer.Option()]
 Replace = Annotated[bool, typer.Option("--replace", help="Change one that exists.")]

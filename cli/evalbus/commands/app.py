@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from evalbus.commands import access, catalogue, quotas, runs
-from evalbus.commands.options import Data, Json, Labels, Out, SpecFile, labels_in
+from evalbus.commands.common import Data, Json, Labels, Out, SpecFile, labels_in
 from evalbus.commands.terminal import echo, echo_json, echo_table, warn
 from evalbus.commands.tuning import tune_for_one_run, tune_for_serving
 

@@ -6,9 +6,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from evalbus.commands.exits import Exit
-from evalbus.commands.listing import server, show_deleted, show_many, show_one
-from evalbus.commands.options import Json, SpecFile, group
+from evalbus.commands.common import (
+    Exit,
+    Json,
+    SpecFile,
+    group,
+    server,
+    show_deleted,
+    show_many,
+    show_one,
+)
 from evalbus.commands.terminal import echo_json, echo_table
 from evalbus_shared.messages import entries
 

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from evalbus.commands.exits import Exit
+from evalbus.commands.common import Exit
 from evalbus.commands.following import follow_run, make_folder
 from evalbus.commands.tables import show_dry_run
 from evalbus.commands.terminal import echo_json, warn

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from evalbus.commands.exits import Exit
+from evalbus.commands.common import Exit
 from evalbus.commands.progress import showing_progress
 from evalbus.commands.tables import show_report
 from evalbus.commands.terminal import echo_json, warn

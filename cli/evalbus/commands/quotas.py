@@ -4,8 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from evalbus.commands.listing import server, show_one
-from evalbus.commands.options import Json, group
+from evalbus.commands.common import Json, group, server, show_one
 from evalbus.commands.terminal import echo, echo_json, echo_table
 
 if TYPE_CHECKING:

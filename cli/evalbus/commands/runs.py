@@ -9,9 +9,19 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from evalbus.commands.exits import Exit
-from evalbus.commands.listing import server, show_deleted, show_many, show_one
-from evalbus.commands.options import Data, Json, Labels, Out, group, labels_in
+from evalbus.commands.common import (
+    Data,
+    Exit,
+    Json,
+    Labels,
+    Out,
+    group,
+    labels_in,
+    server,
+    show_deleted,
+    show_many,
+    show_one,
+)
 from evalbus.commands.terminal import echo, echo_json, echo_table, echo_yaml, warn
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ import typer
 import yaml
 
 from evalbus import InvalidInputError
-from evalbus.commands.options import labels_in
+from evalbus.commands.common import labels_in
 from evalbus.evalfile.loading import load_eval_file
 from evalbus.evalfile.overrides import Overrides
 from evalbus.evalfile.schema import eval_file_schema
