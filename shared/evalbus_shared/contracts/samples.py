@@ -31,6 +31,8 @@ class Example(Message):
 
 
 class Sample(Message):
+    """Its defaults are factories, since pydantic would deep-copy a list for every sample."""
+
     position: int = Field(description="From 0, in the task's dataset order. Unique, unlike `id`.")
     id: str
     input: str | list[ChatMessage] | None = None
@@ -41,28 +43,40 @@ class Sample(Message):
     check_type: str | None = None
     check: str | None = None
     rule_checked: bool = Field(False, description="`hybrid` scores it, so the judge leaves it.")
-    row: dict[str, JsonValue] = {}
-    withheld: list[str] = Field([], description="Columns hidden from prompts and model adapters.")
-    offline: dict[str, JsonValue] = Field({}, description="By model. Absent when it has none.")
+    row: dict[str, JsonValue] = Field(default_factory=dict)
+    withheld: list[str] = Field(
+        default_factory=list, description="Columns hidden from prompts and model adapters."
+    )
+    offline: dict[str, JsonValue] = Field(
+        default_factory=dict, description="By model. Absent when it has none."
+    )
     error: Failure | None = Field(None, description="`adapt_row` failed, so no model is asked.")
     cluster: str | None = None
     offline_repeats: dict[str, list[JsonValue]] = Field(
-        {}, description="By model, where each repeat has an answer of its own."
+        default_factory=dict, description="By model, where each repeat has an answer of its own."
     )
     repeat_rows: list[dict[str, JsonValue]] = Field(
-        [], description="From the second repeat on, where each has a row of its own."
+        default_factory=list,
+        description="From the second repeat on, where each has a row of its own.",
     )
-    images: list[str] = Field([], description="URLs, or stand-ins for stored images.")
+    images: list[str] = Field(
+        default_factory=list, description="URLs, or stand-ins for stored images."
+    )
     offline_captured: dict[str, list[Captured]] = Field(
-        {}, description="By model: for each repeat, or one for them all."
+        default_factory=dict, description="By model: for each repeat, or one for them all."
     )
     raised: dict[str, dict[int, Failure]] = Field(
-        {}, description="By model and repeat: what a function raised for its answer."
+        default_factory=dict,
+        description="By model and repeat: what a function raised for its answer.",
     )
-    turns: list[ChatMessage] = Field([], description="The user's, after the input.")
-    tools: list[Tool] = []
-    examples: list[Example] = []
-    choices: list[str] = Field([], description="The reference is then one of them.")
+    turns: list[ChatMessage] = Field(
+        default_factory=list, description="The user's, after the input."
+    )
+    tools: list[Tool] = Field(default_factory=list)
+    examples: list[Example] = Field(default_factory=list)
+    choices: list[str] = Field(
+        default_factory=list, description="The reference is then one of them."
+    )
 
     @field_serializer("input")
     def _with_whole_messages(self, given: str | list[ChatMessage] | None) -> JsonValue:

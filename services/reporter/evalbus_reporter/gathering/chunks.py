@@ -38,7 +38,7 @@ class SampleHead(Message):
     check: str | None = None
     rule_checked: bool = False
     cluster: str | None = None
-    images: list[str] = []
+    images: tuple[str, ...] = ()
     row: dict[str, Any] = Field(default_factory=dict)
     repeat_rows: tuple[dict[str, Any], ...] = ()
     withheld: tuple[str, ...] = ()
