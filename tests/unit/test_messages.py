@@ -14,7 +14,7 @@ from evalbus_scorer.prepare.choices import Naming
 from evalbus_shared import messages
 from evalbus_shared.contracts.catalogue import KINDS
 from evalbus_shared.contracts.datasets import RowUnit
-from evalbus_shared.contracts.outputs import ENVIRONMENT, USER
+from evalbus_shared.contracts.outputs import Source
 from evalbus_shared.contracts.runs import RunStatus
 from evalbus_shared.messages import FOLDER, entries
 from tests.support.source import modules, name_of
@@ -30,7 +30,7 @@ FAMILIES = {
     "catalogue.": [*(kind.noun for kind in KINDS), "run"],
     "catalogue.about_": [kind.plural for kind in KINDS],
     "catalogue.title_": [kind.plural for kind in KINDS],
-    "cause.of_": [ENVIRONMENT, USER],
+    "cause.of_": [Source.ENVIRONMENT, Source.USER],
     "file.": get_args(RowUnit),
     "log.chunk_": [stage for stage, rules in STAGES.items() if rules.subjects],
     "log.run_": [stage for stage, rules in STAGES.items() if not rules.subjects],

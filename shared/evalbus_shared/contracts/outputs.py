@@ -21,7 +21,7 @@ CAPTURED = "captured"  # where a row has what was captured beside its answer
 Captured = dict[str, JsonValue]
 LOGPROBS = "logprobs"  # what is captured on a task with `choices`: a number for each option
 
-ENVIRONMENT, USER = "environment", "user"
+ENVIRONMENT = "environment"  # the label of what `verify` gives
 EXPLAINING_KEYS = ("read", "cause", "reason")  # a user's function may give these as text
 EVERY_FIGURE = ""  # in `not_applicable`, all those of the scorer
 

@@ -13,7 +13,14 @@ from evalbus_shared.contracts.endpoints import Endpoint
 from evalbus_shared.contracts.samples import Layout, TaskLayout
 from evalbus_shared.contracts.steps import Stage, StepId
 from evalbus_shared.specs.evals import Gate, RunSettings
-from evalbus_shared.specs.judging import GradingSpec, JudgeSpec, Method, ReviewSpec, RubricSpec
+from evalbus_shared.specs.judging import (
+    METHODS,
+    GradingSpec,
+    JudgeSpec,
+    Method,
+    ReviewSpec,
+    RubricSpec,
+)
 from evalbus_shared.specs.models import ModelKind
 from evalbus_shared.specs.tasks import USUAL_MAX_CALLS, Better, Direction, Fields, Range
 
@@ -163,7 +170,7 @@ class PlannedJudge(Scorer):
     @property
     def calls_per_verdict(self) -> int:
         """On one answer, or on a pair in one order."""
-        return 2 if self.method == "claims" else 1
+        return METHODS[self.method].calls
 
     @property
     def rubric(self) -> RubricSpec | None:
@@ -234,10 +241,6 @@ class PlannedTask(Worded):
         """The judge that sees two models' answers side by side."""
         return next((judge for judge in self.judges if judge.mode == "compare"), None)
 
-    @property
-    def all_judges(self) -> list[PlannedJudge]:
-        return self.judges
-
     def panels(self) -> dict[str, list[PlannedJudge]]:
         """Every judge, by label. Most labels have one."""
         panels: dict[str, list[PlannedJudge]] = {}
@@ -261,6 +264,15 @@ class PlannedTask(Worded):
         helpers = [each.endpoint for each in (*self.judges, self.user) if each]
         server = self.environment.server if self.environment else None
         return [*helpers, server] if server else helpers
+
+    def has_answers_of(self, model: PlannedModel) -> bool:
+        """In its own rows. Naming its own files as the answers is the same as naming none."""
+        if model.endpoint or model.function:
+            return False
+        source = model.offline.get(self.name)
+        if source is None or not (source.files or source.run):
+            return True
+        return [file.sha256 for file in source.files] == [file.sha256 for file in self.files]
 
     def endpoint_of(self, model: PlannedModel) -> Endpoint | None:
         """The model's, as it is called on this task."""

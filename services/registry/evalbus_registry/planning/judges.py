@@ -7,7 +7,7 @@ from evalbus_registry.planning import notes
 from evalbus_registry.planning.parts import PartResolver, check_column
 from evalbus_shared.contracts.endpoints import Endpoint
 from evalbus_shared.contracts.judging import CheckRubric
-from evalbus_shared.contracts.outputs import ENVIRONMENT, USER
+from evalbus_shared.contracts.outputs import ENVIRONMENT, Source
 from evalbus_shared.contracts.plan import JUDGE, PlannedJudge, PlannedTask
 from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.messages import say
@@ -16,6 +16,7 @@ from evalbus_shared.runtime.rpc import ask
 from evalbus_shared.specs.base import carry
 from evalbus_shared.specs.evals import TaskRescore
 from evalbus_shared.specs.judging import (
+    METHODS,
     AnyJudgeSpec,
     GradingSpec,
     Language,
@@ -30,7 +31,7 @@ from evalbus_shared.text.prompting import check_template
 
 RESERVED_LABELS = (JUDGE, "review", "model")
 
-_NOT_FOR_JUDGES = (*RESERVED_LABELS, CONVERSATION, ENVIRONMENT, USER, "usage")
+_NOT_FOR_JUDGES = (*RESERVED_LABELS, CONVERSATION, ENVIRONMENT, Source.USER, "usage")
 _EMBEDDINGS = "embeddings"
 
 
@@ -89,7 +90,7 @@ async def _plan_panel(
         part = part_of(spec.label, choice) if isinstance(choice, ModelSpec) else ""
         model = inline.get(part) if isinstance(choice, ModelSpec) else None
         model = model or await parts.model(choice, scope + part, here)
-        is_embedding = grading is not None and grading.method == "similarity"
+        is_embedding = grading is not None and METHODS[grading.method].embeds
         judge = carry(
             spec,
             PlannedJudge,

@@ -23,6 +23,7 @@ from evalbus_shared.errors import InvalidInputError
 from evalbus_shared.messages import say
 from evalbus_shared.ports.blobs import Blobs
 from evalbus_shared.results.figures import CONVERSATION
+from evalbus_shared.specs.judging import METHODS
 from evalbus_shared.store import storage
 from evalbus_shared.text.grading import check_gradable, check_place
 from evalbus_shared.text.jsonpaths import NoMatchError, is_path, lookup, overlap
@@ -181,7 +182,4 @@ def _turns(report: Report | None, task: int, model: str) -> float:
 def _notes(task: PlannedTask, judge: PlannedJudge) -> Iterator[str]:
     if task.leaves_rows_to_rules(judge):
         yield say("estimate.rule_checked_rows")
-    if judge.method == "claims":
-        yield say("estimate.no_claims")
-    if judge.method in ("rubric", "claims"):
-        yield say("estimate.asked_again")
+    yield from map(say, METHODS[judge.method].notes_on_calls)

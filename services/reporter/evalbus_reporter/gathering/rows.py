@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pydantic import JsonValue
 
 from evalbus_reporter.gathering.chunks import SampleHead
-from evalbus_shared.contracts.plan import USUAL_ANSWER_COLUMN, Plan, PlannedModel, PlannedTask
+from evalbus_shared.contracts.plan import USUAL_ANSWER_COLUMN, Plan, PlannedTask
 from evalbus_shared.contracts.sample_lines import Columns, SampleResult
 from evalbus_shared.text.jsonpaths import find_column
 
@@ -22,7 +22,9 @@ class OtherColumns:
     def __init__(self, plan: Plan, task: PlannedTask, columns: Mapping[str, str]) -> None:
         self._columns = columns
         self._answers = [
-            model.field or USUAL_ANSWER_COLUMN for model in plan.models if _is_in_rows(model, task)
+            model.field or USUAL_ANSWER_COLUMN
+            for model in plan.models
+            if task.has_answers_of(model)
         ]
         self._has_hybrid = task.has_hybrid
         self._known: dict[tuple[object, ...], list[str]] = {}
@@ -44,13 +46,6 @@ class OtherColumns:
             hidden = {*sample.withheld, *(find_column(row, place) for place in shown if place)}
             others = self._known[shape] = [column for column in row if column not in hidden]
         return {column: _without_images(row[column]) for column in others}
-
-
-def _is_in_rows(model: PlannedModel, task: PlannedTask) -> bool:
-    source = model.offline.get(task.name)
-    if source is None or source.run or model.function:
-        return False
-    return {file.sha256 for file in source.files} <= {file.sha256 for file in task.files}
 
 
 def _without_images(cell: JsonValue) -> JsonValue:

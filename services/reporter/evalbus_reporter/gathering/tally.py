@@ -86,7 +86,7 @@ class Tally:
 
     def judges_spending(self, judge: PlannedJudge) -> Spending:
         """A task's only judge also answers for those that it replaced."""
-        is_alone = len(self.task.all_judges) == 1
+        is_alone = len(self.task.judges) == 1
         to_judges = (each for each in self._spent if each.model is None)
         receipts = [each for each in to_judges if is_alone or each.judge == judge.id]
         recorded, who = self.counts.judges[judge.id], (JUDGE, judge.id)
@@ -95,7 +95,7 @@ class Tally:
     def earlier_judges_spending(self) -> Spending | None:
         to_judges = (each for each in self._spent if each.model is None)
         receipts = [each for each in to_judges if each.judge not in self.counts.judges]
-        if not receipts or len(self.task.all_judges) == 1:
+        if not receipts or len(self.task.judges) == 1:
             return None
         return Meter(Consumption(), receipts, receipts[0].price, self._numbers, ()).reading()
 

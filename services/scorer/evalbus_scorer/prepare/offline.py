@@ -44,16 +44,6 @@ _STAND_IN: JsonValue = [{"role": "user", "content": "?"}, {"role": "assistant", 
 _BATCH_ANSWER = "$.response.body.choices[0].message.content"
 
 
-def reads_own_rows(model: PlannedModel, task: PlannedTask) -> bool:
-    """Naming the task's own files as the answers is the same as naming none."""
-    if model.endpoint or model.function:
-        return False
-    source = model.offline.get(task.name)
-    if source is None or not (source.files or source.run):
-        return True
-    return [file.sha256 for file in source.files] == [file.sha256 for file in task.files]
-
-
 @dataclass(frozen=True)
 class AnswerLoader:
     """Loads for one model and task. `has_ids` says whether the task's rows have ids."""

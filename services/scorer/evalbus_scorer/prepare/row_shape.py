@@ -20,7 +20,6 @@ from evalbus_scorer.prepare.fields import (
     take_last_reply,
     take_turns_and_tools,
 )
-from evalbus_scorer.prepare.offline import reads_own_rows
 from evalbus_scorer.readers.rows import Cells
 from evalbus_shared.contracts.plan import USUAL_ANSWER_COLUMN, Plan, PlannedModel, PlannedTask
 from evalbus_shared.contracts.samples import Sample
@@ -114,7 +113,7 @@ def shape_of(
 
 
 def own_row_models(plan: Plan, task: PlannedTask) -> list[PlannedModel]:
-    return [model for model in plan.models if reads_own_rows(model, task)]
+    return [model for model in plan.models if task.has_answers_of(model)]
 
 
 def needs_the_reference(task: PlannedTask) -> bool:

@@ -26,7 +26,6 @@ from evalbus_scorer.prepare.fields import (
 from evalbus_scorer.prepare.findings import Findings
 from evalbus_scorer.prepare.images import ImageFolders, ImageTaker
 from evalbus_scorer.prepare.logs import check_answer, filter_of, is_scored_as_recorded
-from evalbus_scorer.prepare.offline import reads_own_rows
 from evalbus_scorer.prepare.pages import Page
 from evalbus_scorer.prepare.repeated_rows import identity_of
 from evalbus_scorer.prepare.requirements import Requirements
@@ -93,7 +92,7 @@ class _Sampler:
         self._answer_places = {
             model.name: model.field or USUAL_ANSWER_COLUMN
             for model in plan.models
-            if reads_own_rows(model, task)
+            if task.has_answers_of(model)
         }
         self._with_transcripts = [model.name for model in plan.models if model.has_transcripts]
         self._as_recorded = [m for m in plan.models if is_scored_as_recorded(m, task)]

@@ -16,7 +16,7 @@ from evalbus_scorer.prepare.examples import ExamplePool, Questions, candidates_i
 from evalbus_scorer.prepare.findings import Findings
 from evalbus_scorer.prepare.images import ImageFolders
 from evalbus_scorer.prepare.logs import refuse_mixed_filters
-from evalbus_scorer.prepare.offline import AnswerLoader, reads_own_rows
+from evalbus_scorer.prepare.offline import AnswerLoader
 from evalbus_scorer.prepare.pages import Page, pages_of
 from evalbus_scorer.prepare.repeated_rows import RepeatedRows
 from evalbus_scorer.prepare.row_shape import own_row_models, reads_the_reference
@@ -89,7 +89,7 @@ class TaskSamples:
         return [model for model in self.plan.models if model.endpoint is None]
 
     async def _load_answers(self, scratch: Path) -> Joins:
-        joined = [model for model in self._offline_models if not reads_own_rows(model, self.task)]
+        joined = [model for model in self._offline_models if not self.task.has_answers_of(model)]
         # With a model to call, each row stays a sample: merging would change what is asked.
         is_called = any(model.endpoint or model.function for model in self.plan.models)
         may_merge = self.plan.repeats > 1 and not is_called
@@ -244,7 +244,7 @@ class TaskSamples:
     def _why_unanswered(self, model: PlannedModel, columns: list[str]) -> str:
         place = model.field or USUAL_ANSWER_COLUMN
         key = "transcript" if model.has_transcripts else "field"
-        if reads_own_rows(model, self.task):
+        if self.task.has_answers_of(model):
             hint = suggest(place, columns)
             return say("offline.no_own_answers", model=model.name, place=place, key=key, hint=hint)
         return say("offline.none_fits", model=model.name, key=key)
