@@ -22,6 +22,7 @@ from pydantic import ValidationError
 from devstack.cluster import Service
 from devstack.servers import Nats, environment_for
 from evalbus.launcher import ALL
+from evalbus_registry.catalogue.entries import Catalogue
 from evalbus_registry.migrations import IN_ORDER, upgrade
 from evalbus_registry.migrations.frame import GUARD_KEY
 from evalbus_shared.contracts.base import Message, Stored
@@ -152,8 +153,9 @@ def whole_readings(shapes, text):
 
 class AnyRelease:
     async def test_every_document_and_blob_is_read_and_written_back_whole(self, environment, old):
-        shapes = stored_shapes()
         async with connected(settings_from(environment)) as backends:
+            _makes_its_entries_shapes = Catalogue(backends)
+            shapes = stored_shapes()
             await self.upgrade(backends)
             [taken] = await backends.documents.get("run_places", ["default"])
             assert old.runs["paused"] in json.loads(taken.body)["places"]

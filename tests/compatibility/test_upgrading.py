@@ -10,7 +10,6 @@ import pytest
 
 from devstack.processes import free_port
 from evalbus.launcher import launched
-from evalbus_registry.migrations import upgrade
 from evalbus_registry.migrations.frame import OldDocument, each_document, each_run, once
 from evalbus_registry.migrations.upgrading import Upgrade
 from evalbus_shared.errors import ConflictError
@@ -115,7 +114,7 @@ async def test_services_wait_for_the_upgrade_alive_and_not_ready(real_settings):
             assert await probes(port) == (200, 503, "upgrading")
         assert await everything_stored(real_settings) == before
 
-        await upgrade(backends)
+        await stack.enter_async_context(launched(real_settings, ["registry"]))
         await asyncio.gather(*starting)
         assert [await probes(port) for port in ports.values()] == [(200, 200, "ok")] * 2
         assert await backends.bus.peek("judge") is None

@@ -185,7 +185,7 @@ class OldRun:
 
 @dataclass(frozen=True)
 class Sweep:
-    """A migration that goes through a collection, `batch` records to a piece."""
+    """A migration that goes through a collection, `batch` records at once to a piece."""
 
     collection: str
     upgrade: Callable[[OldStore, Record], Awaitable[None]]

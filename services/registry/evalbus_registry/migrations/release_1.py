@@ -85,5 +85,5 @@ async def _write_a_receipt(run: OldRun, report_key: str) -> None:
 def _spent(usage: Json | None, called: Json | None) -> Json:
     if usage is None:
         return {}
-    price = called["endpoint"]["price"] if called else None
+    price = called["endpoint"]["price"] if called and called["endpoint"] else None
     return {name: usage[name] for name in _SPENT} | {"price": price}

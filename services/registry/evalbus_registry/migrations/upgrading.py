@@ -114,8 +114,10 @@ class Upgrade:
         selection = Selection(after=progress.after or sweep.after)
         async for records in batches(self._documents, sweep.collection, selection, sweep.batch):
             store = OldStore(self._backends, progress.commits)
-            for record in records:
-                await sweep.upgrade(store, record)
+            upgrades = (sweep.upgrade(store, record) for record in records)
+            # All must have ended before a failure is followed by a rollback.
+            for error in filter(None, await asyncio.gather(*upgrades, return_exceptions=True)):
+                raise error
             if store.has_changed:
                 progress = await self._note(after=records[-1].key, commits=progress.commits + 1)
                 await store.forget_undo_logs()
