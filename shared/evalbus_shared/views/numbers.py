@@ -3,7 +3,7 @@
 from math import floor, isclose, log10
 from typing import Protocol
 
-from evalbus_shared.contracts.report import GateResult, TaskReport
+from evalbus_shared.contracts.report import GateResult, Report, TaskReport
 from evalbus_shared.messages import CodedText, say
 from evalbus_shared.results.usage import USAGE_FIGURES
 
@@ -29,6 +29,13 @@ def kind_of(task: TaskReport, figure: str) -> str:
     if usage := USAGE_FIGURES.get(figure):
         return usage.info.shown_as
     return SHARE if "pass" in figure else "mean"  # A task does not list its pass@k.
+
+
+def overall_kind(report: Report) -> str:
+    """A mean of shares is a share, as on a leaderboard."""
+    counted = report.overall.tasks if report.overall else []
+    kinds = {kind_of(task, task.figure or "") for task in report.tasks if task.name in counted}
+    return SHARE if kinds == {SHARE} else "mean"
 
 
 def number(value: float | None, kind: str | None = None, sign: str = "") -> str:

@@ -24,6 +24,7 @@ from evalbus_shared.views.blocks import (
     notes,
     small,
 )
+from evalbus_shared.views.numbers import overall_kind
 from evalbus_shared.views.task import differences, task_section
 
 _LONGEST_VALUE = 200
@@ -85,10 +86,10 @@ def condition(gate: GateResult, kind: str) -> Line:
 def overall(report: Report) -> Section | None:
     if report.overall is None:
         return None
-    results = report.overall.results
-    row: list[Cell] = [named("overall"), *map(measured, results)]
+    results, kind = report.overall.results, overall_kind(report)
+    row: list[Cell] = [named("overall"), *(measured(each, kind) for each in results)]
     scores = Table([say("view.figure")], [each.model for each in results], [row], "scores")
-    blocks = [scores, differences(report.overall.comparisons, "overall")]
+    blocks = [scores, differences(report.overall.comparisons, "overall", kind)]
     about = say("view.overall_help", count=len(report.overall.tasks))
     return Section(say("view.overall"), blocks, about)
 

@@ -14,7 +14,7 @@ from evalbus_shared.contracts.sample_lines import Causes
 from evalbus_shared.messages import code_of, say
 from evalbus_shared.results.causes import cause_text
 from evalbus_shared.results.figures import direction_of
-from evalbus_shared.views.numbers import SHARE, kind_of, number
+from evalbus_shared.views.numbers import SHARE, kind_of, number, overall_kind
 
 WIN_RATE = "judge.win_rate"
 
@@ -193,7 +193,7 @@ def _on_the_whole(report: Report) -> list[str]:
     leader, *others = sorted(scored, key=lambda each: -(each.value or 0))
     about = {
         "model": leader.model,
-        "value": number(leader.value),
+        "value": number(leader.value, overall_kind(report)),
         "count": len(overall.tasks),
     }
     if not others:
@@ -201,7 +201,7 @@ def _on_the_whole(report: Report) -> list[str]:
     beaten = {name for c in overall.comparisons if c.better == leader.model for name in (c.a, c.b)}
     rivals = [each for each in others if each.model not in beaten]
     other = (rivals or others)[0]
-    about |= {"other": other.model, "other_value": number(other.value)}
+    about |= {"other": other.model, "other_value": number(other.value, overall_kind(report))}
     return [say("verdict.overall_too_close" if rivals else "verdict.overall_best", **about)]
 
 

@@ -202,14 +202,15 @@ class _Renaming:
                 "stopped_at": state["stopped_at"],
                 "was_paused": True,
             }
-        reported = state["reported_judges"] = self._keys(since["reported"])
+        reported = self._keys(since["reported"])
+        state["reported_judges"] = sorted(reported)
         errors = {key: error for j, error in since.get("errors", []) for key in self._keys([j])}
         errors |= dict.fromkeys(self._keys(since.get("with_verdicts", [])))
         state["only_errors"] = {key: errors[key] for key in errors.keys() - reported}
         if not since["has_asked_again"]:
             state["checkpoint"] = {
-                "settled": reported - self._keys(since.get("unfinished", [])),
-                "beside_hybrid": self.beside_hybrid,
+                "settled": sorted(reported - self._keys(since.get("unfinished", []))),
+                "beside_hybrid": sorted(self.beside_hybrid),
                 "halts": [
                     h for h in state["halts"] if since["was_paused"] or h["kind"] != "budget"
                 ],

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from hashlib import sha256
 from operator import not_
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, PlainSerializer
 
 from evalbus_registry.outbox import WithOutbox
 from evalbus_shared.contracts.base import Message, Text, Worded
@@ -27,6 +27,7 @@ _MOST_LOG_LINES = 200
 
 
 JudgeKey = str  # a task's place in the plan, and the id of one of its judges
+JudgeKeys = Annotated[set[JudgeKey], PlainSerializer(sorted)]  # so every replica writes the same
 
 
 class OpenStep(Worded):
@@ -68,8 +69,8 @@ class Checkpoint(Message):
     The `settled` judges have nothing left to do. They include any that a rescore has dropped since.
     """
 
-    settled: set[JudgeKey]
-    beside_hybrid: set[JudgeKey] = Field(description="Without it, they have its rows to grade.")
+    settled: JudgeKeys
+    beside_hybrid: JudgeKeys = Field(description="Without it, they have its rows to grade.")
     halts: list[Halt]
     stopped_at: dict[int, int]
 
@@ -119,7 +120,7 @@ class RunState(WithOutbox):
     stopped_at: dict[int, int] = {}
     answered: dict[int, int] = Field({}, description="By model: the chunks that any report had.")
     checkpoint: Checkpoint | None = Field(None, description="Null once answers are asked for anew.")
-    reported_judges: set[JudgeKey] = set()
+    reported_judges: JudgeKeys = set()
     only_errors: dict[JudgeKey, str | None] = Field(
         {}, description="Of each judge that no report has: its first error, until it gives a score."
     )
