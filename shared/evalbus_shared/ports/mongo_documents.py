@@ -115,7 +115,7 @@ class MongoDocuments:
 
     async def shut_out_earlier_releases(self) -> None:
         """Their services do nothing until they can read `ping`, so it becomes a view that fails."""
-        failing = [{"$project": {"this store needs a newer evalbus": {"$toInt": "$body"}}}]
+        failing = [{"$project": {"needs_a_newer_evalbus": {"$toInt": "$body"}}}]
         with _reaching():
             try:
                 await self._db.command("create", "ping", viewOn="runs", pipeline=failing)

@@ -16,6 +16,7 @@ from evalbus_registry.access import workspaces
 from evalbus_registry.access.audit import AuditTrail
 from evalbus_registry.access.groups import Groups
 from evalbus_registry.access.workspace_deletion import WorkspaceDeletion
+from evalbus_registry.migrations.frame import GUARD_KEY
 from evalbus_shared.contracts.access import CreateWorkspace, DeleteWorkspace, SignInWithPassword
 from evalbus_shared.contracts.base import now
 from evalbus_shared.errors import UnauthorizedError
@@ -214,7 +215,7 @@ async def test_nothing_of_it_is_left_and_its_neighbour_is_whole(
     assert actions == ["create_workspace", "delete_workspace", "erase_workspace"]
     # Nor is anything left that does not give its owner's name.
     nameless = [item for item in after if item.place in owned and "acme" not in item.text]
-    assert [item for item in nameless if item.key != "workspaces"] == []
+    assert [item.key for item in nameless if item.key != "workspaces"] == [GUARD_KEY]
     assert the_neighbours(after) >= the_neighbours(before)
 
 
