@@ -105,7 +105,7 @@ def estimate(
     context: RunContext, accepted: list[AcceptedStep], report: Report | None
 ) -> RescoreEstimate:
     """`context` is the run as the rescore leaves it, and `accepted` has the steps that count."""
-    good = {each.ticket.step: _good_records(context, each) for each in accepted}
+    good = {each.ticket.step: each.result.good for each in accepted}
     judges: list[JudgeCalls] = []
     costs: list[float | None] = []
     notes: list[str] = []
@@ -142,14 +142,6 @@ def _cost(judge: PlannedJudge, calls: int, task: TaskReport | None) -> float | N
 def _judges(context: RunContext) -> Iterator[tuple[int, PlannedTask, PlannedJudge]]:
     for number, task in enumerate(context.plan.tasks):
         yield from ((number, task, judge) for judge in task.judges)
-
-
-def _good_records(context: RunContext, accepted: AcceptedStep) -> int:
-    result = accepted.result
-    if result.good is not None:
-        return result.good
-    whole = context.layout.size_of(accepted.ticket.step.chunk) * context.plan.repeats
-    return (whole if result.records is None else result.records) - result.errors
 
 
 def _calls(
