@@ -12,7 +12,7 @@ from functools import partial
 from evalbus_judge.verdicts import ScoreForm, UnreadableError
 from evalbus_scorer.metrics.hybrid import CHECK_TYPES
 from evalbus_scorer.metrics.registry import BUILT_IN
-from evalbus_shared.text.replies import read_reply
+from evalbus_shared.domain.text.replies import read_reply
 
 MEGABYTE = 2**20
 

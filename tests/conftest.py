@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from devstack.tools import tool
-from evalbus_shared.process.logs import configure_logs
+from evalbus_shared.platform.process.logs import configure_logs
 
 pytest_plugins = [
     "tests.support.servers",

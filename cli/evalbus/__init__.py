@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from evalbus.connecting import connect, run
     from evalbus.sdk.client import Client
-    from evalbus_shared.contracts.events import Event
-    from evalbus_shared.contracts.report import Report
-    from evalbus_shared.contracts.runs import Run
-    from evalbus_shared.contracts.sample_lines import SampleLine
+    from evalbus_shared.domain.events import Event
+    from evalbus_shared.domain.report import Report
+    from evalbus_shared.domain.runs import Run
+    from evalbus_shared.domain.sample_lines import SampleLine
 
-from evalbus_shared.errors import (
+from evalbus_shared.domain.errors import (
     ChangedError,
     ConflictError,
     EvalbusError,
@@ -49,10 +49,10 @@ __all__ = [
 
 _HOMES = {
     "Client": "evalbus.sdk.client",
-    "Event": "evalbus_shared.contracts.events",
-    "Report": "evalbus_shared.contracts.report",
-    "Run": "evalbus_shared.contracts.runs",
-    "SampleLine": "evalbus_shared.contracts.sample_lines",
+    "Event": "evalbus_shared.domain.events",
+    "Report": "evalbus_shared.domain.report",
+    "Run": "evalbus_shared.domain.runs",
+    "SampleLine": "evalbus_shared.domain.sample_lines",
     "connect": "evalbus.connecting",
     "run": "evalbus.connecting",
 }

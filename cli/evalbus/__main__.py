@@ -7,7 +7,7 @@ from evalbus.commands.app import app
 from evalbus.commands.common import Exit, exit_for
 from evalbus.commands.terminal import warn
 from evalbus.commands.tuning import tune_process
-from evalbus_shared.errors import EvalbusError
+from evalbus_shared.domain.errors import EvalbusError
 
 
 def main() -> None:

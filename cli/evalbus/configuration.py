@@ -4,8 +4,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.process.settings import Settings
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.platform.process.settings import Settings
 
 
 def read_settings(**given: Any) -> Settings:

@@ -8,9 +8,9 @@ from pathlib import Path
 from evalbus.evalfile.loading import Source
 from evalbus.sdk.arguments import checked
 from evalbus.sdk.client import Client
-from evalbus_shared.contracts.report import Report
-from evalbus_shared.contracts.runs import Run, RunStatus
-from evalbus_shared.errors import ConflictError, InvalidInputError
+from evalbus_shared.domain.errors import ConflictError, InvalidInputError
+from evalbus_shared.domain.report import Report
+from evalbus_shared.domain.runs import Run, RunStatus
 
 _EMBEDDED_PATIENCE = 1  # Services in this process are never restarted.
 
@@ -26,7 +26,7 @@ def connect_to_runs(data: Path | None, is_idle: bool) -> AbstractContextManager[
     if os.environ.get("EVALBUS_URL"):
         return Client()
     from evalbus.configuration import read_settings
-    from evalbus_shared.ports.data_folder import DATABASE_FILE
+    from evalbus_shared.platform.ports.data_folder import DATABASE_FILE
 
     folder = read_settings(data=data, nats_url="", mongo_url="", s3_url="").data
     if not os.path.isfile(folder / DATABASE_FILE):  # noqa: PTH113, as Path's raises if forbidden

@@ -12,7 +12,7 @@ import uvloop
 
 from evalbus.configuration import read_settings
 from evalbus.launcher import Launched, launched
-from evalbus_shared.errors import EvalbusError, UnavailableError
+from evalbus_shared.domain.errors import EvalbusError, UnavailableError
 
 
 @contextmanager

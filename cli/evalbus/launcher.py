@@ -15,16 +15,16 @@ import uvloop
 from aiohttp import web
 from yarl import URL
 
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.ports.backends import Backends
-from evalbus_shared.ports.connect import connected, require
-from evalbus_shared.ports.data_folder import ADMIN_TOKEN_FILE
-from evalbus_shared.process.background import patiently
-from evalbus_shared.process.logs import configure_library_logs, configure_logs
-from evalbus_shared.process.settings import Settings
-from evalbus_shared.process.tracing import exporting_traces
-from evalbus_shared.runtime.telemetry import operations_routes
-from evalbus_shared.store.format import needs_upgrade
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.platform.ports.backends import Backends
+from evalbus_shared.platform.ports.connect import connected, require
+from evalbus_shared.platform.ports.data_folder import ADMIN_TOKEN_FILE
+from evalbus_shared.platform.process.background import retry_while_unavailable
+from evalbus_shared.platform.process.logs import configure_library_logs, configure_logs
+from evalbus_shared.platform.process.settings import Settings
+from evalbus_shared.platform.process.tracing import exporting_traces
+from evalbus_shared.platform.runtime.telemetry import operations_routes
+from evalbus_shared.platform.store.format import needs_upgrade
 
 WORKERS = ("runner", "scorer", "judge", "review", "reporter")
 ALL = ("registry", *WORKERS, "gateway")
@@ -124,7 +124,7 @@ def _how_to_sign_in(platform: Launched) -> str:
 
 async def _wait_for_upgrade(backends: Backends, has_registry: bool) -> None:
     """Meanwhile the process is alive to its probes, and not ready."""
-    is_needed = partial(patiently, partial(needs_upgrade, backends.documents))
+    is_needed = partial(retry_while_unavailable, partial(needs_upgrade, backends.documents))
     if not await is_needed():
         return
     log.info("waiting for the store's upgrade")

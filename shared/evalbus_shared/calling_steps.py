@@ -9,17 +9,17 @@ from functools import partial
 from evalbus_shared.calling.job import Callee, Job, Section
 from evalbus_shared.calling.programs import Program, run_job
 from evalbus_shared.calling.resources import Calling, shared_calling
-from evalbus_shared.contracts.endpoints import Endpoint
-from evalbus_shared.contracts.outputs import RecordId, Spent
-from evalbus_shared.contracts.runs import GetRun
-from evalbus_shared.contracts.steps import QUEUES, Halt, Stage, StepResult, Ticket
-from evalbus_shared.errors import NotFoundError, UnavailableError
-from evalbus_shared.ports.backends import Backends
-from evalbus_shared.runtime.rpc import ask
-from evalbus_shared.runtime.step import Step
-from evalbus_shared.runtime.worker import Worker
-from evalbus_shared.specs.models import Limits
-from evalbus_shared.store.receipts import forget_calls
+from evalbus_shared.domain.endpoints import Endpoint
+from evalbus_shared.domain.errors import NotFoundError, UnavailableError
+from evalbus_shared.domain.outputs import RecordId, Spent
+from evalbus_shared.domain.runs import GetRun
+from evalbus_shared.domain.specs.models import Limits
+from evalbus_shared.domain.steps import QUEUES, Halt, Stage, StepResult, Ticket
+from evalbus_shared.platform.ports.backends import Backends
+from evalbus_shared.platform.runtime.rpc import ask
+from evalbus_shared.platform.runtime.step import Step
+from evalbus_shared.platform.runtime.worker import Worker
+from evalbus_shared.platform.store.receipts import forget_calls
 
 CallingHandler = Callable[[Calling, Step], Awaitable[StepResult]]
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import pytest
 from playwright.async_api import expect
 
-from evalbus_shared.messages import as_json, say
+from evalbus_shared.domain.messages import as_json, say
 from tests.support.api import Api
 from tests.support.console import HOME, follow, opened_chromium, press
 from tests.support.fake_protocols import Fail

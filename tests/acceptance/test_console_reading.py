@@ -5,8 +5,8 @@ import re
 import pytest
 from playwright.async_api import expect
 
-from evalbus_shared.messages import worded
-from evalbus_shared.results.causes import cause_text
+from evalbus_shared.domain.messages import worded
+from evalbus_shared.domain.scores import cause_text
 from tests.integration.judges.specs import check_claims
 from tests.support.api import Api, offline_spec, problem_of
 from tests.support.chats import data_url

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.domain.errors import InvalidInputError
 from tests.support.evals import finish_eval, run_eval, sdk
 
 ADAPTERS_PAGE = Path(__file__).parents[2] / "docs" / "how-to" / "adapters.md"

@@ -6,7 +6,7 @@ import pyarrow.parquet
 import pytest
 
 from evalbus.embedded import serving_in_thread
-from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.domain.errors import InvalidInputError
 from tests.integration.test_server_commands import command, data, text
 from tests.support.calling import echo_eval, questions
 from tests.support.command import wait_until

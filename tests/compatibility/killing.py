@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from evalbus_registry.migrations.upgrading import Upgrade
-from evalbus_shared.store.format import read_format
+from evalbus_shared.platform.store.format import read_format
 
 _WRITES = ("insert", "replace", "delete", "delete_prefix", "put", "upload")
 

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import httpx
 from anyio.from_thread import start_blocking_portal
 
-from evalbus_shared.messages import say
+from evalbus_shared.domain.messages import say
 from tests.compatibility.old_store import AT_ONCE, FILES, ROWS, SAMPLES, TASK, OldStore, number_in
 from tests.integration.judges.specs import check_claims
 from tests.support.command import wait_until

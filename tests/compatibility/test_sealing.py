@@ -10,9 +10,9 @@ from pydantic import SecretStr
 from devstack.processes import listens
 from evalbus.launcher import launched
 from evalbus_registry.migrations import IN_ORDER, upgrade
-from evalbus_shared.errors import ConflictError
-from evalbus_shared.ports.connect import connected
-from evalbus_shared.ports.nats_streams import EVENTS_STREAM
+from evalbus_shared.domain.errors import ConflictError
+from evalbus_shared.platform.ports.connect import connected
+from evalbus_shared.platform.ports.nats_streams import EVENTS_STREAM
 from tests.compatibility.killing import upgrade_with_kills
 from tests.compatibility.test_store import environment, server_on  # noqa: F401
 from tests.support.api import Api

@@ -25,12 +25,12 @@ from evalbus.launcher import ALL
 from evalbus_registry.catalogue.entries import Catalogue
 from evalbus_registry.migrations import IN_ORDER, upgrade
 from evalbus_registry.migrations.frame import GUARD_KEY
-from evalbus_shared.contracts.base import Message, Stored
-from evalbus_shared.contracts.outputs import Score
-from evalbus_shared.errors import EvalbusError
-from evalbus_shared.messages import say, worded
-from evalbus_shared.ports.connect import connected
-from evalbus_shared.ports.documents import Selection
+from evalbus_shared.domain.base import Message, Stored
+from evalbus_shared.domain.errors import EvalbusError
+from evalbus_shared.domain.messages import say, worded
+from evalbus_shared.domain.outputs import Score
+from evalbus_shared.platform.ports.connect import connected
+from evalbus_shared.platform.ports.documents import Selection
 from tests.compatibility import old_store
 from tests.compatibility.killing import upgrade_with_kills
 from tests.compatibility.old_store import ANSWERED, AT_ONCE, JUDGED, SAMPLES, Release1Store

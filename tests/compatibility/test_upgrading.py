@@ -12,10 +12,10 @@ from devstack.processes import free_port
 from evalbus.launcher import launched
 from evalbus_registry.migrations.frame import OldDocument, each_document, each_run, once
 from evalbus_registry.migrations.upgrading import Upgrade
-from evalbus_shared.errors import ConflictError
-from evalbus_shared.ports.connect import connected
-from evalbus_shared.ports.documents import Record, Selection
-from evalbus_shared.store.format import FORMAT, StoreFormat, format_records, needs_upgrade
+from evalbus_shared.domain.errors import ConflictError
+from evalbus_shared.platform.ports.connect import connected
+from evalbus_shared.platform.ports.documents import Record, Selection
+from evalbus_shared.platform.store.format import FORMAT, StoreFormat, format_records, needs_upgrade
 from tests.compatibility.killing import KilledError, Life, mortal, upgrade_with_kills
 from tests.support.stores import everything_stored
 

@@ -17,7 +17,7 @@ from devstack.cluster import Cluster
 from devstack.processes import HOST
 from devstack.servers import Minio, Nats, ReplicaSet
 from evalbus.launcher import ALL
-from evalbus_shared.errors import UnavailableError
+from evalbus_shared.domain.errors import UnavailableError
 from tests.faults.conftest import LEASE, ROWS, eval_spec, figures_of, reply
 from tests.support.conversations import (
     calling,

@@ -10,10 +10,10 @@ from typing import Literal
 import pytest
 from pydantic import Field
 
-from evalbus_shared.contracts.catalogue import KINDS
-from evalbus_shared.contracts.kinds import Kind
-from evalbus_shared.messages import entries
-from evalbus_shared.specs.base import Description, Name, Spec
+from evalbus_shared.domain.catalogue import KINDS
+from evalbus_shared.domain.kinds import Kind
+from evalbus_shared.domain.messages import entries
+from evalbus_shared.domain.specs.base import Description, Name, Spec
 
 
 class AlarmSpec(Spec):

@@ -9,10 +9,15 @@ from evalbus.launcher import launched
 from evalbus_registry.catalogue.entries import Catalogue
 from evalbus_registry.deletion import Deletion
 from evalbus_registry.outbox import Outbox
-from evalbus_registry.runs.places import Places
+from evalbus_registry.runs.quota import RunQuota
 from evalbus_registry.runs.results import StepResults
 from evalbus_registry.runs.store import RunStore
-from evalbus_shared.errors import ConflictError, InvalidInputError, NotFoundError, TooManyError
+from evalbus_shared.domain.errors import (
+    ConflictError,
+    InvalidInputError,
+    NotFoundError,
+    TooManyError,
+)
 from tests.support.evals import finish_eval, sdk, write_eval
 from tests.support.fake_protocols import Fail
 
@@ -210,7 +215,7 @@ async def test_only_old_blobs_that_nothing_names_expire(run, endpoint, embedded_
     outbox = Outbox(backends.bus)
     runs, results = RunStore(backends, outbox), StepResults(backends.documents)
     deletion = Deletion(
-        backends, Catalogue(backends), runs, results, outbox, Places(backends, runs)
+        backends, Catalogue(backends), runs, results, outbox, RunQuota(backends, runs)
     )
 
     await deletion.expire_orphans()

@@ -16,21 +16,21 @@ from pydantic import SecretStr
 
 from evalbus_reporter.events.log import EventLog
 from evalbus_reporter.events.service import running
-from evalbus_shared.contracts.base import now
-from evalbus_shared.contracts.events import (
+from evalbus_shared.domain.base import now
+from evalbus_shared.domain.errors import ConflictError, InvalidInputError, NotFoundError
+from evalbus_shared.domain.events import (
     BenchmarkNews,
     Event,
     ListEvents,
     RecordEvents,
     event_source,
 )
-from evalbus_shared.contracts.webhooks import WEBHOOKS
-from evalbus_shared.errors import ConflictError, InvalidInputError, NotFoundError
-from evalbus_shared.ports.connect import connected
-from evalbus_shared.ports.documents import Selection
-from evalbus_shared.process.background import patiently
-from evalbus_shared.runtime.rpc import ask
-from evalbus_shared.specs.webhooks import WebhookSpec
+from evalbus_shared.domain.specs.webhooks import WebhookSpec
+from evalbus_shared.domain.webhooks import WEBHOOKS
+from evalbus_shared.platform.ports.connect import connected
+from evalbus_shared.platform.ports.documents import Selection
+from evalbus_shared.platform.process.background import retry_while_unavailable
+from evalbus_shared.platform.runtime.rpc import ask
 from tests.support.proxy import Proxy
 
 
@@ -153,7 +153,7 @@ async def test_a_wiped_nats_gets_the_logged_events_again(real_settings, nats_ser
         await record(backends, *map(event, "abc"))
         assert await replayed() == ["a", "b", "c"]
         nats_server.wipe()
-        await patiently(backends.bus.events_kept_since)
+        await retry_while_unavailable(backends.bus.events_kept_since)
         assert await replayed() == ["a", "b", "c"]
 
 

@@ -7,7 +7,7 @@ from typing import get_args
 
 from pydantic import BaseModel
 
-from evalbus_shared.contracts.catalogue import BENCHMARKS, KINDS, MODELS
+from evalbus_shared.domain.catalogue import BENCHMARKS, KINDS, MODELS
 
 
 def test_a_plain_kind_works_in_the_api_the_sdk_the_commands_and_the_console(tmp_path):

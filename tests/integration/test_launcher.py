@@ -9,14 +9,14 @@ import pytest
 
 from devstack.processes import HOST, Process, answers, free_port
 from evalbus.launcher import launched
-from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.domain.errors import InvalidInputError
 from tests.support.deployment import assert_whole, judged_eval
 from tests.support.evals import client_for, finish, submit
 
 LOG_A_FAILURE = """
 import asyncio, sys, structlog
 from evalbus.launcher import launched
-from evalbus_shared.process.settings import Settings
+from evalbus_shared.platform.process.settings import Settings
 
 async def main():
     async with launched(Settings(data=sys.argv[1], port=0)):

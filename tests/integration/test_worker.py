@@ -8,8 +8,8 @@ import pytest
 from evalbus_gateway import service as gateway
 from evalbus_registry import service as registry
 from evalbus_scorer import service as scorer
-from evalbus_shared.contracts.steps import Stage
-from evalbus_shared.runtime.worker import Worker
+from evalbus_shared.domain.steps import Stage
+from evalbus_shared.platform.runtime.worker import Worker
 from tests.support.api import Api, offline_spec
 
 

@@ -4,17 +4,17 @@ import asyncio
 from contextlib import asynccontextmanager
 
 from evalbus_shared.calling.credentials import Target
+from evalbus_shared.calling.protocols import protocol_for
+from evalbus_shared.calling.protocols.failures import CallError
 from evalbus_shared.calling.transport import open_transport
-from evalbus_shared.contracts.chat import ChatMessage, ChatRequest
-from evalbus_shared.contracts.endpoints import Credential, Endpoint
-from evalbus_shared.contracts.plan import Plan, PlannedModel, PlannedTask
-from evalbus_shared.contracts.samples import Layout, TaskLayout
-from evalbus_shared.contracts.steps import Assignment, Stage, StepId, Ticket
-from evalbus_shared.process.settings import Settings
-from evalbus_shared.protocols import protocol_for
-from evalbus_shared.protocols.failures import CallError
-from evalbus_shared.runtime.step import Step
-from evalbus_shared.specs import protocols
+from evalbus_shared.domain.chat import ChatMessage, ChatRequest
+from evalbus_shared.domain.endpoints import Credential, Endpoint
+from evalbus_shared.domain.plan import Plan, PlannedModel, PlannedTask
+from evalbus_shared.domain.samples import Layout, TaskLayout
+from evalbus_shared.domain.specs import protocols
+from evalbus_shared.domain.steps import Assignment, Stage, StepId, Ticket
+from evalbus_shared.platform.process.settings import Settings
+from evalbus_shared.platform.runtime.step import Step
 from tests.support.evals import run_eval, submit_eval
 
 # Every protocol in the product's table that writes text, whole and streamed.

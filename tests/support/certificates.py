@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from devstack.processes import HOST
-from evalbus_shared.contracts.base import now
+from evalbus_shared.domain.base import now
 
 PEM = serialization.Encoding.PEM
 

@@ -2,7 +2,7 @@
 
 from base64 import b64decode, b64encode
 
-from evalbus_shared.contracts.chat import PROVIDER_STATE, ChatMessage
+from evalbus_shared.domain.chat import PROVIDER_STATE, ChatMessage
 
 PNG = b64decode(  # one pixel
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAIAAACQd1PeAAAADElEQVR4nGP4z8AAAAMBAQDJ/pLvAAAAAElFTkSuQmCC"

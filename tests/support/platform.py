@@ -7,8 +7,8 @@ To change a setting, override `setting_overrides` in the test's module or parame
 import pytest
 
 from evalbus.launcher import launched
-from evalbus_shared.ports.connect import connected
-from evalbus_shared.process.settings import Settings
+from evalbus_shared.platform.ports.connect import connected
+from evalbus_shared.platform.process.settings import Settings
 
 
 @pytest.fixture

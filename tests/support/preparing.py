@@ -4,22 +4,22 @@ import json
 import secrets
 from dataclasses import dataclass
 
-from evalbus_scorer.ingest import ingest
+from evalbus_scorer.datasets.ingest import ingest
 from evalbus_scorer.prepare.step import prepare_step
-from evalbus_shared.contracts.datasets import IngestFile, RowPage
-from evalbus_shared.contracts.endpoints import Endpoint
-from evalbus_shared.contracts.plan import (
+from evalbus_shared.domain.datasets import IngestFile, RowPage
+from evalbus_shared.domain.endpoints import Endpoint
+from evalbus_shared.domain.plan import (
     Plan,
     PlannedJudge,
     PlannedMetric,
     PlannedModel,
     PlannedTask,
 )
-from evalbus_shared.contracts.samples import Layout, Sample, SampleChunk
-from evalbus_shared.contracts.steps import Assignment, Stage, StepId, Ticket
-from evalbus_shared.runtime.step import Step
-from evalbus_shared.specs.judging import RubricSpec
-from evalbus_shared.store import storage
+from evalbus_shared.domain.samples import Layout, Sample, SampleChunk
+from evalbus_shared.domain.specs.judging import RubricSpec
+from evalbus_shared.domain.steps import Assignment, Stage, StepId, Ticket
+from evalbus_shared.platform.runtime.step import Step
+from evalbus_shared.platform.store import storage
 
 
 def endpoint(**options):

@@ -1,12 +1,12 @@
 """Scores one reply through the scorer's own path, with no services."""
 
-from evalbus_scorer.checking import checked
-from evalbus_scorer.execution.bubblewrap import Bubblewrap
-from evalbus_scorer.scoring import Scoring, score_answers
-from evalbus_shared.contracts.outputs import Answer
-from evalbus_shared.contracts.plan import Adapter, PlannedMetric, PlannedTask
-from evalbus_shared.contracts.samples import Sample
-from evalbus_shared.text.replies import read_reply
+from evalbus_scorer.metrics.checking import checked
+from evalbus_scorer.metrics.execution.bubblewrap import Bubblewrap
+from evalbus_scorer.metrics.scoring import Scoring, score_answers
+from evalbus_shared.domain.outputs import Answer
+from evalbus_shared.domain.plan import Adapter, PlannedMetric, PlannedTask
+from evalbus_shared.domain.samples import Sample
+from evalbus_shared.domain.text.replies import read_reply
 
 
 def task_with(name, extract=None, source=None, **options):

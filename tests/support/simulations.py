@@ -9,8 +9,7 @@ from itertools import combinations, product
 import numpy as np
 from scipy import special
 
-from evalbus_reporter.looking import Look, next_look
-from evalbus_reporter.series import Series, difference, estimate, unpaired_difference
+from evalbus_reporter.report.stop_check import Look, next_look
 from evalbus_reporter.stats.agreement import prediction_powered
 from evalbus_reporter.stats.base import ALPHA, UNIT, Bounds
 from evalbus_reporter.stats.bleu import corpus_bleu
@@ -18,8 +17,9 @@ from evalbus_reporter.stats.bootstrap import percentile_interval
 from evalbus_reporter.stats.bradley_terry import bradley_terry
 from evalbus_reporter.stats.intervals import t_interval
 from evalbus_reporter.stats.paired import holm
-from evalbus_shared.contracts.plan import FigureInfo
-from evalbus_shared.specs.evals import StopRule
+from evalbus_reporter.stats.series import Series, difference, estimate, unpaired_difference
+from evalbus_shared.domain.plan import FigureInfo
+from evalbus_shared.domain.specs.evals import StopRule
 
 SHARE = FigureInfo(name="accuracy", kind="share", worst=0, best=1)
 MEAN = FigureInfo(name="f1", worst=0, best=1)

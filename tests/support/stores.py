@@ -11,7 +11,7 @@ from minio import Minio
 from pymongo import MongoClient
 from yarl import URL
 
-from evalbus_shared.ports.nats_streams import EVENTS_STREAM
+from evalbus_shared.platform.ports.nats_streams import EVENTS_STREAM
 
 BLOBS, EVENTS = "(blobs)", "(events on the bus)"
 

@@ -4,7 +4,7 @@ import asyncio
 import inspect
 from typing import NamedTuple
 
-from evalbus_shared.errors import UnavailableError
+from evalbus_shared.domain.errors import UnavailableError
 
 
 class Operation(NamedTuple):

@@ -11,12 +11,12 @@ from evalbus_gateway.console.rendering import chinese
 from evalbus_registry.runs.stages import STAGES
 from evalbus_scorer.metrics.registry import BUILT_IN
 from evalbus_scorer.prepare.choices import Naming
-from evalbus_shared import messages
-from evalbus_shared.contracts.catalogue import KINDS
-from evalbus_shared.contracts.datasets import RowUnit
-from evalbus_shared.contracts.outputs import Source
-from evalbus_shared.contracts.runs import RunStatus
-from evalbus_shared.messages import FOLDER, entries
+from evalbus_shared.domain import messages
+from evalbus_shared.domain.catalogue import KINDS
+from evalbus_shared.domain.datasets import RowUnit
+from evalbus_shared.domain.messages import FOLDER, entries
+from evalbus_shared.domain.outputs import Source
+from evalbus_shared.domain.runs import RunStatus
 from tests.support.source import modules, name_of
 
 CATALOGUE = {

@@ -6,16 +6,16 @@ from fnmatch import fnmatch
 
 import pytest
 
-from evalbus_shared.messages import entries
+from evalbus_shared.domain.messages import entries
 from tests.support.source import modules, name_of
 
 # Only an operator or the command line meets these, as a process starts.
 ENGLISH_ONLY = [
     "cli/*",
-    "shared/process/settings.py",
-    "shared/ports/data_folder.py",
-    "shared/ports/connect.py",
-    "shared/ports/s3_credentials.py",
+    "shared/platform/process/settings.py",
+    "shared/platform/ports/data_folder.py",
+    "shared/platform/ports/connect.py",
+    "shared/platform/ports/s3_credentials.py",
 ]
 # The English in these is for a model, a program or a reader of the code.
 NOT_FOR_USERS = [
@@ -25,16 +25,15 @@ NOT_FOR_USERS = [
     "judge/wording.py",
     "runner/solvers/conversation.py",
     "runner/tools/*",
-    "scorer/execution/harness.py",
     "scorer/metrics/*",
-    "scorer/readers/workbook.py",
-    "shared/contracts/asyncapi.py",
-    "shared/contracts/calling.py",
-    "shared/contracts/events.py",
-    "shared/ports/sqlite_documents.py",
+    "scorer/datasets/workbook.py",
+    "shared/domain/asyncapi.py",
+    "shared/domain/calling.py",
+    "shared/domain/events.py",
+    "shared/platform/ports/sqlite_documents.py",
     "shared/presets/catalogue.py",
-    "shared/runtime/telemetry.py",
-    "shared/security/sandbox.py",
+    "shared/platform/runtime/telemetry.py",
+    "shared/platform/security/sandbox.py",
 ]
 # Single strings that stay English, by how they start.
 EXCEPTIONS = (
@@ -43,7 +42,7 @@ EXCEPTIONS = (
 )
 
 # The place of the message among the arguments, and keywords that take one.
-TAKES_A_MESSAGE = {"mistake": 1, "CallError": 1, "Wait": 0, "note": 0, "note_once": 0, "doubt": 0}
+TAKES_A_MESSAGE = {"mistake": 1, "CallError": 1, "Wait": 0, "note": 0, "note_once": 0, "warn": 0}
 KEYWORDS = {"cause", "detail", "reason", "error", "first_error", "waits_for", "notes"}
 NEVER_SHOWN = {
     "AssertionError",

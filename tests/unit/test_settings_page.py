@@ -1,4 +1,4 @@
-from evalbus_shared.process.settings import Settings
+from evalbus_shared.platform.process.settings import Settings
 from tests.support.deployment import ROOT
 
 

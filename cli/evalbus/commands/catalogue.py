@@ -17,7 +17,7 @@ from evalbus.commands.common import (
     show_one,
 )
 from evalbus.commands.terminal import echo_json, echo_table
-from evalbus_shared.messages import entries
+from evalbus_shared.domain.messages import entries
 
 if TYPE_CHECKING:
     from evalbus.sdk.catalogue import Entries

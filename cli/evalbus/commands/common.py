@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from evalbus.commands.terminal import echo, echo_json, echo_table, echo_yaml
-from evalbus_shared.errors import EvalbusError, TooManyError
+from evalbus_shared.domain.errors import EvalbusError, TooManyError
 
 if TYPE_CHECKING:
     from pydantic import BaseModel

@@ -12,13 +12,13 @@ from evalbus.evalfile.loading import (
 )
 from evalbus.sdk.catalogue import Datasets
 from evalbus.sdk.uploads import Uploader
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.specs.base import Spec, parse
-from evalbus_shared.specs.evals import RescoreSpec
-from evalbus_shared.specs.models import ModelSpec
-from evalbus_shared.specs.prompts import AdapterSpec
-from evalbus_shared.specs.tasks import BenchmarkSpec
-from evalbus_shared.specs.webhooks import WebhookSpec
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.specs.base import Spec, parse
+from evalbus_shared.domain.specs.evals import RescoreSpec
+from evalbus_shared.domain.specs.models import ModelSpec
+from evalbus_shared.domain.specs.prompts import AdapterSpec
+from evalbus_shared.domain.specs.tasks import BenchmarkSpec
+from evalbus_shared.domain.specs.webhooks import WebhookSpec
 
 
 def read_entry(shape: type[Spec], document: Document, datasets: Datasets) -> tuple[str, Spec]:

@@ -12,13 +12,12 @@ from evalbus.evalfile.loading import EvalFile, load_eval_file
 from evalbus.evalfile.overrides import Overrides
 from evalbus.sdk.client import Client
 from evalbus.sdk.uploads import with_uploaded_data
-from evalbus_shared.contracts.endpoints import sent_in_body
-from evalbus_shared.contracts.runs import Run, RunStatus
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.security.masking import Secrets, mask_spec, secrets_in, setting_as_tree
-from evalbus_shared.specs.evals import Budget, EvalSpec, RunKeys
-from evalbus_shared.specs.fingerprint import fingerprint
-from evalbus_shared.specs.models import ModelKeys, ModelSpec
+from evalbus_shared.domain.endpoints import sent_in_body
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.runs import Run, RunStatus
+from evalbus_shared.domain.specs.evals import Budget, EvalSpec, RunKeys, fingerprint
+from evalbus_shared.domain.specs.models import ModelKeys, ModelSpec
+from evalbus_shared.platform.security.masking import Secrets, mask_spec, secrets_in, setting_as_tree
 
 _RESUMABLE = (
     RunStatus.QUEUED,

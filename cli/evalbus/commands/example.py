@@ -6,8 +6,8 @@ from importlib.resources import files
 from pathlib import Path
 
 from evalbus.commands.terminal import echo
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.specs.base import suggest
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.specs.base import suggest
 
 
 def write_example(folder: Path, template: str) -> None:

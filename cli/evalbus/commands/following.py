@@ -12,9 +12,9 @@ from evalbus.commands.tables import show_report
 from evalbus.commands.terminal import echo_json, warn
 from evalbus.connecting import raise_for_bad_input, report_of
 from evalbus.sdk.client import Client
-from evalbus_shared.contracts.report import Report
-from evalbus_shared.contracts.runs import Regression, Run, RunStatus
-from evalbus_shared.errors import ConflictError, EvalbusError, InvalidInputError
+from evalbus_shared.domain.errors import ConflictError, EvalbusError, InvalidInputError
+from evalbus_shared.domain.report import Report
+from evalbus_shared.domain.runs import Regression, Run, RunStatus
 from evalbus_shared.views.numbers import kind_of, number
 
 _REPORT_FILES = ("report.json", "report.html", "report.md", "report.xml")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from evalbus.commands.terminal import warn
-from evalbus_shared.contracts.runs import Run, StageProgress
+from evalbus_shared.domain.runs import Run, StageProgress
 
 ShowProgress = Callable[[Run], None]
 

@@ -8,8 +8,8 @@ from evalbus.commands.common import Json, group, server, show_one
 from evalbus.commands.terminal import echo, echo_json, echo_table
 
 if TYPE_CHECKING:
-    from evalbus_shared.contracts.quotas import Amounts
-    from evalbus_shared.specs.quotas import MonthlyCap, RetentionSpec
+    from evalbus_shared.domain.quotas import Amounts
+    from evalbus_shared.domain.specs.quotas import MonthlyCap, RetentionSpec
 
 spending = group("See and cap what the workspace spends in a month.")
 retention = group("Let the workspace's runs expire by age.")

@@ -26,8 +26,8 @@ from evalbus.commands.terminal import echo, echo_json, echo_table, echo_yaml, wa
 
 if TYPE_CHECKING:
     from evalbus.sdk.client import Client
-    from evalbus_shared.contracts.runs import Run
-    from evalbus_shared.contracts.sample_lines import SampleLine
+    from evalbus_shared.domain.runs import Run
+    from evalbus_shared.domain.sample_lines import SampleLine
 
 app = group("Follow, steer and read runs, on the server or else in the --data folder.")
 

@@ -5,11 +5,11 @@ import shlex
 from collections.abc import Sequence
 
 from evalbus.commands.terminal import echo, echo_table
-from evalbus_shared.contracts.comparing import ChangedSample, HistoryPoint, RunComparison
-from evalbus_shared.contracts.leaderboards import LeaderboardRow
-from evalbus_shared.contracts.previews import DryRun, Estimate, ModelEstimate
-from evalbus_shared.contracts.report import Report
-from evalbus_shared.contracts.runs import RescoreEstimate, Run
+from evalbus_shared.domain.comparing import ChangedSample, HistoryPoint, RunComparison
+from evalbus_shared.domain.leaderboards import LeaderboardRow
+from evalbus_shared.domain.previews import DryRun, Estimate, ModelEstimate
+from evalbus_shared.domain.report import Report
+from evalbus_shared.domain.runs import RescoreEstimate, Run
 from evalbus_shared.views import report as sections
 from evalbus_shared.views.blocks import Blocks, Paragraph, Section, Table, notes, plain_text
 from evalbus_shared.views.numbers import cost, count, number

@@ -11,7 +11,7 @@ import yaml
 from pydantic import JsonValue
 
 from evalbus.evalfile.scalars import read_plain
-from evalbus_shared.errors import InvalidInputError, NotFoundError, TooLargeError
+from evalbus_shared.domain.errors import InvalidInputError, NotFoundError, TooLargeError
 
 MAX_BYTES = 1_000_000
 MAX_VALUES = 100_000

@@ -7,10 +7,15 @@ import os
 import re
 from collections.abc import Callable
 
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.security.masking import Secret, Values, replace_in_setting, replace_secrets
-from evalbus_shared.specs.models import ModelSpec
-from evalbus_shared.specs.tasks import EnvironmentSpec
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.specs.models import ModelSpec
+from evalbus_shared.domain.specs.tasks import EnvironmentSpec
+from evalbus_shared.platform.security.masking import (
+    Secret,
+    Values,
+    replace_in_setting,
+    replace_secrets,
+)
 
 _VARIABLE = re.compile(r"\$(?P<escaped>\$)?\{(?:(?P<name>[A-Za-z_][A-Za-z0-9_]*)\})?")
 

@@ -10,9 +10,9 @@ from pydantic import BaseModel, JsonValue
 from pydantic_core import to_json
 
 from evalbus.evalfile.document import MAX_DEPTH
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.specs.base import parse
-from evalbus_shared.specs.models import Limits
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.specs.base import parse
+from evalbus_shared.domain.specs.models import Limits
 
 ROWS_FILE = "rows.jsonl"
 

@@ -13,13 +13,13 @@ from evalbus.evalfile.environment import fill, fill_environment, fill_model, fil
 from evalbus.evalfile.in_memory import InMemory, copied
 from evalbus.evalfile.overrides import Overrides
 from evalbus_shared import presets
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.specs.base import parse, suggest
-from evalbus_shared.specs.evals import EvalSpec, Gate, LatestRun, TaskRescore
-from evalbus_shared.specs.judging import inline_judges
-from evalbus_shared.specs.models import ModelSpec
-from evalbus_shared.specs.prompts import AdapterSpec, PromptChoice
-from evalbus_shared.specs.tasks import MetricSpec, TaskSpec
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.specs.base import parse, suggest
+from evalbus_shared.domain.specs.evals import EvalSpec, Gate, LatestRun, TaskRescore
+from evalbus_shared.domain.specs.judging import inline_judges
+from evalbus_shared.domain.specs.models import ModelSpec
+from evalbus_shared.domain.specs.prompts import AdapterSpec, PromptChoice
+from evalbus_shared.domain.specs.tasks import MetricSpec, TaskSpec
 
 # An eval file's path, or its content.
 Source = str | Path | BaseModel | Mapping[str, Any]

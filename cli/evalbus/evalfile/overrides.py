@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from evalbus.evalfile.document import Document, read_value
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.specs.base import suggest
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.specs.base import suggest
 
 _STEP = re.compile(r"\[([^\]]+)\]|([^.\[\]]+)")
 _KEY = re.compile(r"[^.\[\]]+(\.[^.\[\]]+|\[[^\]]+\])*")

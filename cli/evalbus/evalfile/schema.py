@@ -5,7 +5,7 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
-from evalbus_shared.specs.evals import EvalSpec
+from evalbus_shared.domain.specs.evals import EvalSpec
 
 _ROWS = {"type": "array", "items": {"type": "object"}, "description": "The data itself."}
 

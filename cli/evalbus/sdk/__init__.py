@@ -2,7 +2,7 @@
 
 import yaml
 
-from evalbus_shared.messages import CodedText, plain
+from evalbus_shared.domain.messages import CodedText, plain
 
 
 def _as_text(dumper: yaml.representer.SafeRepresenter, message: CodedText) -> yaml.Node:

@@ -5,11 +5,11 @@ from datetime import date
 
 from evalbus.sdk.catalogue import Entries
 from evalbus.sdk.http import Body, Resource
-from evalbus_shared.contracts.access import Caller, Member, NewToken, Workspace
-from evalbus_shared.contracts.quotas import MonthlySpending, RetentionPreview
-from evalbus_shared.contracts.sign_on import Person
-from evalbus_shared.specs.access import Role
-from evalbus_shared.specs.quotas import MonthlyCap, RetentionSpec
+from evalbus_shared.domain.access import Caller, Member, NewToken, Workspace
+from evalbus_shared.domain.quotas import MonthlySpending, RetentionPreview
+from evalbus_shared.domain.sign_on import Person
+from evalbus_shared.domain.specs.access import Role
+from evalbus_shared.domain.specs.quotas import MonthlyCap, RetentionSpec
 
 
 class Account(Resource):

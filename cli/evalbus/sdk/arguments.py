@@ -10,7 +10,7 @@ from functools import wraps
 from types import GeneratorType, NoneType, UnionType
 from typing import Any, Literal, ParamSpec, TypeVar, Union, get_args, get_origin, get_type_hints
 
-from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.domain.errors import InvalidInputError
 
 Arguments = ParamSpec("Arguments")
 ResultT = TypeVar("ResultT")

@@ -5,17 +5,17 @@ from pathlib import Path
 from typing import Any, Generic
 
 from evalbus.sdk.http import Body, Http, ReplyT, Resource, path
-from evalbus_shared.contracts.api import DatasetRow
-from evalbus_shared.contracts.base import Page
-from evalbus_shared.contracts.calling import ConnectionResult
-from evalbus_shared.contracts.catalogue import Benchmark, Dataset, DatasetVersion, SavedModel
-from evalbus_shared.contracts.chat import ChatMessage
-from evalbus_shared.contracts.kinds import Kind
-from evalbus_shared.contracts.leaderboards import LeaderboardRow
-from evalbus_shared.contracts.previews import PromptPreview
-from evalbus_shared.specs.judging import Language, RubricSpec
-from evalbus_shared.specs.models import ModelSpec
-from evalbus_shared.specs.prompts import PromptSpec
+from evalbus_shared.domain.api import DatasetRow
+from evalbus_shared.domain.base import Page
+from evalbus_shared.domain.calling import ConnectionResult
+from evalbus_shared.domain.catalogue import Benchmark, Dataset, DatasetVersion, SavedModel
+from evalbus_shared.domain.chat import ChatMessage
+from evalbus_shared.domain.kinds import Kind
+from evalbus_shared.domain.leaderboards import LeaderboardRow
+from evalbus_shared.domain.previews import PromptPreview
+from evalbus_shared.domain.specs.judging import Language, RubricSpec
+from evalbus_shared.domain.specs.models import ModelSpec
+from evalbus_shared.domain.specs.prompts import PromptSpec
 
 
 class Entries(Resource, Generic[ReplyT]):

@@ -19,14 +19,14 @@ from evalbus.sdk.catalogue import Benchmarks, Datasets, Entries, Models, Prompts
 from evalbus.sdk.events import follow
 from evalbus.sdk.http import Http, path
 from evalbus.sdk.runs import Runs
-from evalbus_shared.contracts import catalogue
-from evalbus_shared.contracts.access import ADMINISTRATORS, DEFAULT_WORKSPACE, MEMBERS, AuditEntry
-from evalbus_shared.contracts.api import OutputFile
-from evalbus_shared.contracts.events import Event
-from evalbus_shared.contracts.scoring import MetricInfo
-from evalbus_shared.contracts.sign_on import GROUPS
-from evalbus_shared.contracts.webhooks import WEBHOOKS
-from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.domain import catalogue
+from evalbus_shared.domain.access import ADMINISTRATORS, DEFAULT_WORKSPACE, MEMBERS, AuditEntry
+from evalbus_shared.domain.api import OutputFile
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.events import Event
+from evalbus_shared.domain.scoring import MetricInfo
+from evalbus_shared.domain.sign_on import GROUPS
+from evalbus_shared.domain.webhooks import WEBHOOKS
 from evalbus_shared.presets import PresetInfo
 
 

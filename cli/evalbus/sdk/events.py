@@ -7,7 +7,7 @@ from contextlib import suppress
 import httpx
 
 from evalbus.sdk.http import Http, lines_of
-from evalbus_shared.contracts.events import Event
+from evalbus_shared.domain.events import Event
 
 _SILENCE_SECONDS = 30
 _RECONNECT_SECONDS = 0.2

@@ -17,13 +17,13 @@ from pydantic_core import from_json
 from evalbus.evalfile.in_memory import Function, as_json
 from evalbus.sdk.catalogue import Datasets
 from evalbus.sdk.uploads import Uploader
-from evalbus_shared.contracts.datasets import MAX_DEPTH, MAX_ROW_BYTES, is_deeper
-from evalbus_shared.contracts.outputs import Failure, FunctionResult
-from evalbus_shared.contracts.previews import DryRun, TaskPreview
-from evalbus_shared.specs.evals import EvalSpec
-from evalbus_shared.specs.models import ModelSpec
-from evalbus_shared.text.dialogue import read_transcript
-from evalbus_shared.text.jsonpaths import lookup
+from evalbus_shared.domain.datasets import MAX_DEPTH, MAX_ROW_BYTES, is_deeper
+from evalbus_shared.domain.outputs import Failure, FunctionResult
+from evalbus_shared.domain.previews import DryRun, TaskPreview
+from evalbus_shared.domain.specs.evals import EvalSpec
+from evalbus_shared.domain.specs.models import ModelSpec
+from evalbus_shared.domain.text.dialogue import read_transcript
+from evalbus_shared.domain.text.jsonpaths import lookup
 
 _LONGEST_ERROR = 2000
 

@@ -13,15 +13,15 @@ from pydantic import BaseModel, JsonValue, ValidationError
 from pydantic_core import PydanticSerializationError, to_json
 
 from evalbus.sdk.arguments import with_checked_methods
-from evalbus_shared.contracts.base import Message, Page
-from evalbus_shared.errors import (
+from evalbus_shared.domain.base import Message, Page
+from evalbus_shared.domain.errors import (
     EvalbusError,
     InvalidInputError,
     TooManyError,
     UnavailableError,
     error_for_status,
 )
-from evalbus_shared.messages import restored
+from evalbus_shared.domain.messages import restored
 
 ReplyT = TypeVar("ReplyT", bound=BaseModel)
 

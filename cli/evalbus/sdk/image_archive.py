@@ -5,10 +5,10 @@ from contextlib import suppress
 from pathlib import Path
 from zipfile import ZipFile, ZipInfo
 
-from evalbus_shared.contracts.api import DatasetRow
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.text import images
-from evalbus_shared.text.jsonpaths import NoMatchError, lookup
+from evalbus_shared.domain.api import DatasetRow
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.text import images
+from evalbus_shared.domain.text.jsonpaths import NoMatchError, lookup
 
 
 class ImageArchive:

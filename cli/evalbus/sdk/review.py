@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from evalbus.sdk.http import Body, Resource
-from evalbus_shared.contracts.review import Case, Review, SecondCase
+from evalbus_shared.domain.review import Case, Review, SecondCase
 
 
 class RunReview(Resource):

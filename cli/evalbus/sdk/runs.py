@@ -13,13 +13,13 @@ from evalbus.sdk.catalogue import Datasets
 from evalbus.sdk.http import Body, Http, Resource, lines_of
 from evalbus.sdk.review import RunReview
 from evalbus.sdk.uploads import with_uploaded_data
-from evalbus_shared.contracts.comparing import Change, ChangedSample, HistoryPoint, RunComparison
-from evalbus_shared.contracts.previews import DryRun, RequestPreview
-from evalbus_shared.contracts.report import Plot, Report
-from evalbus_shared.contracts.runs import LogLine, RescoreEstimate, Run
-from evalbus_shared.contracts.sample_lines import SampleLine
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.specs.evals import EvalSpec
+from evalbus_shared.domain.comparing import Change, ChangedSample, HistoryPoint, RunComparison
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.previews import DryRun, RequestPreview
+from evalbus_shared.domain.report import Plot, Report
+from evalbus_shared.domain.runs import LogLine, RescoreEstimate, Run
+from evalbus_shared.domain.sample_lines import SampleLine
+from evalbus_shared.domain.specs.evals import EvalSpec
 
 Only = Literal["wrong", "failed", "disagreeing"]
 RunId = str | Run | Report

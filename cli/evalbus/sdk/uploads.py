@@ -12,14 +12,14 @@ from tempfile import TemporaryDirectory
 from evalbus.evalfile.in_memory import ROWS_FILE
 from evalbus.evalfile.loading import EvalFile, find_file
 from evalbus.sdk.catalogue import Datasets
-from evalbus_shared.contracts.catalogue import Dataset, FileSummary
-from evalbus_shared.contracts.datasets import is_image_archive
-from evalbus_shared.errors import InvalidInputError, NotFoundError, TooLargeError
+from evalbus_shared.domain.catalogue import Dataset, FileSummary
+from evalbus_shared.domain.datasets import is_image_archive
+from evalbus_shared.domain.errors import InvalidInputError, NotFoundError, TooLargeError
+from evalbus_shared.domain.specs.datasets import FileSpec
+from evalbus_shared.domain.specs.evals import EvalSpec
+from evalbus_shared.domain.specs.models import ModelSpec, RegisteredAnswers
+from evalbus_shared.domain.specs.tasks import ExamplesSpec, TaskSpec
 from evalbus_shared.presets import PresetFile
-from evalbus_shared.specs.datasets import FileSpec
-from evalbus_shared.specs.evals import EvalSpec
-from evalbus_shared.specs.models import ModelSpec, RegisteredAnswers
-from evalbus_shared.specs.tasks import ExamplesSpec, TaskSpec
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from pydantic import BaseModel, create_model
 from evalbus_gateway.bodies import decode_json, upload_of, uploads_of
 from evalbus_gateway.call import Upload, Uploads
 from evalbus_gateway.routes import AnyRoute
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.messages import say
-from evalbus_shared.specs.base import Spec, parse
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.specs.base import Spec, parse
 
 _UNUSABLE = re.compile("[\x00-\x1f\ud800-\udfff]")
 

@@ -3,7 +3,7 @@
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from evalbus_shared.contracts.access import Change
+from evalbus_shared.domain.access import Change
 
 # Any text may hold a secret, such as a URL's path, so values are given only for these.
 _KEYS_WITH_VALUES = ("role", "expires_at", "rpm", "calls", "tokens", "cost", "days")

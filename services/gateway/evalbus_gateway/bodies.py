@@ -12,9 +12,9 @@ from pydantic import JsonValue
 
 from evalbus_gateway.call import Upload, Uploads
 from evalbus_gateway.problems import UnreadableError
-from evalbus_shared.errors import InvalidInputError, TooLargeError
-from evalbus_shared.messages import say
-from evalbus_shared.messages.recognising import recognised
+from evalbus_shared.domain.errors import InvalidInputError, TooLargeError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.messages.recognising import recognised
 
 MAX_JSON_BYTES = 1_000_000
 MAX_JSON_DEPTH = 40

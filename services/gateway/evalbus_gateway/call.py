@@ -3,10 +3,10 @@
 from collections.abc import AsyncIterable, AsyncIterator
 from dataclasses import dataclass, field
 
-from evalbus_shared.contracts.access import Caller
-from evalbus_shared.contracts.base import ReplyT, Request, WorkspaceRequest
-from evalbus_shared.ports.backends import Backends
-from evalbus_shared.runtime.rpc import ask
+from evalbus_shared.domain.access import Caller
+from evalbus_shared.domain.base import ReplyT, Request, WorkspaceRequest
+from evalbus_shared.platform.ports.backends import Backends
+from evalbus_shared.platform.runtime.rpc import ask
 
 NO_WORKSPACE = ""
 

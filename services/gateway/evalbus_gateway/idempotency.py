@@ -10,10 +10,15 @@ import structlog
 
 from evalbus_gateway.call import Call
 from evalbus_gateway.signing_in import keyed_digest
-from evalbus_shared.contracts.access import Claim, ClaimRequest, SettleRequest
-from evalbus_shared.errors import ConflictError, EvalbusError, InvalidInputError, UnavailableError
-from evalbus_shared.messages import say
-from evalbus_shared.process.background import in_background
+from evalbus_shared.domain.access import Claim, ClaimRequest, SettleRequest
+from evalbus_shared.domain.errors import (
+    ConflictError,
+    EvalbusError,
+    InvalidInputError,
+    UnavailableError,
+)
+from evalbus_shared.domain.messages import say
+from evalbus_shared.platform.process.background import in_background
 
 HEADER = "Idempotency-Key"
 MAX_KEY_LENGTH = 255

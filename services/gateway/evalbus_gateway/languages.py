@@ -2,7 +2,7 @@
 
 from aiohttp import hdrs, web
 
-from evalbus_shared.specs.judging import Language
+from evalbus_shared.domain.specs.judging import Language
 
 
 def language_of(request: web.Request) -> Language:

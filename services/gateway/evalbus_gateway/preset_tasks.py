@@ -8,11 +8,11 @@ from pathlib import Path
 from evalbus_gateway.call import Call
 from evalbus_gateway.uploads import add_files
 from evalbus_shared import presets
-from evalbus_shared.contracts.catalogue import DATASETS, Dataset
-from evalbus_shared.errors import NotFoundError
-from evalbus_shared.specs.datasets import DatasetSpec, Note, ReadOptions
-from evalbus_shared.specs.prompts import PromptChoice
-from evalbus_shared.specs.tasks import ExamplesSpec, TaskSpec
+from evalbus_shared.domain.catalogue import DATASETS, Dataset
+from evalbus_shared.domain.errors import NotFoundError
+from evalbus_shared.domain.specs.datasets import DatasetSpec, Note, ReadOptions
+from evalbus_shared.domain.specs.prompts import PromptChoice
+from evalbus_shared.domain.specs.tasks import ExamplesSpec, TaskSpec
 
 
 async def with_presets_registered(

@@ -10,9 +10,14 @@ from aiohttp.typedefs import Handler
 from pydantic import Field, JsonValue
 
 from evalbus_gateway.languages import language_of
-from evalbus_shared.contracts.base import Message
-from evalbus_shared.errors import EvalbusError, InvalidInputError, NotFoundError, TooManyError
-from evalbus_shared.messages import code_of, say, sendable, values_of, worded
+from evalbus_shared.domain.base import Message
+from evalbus_shared.domain.errors import (
+    EvalbusError,
+    InvalidInputError,
+    NotFoundError,
+    TooManyError,
+)
+from evalbus_shared.domain.messages import code_of, say, sendable, values_of, worded
 
 MEDIA_TYPE = "application/problem+json"
 

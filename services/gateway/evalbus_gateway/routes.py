@@ -22,16 +22,16 @@ from pydantic import BaseModel, TypeAdapter
 
 from evalbus_gateway.auditing import changes_made
 from evalbus_gateway.call import Call
-from evalbus_shared.contracts.access import (
+from evalbus_shared.domain.access import (
     DEFAULT_WORKSPACE,
     AuditEntry,
     Change,
     GetWorkspace,
     RecordChange,
 )
-from evalbus_shared.errors import ForbiddenError, UnavailableError
-from evalbus_shared.messages import say
-from evalbus_shared.specs.access import Rank
+from evalbus_shared.domain.errors import ForbiddenError, UnavailableError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.specs.access import Rank
 
 INSTALLATION = "/v1"
 WORKSPACE = "/v1/workspaces/{workspace}"

@@ -9,15 +9,15 @@ from zipfile import ZipFile
 
 from evalbus_gateway.call import Download
 from evalbus_gateway.streaming import whole
-from evalbus_shared.contracts.api import DatasetRow
-from evalbus_shared.contracts.base import Page
-from evalbus_shared.contracts.datasets import DatasetFile, Row, RowPage, is_image_archive
-from evalbus_shared.errors import NotFoundError
-from evalbus_shared.messages import say
-from evalbus_shared.ports.blobs import Blobs
-from evalbus_shared.store import storage
-from evalbus_shared.store.archives import open_blob, read_image
-from evalbus_shared.text import images
+from evalbus_shared.domain.api import DatasetRow
+from evalbus_shared.domain.base import Page
+from evalbus_shared.domain.datasets import DatasetFile, Row, RowPage, is_image_archive
+from evalbus_shared.domain.errors import NotFoundError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.text import images
+from evalbus_shared.platform.ports.blobs import Blobs
+from evalbus_shared.platform.store import storage
+from evalbus_shared.platform.store.archives import open_blob, read_image
 
 # Stored pages are capped in bytes, so this bounds a reply however long the rows are.
 _MOST_STORED_PAGES = 8

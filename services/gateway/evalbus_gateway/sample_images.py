@@ -6,15 +6,15 @@ from pydantic import Field
 
 from evalbus_gateway.call import Download
 from evalbus_gateway.streaming import whole
-from evalbus_shared.contracts.chat import ChatMessage
-from evalbus_shared.contracts.review import ShownLine
-from evalbus_shared.contracts.sample_lines import Question
-from evalbus_shared.errors import NotFoundError
-from evalbus_shared.messages import say
-from evalbus_shared.ports.blobs import Blobs
-from evalbus_shared.store.images import image_key
-from evalbus_shared.text.album import Album
-from evalbus_shared.text.images import media_type_of
+from evalbus_shared.domain.chat import ChatMessage
+from evalbus_shared.domain.errors import NotFoundError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.review import ShownLine
+from evalbus_shared.domain.sample_lines import Question
+from evalbus_shared.domain.text.album import Album
+from evalbus_shared.domain.text.images import media_type_of
+from evalbus_shared.platform.ports.blobs import Blobs
+from evalbus_shared.platform.store.images import image_key
 
 ImageName = Annotated[str, Field(pattern="^[0-9a-f]{32}$", description="The image's `name`.")]
 

@@ -7,18 +7,18 @@ import orjson
 from pydantic import Field
 from yarl import URL
 
-from evalbus_shared.contracts.plan import Plan, PlannedModel, PlannedTask
-from evalbus_shared.contracts.previews import RequestPreview
-from evalbus_shared.contracts.runs import RunInputs
-from evalbus_shared.contracts.samples import Layout, Sample, SampleChunk, TaskLayout
-from evalbus_shared.errors import ConflictError, InvalidInputError
-from evalbus_shared.messages import say
-from evalbus_shared.ports.blobs import Blobs
-from evalbus_shared.protocols import protocol_for
-from evalbus_shared.specs.base import Name, Spec, suggest
-from evalbus_shared.store import storage
-from evalbus_shared.store.images import with_images
-from evalbus_shared.text.prompting import Prompter
+from evalbus_shared.calling.protocols import protocol_for
+from evalbus_shared.domain.errors import ConflictError, InvalidInputError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.plan import Plan, PlannedModel, PlannedTask
+from evalbus_shared.domain.previews import RequestPreview
+from evalbus_shared.domain.runs import RunInputs
+from evalbus_shared.domain.samples import Layout, Sample, SampleChunk, TaskLayout
+from evalbus_shared.domain.specs.base import Name, Spec, suggest
+from evalbus_shared.domain.text.prompting import Prompter
+from evalbus_shared.platform.ports.blobs import Blobs
+from evalbus_shared.platform.store import storage
+from evalbus_shared.platform.store.images import with_images
 
 NamedT = TypeVar("NamedT", PlannedModel, PlannedTask)
 

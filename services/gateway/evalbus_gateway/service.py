@@ -11,7 +11,7 @@ from aiohttp.typedefs import Handler
 from yarl import URL
 
 from evalbus_gateway.app import build_app
-from evalbus_shared.ports.backends import Backends
+from evalbus_shared.platform.ports.backends import Backends
 
 # Room for the longest query that a route allows, once it is percent-encoded.
 _MAX_URL_BYTES = 2**18

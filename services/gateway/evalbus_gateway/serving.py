@@ -14,8 +14,8 @@ from evalbus_gateway.bodies import read_body
 from evalbus_gateway.call import Call, Download, Upload, Uploads
 from evalbus_gateway.routes import AnyRoute
 from evalbus_gateway.signing_in import call_of, public_url
-from evalbus_shared.contracts.revisions import revision_of
-from evalbus_shared.errors import ConflictError, NotFoundError
+from evalbus_shared.domain.errors import ConflictError, NotFoundError
+from evalbus_shared.domain.revisions import revision_of
 
 
 def http_route(route: AnyRoute) -> web.RouteDef:

@@ -6,11 +6,11 @@ import hmac
 from aiohttp import hdrs, web
 
 from evalbus_gateway.call import NO_WORKSPACE, Call
-from evalbus_shared.contracts.access import Authenticate
-from evalbus_shared.errors import ForbiddenError, UnauthorizedError
-from evalbus_shared.messages import say, sendable
-from evalbus_shared.ports.backends import Backends
-from evalbus_shared.runtime.rpc import ask
+from evalbus_shared.domain.access import Authenticate
+from evalbus_shared.domain.errors import ForbiddenError, UnauthorizedError
+from evalbus_shared.domain.messages import say, sendable
+from evalbus_shared.platform.ports.backends import Backends
+from evalbus_shared.platform.runtime.rpc import ask
 
 BACKENDS = web.AppKey("backends", Backends)
 SESSION_COOKIE = "evalbus_session"

@@ -11,7 +11,7 @@ import structlog
 from aiohttp import hdrs, web
 
 from evalbus_gateway.call import Download
-from evalbus_shared.ports.blobs import Blobs
+from evalbus_shared.platform.ports.blobs import Blobs
 
 EVENT_STREAM = "text/event-stream"
 BYTES = "application/octet-stream"

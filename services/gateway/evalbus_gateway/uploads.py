@@ -9,14 +9,19 @@ from tempfile import TemporaryDirectory
 
 from evalbus_gateway.bodies import within_limit
 from evalbus_gateway.call import Call, Upload, Uploads
-from evalbus_shared.contracts.access import GetWorkspace
-from evalbus_shared.contracts.catalogue import MOST_FILES, AddDatasetFiles, Dataset
-from evalbus_shared.contracts.datasets import DatasetFile, IngestFile, is_image_archive
-from evalbus_shared.errors import EvalbusError, InvalidInputError, TooLargeError, UnavailableError
-from evalbus_shared.messages import say
-from evalbus_shared.specs.base import Name, Spec, parse
-from evalbus_shared.specs.datasets import ReadOptions
-from evalbus_shared.store.storage import upload_prefix
+from evalbus_shared.domain.access import GetWorkspace
+from evalbus_shared.domain.catalogue import MOST_FILES, AddDatasetFiles, Dataset
+from evalbus_shared.domain.datasets import DatasetFile, IngestFile, is_image_archive
+from evalbus_shared.domain.errors import (
+    EvalbusError,
+    InvalidInputError,
+    TooLargeError,
+    UnavailableError,
+)
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.specs.base import Name, Spec, parse
+from evalbus_shared.domain.specs.datasets import ReadOptions
+from evalbus_shared.platform.store.storage import upload_prefix
 
 ORIGINAL = "original"
 

@@ -12,15 +12,15 @@ from evalbus_judge.graders.template import TemplateGrader
 from evalbus_shared.calling.resources import Calling
 from evalbus_shared.calling.session import Session
 from evalbus_shared.calling_steps import run_programs
-from evalbus_shared.contracts.outputs import RecordId
-from evalbus_shared.contracts.plan import PlannedJudge
-from evalbus_shared.contracts.samples import Sample
-from evalbus_shared.contracts.steps import StepResult
-from evalbus_shared.results.scores import bounded
-from evalbus_shared.runtime.step import Step
-from evalbus_shared.specs.judging import Method
-from evalbus_shared.store.records import Answers, Scores
-from evalbus_shared.text.dialogue import is_empty
+from evalbus_shared.domain.outputs import RecordId
+from evalbus_shared.domain.plan import PlannedJudge
+from evalbus_shared.domain.samples import Sample
+from evalbus_shared.domain.scores import bounded
+from evalbus_shared.domain.specs.judging import Method
+from evalbus_shared.domain.steps import StepResult
+from evalbus_shared.domain.text.dialogue import is_empty
+from evalbus_shared.platform.runtime.step import Step
+from evalbus_shared.platform.store.records import Answers, Scores
 
 GRADERS: dict[Method, type[MethodGrader]] = {
     "template": TemplateGrader,

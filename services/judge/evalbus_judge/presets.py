@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from evalbus_shared.specs.judging import Criterion, Language, RubricSpec
+from evalbus_shared.domain.specs.judging import Criterion, Language, RubricSpec
 
 
 class _Preset(NamedTuple):

@@ -8,15 +8,15 @@ from pydantic import JsonValue
 
 from evalbus_judge.verdicts import form_for
 from evalbus_judge.wording import WORDING, Wording
-from evalbus_shared.contracts.chat import ChatMessage
-from evalbus_shared.contracts.outputs import Answer
-from evalbus_shared.contracts.samples import Sample
-from evalbus_shared.specs.judging import RubricSpec
-from evalbus_shared.text.dialogue import after_the_input, lines_of
-from evalbus_shared.text.images import image_part, images_in, url_in
-from evalbus_shared.text.jsonpaths import lookup
-from evalbus_shared.text.prompting import parts_of, text_in
-from evalbus_shared.text.replies import as_text
+from evalbus_shared.domain.chat import ChatMessage
+from evalbus_shared.domain.outputs import Answer
+from evalbus_shared.domain.samples import Sample
+from evalbus_shared.domain.specs.judging import RubricSpec
+from evalbus_shared.domain.text.dialogue import after_the_input, lines_of
+from evalbus_shared.domain.text.images import image_part, images_in, url_in
+from evalbus_shared.domain.text.jsonpaths import lookup
+from evalbus_shared.domain.text.prompting import parts_of, text_in
+from evalbus_shared.domain.text.replies import as_text
 
 _IMAGE_MARK = "[image]"
 

@@ -2,11 +2,11 @@
 
 from evalbus_judge.presets import preset_rubrics
 from evalbus_judge.wording import WORDING
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.messages import say
-from evalbus_shared.specs.base import suggest
-from evalbus_shared.specs.judging import Language, RubricSpec
-from evalbus_shared.text.jsonpaths import compile_path, is_path
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.specs.base import suggest
+from evalbus_shared.domain.specs.judging import Language, RubricSpec
+from evalbus_shared.domain.text.jsonpaths import compile_path, is_path
 
 
 def completed(rubric: RubricSpec, data_language: Language, place: str) -> RubricSpec:

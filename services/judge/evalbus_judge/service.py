@@ -9,16 +9,16 @@ from evalbus_judge.prompts import JudgePrompt
 from evalbus_judge.rubrics import completed
 from evalbus_judge.wording import WORDING
 from evalbus_shared.calling_steps import calling_worker
-from evalbus_shared.contracts.chat import ChatMessage
-from evalbus_shared.contracts.judging import CheckRubric, ListPresetRubrics, PreviewJudgePrompt
-from evalbus_shared.contracts.outputs import Answer, Captured
-from evalbus_shared.contracts.steps import Stage
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.ports.backends import Backends
-from evalbus_shared.runtime.rpc import answering
-from evalbus_shared.specs.judging import GradingSpec, Language, RubricSpec
-from evalbus_shared.text.grading import places_in
-from evalbus_shared.text.jsonpaths import NoMatchError, captured_name
+from evalbus_shared.domain.chat import ChatMessage
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.outputs import Answer, Captured
+from evalbus_shared.domain.scoring import CheckRubric, ListPresetRubrics, PreviewJudgePrompt
+from evalbus_shared.domain.specs.judging import GradingSpec, Language, RubricSpec
+from evalbus_shared.domain.steps import Stage
+from evalbus_shared.domain.text.grading import places_in
+from evalbus_shared.domain.text.jsonpaths import NoMatchError, captured_name
+from evalbus_shared.platform.ports.backends import Backends
+from evalbus_shared.platform.runtime.rpc import answering
 
 
 @asynccontextmanager

@@ -8,8 +8,8 @@ from typing import Literal
 
 from evalbus_judge.statements import BRACKETED, Statement, folded, statements
 from evalbus_judge.wording import Wording
-from evalbus_shared.messages import say
-from evalbus_shared.specs.judging import RubricSpec
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.specs.judging import RubricSpec
 
 Place = Literal["first", "second", "tie"]
 

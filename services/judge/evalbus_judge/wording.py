@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from evalbus_shared.specs.judging import Language
+from evalbus_shared.domain.specs.judging import Language
 
 
 @dataclass(frozen=True)

@@ -6,19 +6,19 @@ from evalbus_registry.catalogue.credentials import scope_of
 from evalbus_registry.catalogue.entries import Catalogue
 from evalbus_registry.dependants import Dependants
 from evalbus_registry.outbox import Outbox
-from evalbus_registry.runs.places import Places
+from evalbus_registry.runs.quota import RunQuota
 from evalbus_registry.runs.results import StepResults
 from evalbus_registry.runs.state import RunState, run_key
 from evalbus_registry.runs.store import RunStore
-from evalbus_shared.contracts.base import now
-from evalbus_shared.contracts.review import ForgetReview
-from evalbus_shared.contracts.runs import DeleteRun
-from evalbus_shared.errors import ConflictError
-from evalbus_shared.messages import say
-from evalbus_shared.ports.backends import Backends
-from evalbus_shared.runtime.rpc import ask
-from evalbus_shared.store import storage
-from evalbus_shared.store.receipts import forget_calls
+from evalbus_shared.domain.base import now
+from evalbus_shared.domain.errors import ConflictError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.review import ForgetReview
+from evalbus_shared.domain.runs import DeleteRun
+from evalbus_shared.platform.ports.backends import Backends
+from evalbus_shared.platform.runtime.rpc import ask
+from evalbus_shared.platform.store import storage
+from evalbus_shared.platform.store.receipts import forget_calls
 
 # Long enough that no upload or submission can still be on its way to naming the blob.
 ORPHAN_AGE = timedelta(days=1)
@@ -32,14 +32,14 @@ class Deletion:
         runs: RunStore,
         results: StepResults,
         outbox: Outbox,
-        places: Places,
+        quota: RunQuota,
     ) -> None:
         self._backends = backends
         self._catalogue = catalogue
         self._runs = runs
         self._results = results
         self._outbox = outbox
-        self._places = places
+        self._quota = quota
         self._dependants = Dependants(backends, catalogue, runs)
 
     async def delete_run(self, request: DeleteRun) -> None:
@@ -91,7 +91,7 @@ class Deletion:
     async def _delete_remains(self, workspace: str, run: str, may_have_a_review: bool) -> None:
         """The blobs go last, since they are how an interrupted deletion is found again."""
         await self._catalogue.credentials.forget(scope_of(workspace, "run", run))
-        await self._places.give_back(workspace, run)
+        await self._quota.give_back(workspace, run)
         await self._results.forget(workspace, run)
         await forget_calls(self._backends.documents, run_key(workspace, run))
         await self._backends.documents.delete_prefix(storage.HISTORY, f"{run_key(workspace, run)}/")

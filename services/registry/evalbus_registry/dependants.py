@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import AsyncGenerator, AsyncIterator
 
 from evalbus_registry.catalogue.entries import Catalogue
-from evalbus_registry.catalogue.shelf import noun, use_tag
+from evalbus_registry.catalogue.named_collection import noun, use_tag
 from evalbus_registry.runs.reviews import RunReviews
 from evalbus_registry.runs.store import RunStore
-from evalbus_shared.contracts.catalogue import KINDS, Dependant, ListDependants
-from evalbus_shared.errors import ConflictError
-from evalbus_shared.messages import say
-from evalbus_shared.ports.backends import Backends
-from evalbus_shared.specs.references import Reference, references_in
+from evalbus_shared.domain.catalogue import KINDS, Dependant, ListDependants
+from evalbus_shared.domain.errors import ConflictError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.specs.references import Reference, references_in
+from evalbus_shared.platform.ports.backends import Backends
 
 _MOST_OF_A_KIND = 20
 # Their credentials go with them, and a run that has ended needs those for a retry or a rescore.

@@ -4,13 +4,13 @@ import asyncio
 from contextlib import suppress
 from typing import Any
 
-from evalbus_shared.contracts.events import Event, RecordEvents
-from evalbus_shared.errors import NotFoundError
-from evalbus_shared.ports.bus import Bus
-from evalbus_shared.ports.documents import Selection
-from evalbus_shared.runtime.rpc import ask
-from evalbus_shared.store.collection import Collection, Document
-from evalbus_shared.store.paging import fitting
+from evalbus_shared.domain.errors import NotFoundError
+from evalbus_shared.domain.events import Event, RecordEvents
+from evalbus_shared.platform.ports.bus import Bus
+from evalbus_shared.platform.ports.documents import Selection
+from evalbus_shared.platform.runtime.rpc import ask
+from evalbus_shared.platform.store.collection import Collection, Document
+from evalbus_shared.platform.store.paging import fitting
 
 _HAS_EVENTS = "outbox"
 _GATHERING_SECONDS = 0.1  # A short run's events then go together.

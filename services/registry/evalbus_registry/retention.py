@@ -12,32 +12,32 @@ from pydantic import Field
 from evalbus_registry.access.audit import AuditTrail
 from evalbus_registry.deletion import Deletion
 from evalbus_registry.dependants import Dependants
-from evalbus_registry.runs.earlier import as_completed
+from evalbus_registry.runs.queries import as_completed
 from evalbus_registry.runs.state import EXPIRED, HAS_BASELINES, RunContext, RunState
 from evalbus_registry.runs.store import RunStore
 from evalbus_shared.calling.expiry import expire_within, today
-from evalbus_shared.contracts.access import AuditEntry
-from evalbus_shared.contracts.base import now
-from evalbus_shared.contracts.comparing import ListBaselines
-from evalbus_shared.contracts.quotas import (
+from evalbus_shared.domain.access import AuditEntry
+from evalbus_shared.domain.base import now
+from evalbus_shared.domain.comparing import ListBaselines
+from evalbus_shared.domain.errors import EvalbusError, NotFoundError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.quotas import (
     GetRetention,
     KeepRun,
     PreviewRetention,
     RetentionPreview,
     SetRetention,
 )
-from evalbus_shared.contracts.review import IsReviewOpen
-from evalbus_shared.contracts.revisions import check_revision
-from evalbus_shared.contracts.runs import Run
-from evalbus_shared.errors import EvalbusError, NotFoundError
-from evalbus_shared.messages import say
-from evalbus_shared.ports.backends import Backends
-from evalbus_shared.ports.documents import Selection
-from evalbus_shared.runtime.rpc import ask
-from evalbus_shared.specs.evals import LatestRun
-from evalbus_shared.specs.quotas import RetentionSpec
-from evalbus_shared.store.collection import Collection, Document
-from evalbus_shared.store.receipts import REUSABLE
+from evalbus_shared.domain.review import IsReviewOpen
+from evalbus_shared.domain.revisions import check_revision
+from evalbus_shared.domain.runs import Run
+from evalbus_shared.domain.specs.evals import LatestRun
+from evalbus_shared.domain.specs.quotas import RetentionSpec
+from evalbus_shared.platform.ports.backends import Backends
+from evalbus_shared.platform.ports.documents import Selection
+from evalbus_shared.platform.runtime.rpc import ask
+from evalbus_shared.platform.store.collection import Collection, Document
+from evalbus_shared.platform.store.receipts import REUSABLE
 
 RETENTION = "retention"
 

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from evalbus_registry.access import service as access
+from evalbus_registry.catalogue.benchmarks import Benchmarks
 from evalbus_registry.catalogue.datasets import Datasets
 from evalbus_registry.catalogue.entries import Catalogue
 from evalbus_registry.catalogue.handlers import CatalogueContext, Entries, Models
@@ -16,24 +17,23 @@ from evalbus_registry.dependants import Dependants
 from evalbus_registry.migrations import upgrade
 from evalbus_registry.outbox import Outbox
 from evalbus_registry.planning.entries import EntryPlanner
-from evalbus_registry.registering.benchmarks import Benchmarks
 from evalbus_registry.retention import Retention
-from evalbus_registry.runs.blinding import ReviewBlinding
+from evalbus_registry.runs.blinding import Blinder
 from evalbus_registry.runs.commands import RunCommands
 from evalbus_registry.runs.dispatch import StepHandlers
-from evalbus_registry.runs.places import Places
+from evalbus_registry.runs.partial_results import PartialResults
 from evalbus_registry.runs.queries import RunQueries
+from evalbus_registry.runs.quota import RunQuota
 from evalbus_registry.runs.recovery import Recovery
 from evalbus_registry.runs.results import StepResults
 from evalbus_registry.runs.reviews import RunReviews
-from evalbus_registry.runs.so_far import SoFar
 from evalbus_registry.runs.store import RunStore
 from evalbus_registry.spending import Spending
-from evalbus_shared.contracts.catalogue import BENCHMARKS, DATASETS, KINDS, MODELS
-from evalbus_shared.contracts.kinds import AnyKind
-from evalbus_shared.ports.backends import Backends
-from evalbus_shared.process.background import every, in_background, patiently
-from evalbus_shared.runtime.rpc import answering
+from evalbus_shared.domain.catalogue import BENCHMARKS, DATASETS, KINDS, MODELS
+from evalbus_shared.domain.kinds import AnyKind
+from evalbus_shared.platform.ports.backends import Backends
+from evalbus_shared.platform.process.background import every, in_background, retry_while_unavailable
+from evalbus_shared.platform.runtime.rpc import answering
 
 _FIRST_EXPIRY_SECONDS = 600
 _EXPIRY_SECONDS = 12 * 3600
@@ -55,8 +55,8 @@ async def running(backends: Backends) -> AsyncIterator[None]:
     runs = RunStore(backends, outbox)
     results = StepResults(backends.documents)
     recovery = Recovery(backends, runs)
-    places = Places(backends, runs)
-    deletion = Deletion(backends, catalogue, runs, results, outbox, places)
+    quota = RunQuota(backends, runs)
+    deletion = Deletion(backends, catalogue, runs, results, outbox, quota)
     dependants = Dependants(backends, catalogue, runs)
     retention = Retention(backends, runs, dependants, deletion)
     overlaps = Overlaps(backends.blobs)
@@ -65,11 +65,11 @@ async def running(backends: Backends) -> AsyncIterator[None]:
     answerers = [
         catalogue.credentials,
         *(_OWN_HANDLERS.get(kind, Entries)(kind, context) for kind in KINDS),
-        RunCommands(backends, catalogue, runs, places),
+        RunCommands(backends, catalogue, runs, quota),
         RunQueries(backends, catalogue, runs),
-        SoFar(backends, runs),
+        PartialResults(backends, runs),
         RunReviews(backends, runs),
-        ReviewBlinding(catalogue.versions, runs, overlaps),
+        Blinder(catalogue.versions, runs, overlaps),
         StepHandlers(backends, runs, results),
         Spending(backends.documents),
         retention,
@@ -86,7 +86,7 @@ async def running(backends: Backends) -> AsyncIterator[None]:
 
     await upgrade(backends)
     if backends.settings.old_secret_keys:
-        await patiently(catalogue.credentials.reseal_all)
+        await retry_while_unavailable(catalogue.credentials.reseal_all)
     if backends.settings.embedded:
         await recovery.take_over_from_earlier_process()
     async with (

@@ -5,8 +5,10 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from operator import attrgetter
 
-from evalbus_shared.contracts.plan import Plan
-from evalbus_shared.contracts.quotas import (
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.messages import code_of, say
+from evalbus_shared.domain.plan import Plan
+from evalbus_shared.domain.quotas import (
     Amounts,
     GetMonthlyCap,
     GetMonthlySpending,
@@ -14,12 +16,10 @@ from evalbus_shared.contracts.quotas import (
     NamedAmounts,
     SetMonthlyCap,
 )
-from evalbus_shared.contracts.revisions import check_revision
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.messages import code_of, say
-from evalbus_shared.ports.documents import Documents
-from evalbus_shared.specs.quotas import MonthlyCap
-from evalbus_shared.store.months import (
+from evalbus_shared.domain.revisions import check_revision
+from evalbus_shared.domain.specs.quotas import MonthlyCap
+from evalbus_shared.platform.ports.documents import Documents
+from evalbus_shared.platform.store.months import (
     MonthLine,
     Months,
     StoredCaps,

@@ -10,9 +10,9 @@ from functools import partial
 from weakref import WeakValueDictionary
 
 from evalbus_reporter.events import service as events
-from evalbus_reporter.head_start import HeadStart
-from evalbus_shared.contracts.base import Page
-from evalbus_shared.contracts.comparing import (
+from evalbus_reporter.report.head_start import HeadStart
+from evalbus_shared.domain.base import Page
+from evalbus_shared.domain.comparing import (
     CompareRuns,
     GetHistory,
     HistoryPoint,
@@ -21,14 +21,14 @@ from evalbus_shared.contracts.comparing import (
     RunComparison,
     ScoreChanges,
 )
-from evalbus_shared.contracts.leaderboards import LeaderboardRow, RankEntrants
-from evalbus_shared.contracts.steps import Stage, StepResult
-from evalbus_shared.ports.backends import Backends
-from evalbus_shared.process.cpu import using_processes
-from evalbus_shared.runtime.rpc import answering
-from evalbus_shared.runtime.step import Step
-from evalbus_shared.runtime.worker import StepHandler, Worker
-from evalbus_shared.store.paging import fitting
+from evalbus_shared.domain.leaderboards import LeaderboardRow, RankEntrants
+from evalbus_shared.domain.steps import Stage, StepResult
+from evalbus_shared.platform.ports.backends import Backends
+from evalbus_shared.platform.process.cpu import using_processes
+from evalbus_shared.platform.runtime.rpc import answering
+from evalbus_shared.platform.runtime.step import Step
+from evalbus_shared.platform.runtime.worker import StepHandler, Worker
+from evalbus_shared.platform.store.paging import fitting
 
 
 @asynccontextmanager
@@ -51,13 +51,13 @@ async def running(backends: Backends) -> AsyncIterator[None]:
 
 
 async def _look(step: Step) -> StepResult:
-    from evalbus_reporter.looking import look
+    from evalbus_reporter.report.stop_check import look
 
     return await look(step)
 
 
 async def _report(head_start: HeadStart, backends: Backends, step: Step) -> StepResult:
-    from evalbus_reporter.reporting import report
+    from evalbus_reporter.report.step import report
 
     await head_start.end_for(step.assignment.plan)
     return await report(step, backends)
@@ -99,7 +99,7 @@ class _Questions:
 
     async def _ranked(self, request: RankEntrants) -> list[LeaderboardRow]:
         """Readers of one board take turns, so that all but the first find it worked out."""
-        from evalbus_reporter.ranking import rank_entrants
+        from evalbus_reporter.compare.ranking import rank_entrants
 
         async with self._turns.setdefault(request.memo, asyncio.Lock()):
             return await rank_entrants(self._blobs, request)

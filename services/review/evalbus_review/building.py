@@ -6,13 +6,13 @@ from contextlib import ExitStack
 
 from evalbus_review.casebook import Casebook, CasePage, PageInfo, StoredCase
 from evalbus_review.cases import CaseMaker, choose
-from evalbus_shared.contracts.outputs import Answer, RecordId
-from evalbus_shared.contracts.samples import SampleChunk
-from evalbus_shared.contracts.steps import Manifest, Stage, StepId
-from evalbus_shared.runtime.step import Step
-from evalbus_shared.store.images import image_key
-from evalbus_shared.store.records import Answers
-from evalbus_shared.text.album import Album
+from evalbus_shared.domain.outputs import Answer, RecordId
+from evalbus_shared.domain.samples import SampleChunk
+from evalbus_shared.domain.steps import Manifest, Stage, StepId
+from evalbus_shared.domain.text.album import Album
+from evalbus_shared.platform.runtime.step import Step
+from evalbus_shared.platform.store.images import image_key
+from evalbus_shared.platform.store.records import Answers
 
 _PAGE_CASES = 100
 _PAGE_CHARACTERS = 500_000

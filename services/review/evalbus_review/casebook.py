@@ -7,12 +7,12 @@ from typing import Any
 from pydantic import Field
 
 from evalbus_review.state import Seat
-from evalbus_shared.contracts.base import Message, Stored
-from evalbus_shared.contracts.review import AnswerDetails, RowDetails, ShownAnswer, ShownLine
-from evalbus_shared.errors import NotFoundError
-from evalbus_shared.messages import say
-from evalbus_shared.specs.judging import ReviewSpec
-from evalbus_shared.store.storage import BlobCache
+from evalbus_shared.domain.base import Message, Stored
+from evalbus_shared.domain.errors import NotFoundError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.review import AnswerDetails, RowDetails, ShownAnswer, ShownLine
+from evalbus_shared.domain.specs.judging import ReviewSpec
+from evalbus_shared.platform.store.storage import BlobCache
 
 
 class StoredCase(Message):

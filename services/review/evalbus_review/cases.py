@@ -9,16 +9,16 @@ from pydantic_core import to_json
 
 from evalbus_review.casebook import StoredCase
 from evalbus_review.fitting import fitted
-from evalbus_shared.contracts.chat import ChatMessage, Tool
-from evalbus_shared.contracts.outputs import Answer
-from evalbus_shared.contracts.plan import PlannedTask
-from evalbus_shared.contracts.review import AnswerDetails, RowDetails, ShownLine
-from evalbus_shared.contracts.samples import Sample
-from evalbus_shared.text.album import Album
-from evalbus_shared.text.dialogue import after_the_input
-from evalbus_shared.text.images import images_listed_in
-from evalbus_shared.text.prompting import Templates, text_of, visible_row
-from evalbus_shared.text.tools import read_tool_calls
+from evalbus_shared.domain.chat import ChatMessage, Tool
+from evalbus_shared.domain.outputs import Answer
+from evalbus_shared.domain.plan import PlannedTask
+from evalbus_shared.domain.review import AnswerDetails, RowDetails, ShownLine
+from evalbus_shared.domain.samples import Sample
+from evalbus_shared.domain.text.album import Album
+from evalbus_shared.domain.text.dialogue import after_the_input
+from evalbus_shared.domain.text.images import images_listed_in
+from evalbus_shared.domain.text.prompting import Templates, text_of, visible_row
+from evalbus_shared.domain.text.tools import read_tool_calls
 
 
 def choose(samples: int, wanted: int | None, seed: int, task: str) -> Sequence[int]:

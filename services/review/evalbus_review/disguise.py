@@ -12,10 +12,10 @@ from pydantic import JsonValue
 from pydantic_core import from_json
 
 from evalbus_review.casebook import StoredCase
-from evalbus_shared.contracts.chat import SYSTEM_ROLES, FunctionCall
-from evalbus_shared.contracts.review import AnswerDetails, ShownLine
-from evalbus_shared.specs.review import RatingSpec
-from evalbus_shared.text.replies import as_text
+from evalbus_shared.domain.chat import SYSTEM_ROLES, FunctionCall
+from evalbus_shared.domain.review import AnswerDetails, ShownLine
+from evalbus_shared.domain.specs.review import RatingSpec
+from evalbus_shared.domain.text.replies import as_text
 
 _TOKEN = re.compile(r"\\u[0-9a-fA-F]{4}|\w+|.", re.DOTALL)
 

@@ -10,8 +10,10 @@ from evalbus_review.paging import read_cursor, take_page
 from evalbus_review.rules import check_ratings, check_save, is_done
 from evalbus_review.state import ReviewState, Seat, Sheet, case_key
 from evalbus_review.store import Store
-from evalbus_shared.contracts.base import Page
-from evalbus_shared.contracts.review import (
+from evalbus_shared.domain.base import Page
+from evalbus_shared.domain.errors import ConflictError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.review import (
     Case,
     GetCase,
     GetReview,
@@ -22,12 +24,10 @@ from evalbus_shared.contracts.review import (
     SentBack,
     SubmitReview,
 )
-from evalbus_shared.contracts.revisions import revision_of
-from evalbus_shared.contracts.runs import RunStatus, SwapReviewer
-from evalbus_shared.errors import ConflictError
-from evalbus_shared.messages import say
-from evalbus_shared.runtime.rpc import ask
-from evalbus_shared.specs.review import MarksSpec
+from evalbus_shared.domain.revisions import revision_of
+from evalbus_shared.domain.runs import RunStatus, SwapReviewer
+from evalbus_shared.domain.specs.review import MarksSpec
+from evalbus_shared.platform.runtime.rpc import ask
 
 
 @dataclass(frozen=True)
@@ -178,7 +178,7 @@ class FirstReview:
             if book.count_for(handed) == 0:
                 latest.submit(new)
 
-        # The registry goes first, so that the new reviewer is blindfolded before seeing a case.
+        # The registry goes first, so that the new reviewer is blinded before seeing a case.
         await ask(self.store.bus, SwapReviewer(workspace=workspace, run=run, old=old, new=new))
         await self.store.states.update(state.key(), hand_over)
         await announce(self.store, state.key())

@@ -7,7 +7,7 @@ from pydantic import BaseModel, JsonValue
 from pydantic_core import to_json
 
 from evalbus_review.casebook import StoredCase
-from evalbus_shared.contracts.review import ShownLine
+from evalbus_shared.domain.review import ShownLine
 
 DetailsT = TypeVar("DetailsT", bound=BaseModel)
 

@@ -9,9 +9,9 @@ from evalbus_review.outcome import announce
 from evalbus_review.rules import is_done
 from evalbus_review.state import ReviewState, Sheet
 from evalbus_review.store import Store
-from evalbus_shared.contracts.steps import StepResult
-from evalbus_shared.ports.documents import Selection
-from evalbus_shared.runtime.step import Step
+from evalbus_shared.domain.steps import StepResult
+from evalbus_shared.platform.ports.documents import Selection
+from evalbus_shared.platform.runtime.step import Step
 
 
 class _Update(NamedTuple):

@@ -9,14 +9,14 @@ from contextlib import suppress
 
 from evalbus_review.state import UNANNOUNCED, Overruling, ReviewState, Ruling, Sheet
 from evalbus_review.store import DoneSheets, Store
-from evalbus_shared.contracts.outputs import Handover, Highlight, RatedCase, Rating, Ratings
-from evalbus_shared.contracts.review import ForgetReview
-from evalbus_shared.contracts.steps import FinishReview, Stage
-from evalbus_shared.errors import NotFoundError, UnavailableError
-from evalbus_shared.ports.documents import Selection
-from evalbus_shared.runtime.rpc import ask
-from evalbus_shared.specs.review import RatingSpec
-from evalbus_shared.store import storage
+from evalbus_shared.domain.errors import NotFoundError, UnavailableError
+from evalbus_shared.domain.outputs import Handover, Highlight, RatedCase, Rating, Ratings
+from evalbus_shared.domain.review import ForgetReview
+from evalbus_shared.domain.specs.review import RatingSpec
+from evalbus_shared.domain.steps import FinishReview, Stage
+from evalbus_shared.platform.ports.documents import Selection
+from evalbus_shared.platform.runtime.rpc import ask
+from evalbus_shared.platform.store import storage
 
 
 def rated_case(

@@ -3,10 +3,10 @@
 from collections.abc import AsyncIterator
 from typing import TypeVar
 
-from evalbus_shared.contracts.base import Page
-from evalbus_shared.contracts.review import ShownCase
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.messages import say
+from evalbus_shared.domain.base import Page
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.review import ShownCase
 
 CaseT = TypeVar("CaseT", bound=ShownCase)
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from evalbus_review.state import Sheet
-from evalbus_shared.contracts.revisions import check_revision, revision_of
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.messages import say
-from evalbus_shared.specs.base import Spec, suggest
-from evalbus_shared.specs.judging import ReviewCriterion
-from evalbus_shared.specs.review import MarksSpec, RatingSpec
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.revisions import check_revision, revision_of
+from evalbus_shared.domain.specs.base import Spec, suggest
+from evalbus_shared.domain.specs.judging import ReviewCriterion
+from evalbus_shared.domain.specs.review import MarksSpec, RatingSpec
 
 _DISPUTED_SHARE_OF_SCALE = 0.25
 

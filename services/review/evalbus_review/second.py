@@ -9,8 +9,10 @@ from evalbus_review.paging import read_cursor, take_page
 from evalbus_review.rules import check_ratings, check_save, is_disputed
 from evalbus_review.state import Overruling, ReviewState, Ruling, Sheet
 from evalbus_review.store import Store
-from evalbus_shared.contracts.base import Page
-from evalbus_shared.contracts.review import (
+from evalbus_shared.domain.base import Page
+from evalbus_shared.domain.errors import ConflictError, NotFoundError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.review import (
     GetSecondCase,
     ListSecondCases,
     OverruleCase,
@@ -19,12 +21,10 @@ from evalbus_shared.contracts.review import (
     SecondCase,
     SubmitSecondReview,
 )
-from evalbus_shared.contracts.revisions import revision_of
-from evalbus_shared.contracts.runs import RunStatus
-from evalbus_shared.errors import ConflictError, NotFoundError
-from evalbus_shared.messages import say
-from evalbus_shared.runtime.rpc import ask
-from evalbus_shared.specs.review import OverrulingSpec, RatingSpec, RulingSpec
+from evalbus_shared.domain.revisions import revision_of
+from evalbus_shared.domain.runs import RunStatus
+from evalbus_shared.domain.specs.review import OverrulingSpec, RatingSpec, RulingSpec
+from evalbus_shared.platform.runtime.rpc import ask
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,7 @@ class SecondReview:
                 latest.count_outcome()
 
         if sent_back:
-            # The registry goes first, so that the reviewers are blindfolded before a case opens.
+            # The registry goes first, so that the reviewers are blinded before a case opens.
             await announce(self.store, state.key())
             tasks = set(sent_back.values())
             names = [seat.reviewer for seat in state.seats if tasks.intersection(seat.tasks)]

@@ -9,11 +9,11 @@ from evalbus_review.opening import open_review
 from evalbus_review.outcome import announce_all
 from evalbus_review.second import SecondReview
 from evalbus_review.store import Store
-from evalbus_shared.contracts.steps import QUEUES, Stage
-from evalbus_shared.ports.backends import Backends
-from evalbus_shared.process.background import every, in_background
-from evalbus_shared.runtime.rpc import answering
-from evalbus_shared.runtime.worker import Worker
+from evalbus_shared.domain.steps import QUEUES, Stage
+from evalbus_shared.platform.ports.backends import Backends
+from evalbus_shared.platform.process.background import every, in_background
+from evalbus_shared.platform.runtime.rpc import answering
+from evalbus_shared.platform.runtime.worker import Worker
 
 
 @asynccontextmanager

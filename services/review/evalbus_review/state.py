@@ -5,14 +5,14 @@ from collections.abc import Collection, Mapping
 
 from pydantic import Field
 
-from evalbus_shared.contracts.base import Message
-from evalbus_shared.contracts.plan import Plan
-from evalbus_shared.contracts.review import SentBack
-from evalbus_shared.errors import ConflictError, ForbiddenError, InvalidInputError
-from evalbus_shared.messages import say
-from evalbus_shared.specs.base import suggest
-from evalbus_shared.specs.review import MarksSpec, OverrulingSpec
-from evalbus_shared.store.collection import Document
+from evalbus_shared.domain.base import Message
+from evalbus_shared.domain.errors import ConflictError, ForbiddenError, InvalidInputError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.plan import Plan
+from evalbus_shared.domain.review import SentBack
+from evalbus_shared.domain.specs.base import suggest
+from evalbus_shared.domain.specs.review import MarksSpec, OverrulingSpec
+from evalbus_shared.platform.store.collection import Document
 
 UNANNOUNCED = "unannounced"
 

@@ -4,21 +4,21 @@ from dataclasses import dataclass, field
 
 from evalbus_review.casebook import Casebook, CaseList, CasePage
 from evalbus_review.state import Overruling, ReviewState, Seat, Sheet, review_key, seat_tag
-from evalbus_shared.contracts.review import (
+from evalbus_shared.domain.errors import ConflictError, NotFoundError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.review import (
     ForgetReview,
     FormerReviewer,
     IsReviewOpen,
     Review,
     ReviewerProgress,
 )
-from evalbus_shared.contracts.runs import GetRun, RunStatus
-from evalbus_shared.errors import ConflictError, NotFoundError
-from evalbus_shared.messages import say
-from evalbus_shared.ports.backends import Backends
-from evalbus_shared.ports.documents import Selection
-from evalbus_shared.runtime.rpc import ask
-from evalbus_shared.store.collection import Collection
-from evalbus_shared.store.storage import BlobCache
+from evalbus_shared.domain.runs import GetRun, RunStatus
+from evalbus_shared.platform.ports.backends import Backends
+from evalbus_shared.platform.ports.documents import Selection
+from evalbus_shared.platform.runtime.rpc import ask
+from evalbus_shared.platform.store.collection import Collection
+from evalbus_shared.platform.store.storage import BlobCache
 
 
 @dataclass

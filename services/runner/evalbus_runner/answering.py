@@ -16,19 +16,19 @@ from evalbus_runner.tools.mocked import MockedTools
 from evalbus_shared.calling.resources import Calling
 from evalbus_shared.calling.session import Session
 from evalbus_shared.calling_steps import run_programs, section_at
-from evalbus_shared.contracts.base import Page
-from evalbus_shared.contracts.calling import ListReplies
-from evalbus_shared.contracts.endpoints import Endpoint
-from evalbus_shared.contracts.outputs import Answer, RecordId, Source
-from evalbus_shared.contracts.plan import Adapter, PlannedEnvironment
-from evalbus_shared.contracts.samples import Sample
-from evalbus_shared.contracts.steps import Halt, StepResult
-from evalbus_shared.runtime.step import Step
-from evalbus_shared.security import sandbox
-from evalbus_shared.store.paging import fit_page
-from evalbus_shared.store.records import Answers
-from evalbus_shared.text.prompting import Prompter, visible_row
-from evalbus_shared.text.replies import as_text
+from evalbus_shared.domain.base import Page
+from evalbus_shared.domain.calling import ListReplies
+from evalbus_shared.domain.endpoints import Endpoint
+from evalbus_shared.domain.outputs import Answer, RecordId, Source
+from evalbus_shared.domain.plan import Adapter, PlannedEnvironment
+from evalbus_shared.domain.samples import Sample
+from evalbus_shared.domain.steps import Halt, StepResult
+from evalbus_shared.domain.text.prompting import Prompter, visible_row
+from evalbus_shared.domain.text.replies import as_text
+from evalbus_shared.platform.runtime.step import Step
+from evalbus_shared.platform.security import sandbox
+from evalbus_shared.platform.store.paging import fit_page
+from evalbus_shared.platform.store.records import Answers
 
 
 async def answer_step(calling: Calling, step: Step) -> StepResult:

@@ -3,14 +3,14 @@
 from pydantic import JsonValue
 
 from evalbus_runner.solvers import Solution
-from evalbus_shared.contracts.chat import Completion
-from evalbus_shared.contracts.endpoints import Endpoint
-from evalbus_shared.contracts.outputs import Answer, Failure, RecordId, Source, Usage
-from evalbus_shared.contracts.plan import PlannedModel
-from evalbus_shared.contracts.samples import Sample
-from evalbus_shared.messages import say
-from evalbus_shared.text.dialogue import last_reply, read_transcript, reply_in
-from evalbus_shared.text.replies import read_reply
+from evalbus_shared.domain.chat import Completion
+from evalbus_shared.domain.endpoints import Endpoint
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.outputs import Answer, Failure, RecordId, Source, Usage
+from evalbus_shared.domain.plan import PlannedModel
+from evalbus_shared.domain.samples import Sample
+from evalbus_shared.domain.text.dialogue import last_reply, read_transcript, reply_in
+from evalbus_shared.domain.text.replies import read_reply
 
 _NO_OFFLINE_ANSWER = Failure(cause=say("cause.no_offline_answer"))
 

@@ -5,19 +5,19 @@ from dataclasses import dataclass
 
 from evalbus_shared.calling.budget import metering
 from evalbus_shared.calling.credentials import Target, fetch_target
+from evalbus_shared.calling.protocols import protocol_for
+from evalbus_shared.calling.protocols.base import WireProtocol
+from evalbus_shared.calling.protocols.failures import CallError
 from evalbus_shared.calling.resources import Calling
-from evalbus_shared.contracts.calling import CheckConnection, ConnectionResult
-from evalbus_shared.contracts.chat import ChatRequest
-from evalbus_shared.contracts.outputs import Spent
-from evalbus_shared.contracts.samples import Sample
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.messages import say
-from evalbus_shared.protocols import protocol_for
-from evalbus_shared.protocols.base import WireProtocol
-from evalbus_shared.protocols.failures import CallError
-from evalbus_shared.text import prompting
-from evalbus_shared.text.replies import read_reply
-from evalbus_shared.text.tokens import estimated_tokens
+from evalbus_shared.domain.calling import CheckConnection, ConnectionResult
+from evalbus_shared.domain.chat import ChatRequest
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.outputs import Spent
+from evalbus_shared.domain.samples import Sample
+from evalbus_shared.domain.text import prompting
+from evalbus_shared.domain.text.replies import read_reply
+from evalbus_shared.domain.text.tokens import estimated_tokens
 
 _ID = "connection-test"
 _LONGEST_WAIT_SECONDS = 60

@@ -6,12 +6,12 @@ from contextlib import asynccontextmanager
 from evalbus_runner.answering import answer_step, saved_replies
 from evalbus_runner.connection import ConnectionChecker
 from evalbus_shared.calling_steps import calling_worker
-from evalbus_shared.contracts.base import Page
-from evalbus_shared.contracts.calling import ListReplies
-from evalbus_shared.contracts.outputs import Answer
-from evalbus_shared.contracts.steps import Stage
-from evalbus_shared.ports.backends import Backends
-from evalbus_shared.runtime.rpc import answering
+from evalbus_shared.domain.base import Page
+from evalbus_shared.domain.calling import ListReplies
+from evalbus_shared.domain.outputs import Answer
+from evalbus_shared.domain.steps import Stage
+from evalbus_shared.platform.ports.backends import Backends
+from evalbus_shared.platform.runtime.rpc import answering
 
 
 @asynccontextmanager

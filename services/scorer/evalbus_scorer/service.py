@@ -2,20 +2,58 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
 from functools import partial
 
-from evalbus_scorer.checking import MetricChecks, describe_metrics
-from evalbus_scorer.data_handlers import DataHandlers
-from evalbus_scorer.execution import sandbox_for
+from evalbus_scorer.datasets.ingest import ingest
+from evalbus_scorer.metrics.checking import MetricChecks, describe_metrics
+from evalbus_scorer.metrics.execution import sandbox_for
+from evalbus_scorer.metrics.step import score_step
+from evalbus_scorer.prepare import previews
 from evalbus_scorer.prepare.step import prepare_step
-from evalbus_scorer.score_step import score_step
-from evalbus_shared.contracts.steps import QUEUES, Stage
-from evalbus_shared.ports.backends import Backends
-from evalbus_shared.process.cpu import using_processes
-from evalbus_shared.runtime.rpc import answering
-from evalbus_shared.runtime.worker import StepHandler, Worker
+from evalbus_shared.domain.datasets import DatasetFile, IngestFile
+from evalbus_shared.domain.previews import (
+    CheckRows,
+    DryRun,
+    PreviewPrompt,
+    PreviewRun,
+    PreviewSample,
+    PromptPreview,
+)
+from evalbus_shared.domain.samples import Sample
+from evalbus_shared.domain.steps import QUEUES, Stage
+from evalbus_shared.platform.ports.backends import Backends
+from evalbus_shared.platform.ports.blobs import Blobs
+from evalbus_shared.platform.process.cpu import using_processes
+from evalbus_shared.platform.runtime.rpc import Handler, answering
+from evalbus_shared.platform.runtime.worker import StepHandler, Worker
 
 _MOST_STEPS = 8  # a few long prepare steps must leave room for scoring
+
+
+@dataclass(frozen=True)
+class DataHandlers:
+    blobs: Blobs
+
+    @property
+    def requests(self) -> list[Handler]:
+        previewing: list[Handler] = [self.preview_sample, self.preview_prompt, self.preview_run]
+        return [self.ingest_file, self.check_rows, *previewing]
+
+    async def ingest_file(self, request: IngestFile) -> DatasetFile:
+        return await ingest(self.blobs, request)
+
+    async def preview_sample(self, request: PreviewSample) -> Sample:
+        return await previews.sample_at(self.blobs, request)
+
+    async def preview_prompt(self, request: PreviewPrompt) -> PromptPreview:
+        return await previews.preview_prompt(self.blobs, request)
+
+    async def preview_run(self, request: PreviewRun) -> DryRun:
+        return await previews.dry_run(self.blobs, request.plan)
+
+    async def check_rows(self, request: CheckRows) -> None:
+        await previews.check_rows(self.blobs, request.tasks)
 
 
 @asynccontextmanager

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from evalbus_shared.calling.session import HaltedError
-from evalbus_shared.contracts.chat import ChatRequest
+from evalbus_shared.domain.chat import ChatRequest
 
 
 @dataclass(slots=True, eq=False)

@@ -12,15 +12,15 @@ from evalbus_shared.calling.http_client import NotSentError
 from evalbus_shared.calling.job import Callee, Job, Stopped
 from evalbus_shared.calling.limits.shares import PoolLimits
 from evalbus_shared.calling.limits.throttle import may_heal, retry_wait
+from evalbus_shared.calling.protocols.base import WireProtocol
+from evalbus_shared.calling.protocols.failures import CallError, Fault
 from evalbus_shared.calling.scheduler import Scheduler
 from evalbus_shared.calling.session import CallResult, HaltedError
 from evalbus_shared.calling.transport import Received, Transport
-from evalbus_shared.messages import say
-from evalbus_shared.ports.blobs import Blobs
-from evalbus_shared.process.waits import Wait
-from evalbus_shared.protocols.base import WireProtocol
-from evalbus_shared.protocols.failures import CallError, Fault
-from evalbus_shared.store.images import with_images
+from evalbus_shared.domain.messages import say
+from evalbus_shared.platform.ports.blobs import Blobs
+from evalbus_shared.platform.process.waits import Wait
+from evalbus_shared.platform.store.images import with_images
 
 _GUESSED_OUTPUT_TOKENS = 256
 _BEGUN_PER_SLOT, _BEGUN_PER_SLOT_ON_A_BUDGET = 4, 2

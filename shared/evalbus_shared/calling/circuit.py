@@ -10,8 +10,8 @@ import time
 from dataclasses import dataclass, field
 
 from evalbus_shared.calling.backlog import PendingCall
-from evalbus_shared.contracts.outputs import Failure
-from evalbus_shared.messages import say
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.outputs import Failure
 
 _FIRST_THRESHOLD = 5
 

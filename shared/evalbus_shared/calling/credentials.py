@@ -10,19 +10,19 @@ from functools import cached_property, partial
 
 from yarl import URL
 
-from evalbus_shared.contracts.chat import ChatRequest
-from evalbus_shared.contracts.endpoints import Credential, Endpoint, GetCredential, sent_in_body
-from evalbus_shared.contracts.outputs import Failure
-from evalbus_shared.errors import ConflictError, NotFoundError
-from evalbus_shared.messages import edited
-from evalbus_shared.ports.backends import Backends
-from evalbus_shared.process.background import patiently
-from evalbus_shared.protocols import protocol_for
-from evalbus_shared.protocols.base import WireProtocol
-from evalbus_shared.protocols.failures import CallError
-from evalbus_shared.runtime.rpc import ask
-from evalbus_shared.security.crypto import unseal
-from evalbus_shared.security.masking import Secret, scrub, spellings, with_secrets
+from evalbus_shared.calling.protocols import protocol_for
+from evalbus_shared.calling.protocols.base import WireProtocol
+from evalbus_shared.calling.protocols.failures import CallError
+from evalbus_shared.domain.chat import ChatRequest
+from evalbus_shared.domain.endpoints import Credential, Endpoint, GetCredential, sent_in_body
+from evalbus_shared.domain.errors import ConflictError, NotFoundError
+from evalbus_shared.domain.messages import edited
+from evalbus_shared.domain.outputs import Failure
+from evalbus_shared.platform.ports.backends import Backends
+from evalbus_shared.platform.process.background import retry_while_unavailable
+from evalbus_shared.platform.runtime.rpc import ask
+from evalbus_shared.platform.security.crypto import unseal
+from evalbus_shared.platform.security.masking import Secret, scrub, spellings, with_secrets
 
 _FRESH_SECONDS = 5
 _LONGEST_DETAIL = 500
@@ -117,7 +117,7 @@ class RotatingCredential:
 
     async def _refresh(self) -> None:
         with suppress(NotFoundError, ConflictError):  # the last key that could be read stays
-            self.target = await patiently(self._fetch)
+            self.target = await retry_while_unavailable(self._fetch)
         self._fresh_until = time.monotonic() + _FRESH_SECONDS
 
 

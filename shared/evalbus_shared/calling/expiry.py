@@ -4,8 +4,8 @@ import time
 
 from pydantic import Field
 
-from evalbus_shared.ports.documents import Documents, Selection
-from evalbus_shared.store.collection import Collection, Document
+from evalbus_shared.platform.ports.documents import Documents, Selection
+from evalbus_shared.platform.store.collection import Collection, Document
 
 _BATCH = 20  # a page of the journal may have megabytes
 

@@ -18,7 +18,7 @@ from aiohttp.connector import Connection
 from multidict import CIMultiDict
 
 from evalbus_shared.calling.credentials import Target
-from evalbus_shared.messages import say
+from evalbus_shared.domain.messages import say
 
 IDLE_SECONDS = 15
 

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from evalbus_shared.contracts.endpoints import Endpoint
-from evalbus_shared.contracts.outputs import Spent
-from evalbus_shared.process.activity import Activity
-from evalbus_shared.specs.evals import Budget
+from evalbus_shared.domain.endpoints import Endpoint
+from evalbus_shared.domain.outputs import Spent
+from evalbus_shared.domain.specs.evals import Budget
+from evalbus_shared.platform.process.activity import Activity
 
 
 class Section(NamedTuple):

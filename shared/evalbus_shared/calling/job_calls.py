@@ -12,18 +12,18 @@ from evalbus_shared.calling.channel import Channel, Route
 from evalbus_shared.calling.credentials import RotatingCredential, fetch_target
 from evalbus_shared.calling.job import Job, Stopped
 from evalbus_shared.calling.journal import JournalEntry, Recalled, request_hash
+from evalbus_shared.calling.protocols import protocol_for
+from evalbus_shared.calling.protocols.base import WireProtocol
 from evalbus_shared.calling.resources import Calling
 from evalbus_shared.calling.reuse import reuse_key
 from evalbus_shared.calling.session import CallId, CallResult, HaltedError, ToolUse
-from evalbus_shared.contracts.chat import ChatRequest, Completion, ToolResult
-from evalbus_shared.contracts.endpoints import Endpoint
-from evalbus_shared.contracts.outputs import Failure, RecordId
-from evalbus_shared.errors import ConflictError, InvalidInputError, NotFoundError
-from evalbus_shared.messages import say
-from evalbus_shared.process.background import patiently
-from evalbus_shared.protocols import protocol_for
-from evalbus_shared.protocols.base import WireProtocol
-from evalbus_shared.text.tokens import estimated_tokens
+from evalbus_shared.domain.chat import ChatRequest, Completion, ToolResult
+from evalbus_shared.domain.endpoints import Endpoint
+from evalbus_shared.domain.errors import ConflictError, InvalidInputError, NotFoundError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.outputs import Failure, RecordId
+from evalbus_shared.domain.text.tokens import estimated_tokens
+from evalbus_shared.platform.process.background import retry_while_unavailable
 
 _LAST_FLUSH_SECONDS = 2
 _HAND_OVER_SECONDS = 0.005
@@ -48,7 +48,9 @@ class JobCalls:
         self._reusable = calling.journal.reusable if job.reuses else None
 
     async def open(self) -> None:
-        await patiently(partial(self._calling.journal.recall, self._job.section, self._recalled))
+        await retry_while_unavailable(
+            partial(self._calling.journal.recall, self._job.section, self._recalled)
+        )
         for callee in self._job.callees:
             key = id(callee.endpoint)
             try:
@@ -76,7 +78,7 @@ class JobCalls:
         # If the store is away for longer, the journal's own timer saves them later.
         with suppress(TimeoutError):
             async with asyncio.timeout(_LAST_FLUSH_SECONDS):
-                await patiently(self._calling.journal.flush)
+                await retry_while_unavailable(self._calling.journal.flush)
 
     async def make(self, call_id: CallId, endpoint: Endpoint, request: ChatRequest) -> CallResult:
         try:
@@ -118,7 +120,7 @@ class JobCalls:
         try:
             if use.has_effects:
                 # Were the reply that asks for it lost in a crash, the next might ask for another.
-                await patiently(self._calling.journal.flush)
+                await retry_while_unavailable(self._calling.journal.flush)
             result = await use.run(number)
         finally:
             self._progress.setting_up -= is_setting_up
@@ -128,7 +130,7 @@ class JobCalls:
 
     async def _route(self, protocol: WireProtocol) -> Route:
         backends = self._calling.backends
-        target = await patiently(partial(fetch_target, backends, protocol))
+        target = await retry_while_unavailable(partial(fetch_target, backends, protocol))
         credential = RotatingCredential(backends, protocol, target)
         return Route(protocol, credential, self._calling.transport, backends.blobs)
 

@@ -18,14 +18,14 @@ from evalbus_shared.calling.job_calls import JobCalls
 from evalbus_shared.calling.journal import Retry
 from evalbus_shared.calling.resources import Calling
 from evalbus_shared.calling.session import HaltedError, Session
-from evalbus_shared.contracts.calling import PLAIN_PROMPT
-from evalbus_shared.contracts.chat import ChatMessage, ChatRequest
-from evalbus_shared.contracts.outputs import RecordId
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.messages import say
-from evalbus_shared.process.activity import AsleepError, DrainedError
-from evalbus_shared.process.background import patiently, wait_briefly
-from evalbus_shared.text.tokens import estimated_tokens
+from evalbus_shared.domain.calling import PLAIN_PROMPT
+from evalbus_shared.domain.chat import ChatMessage, ChatRequest
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.outputs import RecordId
+from evalbus_shared.domain.text.tokens import estimated_tokens
+from evalbus_shared.platform.process.activity import AsleepError, DrainedError
+from evalbus_shared.platform.process.background import retry_while_unavailable, wait_briefly
 
 # It keeps its own result, so that no job has to hold all of them.
 Program = Callable[[Session], Awaitable[None]]
@@ -75,8 +75,8 @@ class _ProgramRunner:
         finally:
             await self._abandon()
         for channel in self._calls.channels.values():
-            await patiently(channel.budget.save_receipt)  # The report may be next.
-            await patiently(channel.month.save)
+            await retry_while_unavailable(channel.budget.save_receipt)  # The report may be next.
+            await retry_while_unavailable(channel.month.save)
         if sleepers:
             await self._go_to_sleep(sleepers)
         return self._why_halted()
@@ -98,8 +98,10 @@ class _ProgramRunner:
 
     async def _go_to_sleep(self, calls: list[PendingCall]) -> None:
         retries = {call.key: Retry(call.tries, call.failures, call.due_at) for call in calls}
-        await patiently(self._journal.flush)
-        await patiently(partial(self._journal.save_retries, self._job.section, retries))
+        await retry_while_unavailable(self._journal.flush)
+        await retry_while_unavailable(
+            partial(self._journal.save_retries, self._job.section, retries)
+        )
         until = datetime.fromtimestamp(min(call.due_at for call in calls), UTC)
         raise AsleepError(until, say("call.asked_to_wait"))
 

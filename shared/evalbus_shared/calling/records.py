@@ -3,9 +3,9 @@
 from pydantic import Field, JsonValue
 
 from evalbus_shared.calling.session import CallResult
-from evalbus_shared.contracts.base import Message
-from evalbus_shared.contracts.chat import Completion, Tokens
-from evalbus_shared.contracts.outputs import Failure, Usage
+from evalbus_shared.domain.base import Message
+from evalbus_shared.domain.chat import Completion, Tokens
+from evalbus_shared.domain.outputs import Failure, Usage
 
 
 class CallRecord(Message):

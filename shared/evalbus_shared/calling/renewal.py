@@ -10,9 +10,9 @@ from typing import Any, Generic, Protocol, TypeVar
 
 import structlog
 
-from evalbus_shared.errors import UnavailableError
-from evalbus_shared.messages import say
-from evalbus_shared.process.background import wait_briefly
+from evalbus_shared.domain.errors import UnavailableError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.platform.process.background import wait_briefly
 
 _SHORTEST_PAUSE_SECONDS = 0.002
 _HAND_BACK_SECONDS = 2

@@ -9,9 +9,9 @@ from evalbus_shared.calling.journal import FLUSH_SECONDS, Journal
 from evalbus_shared.calling.limits.shares import POOLS
 from evalbus_shared.calling.scheduler import Scheduler
 from evalbus_shared.calling.transport import Transport, open_transport
-from evalbus_shared.ports.backends import Backends
-from evalbus_shared.process.background import every, in_background
-from evalbus_shared.store.receipts import JOURNAL, LEDGERS, REUSABLE
+from evalbus_shared.platform.ports.backends import Backends
+from evalbus_shared.platform.process.background import every, in_background
+from evalbus_shared.platform.store.receipts import JOURNAL, LEDGERS, REUSABLE
 
 _METRICS_SECONDS = 0.25
 _EXPIRY_SECONDS = 3600

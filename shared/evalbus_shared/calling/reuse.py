@@ -9,14 +9,14 @@ import orjson
 from evalbus_shared.calling.credentials import Target
 from evalbus_shared.calling.expiry import Dated, today
 from evalbus_shared.calling.records import CallRecord
-from evalbus_shared.contracts.base import compact_json
-from evalbus_shared.contracts.endpoints import Endpoint
-from evalbus_shared.contracts.outputs import Usage
-from evalbus_shared.ports.documents import Documents
-from evalbus_shared.process.background import patiently
-from evalbus_shared.process.batching import Batcher
-from evalbus_shared.store.collection import Collection
-from evalbus_shared.store.receipts import REUSABLE, paid_by_tag
+from evalbus_shared.domain.base import compact_json
+from evalbus_shared.domain.endpoints import Endpoint
+from evalbus_shared.domain.outputs import Usage
+from evalbus_shared.platform.ports.documents import Documents
+from evalbus_shared.platform.process.background import retry_while_unavailable
+from evalbus_shared.platform.process.batching import Batcher
+from evalbus_shared.platform.store.collection import Collection
+from evalbus_shared.platform.store.receipts import REUSABLE, paid_by_tag
 
 
 class _Reusable(Dated):
@@ -61,7 +61,7 @@ class ReusableAnswers:
             await self._answers.add_many(good)
 
     async def find(self, key: str) -> CallRecord | None:
-        return (await patiently(partial(self._lookups.read, [key]))).get(key)
+        return (await retry_while_unavailable(partial(self._lookups.read, [key]))).get(key)
 
     async def _find_many(self, keys: list[str]) -> dict[str, CallRecord]:
         free = Usage(input_tokens=0, output_tokens=0, reused=True)

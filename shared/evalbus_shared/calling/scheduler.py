@@ -13,8 +13,8 @@ from evalbus_shared.calling.journal import Journal
 from evalbus_shared.calling.limits.pool import Pool
 from evalbus_shared.calling.limits.turns import CallSource, Turns
 from evalbus_shared.calling.renewal import RenewedShares
-from evalbus_shared.ports.backends import Backends
-from evalbus_shared.runtime.telemetry import CALLS_IN_FLIGHT
+from evalbus_shared.platform.ports.backends import Backends
+from evalbus_shared.platform.runtime.telemetry import CALLS_IN_FLIGHT
 
 _RENEWAL_SECONDS = 0.2
 

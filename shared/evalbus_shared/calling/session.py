@@ -7,9 +7,9 @@ from typing import NamedTuple, Protocol, TypeVar
 
 from pydantic import JsonValue
 
-from evalbus_shared.contracts.chat import ChatRequest, Completion, Tokens, ToolResult
-from evalbus_shared.contracts.endpoints import Endpoint
-from evalbus_shared.contracts.outputs import Failure, Usage
+from evalbus_shared.domain.chat import ChatRequest, Completion, Tokens, ToolResult
+from evalbus_shared.domain.endpoints import Endpoint
+from evalbus_shared.domain.outputs import Failure, Usage
 
 ResultT = TypeVar("ResultT")
 

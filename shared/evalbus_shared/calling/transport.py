@@ -10,15 +10,15 @@ from pydantic import JsonValue
 
 from evalbus_shared.calling.credentials import Target
 from evalbus_shared.calling.http_client import IDLE_SECONDS, HttpClient
-from evalbus_shared.contracts.chat import Completion
-from evalbus_shared.messages import say
-from evalbus_shared.process.background import every, in_background
-from evalbus_shared.process.settings import Settings
-from evalbus_shared.protocols.base import WireProtocol
-from evalbus_shared.protocols.failures import CallError, Fault, fault_of
-from evalbus_shared.protocols.loose_json import MAX_REPLY_BYTES, parse_json, too_large
-from evalbus_shared.protocols.sse import StreamReader
-from evalbus_shared.security.addresses import AddressGuard, DeniedAddressError
+from evalbus_shared.calling.protocols.base import WireProtocol
+from evalbus_shared.calling.protocols.failures import CallError, Fault, fault_of
+from evalbus_shared.calling.protocols.loose_json import MAX_REPLY_BYTES, parse_json, too_large
+from evalbus_shared.calling.protocols.sse import StreamReader
+from evalbus_shared.domain.chat import Completion
+from evalbus_shared.domain.messages import say
+from evalbus_shared.platform.process.background import every, in_background
+from evalbus_shared.platform.process.settings import Settings
+from evalbus_shared.platform.security.addresses import AddressGuard, DeniedAddressError
 
 CONNECTION_ERRORS = (aiohttp.ClientError, OSError, ValueError, RecursionError)
 

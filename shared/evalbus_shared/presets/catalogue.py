@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
+from evalbus_shared.domain.specs.judging import RubricSpec
+from evalbus_shared.domain.specs.tasks import ExamplesSpec, Fields, MetricSpec
 from evalbus_shared.presets import layouts, pins
 from evalbus_shared.presets.definition import Preset, PresetInfo
-from evalbus_shared.specs.judging import RubricSpec
-from evalbus_shared.specs.tasks import ExamplesSpec, Fields, MetricSpec
 
 _AFTER_THE_LAST_CUE = r"(?is)\A(?:.*answer is)?[:\s*]*(\([A-R]\)|[^\n*]+)"
 _CHOOSE_IN_CHINESE = (

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 from pydantic import Field
 
-from evalbus_shared.contracts.base import Message
+from evalbus_shared.domain.base import Message
+from evalbus_shared.domain.specs.judging import RubricSpec
+from evalbus_shared.domain.specs.tasks import ExamplesSpec, Fields, MetricSpec
 from evalbus_shared.presets import layouts
 from evalbus_shared.presets.pins import Pinned
-from evalbus_shared.specs.judging import RubricSpec
-from evalbus_shared.specs.tasks import ExamplesSpec, Fields, MetricSpec
 
 
 class PresetInfo(Message):

@@ -9,18 +9,18 @@ from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
 
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.messages import say
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.specs.base import suggest
+from evalbus_shared.domain.specs.datasets import CodedNote, FileSpec
+from evalbus_shared.domain.specs.judging import JudgeSpec, LabelledJudgeSpec
+from evalbus_shared.domain.specs.prompts import PromptChoice, PromptSpec
+from evalbus_shared.domain.specs.tasks import HubSpec, PresetSpec, TaskSpec
+from evalbus_shared.platform.process.settings import Settings
 from evalbus_shared.presets.catalogue import PRESETS
 from evalbus_shared.presets.definition import Preset
 from evalbus_shared.presets.hub import Hub
 from evalbus_shared.presets.sources import download, read_folder, write_whole
-from evalbus_shared.process.settings import Settings
-from evalbus_shared.specs.base import suggest
-from evalbus_shared.specs.datasets import CodedNote, FileSpec
-from evalbus_shared.specs.judging import JudgeSpec, LabelledJudgeSpec
-from evalbus_shared.specs.prompts import PromptChoice, PromptSpec
-from evalbus_shared.specs.tasks import HubSpec, PresetSpec, TaskSpec
 
 
 class PresetFile(FileSpec):

@@ -10,12 +10,12 @@ from urllib.parse import quote
 
 from pydantic import Field, ValidationError
 
-from evalbus_shared.contracts.base import Message
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.messages import say
+from evalbus_shared.domain.base import Message
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.specs.base import suggest
+from evalbus_shared.domain.specs.tasks import HubSpec
 from evalbus_shared.presets.sources import hub_address
-from evalbus_shared.specs.base import suggest
-from evalbus_shared.specs.tasks import HubSpec
 
 _COMMIT = r"[0-9a-f]{40}"
 _TIMEOUT_SECONDS = 30

@@ -6,11 +6,11 @@ import secrets
 from hashlib import sha256
 from pathlib import Path
 
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.messages import say
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.specs.base import suggest
 from evalbus_shared.presets.definition import Preset
 from evalbus_shared.presets.pins import HUB, Pinned
-from evalbus_shared.specs.base import suggest
 
 _MAX_BYTES = 100 * 2**20
 _TIMEOUT_SECONDS = 30

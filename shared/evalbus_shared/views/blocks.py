@@ -9,8 +9,8 @@ from datetime import datetime
 from typing import Literal
 from urllib.parse import quote, urlencode
 
-from evalbus_shared.contracts.report import Coverage
-from evalbus_shared.messages import say
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.report import Coverage
 from evalbus_shared.views import numbers
 
 Tone = Literal["good", "bad", "warn", "neutral"]

@@ -6,21 +6,20 @@ from collections.abc import Iterator
 
 from pydantic import JsonValue
 
-from evalbus_shared.contracts.chat import ChatMessage
-from evalbus_shared.contracts.plan import JUDGE
-from evalbus_shared.contracts.report import Report, TaskReport
-from evalbus_shared.contracts.sample_lines import (
+from evalbus_shared.domain.chat import ChatMessage
+from evalbus_shared.domain.figures import FigureKey, direction_of
+from evalbus_shared.domain.marking import spread
+from evalbus_shared.domain.messages import edited, say
+from evalbus_shared.domain.plan import JUDGE
+from evalbus_shared.domain.report import Report, TaskReport
+from evalbus_shared.domain.sample_lines import (
     Explanation,
     SampleFilter,
     SampleResult,
     ScoredAnswer,
 )
-from evalbus_shared.messages import edited, say
-from evalbus_shared.results.causes import cause_text
-from evalbus_shared.results.figures import FigureKey, direction_of
-from evalbus_shared.results.marking import spread
-from evalbus_shared.results.reader import Results
-from evalbus_shared.text.dialogue import lines_of
+from evalbus_shared.domain.scores import cause_text
+from evalbus_shared.domain.text.dialogue import lines_of
 from evalbus_shared.views.blocks import (
     Block,
     Box,
@@ -32,6 +31,7 @@ from evalbus_shared.views.blocks import (
     cut,
     small,
 )
+from evalbus_shared.views.reader import Results
 
 _CANDIDATES = 200  # They are chosen among this many, so that a large run takes no longer.
 _MOST_EXAMPLES, _MOST_WORST = 8, 5

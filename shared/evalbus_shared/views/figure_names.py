@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from evalbus_shared.messages import say, worded
-from evalbus_shared.results.figures import whole_name
+from evalbus_shared.domain.figures import whole_name
+from evalbus_shared.domain.messages import say, worded
 
 # By a figure's full name, or by the part after its dot.
 _CODES = {

@@ -7,10 +7,9 @@ from typing import Literal
 from urllib.parse import quote
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from evalbus_shared.contracts.report import Report
-from evalbus_shared.contracts.runs import RunStatus
-from evalbus_shared.messages import say
-from evalbus_shared.results.reader import Results
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.report import Report
+from evalbus_shared.domain.runs import RunStatus
 from evalbus_shared.views.blocks import (
     Block,
     Blocks,
@@ -24,6 +23,7 @@ from evalbus_shared.views.examples import side_by_side, worst_answers
 from evalbus_shared.views.html import html_page
 from evalbus_shared.views.numbers import reason_of
 from evalbus_shared.views.plots import printable
+from evalbus_shared.views.reader import Results
 from evalbus_shared.views.report import condition, kind_of_gate, whole_report
 
 ReportFormat = Literal["html", "md", "xml"]

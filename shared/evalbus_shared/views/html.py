@@ -6,8 +6,8 @@ from functools import cache, partial
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from evalbus_shared.contracts.report import Report
-from evalbus_shared.messages import say, worded
+from evalbus_shared.domain.messages import say, worded
+from evalbus_shared.domain.report import Report
 from evalbus_shared.views.blocks import Block, Blocks, Span, spans_of
 from evalbus_shared.views.figure_names import spoken, with_spoken_names
 from evalbus_shared.views.report import whole_report

@@ -3,9 +3,9 @@
 from math import floor, isclose, log10
 from typing import Protocol
 
-from evalbus_shared.contracts.report import GateResult, Report, TaskReport
-from evalbus_shared.messages import CodedText, say
-from evalbus_shared.results.usage import USAGE_FIGURES
+from evalbus_shared.domain.messages import CodedText, say
+from evalbus_shared.domain.report import GateResult, Report, TaskReport
+from evalbus_shared.domain.usage import USAGE_FIGURES
 
 NO_VALUE = "–"
 SHARE = "share"

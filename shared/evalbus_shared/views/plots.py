@@ -6,9 +6,9 @@ from html import escape
 from itertools import accumulate
 from math import ceil, dist, floor, log10
 
-from evalbus_shared.contracts.plan import FigureInfo
-from evalbus_shared.contracts.report import Figure, Match, Plot, Price, Report, TaskReport, Tradeoff
-from evalbus_shared.results.figures import direction_of
+from evalbus_shared.domain.figures import direction_of
+from evalbus_shared.domain.plan import FigureInfo
+from evalbus_shared.domain.report import Figure, Match, Plot, Price, Report, TaskReport, Tradeoff
 from evalbus_shared.views.labels import labels_of, letters_in
 from evalbus_shared.views.numbers import limit, number
 

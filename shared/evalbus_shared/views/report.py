@@ -3,9 +3,9 @@
 import json
 from collections.abc import Mapping
 
-from evalbus_shared.contracts.report import GateResult, Report
-from evalbus_shared.contracts.setup import EndpointSetup, ModelSetup, ScorerSetup, TaskSetup
-from evalbus_shared.messages import say
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.report import GateResult, Report
+from evalbus_shared.domain.setup import EndpointSetup, ModelSetup, ScorerSetup, TaskSetup
 from evalbus_shared.views import numbers
 from evalbus_shared.views.blocks import (
     Block,

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from evalbus_shared.contracts.comparing import HistoryPoint, RunComparison
-from evalbus_shared.contracts.leaderboards import LeaderboardRow
-from evalbus_shared.contracts.report import Comparison, Figure, Report
-from evalbus_shared.messages import say
+from evalbus_shared.domain.comparing import HistoryPoint, RunComparison
+from evalbus_shared.domain.leaderboards import LeaderboardRow
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.report import Comparison, Figure, Report
 from evalbus_shared.views.blocks import (
     Blocks,
     Cell,

@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from evalbus_shared.contracts.plan import JUDGE
-from evalbus_shared.contracts.report import (
+from evalbus_shared.domain.messages import say, shortened
+from evalbus_shared.domain.plan import JUDGE
+from evalbus_shared.domain.report import (
     Comparison,
     Figure,
     Metrics,
@@ -15,8 +16,7 @@ from evalbus_shared.contracts.report import (
     TaskReport,
     find_figure,
 )
-from evalbus_shared.messages import say, shortened
-from evalbus_shared.results.causes import cause_text
+from evalbus_shared.domain.scores import cause_text
 from evalbus_shared.views.blocks import (
     Block,
     Blocks,

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Self
 
-from evalbus_shared.contracts.comparing import RunComparison
-from evalbus_shared.contracts.identity import label_of
-from evalbus_shared.contracts.plan import JUDGE, FigureInfo
-from evalbus_shared.contracts.report import Comparison, Figure, GateResult, Report, TaskReport
-from evalbus_shared.contracts.runs import RunStatus
-from evalbus_shared.contracts.sample_lines import Causes
-from evalbus_shared.messages import code_of, say
-from evalbus_shared.results.causes import cause_text
-from evalbus_shared.results.figures import direction_of
+from evalbus_shared.domain.comparing import RunComparison
+from evalbus_shared.domain.figures import direction_of
+from evalbus_shared.domain.identity import label_of
+from evalbus_shared.domain.messages import code_of, say
+from evalbus_shared.domain.plan import JUDGE, FigureInfo
+from evalbus_shared.domain.report import Comparison, Figure, GateResult, Report, TaskReport
+from evalbus_shared.domain.runs import RunStatus
+from evalbus_shared.domain.sample_lines import Causes
+from evalbus_shared.domain.scores import cause_text
 from evalbus_shared.views.numbers import SHARE, kind_of, number, overall_kind
 
 WIN_RATE = "judge.win_rate"

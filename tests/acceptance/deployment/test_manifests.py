@@ -7,7 +7,7 @@ import yaml
 
 from devstack.tools import tool
 from evalbus.launcher import ALL
-from evalbus_shared.process.settings import Settings
+from evalbus_shared.platform.process.settings import Settings
 from tests.support.deployment import K8S, OVERLAYS, ROOT, built, is_built_in, new_secrets, of_kind
 
 SETTINGS = {f"EVALBUS_{name.upper()}" for name in Settings.model_fields}

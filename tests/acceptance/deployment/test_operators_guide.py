@@ -13,7 +13,7 @@ from pydantic import SecretStr
 from devstack.servers import Minio, Mongo, Nats, environment_for
 from devstack.tools import tool
 from evalbus.launcher import launched
-from evalbus_shared.ports.connect import connected
+from evalbus_shared.platform.ports.connect import connected
 from tests.support.deployment import API_KEY, K8S, ROOT, echo_rows, new_secrets
 from tests.support.evals import finish_eval, run_eval, sdk, write_eval
 from tests.support.platform import settings_from

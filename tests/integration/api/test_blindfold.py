@@ -9,8 +9,8 @@ import pytest
 
 from evalbus.launcher import launched
 from evalbus_gateway.table import ROUTES
-from evalbus_shared.errors import UnavailableError
-from evalbus_shared.ports.connect import connected
+from evalbus_shared.domain.errors import UnavailableError
+from evalbus_shared.platform.ports.connect import connected
 from tests.support.api import ROWS, Api, bearer, offline_spec, problem_of
 from tests.support.console import Visitor
 from tests.support.fake_protocols import Fail

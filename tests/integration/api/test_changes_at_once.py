@@ -8,7 +8,7 @@ import pytest
 from evalbus.launcher import launched
 from evalbus_registry.dependants import Dependants
 from evalbus_registry.runs.commands import RunCommands
-from evalbus_shared.ports.documents import Selection
+from evalbus_shared.platform.ports.documents import Selection
 from tests.support.api import Api, offline_spec, problem_of
 
 RESCORE = {"tasks": [{"name": "sums", "metrics": ["f1"]}]}

@@ -5,8 +5,8 @@ import tempfile
 
 import pytest
 
-from evalbus_shared.messages import as_json, say
-from evalbus_shared.store.storage import workspace_prefix
+from evalbus_shared.domain.messages import as_json, say
+from evalbus_shared.platform.store.storage import workspace_prefix
 from tests.support.api import DEFAULT, ROWS, json_lines, problem_of
 
 LIMIT = 100_000

@@ -2,8 +2,8 @@ import asyncio
 import json
 
 from evalbus_gateway import service
-from evalbus_shared.contracts.events import ListEvents
-from evalbus_shared.runtime.rpc import ask
+from evalbus_shared.domain.events import ListEvents
+from evalbus_shared.platform.runtime.rpc import ask
 from tests.support.api import DEFAULT, bearer, offline_spec
 
 

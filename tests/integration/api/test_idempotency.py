@@ -7,9 +7,9 @@ from evalbus_gateway import idempotency
 from evalbus_gateway.idempotency import once
 from evalbus_gateway.signing_in import call_with
 from evalbus_registry.access import expiry
-from evalbus_shared.contracts.access import ClaimRequest
-from evalbus_shared.contracts.base import now
-from evalbus_shared.runtime.rpc import ask
+from evalbus_shared.domain.access import ClaimRequest
+from evalbus_shared.domain.base import now
+from evalbus_shared.platform.runtime.rpc import ask
 from tests.support.api import bearer, offline_spec, problem_of, stored_bytes
 
 KEY = {"Idempotency-Key": "nightly-1432"}

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from evalbus_gateway.table import ROUTES
-from evalbus_shared.contracts.access import RANKS
+from evalbus_shared.domain.access import RANKS
 from tests.support.api import bearer, problem_of
 
 WORKSPACE_ROLES = RANKS[:-1]

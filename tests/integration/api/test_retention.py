@@ -8,18 +8,18 @@ from evalbus_registry.deletion import Deletion
 from evalbus_registry.dependants import Dependants
 from evalbus_registry.outbox import Outbox
 from evalbus_registry.retention import Retention
-from evalbus_registry.runs.places import Places
+from evalbus_registry.runs.quota import RunQuota
 from evalbus_registry.runs.results import StepResults
 from evalbus_registry.runs.store import RunStore
 from evalbus_shared.calling import expiry, reuse
 from evalbus_shared.calling.records import CallRecord
 from evalbus_shared.calling.session import CallResult
-from evalbus_shared.contracts.chat import Completion
-from evalbus_shared.contracts.quotas import SetRetention
-from evalbus_shared.errors import UnavailableError
-from evalbus_shared.ports.documents import Selection
-from evalbus_shared.store.collection import Collection
-from evalbus_shared.store.storage import run_prefix
+from evalbus_shared.domain.chat import Completion
+from evalbus_shared.domain.errors import UnavailableError
+from evalbus_shared.domain.quotas import SetRetention
+from evalbus_shared.platform.ports.documents import Selection
+from evalbus_shared.platform.store.collection import Collection
+from evalbus_shared.platform.store.storage import run_prefix
 from tests.support.api import offline_spec, problem_of
 from tests.support.console import Visitor, elements
 from tests.support.reviewing import awaiting_review, review_of, revised
@@ -31,7 +31,7 @@ def another_registry(backends):
     """Its retention, which acts only when it is told to."""
     catalogue, outbox = Catalogue(backends), Outbox(backends.bus)
     runs, results = RunStore(backends, outbox), StepResults(backends.documents)
-    deletion = Deletion(backends, catalogue, runs, results, outbox, Places(backends, runs))
+    deletion = Deletion(backends, catalogue, runs, results, outbox, RunQuota(backends, runs))
     return Retention(backends, runs, Dependants(backends, catalogue, runs), deletion)
 
 

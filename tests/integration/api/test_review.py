@@ -5,7 +5,7 @@ import pytest
 from evalbus_review.service import running
 from evalbus_review.state import review_key
 from evalbus_review.store import Store
-from evalbus_shared.ports.documents import Selection
+from evalbus_shared.platform.ports.documents import Selection
 from tests.support.api import offline_spec, problem_of
 from tests.support.evals import finish_eval
 from tests.support.fake_protocols import Fail

@@ -9,8 +9,8 @@ from evalbus import ChangedError
 from evalbus_review.first import FirstReview
 from evalbus_review.second import SecondReview
 from evalbus_review.store import Store
-from evalbus_shared.contracts.review import MarkCase, OverruleCase, SubmitReview
-from evalbus_shared.errors import ConflictError
+from evalbus_shared.domain.errors import ConflictError
+from evalbus_shared.domain.review import MarkCase, OverruleCase, SubmitReview
 from tests.support.api import ROWS, bearer, offline_spec, problem_of
 from tests.support.evals import client_for, finish_eval
 from tests.support.fake_protocols import Fail

@@ -4,8 +4,8 @@ from structlog.testing import capture_logs
 
 from evalbus_gateway.streaming import EVENT_STREAM
 from evalbus_gateway.table import ROUTES
-from evalbus_shared.contracts.events import ListEvents
-from evalbus_shared.runtime.rpc import ask
+from evalbus_shared.domain.events import ListEvents
+from evalbus_shared.platform.runtime.rpc import ask
 from tests.support.api import PASSWORD, offline_spec, stored_bytes
 from tests.support.fake_protocols import Fail
 

@@ -10,18 +10,18 @@ from evalbus_gateway.signing_in import CSRF_HEADER, SESSION_COOKIE, csrf_token
 from evalbus_registry.access import expiry, service
 from evalbus_registry.access.passwords import MOST_ATTEMPTS
 from evalbus_registry.access.sessions import StoredSession
-from evalbus_shared.contracts.access import (
+from evalbus_shared.domain.access import (
     Authenticate,
     SignInWithPassword,
     SignInWithToken,
     SignOut,
 )
-from evalbus_shared.contracts.base import now
-from evalbus_shared.errors import TooManyError, UnauthorizedError
-from evalbus_shared.ports.backends import Backends
-from evalbus_shared.ports.documents import Selection
-from evalbus_shared.runtime.rpc import ask
-from evalbus_shared.store.collection import Collection
+from evalbus_shared.domain.base import now
+from evalbus_shared.domain.errors import TooManyError, UnauthorizedError
+from evalbus_shared.platform.ports.backends import Backends
+from evalbus_shared.platform.ports.documents import Selection
+from evalbus_shared.platform.runtime.rpc import ask
+from evalbus_shared.platform.store.collection import Collection
 from tests.support.api import PASSWORD, bearer, problem_of
 
 ANN = {"name": "ann", "role": "developer", "password": PASSWORD}

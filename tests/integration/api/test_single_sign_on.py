@@ -16,11 +16,11 @@ from evalbus.launcher import launched
 from evalbus_gateway.signing_in import SESSION_COOKIE
 from evalbus_registry.access import expiry
 from evalbus_registry.access.members import can_review
-from evalbus_shared.contracts.access import Authenticate, SignInWithPassword, SignInWithToken
-from evalbus_shared.contracts.base import now
-from evalbus_shared.errors import ForbiddenError, UnauthorizedError
-from evalbus_shared.process.settings import Settings
-from evalbus_shared.runtime.rpc import ask
+from evalbus_shared.domain.access import Authenticate, SignInWithPassword, SignInWithToken
+from evalbus_shared.domain.base import now
+from evalbus_shared.domain.errors import ForbiddenError, UnauthorizedError
+from evalbus_shared.platform.process.settings import Settings
+from evalbus_shared.platform.runtime.rpc import ask
 from tests.support.api import PASSWORD, Api, bearer, problem_of
 from tests.support.console import Visitor, elements
 from tests.support.identity_provider import CLIENT_ID, CLIENT_SECRET, IdentityProvider, new_key

@@ -8,11 +8,11 @@ import httpx
 import pytest
 
 from evalbus_gateway import service
-from evalbus_shared.contracts.report import SampleIndex
-from evalbus_shared.contracts.runs import GetReportKey
-from evalbus_shared.results.reader import Results
-from evalbus_shared.runtime.rpc import ask
-from evalbus_shared.store.storage import read
+from evalbus_shared.domain.report import SampleIndex
+from evalbus_shared.domain.runs import GetReportKey
+from evalbus_shared.platform.runtime.rpc import ask
+from evalbus_shared.platform.store.storage import read
+from evalbus_shared.views.reader import Results
 from tests.support.api import DEFAULT, ROWS, json_lines, offline_spec
 
 
@@ -37,7 +37,7 @@ async def test_an_upload_under_way_is_finished_before_the_gateway_stops(api, tmp
 
 
 async def test_an_export_that_fails_midway_does_not_pass_for_a_whole_one(api, monkeypatch):
-    monkeypatch.setattr("evalbus_reporter.gathering.pages._PAGE_BYTES", 20_000)
+    monkeypatch.setattr("evalbus_reporter.report.gathering.pages._PAGE_BYTES", 20_000)
     await api.upload(rows=[ROWS[0] | {"id": str(number)} for number in range(600)])
     run = await api.run(offline_spec())
     backends = api.platform.backends

@@ -10,10 +10,10 @@ from typer.testing import CliRunner
 from evalbus import Client, TooManyError
 from evalbus.commands.app import app
 from evalbus_registry.access import expiry, token_use
-from evalbus_shared.contracts.access import Authenticate, SignInWithToken
-from evalbus_shared.contracts.base import now
-from evalbus_shared.errors import UnauthorizedError
-from evalbus_shared.runtime.rpc import ask
+from evalbus_shared.domain.access import Authenticate, SignInWithToken
+from evalbus_shared.domain.base import now
+from evalbus_shared.domain.errors import UnauthorizedError
+from evalbus_shared.platform.runtime.rpc import ask
 from tests.support.api import bearer, problem_of
 from tests.support.console import Visitor, elements
 

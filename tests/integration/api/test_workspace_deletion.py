@@ -17,13 +17,13 @@ from evalbus_registry.access.audit import AuditTrail
 from evalbus_registry.access.groups import Groups
 from evalbus_registry.access.workspace_deletion import WorkspaceDeletion
 from evalbus_registry.migrations.frame import GUARD_KEY
-from evalbus_shared.contracts.access import CreateWorkspace, DeleteWorkspace, SignInWithPassword
-from evalbus_shared.contracts.base import now
-from evalbus_shared.errors import UnauthorizedError
-from evalbus_shared.ports.documents import Record
-from evalbus_shared.runtime.rpc import ask
-from evalbus_shared.store.collection import Collection, Document
-from evalbus_shared.store.ownership import OF_THE_INSTALLATION, OF_WORKSPACES
+from evalbus_shared.domain.access import CreateWorkspace, DeleteWorkspace, SignInWithPassword
+from evalbus_shared.domain.base import now
+from evalbus_shared.domain.errors import UnauthorizedError
+from evalbus_shared.platform.ports.documents import Record
+from evalbus_shared.platform.runtime.rpc import ask
+from evalbus_shared.platform.store.collection import Collection, Document
+from evalbus_shared.platform.store.ownership import OF_THE_INSTALLATION, OF_WORKSPACES
 from tests.support.api import PASSWORD, ROWS, Api, bearer, json_lines, problem_of
 from tests.support.calling import until
 from tests.support.console import Visitor, csrf_of, elements

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from evalbus_shared.contracts.chat import ChatMessage
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.protocols.failures import Fault
+from evalbus_shared.calling.protocols.failures import Fault
+from evalbus_shared.domain.chat import ChatMessage
+from evalbus_shared.domain.errors import InvalidInputError
 from tests.support.calling import PROTOCOLS, asking
 from tests.support.chats import CALLS, IMAGE, TOOLS, WITH_AN_IMAGE, as_message, tool_results, user
 from tests.support.fake_endpoint import stream

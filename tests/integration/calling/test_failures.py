@@ -7,7 +7,7 @@ from itertools import pairwise
 import pytest
 
 from evalbus_shared.calling.limits import throttle
-from evalbus_shared.contracts.calling import PLAIN_PROMPT
+from evalbus_shared.domain.calling import PLAIN_PROMPT
 from tests.support.calling import questions, run_echo
 from tests.support.evals import finish_eval, sdk
 from tests.support.fake_endpoint import stream

@@ -12,7 +12,7 @@ from openai.types.chat.completion_create_params import CompletionCreateParamsNon
 from openai.types.responses.response_create_params import ResponseCreateParamsNonStreaming
 from pydantic import TypeAdapter
 
-from evalbus_shared.contracts.chat import ChatMessage
+from evalbus_shared.domain.chat import ChatMessage
 from tests.support.calling import asking
 from tests.support.chats import CALLS, TOOLS, WITH_AN_IMAGE, as_message, tool_results
 from tests.support.fake_endpoint import stream

@@ -10,11 +10,11 @@ import pytest
 
 from evalbus_shared.calling.credentials import Target
 from evalbus_shared.calling.http_client import NotSentError
+from evalbus_shared.calling.protocols import protocol_for
+from evalbus_shared.calling.protocols.failures import CallError
 from evalbus_shared.calling.transport import open_transport
-from evalbus_shared.contracts.endpoints import Credential
-from evalbus_shared.process.settings import Settings
-from evalbus_shared.protocols import protocol_for
-from evalbus_shared.protocols.failures import CallError
+from evalbus_shared.domain.endpoints import Credential
+from evalbus_shared.platform.process.settings import Settings
 from tests.support.calling import endpoint_for
 
 BODY = b'{"choices": [{"message": {"content": "42"}, "finish_reason": "stop"}]}'

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from evalbus import InvalidInputError
-from evalbus_shared.text.tokens import estimated_tokens
+from evalbus_shared.domain.text.tokens import estimated_tokens
 from tests.support.chats import IMAGE, PNG, about, data_url
 from tests.support.evals import run_eval, sdk
 

@@ -12,16 +12,16 @@ from evalbus_shared.calling.expiry import expire, today
 from evalbus_shared.calling.limits.shares import POOLS, Lease, PoolLimits, PoolRecord
 from evalbus_shared.calling.session import CallFailedError
 from evalbus_shared.calling_steps import calling_worker, run_programs
-from evalbus_shared.contracts.chat import ChatMessage, ChatRequest
-from evalbus_shared.contracts.endpoints import Credential, GetCredential
-from evalbus_shared.contracts.outputs import RecordId
-from evalbus_shared.contracts.steps import Stage
-from evalbus_shared.ports.documents import Selection
-from evalbus_shared.process.activity import DrainedError
-from evalbus_shared.runtime.rpc import answering
-from evalbus_shared.security.crypto import seal
-from evalbus_shared.store.collection import Collection
-from evalbus_shared.store.receipts import JOURNAL
+from evalbus_shared.domain.chat import ChatMessage, ChatRequest
+from evalbus_shared.domain.endpoints import Credential, GetCredential
+from evalbus_shared.domain.outputs import RecordId
+from evalbus_shared.domain.steps import Stage
+from evalbus_shared.platform.ports.documents import Selection
+from evalbus_shared.platform.process.activity import DrainedError
+from evalbus_shared.platform.runtime.rpc import answering
+from evalbus_shared.platform.security.crypto import seal
+from evalbus_shared.platform.store.collection import Collection
+from evalbus_shared.platform.store.receipts import JOURNAL
 from tests.support.calling import endpoint_for, held_until, questions, step_for, until
 from tests.support.fake_protocols import Fail
 from tests.support.watching import Watch

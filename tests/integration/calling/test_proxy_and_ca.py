@@ -8,8 +8,8 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from evalbus import InvalidInputError
-from evalbus_shared.process.settings import Settings
-from evalbus_shared.security import addresses
+from evalbus_shared.platform.process.settings import Settings
+from evalbus_shared.platform.security import addresses
 from tests.support.calling import asking, questions, run_echo, until
 from tests.support.certificates import make_certificates
 from tests.support.evals import sdk

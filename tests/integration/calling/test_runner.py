@@ -3,7 +3,7 @@ import socket
 import pytest
 
 from evalbus_shared.calling.journal import JOURNAL
-from evalbus_shared.ports.documents import Selection
+from evalbus_shared.platform.ports.documents import Selection
 from tests.support.calling import held_until, questions, run_echo, submit_echo, until
 from tests.support.evals import finish_eval, run_eval, sdk
 from tests.support.fake_protocols import WIRES, Fail

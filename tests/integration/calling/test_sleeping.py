@@ -8,7 +8,7 @@ import pytest
 from evalbus.launcher import launched
 from evalbus_shared.calling import programs
 from evalbus_shared.calling.limits import throttle
-from evalbus_shared.runtime.worker import Worker
+from evalbus_shared.platform.runtime.worker import Worker
 from tests.support.api import Api
 from tests.support.calling import questions, run_echo, submit_echo, until
 from tests.support.evals import finish_eval, sdk

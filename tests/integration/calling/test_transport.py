@@ -6,7 +6,7 @@ import gzip
 import pytest
 from aiohttp import web
 
-from evalbus_shared.protocols.failures import Fault
+from evalbus_shared.calling.protocols.failures import Fault
 from tests.support.calling import asking
 from tests.support.fake_endpoint import stream
 from tests.support.fake_protocols import Fail, Say

@@ -6,8 +6,8 @@ from collections import Counter
 import pytest
 
 from evalbus import InvalidInputError
-from evalbus_shared.ports.documents import Selection
-from evalbus_shared.store.storage import HISTORY
+from evalbus_shared.platform.ports.documents import Selection
+from evalbus_shared.platform.store.storage import HISTORY
 from tests.integration.reports.specs import ACCURACY, offline, quiz, run, task
 from tests.support.api import Api
 from tests.support.evals import run_eval, sdk

@@ -7,8 +7,8 @@ import pytest
 
 from evalbus import InvalidInputError
 from evalbus_registry.planning.tasks import SCORER_KEYS
-from evalbus_shared.contracts.endpoints import Endpoint
-from evalbus_shared.contracts.plan import (
+from evalbus_shared.domain.endpoints import Endpoint
+from evalbus_shared.domain.plan import (
     Plan,
     PlannedConversation,
     PlannedEnvironment,
@@ -19,13 +19,13 @@ from evalbus_shared.contracts.plan import (
     PlannedTask,
     PlannedUser,
 )
-from evalbus_shared.contracts.runs import GetRunInputs
-from evalbus_shared.runtime.rpc import ask
-from evalbus_shared.specs.evals import EvalSpec
-from evalbus_shared.specs.judging import GradingSpec, JudgeSpec, LabelledJudgeSpec
-from evalbus_shared.specs.models import ModelSpec
-from evalbus_shared.specs.tasks import EnvironmentSpec, ExamplesSpec, TaskSpec, UserSpec
-from evalbus_shared.store import storage
+from evalbus_shared.domain.runs import GetRunInputs
+from evalbus_shared.domain.specs.evals import EvalSpec
+from evalbus_shared.domain.specs.judging import GradingSpec, JudgeSpec, LabelledJudgeSpec
+from evalbus_shared.domain.specs.models import ModelSpec
+from evalbus_shared.domain.specs.tasks import EnvironmentSpec, ExamplesSpec, TaskSpec, UserSpec
+from evalbus_shared.platform.runtime.rpc import ask
+from evalbus_shared.platform.store import storage
 from tests.integration.reports.specs import offline, quiz, run, saved_report, task
 from tests.support.evals import finish_eval, run_eval, sdk
 

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from evalbus_shared.store.receipts import JOURNAL
+from evalbus_shared.platform.store.receipts import JOURNAL
 from tests.support.api import ROWS, Api, offline_spec
 from tests.support.calling import echo_eval, questions, until
 from tests.support.evals import client_for, finish, submit

@@ -5,13 +5,13 @@ import tracemalloc
 
 import pytest
 
-from evalbus_reporter.digesting import Digests
+from evalbus_reporter.report.digesting import Digests
 from evalbus_shared.calling.job import Section
 from evalbus_shared.calling.journal import Journal, JournalEntry, Recalled
 from evalbus_shared.calling.session import CallResult
-from evalbus_shared.contracts import plan
-from evalbus_shared.contracts.chat import Completion
-from evalbus_shared.ports.connect import connected
+from evalbus_shared.domain import plan
+from evalbus_shared.domain.chat import Completion
+from evalbus_shared.platform.ports.connect import connected
 from tests.support.calling import echo_and_judge, questions, run_echo
 from tests.support.fake_protocols import Fail
 

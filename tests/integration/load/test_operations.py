@@ -3,9 +3,9 @@
 import asyncio
 from collections import Counter
 
-from evalbus_reporter import ranking
-from evalbus_shared.ports.documents import Selection
-from evalbus_shared.store.receipts import JOURNAL
+from evalbus_reporter.compare import ranking
+from evalbus_shared.platform.ports.documents import Selection
+from evalbus_shared.platform.store.receipts import JOURNAL
 from tests.support.api import Api, bearer, offline_spec
 from tests.support.watching import Heartbeats, Watch
 

@@ -4,8 +4,8 @@ from datetime import timedelta
 
 import pytest
 
-from evalbus_shared.contracts.base import now
-from evalbus_shared.errors import InvalidInputError, NotFoundError
+from evalbus_shared.domain.base import now
+from evalbus_shared.domain.errors import InvalidInputError, NotFoundError
 
 
 @pytest.fixture(params=["embedded", "real", pytest.param("seaweed", marks=pytest.mark.deployment)])

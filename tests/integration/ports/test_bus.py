@@ -2,8 +2,8 @@ import asyncio
 
 import pytest
 
-from evalbus_shared.errors import UnavailableError
-from evalbus_shared.ports.bus import MAX_MESSAGE_BYTES
+from evalbus_shared.domain.errors import UnavailableError
+from evalbus_shared.platform.ports.bus import MAX_MESSAGE_BYTES
 
 PATIENT = 30
 SHORT_LEASE = pytest.mark.parametrize("setting_overrides", [{"lease_seconds": 0.2}], ids=[""])

@@ -3,8 +3,8 @@ from itertools import product
 
 import pytest
 
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.ports.documents import Record, Selection
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.platform.ports.documents import Record, Selection
 
 AWKWARD = ["", "/", "%", "_", "$and", ".*", "A", "a", "a\0", "é", "中", "\ud7ff", "\uffff", "😀"]
 AWKWARD += ["\U0010ffff"]

@@ -5,15 +5,15 @@ import sys
 
 import pytest
 
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.ports.connect import connected
-from evalbus_shared.process.settings import Settings
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.platform.ports.connect import connected
+from evalbus_shared.platform.process.settings import Settings
 
 WRITE_THEN_DIE = """
 import asyncio, os, signal, sys
-from evalbus_shared.ports.connect import connected
-from evalbus_shared.ports.documents import Record
-from evalbus_shared.process.settings import Settings
+from evalbus_shared.platform.ports.connect import connected
+from evalbus_shared.platform.ports.documents import Record
+from evalbus_shared.platform.process.settings import Settings
 
 async def main():
     async with connected(Settings(data=sys.argv[1])) as backends:

@@ -6,10 +6,10 @@ import nats
 import pytest
 
 from devstack.servers import Minio, Mongo, Nats, environment_for
-from evalbus_shared.errors import InvalidInputError, UnavailableError
-from evalbus_shared.ports.connect import connected
-from evalbus_shared.ports.documents import Record, Selection
-from evalbus_shared.process.background import patiently
+from evalbus_shared.domain.errors import InvalidInputError, UnavailableError
+from evalbus_shared.platform.ports.connect import connected
+from evalbus_shared.platform.ports.documents import Record, Selection
+from evalbus_shared.platform.process.background import retry_while_unavailable
 from tests.support.calling import until
 from tests.support.platform import settings_from
 
@@ -46,7 +46,7 @@ async def test_the_bus_fails_fast_without_nats_and_heals_on_a_wiped_store(bus, n
 
         answer.set()
         nats_server.wipe()
-        assert await patiently(ask) == b"hello"
+        assert await retry_while_unavailable(ask) == b"hello"
     assert await bus.peek("runner") is None
     await bus.enqueue("runner", b"new")
     assert (await bus.take("runner", FOR_EVER)).body == b"new"
@@ -66,14 +66,19 @@ async def test_the_bus_comes_back_after_nats_has_refused_its_password(tmp_path, 
                 await until(lambda: server.log.read_text().count("authentication error") > 2)
                 server.command = command
                 server.restart()
-                assert await patiently(partial(bus.request, "evalbus.ask.Echo", b"hi", 5)) == b"hi"
+                assert (
+                    await retry_while_unavailable(
+                        partial(bus.request, "evalbus.ask.Echo", b"hi", 5)
+                    )
+                    == b"hi"
+                )
 
 
 async def test_a_stream_deleted_by_hand_is_made_again(bus, nats_server):
     await bus.enqueue("runner", b"old")
     async with await nats.connect(nats_server.url) as operator:
         await operator.jetstream().delete_stream("EVALBUS_WORK_RUNNER")
-    await patiently(partial(bus.enqueue, "runner", b"new"))
+    await retry_while_unavailable(partial(bus.enqueue, "runner", b"new"))
     assert (await bus.take("runner", FOR_EVER)).body == b"new"
 
 
@@ -130,8 +135,10 @@ async def test_late_stores_are_waited_for_and_killed_ones_heal(tmp_path, nats_se
         )
 
         await start(mongo, minio)
-        assert await patiently(partial(documents.get, "things", ["a"])) == [Record("a", "kept")]
-        assert await patiently(partial(blobs.get, "w/a")) == b"kept"
+        assert await retry_while_unavailable(partial(documents.get, "things", ["a"])) == [
+            Record("a", "kept")
+        ]
+        assert await retry_while_unavailable(partial(blobs.get, "w/a")) == b"kept"
 
 
 @pytest.mark.parametrize(

@@ -20,10 +20,10 @@ from yarl import URL
 
 from devstack import servers
 from devstack.processes import HOST
-from evalbus_shared.contracts.base import now
-from evalbus_shared.errors import InvalidInputError, UnavailableError
-from evalbus_shared.ports import s3_blobs
-from evalbus_shared.process.settings import Settings
+from evalbus_shared.domain.base import now
+from evalbus_shared.domain.errors import InvalidInputError, UnavailableError
+from evalbus_shared.platform.ports import s3_blobs
+from evalbus_shared.platform.process.settings import Settings
 from tests.support.deployment import ROOT
 
 pytestmark = pytest.mark.xdist_group("s3_access")

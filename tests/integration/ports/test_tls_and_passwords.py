@@ -9,11 +9,11 @@ import pytest
 from structlog.testing import capture_logs
 
 from devstack.servers import Minio, Mongo, Nats, environment_for
-from evalbus_shared.errors import UnavailableError
-from evalbus_shared.ports import mongo_documents, nats_link, s3_blobs
-from evalbus_shared.ports.connect import connected
-from evalbus_shared.ports.documents import Record
-from evalbus_shared.process.background import in_background
+from evalbus_shared.domain.errors import UnavailableError
+from evalbus_shared.platform.ports import mongo_documents, nats_link, s3_blobs
+from evalbus_shared.platform.ports.connect import connected
+from evalbus_shared.platform.ports.documents import Record
+from evalbus_shared.platform.process.background import in_background
 from tests.support.certificates import make_certificates
 from tests.support.platform import settings_from
 

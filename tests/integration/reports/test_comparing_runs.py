@@ -1,10 +1,10 @@
 import pytest
 
 from evalbus import InvalidInputError
-from evalbus_shared.contracts.base import now
-from evalbus_shared.contracts.leaderboards import Entrant, RankEntrants
-from evalbus_shared.contracts.runs import GetReportKey
-from evalbus_shared.runtime.rpc import ask
+from evalbus_shared.domain.base import now
+from evalbus_shared.domain.leaderboards import Entrant, RankEntrants
+from evalbus_shared.domain.runs import GetReportKey
+from evalbus_shared.platform.runtime.rpc import ask
 from tests.integration.reports.specs import offline, quiz, run, task
 from tests.support.evals import run_eval, sdk
 

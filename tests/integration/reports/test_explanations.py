@@ -3,7 +3,7 @@
 import json
 from base64 import b64encode
 
-from evalbus_shared.messages import worded
+from evalbus_shared.domain.messages import worded
 from tests.integration.judges.specs import check_claims, graded, grounded, model, parts_of
 from tests.integration.reports.specs import offline, run
 from tests.support.api import Api

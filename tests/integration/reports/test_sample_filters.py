@@ -9,13 +9,13 @@ import openpyxl
 import pyarrow.parquet
 import pytest
 
-from evalbus_shared.contracts.report import SampleIndex
-from evalbus_shared.contracts.sample_lines import SampleFilter, SampleResult
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.results import exports, reader
-from evalbus_shared.results.reader import Results
-from evalbus_shared.results.selection import pack
-from evalbus_shared.store import storage
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.report import SampleIndex
+from evalbus_shared.domain.sample_lines import SampleFilter, SampleResult
+from evalbus_shared.platform.store import storage
+from evalbus_shared.views import exports, reader
+from evalbus_shared.views.reader import Results
+from evalbus_shared.views.selection import pack
 from tests.integration.reports.specs import ACCURACY, offline, quiz, run
 from tests.integration.reports.test_samples import every_page, results_of
 from tests.support.watching import Watch

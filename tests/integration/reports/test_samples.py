@@ -6,11 +6,11 @@ from xml.etree import ElementTree
 import openpyxl
 import pytest
 
-from evalbus_shared.contracts.runs import GetReportKey
-from evalbus_shared.contracts.sample_lines import SampleFilter
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.results.reader import Results
-from evalbus_shared.runtime.rpc import ask
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.runs import GetReportKey
+from evalbus_shared.domain.sample_lines import SampleFilter
+from evalbus_shared.platform.runtime.rpc import ask
+from evalbus_shared.views.reader import Results
 from tests.integration.reports.specs import offline, quiz, run, saved_report, task
 from tests.support.evals import run_eval, sdk
 

@@ -3,10 +3,10 @@
 import pytest
 from pydantic import ValidationError
 
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.process.address_rules import Rule, Rules, parse_entries, rules_for_host
-from evalbus_shared.process.settings import Settings
-from evalbus_shared.security.addresses import check_url
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.platform.process.address_rules import Rule, Rules, parse_entries, rules_for_host
+from evalbus_shared.platform.process.settings import Settings
+from evalbus_shared.platform.security.addresses import check_url
 
 
 def listed(text):

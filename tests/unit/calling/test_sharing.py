@@ -12,8 +12,8 @@ from evalbus_shared.calling.limits.pace import Pace
 from evalbus_shared.calling.limits.shares import PoolLimits, fair_shares
 from evalbus_shared.calling.limits.throttle import Throttle
 from evalbus_shared.calling_steps import load_of
-from evalbus_shared.contracts.endpoints import Endpoint
-from evalbus_shared.specs.evals import Budget
+from evalbus_shared.domain.endpoints import Endpoint
+from evalbus_shared.domain.specs.evals import Budget
 from tests.support.calling import step_for
 
 

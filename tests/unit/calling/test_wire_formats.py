@@ -7,11 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from yarl import URL
 
-from evalbus_shared.contracts.chat import ChatMessage, ChatRequest
-from evalbus_shared.contracts.endpoints import Endpoint
-from evalbus_shared.protocols import protocol_for
-from evalbus_shared.protocols.failures import asked_wait
-from evalbus_shared.protocols.sse import StreamReader
+from evalbus_shared.calling.protocols import protocol_for
+from evalbus_shared.calling.protocols.failures import asked_wait
+from evalbus_shared.calling.protocols.sse import StreamReader
+from evalbus_shared.domain.chat import ChatMessage, ChatRequest
+from evalbus_shared.domain.endpoints import Endpoint
 
 MESSAGES = [ChatMessage(role="system", content="Be brief."), ChatMessage(role="user", content="Hi")]
 

@@ -1,6 +1,6 @@
 from evalbus.commands.entries import read_entry
 from evalbus.evalfile.document import read_document
-from evalbus_shared.specs.webhooks import WebhookSpec
+from evalbus_shared.domain.specs.webhooks import WebhookSpec
 
 
 def test_a_webhooks_url_and_proxy_take_variables(tmp_path, monkeypatch):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from evalbus import InvalidInputError
 from evalbus.evalfile.document import read_document
 from evalbus.evalfile.loading import load_eval_file
-from evalbus_shared.specs.fingerprint import fingerprint
+from evalbus_shared.domain.specs.evals import fingerprint
 
 TASKS = "tasks:\n  - {name: t, files: [d.jsonl], metrics: [accuracy]}\n"
 MODELS = "models:\n  - name: m\n    url: http://host/v1\n"

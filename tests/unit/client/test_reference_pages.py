@@ -6,7 +6,7 @@ from pathlib import Path
 from typer.main import get_command
 
 from evalbus.commands.app import app
-from evalbus_shared.specs.evals import EvalSpec
+from evalbus_shared.domain.specs.evals import EvalSpec
 
 REFERENCE = Path(__file__).parents[3] / "docs" / "reference"
 

@@ -1,7 +1,7 @@
 import pytest
 
 from evalbus_gateway.console.forms import Blamed, Form, as_text
-from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.domain.errors import InvalidInputError
 
 
 def test_blank_fields_are_left_out_and_removed_rows_leave_no_gap():

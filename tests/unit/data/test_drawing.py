@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from evalbus_scorer import ingest
+from evalbus_scorer.datasets import ingest
 from tests.support.preparing import plan, task
 
 ROWS = [

@@ -2,8 +2,8 @@ import pytest
 
 from evalbus_scorer.prepare import task_samples
 from evalbus_scorer.prepare.chunks import rows_per_chunk
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.text.prompting import variables
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.text.prompting import variables
 from tests.support.preparing import judge, live, offline, plan, task
 
 STOP = {"figure": "accuracy.accuracy", "width": 0.1}

@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 from evalbus_shared import presets
-from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.specs.tasks import TaskSpec
+from evalbus_shared.platform.process.settings import Settings
 from evalbus_shared.presets.catalogue import PRESETS
-from evalbus_shared.process.settings import Settings
-from evalbus_shared.specs.tasks import TaskSpec
 from tests.support.mirror import put
 from tests.unit.data.test_readers import as_parquet
 

@@ -1,9 +1,9 @@
 import pytest
 
-from evalbus_scorer.previews import dry_run, preview_prompt
-from evalbus_shared.contracts.previews import PreviewPrompt
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.ports.bus import MAX_MESSAGE_BYTES
+from evalbus_scorer.prepare.previews import dry_run, preview_prompt
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.previews import PreviewPrompt
+from evalbus_shared.platform.ports.bus import MAX_MESSAGE_BYTES
 from tests.support.preparing import judge, live, offline, plan, task
 
 ROWS = [{"input": "x" * 39, "reference": "a", "answer": "b"}] * 10

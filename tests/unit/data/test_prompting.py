@@ -1,9 +1,9 @@
 import pytest
 
-from evalbus_shared.contracts.plan import Prompt
-from evalbus_shared.contracts.samples import Sample
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.text import prompting
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.plan import Prompt
+from evalbus_shared.domain.samples import Sample
+from evalbus_shared.domain.text import prompting
 
 QUESTION = '解释 {{ total }} 和 {# 的区别\n"quoted"'
 ROW = {"Options": ["x", "y"], "a b": 1, "doc": {"items": [1], "title": "T"}, "nothing": None}

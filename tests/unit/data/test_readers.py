@@ -14,8 +14,8 @@ import pytest
 import xlsxwriter
 from pyarrow import parquet
 
-from evalbus_scorer import ingest
-from evalbus_shared.errors import InvalidInputError, TooLargeError
+from evalbus_scorer.datasets import ingest
+from evalbus_shared.domain.errors import InvalidInputError, TooLargeError
 
 ROWS = [
     {"question": "杭州的区号是多少？", "answer": "0571"},

@@ -5,10 +5,10 @@ import jsonschema_rs
 
 from evalbus_reporter.events.deliveries import Delivery
 from evalbus_reporter.events.signing import signed_headers
-from evalbus_shared.contracts.asyncapi import asyncapi_document
-from evalbus_shared.contracts.base import now
-from evalbus_shared.contracts.events import BenchmarkNews, Event, event_source
-from evalbus_shared.specs.webhooks import EventType
+from evalbus_shared.domain.asyncapi import asyncapi_document
+from evalbus_shared.domain.base import now
+from evalbus_shared.domain.events import BenchmarkNews, Event, event_source
+from evalbus_shared.domain.specs.webhooks import EventType
 
 
 def test_a_signature_is_that_of_the_standard_webhooks_libraries():

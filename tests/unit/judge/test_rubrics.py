@@ -3,9 +3,9 @@ import re
 import pytest
 
 from evalbus_judge.service import check_rubric, list_presets, preview_prompt
-from evalbus_shared.contracts.judging import CheckRubric, ListPresetRubrics, PreviewJudgePrompt
-from evalbus_shared.contracts.samples import Sample
-from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.samples import Sample
+from evalbus_shared.domain.scoring import CheckRubric, ListPresetRubrics, PreviewJudgePrompt
 
 SAMPLE = Sample(
     position=0, id="1", input="Who {{ wrote }} it?", reference="Lu Xun", row={"docs": ["p1", "p2"]}

@@ -2,7 +2,7 @@ import pytest
 
 from evalbus_judge.graders.template import read_score
 from evalbus_judge.verdicts import UnreadableError
-from evalbus_shared.specs.judging import GradingSpec
+from evalbus_shared.domain.specs.judging import GradingSpec
 
 GRADES = {"choices": {"CORRECT": 1, "INCORRECT": 0, "NOT_ATTEMPTED": 0}}
 LETTERS = {"choices": {"A": 1, "B": 0}}

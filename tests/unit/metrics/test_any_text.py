@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from evalbus_scorer.metrics.hybrid import CHECK_TYPES
 from evalbus_scorer.metrics.references import check_sample
 from evalbus_scorer.metrics.registry import BUILT_IN
-from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.domain.errors import InvalidInputError
 from tests.support.scoring import figures_of, sample_of, scores_of, task_with
 
 SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=40)

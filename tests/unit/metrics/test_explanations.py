@@ -7,16 +7,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from evalbus_scorer.execution.bubblewrap import Bubblewrap
-from evalbus_scorer.execution.jobs import Job
-from evalbus_scorer.execution.remote import RemoteSandbox
+from evalbus_scorer.metrics.execution.bubblewrap import Bubblewrap
+from evalbus_scorer.metrics.execution.jobs import Job
+from evalbus_scorer.metrics.execution.remote import RemoteSandbox
 from evalbus_scorer.metrics.hybrid import CHECK_TYPES
-from evalbus_scorer.scoring import Scoring, score_answers
-from evalbus_shared.contracts.base import compact_json
-from evalbus_shared.contracts.chat import ChatMessage
-from evalbus_shared.contracts.outputs import Answer, Conversation, ScoreChunk
-from evalbus_shared.contracts.plan import CHOICES, VERIFY, PlannedMetric
-from evalbus_shared.messages import entries, worded
+from evalbus_scorer.metrics.scoring import Scoring, score_answers
+from evalbus_shared.domain.base import compact_json
+from evalbus_shared.domain.chat import ChatMessage
+from evalbus_shared.domain.messages import entries, worded
+from evalbus_shared.domain.outputs import Answer, Conversation, ScoreChunk
+from evalbus_shared.domain.plan import CHOICES, VERIFY, PlannedMetric
 from tests.support.remote_sandbox import remote_sandbox
 from tests.support.scoring import sample_of, task_with
 

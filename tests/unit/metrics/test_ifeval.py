@@ -5,7 +5,7 @@ from hypothesis import given
 
 from evalbus_scorer.metrics.instructions import CHECKERS
 from evalbus_scorer.metrics.references import check_sample
-from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.domain.errors import InvalidInputError
 from tests.support.scoring import figures_of, sample_of, task_with
 from tests.unit.metrics.test_any_text import SEEDED, TEXT
 

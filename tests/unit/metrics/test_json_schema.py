@@ -1,7 +1,7 @@
 import pytest
 
 from evalbus_scorer.metrics.references import check_sample
-from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.domain.errors import InvalidInputError
 from tests.support.scoring import figures_of, sample_of, task_with
 
 SCHEMA = {"type": "object", "required": ["age"], "properties": {"age": {"type": "integer"}}}

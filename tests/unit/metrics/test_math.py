@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from evalbus_scorer.metrics import maths, registry
-from evalbus_shared.process.cpu import call_apart
+from evalbus_shared.platform.process.cpu import call_apart
 from tests.support.scoring import figures_of, scores_of, task_with
 
 

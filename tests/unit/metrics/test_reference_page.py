@@ -9,7 +9,7 @@ from evalbus_scorer.metrics.hybrid import CHECK_TYPES
 from evalbus_scorer.metrics.instructions import CHECKERS
 from evalbus_scorer.metrics.intelliqa import REFUSALS
 from evalbus_scorer.metrics.registry import BUILT_IN, list_metrics
-from evalbus_shared.messages import FOLDER, entries
+from evalbus_shared.domain.messages import FOLDER, entries
 from tests.support.source import modules
 
 PAGE = Path(__file__).parents[3] / "docs" / "reference" / "metrics.md"

@@ -5,7 +5,7 @@ import pytrec_eval
 
 from evalbus_scorer.metrics.base import UnscorableError
 from evalbus_scorer.metrics.retrieval import citations, retrieval
-from evalbus_shared.contracts.samples import Sample
+from evalbus_shared.domain.samples import Sample
 
 
 def sample(reference, ids):

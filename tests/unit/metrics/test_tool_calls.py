@@ -4,7 +4,7 @@ import pytest
 
 from evalbus_scorer.metrics.base import UnscorableError
 from evalbus_scorer.metrics.tool_calls import ToolUsage, expected_calls, tool_calls
-from evalbus_shared.text.tools import Toolset, read_tools
+from evalbus_shared.domain.text.tools import Toolset, read_tools
 from tests.support.scoring import figures_of
 
 

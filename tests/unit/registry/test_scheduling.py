@@ -10,9 +10,10 @@ import pytest
 
 from evalbus_registry.runs import lanes, leases, lifecycle, restarts
 from evalbus_registry.runs.state import RunContext, RunState
-from evalbus_shared.contracts.base import now
-from evalbus_shared.contracts.endpoints import Endpoint
-from evalbus_shared.contracts.plan import (
+from evalbus_shared.domain.base import now
+from evalbus_shared.domain.endpoints import Endpoint
+from evalbus_shared.domain.errors import ConflictError
+from evalbus_shared.domain.plan import (
     FigureInfo,
     Plan,
     PlannedJudge,
@@ -20,9 +21,12 @@ from evalbus_shared.contracts.plan import (
     PlannedModel,
     PlannedTask,
 )
-from evalbus_shared.contracts.runs import Run, RunFailure
-from evalbus_shared.contracts.samples import Layout, TaskLayout
-from evalbus_shared.contracts.steps import (
+from evalbus_shared.domain.runs import Run, RunFailure
+from evalbus_shared.domain.samples import Layout, TaskLayout
+from evalbus_shared.domain.specs.evals import Budget, StopRule
+from evalbus_shared.domain.specs.judging import RubricSpec
+from evalbus_shared.domain.specs.models import Limits
+from evalbus_shared.domain.steps import (
     QUEUES,
     FinishReview,
     Halt,
@@ -31,10 +35,6 @@ from evalbus_shared.contracts.steps import (
     Stage,
     StepResult,
 )
-from evalbus_shared.errors import ConflictError
-from evalbus_shared.specs.evals import Budget, StopRule
-from evalbus_shared.specs.judging import RubricSpec
-from evalbus_shared.specs.models import Limits
 
 ACCURACY = PlannedMetric(label="accuracy", name="accuracy", figures=[FigureInfo(name="accuracy")])
 LEASE = timedelta(seconds=15)

@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from evalbus_reporter.causes import GivenCauses, add_names, code_of_cause
+from evalbus_reporter.stats.causes import GivenCauses, add_names, code_of_cause
 
 
 def given(causes_by_position, names):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from evalbus_shared.specs.evals import StopRule
+from evalbus_shared.domain.specs.evals import StopRule
 from tests.support import simulations
 
 

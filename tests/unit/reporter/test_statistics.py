@@ -5,7 +5,6 @@ import pytest
 from sacrebleu.metrics import BLEU
 from scipy import optimize, stats
 
-from evalbus_reporter.series import Series, difference, estimate
 from evalbus_reporter.stats.agreement import krippendorff_alpha, prediction_powered
 from evalbus_reporter.stats.base import UNIT, Bounds
 from evalbus_reporter.stats.bleu import corpus_bleu, paired_bleu
@@ -14,8 +13,9 @@ from evalbus_reporter.stats.intervals import t_interval, wilson
 from evalbus_reporter.stats.paired import holm, unpaired
 from evalbus_reporter.stats.repeats import all_of_k, any_of_k
 from evalbus_reporter.stats.sequential import sequential_difference
-from evalbus_shared.contracts.plan import FigureInfo
-from evalbus_shared.contracts.report import Alpha, Figure
+from evalbus_reporter.stats.series import Series, difference, estimate
+from evalbus_shared.domain.plan import FigureInfo
+from evalbus_shared.domain.report import Alpha, Figure
 from tests.support.simulations import MEAN, SHARE, series_of
 
 UNBOUNDED = FigureInfo(name="length")

@@ -6,10 +6,10 @@ from evalbus_review.blinding import labelled, shuffled
 from evalbus_review.cases import CaseMaker
 from evalbus_review.rules import is_disputed
 from evalbus_review.state import Sheet
-from evalbus_shared.contracts.outputs import Answer, Conversation
-from evalbus_shared.contracts.plan import PlannedTask
-from evalbus_shared.contracts.samples import Sample
-from evalbus_shared.specs.judging import ReviewCriterion
+from evalbus_shared.domain.outputs import Answer, Conversation
+from evalbus_shared.domain.plan import PlannedTask
+from evalbus_shared.domain.samples import Sample
+from evalbus_shared.domain.specs.judging import ReviewCriterion
 
 TASK = PlannedTask(name="task", dataset="rows@1", files=[])
 

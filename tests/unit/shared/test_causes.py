@@ -2,8 +2,8 @@
 
 import pytest
 
-from evalbus_shared.messages import entries, worded
-from evalbus_shared.results.causes import cause_text
+from evalbus_shared.domain.messages import entries, worded
+from evalbus_shared.domain.scores import cause_text
 
 
 def test_every_built_in_cause_is_its_own_english():

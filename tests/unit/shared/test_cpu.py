@@ -8,7 +8,7 @@ from functools import partial
 import psutil
 import pytest
 
-from evalbus_shared.process.cpu import compute, release_processes
+from evalbus_shared.platform.process.cpu import compute, release_processes
 
 
 @pytest.fixture(autouse=True)
@@ -45,7 +45,7 @@ def test_children_do_not_run_the_users_script_and_end_when_it_is_killed(tmp_path
     script = tmp_path / "unguarded.py"
     script.write_text(
         "import asyncio, os\n"
-        "from evalbus_shared.process.cpu import compute\n"
+        "from evalbus_shared.platform.process.cpu import compute\n"
         "print('started', flush=True)\n"
         "print(asyncio.run(compute(os.getpid, heavy=True)), flush=True)\n"
         "input()\n"

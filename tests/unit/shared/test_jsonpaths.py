@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.text.jsonpaths import NoMatchError, compile_path, lookup
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.text.jsonpaths import NoMatchError, compile_path, lookup
 
 DATA = {
     "数据": {"回答": "好"},

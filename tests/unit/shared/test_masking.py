@@ -1,6 +1,6 @@
 import pytest
 
-from evalbus_shared.security.masking import (
+from evalbus_shared.platform.security.masking import (
     mask_secrets,
     names_a_secret,
     scrub,

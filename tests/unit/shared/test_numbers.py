@@ -2,8 +2,8 @@
 
 import pytest
 
-from evalbus_shared.contracts.report import Figure, GateResult
-from evalbus_shared.messages import say, worded
+from evalbus_shared.domain.messages import say, worded
+from evalbus_shared.domain.report import Figure, GateResult
 from evalbus_shared.views.numbers import SHARE, cost, limit, number, reason_of
 
 

@@ -7,12 +7,12 @@ import pytest
 from pydantic_core import from_json
 
 from evalbus import InvalidInputError
-from evalbus_shared.messages import code_of, worded
-from evalbus_shared.messages.recognising import recognised
-from evalbus_shared.security.sandbox import check_source
-from evalbus_shared.text.jsonpaths import compile_path
-from evalbus_shared.text.patterns import check_pattern
-from evalbus_shared.text.prompting import check_template
+from evalbus_shared.domain.messages import code_of, worded
+from evalbus_shared.domain.messages.recognising import recognised
+from evalbus_shared.domain.text.jsonpaths import compile_path
+from evalbus_shared.domain.text.patterns import check_pattern
+from evalbus_shared.domain.text.prompting import check_template
+from evalbus_shared.platform.security.sandbox import check_source
 
 BAD_JSON = [
     '{"a": ',

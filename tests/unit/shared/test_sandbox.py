@@ -1,8 +1,8 @@
 import pytest
 
-from evalbus_shared.contracts.outputs import Failure
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.security.sandbox import call_each, check_source
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.outputs import Failure
+from evalbus_shared.platform.security.sandbox import call_each, check_source
 
 
 @pytest.mark.parametrize(

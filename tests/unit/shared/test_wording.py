@@ -7,11 +7,11 @@ import pytest
 import yaml
 
 from evalbus import InvalidInputError
-from evalbus_shared.contracts.base import Text, Worded
-from evalbus_shared.contracts.runs import LogLine
-from evalbus_shared.messages import code_of, edited, restored, say, values_of, worded
-from evalbus_shared.specs.base import parse
-from evalbus_shared.specs.evals import EvalSpec
+from evalbus_shared.domain.base import HasMessages, Text
+from evalbus_shared.domain.messages import code_of, edited, restored, say, values_of, worded
+from evalbus_shared.domain.runs import LogLine
+from evalbus_shared.domain.specs.base import parse
+from evalbus_shared.domain.specs.evals import EvalSpec
 from tests.support.api import offline_spec
 
 ENGLISH = "task 'sums': no row has the 'gold' of `fields.reference`; use one of: a, b"
@@ -24,7 +24,7 @@ def nested():
     return say("row.in_task", task="sums", cause=InvalidInputError(problem))
 
 
-class Holder(Worded):
+class Holder(HasMessages):
     one: Text | None = None
     many: list[Text] = []
     pairs: list[tuple[int, Text]] = []

@@ -4,7 +4,7 @@ from evalbus_gateway.api.entries import EntryRoutes
 from evalbus_gateway.api.shapes import Paging
 from evalbus_gateway.call import Call
 from evalbus_gateway.routes import INSTALLATION, Routes
-from evalbus_shared.contracts.access import (
+from evalbus_shared.domain.access import (
     ADMINISTRATORS,
     MEMBERS,
     TOKENS,
@@ -18,12 +18,12 @@ from evalbus_shared.contracts.access import (
     ListWorkspaces,
     Workspace,
 )
-from evalbus_shared.contracts.base import Page
-from evalbus_shared.contracts.sign_on import GROUPS, DeletePerson, ListPeople, Person
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.messages import say
-from evalbus_shared.specs.access import PasswordChange, WorkspaceDeletionSpec, WorkspaceSpec
-from evalbus_shared.specs.base import Name
+from evalbus_shared.domain.base import Page
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.sign_on import GROUPS, DeletePerson, ListPeople, Person
+from evalbus_shared.domain.specs.access import PasswordChange, WorkspaceDeletionSpec, WorkspaceSpec
+from evalbus_shared.domain.specs.base import Name
 
 account = Routes("Your account", INSTALLATION)
 workspace = Routes("Workspace")

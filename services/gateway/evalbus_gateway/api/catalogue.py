@@ -14,10 +14,10 @@ from evalbus_gateway.preset_tasks import with_presets_registered
 from evalbus_gateway.problems import blaming
 from evalbus_gateway.routes import INSTALLATION, Routes
 from evalbus_shared import presets
-from evalbus_shared.contracts.api import PromptPreviewSpec, RowChoice, RubricPreviewSpec
-from evalbus_shared.contracts.base import Page
-from evalbus_shared.contracts.calling import CheckConnection, ConnectionResult
-from evalbus_shared.contracts.catalogue import (
+from evalbus_shared.domain.api import PromptPreviewSpec, RowChoice, RubricPreviewSpec
+from evalbus_shared.domain.base import Page
+from evalbus_shared.domain.calling import CheckConnection, ConnectionResult
+from evalbus_shared.domain.catalogue import (
     BENCHMARKS,
     KINDS,
     MODELS,
@@ -27,25 +27,30 @@ from evalbus_shared.contracts.catalogue import (
     Dependant,
     GetModelEndpoint,
     ListDependants,
+    ListPinnedTasks,
     NeededKind,
+    PinnedTask,
     PublishBenchmark,
 )
-from evalbus_shared.contracts.chat import ChatMessage
-from evalbus_shared.contracts.judging import ListPresetRubrics, PreviewJudgePrompt
-from evalbus_shared.contracts.leaderboards import GetLeaderboard, LeaderboardRow
-from evalbus_shared.contracts.outputs import CAPTURED
-from evalbus_shared.contracts.pinned import ListPinnedTasks, PinnedTask
-from evalbus_shared.contracts.plan import Prompt
-from evalbus_shared.contracts.previews import PreviewPrompt, PreviewSample, PromptPreview
-from evalbus_shared.contracts.samples import Sample
-from evalbus_shared.contracts.scoring import ListMetrics, MetricInfo
-from evalbus_shared.errors import NotFoundError
-from evalbus_shared.messages import say
-from evalbus_shared.specs.base import Name, Spec, mistake
-from evalbus_shared.specs.judging import Language, RubricSpec
-from evalbus_shared.specs.prompts import PromptSpec
-from evalbus_shared.specs.tasks import BenchmarkSpec
-from evalbus_shared.text.grading import variables_in
+from evalbus_shared.domain.chat import ChatMessage
+from evalbus_shared.domain.errors import NotFoundError
+from evalbus_shared.domain.leaderboards import GetLeaderboard, LeaderboardRow
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.outputs import CAPTURED
+from evalbus_shared.domain.plan import Prompt
+from evalbus_shared.domain.previews import PreviewPrompt, PreviewSample, PromptPreview
+from evalbus_shared.domain.samples import Sample
+from evalbus_shared.domain.scoring import (
+    ListMetrics,
+    ListPresetRubrics,
+    MetricInfo,
+    PreviewJudgePrompt,
+)
+from evalbus_shared.domain.specs.base import Name, Spec, mistake
+from evalbus_shared.domain.specs.judging import Language, RubricSpec
+from evalbus_shared.domain.specs.prompts import PromptSpec
+from evalbus_shared.domain.specs.tasks import BenchmarkSpec
+from evalbus_shared.domain.text.grading import variables_in
 
 
 async def _register_presets(call: Call, spec: BenchmarkSpec) -> None:

@@ -6,7 +6,7 @@ from tempfile import TemporaryDirectory
 
 from pydantic import Field, field_validator
 
-from evalbus_gateway import blindfold
+from evalbus_gateway import blinding
 from evalbus_gateway.api.entries import EntryRoutes
 from evalbus_gateway.api.shapes import Paging
 from evalbus_gateway.call import Call, Download, Upload, Uploads
@@ -14,9 +14,9 @@ from evalbus_gateway.rows import download_image, images_of, read_rows
 from evalbus_gateway.streaming import BYTES, blob_chunks
 from evalbus_gateway.uploads import ORIGINAL, add_files, all_spooled, spooled
 from evalbus_shared import presets
-from evalbus_shared.contracts.api import DatasetRow, Version
-from evalbus_shared.contracts.base import Page
-from evalbus_shared.contracts.catalogue import (
+from evalbus_shared.domain.api import DatasetRow, Version
+from evalbus_shared.domain.base import Page
+from evalbus_shared.domain.catalogue import (
     DATASETS,
     Dataset,
     DatasetVersion,
@@ -24,12 +24,12 @@ from evalbus_shared.contracts.catalogue import (
     ListDatasetVersions,
     RemoveDatasetFile,
 )
-from evalbus_shared.contracts.datasets import DatasetFile
-from evalbus_shared.errors import NotFoundError
-from evalbus_shared.messages import say
-from evalbus_shared.specs.base import Name, Spec, suggest
-from evalbus_shared.specs.datasets import DatasetName, ReadOptions
-from evalbus_shared.specs.tasks import HubSpec
+from evalbus_shared.domain.datasets import DatasetFile
+from evalbus_shared.domain.errors import NotFoundError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.specs.base import Name, Spec, suggest
+from evalbus_shared.domain.specs.datasets import DatasetName, ReadOptions
+from evalbus_shared.domain.specs.tasks import HubSpec
 
 entries = EntryRoutes(DATASETS)
 routes = entries.routes
@@ -137,8 +137,8 @@ async def delete_file(call: Call, name: Name, file: Name) -> Dataset:
 
 
 async def visible_files(call: Call, name: str, version: int | None) -> list[DatasetFile]:
-    """The one way to a dataset's content, so that none passes a blindfold."""
-    await blindfold.check_dataset(call, name)
+    """The one way to a dataset's content, so that none gets round a blind review."""
+    await blinding.check_dataset(call, name)
     return await call.ask(GetDatasetFiles(name=name, version=version))
 
 

@@ -6,29 +6,29 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from evalbus_gateway import blindfold
+from evalbus_gateway import blinding
 from evalbus_gateway.api.entries import EntryRoutes
 from evalbus_gateway.api.shapes import Cursor, Paging, RunId
 from evalbus_gateway.call import Call, Download
 from evalbus_gateway.routes import Routes
 from evalbus_gateway.signing_in import call_with
 from evalbus_gateway.streaming import BYTES, EVENT_STREAM, blob_chunks
-from evalbus_shared.contracts.api import OutputFile
-from evalbus_shared.contracts.base import Page
-from evalbus_shared.contracts.events import Event, EventBatch, ListEvents
-from evalbus_shared.contracts.runs import Run
-from evalbus_shared.contracts.webhooks import WEBHOOKS
-from evalbus_shared.errors import (
+from evalbus_shared.domain.api import OutputFile
+from evalbus_shared.domain.base import Page
+from evalbus_shared.domain.errors import (
     ForbiddenError,
     InvalidInputError,
     NotFoundError,
     UnauthorizedError,
     UnavailableError,
 )
-from evalbus_shared.messages import say
-from evalbus_shared.ports.blobs import checked
-from evalbus_shared.specs.base import Spec
-from evalbus_shared.store.storage import output_root
+from evalbus_shared.domain.events import Event, EventBatch, ListEvents
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.runs import Run
+from evalbus_shared.domain.specs.base import Spec
+from evalbus_shared.domain.webhooks import WEBHOOKS
+from evalbus_shared.platform.ports.blobs import checked
+from evalbus_shared.platform.store.storage import output_root
 
 events = Routes("Events")
 webhooks = EntryRoutes(WEBHOOKS)
@@ -58,7 +58,7 @@ async def _follow(call: Call, batch: EventBatch, run: str | None) -> AsyncIterat
     with suppress(UnauthorizedError, ForbiddenError, NotFoundError, UnavailableError):
         while True:
             runs = [event.data for event in batch.events if isinstance(event.data, Run)]
-            await blindfold.veil(call, runs)
+            await blinding.veil(call, runs)
             yield _frames(batch, run)
             batch = await call.ask(ListEvents(after=batch.cursor, wait=_HEARTBEAT_SECONDS))
             current = await call_with(call.backends, call.token, call.workspace, is_recheck=True)
@@ -93,7 +93,7 @@ class OutputQuery(Paging):
 @output.get("/output", "viewer")
 async def list_output(call: Call, query: OutputQuery) -> Page[OutputFile]:
     """List the files that runs wrote under their `output`, by path."""
-    await blindfold.check_output(call)
+    await blinding.check_output(call)
     root = output_root(call.workspace)
     files: list[OutputFile] = []
     async for blob in call.backends.blobs.scan(f"{root}{query.prefix}/" if query.prefix else root):
@@ -109,6 +109,6 @@ async def list_output(call: Call, query: OutputQuery) -> Page[OutputFile]:
 @output.get("/output/{path}", "viewer", BYTES)
 async def download_output(call: Call, path: OutputPath) -> Download:
     """Download one of those files."""
-    await blindfold.check_output(call)
+    await blinding.check_output(call)
     chunks = blob_chunks(call.backends.blobs, output_root(call.workspace) + path)
     return Download(BYTES, chunks, path.rpartition("/")[2])

@@ -6,11 +6,11 @@ from typing import Any, Generic, TypeVar, cast
 from evalbus_gateway.api.shapes import Paging
 from evalbus_gateway.call import Call
 from evalbus_gateway.routes import WORKSPACE, Routes
-from evalbus_shared.contracts.base import Page
-from evalbus_shared.contracts.kinds import Kind, Operation, ShownT, SpecT
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.messages import say
-from evalbus_shared.specs.base import Name
+from evalbus_shared.domain.base import Page
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.kinds import Kind, Operation, ShownT, SpecT
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.specs.base import Name
 
 HandlerT = TypeVar("HandlerT", bound=Callable[..., Any])
 

@@ -5,15 +5,15 @@ from typing import Annotated
 
 from pydantic import Field
 
-from evalbus_gateway import blindfold
+from evalbus_gateway import blinding
 from evalbus_gateway.api.reports import report_key
 from evalbus_gateway.api.runs import LabelFilter
 from evalbus_gateway.api.shapes import MAX_PAGE, Paging, RunId
 from evalbus_gateway.call import Call, Download
 from evalbus_gateway.problems import blaming
 from evalbus_gateway.routes import Routes
-from evalbus_shared.contracts.base import Page
-from evalbus_shared.contracts.comparing import (
+from evalbus_shared.domain.base import Page
+from evalbus_shared.domain.comparing import (
     Change,
     ChangedSample,
     ChangedSamples,
@@ -25,12 +25,12 @@ from evalbus_shared.contracts.comparing import (
     RunPair,
     ScoreChange,
 )
-from evalbus_shared.contracts.runs import AcceptRun, Run
-from evalbus_shared.contracts.sample_lines import Question, ScoredAnswer
-from evalbus_shared.results import exports
-from evalbus_shared.results.reader import Results, SampleFinder
-from evalbus_shared.specs.base import Name, Spec
-from evalbus_shared.specs.evals import FigureName
+from evalbus_shared.domain.runs import AcceptRun, Run
+from evalbus_shared.domain.sample_lines import Question, ScoredAnswer
+from evalbus_shared.domain.specs.base import Name, Spec
+from evalbus_shared.domain.specs.evals import FigureName
+from evalbus_shared.views import exports
+from evalbus_shared.views.reader import Results, SampleFinder
 
 routes = Routes("Comparisons and history")
 
@@ -71,7 +71,7 @@ async def get_history(call: Call, query: HistoryQuery) -> Page[HistoryPoint]:
     request = GetHistory(
         **query.model_dump(exclude={"cursor", "label"}),
         labels=query.labels(),
-        hidden=await blindfold.hidden_runs(call),
+        hidden=await blinding.hidden_runs(call),
         start=query.offset(),
     )
     return await call.ask(request)
@@ -125,7 +125,7 @@ async def export_changed_samples(
 
 async def _accepted(call: Call, id: str, accept: bool) -> Run:
     request = AcceptRun(run=id, accept=accept)
-    return await blindfold.ask_for_run(call, request)
+    return await blinding.ask_for_run(call, request)
 
 
 async def _pair(call: Call, id: str, other: str, query: CompareQuery) -> RunPair:

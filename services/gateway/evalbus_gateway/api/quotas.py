@@ -2,11 +2,11 @@
 
 from pydantic import Field
 
-from evalbus_gateway import blindfold
+from evalbus_gateway import blinding
 from evalbus_gateway.api.shapes import RunId
 from evalbus_gateway.call import Call
 from evalbus_gateway.routes import Routes
-from evalbus_shared.contracts.quotas import (
+from evalbus_shared.domain.quotas import (
     GetMonthlyCap,
     GetMonthlySpending,
     GetRetention,
@@ -17,9 +17,9 @@ from evalbus_shared.contracts.quotas import (
     SetMonthlyCap,
     SetRetention,
 )
-from evalbus_shared.contracts.runs import Run
-from evalbus_shared.specs.base import Spec
-from evalbus_shared.specs.quotas import Month, MonthlyCap, RetentionSpec
+from evalbus_shared.domain.runs import Run
+from evalbus_shared.domain.specs.base import Spec
+from evalbus_shared.domain.specs.quotas import Month, MonthlyCap, RetentionSpec
 
 routes = Routes("Spending and retention")
 
@@ -79,10 +79,10 @@ async def preview_retention(call: Call, body: RetentionSpec) -> RetentionPreview
 @routes.put("/runs/{id}/keep", "developer")
 async def keep_run(call: Call, id: RunId) -> Run:
     """Mark a run to keep, so that it never expires."""
-    return await blindfold.ask_for_run(call, KeepRun(run=id, keep=True))
+    return await blinding.ask_for_run(call, KeepRun(run=id, keep=True))
 
 
 @routes.delete("/runs/{id}/keep", "developer")
 async def stop_keeping_run(call: Call, id: RunId) -> Run:
     """Let a run expire like any other."""
-    return await blindfold.ask_for_run(call, KeepRun(run=id, keep=False))
+    return await blinding.ask_for_run(call, KeepRun(run=id, keep=False))

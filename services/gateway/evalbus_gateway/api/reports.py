@@ -2,27 +2,27 @@
 
 from pydantic import Field
 
-from evalbus_gateway import blindfold, sample_images
+from evalbus_gateway import blinding, sample_images
 from evalbus_gateway.api.shapes import Paging, RunId
 from evalbus_gateway.call import Call, Download
 from evalbus_gateway.routes import Routes
 from evalbus_gateway.sample_requests import RequestQuery, rendered_request
 from evalbus_gateway.streaming import whole
-from evalbus_shared.contracts.base import Page
-from evalbus_shared.contracts.previews import RequestPreview
-from evalbus_shared.contracts.report import Plot, Report
-from evalbus_shared.contracts.runs import GetReportKey, GetRunInputs
-from evalbus_shared.contracts.sample_lines import SampleFilter, SampleLine
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.messages import say
-from evalbus_shared.results import exports
-from evalbus_shared.results.reader import Results, SamplePage
-from evalbus_shared.specs.base import Name, Spec
-from evalbus_shared.specs.judging import Language
-from evalbus_shared.store.storage import run_prefix
-from evalbus_shared.text.images import MEDIA_TYPES
+from evalbus_shared.domain.base import Page
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.previews import RequestPreview
+from evalbus_shared.domain.report import Plot, Report
+from evalbus_shared.domain.runs import GetReportKey, GetRunInputs
+from evalbus_shared.domain.sample_lines import SampleFilter, SampleLine
+from evalbus_shared.domain.specs.base import Name, Spec
+from evalbus_shared.domain.specs.judging import Language
+from evalbus_shared.domain.text.images import MEDIA_TYPES
+from evalbus_shared.platform.store.storage import run_prefix
+from evalbus_shared.views import exports
 from evalbus_shared.views.files import ReportFormat, report_file, run_link
 from evalbus_shared.views.plots import task_plots
+from evalbus_shared.views.reader import Results, SamplePage
 
 routes = Routes("Results")
 
@@ -90,7 +90,7 @@ async def list_side_by_side(call: Call, id: RunId, query: SamplesQuery) -> Sampl
 @routes.get("/runs/{id}/samples/request", "viewer")
 async def get_sample_request(call: Call, id: RunId, query: RequestQuery) -> RequestPreview:
     """Get the request that a model was sent for one sample, without its headers."""
-    await blindfold.check_run(call, id)
+    await blinding.check_run(call, id)
     inputs = await call.ask(GetRunInputs(run=id))
     return await rendered_request(call.backends.blobs, inputs, query)
 
@@ -118,6 +118,6 @@ async def _results(call: Call, run: str, query: RevisionQuery) -> Results:
 
 
 async def report_key(call: Call, run: str, revision: int | None = None) -> str:
-    """The one way to a run's results, so that none passes a blindfold."""
-    await blindfold.check_run(call, run)
+    """The one way to a run's results, so that none gets round a blind review."""
+    await blinding.check_run(call, run)
     return await call.ask(GetReportKey(run=run, revision=revision))

@@ -7,14 +7,16 @@ from typing import Annotated
 
 from pydantic import Field
 
-from evalbus_gateway import blindfold
+from evalbus_gateway import blinding
 from evalbus_gateway.api.shapes import Paging, RunId
 from evalbus_gateway.call import Call, Download
 from evalbus_gateway.routes import Routes
 from evalbus_gateway.sample_images import ImageName
 from evalbus_gateway.streaming import whole
-from evalbus_shared.contracts.base import Page
-from evalbus_shared.contracts.review import (
+from evalbus_shared.domain.base import Page
+from evalbus_shared.domain.errors import NotFoundError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.review import (
     Case,
     GetCase,
     GetReview,
@@ -30,13 +32,11 @@ from evalbus_shared.contracts.review import (
     SubmitReview,
     SubmitSecondReview,
 )
-from evalbus_shared.contracts.runs import Run
-from evalbus_shared.errors import NotFoundError
-from evalbus_shared.messages import say
-from evalbus_shared.specs.review import MarksSpec, ReplacementSpec, RulingSpec
-from evalbus_shared.store.images import image_key
-from evalbus_shared.store.storage import run_prefix
-from evalbus_shared.text.images import MEDIA_TYPES, media_type_of
+from evalbus_shared.domain.runs import Run
+from evalbus_shared.domain.specs.review import MarksSpec, ReplacementSpec, RulingSpec
+from evalbus_shared.domain.text.images import MEDIA_TYPES, media_type_of
+from evalbus_shared.platform.store.images import image_key
+from evalbus_shared.platform.store.storage import run_prefix
 
 CaseId = Annotated[int, Field(ge=1, le=10**12, description="The case's `id`.")]
 
@@ -47,7 +47,7 @@ routes = Routes("Human review")
 async def list_open_reviews(call: Call, query: Paging) -> Page[Run]:
     """List the runs that await review or have cases sent back, newest first."""
     page = await call.ask(ListOpenReviews(**query.model_dump()))
-    await blindfold.veil(call, page.items)
+    await blinding.veil(call, page.items)
     return page
 
 
@@ -102,21 +102,21 @@ async def replace_reviewer(call: Call, id: RunId, body: ReplacementSpec) -> Revi
 @routes.get("/runs/{id}/review/second/cases", "developer")
 async def list_second_cases(call: Call, id: RunId, query: Paging) -> Page[SecondCase]:
     """List every reviewer's scores, doubtful and disputed cases first."""
-    await blindfold.check_run(call, id)
+    await blinding.check_run(call, id)
     return await call.ask(ListSecondCases(run=id, **query.model_dump()))
 
 
 @routes.get("/runs/{id}/review/second/cases/{case}", "developer")
 async def get_second_case(call: Call, id: RunId, case: CaseId) -> SecondCase:
     """Get every reviewer's scores on one case."""
-    await blindfold.check_run(call, id)
+    await blinding.check_run(call, id)
     return await call.ask(GetSecondCase(run=id, case=case))
 
 
 @routes.put("/runs/{id}/review/second/cases/{case}", "developer", changes=False, revised=RulingSpec)
 async def overrule_case(call: Call, id: RunId, case: CaseId, body: RulingSpec) -> SecondCase:
     """Overrule a case's reviewers, or send it back to them. It is a draft until it is submitted."""
-    await blindfold.check_run(call, id)
+    await blinding.check_run(call, id)
     return await call.ask(OverruleCase(run=id, case=case, ruling=body, revision=call.revision))
 
 

@@ -4,15 +4,17 @@ from typing import Annotated
 
 from pydantic import Field
 
-from evalbus_gateway import blindfold
+from evalbus_gateway import blinding
 from evalbus_gateway.api.shapes import Paging, RunId
 from evalbus_gateway.call import Call
 from evalbus_gateway.preset_tasks import with_presets_registered
 from evalbus_gateway.routes import Routes
-from evalbus_shared.contracts.base import Page
-from evalbus_shared.contracts.catalogue import DraftPlan
-from evalbus_shared.contracts.previews import DryRun, PreviewRun
-from evalbus_shared.contracts.runs import (
+from evalbus_shared.domain.base import Page
+from evalbus_shared.domain.catalogue import DraftPlan
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.previews import DryRun, PreviewRun
+from evalbus_shared.domain.runs import (
     CancelRun,
     DeleteRun,
     EstimateRescore,
@@ -20,9 +22,8 @@ from evalbus_shared.contracts.runs import (
     GetRunLog,
     GetRunSpec,
     GetRunSpending,
-    KeptAnswer,
-    ListKeptAnswers,
     ListRuns,
+    ListSavedAnswers,
     LogLine,
     RescoreEstimate,
     RescoreRun,
@@ -31,13 +32,12 @@ from evalbus_shared.contracts.runs import (
     Run,
     RunSpending,
     RunStatus,
+    SavedAnswer,
     SubmitRun,
 )
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.messages import say
-from evalbus_shared.runtime.telemetry import current_trace
-from evalbus_shared.specs.base import Name, Spec
-from evalbus_shared.specs.evals import EvalSpec, RescoreSpec, ResumeSpec, RetrySpec
+from evalbus_shared.domain.specs.base import Name, Spec
+from evalbus_shared.domain.specs.evals import EvalSpec, RescoreSpec, ResumeSpec, RetrySpec
+from evalbus_shared.platform.runtime.telemetry import current_trace
 
 routes = Routes("Runs")
 
@@ -85,20 +85,20 @@ async def list_runs(call: Call, query: RunsQuery) -> Page[Run]:
     """List the runs, newest first."""
     filters = query.model_dump(exclude={"label"})
     page = await call.ask(ListRuns(labels=query.labels(), **filters))
-    await blindfold.veil(call, page.items)
+    await blinding.veil(call, page.items)
     return page
 
 
 @routes.get("/runs/{id}", "viewer")
 async def get_run(call: Call, id: RunId) -> Run:
     """Get a run's status and progress."""
-    return await blindfold.ask_for_run(call, GetRun(run=id))
+    return await blinding.ask_for_run(call, GetRun(run=id))
 
 
 @routes.get("/runs/{id}/spec", "viewer")
 async def get_run_spec(call: Call, id: RunId, query: SpecQuery) -> EvalSpec:
     """Get what a run does, without secrets, as an eval file that can be submitted again."""
-    await blindfold.check_run(call, id)
+    await blinding.check_run(call, id)
     return await call.ask(GetRunSpec(run=id, by_name=query.by_name))
 
 
@@ -109,17 +109,17 @@ async def get_run_spending(call: Call, id: RunId) -> RunSpending:
 
 
 @routes.get("/runs/{id}/answers", "viewer")
-async def list_kept_answers(call: Call, id: RunId, query: Paging) -> Page[KeptAnswer]:
+async def list_kept_answers(call: Call, id: RunId, query: Paging) -> Page[SavedAnswer]:
     """List the answers that a run has kept so far, unscored. It needs no report."""
-    await blindfold.check_run(call, id)
-    return await call.ask(ListKeptAnswers(run=id, **query.model_dump()))
+    await blinding.check_run(call, id)
+    return await call.ask(ListSavedAnswers(run=id, **query.model_dump()))
 
 
 @routes.get("/runs/{id}/log", "viewer")
 async def get_run_log(call: Call, id: RunId) -> Page[LogLine]:
     """Tell what happened in a run."""
     log = await call.ask(GetRunLog(run=id))
-    if await blindfold.hides_run(call, id):
+    if await blinding.hides_run(call, id):
         # A warning or an error names a model, and may quote its answer.
         log.items = [line for line in log.items if line.level == "info"]
     return log
@@ -134,38 +134,38 @@ async def delete_run(call: Call, id: RunId) -> None:
 @routes.post("/runs/{id}/cancel", "developer")
 async def cancel_run(call: Call, id: RunId) -> Run:
     """Stop a run. It can be resumed."""
-    return await blindfold.ask_for_run(call, CancelRun(run=id))
+    return await blinding.ask_for_run(call, CancelRun(run=id))
 
 
 @routes.post("/runs/{id}/resume", "developer", revised=ResumeSpec)
 async def resume_run(call: Call, id: RunId, body: ResumeSpec) -> Run:
     """Go on with a paused, cancelled or failed run, with a new budget or keys if they are given."""
     request = ResumeRun(run=id, revision=call.revision, **dict(body))
-    return await blindfold.ask_for_run(call, request)
+    return await blinding.ask_for_run(call, request)
 
 
 @routes.post("/runs/{id}/retry", "developer")
 async def retry_run(call: Call, id: RunId, body: RetrySpec) -> Run:
     """Ask again for the failed samples alone, with new keys if they are given."""
-    return await blindfold.ask_for_run(call, RetryRun(run=id, **dict(body)))
+    return await blinding.ask_for_run(call, RetryRun(run=id, **dict(body)))
 
 
 @routes.post("/runs/{id}/rescore", "developer", revised=RescoreSpec)
 async def rescore_run(call: Call, id: RunId, body: RescoreSpec) -> Run:
     """Score the same answers again. Only judges that are new or changed are called."""
-    await blindfold.check_run(call, id)  # a new judge would be sent the answers
+    await blinding.check_run(call, id)  # a new judge would be sent the answers
     return await call.ask(RescoreRun(run=id, spec=body, revision=call.revision))
 
 
 @routes.post("/runs/{id}/rescore/dry-run", "developer", changes=False)
 async def estimate_rescore(call: Call, id: RunId, body: RescoreSpec) -> RescoreEstimate:
     """Check a rescore, and count the calls that it would make. Nothing is changed."""
-    await blindfold.check_run(call, id)
+    await blinding.check_run(call, id)
     return await call.ask(EstimateRescore(run=id, spec=body))
 
 
 async def _ready_for_the_registry(call: Call, spec: EvalSpec) -> EvalSpec:
     tasks = await with_presets_registered(call, spec.tasks, spec.prompt)
     spec = spec.model_copy(update={"tasks": tasks})
-    await blindfold.check_spec(call, spec)
+    await blinding.check_spec(call, spec)
     return spec

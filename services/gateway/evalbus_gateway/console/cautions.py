@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from hashlib import sha256
 
-from evalbus_shared.contracts.catalogue import Dependant
+from evalbus_shared.domain.catalogue import Dependant
 
 
 @dataclass

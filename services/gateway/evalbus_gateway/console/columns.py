@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from evalbus_gateway.api import datasets
 from evalbus_gateway.call import Call
 from evalbus_gateway.console.forms import Form, as_text
-from evalbus_shared.contracts.catalogue import Dataset
-from evalbus_shared.errors import EvalbusError
-from evalbus_shared.specs.base import parse
+from evalbus_shared.domain.catalogue import Dataset
+from evalbus_shared.domain.errors import EvalbusError
+from evalbus_shared.domain.specs.base import parse
 
 _ROWS_READ = 5
 

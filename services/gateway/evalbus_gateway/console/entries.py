@@ -13,11 +13,11 @@ from evalbus_gateway.console.columns import Columns
 from evalbus_gateway.console.forms import PAIRS, Form
 from evalbus_gateway.console.rendering import HERE
 from evalbus_gateway.console.visit import Pages, Visit
-from evalbus_shared.contracts.access import MEMBERS
-from evalbus_shared.contracts.catalogue import KINDS
-from evalbus_shared.contracts.revisions import check_revision
-from evalbus_shared.errors import ChangedError, EvalbusError
-from evalbus_shared.messages import entries, say
+from evalbus_shared.domain.access import MEMBERS
+from evalbus_shared.domain.catalogue import KINDS
+from evalbus_shared.domain.errors import ChangedError, EvalbusError
+from evalbus_shared.domain.messages import entries, say
+from evalbus_shared.domain.revisions import check_revision
 
 _LONGEST_LINE = 4000
 

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from evalbus_shared.contracts.comparing import HistoryPoint
-from evalbus_shared.contracts.report import Report
-from evalbus_shared.results.figures import is_descriptive
+from evalbus_shared.domain.comparing import HistoryPoint
+from evalbus_shared.domain.figures import is_descriptive
+from evalbus_shared.domain.report import Report
 from evalbus_shared.views.plots import round_ticks, scale
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 64, 744, 12, 188

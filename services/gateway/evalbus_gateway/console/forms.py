@@ -28,12 +28,17 @@ from evalbus_gateway.console.places import (
     with_lists,
 )
 from evalbus_gateway.signing_in import check_csrf
-from evalbus_shared.contracts.revisions import revision_of
-from evalbus_shared.errors import EvalbusError, ForbiddenError, InvalidInputError, TooLargeError
-from evalbus_shared.messages import say
-from evalbus_shared.messages.recognising import recognised
-from evalbus_shared.security.masking import MASK
-from evalbus_shared.specs.base import ModelT, parse
+from evalbus_shared.domain.errors import (
+    EvalbusError,
+    ForbiddenError,
+    InvalidInputError,
+    TooLargeError,
+)
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.messages.recognising import recognised
+from evalbus_shared.domain.revisions import revision_of
+from evalbus_shared.domain.specs.base import ModelT, parse
+from evalbus_shared.platform.security.masking import MASK
 
 # Mappings whose keys the user chooses. A form holds them as rows of `key` and `value`.
 PAIRS = ("headers", "params", "labels", "capture")

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import Any
 
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.messages import say
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.messages import say
 
 Tree = dict[str, Any]
 Place = tuple[str | int | None, ...]

@@ -19,13 +19,13 @@ from evalbus_gateway.console.forms import as_text
 from evalbus_gateway.languages import language_of
 from evalbus_gateway.sample_images import input_lines
 from evalbus_gateway.signing_in import BACKENDS
-from evalbus_shared.messages import CodedText, say, worded
-from evalbus_shared.results.causes import cause_text
-from evalbus_shared.results.usage import USAGE_FIGURES
-from evalbus_shared.specs.judging import METHODS, Language
-from evalbus_shared.specs.protocols import PROTOCOLS
-from evalbus_shared.specs.webhooks import EventType
-from evalbus_shared.text.dialogue import lines_of
+from evalbus_shared.domain.messages import CodedText, say, worded
+from evalbus_shared.domain.scores import cause_text
+from evalbus_shared.domain.specs.judging import METHODS, Language
+from evalbus_shared.domain.specs.protocols import PROTOCOLS
+from evalbus_shared.domain.specs.webhooks import EventType
+from evalbus_shared.domain.text.dialogue import lines_of
+from evalbus_shared.domain.usage import USAGE_FIGURES
 from evalbus_shared.views import numbers, runs
 from evalbus_shared.views.blocks import Blocks
 from evalbus_shared.views.figure_names import spoken

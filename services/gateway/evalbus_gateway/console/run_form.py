@@ -7,10 +7,10 @@ from pydantic_core import to_json
 
 from evalbus_gateway.console.forms import Form, as_text, loosely
 from evalbus_gateway.console.places import Tree
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.messages import CodedText, say
-from evalbus_shared.specs.evals import EvalSpec, RescoreSpec, TaskRescore
-from evalbus_shared.specs.tasks import TaskSpec
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.messages import CodedText, say
+from evalbus_shared.domain.specs.evals import EvalSpec, RescoreSpec, TaskRescore
+from evalbus_shared.domain.specs.tasks import TaskSpec
 
 _SCORING = ("metrics", "judge", "judges")
 

@@ -24,8 +24,8 @@ from evalbus_gateway.console.pages import (
 )
 from evalbus_gateway.console.rendering import redirect, render
 from evalbus_gateway.console.visit import ConsolePage, Visit
-from evalbus_shared.errors import EvalbusError, NotFoundError, UnauthorizedError
-from evalbus_shared.messages import say
+from evalbus_shared.domain.errors import EvalbusError, NotFoundError, UnauthorizedError
+from evalbus_shared.domain.messages import say
 
 _SECTIONS = (
     account,

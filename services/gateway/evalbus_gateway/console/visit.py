@@ -14,12 +14,12 @@ from evalbus_gateway.console.cautions import UnconfirmedError
 from evalbus_gateway.console.forms import Form, read_form
 from evalbus_gateway.console.rendering import address, redirect, render
 from evalbus_gateway.signing_in import BACKENDS, SESSION_COOKIE, call_with, csrf_token
-from evalbus_shared.contracts.access import DEFAULT_WORKSPACE
-from evalbus_shared.contracts.catalogue import KINDS, Dependant, NeededKind
-from evalbus_shared.errors import ChangedError, EvalbusError, NotFoundError
-from evalbus_shared.messages import say
-from evalbus_shared.specs.access import Rank
-from evalbus_shared.specs.base import ModelT, parse
+from evalbus_shared.domain.access import DEFAULT_WORKSPACE
+from evalbus_shared.domain.catalogue import KINDS, Dependant, NeededKind
+from evalbus_shared.domain.errors import ChangedError, EvalbusError, NotFoundError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.specs.access import Rank
+from evalbus_shared.domain.specs.base import ModelT, parse
 
 IN_WORKSPACE = ROOT + "/w/{workspace}"
 

@@ -38,6 +38,6 @@ def _openapi_json() -> bytes:
 
 @cache
 def _asyncapi_json() -> bytes:
-    from evalbus_shared.contracts.asyncapi import asyncapi_document
+    from evalbus_shared.domain.asyncapi import asyncapi_document
 
     return orjson.dumps(asyncapi_document())

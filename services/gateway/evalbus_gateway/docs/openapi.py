@@ -17,7 +17,7 @@ from evalbus_gateway.call import Download, Upload, Uploads
 from evalbus_gateway.routes import AnyRoute
 from evalbus_gateway.streaming import BYTES, EVENT_STREAM
 from evalbus_gateway.table import ROUTES, SECTIONS
-from evalbus_shared.specs.base import WorkspaceName
+from evalbus_shared.domain.specs.base import WorkspaceName
 
 Json = dict[str, Any]
 Schemas = dict[tuple[Any, JsonSchemaMode], JsonSchemaValue]

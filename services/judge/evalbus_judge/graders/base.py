@@ -10,15 +10,15 @@ from collections.abc import Awaitable, Callable, Sequence
 from evalbus_judge.verdicts import UnreadableError
 from evalbus_judge.wording import WORDING, Wording
 from evalbus_shared.calling.session import CallFailedError, Session
-from evalbus_shared.contracts.chat import ChatMessage, ChatRequest, Completion
-from evalbus_shared.contracts.outputs import Answer, Failure, Score
-from evalbus_shared.contracts.plan import PlannedJudge
-from evalbus_shared.contracts.samples import Sample
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.messages import say
-from evalbus_shared.results.figures import scale_of
-from evalbus_shared.specs.judging import GradingSpec, Language
-from evalbus_shared.text.jsonpaths import NoMatchError
+from evalbus_shared.domain.chat import ChatMessage, ChatRequest, Completion
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.figures import scale_of
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.outputs import Answer, Failure, Score
+from evalbus_shared.domain.plan import PlannedJudge
+from evalbus_shared.domain.samples import Sample
+from evalbus_shared.domain.specs.judging import GradingSpec, Language
+from evalbus_shared.domain.text.jsonpaths import NoMatchError
 
 Grader = Callable[[Sample, list[Answer], Session], Awaitable[Score]]
 

@@ -6,14 +6,14 @@ from functools import partial
 from evalbus_judge.graders.base import Grader
 from evalbus_judge.prompts import as_dialogue
 from evalbus_shared.calling.session import Session
-from evalbus_shared.contracts.chat import ChatMessage
-from evalbus_shared.contracts.outputs import Answer, Conversation, Failure, Score
-from evalbus_shared.contracts.plan import PlannedJudge
-from evalbus_shared.contracts.samples import Sample
-from evalbus_shared.messages import say
-from evalbus_shared.results.scores import empty_answers_score, over_turns
-from evalbus_shared.specs.judging import METHODS
-from evalbus_shared.text.dialogue import (
+from evalbus_shared.domain.chat import ChatMessage
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.outputs import Answer, Conversation, Failure, Score
+from evalbus_shared.domain.plan import PlannedJudge
+from evalbus_shared.domain.samples import Sample
+from evalbus_shared.domain.scores import empty_answers_score, over_turns
+from evalbus_shared.domain.specs.judging import METHODS
+from evalbus_shared.domain.text.dialogue import (
     Turn,
     after_the_input,
     is_empty,
@@ -21,7 +21,7 @@ from evalbus_shared.text.dialogue import (
     turns_of,
     unfitting_references,
 )
-from evalbus_shared.text.grading import needs_a_reference
+from evalbus_shared.domain.text.grading import needs_a_reference
 
 
 @dataclass(frozen=True)

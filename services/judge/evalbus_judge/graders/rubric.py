@@ -9,14 +9,14 @@ from evalbus_judge.graders.base import is_low
 from evalbus_judge.prompts import JudgePrompt
 from evalbus_judge.verdicts import Place, UnreadableError, form_for
 from evalbus_shared.calling.session import CallFailedError, Session
-from evalbus_shared.contracts.chat import ChatRequest
-from evalbus_shared.contracts.outputs import Answer, Failure, Score, Winner
-from evalbus_shared.contracts.plan import PlannedJudge
-from evalbus_shared.contracts.samples import Sample
-from evalbus_shared.messages import say
-from evalbus_shared.specs.judging import Language
-from evalbus_shared.text.jsonpaths import NoMatchError
-from evalbus_shared.text.replies import read_reply
+from evalbus_shared.domain.chat import ChatRequest
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.outputs import Answer, Failure, Score, Winner
+from evalbus_shared.domain.plan import PlannedJudge
+from evalbus_shared.domain.samples import Sample
+from evalbus_shared.domain.specs.judging import Language
+from evalbus_shared.domain.text.jsonpaths import NoMatchError
+from evalbus_shared.domain.text.replies import read_reply
 
 # Which model a place stands for: with model a shown first, then with model b shown first.
 _WINNERS: list[dict[Place, Winner]] = [

@@ -7,14 +7,14 @@ from evalbus_judge.graders.base import MethodGrader
 from evalbus_judge.verdicts import UnreadableError
 from evalbus_judge.wording import Wording
 from evalbus_shared.calling.session import Session
-from evalbus_shared.contracts.chat import ChatMessage
-from evalbus_shared.contracts.outputs import Answer, Score
-from evalbus_shared.contracts.samples import Sample
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.messages import say
-from evalbus_shared.results.scores import EMPTY_ANSWER
-from evalbus_shared.specs.judging import GradingSpec
-from evalbus_shared.text.grading import texts_of
+from evalbus_shared.domain.chat import ChatMessage
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.outputs import Answer, Score
+from evalbus_shared.domain.samples import Sample
+from evalbus_shared.domain.scores import EMPTY_ANSWER
+from evalbus_shared.domain.specs.judging import GradingSpec
+from evalbus_shared.domain.text.grading import texts_of
 
 
 class SimilarityGrader(MethodGrader):

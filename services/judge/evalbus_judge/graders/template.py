@@ -13,14 +13,14 @@ from evalbus_judge.prompts import images_of, whole_answer
 from evalbus_judge.verdicts import UnreadableError
 from evalbus_judge.wording import Wording
 from evalbus_shared.calling.session import Session
-from evalbus_shared.contracts.chat import ChatMessage
-from evalbus_shared.contracts.outputs import Answer, Score
-from evalbus_shared.contracts.samples import Sample
-from evalbus_shared.messages import say
-from evalbus_shared.specs.judging import GradingSpec
-from evalbus_shared.text.grading import filled, variables_in
-from evalbus_shared.text.patterns import last_match
-from evalbus_shared.text.replies import read_reply
+from evalbus_shared.domain.chat import ChatMessage
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.outputs import Answer, Score
+from evalbus_shared.domain.samples import Sample
+from evalbus_shared.domain.specs.judging import GradingSpec
+from evalbus_shared.domain.text.grading import filled, variables_in
+from evalbus_shared.domain.text.patterns import last_match
+from evalbus_shared.domain.text.replies import read_reply
 
 # Chinese has no spaces, so its characters do not join a word.
 _LETTER = r"[^\W\p{Han}]"

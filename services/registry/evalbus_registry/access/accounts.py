@@ -10,13 +10,13 @@ from datetime import datetime
 
 from pydantic import Field
 
-from evalbus_shared.contracts.access import Caller, Member
-from evalbus_shared.contracts.base import now
-from evalbus_shared.errors import NotFoundError
-from evalbus_shared.messages import say
-from evalbus_shared.ports.documents import Documents, Selection
-from evalbus_shared.specs.access import Rank
-from evalbus_shared.store.collection import Collection, Document
+from evalbus_shared.domain.access import Caller, Member
+from evalbus_shared.domain.base import now
+from evalbus_shared.domain.errors import NotFoundError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.specs.access import Rank
+from evalbus_shared.platform.ports.documents import Documents, Selection
+from evalbus_shared.platform.store.collection import Collection, Document
 
 HAS_TOKEN = "token"
 

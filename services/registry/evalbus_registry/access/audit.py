@@ -5,10 +5,10 @@ import secrets
 from pydantic import Field
 
 from evalbus_registry.access.accounts import scope_prefix
-from evalbus_shared.contracts.access import AuditEntry, ListAudit, RecordChange
-from evalbus_shared.contracts.base import Page
-from evalbus_shared.ports.documents import Documents, Selection
-from evalbus_shared.store.collection import Collection, Document
+from evalbus_shared.domain.access import AuditEntry, ListAudit, RecordChange
+from evalbus_shared.domain.base import Page
+from evalbus_shared.platform.ports.documents import Documents, Selection
+from evalbus_shared.platform.store.collection import Collection, Document
 
 
 class StoredEntry(Document):

@@ -3,9 +3,9 @@
 from datetime import datetime
 from typing import TypeVar
 
-from evalbus_shared.contracts.base import now
-from evalbus_shared.ports.documents import Selection
-from evalbus_shared.store.collection import Collection, Document
+from evalbus_shared.domain.base import now
+from evalbus_shared.platform.ports.documents import Selection
+from evalbus_shared.platform.store.collection import Collection, Document
 
 
 def has_passed(time: datetime | None) -> bool:

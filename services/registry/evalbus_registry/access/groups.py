@@ -4,22 +4,22 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from evalbus_shared.contracts.access import RANKS
-from evalbus_shared.contracts.base import Page
-from evalbus_shared.contracts.kinds import (
+from evalbus_shared.domain.access import RANKS
+from evalbus_shared.domain.base import Page
+from evalbus_shared.domain.errors import ConflictError, NotFoundError
+from evalbus_shared.domain.kinds import (
     DeleteEntry,
     EntryHandlers,
     GetEntry,
     ListEntries,
     SaveEntry,
 )
-from evalbus_shared.contracts.revisions import check_revision
-from evalbus_shared.contracts.sign_on import GROUPS, Group
-from evalbus_shared.errors import ConflictError, NotFoundError
-from evalbus_shared.messages import say
-from evalbus_shared.ports.documents import Documents, Selection
-from evalbus_shared.specs.access import GroupSpec, Role
-from evalbus_shared.store.collection import Collection, Document
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.revisions import check_revision
+from evalbus_shared.domain.sign_on import GROUPS, Group
+from evalbus_shared.domain.specs.access import GroupSpec, Role
+from evalbus_shared.platform.ports.documents import Documents, Selection
+from evalbus_shared.platform.store.collection import Collection, Document
 
 
 def highest(roles: Iterable[Role]) -> Role:

@@ -3,14 +3,14 @@
 from datetime import timedelta
 
 from evalbus_registry.access.expiry import Expiring
-from evalbus_shared.contracts.access import Claim, ClaimRequest, SettleRequest
-from evalbus_shared.contracts.base import now
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.messages import say
-from evalbus_shared.ports.backends import Backends
-from evalbus_shared.security.crypto import seal, unseal
-from evalbus_shared.store.collection import Collection
-from evalbus_shared.store.ownership import workspace_tag
+from evalbus_shared.domain.access import Claim, ClaimRequest, SettleRequest
+from evalbus_shared.domain.base import now
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.platform.ports.backends import Backends
+from evalbus_shared.platform.security.crypto import seal, unseal
+from evalbus_shared.platform.store.collection import Collection
+from evalbus_shared.platform.store.ownership import workspace_tag
 
 REPLY_LIFETIME = timedelta(hours=24)
 

@@ -17,7 +17,7 @@ from evalbus_registry.access.expiry import has_passed
 from evalbus_registry.access.passwords import Passwords
 from evalbus_registry.access.people import People
 from evalbus_registry.access.token_use import TokenUse
-from evalbus_shared.contracts.access import (
+from evalbus_shared.domain.access import (
     ADMINISTRATORS,
     FIRST_ADMINISTRATOR,
     MEMBERS,
@@ -25,8 +25,9 @@ from evalbus_shared.contracts.access import (
     Member,
     NewToken,
 )
-from evalbus_shared.contracts.base import Page, WorkspaceRequest
-from evalbus_shared.contracts.kinds import (
+from evalbus_shared.domain.base import Page, WorkspaceRequest
+from evalbus_shared.domain.errors import ConflictError, InvalidInputError, NotFoundError
+from evalbus_shared.domain.kinds import (
     AnyKind,
     DeleteEntry,
     EntryHandlers,
@@ -34,12 +35,11 @@ from evalbus_shared.contracts.kinds import (
     ListEntries,
     SaveEntry,
 )
-from evalbus_shared.contracts.revisions import check_revision
-from evalbus_shared.errors import ConflictError, InvalidInputError, NotFoundError
-from evalbus_shared.messages import say
-from evalbus_shared.ports.documents import Documents, Selection
-from evalbus_shared.specs.access import Rank, TokenSpec
-from evalbus_shared.store.paging import fit_page
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.revisions import check_revision
+from evalbus_shared.domain.specs.access import Rank, TokenSpec
+from evalbus_shared.platform.ports.documents import Documents, Selection
+from evalbus_shared.platform.store.paging import fit_page
 
 _TOKEN_PREFIX = "evb_"
 

@@ -13,10 +13,10 @@ from urllib.parse import quote_plus
 from pydantic import ValidationError
 from yarl import URL
 
-from evalbus_shared.contracts.base import Message
-from evalbus_shared.errors import UnauthorizedError, UnavailableError
-from evalbus_shared.messages import say
-from evalbus_shared.process.settings import Settings, is_secure
+from evalbus_shared.domain.base import Message
+from evalbus_shared.domain.errors import UnauthorizedError, UnavailableError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.platform.process.settings import Settings, is_secure
 
 if TYPE_CHECKING:
     import httpx

@@ -7,12 +7,12 @@ from functools import partial
 
 from evalbus_registry.access.accounts import Account, digest
 from evalbus_registry.access.expiry import Expiring
-from evalbus_shared.contracts.base import now
-from evalbus_shared.errors import ForbiddenError, TooManyError
-from evalbus_shared.messages import say
-from evalbus_shared.ports.documents import Documents
-from evalbus_shared.store.collection import Collection
-from evalbus_shared.store.ownership import workspace_tag
+from evalbus_shared.domain.base import now
+from evalbus_shared.domain.errors import ForbiddenError, TooManyError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.platform.ports.documents import Documents
+from evalbus_shared.platform.store.collection import Collection
+from evalbus_shared.platform.store.ownership import workspace_tag
 
 MOST_ATTEMPTS = 5
 ATTEMPT_WINDOW = timedelta(minutes=15)

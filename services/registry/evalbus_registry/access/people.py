@@ -13,15 +13,15 @@ from pydantic import Field
 from evalbus_registry.access.accounts import Accounts, digest, new_secret
 from evalbus_registry.access.groups import Groups, highest
 from evalbus_registry.access.oidc import Identity
-from evalbus_shared.contracts.access import DEFAULT_WORKSPACE, FIRST_ADMINISTRATOR, Caller, Member
-from evalbus_shared.contracts.base import Page, now
-from evalbus_shared.contracts.sign_on import DeletePerson, ListPeople, Person
-from evalbus_shared.errors import ForbiddenError, NotFoundError
-from evalbus_shared.messages import say
-from evalbus_shared.ports.documents import Documents, Selection
-from evalbus_shared.specs.access import Role
-from evalbus_shared.store.collection import Collection, Document
-from evalbus_shared.store.paging import fit_page
+from evalbus_shared.domain.access import DEFAULT_WORKSPACE, FIRST_ADMINISTRATOR, Caller, Member
+from evalbus_shared.domain.base import Page, now
+from evalbus_shared.domain.errors import ForbiddenError, NotFoundError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.sign_on import DeletePerson, ListPeople, Person
+from evalbus_shared.domain.specs.access import Role
+from evalbus_shared.platform.ports.documents import Documents, Selection
+from evalbus_shared.platform.store.collection import Collection, Document
+from evalbus_shared.platform.store.paging import fit_page
 
 _LONGEST_NAME = 190  # leaves room for a number
 

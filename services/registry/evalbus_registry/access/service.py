@@ -16,9 +16,9 @@ from evalbus_registry.access.sign_on import SignOn
 from evalbus_registry.access.token_use import TokenUse
 from evalbus_registry.access.workspace_deletion import WorkspaceDeletion
 from evalbus_registry.access.workspaces import Workspaces
-from evalbus_shared.ports.backends import Backends
-from evalbus_shared.process.background import every, in_background
-from evalbus_shared.runtime.rpc import answering
+from evalbus_shared.platform.ports.backends import Backends
+from evalbus_shared.platform.process.background import every, in_background
+from evalbus_shared.platform.runtime.rpc import answering
 
 _TIDY_SECONDS = 3600
 

@@ -16,7 +16,7 @@ from evalbus_registry.access.expiry import Expiring, has_passed
 from evalbus_registry.access.passwords import Passwords
 from evalbus_registry.access.people import People, StoredPerson
 from evalbus_registry.access.token_use import TokenUse
-from evalbus_shared.contracts.access import (
+from evalbus_shared.domain.access import (
     FIRST_ADMINISTRATOR,
     AuditEntry,
     Authenticate,
@@ -29,12 +29,12 @@ from evalbus_shared.contracts.access import (
     SignInWithToken,
     SignOut,
 )
-from evalbus_shared.contracts.base import now
-from evalbus_shared.errors import InvalidInputError, UnauthorizedError
-from evalbus_shared.messages import say
-from evalbus_shared.ports.backends import Backends
-from evalbus_shared.ports.documents import Selection
-from evalbus_shared.store.collection import Collection
+from evalbus_shared.domain.base import now
+from evalbus_shared.domain.errors import InvalidInputError, UnauthorizedError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.platform.ports.backends import Backends
+from evalbus_shared.platform.ports.documents import Selection
+from evalbus_shared.platform.store.collection import Collection
 
 SESSION_LIFETIME = timedelta(days=7)
 

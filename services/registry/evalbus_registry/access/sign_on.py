@@ -14,19 +14,24 @@ from evalbus_registry.access.expiry import Expiring, has_passed
 from evalbus_registry.access.oidc import Attempt, Provider
 from evalbus_registry.access.people import People
 from evalbus_registry.access.sessions import Sessions
-from evalbus_shared.contracts.base import now
-from evalbus_shared.contracts.sign_on import (
+from evalbus_shared.domain.base import now
+from evalbus_shared.domain.errors import (
+    ConflictError,
+    EvalbusError,
+    NotFoundError,
+    UnauthorizedError,
+)
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.sign_on import (
     SIGN_ON_SECONDS,
     FinishSignOn,
     SignOnEnd,
     SignOnStart,
     StartSignOn,
 )
-from evalbus_shared.errors import ConflictError, EvalbusError, NotFoundError, UnauthorizedError
-from evalbus_shared.messages import say
-from evalbus_shared.ports.backends import Backends
-from evalbus_shared.security.crypto import seal, unseal
-from evalbus_shared.store.collection import Collection
+from evalbus_shared.platform.ports.backends import Backends
+from evalbus_shared.platform.security.crypto import seal, unseal
+from evalbus_shared.platform.store.collection import Collection
 
 log = structlog.get_logger()
 

@@ -8,12 +8,12 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 
 from evalbus_registry.access.accounts import Account, scope_prefix
-from evalbus_shared.contracts.access import Member
-from evalbus_shared.contracts.base import now
-from evalbus_shared.errors import TooManyError, UnavailableError
-from evalbus_shared.messages import say
-from evalbus_shared.ports.documents import Documents
-from evalbus_shared.store.collection import Collection, Document
+from evalbus_shared.domain.access import Member
+from evalbus_shared.domain.base import now
+from evalbus_shared.domain.errors import TooManyError, UnavailableError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.platform.ports.documents import Documents
+from evalbus_shared.platform.store.collection import Collection, Document
 
 _MINUTE = timedelta(minutes=1)
 

@@ -7,17 +7,17 @@ from functools import partial
 from evalbus_registry.access.audit import AuditTrail
 from evalbus_registry.access.groups import Groups
 from evalbus_registry.access.workspaces import StoredWorkspace, Workspaces
-from evalbus_shared.contracts.access import (
+from evalbus_shared.domain.access import (
     DEFAULT_WORKSPACE,
     AuditEntry,
     DeleteWorkspace,
     RecordChange,
 )
-from evalbus_shared.errors import ConflictError, ForbiddenError
-from evalbus_shared.messages import say
-from evalbus_shared.ports.backends import Backends
-from evalbus_shared.store.ownership import OF_WORKSPACES
-from evalbus_shared.store.storage import workspace_prefix
+from evalbus_shared.domain.errors import ConflictError, ForbiddenError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.platform.ports.backends import Backends
+from evalbus_shared.platform.store.ownership import OF_WORKSPACES
+from evalbus_shared.platform.store.storage import workspace_prefix
 
 _ACTOR = "evalbus"
 

@@ -4,18 +4,18 @@ from datetime import datetime, timedelta
 
 from pydantic import Field
 
-from evalbus_shared.contracts.access import (
+from evalbus_shared.domain.access import (
     DEFAULT_WORKSPACE,
     CreateWorkspace,
     GetWorkspace,
     ListWorkspaces,
     Workspace,
 )
-from evalbus_shared.contracts.base import Page, now
-from evalbus_shared.errors import ConflictError, NotFoundError
-from evalbus_shared.messages import say
-from evalbus_shared.ports.documents import Documents, Selection
-from evalbus_shared.store.collection import Collection, Document
+from evalbus_shared.domain.base import Page, now
+from evalbus_shared.domain.errors import ConflictError, NotFoundError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.platform.ports.documents import Documents, Selection
+from evalbus_shared.platform.store.collection import Collection, Document
 
 # Far longer than a worker or a request goes on writing to a workspace that has been deleted.
 NAME_HELD = timedelta(hours=1)

@@ -8,14 +8,14 @@ import structlog
 
 from evalbus_registry.catalogue.revoking import revoked
 from evalbus_registry.catalogue.secrets import NewCredential, digest
-from evalbus_shared.contracts.endpoints import Credential, Endpoint, GetCredential
-from evalbus_shared.errors import ConflictError, NotFoundError
-from evalbus_shared.messages import say
-from evalbus_shared.ports.backends import Backends
-from evalbus_shared.ports.documents import Selection
-from evalbus_shared.security import crypto
-from evalbus_shared.security.masking import Secrets
-from evalbus_shared.store.collection import Collection, Document
+from evalbus_shared.domain.endpoints import Credential, Endpoint, GetCredential
+from evalbus_shared.domain.errors import ConflictError, NotFoundError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.platform.ports.backends import Backends
+from evalbus_shared.platform.ports.documents import Selection
+from evalbus_shared.platform.security import crypto
+from evalbus_shared.platform.security.masking import Secrets
+from evalbus_shared.platform.store.collection import Collection, Document
 
 log = structlog.get_logger()
 
@@ -86,12 +86,12 @@ class Credentials:
                 secrets |= credential.secrets
         return secrets
 
-    async def keep(self, *credentials: NewCredential) -> None:
+    async def store(self, *credentials: NewCredential) -> None:
         for new in credentials:
             await self.put(new.reference, new.credential)
 
     @asynccontextmanager
-    async def kept_if_saved(self, *credentials: NewCredential) -> AsyncIterator[None]:
+    async def stored_if_saved(self, *credentials: NewCredential) -> AsyncIterator[None]:
         """Around a save that may be refused, and must then leave every stored key as it was.
 
         A new reference is filled first, so that what is saved never names a missing one.
@@ -103,7 +103,7 @@ class Credentials:
             if new.before and new.credential.url:
                 revoke = partial(revoked, before=new.before, after=new.credential)
                 await self.change_earlier(new.reference, revoke)
-        await self.keep(*credentials)
+        await self.store(*credentials)
 
     async def change(self, reference: str, changed: Callable[[Credential], Credential]) -> None:
         """One that is missing, or cannot be decrypted, is left as it is."""

@@ -7,8 +7,8 @@ from pydantic import BaseModel
 from evalbus_registry.catalogue.entries import DatasetEntry
 from evalbus_registry.catalogue.handlers import Entries
 from evalbus_registry.catalogue.versions import DatasetVersions
-from evalbus_shared.contracts.base import Page
-from evalbus_shared.contracts.catalogue import (
+from evalbus_shared.domain.base import Page
+from evalbus_shared.domain.catalogue import (
     MOST_FILES,
     AddDatasetFiles,
     Dataset,
@@ -17,13 +17,13 @@ from evalbus_shared.contracts.catalogue import (
     ListDatasetVersions,
     RemoveDatasetFile,
 )
-from evalbus_shared.contracts.datasets import DatasetFile
-from evalbus_shared.contracts.kinds import SaveEntry
-from evalbus_shared.errors import InvalidInputError, NotFoundError, TooLargeError
-from evalbus_shared.messages import say
-from evalbus_shared.specs.base import parse
-from evalbus_shared.specs.datasets import CodedNote, DatasetSpec
-from evalbus_shared.store.paging import fit_page, fitting
+from evalbus_shared.domain.datasets import DatasetFile
+from evalbus_shared.domain.errors import InvalidInputError, NotFoundError, TooLargeError
+from evalbus_shared.domain.kinds import SaveEntry
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.specs.base import parse
+from evalbus_shared.domain.specs.datasets import CodedNote, DatasetSpec
+from evalbus_shared.platform.store.paging import fit_page, fitting
 
 
 class Datasets(Entries[DatasetEntry]):

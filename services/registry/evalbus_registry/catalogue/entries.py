@@ -4,24 +4,24 @@ from datetime import datetime
 from typing import Any, Generic
 
 from evalbus_registry.catalogue.credentials import Credentials
-from evalbus_registry.catalogue.secrets import InlineParts, KeptModel
-from evalbus_registry.catalogue.shelf import Entry, Shelf
+from evalbus_registry.catalogue.named_collection import Entry, NamedCollection
+from evalbus_registry.catalogue.secrets import InlineParts, MaskedModel
 from evalbus_registry.catalogue.versions import DatasetVersions
 from evalbus_registry.outbox import WithOutbox
-from evalbus_shared.contracts.base import Message, Text, Worded
-from evalbus_shared.contracts.catalogue import BENCHMARKS, DATASETS, KINDS, MODELS, Benchmark
-from evalbus_shared.contracts.kinds import AnyKind, SpecT
-from evalbus_shared.contracts.plan import PlannedTask
-from evalbus_shared.ports.backends import Backends
-from evalbus_shared.specs.datasets import DatasetSpec
-from evalbus_shared.specs.judging import RubricSpec
-from evalbus_shared.specs.models import ModelSpec
-from evalbus_shared.specs.prompts import AdapterSpec, PromptSpec
-from evalbus_shared.specs.tasks import BenchmarkSpec
+from evalbus_shared.domain.base import HasMessages, Message, Text
+from evalbus_shared.domain.catalogue import BENCHMARKS, DATASETS, KINDS, MODELS, Benchmark
+from evalbus_shared.domain.kinds import AnyKind, SpecT
+from evalbus_shared.domain.plan import PlannedTask
+from evalbus_shared.domain.specs.datasets import DatasetSpec
+from evalbus_shared.domain.specs.judging import RubricSpec
+from evalbus_shared.domain.specs.models import ModelSpec
+from evalbus_shared.domain.specs.prompts import AdapterSpec, PromptSpec
+from evalbus_shared.domain.specs.tasks import BenchmarkSpec
+from evalbus_shared.platform.ports.backends import Backends
 
 
 class ModelEntry(Entry):
-    model: KeptModel
+    model: MaskedModel
 
     def as_spec(self) -> ModelSpec:
         return self.model.spec
@@ -36,7 +36,7 @@ class SpecEntry(Entry, Generic[SpecT]):
         return self.spec
 
 
-class DatasetEntry(Entry, Worded):
+class DatasetEntry(Entry, HasMessages):
     description: str = ""
     notes: list[Text] = []
 
@@ -62,7 +62,7 @@ class BenchmarkEntry(Entry, WithOutbox):
     def as_spec(self) -> BenchmarkSpec:
         return self.spec
 
-    def inline_models(self) -> list[KeptModel]:
+    def inline_models(self) -> list[MaskedModel]:
         return [model for parts in self.inline.values() for model in parts.models.values()]
 
     def tags(self) -> tuple[str, ...]:
@@ -88,15 +88,16 @@ _OWN_SHAPES: dict[AnyKind, type[Entry]] = {
 
 class Catalogue:
     def __init__(self, backends: Backends) -> None:
-        self.by_noun: dict[str, Shelf[Any]] = {
-            kind.noun: Shelf(backends.documents, kind.noun, _shape_of(kind)) for kind in KINDS
+        self.by_noun: dict[str, NamedCollection[Any]] = {
+            kind.noun: NamedCollection(backends.documents, kind.noun, _shape_of(kind))
+            for kind in KINDS
         }
-        self.models: Shelf[ModelEntry] = self.by_noun["model"]
-        self.prompts: Shelf[SpecEntry[PromptSpec]] = self.by_noun["prompt"]
-        self.rubrics: Shelf[SpecEntry[RubricSpec]] = self.by_noun["rubric"]
-        self.adapters: Shelf[SpecEntry[AdapterSpec]] = self.by_noun["adapter"]
-        self.datasets: Shelf[DatasetEntry] = self.by_noun["dataset"]
-        self.benchmarks: Shelf[BenchmarkEntry] = self.by_noun["benchmark"]
+        self.models: NamedCollection[ModelEntry] = self.by_noun["model"]
+        self.prompts: NamedCollection[SpecEntry[PromptSpec]] = self.by_noun["prompt"]
+        self.rubrics: NamedCollection[SpecEntry[RubricSpec]] = self.by_noun["rubric"]
+        self.adapters: NamedCollection[SpecEntry[AdapterSpec]] = self.by_noun["adapter"]
+        self.datasets: NamedCollection[DatasetEntry] = self.by_noun["dataset"]
+        self.benchmarks: NamedCollection[BenchmarkEntry] = self.by_noun["benchmark"]
         self.versions = DatasetVersions(backends.documents)
         self.credentials = Credentials(backends)
 

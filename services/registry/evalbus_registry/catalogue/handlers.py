@@ -8,14 +8,15 @@ from pydantic import BaseModel
 
 from evalbus_registry.catalogue.credentials import scope_of
 from evalbus_registry.catalogue.entries import BenchmarkEntry, Catalogue, ModelEntry
+from evalbus_registry.catalogue.named_collection import EntryT, NamedCollection, use_tag
 from evalbus_registry.catalogue.revoking import without_secrets
-from evalbus_registry.catalogue.secrets import KeptModel, NewCredential
-from evalbus_registry.catalogue.shelf import EntryT, Shelf, use_tag
+from evalbus_registry.catalogue.secrets import MaskedModel, NewCredential
 from evalbus_registry.outbox import Outbox
-from evalbus_shared.contracts.base import Page
-from evalbus_shared.contracts.catalogue import KINDS, GetModelEndpoint, SavedModel
-from evalbus_shared.contracts.endpoints import Endpoint
-from evalbus_shared.contracts.kinds import (
+from evalbus_shared.domain.base import Page
+from evalbus_shared.domain.catalogue import KINDS, GetModelEndpoint, SavedModel
+from evalbus_shared.domain.endpoints import Endpoint
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.kinds import (
     AnyKind,
     DeleteEntry,
     EntryHandlers,
@@ -23,13 +24,12 @@ from evalbus_shared.contracts.kinds import (
     ListEntries,
     SaveEntry,
 )
-from evalbus_shared.contracts.plan import PlannedTask
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.messages import say
-from evalbus_shared.ports.backends import Backends
-from evalbus_shared.ports.documents import Selection
-from evalbus_shared.specs.models import ModelSpec
-from evalbus_shared.store.paging import fit_page
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.plan import PlannedTask
+from evalbus_shared.domain.specs.models import ModelSpec
+from evalbus_shared.platform.ports.backends import Backends
+from evalbus_shared.platform.ports.documents import Selection
+from evalbus_shared.platform.store.paging import fit_page
 
 
 class Planner(Protocol):
@@ -41,8 +41,8 @@ class Planner(Protocol):
     async def check(self, spec: BaseModel) -> None: ...
 
     async def inline_model(
-        self, spec: ModelSpec, scope: str, prefix: str, previous: KeptModel | None
-    ) -> KeptModel: ...
+        self, spec: ModelSpec, scope: str, prefix: str, previous: MaskedModel | None
+    ) -> MaskedModel: ...
 
     async def mask(self, draft: BenchmarkEntry, previous: BenchmarkEntry | None) -> None: ...
 
@@ -67,7 +67,7 @@ class Entries(EntryHandlers, Generic[EntryT]):
         self.kind = kind
         self._context = context
         self._catalogue = context.catalogue
-        self._stored: Shelf[EntryT] = context.catalogue.by_noun[kind.noun]
+        self._stored: NamedCollection[EntryT] = context.catalogue.by_noun[kind.noun]
 
     async def save(self, request: SaveEntry[Any, Any]) -> BaseModel:
         entry = self._new_entry(request)
@@ -119,7 +119,7 @@ class Models(Entries[ModelEntry]):
         model = await planner.inline_model(request.spec, scope, "", before)
         await planner.check(request.spec)
         entry = ModelEntry(workspace=workspace, name=name, model=model)
-        async with self._catalogue.credentials.kept_if_saved(*planner.credentials):
+        async with self._catalogue.credentials.stored_if_saved(*planner.credentials):
             await self._stored.save(entry, request)
         if model.endpoint is None:
             await self._catalogue.credentials.change_earlier(scope, without_secrets)

@@ -15,12 +15,12 @@ import structlog
 from cachetools import LRUCache
 from pydantic import JsonValue
 
-from evalbus_shared.contracts.datasets import MAX_DEPTH, DatasetFile, RowPage
-from evalbus_shared.errors import EvalbusError
-from evalbus_shared.ports.blobs import Blobs
-from evalbus_shared.process.cpu import compute
-from evalbus_shared.text.jsonpaths import NoMatchError, lookup
-from evalbus_shared.text.tools import from_cell
+from evalbus_shared.domain.datasets import MAX_DEPTH, DatasetFile, RowPage
+from evalbus_shared.domain.errors import EvalbusError
+from evalbus_shared.domain.text.jsonpaths import NoMatchError, lookup
+from evalbus_shared.domain.text.tools import from_cell
+from evalbus_shared.platform.ports.blobs import Blobs
+from evalbus_shared.platform.process.cpu import compute
 
 Cells = dict[str, JsonValue]
 

@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 
 from yarl import URL
 
-from evalbus_shared.contracts.endpoints import Credential
-from evalbus_shared.security.masking import names_a_secret
+from evalbus_shared.domain.endpoints import Credential
+from evalbus_shared.platform.security.masking import names_a_secret
 
 
 class _Part(NamedTuple):

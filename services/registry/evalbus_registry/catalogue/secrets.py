@@ -7,11 +7,13 @@ from hashlib import sha256
 from pydantic import Field
 from yarl import URL
 
-from evalbus_shared.contracts.base import Message
-from evalbus_shared.contracts.endpoints import Credential, Endpoint, sent_in_body
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.messages import say
-from evalbus_shared.security.masking import (
+from evalbus_shared.domain.base import Message
+from evalbus_shared.domain.endpoints import Credential, Endpoint, sent_in_body
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.specs.base import carry
+from evalbus_shared.domain.specs.models import ModelKeys, ModelSpec
+from evalbus_shared.platform.security.masking import (
     MASK,
     Secrets,
     is_masked,
@@ -21,13 +23,11 @@ from evalbus_shared.security.masking import (
     names_a_secret,
     secrets_in,
 )
-from evalbus_shared.specs.base import carry
-from evalbus_shared.specs.models import ModelKeys, ModelSpec
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
-class KeptModel(Message):
+class MaskedModel(Message):
     """A model with its secrets masked. An offline one has no endpoint."""
 
     spec: ModelSpec
@@ -37,13 +37,13 @@ class KeptModel(Message):
 class InlineParts(Message):
     """What one task of a benchmark has written inline, with the secrets taken out."""
 
-    models: dict[str, KeptModel] = Field({}, description="Judges, user and tool server, by part.")
+    models: dict[str, MaskedModel] = Field({}, description="Judges, user and tool server, by part.")
     credential: str | None = Field(None, description="Has the secrets of its `params`.")
 
 
 @dataclass(frozen=True)
 class SplitModel:
-    kept: KeptModel
+    masked: MaskedModel
     credential: Credential | None = None
 
 
@@ -63,7 +63,7 @@ def split_model(
     masked = spec.model_copy(update=mask_secrets(sent_in_body(spec)))
     if spec.protocol == "offline" or spec.url is None:
         unsent: dict[str, object] = {"api_key": None, "headers": {}, "proxy": None}
-        return SplitModel(KeptModel(spec=masked.model_copy(update=unsent)))
+        return SplitModel(MaskedModel(spec=masked.model_copy(update=unsent)))
     given = Credential(url=spec.url, api_key=spec.api_key, headers=spec.headers, proxy=spec.proxy)
     given.secrets = secrets_in(sent_in_body(spec))
     credential = _merge(given, stored, place)
@@ -86,8 +86,9 @@ def split_model(
         "api_key": MASK if credential.api_key else None,
         "headers": dict.fromkeys(credential.headers, MASK),
     }
-    kept = KeptModel(spec=masked.model_copy(update=masks), endpoint=endpoint)
-    return SplitModel(kept, credential)
+    return SplitModel(
+        MaskedModel(spec=masked.model_copy(update=masks), endpoint=endpoint), credential
+    )
 
 
 def with_new_keys(
@@ -97,21 +98,21 @@ def with_new_keys(
         raise InvalidInputError(say("catalogue.another_url", url=endpoint.url), f"{place}url")
     if keys.proxy is not None and mask_url(keys.proxy) != endpoint.proxy:
         raise InvalidInputError(say("catalogue.another_proxy"), f"{place}proxy")
-    kept_headers = dict.fromkeys(stored.headers, MASK) if stored else {}
-    headers = kept_headers if keys.headers is None else keys.headers
+    stored_headers = dict.fromkeys(stored.headers, MASK) if stored else {}
+    headers = stored_headers if keys.headers is None else keys.headers
     url, proxy = keys.url or endpoint.url, keys.proxy or endpoint.proxy
     given = Credential(url=url, api_key=keys.api_key, headers=headers, proxy=proxy)
     given.secrets = stored.secrets if stored else {}
     return _merge(given, stored, place)
 
 
-def unmasked_secrets(given: Secrets, kept: Secrets, prefix: str) -> Secrets:
-    """A mask stands for the kept secret of the same place."""
+def unmasked_secrets(given: Secrets, earlier: Secrets, prefix: str) -> Secrets:
+    """A mask stands for the stored secret of the same place."""
     masks = {place: mask for place, mask in given.items() if is_masked(mask)}
     for place, mask in masks.items():
-        if place not in kept or mask_of(kept[place]) != mask:
+        if place not in earlier or mask_of(earlier[place]) != mask:
             raise InvalidInputError(say("experiment.masked_key", mask=MASK), prefix + place)
-    return given | {place: kept[place] for place in masks}
+    return given | {place: earlier[place] for place in masks}
 
 
 def digest(*parts: str) -> str:
@@ -136,33 +137,33 @@ def _route(credential: Credential) -> list[str]:
 
 
 def _merge(given: Credential, stored: Credential | None, place: str) -> Credential:
-    """A stored secret is kept only for the URL, and the proxy, that it was given for."""
-    kept = Credential(url=given.url, proxy=given.proxy)
+    """A stored secret holds only for the URL, and the proxy, that it was given for."""
+    earlier = Credential(url=given.url, proxy=given.proxy)
     if stored and _route(given) == _route(stored):
-        kept = stored
+        earlier = stored
     elif stored and stored.api_key and given.api_key in (None, MASK):
         is_same_url = mask_url(given.url) == mask_url(stored.url)
         problem = say("catalogue.proxy_changed") if is_same_url else say("catalogue.url_changed")
         raise InvalidInputError(problem, f"{place}api_key")
-    url = _unmasked(given.url, kept.url, f"{place}url")
-    proxy = _unmasked(given.proxy, kept.proxy, f"{place}proxy") if given.proxy else None
-    if given.api_key == MASK and kept.api_key is None:
+    url = _unmasked(given.url, earlier.url, f"{place}url")
+    proxy = _unmasked(given.proxy, earlier.proxy, f"{place}proxy") if given.proxy else None
+    if given.api_key == MASK and earlier.api_key is None:
         raise InvalidInputError(say("catalogue.no_key"), f"{place}api_key")
     headers = {}
     for name, value in given.headers.items():
-        if value == MASK and name not in kept.headers:
+        if value == MASK and name not in earlier.headers:
             raise InvalidInputError(say("catalogue.no_header"), f"{place}headers.{name}")
-        headers[name] = kept.headers[name] if value == MASK else value.strip()
-    api_key = kept.api_key if given.api_key in (None, MASK) else given.api_key
+        headers[name] = earlier.headers[name] if value == MASK else value.strip()
+    api_key = earlier.api_key if given.api_key in (None, MASK) else given.api_key
     api_key = (api_key or "").strip() or None
     credential = Credential(url=url, api_key=api_key, headers=headers, proxy=proxy)
-    credential.secrets = unmasked_secrets(given.secrets, kept.secrets, place)
+    credential.secrets = unmasked_secrets(given.secrets, earlier.secrets, place)
     _check_header_values(credential, place)
     return credential
 
 
-def _unmasked(given: str, kept: str | None, place: str) -> str:
-    url = kept if kept and given == mask_url(kept) else given
+def _unmasked(given: str, earlier: str | None, place: str) -> str:
+    url = earlier if earlier and given == mask_url(earlier) else given
     if MASK in url:
         raise InvalidInputError(say("catalogue.masked_url", mask=MASK), place)
     return url

@@ -4,11 +4,11 @@ from collections.abc import AsyncIterator, Callable
 from datetime import datetime
 
 from evalbus_registry.catalogue.secrets import digest
-from evalbus_shared.contracts.base import Page, now
-from evalbus_shared.contracts.catalogue import DatasetVersion, FileSummary
-from evalbus_shared.contracts.datasets import DatasetFile
-from evalbus_shared.ports.documents import Documents, Selection
-from evalbus_shared.store.collection import Collection, Document
+from evalbus_shared.domain.base import Page, now
+from evalbus_shared.domain.catalogue import DatasetVersion, FileSummary
+from evalbus_shared.domain.datasets import DatasetFile
+from evalbus_shared.platform.ports.documents import Documents, Selection
+from evalbus_shared.platform.store.collection import Collection, Document
 
 
 class Version(Document):

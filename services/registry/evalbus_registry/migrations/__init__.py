@@ -16,13 +16,14 @@ from evalbus_registry.migrations import (
 )
 from evalbus_registry.migrations.frame import Sweep, each_document, each_run, once
 from evalbus_registry.migrations.upgrading import Upgrade
-from evalbus_shared.ports.backends import Backends
-from evalbus_shared.store.receipts import JOURNAL, REUSABLE
+from evalbus_shared.platform.ports.backends import Backends
+from evalbus_shared.platform.store.receipts import JOURNAL, REUSABLE
 
 IN_ORDER = [
     each_run(release_1.upgrade_run),
     each_run(scores.upgrade_run),
     each_run(runs.name_the_inputs_of_reports),
+    each_run(runs.rename_blinding),
     each_run(runs.free_open_steps),
     each_document(JOURNAL, calls.upgrade_journal_page),
     each_document(REUSABLE, calls.upgrade_reusable_answer),

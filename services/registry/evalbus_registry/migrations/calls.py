@@ -1,7 +1,7 @@
 """Releases 1 and 2 spread a reply over its call's record, and gave a first call no number."""
 
 from evalbus_registry.migrations.frame import Json
-from evalbus_shared.text.tools import read_tool_calls
+from evalbus_shared.domain.text.tools import read_tool_calls
 
 _AS_THEY_WERE = ("reasoning", "finish_reason", "captured", "provider_state", "logprobs")
 

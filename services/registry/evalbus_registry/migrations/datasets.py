@@ -3,7 +3,7 @@
 import re
 
 from evalbus_registry.migrations.frame import Json
-from evalbus_shared.messages import code_of, say, values_of
+from evalbus_shared.domain.messages import code_of, say, values_of
 
 _CAN_CHANGE = re.compile(r"(.+) can change on the hub\. .+ `revision: (\w+)`\.")
 _LEAVES_OUT = re.compile(r"The preset (\S+) leaves out [^:]+: (.+)\. To ask them too, .+")

@@ -17,12 +17,12 @@ from typing import Any
 import structlog
 from pydantic_core import from_json, to_json
 
-from evalbus_shared.errors import NotFoundError
-from evalbus_shared.ports.backends import Backends
-from evalbus_shared.ports.documents import Documents, Record, Selection
-from evalbus_shared.process.scratch import scratch_folder
-from evalbus_shared.store import storage
-from evalbus_shared.store.format import MIGRATIONS
+from evalbus_shared.domain.errors import NotFoundError
+from evalbus_shared.platform.ports.backends import Backends
+from evalbus_shared.platform.ports.documents import Documents, Record, Selection
+from evalbus_shared.platform.process.scratch import scratch_folder
+from evalbus_shared.platform.store import storage
+from evalbus_shared.platform.store.format import MIGRATIONS
 
 Json = dict[str, Any]
 

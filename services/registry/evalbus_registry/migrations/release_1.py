@@ -3,8 +3,8 @@
 from pydantic_core import to_json
 
 from evalbus_registry.migrations.frame import Json, OldDocument, OldRun
-from evalbus_shared.contracts.base import now
-from evalbus_shared.contracts.samples import Layout
+from evalbus_shared.domain.base import now
+from evalbus_shared.domain.samples import Layout
 
 _OPENING_BYTES = 32
 _FINAL = ("completed", "failed", "cancelled")

@@ -1,7 +1,7 @@
 """Releases 1 and 2 stored a report's page, summaries and plots, which are now drawn on demand."""
 
 from evalbus_registry.migrations.frame import Json, OldRun
-from evalbus_shared.contracts.plan import FigureInfo
+from evalbus_shared.domain.plan import FigureInfo
 
 _DRAWN = ("html", "markdown", "junit", "plots")
 

@@ -5,12 +5,12 @@ from contextlib import suppress
 from evalbus_registry.migrations.frame import ALL_RUNS, OldRun
 from evalbus_registry.runs.leaderboards import board_entry
 from evalbus_registry.runs.state import RunState, baselines_in
-from evalbus_shared.contracts.plan import Plan
-from evalbus_shared.contracts.steps import QUEUES
-from evalbus_shared.errors import NotFoundError
-from evalbus_shared.ports.backends import Backends
-from evalbus_shared.store import storage
-from evalbus_shared.store.collection import Collection
+from evalbus_shared.domain.errors import NotFoundError
+from evalbus_shared.domain.plan import Plan
+from evalbus_shared.domain.steps import QUEUES
+from evalbus_shared.platform.ports.backends import Backends
+from evalbus_shared.platform.store import storage
+from evalbus_shared.platform.store.collection import Collection
 
 _BATCH = 50
 
@@ -23,6 +23,10 @@ async def name_the_inputs_of_reports(run: OldRun) -> None:
     inputs = {"plan": state["plan"], "layout": state["layout"]}
     for key in filter(None, keys):
         await run.store.edit_blob(key, lambda files: files.update(inputs=inputs))
+
+
+async def rename_blinding(run: OldRun) -> None:
+    run.state["blinding"] = run.state.pop("blindfold", None)
 
 
 async def free_open_steps(run: OldRun) -> None:

@@ -16,14 +16,14 @@ from evalbus_registry.catalogue.secrets import digest, routing_of
 from evalbus_registry.migrations.frame import Json, OldDocument, OldRun, OldStore
 from evalbus_registry.planning.conversations import SERVER_PART, USER_PART
 from evalbus_registry.runs.state import JudgeKey, Lane, judge_key
-from evalbus_shared.contracts.endpoints import Endpoint
-from evalbus_shared.contracts.identity import endpoint_settings, give_ids
-from evalbus_shared.contracts.plan import JUDGE, PlannedJudge, PlannedTask
-from evalbus_shared.contracts.samples import Layout
-from evalbus_shared.contracts.steps import Stage, StepId
-from evalbus_shared.ports.documents import Record
-from evalbus_shared.security.masking import mask_in_body
-from evalbus_shared.store.receipts import JOURNAL
+from evalbus_shared.domain.endpoints import Endpoint
+from evalbus_shared.domain.identity import endpoint_settings, give_ids
+from evalbus_shared.domain.plan import JUDGE, PlannedJudge, PlannedTask
+from evalbus_shared.domain.samples import Layout
+from evalbus_shared.domain.steps import Stage, StepId
+from evalbus_shared.platform.ports.documents import Record
+from evalbus_shared.platform.security.masking import mask_in_body
+from evalbus_shared.platform.store.receipts import JOURNAL
 
 # The headers and query values that release 2 left out of a judge's `routing`.
 _NOT_IN_OLD_ROUTING = re.compile("key|token|auth|secret|sig|pass|cookie", re.IGNORECASE)

@@ -8,9 +8,9 @@ from statistics import fmean
 from pydantic_core import to_json
 
 from evalbus_registry.migrations.frame import Json, OldRun
-from evalbus_shared.contracts.outputs import EVERY_FIGURE, Source
-from evalbus_shared.results.figures import MOST_TURNS_LISTED, turn_name
-from evalbus_shared.results.scores import LONGEST_REASON, cut
+from evalbus_shared.domain.figures import MOST_TURNS_LISTED, turn_name
+from evalbus_shared.domain.outputs import EVERY_FIGURE, Source
+from evalbus_shared.domain.scores import LONGEST_REASON, cut
 
 # A failure's source showed only in how its cause began.
 _SOURCES = {

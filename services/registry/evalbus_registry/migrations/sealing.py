@@ -25,22 +25,22 @@ from evalbus_registry.catalogue.credentials import (
 )
 from evalbus_registry.catalogue.entries import BenchmarkEntry, Catalogue, ModelEntry
 from evalbus_registry.catalogue.revoking import revoked
-from evalbus_registry.catalogue.secrets import InlineParts, KeptModel, routing_of
+from evalbus_registry.catalogue.secrets import InlineParts, MaskedModel, routing_of
 from evalbus_registry.migrations.frame import GUARD_KEY, batches, edit_lines, edit_record
 from evalbus_registry.runs.state import RunState
-from evalbus_shared.contracts.endpoints import Credential, Endpoint, sent_in_body
-from evalbus_shared.contracts.events import Event, event_subject
-from evalbus_shared.contracts.plan import Plan, PlannedModel, PlannedTask
-from evalbus_shared.errors import NotFoundError
-from evalbus_shared.ports.backends import Backends
-from evalbus_shared.ports.documents import Documents, Selection
-from evalbus_shared.process.scratch import scratch_folder
-from evalbus_shared.security import masking
-from evalbus_shared.security.masking import Secret, Secrets, Values
-from evalbus_shared.store import storage
-from evalbus_shared.store.collection import Collection, Document
-from evalbus_shared.store.format import MIGRATIONS
-from evalbus_shared.store.receipts import JOURNAL, LEDGERS
+from evalbus_shared.domain.endpoints import Credential, Endpoint, sent_in_body
+from evalbus_shared.domain.errors import NotFoundError
+from evalbus_shared.domain.events import Event, event_subject
+from evalbus_shared.domain.plan import Plan, PlannedModel, PlannedTask
+from evalbus_shared.platform.ports.backends import Backends
+from evalbus_shared.platform.ports.documents import Documents, Selection
+from evalbus_shared.platform.process.scratch import scratch_folder
+from evalbus_shared.platform.security import masking
+from evalbus_shared.platform.security.masking import Secret, Secrets, Values
+from evalbus_shared.platform.store import storage
+from evalbus_shared.platform.store.collection import Collection, Document
+from evalbus_shared.platform.store.format import MIGRATIONS
+from evalbus_shared.platform.store.receipts import JOURNAL, LEDGERS
 
 _NAME = "sealed secrets"
 _BATCH = 50
@@ -100,17 +100,17 @@ class _Sealing:
         await self._progress.update(_NAME, note, _Progress)
 
     async def _seal_model(self, entry: ModelEntry) -> None:
-        routing = await self._keep_registered([entry.model])
+        routing = await self._store_registered([entry.model])
         await self._catalogue.models.collection.update(
-            entry.key(), lambda stored: _mask_kept(stored.model, routing)
+            entry.key(), lambda stored: _mask_model(stored.model, routing)
         )
 
     async def _seal_benchmark(self, entry: BenchmarkEntry) -> None:
-        routing = await self._keep_registered(entry.inline_models())
+        routing = await self._store_registered(entry.inline_models())
         scope = partial(benchmark_task_scope, entry.workspace, entry.name)
         references = {}
         for written in entry.spec.tasks:
-            if reference := await self._keep_params(written.params, scope(written.name)):
+            if reference := await self._store_params(written.params, scope(written.name)):
                 references[written.name] = reference
         for task in entry.publication.tasks if entry.publication else []:
             await self._seal_task(task, scope(task.name))
@@ -118,14 +118,14 @@ class _Sealing:
         def mask(stored: BenchmarkEntry) -> None:
             masking.mask_tasks(stored.spec.tasks)
             for model in stored.inline_models():
-                _mask_kept(model, routing)
+                _mask_model(model, routing)
             for name, reference in references.items():
                 stored.inline.setdefault(name, InlineParts()).credential = reference
             stored.publication = entry.publication or stored.publication
 
         await self._catalogue.benchmarks.collection.update(entry.key(), mask)
 
-    async def _keep_registered(self, models: list[KeptModel]) -> dict[str, str]:
+    async def _store_registered(self, models: list[MaskedModel]) -> dict[str, str]:
         """Gives each one's `routing`, by reference."""
         routing = {}
         for endpoint in (model.endpoint for model in models if model.endpoint):
@@ -136,7 +136,7 @@ class _Sealing:
                 routing[endpoint.credential] = routing_of(credential)
         return routing
 
-    async def _keep_params(self, params: Values, scope: str) -> str | None:
+    async def _store_params(self, params: Values, scope: str) -> str | None:
         if not (secrets := _in_clear({"params": params})):
             return None
         await self._credentials.add(params_reference(scope), Credential(url="", secrets=secrets))
@@ -151,7 +151,7 @@ class _Sealing:
         masking.mask_in_body(endpoint)
 
     async def _seal_task(self, task: PlannedTask, scope: str) -> None:
-        task.credential = await self._keep_params(task.params, scope) or task.credential
+        task.credential = await self._store_params(task.params, scope) or task.credential
         task.params = masking.mask_secrets(task.params)
         for endpoint in task.endpoints():
             await self._seal_endpoint(endpoint)
@@ -307,7 +307,7 @@ def _added(secrets: Secrets, credential: Credential) -> Credential:
     return credential.model_copy(update={"secrets": secrets | credential.secrets})
 
 
-def _mask_kept(model: KeptModel, routing: dict[str, str]) -> None:
+def _mask_model(model: MaskedModel, routing: dict[str, str]) -> None:
     masking.mask_in_body(model.spec)
     if endpoint := model.endpoint:
         masking.mask_in_body(endpoint)

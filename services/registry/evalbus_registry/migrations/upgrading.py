@@ -10,13 +10,13 @@ import structlog
 
 from evalbus_registry.catalogue.credentials import Credentials
 from evalbus_registry.migrations.frame import GUARD_KEY, Migration, OldStore, Sweep, batches
-from evalbus_shared.contracts.base import now
-from evalbus_shared.errors import ConflictError, UnavailableError
-from evalbus_shared.messages import say
-from evalbus_shared.ports.backends import Backends
-from evalbus_shared.ports.documents import Record, Selection
-from evalbus_shared.process.background import every, in_background
-from evalbus_shared.store.format import (
+from evalbus_shared.domain.base import now
+from evalbus_shared.domain.errors import ConflictError, UnavailableError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.platform.ports.backends import Backends
+from evalbus_shared.platform.ports.documents import Record, Selection
+from evalbus_shared.platform.process.background import every, in_background
+from evalbus_shared.platform.store.format import (
     FORMAT,
     StoreFormat,
     format_records,

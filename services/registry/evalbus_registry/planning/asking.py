@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 
 from evalbus_registry.planning.parts import PartResolver, check_column
-from evalbus_shared.contracts.plan import (
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.plan import (
     CHOICES,
     FigureInfo,
     Plan,
@@ -13,11 +15,9 @@ from evalbus_shared.contracts.plan import (
     PlannedTask,
     Prompt,
 )
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.messages import say
-from evalbus_shared.specs.base import carry
-from evalbus_shared.specs.tasks import ExamplesSpec, TaskSpec
-from evalbus_shared.text.prompting import Templates, check_template
+from evalbus_shared.domain.specs.base import carry
+from evalbus_shared.domain.specs.tasks import ExamplesSpec, TaskSpec
+from evalbus_shared.domain.text.prompting import Templates, check_template
 
 _CHOICES_LABEL = "choices"
 

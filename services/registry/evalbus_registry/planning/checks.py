@@ -4,19 +4,18 @@ from collections.abc import Iterator
 
 from evalbus_registry.planning.asking import check_asking
 from evalbus_registry.planning.conversations import check_conversations
-from evalbus_registry.planning.figures import check_figure, check_name, infos_of
-from evalbus_registry.planning.gates import check_gate
+from evalbus_registry.planning.figures import check_figure, check_gate, check_name, infos_of
 from evalbus_registry.planning.judges import check_judges, refuse_embeddings
 from evalbus_registry.planning.variants import check_sweep
-from evalbus_shared.contracts.plan import Plan, PlannedTask
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.messages import say
-from evalbus_shared.results.figures import (
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.figures import (
     is_ranked_in_pairs,
     may_give,
     stated_figure,
 )
-from evalbus_shared.specs.evals import StopRule
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.plan import Plan, PlannedTask
+from evalbus_shared.domain.specs.evals import StopRule
 
 _HYBRID_SCALE = [1, 5]
 

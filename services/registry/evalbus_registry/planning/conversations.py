@@ -2,12 +2,16 @@
 
 from collections.abc import Iterator, Mapping
 
-from evalbus_registry.catalogue.secrets import KeptModel
+from evalbus_registry.catalogue.secrets import MaskedModel
 from evalbus_registry.planning import notes
 from evalbus_registry.planning.parts import PartResolver
-from evalbus_shared.contracts.endpoints import Endpoint
-from evalbus_shared.contracts.outputs import CAPTURED, ENVIRONMENT
-from evalbus_shared.contracts.plan import (
+from evalbus_shared.calling.protocols import protocol_for
+from evalbus_shared.domain.endpoints import Endpoint
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.figures import CONVERSATION, scored_per_turn
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.outputs import CAPTURED, ENVIRONMENT
+from evalbus_shared.domain.plan import (
     VERIFY,
     Plan,
     PlannedConversation,
@@ -18,14 +22,10 @@ from evalbus_shared.contracts.plan import (
     PlannedUser,
     Prompt,
 )
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.messages import say
-from evalbus_shared.protocols import protocol_for
-from evalbus_shared.results.figures import CONVERSATION, scored_per_turn
-from evalbus_shared.specs.base import carry, suggest
-from evalbus_shared.specs.models import Limits, ModelSpec
-from evalbus_shared.specs.tasks import EnvironmentSpec, TaskSpec, UserSpec
-from evalbus_shared.text.prompting import Templates, check_template
+from evalbus_shared.domain.specs.base import carry, suggest
+from evalbus_shared.domain.specs.models import Limits, ModelSpec
+from evalbus_shared.domain.specs.tasks import EnvironmentSpec, TaskSpec, UserSpec
+from evalbus_shared.domain.text.prompting import Templates, check_template
 
 USER_PART, SERVER_PART = "user/", "tools/"  # as in the names of their credentials
 
@@ -36,7 +36,7 @@ async def plan_conversation(
     task: PlannedTask,
     scope: str,
     place: str,
-    inline: Mapping[str, KeptModel],
+    inline: Mapping[str, MaskedModel],
 ) -> None:
     """Completes `task`, whose metrics are planned already."""
     if not spec.is_conversation:
@@ -50,7 +50,7 @@ async def plan_conversation(
     if environment := spec.environment:
         here = f"{place}.environment"
         server = inline.get(SERVER_PART)
-        server = server or await keep_server(parts, environment, scope + SERVER_PART, here)
+        server = server or await masked_server(parts, environment, scope + SERVER_PART, here)
         conversation.environment = await _plan_environment(parts, environment, server, here)
         for name in environment.ends if task.tools else []:
             if name not in (names := [tool.name for tool in task.tools]):
@@ -61,14 +61,14 @@ async def plan_conversation(
             task.scorers.insert(0, verify)
 
 
-async def keep_server(
+async def masked_server(
     parts: PartResolver,
     spec: EnvironmentSpec,
     scope: str,
     place: str,
-    previous: KeptModel | None = None,
-) -> KeptModel | None:
-    """A tool server's address and headers are checked and kept as a custom model's are."""
+    previous: MaskedModel | None = None,
+) -> MaskedModel | None:
+    """A tool server's address and headers are checked and masked as a custom model's are."""
     if spec.mcp is None:
         return None
     as_a_model = ModelSpec(
@@ -87,7 +87,7 @@ async def keep_server(
         raise InvalidInputError(error.detail, field) from None
 
 
-def _plan_user(spec: UserSpec, model: KeptModel, place: str) -> PlannedUser:
+def _plan_user(spec: UserSpec, model: MaskedModel, place: str) -> PlannedUser:
     if model.endpoint is None:
         raise InvalidInputError(say("plan.offline_user"), f"{place}.model")
     check_template(spec.prompt, f"{place}.prompt")
@@ -99,7 +99,7 @@ def _plan_user(spec: UserSpec, model: KeptModel, place: str) -> PlannedUser:
 
 
 async def _plan_environment(
-    parts: PartResolver, spec: EnvironmentSpec, server: KeptModel | None, place: str
+    parts: PartResolver, spec: EnvironmentSpec, server: MaskedModel | None, place: str
 ) -> PlannedEnvironment:
     adapter = await parts.adapter(spec.adapter, "call_tool", f"{place}.adapter")
     return carry(spec, PlannedEnvironment, server=server and server.endpoint, adapter=adapter)

@@ -8,19 +8,19 @@ from evalbus_registry.catalogue.credentials import benchmark_task_scope, scope_o
 from evalbus_registry.catalogue.entries import BenchmarkEntry
 from evalbus_registry.catalogue.secrets import InlineParts
 from evalbus_registry.planning.checks import check_baselines, check_tasks
-from evalbus_registry.planning.conversations import SERVER_PART, USER_PART, keep_server
+from evalbus_registry.planning.conversations import SERVER_PART, USER_PART, masked_server
 from evalbus_registry.planning.figures import check_figure
 from evalbus_registry.planning.judges import part_of
 from evalbus_registry.planning.parts import PartResolver
 from evalbus_registry.planning.tasks import plan_tasks
-from evalbus_shared.contracts.judging import CheckRubric
-from evalbus_shared.contracts.plan import PlannedTask
-from evalbus_shared.contracts.previews import CheckRows
-from evalbus_shared.runtime.rpc import ask
-from evalbus_shared.specs.judging import RubricSpec, inline_judges
-from evalbus_shared.specs.models import ModelSpec
-from evalbus_shared.specs.prompts import AdapterSpec, PromptSpec
-from evalbus_shared.specs.tasks import TaskSpec
+from evalbus_shared.domain.plan import PlannedTask
+from evalbus_shared.domain.previews import CheckRows
+from evalbus_shared.domain.scoring import CheckRubric
+from evalbus_shared.domain.specs.judging import RubricSpec, inline_judges
+from evalbus_shared.domain.specs.models import ModelSpec
+from evalbus_shared.domain.specs.prompts import AdapterSpec, PromptSpec
+from evalbus_shared.domain.specs.tasks import TaskSpec
+from evalbus_shared.platform.runtime.rpc import ask
 
 
 class EntryPlanner(PartResolver):
@@ -54,7 +54,7 @@ class EntryPlanner(PartResolver):
                     setattr(model, name, masked)
             if environment := task.environment:
                 here, server = f"{place}.environment", before.models.get(SERVER_PART)
-                if server := await keep_server(
+                if server := await masked_server(
                     self, environment, scope + SERVER_PART, here, server
                 ):
                     own.models[SERVER_PART] = server

@@ -2,20 +2,19 @@
 
 from collections.abc import Mapping
 
-from evalbus_registry.catalogue.secrets import KeptModel, digest
+from evalbus_registry.catalogue.secrets import MaskedModel, digest
 from evalbus_registry.planning import notes
 from evalbus_registry.planning.parts import PartResolver, check_column
-from evalbus_shared.contracts.endpoints import Endpoint
-from evalbus_shared.contracts.judging import CheckRubric
-from evalbus_shared.contracts.outputs import ENVIRONMENT, Source
-from evalbus_shared.contracts.plan import JUDGE, PlannedJudge, PlannedTask
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.messages import say
-from evalbus_shared.results.figures import CONVERSATION, member_figure
-from evalbus_shared.runtime.rpc import ask
-from evalbus_shared.specs.base import carry
-from evalbus_shared.specs.evals import TaskRescore
-from evalbus_shared.specs.judging import (
+from evalbus_shared.domain.endpoints import Endpoint
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.figures import CONVERSATION, member_figure
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.outputs import ENVIRONMENT, Source
+from evalbus_shared.domain.plan import JUDGE, PlannedJudge, PlannedTask
+from evalbus_shared.domain.scoring import CheckRubric
+from evalbus_shared.domain.specs.base import carry
+from evalbus_shared.domain.specs.evals import TaskRescore
+from evalbus_shared.domain.specs.judging import (
     METHODS,
     AnyJudgeSpec,
     GradingSpec,
@@ -23,11 +22,12 @@ from evalbus_shared.specs.judging import (
     RubricSpec,
     judges_in,
 )
-from evalbus_shared.specs.models import ModelSpec
-from evalbus_shared.specs.tasks import TaskSpec
-from evalbus_shared.text.grading import templates_in, variables_in
-from evalbus_shared.text.patterns import check_pattern
-from evalbus_shared.text.prompting import check_template
+from evalbus_shared.domain.specs.models import ModelSpec
+from evalbus_shared.domain.specs.tasks import TaskSpec
+from evalbus_shared.domain.text.grading import templates_in, variables_in
+from evalbus_shared.domain.text.patterns import check_pattern
+from evalbus_shared.domain.text.prompting import check_template
+from evalbus_shared.platform.runtime.rpc import ask
 
 RESERVED_LABELS = (JUDGE, "review", "model")
 
@@ -40,7 +40,7 @@ async def plan_judges(
     written: TaskSpec | TaskRescore,
     scope: str,
     place: str,
-    inline: Mapping[str, KeptModel],
+    inline: Mapping[str, MaskedModel],
 ) -> list[PlannedJudge]:
     """One for each model of the task's `judge` and `judges`. `give_ids` completes them."""
     judges: list[PlannedJudge] = []
@@ -77,7 +77,11 @@ def refuse_embeddings(endpoint: Endpoint | None, place: str) -> None:
 
 
 async def _plan_panel(
-    parts: PartResolver, spec: AnyJudgeSpec, scope: str, place: str, inline: Mapping[str, KeptModel]
+    parts: PartResolver,
+    spec: AnyJudgeSpec,
+    scope: str,
+    place: str,
+    inline: Mapping[str, MaskedModel],
 ) -> list[PlannedJudge]:
     grading, rubrics = spec.alone(), {}
     if grading:
@@ -105,7 +109,7 @@ async def _plan_panel(
     return panel
 
 
-def _endpoint_of(model: KeptModel, is_embedding: bool, place: str) -> Endpoint:
+def _endpoint_of(model: MaskedModel, is_embedding: bool, place: str) -> Endpoint:
     if model.endpoint is None:
         raise InvalidInputError(say("plan.offline_judge"), place)
     if not is_embedding:
@@ -134,8 +138,8 @@ async def _rubrics(
 ) -> dict[Language, RubricSpec]:
     """A name means the workspace's own rubric if there is one. The judge knows the presets."""
     rubric = RubricSpec(name=choice) if isinstance(choice, str) else choice
-    shelf = parts.catalogue.rubrics
-    if not rubric.criteria and await shelf.find(parts.workspace, rubric.name):
-        registered = await parts.registered(shelf, rubric.name, place)
+    collection = parts.catalogue.rubrics
+    if not rubric.criteria and await collection.find(parts.workspace, rubric.name):
+        registered = await parts.registered(collection, rubric.name, place)
         rubric = registered.spec.model_copy(update=rubric.model_dump(exclude_defaults=True))
     return await ask(parts.backends.bus, CheckRubric(rubric=rubric, place=place))

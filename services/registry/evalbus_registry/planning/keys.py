@@ -1,22 +1,25 @@
-"""New secrets for the models, tasks, judges, users and tool servers written inline in a run."""
+"""What a restart takes up, which is new secrets, and what it does not: a changed model."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from evalbus_registry.catalogue.credentials import scope_of
+from evalbus_registry.catalogue.entries import Catalogue
 from evalbus_registry.catalogue.secrets import unmasked_secrets, with_new_keys
 from evalbus_registry.planning.parts import PartResolver
-from evalbus_shared.contracts.endpoints import Credential, Endpoint, sent_in_body
-from evalbus_shared.contracts.plan import JUDGE, Plan, PlannedTask
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.messages import say
-from evalbus_shared.security.masking import Secrets, secrets_in
-from evalbus_shared.specs.base import suggest
-from evalbus_shared.specs.evals import RunKeys
-from evalbus_shared.specs.models import ModelKeys
+from evalbus_shared.domain.endpoints import Credential, Endpoint, sent_in_body
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.plan import JUDGE, Plan, PlannedTask
+from evalbus_shared.domain.specs.base import suggest
+from evalbus_shared.domain.specs.evals import RunKeys
+from evalbus_shared.domain.specs.models import ModelKeys
+from evalbus_shared.platform.security.masking import Secrets, secrets_in
 
 NamedT = TypeVar("NamedT")
+# These follow from the others, or from a key or a header, which a run does take up.
+_DERIVED = ("credential", "pool", "routing")
 
 
 async def new_credentials(parts: PartResolver, plan: Plan, keys: RunKeys) -> dict[str, Credential]:
@@ -107,3 +110,22 @@ class _Renewal:
     def _check_is_own(self, reference: str, place: str) -> None:
         if not reference.startswith(self._scope):
             raise InvalidInputError(say("run.key_is_registered"), place)
+
+
+async def notes_on_changed_models(catalogue: Catalogue, plan: Plan) -> list[str]:
+    """For a retry or a resume, whose user may expect a correction to apply."""
+    notes = []
+    variants = {model.name for model in plan.models if model.variant}
+    for name, frozen in (each for each in plan.called() if each[0] not in variants):
+        if frozen.credential.startswith(scope_of(plan.workspace, "model", name)):
+            entry = await catalogue.models.find(plan.workspace, name)
+            if entry and (changed := _changed_keys(frozen, entry.model.endpoint)):
+                notes.append(say("log.model_changed", model=name, keys=changed))
+    return list(dict.fromkeys(notes))
+
+
+def _changed_keys(frozen: Endpoint, present: Endpoint | None) -> list[str]:
+    if present is None:
+        return ["protocol"]
+    keys = (key for key in Endpoint.model_fields if key not in _DERIVED)
+    return [key for key in keys if getattr(frozen, key) != getattr(present, key)]

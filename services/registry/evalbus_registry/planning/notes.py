@@ -9,18 +9,18 @@ from itertools import product
 
 from pydantic import JsonValue
 
-from evalbus_shared.contracts.datasets import DatasetFile
-from evalbus_shared.contracts.endpoints import OUTPUT_LIMITS, Endpoint
-from evalbus_shared.contracts.plan import Plan, PlannedJudge, PlannedModel, PlannedTask, Prompt
-from evalbus_shared.messages import say
+from evalbus_shared.calling.protocols import protocol_for
+from evalbus_shared.domain.datasets import DatasetFile
+from evalbus_shared.domain.endpoints import OUTPUT_LIMITS, Endpoint
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.plan import Plan, PlannedJudge, PlannedModel, PlannedTask, Prompt
+from evalbus_shared.domain.specs.judging import RubricSpec
+from evalbus_shared.domain.specs.models import ModelSpec, RegisteredAnswers
+from evalbus_shared.domain.specs.tasks import TaskSpec, UserSpec
+from evalbus_shared.domain.text.grading import places_read_by
+from evalbus_shared.domain.text.jsonpaths import captured_name
+from evalbus_shared.domain.text.prompting import PLACEHOLDER, Templates, texts_in
 from evalbus_shared.presets.catalogue import PRESETS
-from evalbus_shared.protocols import protocol_for
-from evalbus_shared.specs.judging import RubricSpec
-from evalbus_shared.specs.models import ModelSpec, RegisteredAnswers
-from evalbus_shared.specs.tasks import TaskSpec, UserSpec
-from evalbus_shared.text.grading import places_read_by
-from evalbus_shared.text.jsonpaths import captured_name
-from evalbus_shared.text.prompting import PLACEHOLDER, Templates, texts_in
 
 _VARIABLE = re.compile(r"\$\{[A-Za-z_]\w{0,100}\}")
 _ONLY_FOR_CALLS = (
@@ -131,7 +131,7 @@ def _on_called_model(spec: ModelSpec, endpoint: Endpoint) -> Iterator[str]:
     for header in protocol.headers("key").keys() - protocol.headers(None):
         if spec.api_key and header.lower() in map(str.lower, spec.headers):
             yield say("note.header_replaces_key", header=header)
-    yield from protocol.doubts()
+    yield from protocol.warnings()
     if not protocol.sends_model and spec.model not in (None, spec.name):
         yield say("note.model_unsent", protocol=spec.protocol)
 

@@ -8,24 +8,29 @@ from pydantic import JsonValue
 from evalbus_registry.catalogue.credentials import params_reference, vary_reference
 from evalbus_registry.catalogue.datasets import version_number
 from evalbus_registry.catalogue.entries import Catalogue
+from evalbus_registry.catalogue.named_collection import EntryT, NamedCollection, use_tag
 from evalbus_registry.catalogue.secrets import (
-    KeptModel,
+    MaskedModel,
     NewCredential,
     SplitModel,
     split_model,
     unmasked_secrets,
 )
-from evalbus_registry.catalogue.shelf import EntryT, Shelf, use_tag
 from evalbus_registry.catalogue.versions import Version
-from evalbus_shared.contracts.datasets import DatasetFile, is_image_archive
-from evalbus_shared.contracts.endpoints import Credential, Endpoint, sent_in_body
-from evalbus_shared.contracts.plan import Adapter, Prompt
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.messages import say
-from evalbus_shared.ports.backends import Backends
-from evalbus_shared.protocols import protocol_for
-from evalbus_shared.security import addresses, sandbox
-from evalbus_shared.security.masking import (
+from evalbus_shared.calling.protocols import protocol_for
+from evalbus_shared.domain.datasets import DatasetFile, is_image_archive
+from evalbus_shared.domain.endpoints import Credential, Endpoint, sent_in_body
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.plan import Adapter, Prompt
+from evalbus_shared.domain.specs.base import suggest
+from evalbus_shared.domain.specs.datasets import FileSpec
+from evalbus_shared.domain.specs.models import ModelSpec
+from evalbus_shared.domain.specs.prompts import AdapterSpec, PromptSpec
+from evalbus_shared.domain.text import jsonpaths, prompting
+from evalbus_shared.platform.ports.backends import Backends
+from evalbus_shared.platform.security import addresses, sandbox
+from evalbus_shared.platform.security.masking import (
     MASK,
     Secrets,
     Values,
@@ -33,11 +38,6 @@ from evalbus_shared.security.masking import (
     mask_secrets,
     secrets_in,
 )
-from evalbus_shared.specs.base import suggest
-from evalbus_shared.specs.datasets import FileSpec
-from evalbus_shared.specs.models import ModelSpec
-from evalbus_shared.specs.prompts import AdapterSpec, PromptSpec
-from evalbus_shared.text import jsonpaths, prompting
 
 _SECRET_KEYS = {"url", "api_key", "headers", "proxy"}
 
@@ -66,7 +66,7 @@ class EarlierKeys:
 
 
 class PartResolver:
-    """Stores nothing. It gathers what the caller will depend on, and the credentials to keep."""
+    """Stores nothing. It gathers what the caller will depend on, and the credentials to store."""
 
     def __init__(self, backends: Backends, catalogue: Catalogue, workspace: str) -> None:
         self.backends = backends
@@ -76,18 +76,20 @@ class PartResolver:
         self.credentials: list[NewCredential] = []
         self.earlier_keys: EarlierKeys | None = None
 
-    async def registered(self, shelf: Shelf[EntryT], name: str, place: str) -> EntryT:
-        self.uses.add(use_tag(shelf.kind, name))
-        return await shelf.resolve(self.workspace, name, place)
+    async def registered(
+        self, collection: NamedCollection[EntryT], name: str, place: str
+    ) -> EntryT:
+        self.uses.add(use_tag(collection.kind, name))
+        return await collection.resolve(self.workspace, name, place)
 
-    async def model(self, choice: str | ModelSpec, scope: str, place: str) -> KeptModel:
+    async def model(self, choice: str | ModelSpec, scope: str, place: str) -> MaskedModel:
         if isinstance(choice, str):
             return (await self.registered(self.catalogue.models, choice, place)).model
         return await self.inline_model(choice, scope, f"{place}.")
 
     async def inline_model(
-        self, spec: ModelSpec, scope: str, prefix: str, previous: KeptModel | None = None
-    ) -> KeptModel:
+        self, spec: ModelSpec, scope: str, prefix: str, previous: MaskedModel | None = None
+    ) -> MaskedModel:
         """`prefix` goes before the name of a faulty key."""
         if spec.vary:
             raise InvalidInputError(say("experiment.vary_elsewhere"), f"{prefix}vary")
@@ -102,12 +104,14 @@ class PartResolver:
         if stored and before:
             stored.secrets |= await self.catalogue.credentials.secrets_of(*before.more_credentials)
         split = self._split(spec, scope, stored, prefix)
-        if split.kept.endpoint and split.credential:
-            reference = split.kept.endpoint.credential
+        if split.masked.endpoint and split.credential:
+            reference = split.masked.endpoint.credential
             self.credentials.append(NewCredential(reference, split.credential, stored))
-        return split.kept
+        return split.masked
 
-    async def variant(self, base: KeptModel, spec: ModelSpec, scope: str, prefix: str) -> KeptModel:
+    async def variant(
+        self, base: MaskedModel, spec: ModelSpec, scope: str, prefix: str
+    ) -> MaskedModel:
         """It shares the credential of its base, and so follows a change of key."""
         assert base.endpoint, "an offline model has no variants"
         shared = await self._credential_of(base.endpoint)
@@ -116,13 +120,13 @@ class PartResolver:
         if stored and lender and lender.proxy == spec.proxy:
             stored.secrets |= await self.catalogue.credentials.secrets_of(*lender.more_credentials)
         split = self._split(spec, "", stored, prefix)
-        assert split.kept.endpoint and split.credential
-        split.kept.endpoint.credential = base.endpoint.credential
+        assert split.masked.endpoint and split.credential
+        split.masked.endpoint.credential = base.endpoint.credential
         of_base = shared.secrets.items() if shared else ()
         if own := dict(each for each in split.credential.secrets.items() if each not in of_base):
-            reference = self._keep(vary_reference(scope, spec.name), own)
-            split.kept.endpoint.more_credentials = [reference]
-        return split.kept
+            reference = self._add_secrets(vary_reference(scope, spec.name), own)
+            split.masked.endpoint.more_credentials = [reference]
+        return split.masked
 
     async def task_params(
         self, params: Values, scope: str, place: str, earlier: str | None
@@ -131,11 +135,11 @@ class PartResolver:
         refuse_templates_in(params, f"{place}.")
         if not (given := secrets_in({"params": params})):
             return params, None
-        kept = await self.catalogue.credentials.secrets_of(earlier)
-        secrets = unmasked_secrets(given, kept, f"{place}.")
-        return mask_secrets(params), self._keep(params_reference(scope), secrets)
+        stored = await self.catalogue.credentials.secrets_of(earlier)
+        secrets = unmasked_secrets(given, stored, f"{place}.")
+        return mask_secrets(params), self._add_secrets(params_reference(scope), secrets)
 
-    def _keep(self, reference: str, secrets: Secrets) -> str:
+    def _add_secrets(self, reference: str, secrets: Secrets) -> str:
         self.credentials.append(NewCredential(reference, Credential(url="", secrets=secrets)))
         return reference
 
@@ -153,7 +157,11 @@ class PartResolver:
         refuse_templates_in(spec.params, prefix)
         prompting.check_body(spec.body, f"{prefix}body")
         split = split_model(spec, self.workspace, scope, stored, prefix)
-        if (endpoint := split.kept.endpoint) and spec.stream and not protocol_for(endpoint).stream:
+        if (
+            (endpoint := split.masked.endpoint)
+            and spec.stream
+            and not protocol_for(endpoint).stream
+        ):
             problem = say("experiment.cannot_stream", protocol=spec.protocol)
             raise InvalidInputError(problem, f"{prefix}stream")
         return split

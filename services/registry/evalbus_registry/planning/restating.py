@@ -8,8 +8,9 @@ from evalbus_registry.catalogue.credentials import scope_of
 from evalbus_registry.planning.parts import PartResolver
 from evalbus_registry.planning.tasks import key_of
 from evalbus_registry.planning.variants import registered_name
-from evalbus_shared.contracts.endpoints import Endpoint, sent_in_body
-from evalbus_shared.contracts.plan import (
+from evalbus_shared.domain.endpoints import Endpoint, sent_in_body
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.plan import (
     VERIFY,
     OfflineSource,
     Plan,
@@ -19,12 +20,11 @@ from evalbus_shared.contracts.plan import (
     PlannedModel,
     PlannedTask,
 )
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.security.masking import MASK, secrets_in
-from evalbus_shared.specs.evals import EvalSpec
-from evalbus_shared.specs.judging import JudgeSpec, LabelledJudgeSpec, RubricSpec
-from evalbus_shared.specs.models import ModelSpec
-from evalbus_shared.specs.tasks import EnvironmentSpec, ExamplesSpec, TaskSpec, UserSpec
+from evalbus_shared.domain.specs.evals import EvalSpec
+from evalbus_shared.domain.specs.judging import JudgeSpec, LabelledJudgeSpec, RubricSpec
+from evalbus_shared.domain.specs.models import ModelSpec
+from evalbus_shared.domain.specs.tasks import EnvironmentSpec, ExamplesSpec, TaskSpec, UserSpec
+from evalbus_shared.platform.security.masking import MASK, secrets_in
 
 Keys = dict[str, Any]
 

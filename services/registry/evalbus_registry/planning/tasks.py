@@ -8,10 +8,12 @@ from evalbus_registry.planning.asking import plan_asking
 from evalbus_registry.planning.conversations import plan_conversation
 from evalbus_registry.planning.judges import RESERVED_LABELS, plan_judges
 from evalbus_registry.planning.parts import PartResolver, check_column
-from evalbus_shared.contracts.chat import Tool
-from evalbus_shared.contracts.datasets import is_image_archive
-from evalbus_shared.contracts.identity import give_ids
-from evalbus_shared.contracts.plan import (
+from evalbus_shared.domain.chat import Tool
+from evalbus_shared.domain.datasets import is_image_archive
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.identity import give_ids
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.plan import (
     CHOICES,
     JUDGE,
     VERIFY,
@@ -19,13 +21,11 @@ from evalbus_shared.contracts.plan import (
     PlannedMetric,
     PlannedTask,
 )
-from evalbus_shared.contracts.scoring import CheckMetrics
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.messages import say
-from evalbus_shared.runtime.rpc import ask
-from evalbus_shared.specs.base import carry
-from evalbus_shared.specs.tasks import MetricSpec, TaskSpec
-from evalbus_shared.text.tools import read_tools
+from evalbus_shared.domain.scoring import CheckMetrics
+from evalbus_shared.domain.specs.base import carry
+from evalbus_shared.domain.specs.tasks import MetricSpec, TaskSpec
+from evalbus_shared.domain.text.tools import read_tools
+from evalbus_shared.platform.runtime.rpc import ask
 
 # The keys of a task that make scorers, in the order of its figures.
 SCORER_KEYS = ("environment", "choices", "metrics", "judge", "judges")

@@ -10,14 +10,14 @@ from typing import Any
 from pydantic import JsonValue
 from pydantic_core import to_json
 
-from evalbus_shared.contracts.endpoints import OUTPUT_LIMITS
-from evalbus_shared.contracts.plan import Plan, PlannedModel, PlannedTask, Variant
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.messages import say
-from evalbus_shared.security.masking import mask_setting, secrets_in, setting_as_tree
-from evalbus_shared.specs.base import parse, suggest
-from evalbus_shared.specs.evals import MOST_MODELS
-from evalbus_shared.specs.models import ModelSpec
+from evalbus_shared.domain.endpoints import OUTPUT_LIMITS
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.plan import Plan, PlannedModel, PlannedTask, Variant
+from evalbus_shared.domain.specs.base import parse, suggest
+from evalbus_shared.domain.specs.evals import MOST_MODELS
+from evalbus_shared.domain.specs.models import ModelSpec
+from evalbus_shared.platform.security.masking import mask_setting, secrets_in, setting_as_tree
 
 _LOAD = "limits.concurrency"
 _KEYS = (

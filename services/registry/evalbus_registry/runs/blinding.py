@@ -5,16 +5,16 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
+from evalbus_registry.catalogue.named_collection import use_tag
 from evalbus_registry.catalogue.overlap import Answers, Overlaps, Questions
-from evalbus_registry.catalogue.shelf import use_tag
 from evalbus_registry.catalogue.versions import DatasetVersions
 from evalbus_registry.runs.state import RunContext, RunState, blind_tag
 from evalbus_registry.runs.store import RunStore
-from evalbus_shared.contracts.datasets import DatasetFile
-from evalbus_shared.contracts.plan import PlannedModel, PlannedTask
-from evalbus_shared.contracts.runs import Blindfold, GetBlindfold
-from evalbus_shared.errors import NotFoundError
-from evalbus_shared.text.prompting import Templates
+from evalbus_shared.domain.datasets import DatasetFile
+from evalbus_shared.domain.errors import NotFoundError
+from evalbus_shared.domain.plan import PlannedModel, PlannedTask
+from evalbus_shared.domain.runs import GetReviewBlinding, ReviewBlinding
+from evalbus_shared.domain.text.prompting import Templates
 
 
 @dataclass(frozen=True)
@@ -25,23 +25,23 @@ class _Related:
     answering: set[str]
 
 
-class ReviewBlinding:
+class Blinder:
     def __init__(self, versions: DatasetVersions, runs: RunStore, overlaps: Overlaps) -> None:
         self._versions = versions
         self._runs = runs
         self._overlaps = overlaps
 
-    async def blindfold(self, request: GetBlindfold) -> Blindfold:
+    async def blinding(self, request: GetReviewBlinding) -> ReviewBlinding:
         """Any run on one of the reviewed rows may show the same answer beside its model's name."""
         workspace = request.workspace
         reviewed = await self._runs.few_tagged(workspace, blind_tag(request.actor))
         if not reviewed:
-            return Blindfold()
+            return ReviewBlinding()
         files = await self._versions.files_by_dataset(workspace)
         found = await asyncio.gather(*(self._related(state, files) for state in reviewed))
         runs, asking, answering = set[str](), set[str](), set[str]()
         for state, related in zip(reviewed, found, strict=True):
-            own = state.blindfold or Blindfold()
+            own = state.blinding or ReviewBlinding()
             runs.update(own.runs)
             asking.update(related.asking)
             answering.update(own.datasets, related.answering)
@@ -53,7 +53,7 @@ class ReviewBlinding:
                     runs.add(state.run.id)
                     tags.append(use_tag("run", state.run.id))
         reviews = sorted(state.run.id for state in reviewed)
-        return Blindfold(runs=sorted(runs), datasets=sorted(answering), reviews=reviews)
+        return ReviewBlinding(runs=sorted(runs), datasets=sorted(answering), reviews=reviews)
 
     async def _related(self, state: RunState, files: Mapping[str, list[DatasetFile]]) -> _Related:
         context = await self._runs.context(state)

@@ -1,5 +1,7 @@
 """Answers requests that start or change a run."""
 
+import secrets
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -8,21 +10,23 @@ from evalbus_registry.access.idempotency import REPLY_LIFETIME
 from evalbus_registry.catalogue.credentials import scope_of
 from evalbus_registry.catalogue.entries import Catalogue
 from evalbus_registry.planning.checks import check_plan, refuse_uncalled_functions
-from evalbus_registry.planning.drift import notes_on_changed_models
-from evalbus_registry.planning.keys import new_credentials
+from evalbus_registry.planning.keys import new_credentials, notes_on_changed_models
 from evalbus_registry.planning.parts import PartResolver
+from evalbus_registry.planning.planner import Planner, StoredRun
 from evalbus_registry.runs import rescoring, restarts
-from evalbus_registry.runs.places import Places
-from evalbus_registry.runs.planner import Planner
+from evalbus_registry.runs.events import tell
+from evalbus_registry.runs.leaderboards import board_entry
+from evalbus_registry.runs.quota import RunQuota
 from evalbus_registry.runs.results import StepResults
-from evalbus_registry.runs.state import RunContext, RunState, request_tag
+from evalbus_registry.runs.state import RunContext, RunState, baselines_in, request_tag
 from evalbus_registry.runs.store import RunStore
-from evalbus_registry.runs.submission import first_state, new_run_id
 from evalbus_registry.spending import Spending
-from evalbus_shared.contracts.base import now
-from evalbus_shared.contracts.catalogue import DraftPlan
-from evalbus_shared.contracts.plan import Plan
-from evalbus_shared.contracts.runs import (
+from evalbus_shared.domain.base import now
+from evalbus_shared.domain.catalogue import DraftPlan
+from evalbus_shared.domain.errors import ChangedError, ConflictError, NotFoundError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.plan import Plan
+from evalbus_shared.domain.runs import (
     AcceptRun,
     CancelRun,
     EstimateRescore,
@@ -30,26 +34,26 @@ from evalbus_shared.contracts.runs import (
     RescoreRun,
     ResumeRun,
     RetryRun,
+    ReviewBlinding,
     Run,
     RunStatus,
     SubmitRun,
 )
-from evalbus_shared.errors import ChangedError, ConflictError, NotFoundError
-from evalbus_shared.messages import say
-from evalbus_shared.ports.backends import Backends
-from evalbus_shared.results.reader import Results
-from evalbus_shared.specs.evals import RescoreSpec, RunKeys
-from evalbus_shared.store import storage
+from evalbus_shared.domain.specs.evals import RescoreSpec, RunKeys, fingerprint
+from evalbus_shared.platform.ports.backends import Backends
+from evalbus_shared.platform.security.masking import mask_spec
+from evalbus_shared.platform.store import storage
+from evalbus_shared.views.reader import Results
 
 
 class RunCommands:
     def __init__(
-        self, backends: Backends, catalogue: Catalogue, runs: RunStore, places: Places
+        self, backends: Backends, catalogue: Catalogue, runs: RunStore, quota: RunQuota
     ) -> None:
         self._backends = backends
         self._catalogue = catalogue
         self._runs = runs
-        self._places = places
+        self._quota = quota
         self._results = StepResults(backends.documents)
         self._spending = Spending(backends.documents)
 
@@ -57,17 +61,17 @@ class RunCommands:
         if earlier := await self._made_earlier(request):
             return earlier
         parts = self._parts(request.workspace)
-        plan = await Planner(parts, self._runs, new_run_id()).plan(request.spec)
+        plan = await Planner(parts, self._find, new_run_id()).plan(request.spec)
         refuse_uncalled_functions(plan)
         await self._spending.check_prices(plan)
-        async with self._places.taking(request.workspace, plan.run, generation=0):
+        async with self._quota.taking(request.workspace, plan.run, generation=0):
             state = first_state(request, plan, await self._store(plan), parts.uses)
-            await self._catalogue.credentials.keep(*parts.credentials)
+            await self._catalogue.credentials.store(*parts.credentials)
             await self._runs.add(state)
         return state.view()
 
     async def draft(self, request: DraftPlan) -> Plan:
-        planner = Planner(self._parts(request.workspace), self._runs, new_run_id())
+        planner = Planner(self._parts(request.workspace), self._find, new_run_id())
         plan = await planner.plan(request.spec)
         await self._spending.check_prices(plan)
         return plan
@@ -120,7 +124,7 @@ class RunCommands:
         after, estimate = await self._rehearse(before, parts, request.spec)
         await self._spending.note_uncounted(after.plan)
         plan_key = await self._store(after.plan)
-        await self._catalogue.credentials.keep(*parts.credentials)
+        await self._catalogue.credentials.store(*parts.credentials)
 
         def rescore(context: RunContext) -> None:
             restated = _with_restated_judges(after.plan, request.spec)
@@ -141,7 +145,7 @@ class RunCommands:
     ) -> tuple[RunContext, RescoreEstimate]:
         """The run as a rescore would leave it, and the calls that it would then make."""
         blobs, state = self._backends.blobs, before.state.model_copy(deep=True)
-        planner = Planner(parts, self._runs, state.run.id)
+        planner = Planner(parts, self._find, state.run.id)
         plan = await planner.rescored(before.plan, spec, state.generation + 1)
         restarts.rescore(replace(before, state=state), plan, "", _with_restated_judges(plan, spec))
         after = RunContext(state, plan, before.layout)
@@ -191,7 +195,7 @@ class RunCommands:
         run = before.run
         if not run.status.is_final:
             return await self._change(run.workspace, run.id, edit_as_the_actor)
-        async with self._places.taking(run.workspace, run.id, before.generation + 1):
+        async with self._quota.taking(run.workspace, run.id, before.generation + 1):
             return await self._change(run.workspace, run.id, edit_as_the_actor)
 
     async def _change(self, workspace: str, run: str, edit: Callable[[RunContext], None]) -> Run:
@@ -210,6 +214,10 @@ class RunCommands:
             except NotFoundError:
                 raise ConflictError(say("run.baseline_deleted", run=baseline)) from None
         return context
+
+    async def _find(self, workspace: str, run: str) -> StoredRun:
+        context = await self._runs.context(await self._runs.get(workspace, run))
+        return StoredRun(context.state.run, context.plan, context.state.report)
 
     async def _store(self, plan: Plan) -> str:
         prefix = f"{storage.run_prefix(plan.workspace, plan.run)}plan/"
@@ -236,3 +244,61 @@ def _replace_plan(state: RunState, old: str, new: str) -> None:
     if state.plan not in (old, new):
         raise ConflictError(say("run.just_changed"))
     state.plan = new
+
+
+def new_run_id() -> str:
+    """Ids sort by time, and the letter keeps YAML from reading one as a number."""
+    return f"r{time.time_ns() // 1000:013x}{secrets.token_hex(2)}"
+
+
+def first_state(request: SubmitRun, plan: Plan, plan_key: str, uses: set[str]) -> RunState:
+    reviews = [task.review for task in plan.tasks if task.review]
+    run = Run(
+        id=plan.run,
+        workspace=plan.workspace,
+        name=plan.name,
+        description=plan.description,
+        labels=plan.labels,
+        status=RunStatus.QUEUED,
+        models=[model.name for model in plan.models],
+        tasks=[task.name for task in plan.tasks],
+        benchmark=plan.benchmark,
+        reviewers=list(dict.fromkeys(name for review in reviews for name in review.reviewers)),
+        budget=plan.budget,
+        fingerprint=fingerprint(mask_spec(request.spec)),
+        created_by=request.actor,
+        created_at=now(),
+    )
+    state = RunState(
+        run=run,
+        plan=plan_key,
+        trace=request.trace,
+        request_id=request.request_id,
+        uses=sorted(uses),
+        blinding=_blinding(plan),
+        baselines=baselines_in(plan),
+    )
+    state.note(say("log.submitted", actor=request.actor))
+    for note in plan.notes:
+        state.note(note, "warning")
+    if plan.published and (plan.limit or plan.sample or plan.stop):
+        state.note(say("log.off_the_leaderboard"))
+    elif plan.published:
+        state.entries = [board_entry(plan, model) for model in plan.models]
+    tell(state, "run.queued")
+    return state
+
+
+def _blinding(plan: Plan) -> ReviewBlinding | None:
+    """The run itself, and wherever the offline answers to its blind tasks come from."""
+    blind_tasks = [task for task in plan.tasks if task.review and task.review.blind]
+    if not blind_tasks:
+        return None
+    runs, datasets = {plan.run}, set()
+    for task in blind_tasks:
+        for source in (model.offline[task.name] for model in plan.models if model.offline):
+            if source.run:
+                runs.add(source.run.run)
+            else:
+                datasets.add((source.dataset or task.dataset).partition("@")[0])
+    return ReviewBlinding(runs=sorted(runs), datasets=sorted(datasets))

@@ -11,7 +11,8 @@ from evalbus_registry.runs.results import StepResults
 from evalbus_registry.runs.stages import STAGES
 from evalbus_registry.runs.state import RunContext, RunState, run_key
 from evalbus_registry.runs.store import RunStore
-from evalbus_shared.contracts.steps import (
+from evalbus_shared.domain.errors import EvalbusError, NotFoundError
+from evalbus_shared.domain.steps import (
     Assignment,
     ClaimStep,
     DigestChunk,
@@ -22,10 +23,9 @@ from evalbus_shared.contracts.steps import (
     ReturnStep,
     Ticket,
 )
-from evalbus_shared.errors import EvalbusError, NotFoundError
-from evalbus_shared.ports.backends import Backends
-from evalbus_shared.runtime.rpc import ask
-from evalbus_shared.store import storage
+from evalbus_shared.platform.ports.backends import Backends
+from evalbus_shared.platform.runtime.rpc import ask
+from evalbus_shared.platform.store import storage
 
 
 class StepHandlers:

@@ -4,13 +4,13 @@ from datetime import timedelta
 
 from evalbus_registry.runs.stages import STAGES
 from evalbus_registry.runs.state import RunContext, RunState
-from evalbus_shared.contracts.base import now
-from evalbus_shared.contracts.events import BenchmarkNews, Event, event_source
-from evalbus_shared.contracts.plan import JUDGE
-from evalbus_shared.contracts.runs import RunStatus
-from evalbus_shared.contracts.steps import StepId
-from evalbus_shared.messages import say
-from evalbus_shared.specs.webhooks import EventType
+from evalbus_shared.domain.base import now
+from evalbus_shared.domain.events import BenchmarkNews, Event, event_source
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.plan import JUDGE
+from evalbus_shared.domain.runs import RunStatus
+from evalbus_shared.domain.specs.webhooks import EventType
+from evalbus_shared.domain.steps import StepId
 
 _PROGRESS_PAUSE = timedelta(seconds=2)
 

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 from evalbus_registry.runs.stages import STAGES
 from evalbus_registry.runs.state import Lane, RunContext, judge_key
-from evalbus_shared.contracts.endpoints import Endpoint
-from evalbus_shared.contracts.plan import Plan
-from evalbus_shared.contracts.runs import StageProgress
-from evalbus_shared.contracts.steps import Stage, StepId
+from evalbus_shared.domain.endpoints import Endpoint
+from evalbus_shared.domain.plan import Plan
+from evalbus_shared.domain.runs import StageProgress
+from evalbus_shared.domain.steps import Stage, StepId
 
 # Steps that call no endpoint: enough to keep many scorers busy, few enough to let other runs in.
 _LOCAL_WINDOW = 16

@@ -7,13 +7,13 @@ from evalbus_registry.catalogue.entries import BenchmarkEntry
 from evalbus_registry.catalogue.secrets import digest
 from evalbus_registry.runs.state import BoardEntry, RunState, board_tag
 from evalbus_registry.runs.store import RunStore
-from evalbus_shared.contracts.identity import Identity, endpoint_settings, model_identity
-from evalbus_shared.contracts.leaderboards import Entrant, GetLeaderboard, RankEntrants
-from evalbus_shared.contracts.plan import Plan, PlannedModel, PlannedTask
-from evalbus_shared.messages import say
-from evalbus_shared.results.figures import is_ranked_in_pairs
-from evalbus_shared.store.storage import workspace_prefix
-from evalbus_shared.text.replies import as_text
+from evalbus_shared.domain.figures import is_ranked_in_pairs
+from evalbus_shared.domain.identity import Identity, endpoint_settings, model_identity
+from evalbus_shared.domain.leaderboards import Entrant, GetLeaderboard, RankEntrants
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.plan import Plan, PlannedModel, PlannedTask
+from evalbus_shared.domain.text.replies import as_text
+from evalbus_shared.platform.store.storage import workspace_prefix
 
 _LONGEST_SETTING = 60
 

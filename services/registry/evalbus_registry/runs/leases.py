@@ -5,10 +5,10 @@ from datetime import datetime, timedelta
 from evalbus_registry.runs import lifecycle
 from evalbus_registry.runs.events import describe, tell_progress
 from evalbus_registry.runs.state import OpenStep, RunContext, RunState
-from evalbus_shared.contracts.base import now
-from evalbus_shared.contracts.runs import RunFailure
-from evalbus_shared.contracts.steps import QUEUES, HeldStep, ReturnStep, Stage, Ticket
-from evalbus_shared.messages import say
+from evalbus_shared.domain.base import now
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.runs import RunFailure
+from evalbus_shared.domain.steps import QUEUES, HeldStep, ReturnStep, Stage, Ticket
 
 MOST_FAILURES = 5
 

@@ -11,12 +11,12 @@ from evalbus_registry.runs.state import (
     beside_hybrid,
     judges_in,
 )
-from evalbus_shared.contracts.base import now
-from evalbus_shared.contracts.events import BenchmarkNews
-from evalbus_shared.contracts.runs import RunFailure, RunStatus
-from evalbus_shared.contracts.steps import Halt, Stage, StepId, StepResult
-from evalbus_shared.messages import say, shortened
-from evalbus_shared.specs.webhooks import EventType
+from evalbus_shared.domain.base import now
+from evalbus_shared.domain.events import BenchmarkNews
+from evalbus_shared.domain.messages import say, shortened
+from evalbus_shared.domain.runs import RunFailure, RunStatus
+from evalbus_shared.domain.specs.webhooks import EventType
+from evalbus_shared.domain.steps import Halt, Stage, StepId, StepResult
 
 
 def advance(context: RunContext, max_calls: int) -> None:

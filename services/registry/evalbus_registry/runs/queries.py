@@ -1,17 +1,18 @@
 """Answers questions about runs and leaderboards."""
 
 from evalbus_registry.catalogue.entries import Catalogue
-from evalbus_registry.catalogue.shelf import use_tag
+from evalbus_registry.catalogue.named_collection import use_tag
 from evalbus_registry.planning.parts import PartResolver
 from evalbus_registry.planning.restating import Restater
 from evalbus_registry.runs import restarts
-from evalbus_registry.runs.earlier import completed_runs
 from evalbus_registry.runs.leaderboards import ranking_request
-from evalbus_registry.runs.state import run_key, status_tag
+from evalbus_registry.runs.state import RunState, run_key, status_tag, task_tag
 from evalbus_registry.runs.store import RunStore
-from evalbus_shared.contracts.base import Page
-from evalbus_shared.contracts.leaderboards import GetLeaderboard, LeaderboardRow
-from evalbus_shared.contracts.runs import (
+from evalbus_shared.domain.base import Page
+from evalbus_shared.domain.errors import ConflictError, NotFoundError
+from evalbus_shared.domain.leaderboards import GetLeaderboard, LeaderboardRow
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.runs import (
     CompletedRun,
     GetReportKey,
     GetRun,
@@ -23,14 +24,15 @@ from evalbus_shared.contracts.runs import (
     LogLine,
     Run,
     RunInputs,
+    RunStatus,
 )
-from evalbus_shared.errors import ConflictError, NotFoundError
-from evalbus_shared.messages import say
-from evalbus_shared.ports.backends import Backends
-from evalbus_shared.ports.documents import Selection
-from evalbus_shared.runtime.rpc import ask
-from evalbus_shared.specs.evals import EvalSpec
-from evalbus_shared.store.paging import fit_page
+from evalbus_shared.domain.specs.evals import EvalSpec
+from evalbus_shared.platform.ports.backends import Backends
+from evalbus_shared.platform.ports.documents import Selection
+from evalbus_shared.platform.runtime.rpc import ask
+from evalbus_shared.platform.store.paging import fit_page
+
+_MOST_IN_A_READ = 200
 
 
 class RunQueries:
@@ -110,3 +112,30 @@ def _matches(run: Run, request: ListRuns) -> bool:
         and request.benchmark in (None, run.benchmark)
         and request.labels.items() <= run.labels.items()
     )
+
+
+async def completed_runs(runs: RunStore, request: ListCompletedRuns) -> Page[CompletedRun]:
+    tag = task_tag(request.task) if request.task else status_tag(RunStatus.COMPLETED)
+    after = run_key(request.workspace, request.cursor) if request.cursor else None
+    selection = Selection(f"{request.workspace}/", tag, after, descending=True)
+    found = []
+    async for state in runs.collection.scan(selection, min(request.limit + 1, _MOST_IN_A_READ)):
+        if _fits(state.run, request):
+            found.append(as_completed(state))
+        if len(found) > request.limit:
+            break
+    return fit_page(found[: request.limit], len(found) > request.limit, lambda run: run.id)
+
+
+def _fits(run: Run, request: ListCompletedRuns) -> bool:
+    return (
+        request.name in (None, run.name)
+        and request.model in (None, *run.models)
+        and request.labels.items() <= run.labels.items()
+    )
+
+
+def as_completed(state: RunState) -> CompletedRun:
+    assert state.report, "a completed run has a report"
+    about = state.run.model_dump(include=set(CompletedRun.model_fields))
+    return CompletedRun(**about, report=state.report)

@@ -8,12 +8,12 @@ from functools import partial
 from evalbus_registry.runs import leases, restarts
 from evalbus_registry.runs.state import ACTIVE, RunContext, RunState
 from evalbus_registry.runs.store import RunStore
-from evalbus_shared.contracts.base import now
-from evalbus_shared.contracts.steps import QUEUES, QueuedStep
-from evalbus_shared.errors import NotFoundError
-from evalbus_shared.messages import say
-from evalbus_shared.ports.backends import Backends
-from evalbus_shared.ports.documents import Selection
+from evalbus_shared.domain.base import now
+from evalbus_shared.domain.errors import NotFoundError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.steps import QUEUES, QueuedStep
+from evalbus_shared.platform.ports.backends import Backends
+from evalbus_shared.platform.ports.documents import Selection
 
 
 class Recovery:

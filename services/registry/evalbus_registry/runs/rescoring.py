@@ -8,25 +8,25 @@ from math import ceil
 
 from evalbus_registry.runs.results import AcceptedStep
 from evalbus_registry.runs.state import RunContext, judge_key
-from evalbus_shared.contracts.plan import (
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.figures import CONVERSATION
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.plan import (
     USUAL_ANSWER_COLUMN,
     Plan,
     PlannedJudge,
     PlannedModel,
     PlannedTask,
 )
-from evalbus_shared.contracts.report import Report, TaskReport
-from evalbus_shared.contracts.runs import JudgeCalls, RescoreEstimate
-from evalbus_shared.contracts.samples import Sample, SampleChunk
-from evalbus_shared.contracts.steps import Stage, StepId
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.messages import say
-from evalbus_shared.ports.blobs import Blobs
-from evalbus_shared.results.figures import CONVERSATION
-from evalbus_shared.specs.judging import METHODS
-from evalbus_shared.store import storage
-from evalbus_shared.text.grading import check_gradable, check_place
-from evalbus_shared.text.jsonpaths import NoMatchError, is_path, lookup, overlap
+from evalbus_shared.domain.report import Report, TaskReport
+from evalbus_shared.domain.runs import JudgeCalls, RescoreEstimate
+from evalbus_shared.domain.samples import Sample, SampleChunk
+from evalbus_shared.domain.specs.judging import METHODS
+from evalbus_shared.domain.steps import Stage, StepId
+from evalbus_shared.domain.text.grading import check_gradable, check_place
+from evalbus_shared.domain.text.jsonpaths import NoMatchError, is_path, lookup, overlap
+from evalbus_shared.platform.ports.blobs import Blobs
+from evalbus_shared.platform.store import storage
 
 _Check = Callable[[Sample], None]
 

@@ -5,12 +5,12 @@ from collections.abc import Collection
 from evalbus_registry.runs import lanes
 from evalbus_registry.runs.events import set_status
 from evalbus_registry.runs.state import RunContext, RunState, beside_hybrid, judge_key, judges_in
-from evalbus_shared.contracts.plan import Plan
-from evalbus_shared.contracts.runs import RunAction, RunStatus
-from evalbus_shared.contracts.steps import FinishReview, Halt, Stage
-from evalbus_shared.errors import ConflictError
-from evalbus_shared.messages import say
-from evalbus_shared.specs.evals import Budget
+from evalbus_shared.domain.errors import ConflictError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.plan import Plan
+from evalbus_shared.domain.runs import RunAction, RunStatus
+from evalbus_shared.domain.specs.evals import Budget
+from evalbus_shared.domain.steps import FinishReview, Halt, Stage
 
 _NOT_RESUMED = (RunStatus.COMPLETED, RunStatus.AWAITING_REVIEW)
 

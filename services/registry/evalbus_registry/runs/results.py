@@ -3,7 +3,7 @@
 from evalbus_registry.runs import lanes, lifecycle
 from evalbus_registry.runs.stages import STAGES
 from evalbus_registry.runs.state import RunContext, RunState, run_key
-from evalbus_shared.contracts.steps import (
+from evalbus_shared.domain.steps import (
     Assignment,
     Manifest,
     Output,
@@ -12,9 +12,9 @@ from evalbus_shared.contracts.steps import (
     StepResult,
     Ticket,
 )
-from evalbus_shared.ports.documents import Documents, Selection
-from evalbus_shared.store.collection import Collection, Document
-from evalbus_shared.store.receipts import Receipts
+from evalbus_shared.platform.ports.documents import Documents, Selection
+from evalbus_shared.platform.store.collection import Collection, Document
+from evalbus_shared.platform.store.receipts import Receipts
 
 
 class AcceptedStep(Document):

@@ -1,18 +1,18 @@
 """The registry's side of human review: who reviews a run, and which reviews are open."""
 
-from evalbus_registry.runs.planner import check_reviewer
+from evalbus_registry.planning.planner import check_reviewer
 from evalbus_registry.runs.state import SENT_BACK, UNFINISHED, RunContext, run_key, status_tag
 from evalbus_registry.runs.store import RunStore
-from evalbus_shared.contracts.base import Page
-from evalbus_shared.contracts.catalogue import Dependant
-from evalbus_shared.contracts.review import GetReview, ListOpenReviews, ReopenReview
-from evalbus_shared.contracts.runs import Run, RunStatus, SwapReviewer
-from evalbus_shared.errors import ConflictError, UnavailableError
-from evalbus_shared.messages import say
-from evalbus_shared.ports.backends import Backends
-from evalbus_shared.ports.documents import Selection
-from evalbus_shared.runtime.rpc import ask
-from evalbus_shared.store.paging import fit_page
+from evalbus_shared.domain.base import Page
+from evalbus_shared.domain.catalogue import Dependant
+from evalbus_shared.domain.errors import ConflictError, UnavailableError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.review import GetReview, ListOpenReviews, ReopenReview
+from evalbus_shared.domain.runs import Run, RunStatus, SwapReviewer
+from evalbus_shared.platform.ports.backends import Backends
+from evalbus_shared.platform.ports.documents import Selection
+from evalbus_shared.platform.runtime.rpc import ask
+from evalbus_shared.platform.store.paging import fit_page
 
 _MOST_OWED = 20
 

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from evalbus_shared.contracts.plan import Plan, PlannedTask
-from evalbus_shared.contracts.steps import Stage
-from evalbus_shared.results.figures import may_give
+from evalbus_shared.domain.figures import may_give
+from evalbus_shared.domain.plan import Plan, PlannedTask
+from evalbus_shared.domain.steps import Stage
 
 
 class Subject(NamedTuple):

@@ -9,13 +9,13 @@ from typing import Annotated, Literal
 from pydantic import Field, PlainSerializer
 
 from evalbus_registry.outbox import WithOutbox
-from evalbus_shared.contracts.base import Message, Text, Worded
-from evalbus_shared.contracts.plan import Plan
-from evalbus_shared.contracts.runs import Blindfold, LogLine, Pause, Run, RunStatus
-from evalbus_shared.contracts.samples import Layout
-from evalbus_shared.contracts.steps import Halt, Stage, StepId, Ticket
-from evalbus_shared.messages import shortened
-from evalbus_shared.specs.evals import EarlierRun, LatestRun
+from evalbus_shared.domain.base import HasMessages, Message, Text
+from evalbus_shared.domain.messages import shortened
+from evalbus_shared.domain.plan import Plan
+from evalbus_shared.domain.runs import LogLine, Pause, ReviewBlinding, Run, RunStatus
+from evalbus_shared.domain.samples import Layout
+from evalbus_shared.domain.specs.evals import EarlierRun, LatestRun
+from evalbus_shared.domain.steps import Halt, Stage, StepId, Ticket
 
 ACTIVE = "under way"  # The guard of `migrations` has the tag "active".
 UNFINISHED = "unfinished"
@@ -30,7 +30,7 @@ JudgeKey = str  # a task's place in the plan, and the id of one of its judges
 JudgeKeys = Annotated[set[JudgeKey], PlainSerializer(sorted)]  # so every replica writes the same
 
 
-class OpenStep(Worded):
+class OpenStep(HasMessages):
     """A step that is released and not finished.
 
     Without `issued_at` it is due to be queued: at once, or if it sleeps then when it `wakes_at`.
@@ -127,7 +127,7 @@ class RunState(WithOutbox):
 
     uses: list[str] = []
     baselines: list[EarlierRun | LatestRun] = Field([], description="What its gates name.")
-    blindfold: Blindfold | None = None
+    blinding: ReviewBlinding | None = None
     entries: list[BoardEntry] = []
     board_result: BoardResult | None = None
     log: list[LogLine] = []
@@ -150,7 +150,7 @@ class RunState(WithOutbox):
             tags.append(board_tag(self.run.benchmark))
         if self._is_blind():
             tags += map(blind_tag, self.run.reviewers)
-        elif self.blindfold:
+        elif self.blinding:
             tags += map(blind_tag, self.sent_back_to)
         if self.sent_back_to:
             tags.append(SENT_BACK)
@@ -211,7 +211,7 @@ class RunState(WithOutbox):
     def _is_blind(self) -> bool:
         """A run that has stopped can go on to its review, unless its input was refused."""
         was_refused = self.run.failure is not None and self.run.failure.kind == "input"
-        return self.blindfold is not None and self.ratings is None and not was_refused
+        return self.blinding is not None and self.ratings is None and not was_refused
 
 
 @dataclass(frozen=True)

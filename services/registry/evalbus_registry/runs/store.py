@@ -11,16 +11,16 @@ import structlog
 from evalbus_registry.outbox import Outbox
 from evalbus_registry.runs import lifecycle
 from evalbus_registry.runs.state import RunContext, RunState, run_key
-from evalbus_shared.contracts.base import now
-from evalbus_shared.contracts.plan import Plan
-from evalbus_shared.contracts.samples import Layout
-from evalbus_shared.contracts.steps import QUEUES, QueuedStep
-from evalbus_shared.errors import NotFoundError, UnavailableError
-from evalbus_shared.messages import say
-from evalbus_shared.ports.backends import Backends
-from evalbus_shared.ports.documents import Selection
-from evalbus_shared.store.collection import Collection
-from evalbus_shared.store.storage import BlobCache
+from evalbus_shared.domain.base import now
+from evalbus_shared.domain.errors import NotFoundError, UnavailableError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.plan import Plan
+from evalbus_shared.domain.samples import Layout
+from evalbus_shared.domain.steps import QUEUES, QueuedStep
+from evalbus_shared.platform.ports.backends import Backends
+from evalbus_shared.platform.ports.documents import Selection
+from evalbus_shared.platform.store.collection import Collection
+from evalbus_shared.platform.store.storage import BlobCache
 
 ResultT = TypeVar("ResultT")
 

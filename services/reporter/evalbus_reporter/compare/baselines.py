@@ -17,13 +17,13 @@ from evalbus_reporter.compare.memos import Memos
 from evalbus_reporter.compare.samples import in_category, pair_samples
 from evalbus_reporter.compare.tasks import Counterpart, StoredRun
 from evalbus_reporter.stats.base import Mask
-from evalbus_shared.contracts.comparing import ListBaselines
-from evalbus_shared.contracts.plan import Plan, PlannedTask
-from evalbus_shared.contracts.runs import CompletedRun, ListCompletedRuns
-from evalbus_shared.errors import NotFoundError
-from evalbus_shared.ports.backends import Backends
-from evalbus_shared.results.figures import may_give
-from evalbus_shared.specs.evals import EarlierRun, Gate, LatestRun
+from evalbus_shared.domain.comparing import ListBaselines
+from evalbus_shared.domain.errors import NotFoundError
+from evalbus_shared.domain.figures import may_give
+from evalbus_shared.domain.plan import Plan, PlannedTask
+from evalbus_shared.domain.runs import CompletedRun, ListCompletedRuns
+from evalbus_shared.domain.specs.evals import EarlierRun, Gate, LatestRun
+from evalbus_shared.platform.ports.backends import Backends
 
 _MOST_STRANGERS = 200
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from evalbus_reporter.compare.memos import Memos, ModelScores, TaskScores, can_be_paired
 from evalbus_reporter.compare.samples import SampleSet
-from evalbus_shared.contracts.runs import CompletedRun, ListCompletedRuns
-from evalbus_shared.runtime.rpc import ask
+from evalbus_shared.domain.runs import CompletedRun, ListCompletedRuns
+from evalbus_shared.platform.runtime.rpc import ask
 
 # The share of a run's samples that another must have, to stand for all of them.
 COVERING = 0.9

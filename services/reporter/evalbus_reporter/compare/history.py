@@ -14,19 +14,19 @@ from evalbus_reporter.compare.earlier import (
     runs_before,
 )
 from evalbus_reporter.compare.memos import Memos, ModelScores, TaskScores
-from evalbus_shared.contracts.base import Page
-from evalbus_shared.contracts.comparing import GetHistory, HistoryPoint
-from evalbus_shared.contracts.identity import label_of
-from evalbus_shared.contracts.report import Figure
-from evalbus_shared.contracts.runs import CompletedRun, ListCompletedRuns, Regression
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.messages import say
-from evalbus_shared.ports.backends import Backends
-from evalbus_shared.ports.bus import Bus
-from evalbus_shared.results.figures import direction_of
-from evalbus_shared.runtime.rpc import ask
-from evalbus_shared.specs.base import suggest
-from evalbus_shared.store.paging import fitting
+from evalbus_shared.domain.base import Page
+from evalbus_shared.domain.comparing import GetHistory, HistoryPoint
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.figures import direction_of
+from evalbus_shared.domain.identity import label_of
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.report import Figure
+from evalbus_shared.domain.runs import CompletedRun, ListCompletedRuns, Regression
+from evalbus_shared.domain.specs.base import suggest
+from evalbus_shared.platform.ports.backends import Backends
+from evalbus_shared.platform.ports.bus import Bus
+from evalbus_shared.platform.runtime.rpc import ask
+from evalbus_shared.platform.store.paging import fitting
 
 _MOST_LOOKED_BACK = 200  # runs
 _LONGEST_DECLINE = 30  # runs

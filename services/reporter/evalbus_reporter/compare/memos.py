@@ -13,28 +13,28 @@ from typing import Generic, TypeVar
 from pydantic import Field
 
 from evalbus_reporter.compare.samples import SampleSet, pair_samples
+from evalbus_reporter.compare.stored_series import StoredTask
 from evalbus_reporter.compare.tasks import Counterpart, StoredRun, filled_scores
-from evalbus_reporter.contrasts import better_of
-from evalbus_reporter.series import coverage_of, difference, unpaired_difference
 from evalbus_reporter.stats.base import Difference
-from evalbus_reporter.stored_series import StoredTask
-from evalbus_shared.contracts.base import Message
-from evalbus_shared.contracts.comparing import Change
-from evalbus_shared.contracts.identity import Identity, label_of
-from evalbus_shared.contracts.plan import FigureInfo
-from evalbus_shared.contracts.report import Coverage, Figure, GateResult, Report, Result
-from evalbus_shared.contracts.runs import CompletedRun
-from evalbus_shared.errors import NotFoundError
-from evalbus_shared.messages import CodedText
-from evalbus_shared.ports.backends import Backends
-from evalbus_shared.ports.documents import Documents
-from evalbus_shared.process.batching import Batcher
-from evalbus_shared.process.scratch import scratch_folder
-from evalbus_shared.results.figures import direction_of
-from evalbus_shared.results.usage import USAGE_FIGURES
-from evalbus_shared.specs.evals import LatestRun
-from evalbus_shared.store.collection import Collection, Document
-from evalbus_shared.store.storage import HISTORY
+from evalbus_reporter.stats.contrasts import better_of
+from evalbus_reporter.stats.series import coverage_of, difference, unpaired_difference
+from evalbus_shared.domain.base import Message
+from evalbus_shared.domain.comparing import Change
+from evalbus_shared.domain.errors import NotFoundError
+from evalbus_shared.domain.figures import direction_of
+from evalbus_shared.domain.identity import Identity, label_of
+from evalbus_shared.domain.messages import CodedText
+from evalbus_shared.domain.plan import FigureInfo
+from evalbus_shared.domain.report import Coverage, Figure, GateResult, Report, Result
+from evalbus_shared.domain.runs import CompletedRun
+from evalbus_shared.domain.specs.evals import LatestRun
+from evalbus_shared.domain.usage import USAGE_FIGURES
+from evalbus_shared.platform.ports.backends import Backends
+from evalbus_shared.platform.ports.documents import Documents
+from evalbus_shared.platform.process.batching import Batcher
+from evalbus_shared.platform.process.scratch import scratch_folder
+from evalbus_shared.platform.store.collection import Collection, Document
+from evalbus_shared.platform.store.storage import HISTORY
 
 _EDITION = 2  # Raise it when a memo changes, so that no stored one is used.
 _AT_ONCE = 8

@@ -10,14 +10,14 @@ from itertools import product
 import numpy as np
 from pydantic_core import to_json
 
-from evalbus_reporter.causes import GivenCauses
 from evalbus_reporter.compare.samples import pair_samples
+from evalbus_reporter.compare.stored_series import StoredTask
 from evalbus_reporter.compare.tasks import Counterpart, StoredRun
-from evalbus_reporter.contrasts import Contrast, corrected
-from evalbus_reporter.series import Series, leanings
 from evalbus_reporter.stats.base import Floats, Integers
-from evalbus_reporter.stored_series import StoredTask
-from evalbus_shared.contracts.comparing import (
+from evalbus_reporter.stats.causes import GivenCauses
+from evalbus_reporter.stats.contrasts import Contrast, corrected
+from evalbus_reporter.stats.series import Series, leanings
+from evalbus_shared.domain.comparing import (
     CompareRuns,
     ListScoreChanges,
     RunComparison,
@@ -25,14 +25,14 @@ from evalbus_shared.contracts.comparing import (
     ScoreChange,
     ScoreChanges,
 )
-from evalbus_shared.contracts.identity import label_of
-from evalbus_shared.contracts.report import Comparison, Report
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.messages import say
-from evalbus_shared.ports.backends import Backends
-from evalbus_shared.process.scratch import scratch_folder
-from evalbus_shared.specs.base import suggest
-from evalbus_shared.store.paging import MAX_PAGE_BYTES, fitting
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.identity import label_of
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.report import Comparison, Report
+from evalbus_shared.domain.specs.base import suggest
+from evalbus_shared.platform.ports.backends import Backends
+from evalbus_shared.platform.process.scratch import scratch_folder
+from evalbus_shared.platform.store.paging import MAX_PAGE_BYTES, fitting
 
 # What fits in one reply.
 _MOST_COMPARISONS = 2000

@@ -15,20 +15,20 @@ from numpy.typing import NDArray
 from pydantic import Field, JsonValue
 from pydantic_core import to_json
 
-from evalbus_reporter.series import Series
 from evalbus_reporter.stats.base import Integers, Mask
-from evalbus_shared.contracts.base import Message
-from evalbus_shared.contracts.chat import ChatMessage
-from evalbus_shared.contracts.plan import USUAL_ANSWER_COLUMN, Plan, PlannedTask
-from evalbus_shared.contracts.runs import RunInputs
-from evalbus_shared.contracts.samples import Layout, Sample, SampleChunk, TaskLayout
-from evalbus_shared.errors import InvalidInputError, NotFoundError
-from evalbus_shared.ports.blobs import Blobs
-from evalbus_shared.process.cpu import compute
-from evalbus_shared.store import storage
-from evalbus_shared.text.dialogue import read_transcript
-from evalbus_shared.text.jsonpaths import overlap
-from evalbus_shared.text.replies import as_text
+from evalbus_reporter.stats.series import Series
+from evalbus_shared.domain.base import Message
+from evalbus_shared.domain.chat import ChatMessage
+from evalbus_shared.domain.errors import InvalidInputError, NotFoundError
+from evalbus_shared.domain.plan import USUAL_ANSWER_COLUMN, Plan, PlannedTask
+from evalbus_shared.domain.runs import RunInputs
+from evalbus_shared.domain.samples import Layout, Sample, SampleChunk, TaskLayout
+from evalbus_shared.domain.text.dialogue import read_transcript
+from evalbus_shared.domain.text.jsonpaths import overlap
+from evalbus_shared.domain.text.replies import as_text
+from evalbus_shared.platform.ports.blobs import Blobs
+from evalbus_shared.platform.process.cpu import compute
+from evalbus_shared.platform.store import storage
 
 # Hashes of one sample. Samples pair by the first of the three that tells them from all others.
 #   whole:    the question and the rest of its row, without the answers. Equal ones are copies.

@@ -7,17 +7,17 @@ from typing import Self
 from uuid import uuid4
 
 from evalbus_reporter.compare.samples import Pairing, SampleSet
-from evalbus_reporter.series import Series
-from evalbus_reporter.stored_series import StoredTask, fetch_task
-from evalbus_shared.contracts.identity import Identity, label_of, scoring_identity
-from evalbus_shared.contracts.plan import FigureInfo, Plan
-from evalbus_shared.contracts.report import Report
-from evalbus_shared.contracts.runs import RunInputs
-from evalbus_shared.contracts.samples import Layout
-from evalbus_shared.ports.blobs import Blobs
-from evalbus_shared.results.figures import direction_of, is_descriptive
-from evalbus_shared.results.reader import Results
-from evalbus_shared.store import storage
+from evalbus_reporter.compare.stored_series import StoredTask, fetch_task
+from evalbus_reporter.stats.series import Series
+from evalbus_shared.domain.figures import direction_of, is_descriptive
+from evalbus_shared.domain.identity import Identity, label_of, scoring_identity
+from evalbus_shared.domain.plan import FigureInfo, Plan
+from evalbus_shared.domain.report import Report
+from evalbus_shared.domain.runs import RunInputs
+from evalbus_shared.domain.samples import Layout
+from evalbus_shared.platform.ports.blobs import Blobs
+from evalbus_shared.platform.store import storage
+from evalbus_shared.views.reader import Results
 
 
 @dataclass(frozen=True)

@@ -12,13 +12,13 @@ from evalbus_reporter.events.deliveries import Deliveries, Delivery
 from evalbus_reporter.events.log import Entry, EventLog
 from evalbus_reporter.events.signing import signed_headers
 from evalbus_reporter.events.webhooks import StoredWebhook, Webhooks
-from evalbus_shared.contracts.base import now
-from evalbus_shared.contracts.events import Event
-from evalbus_shared.contracts.webhooks import WebhookAttempt
-from evalbus_shared.errors import ConflictError, UnavailableError
-from evalbus_shared.messages import say
-from evalbus_shared.process.settings import Settings
-from evalbus_shared.security import addresses, crypto
+from evalbus_shared.domain.base import now
+from evalbus_shared.domain.errors import ConflictError, UnavailableError
+from evalbus_shared.domain.events import Event
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.webhooks import WebhookAttempt
+from evalbus_shared.platform.process.settings import Settings
+from evalbus_shared.platform.security import addresses, crypto
 
 _TIMEOUT_SECONDS = 15
 

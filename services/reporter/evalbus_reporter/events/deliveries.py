@@ -4,10 +4,10 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from datetime import datetime, timedelta
 
-from evalbus_shared.contracts.base import now
-from evalbus_shared.errors import NotFoundError
-from evalbus_shared.ports.documents import Documents, Selection
-from evalbus_shared.store.collection import Collection, Document
+from evalbus_shared.domain.base import now
+from evalbus_shared.domain.errors import NotFoundError
+from evalbus_shared.platform.ports.documents import Documents, Selection
+from evalbus_shared.platform.store.collection import Collection, Document
 
 # The pauses after each failure: ten attempts in about a day.
 RETRY_SECONDS = (1, 5, 30, 120, 600, 1800, 7200, 21_600, 57_600)

@@ -13,12 +13,12 @@ from typing import Literal, NamedTuple
 
 from pydantic import Field
 
-from evalbus_shared.contracts.base import now
-from evalbus_shared.contracts.events import Event, EventBatch
-from evalbus_shared.errors import NotFoundError
-from evalbus_shared.ports.documents import Documents, Selection
-from evalbus_shared.store.collection import Collection, Document
-from evalbus_shared.store.paging import fitting
+from evalbus_shared.domain.base import now
+from evalbus_shared.domain.errors import NotFoundError
+from evalbus_shared.domain.events import Event, EventBatch
+from evalbus_shared.platform.ports.documents import Documents, Selection
+from evalbus_shared.platform.store.collection import Collection, Document
+from evalbus_shared.platform.store.paging import fitting
 
 Outlet = Literal["bus", "webhooks"]
 

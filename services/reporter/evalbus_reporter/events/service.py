@@ -10,12 +10,12 @@ from evalbus_reporter.events.courier import Courier
 from evalbus_reporter.events.deliveries import Deliveries
 from evalbus_reporter.events.log import Entry, EventLog
 from evalbus_reporter.events.webhooks import Webhooks
-from evalbus_shared.contracts.base import now
-from evalbus_shared.contracts.events import EventBatch, ListEvents, RecordEvents, event_subject
-from evalbus_shared.ports.backends import Backends
-from evalbus_shared.process.background import every, in_background, patiently
-from evalbus_shared.runtime.rpc import answering
-from evalbus_shared.store.collection import Collection, Document
+from evalbus_shared.domain.base import now
+from evalbus_shared.domain.events import EventBatch, ListEvents, RecordEvents, event_subject
+from evalbus_shared.platform.ports.backends import Backends
+from evalbus_shared.platform.process.background import every, in_background, retry_while_unavailable
+from evalbus_shared.platform.runtime.rpc import answering
+from evalbus_shared.platform.store.collection import Collection, Document
 
 _GATHERING_SECONDS = 0.1  # Events that come close together are sent on in one round.
 _EXPIRE_SECONDS = 3600
@@ -107,7 +107,7 @@ async def running(backends: Backends) -> AsyncIterator[None]:
     events = _Events(backends)
     hooks = events.webhooks
     if backends.settings.old_secret_keys:
-        await patiently(hooks.reseal_all)
+        await retry_while_unavailable(hooks.reseal_all)
     pause = backends.settings.lease_seconds / 3  # for what a crashed replica left
     jobs = [
         every(pause, events.send_on, nudge=events.recorded),

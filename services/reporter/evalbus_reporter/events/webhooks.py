@@ -8,25 +8,25 @@ from uuid import uuid4
 import structlog
 
 from evalbus_reporter.events.signing import new_secret
-from evalbus_shared.contracts.base import Page
-from evalbus_shared.contracts.events import Event
-from evalbus_shared.contracts.kinds import (
+from evalbus_shared.domain.base import Page
+from evalbus_shared.domain.errors import ConflictError, InvalidInputError, NotFoundError
+from evalbus_shared.domain.events import Event
+from evalbus_shared.domain.kinds import (
     DeleteEntry,
     EntryHandlers,
     GetEntry,
     ListEntries,
     SaveEntry,
 )
-from evalbus_shared.contracts.revisions import check_revision
-from evalbus_shared.contracts.webhooks import WEBHOOKS, Webhook, WebhookAttempt
-from evalbus_shared.errors import ConflictError, InvalidInputError, NotFoundError
-from evalbus_shared.messages import say
-from evalbus_shared.ports.backends import Backends
-from evalbus_shared.ports.documents import Selection
-from evalbus_shared.security import addresses, crypto
-from evalbus_shared.security.masking import MASK, mask_url, mask_url_and_path
-from evalbus_shared.specs.webhooks import WebhookSpec
-from evalbus_shared.store.collection import Collection, Document
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.revisions import check_revision
+from evalbus_shared.domain.specs.webhooks import WebhookSpec
+from evalbus_shared.domain.webhooks import WEBHOOKS, Webhook, WebhookAttempt
+from evalbus_shared.platform.ports.backends import Backends
+from evalbus_shared.platform.ports.documents import Selection
+from evalbus_shared.platform.security import addresses, crypto
+from evalbus_shared.platform.security.masking import MASK, mask_url, mask_url_and_path
+from evalbus_shared.platform.store.collection import Collection, Document
 
 MAX_WEBHOOKS = 30
 

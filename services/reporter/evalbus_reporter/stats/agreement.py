@@ -9,7 +9,7 @@ import numpy as np
 
 from evalbus_reporter.stats.base import Bounds, Floats, around, is_constant, t_quantile
 from evalbus_reporter.stats.intervals import t_interval
-from evalbus_shared.contracts.report import Alpha, Figure
+from evalbus_shared.domain.report import Alpha, Figure
 
 Distance = Callable[[Floats, Floats], Floats]
 

@@ -6,7 +6,7 @@ import numpy as np
 import scipy
 from numpy.typing import NDArray
 
-from evalbus_shared.contracts.report import Figure
+from evalbus_shared.domain.report import Figure
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]

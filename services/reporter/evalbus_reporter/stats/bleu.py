@@ -20,35 +20,35 @@ from evalbus_reporter.stats.base import (
 from evalbus_reporter.stats.bootstrap import in_groups, percentile_interval, resampled_sums
 from evalbus_reporter.stats.clusters import Clusters, clustered_bootstrap
 from evalbus_reporter.stats.paired import p_from_interval
-from evalbus_shared.contracts.report import Figure
+from evalbus_shared.domain.report import Figure
 
 COUNTS = 10
 
 
 def corpus_bleu(rows: Floats, labels: Integers | None = None) -> Figure:
     """`labels` are the samples' clusters."""
-    kept = _is_counted(rows)
-    if not kept.any():
+    counted = _is_counted(rows)
+    if not counted.any():
         return Figure()
-    figure = percentile_interval(*_with_resamples(rows, kept), n=int(kept.sum()))
-    if clusters := Clusters.of(labels, among=kept):
-        by_cluster = corpus_bleu(clusters.sums(rows[kept]))
+    figure = percentile_interval(*_with_resamples(rows, counted), n=int(counted.sum()))
+    if clusters := Clusters.of(labels, among=counted):
+        by_cluster = corpus_bleu(clusters.sums(rows[counted]))
         return _within(UNIT, clustered_bootstrap(figure, by_cluster, clusters))
     return figure
 
 
 def paired_bleu(first: Floats, second: Floats, labels: Integers | None = None) -> Difference:
-    kept = _is_counted(first) & _is_counted(second)
-    n = int(kept.sum())
+    counted = _is_counted(first) & _is_counted(second)
+    n = int(counted.sum())
     if n == 0:
         return Difference(test="paired_bootstrap")
-    a, a_resampled = _with_resamples(first, kept)
-    b, b_resampled = _with_resamples(second, kept)
+    a, a_resampled = _with_resamples(first, counted)
+    b, b_resampled = _with_resamples(second, counted)
     gaps = a_resampled - b_resampled
     interval = percentile_interval(a - b, gaps, n)
     gap = Difference(**vars(interval), p=_p_value(gaps, n), test="paired_bootstrap")
-    if clusters := Clusters.of(labels, among=kept):
-        by_cluster = paired_bleu(clusters.sums(first[kept]), clusters.sums(second[kept]))
+    if clusters := Clusters.of(labels, among=counted):
+        by_cluster = paired_bleu(clusters.sums(first[counted]), clusters.sums(second[counted]))
         gap = _within(UNIT.of_differences, clustered_bootstrap(gap, by_cluster, clusters))
         gap.p = max(gap.p or 0, by_cluster.p or 0, p_from_interval(gap) or 0)
     return gap
@@ -56,10 +56,10 @@ def paired_bleu(first: Floats, second: Floats, labels: Integers | None = None) -
 
 def shared_bleu(first: Floats, second: Floats) -> tuple[float, float] | None:
     """Each one's, on the samples that both have."""
-    kept = _is_counted(first) & _is_counted(second)
-    if not kept.any():
+    counted = _is_counted(first) & _is_counted(second)
+    if not counted.any():
         return None
-    sums = [rows.sum(axis=0, where=kept[:, None], dtype=np.float64) for rows in (first, second)]
+    sums = [rows.sum(axis=0, where=counted[:, None], dtype=np.float64) for rows in (first, second)]
     a, b = _bleu(np.array(sums)).tolist()
     return a, b
 
@@ -86,8 +86,8 @@ def _is_counted(rows: Floats) -> Mask:
     return np.asarray(rows[:, COUNTS:].any(axis=1))
 
 
-def _with_resamples(rows: Floats, kept: Mask) -> tuple[float, Floats]:
-    groups = in_groups(rows, kept)
+def _with_resamples(rows: Floats, counted: Mask) -> tuple[float, Floats]:
+    groups = in_groups(rows, counted)
     return float(_bleu(groups.sum(axis=0, keepdims=True))[0]), _bleu(resampled_sums(groups))
 
 

@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 
 from evalbus_reporter.stats.base import ALPHA, Floats, Mask
-from evalbus_shared.contracts.report import Figure
+from evalbus_shared.domain.report import Figure
 
 RESAMPLES = 1000
 
@@ -13,17 +13,17 @@ _MOST_GROUPS = 1000
 _SEED = 12345
 
 
-def in_groups(rows: Floats, kept: Mask) -> Floats:
-    """Sums of random groups of the kept rows, so that resampling costs the same for any number.
+def in_groups(rows: Floats, counted: Mask) -> Floats:
+    """Sums of random groups of the counted rows, so that resampling costs the same for any number.
 
     The groups depend on their number alone, so paired series stay paired.
     """
-    count = int(kept.sum())
+    count = int(counted.sum())
     if count <= _MOST_GROUPS:
-        return rows[kept].astype(np.float64)
+        return rows[counted].astype(np.float64)
     groups = np.random.default_rng(_SEED).permutation(count) % _MOST_GROUPS
     # A column at a time, since a copy of a million rows would double the memory.
-    return np.stack([np.bincount(groups, column[kept]) for column in rows.T], axis=1)
+    return np.stack([np.bincount(groups, column[counted]) for column in rows.T], axis=1)
 
 
 def resampled_sums(groups: Floats) -> Floats:

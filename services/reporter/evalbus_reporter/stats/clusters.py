@@ -23,7 +23,7 @@ from evalbus_reporter.stats.base import (
     t_quantile,
 )
 from evalbus_reporter.stats.intervals import wilson_bounds
-from evalbus_shared.contracts.report import Figure
+from evalbus_shared.domain.report import Figure
 
 _FEWEST_TO_SHOW_A_SPREAD = 5
 

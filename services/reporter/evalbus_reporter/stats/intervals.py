@@ -6,7 +6,7 @@ from math import sqrt
 import numpy as np
 
 from evalbus_reporter.stats.base import UNIT, Bounds, Floats, Z, around, is_constant, t_quantile
-from evalbus_shared.contracts.report import Figure
+from evalbus_shared.domain.report import Figure
 
 
 def wilson(hits: int, n: int) -> Figure:

@@ -16,7 +16,7 @@ from evalbus_reporter.stats.base import (
     t_quantile,
 )
 from evalbus_reporter.stats.intervals import standard_error, t_interval
-from evalbus_shared.contracts.report import Figure
+from evalbus_shared.domain.report import Figure
 
 
 def mcnemar(differences: Floats) -> Difference:

@@ -11,7 +11,7 @@ The wealth depends only on how often each score occurred, so a histogram is all 
 import numpy as np
 
 from evalbus_reporter.stats.base import ALPHA, Bounds, Difference, Floats
-from evalbus_shared.contracts.report import Figure
+from evalbus_shared.domain.report import Figure
 
 BINS = 201
 

@@ -4,9 +4,9 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from evalbus_shared.calling.session import Session
-from evalbus_shared.contracts.chat import Completion
-from evalbus_shared.contracts.outputs import Conversation, Failure
-from evalbus_shared.contracts.samples import Sample
+from evalbus_shared.domain.chat import Completion
+from evalbus_shared.domain.outputs import Conversation, Failure
+from evalbus_shared.domain.samples import Sample
 
 
 @dataclass(slots=True)

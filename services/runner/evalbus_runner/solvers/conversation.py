@@ -9,15 +9,15 @@ from evalbus_runner.solvers.dialogue import Dialogue
 from evalbus_runner.tools import Toolbox
 from evalbus_runner.tools.environment import Environment
 from evalbus_shared.calling.session import CallFailedError, Session
-from evalbus_shared.contracts.chat import ChatMessage, ChatRequest, Completion, ToolCall
-from evalbus_shared.contracts.endpoints import Endpoint
-from evalbus_shared.contracts.outputs import Conversation, Failure, RecordId, Source
-from evalbus_shared.contracts.plan import PlannedConversation, PlannedUser
-from evalbus_shared.contracts.samples import Sample
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.messages import say
-from evalbus_shared.text import prompting
-from evalbus_shared.text.replies import read_reply
+from evalbus_shared.domain.chat import ChatMessage, ChatRequest, Completion, ToolCall
+from evalbus_shared.domain.endpoints import Endpoint
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.outputs import Conversation, Failure, RecordId, Source
+from evalbus_shared.domain.plan import PlannedConversation, PlannedUser
+from evalbus_shared.domain.samples import Sample
+from evalbus_shared.domain.text import prompting
+from evalbus_shared.domain.text.replies import read_reply
 
 # Most protocols refuse a request that has only a system message.
 _INVITATION = ChatMessage(role="user", content="(Write your first message.)")

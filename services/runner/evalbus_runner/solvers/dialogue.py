@@ -1,20 +1,20 @@
-"""A conversation so far: as it is kept, as the model is sent it, and as the user sees it."""
+"""A conversation so far: as it is recorded, as the model is sent it, and as the user sees it."""
 
 from pydantic import JsonValue
 
 from evalbus_shared.calling.session import CallFailedError
-from evalbus_shared.contracts.chat import (
+from evalbus_shared.domain.chat import (
     PROVIDER_STATE,
     ChatMessage,
     Completion,
     ToolCall,
     ToolResult,
 )
-from evalbus_shared.contracts.outputs import Captured, Failure
-from evalbus_shared.messages import say
-from evalbus_shared.text.prompting import text_of
-from evalbus_shared.text.replies import read_reply
-from evalbus_shared.text.tools import Toolset, read_arguments
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.outputs import Captured, Failure
+from evalbus_shared.domain.text.prompting import text_of
+from evalbus_shared.domain.text.replies import read_reply
+from evalbus_shared.domain.text.tools import Toolset, read_arguments
 
 MAX_TRANSCRIPT_BYTES = 4 * 2**20
 
@@ -39,12 +39,12 @@ class Dialogue:
             call.model_copy(update={"id": call.id or f"call_{len(self.sent)}_{number}"})
             for number, call in enumerate(reply.tool_calls or [])
         ]
-        kept: dict[str, JsonValue] = {"reasoning": reply.reasoning or thoughts}
+        recorded: dict[str, JsonValue] = {"reasoning": reply.reasoning or thoughts}
         sent: dict[str, JsonValue] = {PROVIDER_STATE: reply.provider_state}
-        kept["tool_calls"] = [call.model_dump() for call in calls]
+        recorded["tool_calls"] = [call.model_dump() for call in calls]
         sent["tool_calls"] = [_fit_to_send(call, tools).model_dump() for call in calls]
         content = text or (None if calls else "")
-        self._add(_message("assistant", content, kept), _message("assistant", content, sent))
+        self._add(_message("assistant", content, recorded), _message("assistant", content, sent))
         if reply.captured is not None:
             self.captured = {**(self.captured or {}), **reply.captured}
         self.was_truncated |= reply.finish == "length"
@@ -52,12 +52,12 @@ class Dialogue:
 
     def add_result(self, call: ToolCall, result: ToolResult) -> None:
         sent: dict[str, JsonValue] = {"tool_call_id": call.id}
-        kept: dict[str, JsonValue] = {
+        recorded: dict[str, JsonValue] = {
             **sent,
             "name": call.function.name,
             "is_error": result.is_error,
         }
-        self._add(_message("tool", result.text, kept), _message("tool", result.text, sent))
+        self._add(_message("tool", result.text, recorded), _message("tool", result.text, sent))
 
     def add_user(self, message: ChatMessage) -> None:
         self._add(message, message)
@@ -70,13 +70,13 @@ class Dialogue:
             if each.role in _SWAPPED
         ]
 
-    def _add(self, kept: ChatMessage, sent: ChatMessage) -> None:
-        self._size += len(kept.model_dump_json().encode())
+    def _add(self, recorded: ChatMessage, sent: ChatMessage) -> None:
+        self._size += len(recorded.model_dump_json().encode())
         if self._size > MAX_TRANSCRIPT_BYTES:
             raise CallFailedError(
                 Failure(cause=say("cause.transcript_too_large"), detail=say("call.four_mib"))
             )
-        self.transcript.append(kept)
+        self.transcript.append(recorded)
         self.sent.append(sent)
 
 

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from evalbus_runner.solvers import Solution
 from evalbus_shared.calling.session import CallFailedError, Session
-from evalbus_shared.contracts.endpoints import Endpoint
-from evalbus_shared.contracts.outputs import Failure
-from evalbus_shared.contracts.samples import Sample
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.messages import say
-from evalbus_shared.text.prompting import Prompter
+from evalbus_shared.domain.endpoints import Endpoint
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.outputs import Failure
+from evalbus_shared.domain.samples import Sample
+from evalbus_shared.domain.text.prompting import Prompter
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ from typing import NamedTuple, Protocol
 
 from pydantic import JsonValue
 
-from evalbus_shared.contracts.chat import ChatMessage, Tool, ToolResult
-from evalbus_shared.contracts.samples import Sample
+from evalbus_shared.domain.chat import ChatMessage, Tool, ToolResult
+from evalbus_shared.domain.samples import Sample
 
 
 class ToolRequest(NamedTuple):

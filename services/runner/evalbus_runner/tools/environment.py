@@ -7,15 +7,15 @@ from pydantic import JsonValue
 
 from evalbus_runner.tools import Toolbox, ToolRequest
 from evalbus_shared.calling.session import CallFailedError, Session, ToolUse
-from evalbus_shared.contracts.chat import ChatMessage, Tool, ToolCall, ToolResult
-from evalbus_shared.contracts.outputs import EXPLAINING_KEYS, Failure, Source
-from evalbus_shared.contracts.plan import PlannedEnvironment
-from evalbus_shared.contracts.samples import Sample
-from evalbus_shared.messages import say
-from evalbus_shared.results.scores import LONGEST_REASON, cut
-from evalbus_shared.specs.base import suggest
-from evalbus_shared.text.replies import as_text
-from evalbus_shared.text.tools import Toolset, from_cell, read_arguments, read_tools
+from evalbus_shared.domain.chat import ChatMessage, Tool, ToolCall, ToolResult
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.outputs import EXPLAINING_KEYS, Failure, Source
+from evalbus_shared.domain.plan import PlannedEnvironment
+from evalbus_shared.domain.samples import Sample
+from evalbus_shared.domain.scores import LONGEST_REASON, cut
+from evalbus_shared.domain.specs.base import suggest
+from evalbus_shared.domain.text.replies import as_text
+from evalbus_shared.domain.text.tools import Toolset, from_cell, read_arguments, read_tools
 
 MAX_RESULT_CHARACTERS = 100_000
 _LONGEST_DETAIL = 500

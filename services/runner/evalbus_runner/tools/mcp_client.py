@@ -17,19 +17,19 @@ from pydantic import JsonValue
 
 from evalbus_shared.calling.credentials import RotatingCredential
 from evalbus_shared.calling.limits.throttle import may_heal, retry_wait
-from evalbus_shared.calling.transport import CONNECTION_ERRORS, as_call_error
-from evalbus_shared.messages import code_of, say
-from evalbus_shared.protocols.failures import CallError, Fault, asked_wait, message_in
-from evalbus_shared.protocols.loose_json import (
+from evalbus_shared.calling.protocols.failures import CallError, Fault, asked_wait, message_in
+from evalbus_shared.calling.protocols.loose_json import (
     MAX_REPLY_BYTES,
     JsonObject,
     mapping,
     parse_json,
     too_large,
 )
-from evalbus_shared.protocols.sse import events
-from evalbus_shared.specs.models import Limits
-from evalbus_shared.text.replies import as_text
+from evalbus_shared.calling.protocols.sse import events
+from evalbus_shared.calling.transport import CONNECTION_ERRORS, as_call_error
+from evalbus_shared.domain.messages import code_of, say
+from evalbus_shared.domain.specs.models import Limits
+from evalbus_shared.domain.text.replies import as_text
 
 _REVISION, _LAST_WITH_A_HANDSHAKE = "2026-07-28", "2025-11-25"
 _META = "io.modelcontextprotocol/"

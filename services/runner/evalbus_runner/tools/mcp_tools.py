@@ -10,19 +10,19 @@ from pydantic import JsonValue
 from evalbus_runner.tools import ToolRequest
 from evalbus_runner.tools.mcp_client import McpClient, RpcError
 from evalbus_shared.calling.credentials import RotatingCredential, fetch_target
+from evalbus_shared.calling.protocols import protocol_for
+from evalbus_shared.calling.protocols.failures import CallError, Fault
+from evalbus_shared.calling.protocols.loose_json import JsonObject, mapping, mappings, shallow
 from evalbus_shared.calling.resources import Calling
 from evalbus_shared.calling.session import CallFailedError
-from evalbus_shared.contracts.chat import Tool, ToolResult
-from evalbus_shared.contracts.endpoints import Endpoint
-from evalbus_shared.contracts.outputs import Failure
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.messages import code_of, say
-from evalbus_shared.process.background import patiently
-from evalbus_shared.protocols import protocol_for
-from evalbus_shared.protocols.failures import CallError, Fault
-from evalbus_shared.protocols.loose_json import JsonObject, mapping, mappings, shallow
-from evalbus_shared.text.replies import as_text
-from evalbus_shared.text.tools import MAX_TOOLS, read_tools
+from evalbus_shared.domain.chat import Tool, ToolResult
+from evalbus_shared.domain.endpoints import Endpoint
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.messages import code_of, say
+from evalbus_shared.domain.outputs import Failure
+from evalbus_shared.domain.text.replies import as_text
+from evalbus_shared.domain.text.tools import MAX_TOOLS, read_tools
+from evalbus_shared.platform.process.background import retry_while_unavailable
 
 # The one code of JSON-RPC that blames the call. Any other is the server's own failure.
 _INVALID_PARAMS = -32602
@@ -32,7 +32,7 @@ _TOO_LARGE = ToolResult(text="Error: the result is larger than 4 MiB.", is_error
 @asynccontextmanager
 async def mcp_tools(calling: Calling, server: Endpoint) -> AsyncIterator["McpTools"]:
     protocol = protocol_for(server)
-    target = await patiently(partial(fetch_target, calling.backends, protocol))
+    target = await retry_while_unavailable(partial(fetch_target, calling.backends, protocol))
     credential = RotatingCredential(calling.backends, protocol, target)
     client = McpClient(calling.transport.session, credential, server.limits)
     try:

@@ -5,11 +5,11 @@ import asyncio
 from pydantic import JsonValue
 
 from evalbus_runner.tools import ToolRequest
-from evalbus_shared.contracts.chat import ToolResult
-from evalbus_shared.contracts.outputs import Failure
-from evalbus_shared.contracts.plan import Adapter
-from evalbus_shared.security import sandbox
-from evalbus_shared.text.replies import as_text
+from evalbus_shared.domain.chat import ToolResult
+from evalbus_shared.domain.outputs import Failure
+from evalbus_shared.domain.plan import Adapter
+from evalbus_shared.domain.text.replies import as_text
+from evalbus_shared.platform.security import sandbox
 
 
 class MockedTools:

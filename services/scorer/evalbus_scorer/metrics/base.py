@@ -9,11 +9,11 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import JsonValue, create_model
 
-from evalbus_shared.contracts.chat import Tool
-from evalbus_shared.contracts.outputs import Failure, Score
-from evalbus_shared.contracts.plan import FigureInfo
-from evalbus_shared.contracts.samples import Sample
-from evalbus_shared.specs.base import Spec
+from evalbus_shared.domain.chat import Tool
+from evalbus_shared.domain.outputs import Failure, Score
+from evalbus_shared.domain.plan import FigureInfo
+from evalbus_shared.domain.samples import Sample
+from evalbus_shared.domain.specs.base import Spec
 
 Figures = dict[str, float]
 Row = dict[str, JsonValue]

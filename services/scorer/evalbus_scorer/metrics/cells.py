@@ -9,10 +9,10 @@ import orjson
 from pydantic import JsonValue
 
 from evalbus_scorer.metrics.base import Row, UnscorableError
-from evalbus_shared.messages import say
-from evalbus_shared.messages.recognising import recognised
-from evalbus_shared.text.jsonpaths import find_column
-from evalbus_shared.text.replies import as_text
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.messages.recognising import recognised
+from evalbus_shared.domain.text.jsonpaths import find_column
+from evalbus_shared.domain.text.replies import as_text
 
 _MOST_SHOWN = 5
 _FENCE = "```"

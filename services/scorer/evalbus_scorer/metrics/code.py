@@ -7,16 +7,16 @@ from typing import Annotated, NamedTuple
 
 from pydantic import Field, JsonValue
 
-from evalbus_scorer.execution.jobs import Job, Outcome, Raised, Sandbox
 from evalbus_scorer.metrics.base import Fault, Row, UnscorableError, scored
 from evalbus_scorer.metrics.cells import cell_named, structured
+from evalbus_scorer.metrics.execution.jobs import Job, Outcome, Raised, Sandbox
 from evalbus_scorer.metrics.programs import DEFINED, program_in
 from evalbus_scorer.metrics.text import lazy_pattern
-from evalbus_shared.contracts.outputs import Score
-from evalbus_shared.messages import say
-from evalbus_shared.messages.recognising import recognised
-from evalbus_shared.results.scores import cut
-from evalbus_shared.text.replies import as_text
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.messages.recognising import recognised
+from evalbus_shared.domain.outputs import Score
+from evalbus_shared.domain.scores import cut
+from evalbus_shared.domain.text.replies import as_text
 
 _ONLY_DEFINES = ast.FunctionDef | ast.ClassDef | ast.Import | ast.ImportFrom
 _LINE_OF_CODE = lazy_pattern(

@@ -2,10 +2,10 @@
 
 from evalbus_scorer.metrics.base import UnscorableError
 from evalbus_scorer.metrics.cells import json_in
-from evalbus_shared.messages import say
-from evalbus_shared.text.jsonpaths import NoMatchError, compile_path, is_path
-from evalbus_shared.text.patterns import MAX_SECONDS, check_pattern, last_match
-from evalbus_shared.text.replies import Reply, as_text
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.text.jsonpaths import NoMatchError, compile_path, is_path
+from evalbus_shared.domain.text.patterns import MAX_SECONDS, check_pattern, last_match
+from evalbus_shared.domain.text.replies import Reply, as_text
 
 
 def check_extract(extract: str, field: str) -> None:

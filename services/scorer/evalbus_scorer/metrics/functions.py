@@ -5,11 +5,11 @@ from functools import wraps
 from numbers import Real
 from typing import cast
 
-from evalbus_scorer.cases import Case
 from evalbus_scorer.metrics.base import Row, failed
-from evalbus_shared.contracts.outputs import EXPLAINING_KEYS, Failure, Score
-from evalbus_shared.messages import plain, say
-from evalbus_shared.security import sandbox
+from evalbus_scorer.metrics.cases import Case
+from evalbus_shared.domain.messages import plain, say
+from evalbus_shared.domain.outputs import EXPLAINING_KEYS, Failure, Score
+from evalbus_shared.platform.security import sandbox
 
 _NOT_APPLICABLE = "not_applicable"  # the function that a metric in Python may have beside `score`
 _MAX_FIGURES = 100

@@ -15,8 +15,8 @@ from evalbus_scorer.metrics.letters import (
 )
 from evalbus_scorer.metrics.numbers import Quantity, final_quantity, is_bare_number, quantities
 from evalbus_scorer.metrics.text import bare, fold, fold_width, lazy_pattern
-from evalbus_shared.contracts.outputs import Score
-from evalbus_shared.messages import say
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.outputs import Score
 
 Rule = Callable[[str, str], Score]  # of a check and an answer
 

@@ -10,10 +10,10 @@ from pydantic import JsonValue
 from evalbus_scorer.metrics.base import Fault, Row, UnscorableError, options_of, scored
 from evalbus_scorer.metrics.cells import cell_named, shown, structured
 from evalbus_scorer.metrics.instructions import CHECKERS
-from evalbus_shared.contracts.outputs import Score
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.messages import say
-from evalbus_shared.specs.base import parse, suggest
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.outputs import Score
+from evalbus_shared.domain.specs.base import parse, suggest
 
 _arguments_of = cache(options_of)
 

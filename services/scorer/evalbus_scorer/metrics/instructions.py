@@ -13,7 +13,7 @@ from pydantic import AfterValidator, Field
 
 from evalbus_scorer.metrics.cells import json_problem, shown, shown_all
 from evalbus_scorer.metrics.text import lazy_pattern
-from evalbus_shared.messages import say
+from evalbus_shared.domain.messages import say
 
 Relation = Literal["at least", "less than"]
 Text = Annotated[str, Field(min_length=1)]

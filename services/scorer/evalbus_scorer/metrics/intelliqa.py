@@ -10,8 +10,8 @@ from evalbus_scorer.metrics.base import Asked, Fault, Figures, UnscorableError, 
 from evalbus_scorer.metrics.cells import scalar_text, shown, shown_all, structured
 from evalbus_scorer.metrics.overlap import best_overlap, f_scores, rouge_l
 from evalbus_scorer.metrics.text import fold, tokens
-from evalbus_shared.contracts.outputs import Score
-from evalbus_shared.messages import say
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.outputs import Score
 
 Phrase = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
 Phrases = Annotated[tuple[Phrase, ...], Field(max_length=200)]

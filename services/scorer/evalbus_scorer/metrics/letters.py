@@ -10,8 +10,8 @@ from evalbus_scorer.metrics.base import Fault, UnscorableError, scored
 from evalbus_scorer.metrics.cells import accepted_texts, shown
 from evalbus_scorer.metrics.cues import LEAD_IN, MARKUP, Place, Role, announcements
 from evalbus_scorer.metrics.text import fold_width, lazy_pattern
-from evalbus_shared.contracts.outputs import Score
-from evalbus_shared.messages import say
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.outputs import Score
 
 Letters = frozenset[str]
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from evalbus_scorer.metrics.base import UnscorableError, scored
 from evalbus_scorer.metrics.overlap import Overlap
-from evalbus_shared.contracts.outputs import Score
-from evalbus_shared.messages import say
-from evalbus_shared.specs.judging import Language
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.outputs import Score
+from evalbus_shared.domain.specs.judging import Language
 
 Sentence = tuple[str, ...]
 

@@ -13,10 +13,10 @@ from pydantic import JsonValue
 from evalbus_scorer.metrics.base import Fault, UnscorableError, scored
 from evalbus_scorer.metrics.cells import accepted_texts, shown
 from evalbus_scorer.metrics.text import lazy_pattern
-from evalbus_shared.contracts.outputs import Score
-from evalbus_shared.messages import say
-from evalbus_shared.process.cpu import ChildLostError, call_apart, cpu_limit
-from evalbus_shared.results.scores import cut
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.outputs import Score
+from evalbus_shared.domain.scores import cut
+from evalbus_shared.platform.process.cpu import ChildLostError, call_apart, cpu_limit
 
 MAX_SECONDS = 5
 

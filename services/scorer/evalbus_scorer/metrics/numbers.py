@@ -15,9 +15,9 @@ from evalbus_scorer.metrics.cells import accepted_texts, shown, structured
 from evalbus_scorer.metrics.cues import LEAD_IN, MARKUP, Place, Role, announcements
 from evalbus_scorer.metrics.notation import plain_numbers
 from evalbus_scorer.metrics.text import lazy_pattern
-from evalbus_shared.contracts.outputs import Score
-from evalbus_shared.messages import say
-from evalbus_shared.results.scores import cut
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.outputs import Score
+from evalbus_shared.domain.scores import cut
 
 _MAX_LENGTH = 1000  # reading a number takes quadratic time
 _DIGITS_SHOWN = 40

@@ -13,10 +13,10 @@ from pydantic import JsonValue
 from evalbus_scorer.metrics.base import Fault, Figures, scored
 from evalbus_scorer.metrics.cells import accepted_texts, shown, shown_all
 from evalbus_scorer.metrics.text import bare, tokens
-from evalbus_shared.contracts.outputs import Score
-from evalbus_shared.messages import say
-from evalbus_shared.specs.judging import Language
-from evalbus_shared.text.replies import as_text
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.outputs import Score
+from evalbus_shared.domain.specs.judging import Language
+from evalbus_shared.domain.text.replies import as_text
 
 _RECALL_WEIGHT = 2  # the beta of `f1_r`
 _MORE_SHOWN = 20  # characters of an answer, beyond those that an ideal is compared with

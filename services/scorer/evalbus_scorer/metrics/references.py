@@ -5,14 +5,14 @@ from pydantic import JsonValue
 from evalbus_scorer.metrics.base import Metric, UnscorableError
 from evalbus_scorer.metrics.hybrid import rule_check
 from evalbus_scorer.metrics.registry import built_in
-from evalbus_shared.contracts.outputs import Conversation
-from evalbus_shared.contracts.plan import PlannedMetric, PlannedTask
-from evalbus_shared.contracts.samples import Sample
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.messages import say
-from evalbus_shared.text.dialogue import reference_of_turn, unfitting_references
-from evalbus_shared.text.jsonpaths import find_column
-from evalbus_shared.text.tools import from_cell
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.outputs import Conversation
+from evalbus_shared.domain.plan import PlannedMetric, PlannedTask
+from evalbus_shared.domain.samples import Sample
+from evalbus_shared.domain.text.dialogue import reference_of_turn, unfitting_references
+from evalbus_shared.domain.text.jsonpaths import find_column
+from evalbus_shared.domain.text.tools import from_cell
 
 
 def needs_reference(planned: PlannedMetric) -> bool:

@@ -24,11 +24,11 @@ from evalbus_scorer.metrics.cells import accepted_texts, texts_in
 from evalbus_scorer.metrics.functions import giving_scores, verified
 from evalbus_scorer.metrics.likelihood import likeliest
 from evalbus_scorer.metrics.long_bench import long_bench
-from evalbus_shared.contracts.plan import CHOICES, VERIFY, FigureInfo, PlannedMetric
-from evalbus_shared.contracts.scoring import MetricInfo
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.messages import say
-from evalbus_shared.specs.base import suggest
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.plan import CHOICES, VERIFY, FigureInfo, PlannedMetric
+from evalbus_shared.domain.scoring import MetricInfo
+from evalbus_shared.domain.specs.base import suggest
 
 ENTRY_POINT_GROUP = "evalbus.metrics"
 

@@ -10,11 +10,11 @@ from pydantic import AfterValidator, Field, JsonValue
 
 from evalbus_scorer.metrics.base import Asked, Fault, Figures, Row, UnscorableError, scored
 from evalbus_scorer.metrics.cells import scalar_text, shown, shown_all, structured
-from evalbus_shared.contracts.outputs import Score
-from evalbus_shared.contracts.samples import Sample
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.messages import say
-from evalbus_shared.text.jsonpaths import NoMatchError, compile_path, is_path, lookup
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.outputs import Score
+from evalbus_shared.domain.samples import Sample
+from evalbus_shared.domain.text.jsonpaths import NoMatchError, compile_path, is_path, lookup
 
 _MOST_RANKS = 10
 _CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)

@@ -15,9 +15,9 @@ from evalbus_scorer.metrics.cells import (
     last_block,
     structured,
 )
-from evalbus_shared.contracts.outputs import Score
-from evalbus_shared.messages import say
-from evalbus_shared.results.scores import cut
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.outputs import Score
+from evalbus_shared.domain.scores import cut
 
 # OpenAI's `response_format`, from the outside in. As a schema, it would accept anything.
 _WRAPPERS = {"json_schema": ("type",), "schema": ("name", "description", "strict")}

@@ -15,8 +15,8 @@ from evalbus_scorer.metrics.cells import (
     structured,
 )
 from evalbus_scorer.metrics.overlap import Overlap
-from evalbus_shared.contracts.outputs import Score
-from evalbus_shared.messages import say
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.outputs import Score
 
 Intents = list[list[str]]
 

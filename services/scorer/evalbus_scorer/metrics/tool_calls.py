@@ -10,12 +10,12 @@ from pydantic import JsonValue
 from evalbus_scorer.metrics.base import Asked, Fault, Figures, UnscorableError, scored
 from evalbus_scorer.metrics.cells import json_text, shown, structured
 from evalbus_scorer.metrics.schemas import path_of, validator_for, violation
-from evalbus_shared.contracts.chat import Tool
-from evalbus_shared.contracts.outputs import Score
-from evalbus_shared.messages import say
-from evalbus_shared.results.scores import cut
-from evalbus_shared.text.replies import as_text
-from evalbus_shared.text.tools import Toolset, allowed_name, read_arguments
+from evalbus_shared.domain.chat import Tool
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.outputs import Score
+from evalbus_shared.domain.scores import cut
+from evalbus_shared.domain.text.replies import as_text
+from evalbus_shared.domain.text.tools import Toolset, allowed_name, read_arguments
 
 Arguments = dict[str, JsonValue]
 

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from evalbus_scorer.datasets.rows import Cells
 from evalbus_scorer.prepare.fields import choose_places
 from evalbus_scorer.prepare.pages import Page
-from evalbus_scorer.readers.rows import Cells
-from evalbus_shared.contracts.datasets import MAX_DEPTH, Row, is_deeper
-from evalbus_shared.contracts.outputs import Failure
-from evalbus_shared.contracts.plan import PlannedTask
-from evalbus_shared.messages import say
-from evalbus_shared.security import sandbox
+from evalbus_shared.domain.datasets import MAX_DEPTH, Row, is_deeper
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.outputs import Failure
+from evalbus_shared.domain.plan import PlannedTask
+from evalbus_shared.platform.security import sandbox
 
 _ROWS_AT_ONCE = 64  # Each result may be 4 MiB.
 

@@ -8,13 +8,13 @@ from itertools import pairwise
 
 from pydantic import JsonValue
 
+from evalbus_scorer.datasets.rows import Cells
 from evalbus_scorer.prepare.answer_table import OfflineAnswer
 from evalbus_scorer.prepare.drawing import seeded_hash
 from evalbus_scorer.prepare.fields import as_input, input_text, label_at
 from evalbus_scorer.prepare.pages import Page
-from evalbus_scorer.readers.rows import Cells
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.messages import say
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.messages import say
 
 _ID = re.compile(r"(?i:(.+[_ -])?(id|idx|uid|uuid)|qid|index)|.+[a-z]I[dD]|编号|序号|题号")
 _ROW_NUMBER = re.compile(r"[0-9]{1,12}")

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from pydantic import JsonValue
 
-from evalbus_scorer.columns import LOGGED_COLUMNS, USUAL_COLUMNS
+from evalbus_scorer.datasets.columns import LOGGED_COLUMNS, USUAL_COLUMNS
+from evalbus_scorer.datasets.rows import Cells
 from evalbus_scorer.prepare.adapting import adapted_rows
 from evalbus_scorer.prepare.chat_input import last_reply_of, read_chat
 from evalbus_scorer.prepare.fields import cell_at, columns_behind, present_among
@@ -18,11 +19,10 @@ from evalbus_scorer.prepare.row_shape import (
     own_row_models,
     reads_the_reference,
 )
-from evalbus_scorer.readers.rows import Cells
-from evalbus_shared.contracts.plan import USUAL_ANSWER_COLUMN, Plan, PlannedModel, PlannedTask
-from evalbus_shared.messages import say
-from evalbus_shared.text.jsonpaths import is_path, overlap
-from evalbus_shared.text.replies import as_text
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.plan import USUAL_ANSWER_COLUMN, Plan, PlannedModel, PlannedTask
+from evalbus_shared.domain.text.jsonpaths import is_path, overlap
+from evalbus_shared.domain.text.replies import as_text
 
 _ROWS_READ = 200
 _FEWEST_COPIES, _BYTES_OF_PROSE = 3, 80

@@ -10,10 +10,10 @@ from typing import Literal, NamedTuple
 from pydantic import JsonValue
 from pydantic_core import from_json, to_json
 
-from evalbus_shared.contracts.outputs import Captured
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.messages import code_of, restored, say, values_of
-from evalbus_shared.process.scratch import scratch_database
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.messages import code_of, restored, say, values_of
+from evalbus_shared.domain.outputs import Captured
+from evalbus_shared.platform.process.scratch import scratch_database
 
 JoinKey = Literal["position", "id", "custom_id"]
 

@@ -9,12 +9,12 @@ from pydantic import JsonValue, TypeAdapter, ValidationError
 
 from evalbus_scorer.metrics.cells import texts_in
 from evalbus_scorer.metrics.text import bare, fold
-from evalbus_shared.contracts.chat import SYSTEM_ROLES, ChatMessage, ToolCall
-from evalbus_shared.contracts.endpoints import OUTPUT_LIMITS
-from evalbus_shared.text.dialogue import reply_in
-from evalbus_shared.text.prompting import text_in, text_of
-from evalbus_shared.text.replies import as_text
-from evalbus_shared.text.tools import from_cell
+from evalbus_shared.domain.chat import SYSTEM_ROLES, ChatMessage, ToolCall
+from evalbus_shared.domain.endpoints import OUTPUT_LIMITS
+from evalbus_shared.domain.text.dialogue import reply_in
+from evalbus_shared.domain.text.prompting import text_in, text_of
+from evalbus_shared.domain.text.replies import as_text
+from evalbus_shared.domain.text.tools import from_cell
 
 _CHAT = TypeAdapter(list[ChatMessage])
 _JSON: TypeAdapter[JsonValue] = TypeAdapter(JsonValue)

@@ -12,11 +12,11 @@ from evalbus_scorer.prepare.adapting import adapted_rows
 from evalbus_scorer.prepare.fields import cell_at
 from evalbus_scorer.prepare.pages import Page
 from evalbus_scorer.prepare.row_shape import shape_of
-from evalbus_shared.contracts.plan import Plan, PlannedTask
-from evalbus_shared.contracts.samples import Sample
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.messages import say
-from evalbus_shared.text.jsonpaths import find_column
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.plan import Plan, PlannedTask
+from evalbus_shared.domain.samples import Sample
+from evalbus_shared.domain.text.jsonpaths import find_column
 
 MOST_OPTIONS = 100
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from random import Random
 
 from evalbus_scorer.metrics.registry import runs_code
-from evalbus_shared.contracts.plan import Plan, PlannedTask
-from evalbus_shared.process.scratch import scratch_database
+from evalbus_shared.domain.plan import Plan, PlannedTask
+from evalbus_shared.platform.process.scratch import scratch_database
 
 MAX_CHUNK_BYTES = 2_000_000
 
@@ -65,7 +65,7 @@ async def in_chunks(
 
 
 @dataclass
-class Deck:
+class DiskShuffle:
     """Shuffles on disk: each sample gets a seeded random rank, and is read back in that order."""
 
     path: Path

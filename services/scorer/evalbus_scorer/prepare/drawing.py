@@ -12,10 +12,10 @@ from evalbus_scorer.prepare.adapting import adapted_rows
 from evalbus_scorer.prepare.fields import Places, choose_places, label_at
 from evalbus_scorer.prepare.findings import listed
 from evalbus_scorer.prepare.pages import Page, pages_of
-from evalbus_shared.contracts.plan import PlannedTask
-from evalbus_shared.messages import say
-from evalbus_shared.ports.blobs import Blobs
-from evalbus_shared.process.scratch import scratch_database
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.plan import PlannedTask
+from evalbus_shared.platform.ports.blobs import Blobs
+from evalbus_shared.platform.process.scratch import scratch_database
 
 _PAGES_LOOKED_AT = 16
 

@@ -16,21 +16,21 @@ from evalbus_scorer.prepare.choices import Choices
 from evalbus_scorer.prepare.drawing import seeded_hash
 from evalbus_scorer.prepare.pages import Page
 from evalbus_scorer.prepare.row_shape import shape_of
-from evalbus_shared.contracts.chat import SYSTEM_ROLES, ChatMessage
-from evalbus_shared.contracts.outputs import Failure
-from evalbus_shared.contracts.plan import Plan, PlannedExamples, PlannedTask, Prompt
-from evalbus_shared.contracts.samples import Example, Sample
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.messages import say
-from evalbus_shared.text.images import images_in
-from evalbus_shared.text.prompting import (
+from evalbus_shared.domain.chat import SYSTEM_ROLES, ChatMessage
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.outputs import Failure
+from evalbus_shared.domain.plan import Plan, PlannedExamples, PlannedTask, Prompt
+from evalbus_shared.domain.samples import Example, Sample
+from evalbus_shared.domain.text.images import images_in
+from evalbus_shared.domain.text.prompting import (
     Templates,
     render_example_answer,
     render_messages,
     templates_of,
     text_of,
 )
-from evalbus_shared.text.replies import as_text
+from evalbus_shared.domain.text.replies import as_text
 
 _MOST_CATEGORIES = 1000
 _SPARE = 5  # how many questions of the pool a sample may share, and still get its examples

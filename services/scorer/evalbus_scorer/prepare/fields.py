@@ -5,17 +5,17 @@ from contextlib import suppress
 
 from pydantic import JsonValue
 
-from evalbus_scorer.columns import USUAL_COLUMNS
+from evalbus_scorer.datasets.columns import USUAL_COLUMNS
+from evalbus_scorer.datasets.rows import Cells
 from evalbus_scorer.prepare.chat_input import LastReply, last_reply_of, read_chat
-from evalbus_scorer.readers.rows import Cells
-from evalbus_shared.contracts.chat import ChatMessage
-from evalbus_shared.contracts.samples import Sample
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.messages import say
-from evalbus_shared.specs.tasks import Fields
-from evalbus_shared.text.jsonpaths import NoMatchError, find_column, is_same_place, lookup
-from evalbus_shared.text.replies import as_text
-from evalbus_shared.text.tools import from_cell, read_tools
+from evalbus_shared.domain.chat import ChatMessage
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.samples import Sample
+from evalbus_shared.domain.specs.tasks import Fields
+from evalbus_shared.domain.text.jsonpaths import NoMatchError, find_column, is_same_place, lookup
+from evalbus_shared.domain.text.replies import as_text
+from evalbus_shared.domain.text.tools import from_cell, read_tools
 
 # For each field that a row has, its column or JSONPath.
 Places = dict[str, str]

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from zlib import crc32
 
+from evalbus_scorer.datasets.rows import Cells
 from evalbus_scorer.metrics.text import fold
 from evalbus_scorer.prepare.fields import Places, input_text, is_at
-from evalbus_scorer.readers.rows import Cells
-from evalbus_shared.contracts.samples import Sample
-from evalbus_shared.messages import say
-from evalbus_shared.specs.judging import Language
-from evalbus_shared.text.replies import as_text
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.samples import Sample
+from evalbus_shared.domain.specs.judging import Language
+from evalbus_shared.domain.text.replies import as_text
 
 _HAN = re.compile(r"[\u3400-\u9fff]")
 _WORD = re.compile(r"[A-Za-z]{2,}")
@@ -20,12 +20,12 @@ _SEPARATORS = re.compile(r"[\s_-]+")
 _SAMPLES_ALL_READ, _THEN_ONE_IN = 2_000, 31
 _CHARACTERS_READ = 500
 _MOST_NAMES = 20
-_MOST_DOUBTS = 30
+_MOST_WARNINGS = 30
 _MOST_CATEGORIES = 10_000
 
 
 @dataclass
-class Doubt:
+class RowWarning:
     """The rows that one note is about."""
 
     first_place: str
@@ -41,7 +41,7 @@ class Findings:
     unanswered: Counter[str] = field(default_factory=Counter)
     self_scored: set[str] = field(default_factory=set)
     copied: Counter[tuple[str, str]] = field(default_factory=Counter)  # by model and place
-    doubts: dict[str, Doubt] = field(default_factory=dict)
+    warnings: dict[str, RowWarning] = field(default_factory=dict)
     categories: set[str] = field(default_factory=set)
     filters: set[str] = field(default_factory=set)
     twins: Counter[tuple[str, int]] = field(default_factory=Counter)
@@ -57,8 +57,8 @@ class Findings:
         self.unanswered += other.unanswered
         self.self_scored |= other.self_scored
         self.copied += other.copied
-        for note, doubt in other.doubts.items():
-            self.doubt(note, doubt.first_place, doubt.rows)
+        for note, warning in other.warnings.items():
+            self.warn(note, warning.first_place, warning.rows)
         if len(self.categories) < _MOST_CATEGORIES:
             self.categories |= other.categories
         self.filters |= other.filters
@@ -68,9 +68,9 @@ class Findings:
         self.has_attachments |= other.has_attachments
         self.text += other.text
 
-    def doubt(self, note: str, place: str, rows: int = 1) -> None:
-        if note in self.doubts or len(self.doubts) < _MOST_DOUBTS:
-            self.doubts.setdefault(note, Doubt(place)).rows += rows
+    def warn(self, note: str, place: str, rows: int = 1) -> None:
+        if note in self.warnings or len(self.warnings) < _MOST_WARNINGS:
+            self.warnings.setdefault(note, RowWarning(place)).rows += rows
 
     def note_places(self, places: Places, cells: Cells) -> None:
         for name, place in places.items():
@@ -122,8 +122,8 @@ class Findings:
         if self.failed:
             notes.append(say("doubt.adapt_row_failed", rows=self.failed))
         notes += [
-            say("doubt.on_rows", note=note, rows=doubt.rows, place=doubt.first_place)
-            for note, doubt in self.doubts.items()
+            say("doubt.on_rows", note=note, rows=warning.rows, place=warning.first_place)
+            for note, warning in self.warnings.items()
         ]
         if twin := next((key for key, count in self.twins.items() if count > 1), None):
             notes.append(say("doubt.twins", id=twin[0][:50]))

@@ -9,10 +9,10 @@ from zipfile import ZipFile
 
 from pydantic import JsonValue
 
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.messages import say
-from evalbus_shared.store.archives import read_image
-from evalbus_shared.text import images
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.text import images
+from evalbus_shared.platform.store.archives import read_image
 
 _MOST_IMAGES = 100
 _MAX_SAMPLE_BYTES = 32 * 2**20

@@ -4,12 +4,12 @@ from collections.abc import Collection
 
 from pydantic import JsonValue
 
+from evalbus_scorer.datasets.rows import Cells
 from evalbus_scorer.prepare.fields import Places, label_at
-from evalbus_scorer.readers.rows import Cells
-from evalbus_shared.contracts.plan import USUAL_ANSWER_COLUMN, PlannedModel, PlannedTask
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.messages import say
-from evalbus_shared.text.jsonpaths import is_path
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.plan import USUAL_ANSWER_COLUMN, PlannedModel, PlannedTask
+from evalbus_shared.domain.text.jsonpaths import is_path
 
 # lm-evaluation-harness writes a row for each question and filter.
 _RESPONSES, _FILTER = "filtered_resps", "filter"

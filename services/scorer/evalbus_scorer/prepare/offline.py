@@ -8,7 +8,8 @@ from pathlib import Path
 
 from pydantic import JsonValue, ValidationError
 
-from evalbus_scorer.columns import LOGGED_COLUMNS
+from evalbus_scorer.datasets.columns import LOGGED_COLUMNS
+from evalbus_scorer.datasets.rows import Cells
 from evalbus_scorer.prepare.alignment import (
     Labels,
     comparable,
@@ -19,25 +20,24 @@ from evalbus_scorer.prepare.alignment import (
 from evalbus_scorer.prepare.answer_table import AnswerTable, Entry, JoinKey, OfflineAnswer
 from evalbus_scorer.prepare.fields import cell_at, choose_places, is_at, label_at, present_among
 from evalbus_scorer.prepare.pages import Page, pages_of
-from evalbus_scorer.readers.rows import Cells
-from evalbus_shared.contracts.datasets import DatasetFile
-from evalbus_shared.contracts.outputs import Captured, FunctionResult
-from evalbus_shared.contracts.plan import (
+from evalbus_shared.domain.datasets import DatasetFile
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.outputs import Captured, FunctionResult
+from evalbus_shared.domain.plan import (
     USUAL_ANSWER_COLUMN,
     AnswersInRun,
     Plan,
     PlannedModel,
     PlannedTask,
 )
-from evalbus_shared.contracts.report import Report, TaskReport
-from evalbus_shared.contracts.sample_lines import SampleFilter, SampleLine
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.messages import say
-from evalbus_shared.ports.blobs import Blobs
-from evalbus_shared.results.reader import Results
-from evalbus_shared.specs.base import suggest
-from evalbus_shared.specs.tasks import Fields
-from evalbus_shared.text.jsonpaths import capture, find_column, is_path
+from evalbus_shared.domain.report import Report, TaskReport
+from evalbus_shared.domain.sample_lines import SampleFilter, SampleLine
+from evalbus_shared.domain.specs.base import suggest
+from evalbus_shared.domain.specs.tasks import Fields
+from evalbus_shared.domain.text.jsonpaths import capture, find_column, is_path
+from evalbus_shared.platform.ports.blobs import Blobs
+from evalbus_shared.views.reader import Results
 
 _ANSWERS_AT_ONCE = 500
 _STAND_IN: JsonValue = [{"role": "user", "content": "?"}, {"role": "assistant", "content": "!"}]

@@ -4,9 +4,9 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from functools import partial
 
-from evalbus_shared.contracts.datasets import DatasetFile, Row, RowPage
-from evalbus_shared.ports.blobs import Blobs
-from evalbus_shared.process.background import patiently
+from evalbus_shared.domain.datasets import DatasetFile, Row, RowPage
+from evalbus_shared.platform.ports.blobs import Blobs
+from evalbus_shared.platform.process.background import retry_while_unavailable
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,6 @@ async def pages_of(
             if count <= 0:
                 return
             if start + count > first:
-                data = await patiently(partial(blobs.get, file.page_key(number)))
+                data = await retry_while_unavailable(partial(blobs.get, file.page_key(number)))
                 yield Page(file, start, count, data)
             start += size

@@ -11,10 +11,10 @@ from pydantic_core import to_json
 
 from evalbus_scorer.prepare.answer_table import too_many_answers
 from evalbus_scorer.prepare.chunks import MAX_CHUNK_BYTES
-from evalbus_shared.contracts.base import compact_json
-from evalbus_shared.contracts.samples import Sample
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.process.scratch import scratch_database
+from evalbus_shared.domain.base import compact_json
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.samples import Sample
+from evalbus_shared.platform.process.scratch import scratch_database
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS samples (position INTEGER PRIMARY KEY, identity UNIQUE);

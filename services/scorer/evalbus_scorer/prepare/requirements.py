@@ -3,12 +3,16 @@
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
+from evalbus_scorer.datasets.rows import Cells
 from evalbus_scorer.metrics.references import check_one_for_each_turn, check_sample
 from evalbus_scorer.prepare.chat_input import with_reply_marked
 from evalbus_scorer.prepare.fields import is_at
 from evalbus_scorer.prepare.row_shape import RowShape
-from evalbus_scorer.readers.rows import Cells
-from evalbus_shared.contracts.plan import (
+from evalbus_shared.calling.protocols import protocol_for
+from evalbus_shared.calling.protocols.base import WireProtocol
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.plan import (
     JUDGE,
     Plan,
     PlannedConversation,
@@ -17,21 +21,17 @@ from evalbus_shared.contracts.plan import (
     PlannedTask,
     Prompt,
 )
-from evalbus_shared.contracts.samples import Sample
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.messages import say
-from evalbus_shared.protocols import protocol_for
-from evalbus_shared.protocols.base import WireProtocol
-from evalbus_shared.text import prompting
-from evalbus_shared.text.grading import (
+from evalbus_shared.domain.samples import Sample
+from evalbus_shared.domain.text import prompting
+from evalbus_shared.domain.text.grading import (
     check_gradable,
     check_place,
     columns_of,
     needs_a_reference,
     variables_in,
 )
-from evalbus_shared.text.jsonpaths import is_path
-from evalbus_shared.text.replies import as_text
+from evalbus_shared.domain.text.jsonpaths import is_path
+from evalbus_shared.domain.text.replies import as_text
 
 _MARK = "7301946582"  # No filter of a template changes digits.
 

@@ -6,7 +6,8 @@ from itertools import product
 
 from pydantic import JsonValue
 
-from evalbus_scorer.columns import PLAIN_REFERENCE_COLUMNS, USUAL_COLUMNS
+from evalbus_scorer.datasets.columns import PLAIN_REFERENCE_COLUMNS, USUAL_COLUMNS
+from evalbus_scorer.datasets.rows import Cells
 from evalbus_scorer.metrics.cells import shown, texts_in
 from evalbus_scorer.metrics.references import needs_reference, reference_column
 from evalbus_scorer.metrics.registry import BUILT_IN, built_in
@@ -20,14 +21,19 @@ from evalbus_scorer.prepare.fields import (
     take_last_reply,
     take_turns_and_tools,
 )
-from evalbus_scorer.readers.rows import Cells
-from evalbus_shared.contracts.plan import USUAL_ANSWER_COLUMN, Plan, PlannedModel, PlannedTask
-from evalbus_shared.contracts.samples import Sample
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.messages import say
-from evalbus_shared.text.grading import needs_a_reference, places_read_by, variables_in
-from evalbus_shared.text.jsonpaths import find_column, is_path, is_same_place, lies_within, overlap
-from evalbus_shared.text.prompting import templates_of
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.plan import USUAL_ANSWER_COLUMN, Plan, PlannedModel, PlannedTask
+from evalbus_shared.domain.samples import Sample
+from evalbus_shared.domain.text.grading import needs_a_reference, places_read_by, variables_in
+from evalbus_shared.domain.text.jsonpaths import (
+    find_column,
+    is_path,
+    is_same_place,
+    lies_within,
+    overlap,
+)
+from evalbus_shared.domain.text.prompting import templates_of
 
 _REVEALING_COLUMNS = {
     *USUAL_COLUMNS["reference"],

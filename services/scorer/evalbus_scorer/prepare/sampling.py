@@ -7,6 +7,7 @@ from itertools import product
 
 from pydantic import JsonValue
 
+from evalbus_scorer.datasets.rows import Cells
 from evalbus_scorer.metrics.cells import scalar_text
 from evalbus_scorer.metrics.hybrid import known_type, rule_check
 from evalbus_scorer.prepare.adapting import adapted_rows
@@ -14,7 +15,6 @@ from evalbus_scorer.prepare.alignment import check_alignment
 from evalbus_scorer.prepare.answer_table import AnswerTable
 from evalbus_scorer.prepare.chat_input import LastReply
 from evalbus_scorer.prepare.choices import Choices
-from evalbus_scorer.prepare.doubts import Doubts
 from evalbus_scorer.prepare.examples import ExamplePool
 from evalbus_scorer.prepare.fields import (
     cell_at,
@@ -30,16 +30,16 @@ from evalbus_scorer.prepare.pages import Page
 from evalbus_scorer.prepare.repeated_rows import identity_of
 from evalbus_scorer.prepare.requirements import Requirements
 from evalbus_scorer.prepare.row_shape import RowShape, shape_of, withheld_columns
-from evalbus_scorer.readers.rows import Cells
-from evalbus_shared.contracts.base import compact_json
-from evalbus_shared.contracts.datasets import Row
-from evalbus_shared.contracts.outputs import Failure
-from evalbus_shared.contracts.plan import USUAL_ANSWER_COLUMN, Plan, PlannedTask
-from evalbus_shared.contracts.samples import Sample
-from evalbus_shared.errors import InvalidInputError, TooLargeError
-from evalbus_shared.messages import say
-from evalbus_shared.text.dialogue import read_transcript
-from evalbus_shared.text.jsonpaths import capture, find_column, is_path, overlap
+from evalbus_scorer.prepare.warnings import Warnings
+from evalbus_shared.domain.base import compact_json
+from evalbus_shared.domain.datasets import Row
+from evalbus_shared.domain.errors import InvalidInputError, TooLargeError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.outputs import Failure
+from evalbus_shared.domain.plan import USUAL_ANSWER_COLUMN, Plan, PlannedTask
+from evalbus_shared.domain.samples import Sample
+from evalbus_shared.domain.text.dialogue import read_transcript
+from evalbus_shared.domain.text.jsonpaths import capture, find_column, is_path, overlap
 
 _MAX_PREPARED_BYTES = 128 * 2**20
 
@@ -97,7 +97,7 @@ class _Sampler:
         self._with_transcripts = [model.name for model in plan.models if model.has_transcripts]
         self._as_recorded = [m for m in plan.models if is_scored_as_recorded(m, task)]
         self._requirements = Requirements.of(plan, task)
-        self._shapes: dict[tuple[str, ...], tuple[RowShape, Doubts]] = {}
+        self._shapes: dict[tuple[str, ...], tuple[RowShape, Warnings]] = {}
         self._file_columns = tuple(page.file.columns)
         self._findings = Findings()
 
@@ -122,7 +122,7 @@ class _Sampler:
             return self._failed_sample(number, row.cells, cells)
         # A file's columns decide for all its rows, or a row that lacks its reference could
         # fall back on another column unnoticed.
-        shape, doubts = self._shape(tuple(cells) if self._task.adapter else self._file_columns)
+        shape, warnings = self._shape(tuple(cells) if self._task.adapter else self._file_columns)
         sample, reply = shape.read(number, cells)
         if self._images:
             _take_images(sample, shape.places["images"], self._images)
@@ -143,8 +143,8 @@ class _Sampler:
         self._check_as_a_log(sample, shape)
         if self._with_transcripts:
             self._check_transcripts(sample)
-        for note in doubts.about(sample):
-            self._findings.doubt(note, self._page.file.place_of(row))
+        for note in warnings.about(sample):
+            self._findings.warn(note, self._page.file.place_of(row))
         return sample
 
     def _failed_sample(self, number: int, original: Cells, failure: Failure) -> Sample:
@@ -152,10 +152,10 @@ class _Sampler:
         places = choose_places(self._task.fields, original, references=[])
         return make_sample(number, original, places).model_copy(update={"error": failure})
 
-    def _shape(self, columns: tuple[str, ...]) -> tuple[RowShape, Doubts]:
+    def _shape(self, columns: tuple[str, ...]) -> tuple[RowShape, Warnings]:
         if columns not in self._shapes:
             shape = shape_of(self._plan, self._task, columns, self._joins.answer_columns)
-            self._shapes[columns] = shape, Doubts(self._plan, self._task, shape, columns)
+            self._shapes[columns] = shape, Warnings(self._plan, self._task, shape, columns)
             self._findings.self_scored |= shape.self_scored
         return self._shapes[columns]
 
@@ -167,7 +167,7 @@ class _Sampler:
         if shape.takes_reply:
             self._findings.note_place("reference", _last_of(shape.places["input"]))
         elif self._requirements.asked and not reply.holds(sample.reference):
-            self._findings.doubt(say("doubt.last_reply_unsent"), self._page.file.place_of(row))
+            self._findings.warn(say("doubt.last_reply_unsent"), self._page.file.place_of(row))
 
     def _classify_check(self, sample: Sample) -> None:
         if known := known_type(sample.check_type, sample.check):
@@ -216,7 +216,7 @@ class _Sampler:
             sample.offline_repeats[model] = values
             if 0 < len(given) < len(values) - len(raised):
                 note = say("offline.short_answers", model=model)
-                self._findings.doubt(note, self._page.file.place_of(row))
+                self._findings.warn(note, self._page.file.place_of(row))
 
     def _set_answer(self, sample: Sample, model: str, answer: JsonValue) -> None:
         if answer is None:

@@ -6,17 +6,17 @@ from typing import NamedTuple
 
 from pydantic import JsonValue
 
-from evalbus_scorer.columns import USUAL_COLUMNS
+from evalbus_scorer.datasets.columns import USUAL_COLUMNS
 from evalbus_scorer.metrics.cells import structured
 from evalbus_scorer.prepare.fields import Places, cell_at, input_text
 from evalbus_scorer.prepare.findings import listed
-from evalbus_shared.contracts.outputs import CAPTURED
-from evalbus_shared.contracts.samples import Sample
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.messages import say
-from evalbus_shared.text.jsonpaths import find_column, is_path
-from evalbus_shared.text.prompting import Templates, has_images
-from evalbus_shared.text.replies import as_text
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.outputs import CAPTURED
+from evalbus_shared.domain.samples import Sample
+from evalbus_shared.domain.text.jsonpaths import find_column, is_path
+from evalbus_shared.domain.text.prompting import Templates, has_images
+from evalbus_shared.domain.text.replies import as_text
 
 _FIELDS = ("id", "input", "reference", "system", "category")
 _IN_SINGLE_BRACES = re.compile(r"(?<!\\boxed)(?<!\\text)\{ ?(\w[\w -]{0,100}?) ?\}")
@@ -115,7 +115,7 @@ class Sending:
                     say("row.options_unsent", columns=listed(columns), variables=variables)
                 )
 
-    def doubts(self, sample: Sample) -> Iterator[str]:
+    def warnings(self, sample: Sample) -> Iterator[str]:
         yield from self._on_every_row
         for note, columns in self._unsent.items():
             if _are_unlettered_options(columns, sample) or _is_news(columns, sample):

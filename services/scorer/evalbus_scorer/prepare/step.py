@@ -6,14 +6,14 @@ from collections.abc import AsyncIterator
 from functools import partial
 from random import Random
 
-from evalbus_scorer.prepare.chunks import Deck, in_chunks
+from evalbus_scorer.prepare.chunks import DiskShuffle, in_chunks
 from evalbus_scorer.prepare.task_samples import TaskSamples
-from evalbus_shared.contracts.plan import PlannedTask
-from evalbus_shared.contracts.samples import Layout, TaskLayout
-from evalbus_shared.contracts.steps import StepResult
-from evalbus_shared.process.background import patiently
-from evalbus_shared.process.scratch import scratch_folder
-from evalbus_shared.runtime.step import Step
+from evalbus_shared.domain.plan import PlannedTask
+from evalbus_shared.domain.samples import Layout, TaskLayout
+from evalbus_shared.domain.steps import StepResult
+from evalbus_shared.platform.process.background import retry_while_unavailable
+from evalbus_shared.platform.process.scratch import scratch_folder
+from evalbus_shared.platform.runtime.step import Step
 
 
 async def prepare_step(step: Step) -> StepResult:
@@ -33,7 +33,9 @@ async def _prepare_task(step: Step, task: PlannedTask, layout: Layout) -> TaskLa
     sizes: list[int] = []
     async for chunk in in_chunks(batches, step.plan, task, samples.expected):
         data = b'{"samples":[%s]}' % b",".join(chunk)
-        await patiently(partial(step.blobs.put, layout.chunk_key(first_chunk + len(sizes)), data))
+        await retry_while_unavailable(
+            partial(step.blobs.put, layout.chunk_key(first_chunk + len(sizes)), data)
+        )
         sizes.append(len(chunk))
     return TaskLayout(
         first_chunk=first_chunk,
@@ -47,7 +49,7 @@ async def _prepare_task(step: Step, task: PlannedTask, layout: Layout) -> TaskLa
 
 async def _shuffled(batches: AsyncIterator[list[bytes]], seed: int) -> AsyncIterator[list[bytes]]:
     with scratch_folder() as scratch:
-        deck = Deck(scratch / "deck", Random(seed))
+        deck = DiskShuffle(scratch / "deck", Random(seed))
         async for batch in batches:
             await asyncio.to_thread(deck.add, batch)
         while hand := await asyncio.to_thread(deck.deal):

@@ -21,15 +21,15 @@ from evalbus_scorer.prepare.pages import Page, pages_of
 from evalbus_scorer.prepare.repeated_rows import RepeatedRows
 from evalbus_scorer.prepare.row_shape import own_row_models, reads_the_reference
 from evalbus_scorer.prepare.sampling import Joins, prepare_page
-from evalbus_shared.contracts.plan import USUAL_ANSWER_COLUMN, Plan, PlannedModel, PlannedTask
-from evalbus_shared.errors import InvalidInputError, TooLargeError
-from evalbus_shared.messages import say
-from evalbus_shared.ports.blobs import Blobs
-from evalbus_shared.process.background import patiently
-from evalbus_shared.process.cpu import compute
-from evalbus_shared.process.scratch import scratch_folder
-from evalbus_shared.specs.base import suggest
-from evalbus_shared.store.images import image_key
+from evalbus_shared.domain.errors import InvalidInputError, TooLargeError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.plan import USUAL_ANSWER_COLUMN, Plan, PlannedModel, PlannedTask
+from evalbus_shared.domain.specs.base import suggest
+from evalbus_shared.platform.ports.blobs import Blobs
+from evalbus_shared.platform.process.background import retry_while_unavailable
+from evalbus_shared.platform.process.cpu import compute
+from evalbus_shared.platform.process.scratch import scratch_folder
+from evalbus_shared.platform.store.images import image_key
 
 ResultT = TypeVar("ResultT")
 
@@ -155,13 +155,13 @@ class TaskSamples:
         folders.taken.mkdir()
         for number, file in enumerate(self.task.image_archives):
             folders.archives.append(path := scratch / f"archive-{number}")
-            await patiently(partial(self.blobs.download, file.original_key, path))
+            await retry_while_unavailable(partial(self.blobs.download, file.original_key, path))
         return folders
 
     async def _store_images(self, folder: Path) -> None:
         for path in await asyncio.to_thread(lambda: list(folder.iterdir())):
             if self.run_prefix:
-                await patiently(
+                await retry_while_unavailable(
                     partial(self.blobs.upload, image_key(self.run_prefix, path.name), path)
                 )
             path.unlink()

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pydantic import Field
 
 from evalbus_shared.calling.expiry import Dated
-from evalbus_shared.contracts.base import Text, Worded
-from evalbus_shared.messages import say
-from evalbus_shared.specs.evals import Budget
-from evalbus_shared.specs.models import Price
+from evalbus_shared.domain.base import HasMessages, Text
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.specs.evals import Budget
+from evalbus_shared.domain.specs.models import Price
 
 # A killed process takes its reserved calls with it, so it never has many.
 _RESERVATIONS_PER_CAP = 50
@@ -26,7 +26,7 @@ class Totals:
     cost: float = 0
 
 
-class Stop(Worded):
+class Stop(HasMessages):
     generation: int
     reason: Text
 

@@ -2,11 +2,11 @@
 
 from collections import Counter, deque
 
-from evalbus_shared.contracts.chat import Completion, Tokens
-from evalbus_shared.contracts.outputs import Spent
-from evalbus_shared.protocols.failures import CallError, Fault
-from evalbus_shared.runtime.telemetry import CALL_SECONDS, CALL_TOKENS, CALLS
-from evalbus_shared.text.tokens import estimated_tokens
+from evalbus_shared.calling.protocols.failures import CallError, Fault
+from evalbus_shared.domain.chat import Completion, Tokens
+from evalbus_shared.domain.outputs import Spent
+from evalbus_shared.domain.text.tokens import estimated_tokens
+from evalbus_shared.platform.runtime.telemetry import CALL_SECONDS, CALL_TOKENS, CALLS
 
 # Prometheus is told in batches, off the path that keeps an endpoint busy.
 _unpublished: deque[tuple[str, float, Tokens]] = deque()

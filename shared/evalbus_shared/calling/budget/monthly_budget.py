@@ -15,13 +15,13 @@ from evalbus_shared.calling.budget.ledger import (
     total,
 )
 from evalbus_shared.calling.renewal import Claimant, RenewedShare
-from evalbus_shared.contracts.endpoints import Endpoint
-from evalbus_shared.messages import say
-from evalbus_shared.ports.backends import Backends
-from evalbus_shared.specs.evals import Budget
-from evalbus_shared.specs.models import Price
-from evalbus_shared.specs.quotas import MonthlyCap
-from evalbus_shared.store.months import (
+from evalbus_shared.domain.endpoints import Endpoint
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.specs.evals import Budget
+from evalbus_shared.domain.specs.models import Price
+from evalbus_shared.domain.specs.quotas import MonthlyCap
+from evalbus_shared.platform.ports.backends import Backends
+from evalbus_shared.platform.store.months import (
     MonthLedger,
     MonthLine,
     Months,

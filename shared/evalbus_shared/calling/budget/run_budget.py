@@ -18,11 +18,11 @@ from evalbus_shared.calling.budget.ledger import (
 from evalbus_shared.calling.circuit import CircuitBreaker
 from evalbus_shared.calling.expiry import today
 from evalbus_shared.calling.renewal import Claimant, RenewedShare
-from evalbus_shared.contracts.outputs import Spent
-from evalbus_shared.ports.backends import Backends
-from evalbus_shared.specs.evals import Budget
-from evalbus_shared.store.collection import Collection
-from evalbus_shared.store.receipts import LEDGERS, Receipt, Receipts
+from evalbus_shared.domain.outputs import Spent
+from evalbus_shared.domain.specs.evals import Budget
+from evalbus_shared.platform.ports.backends import Backends
+from evalbus_shared.platform.store.collection import Collection
+from evalbus_shared.platform.store.receipts import LEDGERS, Receipt, Receipts
 
 _RECEIPT_SECONDS = 1
 _REST_SECONDS = 30

@@ -13,9 +13,9 @@ from evalbus_shared.calling.limits.shares import POOLS, Lease, PoolLimits, PoolR
 from evalbus_shared.calling.limits.throttle import Throttle
 from evalbus_shared.calling.limits.turns import CallSource, Turns
 from evalbus_shared.calling.renewal import RenewedShare
-from evalbus_shared.messages import say
-from evalbus_shared.ports.backends import Backends
-from evalbus_shared.store.collection import Collection
+from evalbus_shared.domain.messages import say
+from evalbus_shared.platform.ports.backends import Backends
+from evalbus_shared.platform.store.collection import Collection
 
 _THIS_PROCESS = secrets.token_hex(8)
 _PROGRESS_SECONDS = 5

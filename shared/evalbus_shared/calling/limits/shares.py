@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from pydantic import Field
 
 from evalbus_shared.calling.expiry import Dated
-from evalbus_shared.contracts.base import Message
+from evalbus_shared.domain.base import Message
 
 POOLS = "call_pools"
 

@@ -3,7 +3,7 @@
 import math
 import random
 
-from evalbus_shared.protocols.failures import CallError, Fault
+from evalbus_shared.calling.protocols.failures import CallError, Fault
 
 # Well past a minute, which is how long most limits take to clear.
 STALL_SECONDS = 90

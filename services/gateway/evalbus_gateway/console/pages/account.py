@@ -11,8 +11,8 @@ from evalbus_gateway.console.forms import Form
 from evalbus_gateway.console.pages.signing_in import signed_out
 from evalbus_gateway.console.rendering import redirect
 from evalbus_gateway.console.visit import Pages, Visit
-from evalbus_shared.contracts.access import SignOut
-from evalbus_shared.specs.access import PasswordChange
+from evalbus_shared.domain.access import SignOut
+from evalbus_shared.domain.specs.access import PasswordChange
 
 pages = Pages()
 

@@ -11,8 +11,12 @@ from evalbus_gateway.console.entries import EntryPages
 from evalbus_gateway.console.forms import Form
 from evalbus_gateway.console.rendering import address, redirect
 from evalbus_gateway.console.visit import Pages, Visit
-from evalbus_shared.contracts.access import DEFAULT_WORKSPACE
-from evalbus_shared.specs.access import AdministratorSpec, WorkspaceDeletionSpec, WorkspaceSpec
+from evalbus_shared.domain.access import DEFAULT_WORKSPACE
+from evalbus_shared.domain.specs.access import (
+    AdministratorSpec,
+    WorkspaceDeletionSpec,
+    WorkspaceSpec,
+)
 
 pages = Pages()
 

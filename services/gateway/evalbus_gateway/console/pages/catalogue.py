@@ -8,15 +8,15 @@ from evalbus_gateway.console.choices import FOR_TASKS
 from evalbus_gateway.console.entries import EntryPages
 from evalbus_gateway.console.forms import Form
 from evalbus_gateway.console.visit import Pages, Visit
-from evalbus_shared.contracts.api import PromptPreviewSpec, RubricPreviewSpec
-from evalbus_shared.contracts.endpoints import sent_in_body
-from evalbus_shared.messages import say
-from evalbus_shared.security.masking import mask_url, secrets_in
-from evalbus_shared.specs.base import parse
-from evalbus_shared.specs.judging import RubricSpec
-from evalbus_shared.specs.models import ModelSpec
-from evalbus_shared.specs.prompts import PromptSpec
-from evalbus_shared.specs.tasks import BenchmarkSpec
+from evalbus_shared.domain.api import PromptPreviewSpec, RubricPreviewSpec
+from evalbus_shared.domain.endpoints import sent_in_body
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.specs.base import parse
+from evalbus_shared.domain.specs.judging import RubricSpec
+from evalbus_shared.domain.specs.models import ModelSpec
+from evalbus_shared.domain.specs.prompts import PromptSpec
+from evalbus_shared.domain.specs.tasks import BenchmarkSpec
+from evalbus_shared.platform.security.masking import mask_url, secrets_in
 
 pages = Pages()
 

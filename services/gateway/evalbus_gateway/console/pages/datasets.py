@@ -8,11 +8,11 @@ from evalbus_gateway.api import datasets
 from evalbus_gateway.console.forms import Form
 from evalbus_gateway.console.visit import Pages, Visit
 from evalbus_gateway.rows import images_of
-from evalbus_shared.errors import NotFoundError
-from evalbus_shared.messages import say
-from evalbus_shared.specs.base import Spec
-from evalbus_shared.specs.datasets import DatasetName, ReadOptions
-from evalbus_shared.specs.tasks import HubSpec
+from evalbus_shared.domain.errors import NotFoundError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.specs.base import Spec
+from evalbus_shared.domain.specs.datasets import DatasetName, ReadOptions
+from evalbus_shared.domain.specs.tasks import HubSpec
 
 _ROWS_PER_PAGE = 25
 

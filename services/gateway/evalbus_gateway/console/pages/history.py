@@ -7,8 +7,8 @@ from evalbus_gateway.console.choices import choices
 from evalbus_gateway.console.figures import lines_of
 from evalbus_gateway.console.forms import Form
 from evalbus_gateway.console.visit import Pages, Visit
-from evalbus_shared.contracts.comparing import HistoryPoint
-from evalbus_shared.errors import EvalbusError, InvalidInputError
+from evalbus_shared.domain.comparing import HistoryPoint
+from evalbus_shared.domain.errors import EvalbusError, InvalidInputError
 
 _USUAL_RUNS = 60
 _SAMPLES_PER_PAGE = 25

@@ -8,11 +8,11 @@ from evalbus_gateway.console.entries import EntryPages
 from evalbus_gateway.console.forms import Form
 from evalbus_gateway.console.pages.review import confirm_stranding
 from evalbus_gateway.console.visit import Pages, Visit
-from evalbus_shared.contracts.access import Member
-from evalbus_shared.contracts.base import now
-from evalbus_shared.contracts.sign_on import Group
-from evalbus_shared.messages import say
-from evalbus_shared.specs.access import GroupSpec, MemberSpec, TokenSpec
+from evalbus_shared.domain.access import Member
+from evalbus_shared.domain.base import now
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.sign_on import Group
+from evalbus_shared.domain.specs.access import GroupSpec, MemberSpec, TokenSpec
 
 pages = Pages()
 

@@ -8,7 +8,7 @@ from evalbus_gateway.console.columns import Columns
 from evalbus_gateway.console.forms import Form
 from evalbus_gateway.console.run_form import at_its_control, form_of, spec_of
 from evalbus_gateway.console.visit import Pages, Visit
-from evalbus_shared.errors import InvalidInputError
+from evalbus_shared.domain.errors import InvalidInputError
 
 pages = Pages()
 

@@ -8,10 +8,10 @@ from evalbus_gateway.api import quotas
 from evalbus_gateway.call import Call
 from evalbus_gateway.console.forms import Form
 from evalbus_gateway.console.visit import Pages, Visit
-from evalbus_shared.errors import InvalidInputError
-from evalbus_shared.messages import say
-from evalbus_shared.specs.quotas import MonthlyCap, RetentionSpec
-from evalbus_shared.store.months import this_month
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.specs.quotas import MonthlyCap, RetentionSpec
+from evalbus_shared.platform.store.months import this_month
 
 pages = Pages()
 

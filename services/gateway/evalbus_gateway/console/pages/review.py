@@ -6,9 +6,9 @@ from evalbus_gateway.api import review, runs
 from evalbus_gateway.console.choices import choices
 from evalbus_gateway.console.forms import Form
 from evalbus_gateway.console.visit import Pages, Visit
-from evalbus_shared.errors import ConflictError, NotFoundError
-from evalbus_shared.messages import say
-from evalbus_shared.specs.review import ReplacementSpec
+from evalbus_shared.domain.errors import ConflictError, NotFoundError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.specs.review import ReplacementSpec
 
 pages = Pages()
 

@@ -9,11 +9,11 @@ from evalbus_gateway.console.choices import FOR_TASKS, choices
 from evalbus_gateway.console.forms import Form
 from evalbus_gateway.console.run_form import rescore_form_of, rescore_of
 from evalbus_gateway.console.visit import Pages, Visit
-from evalbus_shared.contracts.base import Page
-from evalbus_shared.contracts.runs import RescoreEstimate, Run, RunSpending
-from evalbus_shared.errors import ChangedError, EvalbusError, InvalidInputError
-from evalbus_shared.messages import say
-from evalbus_shared.specs.evals import ResumeSpec, RetrySpec
+from evalbus_shared.domain.base import Page
+from evalbus_shared.domain.errors import ChangedError, EvalbusError, InvalidInputError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.runs import RescoreEstimate, Run, RunSpending
+from evalbus_shared.domain.specs.evals import ResumeSpec, RetrySpec
 
 pages = Pages()
 

@@ -9,16 +9,16 @@ from evalbus_gateway.console import ROOT
 from evalbus_gateway.console.forms import Form, read_form
 from evalbus_gateway.console.rendering import address, redirect, render
 from evalbus_gateway.signing_in import BACKENDS, SESSION_COOKIE, csrf_token, public_url
-from evalbus_shared.contracts.access import (
+from evalbus_shared.domain.access import (
     DEFAULT_WORKSPACE,
     Session,
     SignInWithPassword,
     SignInWithToken,
 )
-from evalbus_shared.contracts.sign_on import SIGN_ON_SECONDS, FinishSignOn, StartSignOn
-from evalbus_shared.errors import EvalbusError, UnauthorizedError
-from evalbus_shared.messages import say, sendable
-from evalbus_shared.runtime.rpc import ask
+from evalbus_shared.domain.errors import EvalbusError, UnauthorizedError
+from evalbus_shared.domain.messages import say, sendable
+from evalbus_shared.domain.sign_on import SIGN_ON_SECONDS, FinishSignOn, StartSignOn
+from evalbus_shared.platform.runtime.rpc import ask
 
 PATH = f"{ROOT}/sign-in"
 

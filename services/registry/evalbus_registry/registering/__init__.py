@@ -1,1 +1,0 @@
-"""Checks what users register, by planning it, and saves it in the catalogue."""

@@ -1,0 +1,1 @@
+"""Makes a run's report: gathers its chunks, and works out each section."""

@@ -1,0 +1,80 @@
+"""What a metric is given: a whole answer, or one turn of a conversation."""
+
+from typing import NamedTuple
+
+from pydantic import JsonValue
+
+from evalbus_shared.domain.chat import ChatMessage
+from evalbus_shared.domain.outputs import Answer, Captured, Conversation
+from evalbus_shared.domain.samples import Sample
+from evalbus_shared.domain.text.dialogue import calls_in, turns_of
+from evalbus_shared.domain.text.replies import Reply
+
+
+class Case(NamedTuple):
+    """In a conversation, `reply` is the last of the `messages` that are being scored."""
+
+    sample: Sample
+    reply: Reply
+    conversation: Conversation | None = None
+    messages: list[ChatMessage] | None = None
+    turn: int | None = None
+    turns_in_all: int = 1
+    captured: Captured | None = None
+    stopped_short: bool = False  # it was cut off, or has reasoning that an answer should follow
+    truncated: bool = False
+    unmatched: str | None = None  # the `extract` that left nothing of it
+
+    @classmethod
+    def of(cls, sample: Sample, answer: Answer) -> "Case":
+        sample, reply = sample.for_answer(answer), Reply(answer.text, value=answer.value)
+        if (conversation := answer.conversation) is None:
+            stopped_short = answer.truncated or bool(answer.reasoning)
+            return cls(
+                sample,
+                reply,
+                captured=answer.captured,
+                stopped_short=stopped_short,
+                truncated=answer.truncated,
+            )
+        messages = conversation.messages
+        transcript: JsonValue = [message.model_dump() for message in messages]
+        sample = _with_column(sample, "transcript", transcript)
+        return cls(
+            sample,
+            reply,
+            conversation,
+            messages[conversation.opening :],
+            truncated=answer.truncated,
+        )
+
+    def turns(self) -> list["Case"]:
+        """A scripted turn that the model never reached has an empty reply, and no messages."""
+        assert self.conversation, "`per_turn` is refused without a conversation"
+        replies = [(turn.reply, turn.messages) for turn in turns_of(self.conversation)]
+        replies += [(Reply(""), [])] * (len(self.sample.turns) + 1 - len(replies))
+        return [
+            Case(
+                _with_column(self.sample, "turn", turn),
+                reply,
+                self.conversation,
+                messages,
+                turn,
+                len(replies),
+            )
+            for turn, (reply, messages) in enumerate(replies, start=1)
+        ]
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether it has no words and no tool call, as a turn that was never reached has none."""
+        return not (self.reply.text.strip() or calls_in(self.messages or []))
+
+    def tool_calls_made(self) -> list[JsonValue]:
+        """Those of a conversation. For a single answer, the reply is all there is."""
+        return [call.model_dump() for call in calls_in(self.messages or [])]
+
+
+def _with_column(sample: Sample, name: str, value: JsonValue) -> Sample:
+    """For a metric in Python. A column of that name keeps its place."""
+    return sample.model_copy(update={"row": {name: value, **sample.row}})

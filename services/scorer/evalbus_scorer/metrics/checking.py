@@ -1,0 +1,125 @@
+"""The scorer's answers to questions about metrics, asked before a run is accepted."""
+
+import asyncio
+from collections.abc import Container
+from dataclasses import dataclass
+
+from evalbus_scorer.metrics.execution.jobs import Job, Sandbox, SandboxError
+from evalbus_scorer.metrics.extraction import check_extract
+from evalbus_scorer.metrics.registry import (
+    built_in,
+    find_metric,
+    is_overridden,
+    list_metrics,
+    runs_code,
+)
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.plan import PlannedMetric
+from evalbus_shared.domain.scoring import CheckMetrics, ListMetrics, MetricInfo
+from evalbus_shared.domain.specs.base import Spec, parse, suggest
+from evalbus_shared.domain.specs.tasks import ScaleSpec
+from evalbus_shared.platform.security import sandbox
+
+
+class _TurnsSpec(Spec):
+    per_turn: bool
+
+
+@dataclass
+class MetricChecks:
+    sandbox: Sandbox
+    _has_started: bool = False
+
+    async def check(self, request: CheckMetrics) -> list[PlannedMetric]:
+        metrics = []
+        for number, planned in enumerate(request.metrics):
+            place = f"{request.place}[{number}]"
+            metrics.append(await asyncio.to_thread(checked, planned, place))
+            if runs_code(planned) and not self._has_started:
+                await asyncio.to_thread(self._try_the_sandbox, place)
+        return metrics
+
+    def _try_the_sandbox(self, place: str) -> None:
+        try:
+            if not self.sandbox.run(Job("pass")).passed:
+                raise SandboxError(say("metric.sandbox_fails_everything"))
+        except SandboxError as error:
+            raise InvalidInputError(
+                say("metric.no_sandbox", cause=error, advice=self.sandbox.advice), place
+            ) from None
+        self._has_started = True
+
+
+async def describe_metrics(request: ListMetrics) -> list[MetricInfo]:
+    return await asyncio.to_thread(list_metrics)
+
+
+def checked(planned: PlannedMetric, place: str) -> PlannedMetric:
+    if planned.extract is not None:
+        check_extract(planned.extract, f"{place}.extract")
+    if adapter := planned.adapter:
+        planned = _with_turns(planned, own_options=(), place=place)
+        planned = _with_scale(planned, own_options=(), place=place)
+        _refuse_options(planned, place)
+        sandbox.check_source(adapter.source, "score", f"{place}.adapter")
+        return planned
+    metric = find_metric(planned.name, place)
+    planned = _with_turns(planned, metric.options.model_fields, place)
+    if planned.per_turn and not metric.has_turns:
+        raise InvalidInputError(
+            say("metric.not_per_turn", metric=planned.name), f"{place}.per_turn"
+        )
+    if metric.figures:
+        _refuse_a_scale(planned, place)
+    else:
+        planned = _with_scale(planned, metric.options.model_fields, place)
+    if not metric.options.model_fields:
+        _refuse_options(planned, place)
+    parse(metric.options, planned.options, place)
+    notes = list(planned.notes)
+    if is_overridden(planned.name):
+        notes.append(say("metric.overridden", metric=planned.name))
+    reads = str(planned.options[metric.reads]) if metric.reads else None
+    found = {"figures": metric.figures, "reads": reads, "column": metric.column, "notes": notes}
+    return planned.model_copy(update=found)
+
+
+def _with_turns(planned: PlannedMetric, own_options: Container[str], place: str) -> PlannedMetric:
+    if "per_turn" not in planned.options or "per_turn" in own_options:
+        return planned
+    options = dict(planned.options)
+    stated = parse(_TurnsSpec, {"per_turn": options.pop("per_turn")}, place)
+    return planned.model_copy(update={"options": options, "per_turn": stated.per_turn})
+
+
+def _with_scale(planned: PlannedMetric, own_options: Container[str], place: str) -> PlannedMetric:
+    """Takes `better` and `range` out of the options, unless the metric has its own by that name."""
+    options, stated, notes = dict(planned.options), {}, []
+    for key in ScaleSpec.model_fields:
+        if key in options and key in own_options:
+            notes.append(say("metric.own_option", key=key, metric=planned.name))
+        elif key in options:
+            stated[key] = options.pop(key)
+    scale = parse(ScaleSpec, stated, place)
+    if scale.better is None:
+        notes.append(say("metric.higher_assumed", metric=planned.label))
+    return planned.model_copy(update={"options": options, "notes": notes, **dict(scale)})
+
+
+def _refuse_a_scale(planned: PlannedMetric, place: str) -> None:
+    for key in planned.options.keys() & ScaleSpec.model_fields:
+        problem = say("metric.has_own_scale", metric=planned.name)
+        raise InvalidInputError(problem, f"{place}.{key}")
+
+
+def _refuse_options(planned: PlannedMetric, place: str) -> None:
+    keys = [
+        "label",
+        "extract",
+        "per_turn",
+        *([] if built_in(planned.name) else ScaleSpec.model_fields),
+    ]
+    for key in planned.options:
+        problem = say("metric.no_options", metric=planned.label, hint=suggest(key, keys))
+        raise InvalidInputError(problem, f"{place}.{key}")

@@ -1,0 +1,98 @@
+"""A program to run, the script that runs it in any sandbox, and how its outcome is read."""
+
+import json
+import secrets
+import signal
+from dataclasses import asdict, dataclass, field
+from importlib.resources import files
+from typing import NamedTuple, Protocol
+
+from evalbus_shared.domain.base import Message
+from evalbus_shared.domain.messages import say
+
+MOST_OUTPUT_READ = 16_384
+
+_OUT_OF_TIME = (signal.SIGXCPU, signal.SIGKILL)
+_WAITING_FACTOR = 3
+_START_SECONDS = 2
+
+
+class Raised(Message):
+    """What ended a program. The program could write this itself, so it only ever explains.
+
+    The lines are the innermost of the traceback. `test` is a place among the job's tests. A
+    `syntax_error` may be in what follows the `lines_run`.
+    """
+
+    exception: str
+    message: str = ""
+    program_line: int | None = None
+    test: int | None = None
+    test_line: int | None = None
+    left_side: str | None = None
+    syntax_error: str | None = None
+    syntax_line: int | None = None
+    lines_run: int = 0
+
+
+class Outcome(NamedTuple):
+    passed: bool = False
+    timed_out: bool = False
+    raised: Raised | None = None
+
+
+class SandboxError(Exception):
+    """The program was not run, which says nothing about the answer."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """The `preludes`, which may fail, the `program` and the `tests` run in one module.
+
+    Only the end of the tests writes `proof`, so no exit status can stand in for passing. Without
+    the `modules` that the tests import, nothing is run.
+    """
+
+    program: str
+    preludes: list[str] = field(default_factory=list)
+    tests: list[str] = field(default_factory=list)
+    modules: list[str] = field(default_factory=list)
+    cpu_seconds: int = 2
+    memory_mb: int = 256
+    proof: str = field(default_factory=lambda: secrets.token_hex(16))
+
+    @property
+    def wall_seconds(self) -> float:
+        """For a program that sleeps. The limit that counts is on CPU, so load changes nothing."""
+        return _WAITING_FACTOR * self.cpu_seconds + _START_SECONDS
+
+    def script(self) -> str:
+        harness = files(__package__).joinpath("harness.py").read_text()
+        return f"{harness}\nrun(**{asdict(self)!a})\n"
+
+    def outcome(self, output: str, errors: str, status: int | None) -> Outcome:
+        """`status` is None if the sandbox stopped it."""
+        if not output.startswith("started"):
+            raise SandboxError(errors.strip()[-300:] or say("metric.python_did_not_start"))
+        lines = output[:MOST_OUTPUT_READ].splitlines()
+        if self.proof in lines:
+            return Outcome(passed=True)
+        # A shell, and bubblewrap, report a signal as 128 and its number.
+        was_stopped = status is None or -status in _OUT_OF_TIME or status - 128 in _OUT_OF_TIME
+        return Outcome(timed_out=True) if was_stopped else Outcome(raised=_raised(lines[-1]))
+
+
+def _raised(line: str) -> Raised | None:
+    try:
+        return Raised.model_validate(json.loads(line))  # pydantic's parser refuses lone surrogates
+    except (ValueError, RecursionError):
+        return None
+
+
+class Sandbox(Protocol):
+    @property
+    def advice(self) -> str:
+        """What an operator should do when it cannot start."""
+
+    def run(self, job: Job) -> Outcome:
+        """It blocks, and may raise `SandboxError`."""

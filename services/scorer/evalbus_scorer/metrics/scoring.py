@@ -1,0 +1,213 @@
+"""Every rule metric of a task over a chunk of answers. Whatever fails costs one sample's figure."""
+
+from itertools import chain, islice
+from typing import Any, NamedTuple
+
+from evalbus_scorer.metrics.base import Asked, Fault, Metric, UnscorableError, failed
+from evalbus_scorer.metrics.cases import Case
+from evalbus_scorer.metrics.execution.jobs import Sandbox, SandboxError
+from evalbus_scorer.metrics.extraction import extracted
+from evalbus_scorer.metrics.functions import adapters_scores
+from evalbus_scorer.metrics.overlap import common_signature
+from evalbus_scorer.metrics.references import check_turns, expected_by, is_scored
+from evalbus_scorer.metrics.registry import find_metric
+from evalbus_scorer.metrics.tool_calls import ToolUsage
+from evalbus_scorer.metrics.written_calls import calls_in_text
+from evalbus_shared.domain.figures import direction_of, ends_of, python_figure, range_of
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.outputs import Answer, Score, ScoreChunk
+from evalbus_shared.domain.plan import PlannedMetric, PlannedTask
+from evalbus_shared.domain.samples import Sample
+from evalbus_shared.domain.scores import EMPTY_ANSWER, bounded, cut, over_turns
+from evalbus_shared.domain.specs.judging import Language
+
+# What an answer would show if its end were missing. An unfinished sum ends in a wrong value.
+_SIGNS_OF_A_CUT = {
+    *(EMPTY_ANSWER, "no match", "unread", "wrong value", "not one number", "not JSON"),
+    *("no code", "syntax error", "missing function", "missing words", "missing keyword"),
+    *("no call", "missing call", "unreadable arguments"),
+}
+
+
+class Scoring(NamedTuple):
+    """What is the same for every answer of a task."""
+
+    task: PlannedTask
+    language: Language
+    sandbox: Sandbox
+
+
+def score_answers(scoring: Scoring, samples: list[Sample], answers: list[Answer]) -> ScoreChunk:
+    by_position = {sample.position: sample for sample in samples}
+    answered = [answer for answer in answers if answer.error is None]
+    cases = [Case.of(by_position[answer.position], answer) for answer in answered]
+    chunk = ScoreChunk(ids=[(answer.position, answer.repeat) for answer in answered])
+    for planned in scoring.task.metrics:
+        score_all = _score_turns if planned.per_turn else _score_all
+        scores = list(map(bounded, score_all(planned, scoring, cases)))
+        chunk.scores[planned.label] = scores
+        if used := {score.signature for score in scores if score.signature}:
+            chunk.signatures[planned.label] = common_signature(used)
+    return chunk
+
+
+def _score_turns(planned: PlannedMetric, scoring: Scoring, cases: list[Case]) -> list[Score]:
+    turns = [case.turns() for case in cases]
+    scores = iter(_score_all(planned, scoring, list(chain.from_iterable(turns))))
+    counts = {info.name for info in planned.figures if info.kind == "count"}
+    return [over_turns(list(islice(scores, len(each))), counts) for each in turns]
+
+
+def _score_all(planned: PlannedMetric, scoring: Scoring, cases: list[Case]) -> list[Score]:
+    if planned.extract is None:
+        return _scores(planned, scoring, cases)
+    parts = [_extract(planned.extract, case) for case in cases]
+    of_parts = iter(_scores(planned, scoring, [part for part in parts if isinstance(part, Case)]))
+    scores = [next(of_parts) if isinstance(part, Case) else part for part in parts]
+    for case, part, score in zip(cases, parts, scores, strict=True):
+        if isinstance(part, Case) and part.reply.text != case.reply.text:
+            score.read = score.read or part.reply.text or None
+    return scores
+
+
+def _extract(pattern: str, case: Case) -> Case | Score:
+    try:
+        reply = extracted(pattern, case.reply)
+    except UnscorableError as error:
+        return failed(say("cause.function_failed", function="extract"), str(error))
+    return case._replace(
+        reply=reply,
+        messages=None if case.messages else case.messages,
+        unmatched=None if case.is_empty or reply.text.strip() else pattern,
+    )
+
+
+def _scores(planned: PlannedMetric, scoring: Scoring, cases: list[Case]) -> list[Score]:
+    if planned.adapter:
+        scores, reads_the_answer = adapters_scores(planned.adapter.source, cases), True
+    else:
+        metric = find_metric(planned.name)
+        options = _options(metric, planned, scoring)
+        scores = [_score(metric, options, scoring.task, case) for case in cases]
+        if metric.figures:
+            return scores
+        reads_the_answer = metric.reads_the_answer
+    for case, score in zip(cases, scores, strict=True):
+        if reads_the_answer and case.is_empty:
+            _give_the_users_worst(planned, case, score)
+    return [_within_range(planned, score) for score in scores]
+
+
+def _options(metric: Metric, planned: PlannedMetric, scoring: Scoring) -> dict[str, Any]:
+    options = dict(metric.options.model_validate(planned.options))
+    if "language" in options and options["language"] is None:
+        options["language"] = scoring.language
+    if metric.runs_code:
+        options["sandbox"] = scoring.sandbox
+    return options
+
+
+def _score(metric: Metric, options: dict[str, Any], task: PlannedTask, case: Case) -> Score:
+    try:
+        if case.turn and case.conversation:
+            check_turns(metric, task, case.sample, case.conversation, case.turns_in_all)
+            if not is_scored(metric, task, case.sample, case.turn):
+                return Score(not_applicable=tuple(info.name for info in metric.figures))
+        expected = (
+            expected_by(metric, task, case.sample, case.turn) if metric.expects != "case" else case
+        )
+        score = metric.score(expected, _answer_for(metric, task, case), **options)
+        if metric.not_applicable:
+            asked = Asked(expected, options, case.sample.tools or task.tools)
+            score.not_applicable = tuple(metric.not_applicable(asked))
+    except UnscorableError as error:
+        return failed(say("cause.unscorable"), str(error))
+    except SandboxError as error:
+        return failed(say("cause.sandbox_failed"), str(error))
+    except Exception as error:  # a plug-in can raise anything
+        detail = f"{type(error).__name__}: {error}"[:500]
+        return failed(say("cause.function_failed", function="score"), detail)
+    if metric.figures and metric.reads_the_answer:
+        if case.is_empty and _has_failed_to_answer(metric, expected, case):
+            _give_the_worst(metric, case, score)
+        if case.truncated and score.cause:
+            _mention_the_cut(score)
+    return score
+
+
+def _answer_for(metric: Metric, task: PlannedTask, case: Case) -> str | ToolUsage:
+    if metric.reads_tool_calls:
+        calls = case.tool_calls_made() or calls_in_text(case.reply.text)
+        return ToolUsage(calls, case.sample.tools or task.tools)
+    # As text, an empty list is an empty answer. As JSON it says that there is nothing to find.
+    return "[]" if metric.answers_in_json and case.reply.value == [] else case.reply.text
+
+
+def _has_failed_to_answer(metric: Metric, expected: object, case: Case) -> bool:
+    """For a case that is empty as text. It may still be an empty list, or equal its reference."""
+    if case.reply.value == [] and (metric.answers_in_json or metric.reads_tool_calls):
+        return False
+    has_chosen_silence = not case.stopped_short and case.messages != []
+    return not (has_chosen_silence and metric.expects_silence and metric.expects_silence(expected))
+
+
+def _give_the_worst(metric: Metric, case: Case, score: Score) -> None:
+    # A metric that knows silence has figures that are about the other answers by definition.
+    adds_figures = metric.expects_silence is None
+    for info in metric.figures:
+        is_due = adds_figures and info.name not in score.not_applicable
+        if direction_of(info) < 0 and info.name in score.figures:
+            # It names a fault, such as a timeout, so only gates and ranks take it as the worst.
+            score.empty += (info.name,)
+        elif (is_due or info.name in score.figures) and info.worst is not None:
+            score.figures[info.name] = info.worst
+    if score.figures:
+        score.cause, score.reason = _why_empty(case)
+
+
+def _give_the_users_worst(planned: PlannedMetric, case: Case, score: Score) -> None:
+    """An empty answer keeps the function's value only where nobody said which end is better."""
+    for name, value in score.figures.items():
+        if value is None and name in score.not_applicable:
+            continue
+        info = python_figure(planned, name)
+        worst = ends_of(info)[0]
+        if value is None or (info.better and info.worst is not None):
+            score.figures[name] = worst
+        elif info.better:
+            score.figures[name] = (min if info.better == "higher" else max)(value, worst)
+        if info.assumed or info.worst is None:
+            score.empty += (name,)
+    if score.cause is None and any(value is not None for value in score.figures.values()):
+        score.cause, reason = _why_empty(case)
+        score.reason = score.reason or reason
+        if case.truncated:
+            _mention_the_cut(score)
+
+
+def _why_empty(case: Case) -> Fault:
+    if case.unmatched:
+        return Fault("no match", say("reason.no_match", pattern=cut(case.unmatched)))
+    if case.turn and case.messages == []:
+        return Fault("turn not reached", say("reason.not_reached"))
+    has_only_reasoned = case.stopped_short and not case.truncated
+    return Fault(
+        EMPTY_ANSWER, say("reason.only_reasoning" if has_only_reasoned else "reason.empty")
+    )
+
+
+def _mention_the_cut(score: Score) -> None:
+    score.reason = say("reason.several", reasons=[say("reason.cut_off"), score.reason])
+    if score.cause in _SIGNS_OF_A_CUT:
+        score.cause = "cut off"
+
+
+def _within_range(planned: PlannedMetric, score: Score) -> Score:
+    if planned.range is None:
+        return score
+    for name, value in score.figures.items():
+        ends = range_of(planned, name)
+        if ends and value is not None and not ends[0] <= value <= ends[1]:
+            detail = say("metric.out_of_range", name=name, value=value, low=ends[0], high=ends[1])
+            return failed(say("cause.out_of_range"), detail)
+    return score

@@ -1,0 +1,15 @@
+"""How each kind of endpoint is spoken to. Nothing here touches the network.
+
+A protocol is one module with a subclass of `base.WireProtocol`, listed in `domain/specs/protocols.py`.
+"""
+
+from pkgutil import resolve_name
+
+from evalbus_shared.calling.protocols.base import WireProtocol
+from evalbus_shared.domain.endpoints import Endpoint
+from evalbus_shared.domain.specs.protocols import PROTOCOLS
+
+
+def protocol_for(endpoint: Endpoint) -> WireProtocol:
+    kind: type[WireProtocol] = resolve_name(f"{__name__}.{PROTOCOLS[endpoint.protocol].code}")
+    return kind(endpoint)

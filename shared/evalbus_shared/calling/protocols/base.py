@@ -1,0 +1,163 @@
+"""The seam for protocols: what each must say for itself, and what they all have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from typing import ClassVar
+
+import orjson
+from pydantic import JsonValue
+from yarl import URL
+
+from evalbus_shared.calling.protocols import failures
+from evalbus_shared.calling.protocols.failures import CallError, Fault
+from evalbus_shared.calling.protocols.loose_json import JsonObject, count, mapping, shallow
+from evalbus_shared.domain.chat import ChatRequest, Completion, Finish, Tokens
+from evalbus_shared.domain.endpoints import OUTPUT_LIMITS, Endpoint
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.text.jsonpaths import capture
+from evalbus_shared.domain.text.replies import as_text
+
+_MAX_CAPTURED_BYTES = 2**20
+_SPENT_QUOTA = "insufficient_quota"
+_FAULTS: dict[Finish, Fault] = {"aborted": Fault.TRANSIENT, "filtered": Fault.FILTERED}
+
+
+class Stream(ABC):
+    """Puts a stream's events together as the reply that would have come whole."""
+
+    size = 0
+    is_whole = False
+
+    @abstractmethod
+    def add(self, event: JsonObject) -> None: ...
+
+    @abstractmethod
+    def reply(self) -> JsonValue: ...
+
+    def counted(self, text: str) -> str:
+        """Whatever the model wrote goes through here: it times the first token, and caps size."""
+        self.size += len(orjson.dumps(text)) - 2  # As it is stored, a NUL takes six bytes.
+        return text
+
+
+class WireProtocol(ABC):
+    """How one endpoint is spoken to."""
+
+    path: ClassVar[str] = ""
+    stream: ClassVar[type[Stream] | None] = None
+    takes_images: ClassVar[bool] = True
+    takes_tools: ClassVar[bool] = True
+    sends_model: ClassVar[bool] = True
+    prompt_key: ClassVar[str | None] = None  # where a request has its messages
+    finishes: ClassVar[Mapping[str, Finish]] = {}  # by the endpoint's word, in lower case
+    error_statuses: ClassVar[Mapping[str, int]] = {}  # by the type of an error after HTTP 200
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
+
+    @abstractmethod
+    def encode(self, request: ChatRequest) -> JsonValue:
+        """Raises `InvalidInputError` for a request that the protocol cannot express."""
+
+    @abstractmethod
+    def decode(self, reply: JsonValue, headers: Mapping[str, str]) -> Completion:
+        """Raises `CallError` for a reply that holds an error, or no answer."""
+
+    def url(self, base: URL) -> URL:
+        """Adds the protocol's path, unless the user wrote it, and keeps the query."""
+        path = base.raw_path.rstrip("/").removesuffix(self.path) + self.path
+        return base.with_path(path, encoded=True, keep_query=True)
+
+    def headers(self, api_key: str | None) -> dict[str, str]:
+        return {"Authorization": f"Bearer {api_key}"} if api_key else {}
+
+    def output_limit(self) -> int | None:
+        """The most tokens that an answer may have, if the request says."""
+        limits = (self.endpoint.params.get(name) for name in OUTPUT_LIMITS)
+        return next((limit for limit in limits if isinstance(limit, int) and limit > 0), None)
+
+    def warnings(self) -> Iterator[str]:
+        """Notes on `params` that do not do what a user would expect."""
+        params = self.endpoint.params
+        if self.prompt_key in params:
+            yield say("call.prompt_in_params", key=self.prompt_key)
+        for key in ("n", "candidate_count", "candidateCount") if self.sends_model else ():
+            if params.get(key) not in (None, 1):
+                yield say("call.several_answers", key=key)
+
+    def classify_failure(
+        self, status: int, headers: Mapping[str, str], body: JsonValue
+    ) -> CallError:
+        """The error for a status outside 200 to 299."""
+        detail = failures.message_in(body)
+        if 300 <= status < 400:
+            detail = say("call.redirect")
+        cause = say("cause.http", status=status)
+        if _SPENT_QUOTA in _error_types(body):
+            cause = say("cause.spent_quota", status=status)
+        wait = failures.asked_wait(headers)
+        return CallError(failures.fault_of(status), cause, detail, status, wait)
+
+    def refuse_error(self, body: JsonObject) -> None:
+        """Raises an error that follows HTTP 200, in the body or in an event of a stream."""
+        if not body.get("error"):
+            return
+        statuses = {_SPENT_QUOTA: 429, **self.error_statuses}
+        status = next((statuses[name] for name in _error_types(body) if name in statuses), 500)
+        code = mapping(body["error"]).get("code")
+        if isinstance(code, int) and 400 <= code < 600:
+            status = code
+        detail = failures.message_in(body)
+        raise CallError(failures.fault_of(status), say("cause.error_in_reply"), detail, status)
+
+    def body(self, request: ChatRequest) -> bytes:
+        try:
+            return orjson.dumps(self.encode(request))
+        except orjson.JSONEncodeError as error:
+            raise InvalidInputError(str(error)) from None
+
+    def read(self, reply: JsonValue, headers: Mapping[str, str]) -> Completion:
+        """Decodes the reply, and adds what the user's own paths find in it."""
+        completion = self.decode(reply, headers)
+        if self.endpoint.usage_paths:
+            paths = self.endpoint.usage_paths.model_dump(exclude_none=True)
+            counts = {name: count(found) for name, found in capture(paths, reply).items()}
+            completion.tokens = Tokens(**completion.tokens._asdict() | counts)
+        if fault := _FAULTS.get(completion.finish):
+            detail = say("call.ended_with", reason=completion.finish_reason)
+            cause = say("cause.filtered") if fault is Fault.FILTERED else say("cause.aborted")
+            raise CallError(fault, cause, detail, tokens=completion.tokens)
+        if self.endpoint.capture:
+            completion.captured = capture(self.endpoint.capture, shallow(reply))
+            if len(orjson.dumps(completion.captured)) > _MAX_CAPTURED_BYTES:
+                limit = say("call.capture_too_large")
+                raise CallError(
+                    Fault.REFUSED, say("cause.reply_too_large"), limit, tokens=completion.tokens
+                )
+        return completion
+
+    def ended(self, completion: Completion, reason: JsonValue) -> Completion:
+        """Says why it ended. Many servers give no reason, or say `stop` after a tool call."""
+        if reason:
+            completion.finish_reason = as_text(reason)[:100]
+            completion.finish = self.finishes.get(completion.finish_reason.lower(), "unknown")
+        if completion.finish in ("stop", "tool_calls"):
+            completion.finish = "tool_calls" if completion.tool_calls else "stop"
+        return completion
+
+    def tools_for(self, request: ChatRequest) -> list[JsonValue]:
+        """Those under `params`, and then the sample's, which are in OpenAI's shape."""
+        own = self.endpoint.params.get("tools")
+        return [*(own if isinstance(own, list) else []), *request.tools]
+
+    def params_with(self, output_limit: str) -> JsonObject:
+        """The user's `params`, with the cap on an answer under the protocol's own name for it."""
+        params = self.endpoint.params.items()
+        return {output_limit if name in OUTPUT_LIMITS else name: value for name, value in params}
+
+
+def _error_types(body: JsonValue) -> list[str]:
+    error = mapping(mapping(body).get("error"))
+    names = (error.get("type"), error.get("code"), mapping(body).get("error_type"))
+    return [name for name in names if isinstance(name, str)]

@@ -1,0 +1,73 @@
+"""Why a call failed, and what that says about trying it again."""
+
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from email.utils import mktime_tz, parsedate_tz
+from enum import Enum, auto
+
+from pydantic import JsonValue
+
+from evalbus_shared.domain.chat import Tokens
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.text.replies import as_text
+
+_LONGEST_ASKED_WAIT_SECONDS = 600
+
+
+class Fault(Enum):
+    TRANSIENT = auto()  # may heal, so the call is tried again
+    RATE_LIMITED = auto()  # the endpoint wants fewer calls, so the call waits
+    REFUSED = auto()  # would fail again; only other samples tell whether they would too
+    FILTERED = auto()  # the endpoint works, and withheld this answer
+    FATAL = auto()  # no call will succeed until someone acts
+
+
+@dataclass(eq=False)
+class CallError(Exception):
+    """One failed try. `detail` comes from outside, and may hold a secret until it is scrubbed."""
+
+    fault: Fault
+    cause: str
+    detail: str = field(default="", repr=False)
+    status: int | None = None
+    asked_wait: float = 0
+    tokens: Tokens = field(default=Tokens())
+
+
+def fault_of(status: int) -> Fault:
+    if status == 429:
+        return Fault.RATE_LIMITED
+    if status in (401, 402, 404, 407):
+        return Fault.FATAL
+    return Fault.TRANSIENT if status in (408, 409, 424) or status >= 500 else Fault.REFUSED
+
+
+def no_answer(reply: JsonValue) -> CallError:
+    return CallError(Fault.TRANSIENT, say("cause.no_answer"), as_text(reply))
+
+
+def message_in(body: JsonValue) -> str:
+    """Servers put it in `error.message`, `error`, `message` or `detail`."""
+    for key in ("error", "message", "detail"):
+        if isinstance(body, dict) and body.get(key):
+            body = body[key]
+    return as_text(body)
+
+
+def asked_wait(headers: Mapping[str, str]) -> float:
+    """The seconds that the endpoint asks for before another try. 0 if it does not say."""
+    with suppress(KeyError, ValueError):
+        return _bounded(float(headers["retry-after-ms"]) / 1000)
+    text = headers.get("retry-after", "")
+    with suppress(ValueError):
+        return _bounded(float(text))
+    with suppress(ValueError, OverflowError):
+        if date := parsedate_tz(text):
+            return _bounded(mktime_tz(date) - time.time())
+    return 0
+
+
+def _bounded(seconds: float) -> float:
+    return min(seconds, _LONGEST_ASKED_WAIT_SECONDS) if seconds > 0 else 0

@@ -1,0 +1,220 @@
+"""OpenAI's chat completions, which most servers speak."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from pydantic import JsonValue
+
+from evalbus_shared.calling.protocols.base import Stream, WireProtocol
+from evalbus_shared.calling.protocols.failures import no_answer
+from evalbus_shared.calling.protocols.loose_json import (
+    JsonObject,
+    count,
+    first,
+    mapping,
+    mappings,
+    shallow,
+)
+from evalbus_shared.domain.chat import (
+    PROVIDER_STATE,
+    ChatMessage,
+    ChatRequest,
+    Completion,
+    Finish,
+    Tokens,
+)
+from evalbus_shared.domain.text.prompting import texts_in
+from evalbus_shared.domain.text.replies import as_text
+from evalbus_shared.domain.text.tools import read_tool_calls
+
+# An open set: servers that copy the protocol add words of their own.
+FINISHES: dict[str, Finish] = {
+    **dict.fromkeys(("stop", "eos", "eos_token", "stop_sequence", "end_turn"), "stop"),
+    **dict.fromkeys(("length", "max_tokens", "model_length"), "length"),
+    **dict.fromkeys(("abort", "error", "insufficient_system_resource"), "aborted"),
+    "tool_calls": "tool_calls",
+    "content_filter": "filtered",
+}
+
+_KNOWN_KEYS = {"role", "name", "content", "refusal", "reasoning", "reasoning_content", "tool_calls"}
+
+
+@dataclass
+class _StreamedCall:
+    id: str = ""
+    name: str = ""
+    arguments: list[str] = field(default_factory=list)
+
+    def whole(self) -> JsonValue:
+        function: JsonObject = {"name": self.name, "arguments": "".join(self.arguments)}
+        return {"id": self.id, "type": "function", "function": function}
+
+
+class ChoiceStream(Stream):
+    """What the chat and the plain completions' streams share: chunks with a list of choices."""
+
+    def __init__(self) -> None:
+        self._top: JsonObject = {}
+        self._choice: JsonObject = {}
+
+    def add(self, event: JsonObject) -> None:
+        choice = first(event.pop("choices", None))
+        for key, value in event.items():
+            if value or key not in self._top:  # A later chunk repeats many keys as empty.
+                self._top[key] = value
+        if not choice or choice.get("index"):  # with `n`, only the first choice is the answer
+            return
+        self.take_text(choice)
+        for key, value in choice.items():
+            if value:
+                self._choice[key] = value
+        self.is_whole = "finish_reason" in self._choice
+
+    def take_text(self, choice: JsonObject) -> None:
+        """Removes from the choice what the model wrote, and keeps it."""
+        raise NotImplementedError
+
+    def reply_with(self, written: JsonObject) -> JsonValue:
+        return {**self._top, "choices": [{**self._choice, **written}]}
+
+
+class _ChatStream(ChoiceStream):
+    def __init__(self) -> None:
+        super().__init__()
+        self._content: list[str] = []
+        self._reasoning: list[str] = []
+        self._calls: list[_StreamedCall] = []
+        self._by_index: dict[str, _StreamedCall] = {}
+        self._unread: JsonObject = {}
+
+    def take_text(self, choice: JsonObject) -> None:
+        delta = mapping(choice.pop("delta", None))
+        if content := _content_of(delta):
+            self._content.append(self.counted(content))
+        if reasoning := _reasoning_of(delta):
+            self._reasoning.append(self.counted(reasoning))
+        for piece in mappings(delta.get("tool_calls")):
+            self._add_to_call(piece)
+        if not (content or reasoning):
+            self._unread |= _unread(delta)
+
+    def reply(self) -> JsonValue:
+        # A stream that neither says anything nor ends, or that says it where we do not look.
+        is_elsewhere = "text" in self._choice or "message" in self._choice
+        if not self.size and (is_elsewhere or not self.is_whole):
+            return self.reply_with({"message": None})
+        message: JsonObject = {
+            **self._unread,
+            "content": "".join(self._content),
+            "reasoning": "".join(self._reasoning),
+            "tool_calls": [call.whole() for call in self._calls],
+        }
+        return self.reply_with({"message": message})
+
+    def _add_to_call(self, piece: JsonObject) -> None:
+        function = mapping(piece.get("function"))
+        index, call_id = as_text(piece.get("index")), as_text(piece.get("id"))
+        name = as_text(function.get("name"))
+        call = self._by_index.get(index)
+        if call is None or _starts_another(call, call_id, name, has_index=bool(index)):
+            call = self._by_index[index] = _StreamedCall()
+            self._calls.append(call)
+        call.id = call.id or self.counted(call_id)
+        call.name = call.name or self.counted(name)
+        call.arguments.append(self.counted(as_text(function.get("arguments"))))
+
+
+def _starts_another(call: _StreamedCall, call_id: str, name: str, has_index: bool) -> bool:
+    """Some servers give their calls no index, or all the same one. A name starts each."""
+    if not (name and call.name):
+        return False
+    return call_id != call.id if call_id else not has_index
+
+
+class OpenAiChat(WireProtocol):
+    path = "/chat/completions"
+    stream = _ChatStream
+    prompt_key = "messages"
+    finishes = FINISHES
+
+    def encode(self, request: ChatRequest) -> JsonValue:
+        body = opening(self.endpoint.model, self.endpoint.stream) | self.endpoint.params
+        if request.tools:
+            body["tools"] = self.tools_for(request)
+        body["messages"] = list(map(_dump, request.messages))
+        return body
+
+    def decode(self, reply: JsonValue, headers: Mapping[str, str]) -> Completion:
+        whole = mapping(reply)
+        choice = first(whole.get("choices"))
+        self.refuse_error(choice)
+        message = mapping(choice.get("message"))
+        tokens = tokens_in(whole)
+        completion = Completion(
+            text=_content_of(message),
+            reasoning=_reasoning_of(message) or None,
+            tokens=tokens,
+            thinking_tokens=_thinking_tokens(mapping(whole.get("usage")), tokens),
+        )
+        if tool_calls := message.get("tool_calls"):
+            completion.value = shallow(tool_calls)
+            completion.tool_calls = read_tool_calls(tool_calls)
+        self.ended(completion, choice.get("finish_reason"))
+        if not (completion.text or tool_calls) and completion.finish not in ("aborted", "filtered"):
+            self.refuse_error(whole)
+            is_explained = completion.reasoning or completion.finish == "length"
+            is_elsewhere = _unread(message) and not is_explained
+            if is_elsewhere or not isinstance(choice.get("message"), dict):
+                raise no_answer(reply)
+        return completion
+
+
+def opening(model: str, streams: bool) -> JsonObject:
+    if not streams:
+        return {"model": model}
+    return {"model": model, "stream": True, "stream_options": {"include_usage": True}}
+
+
+def tokens_in(reply: JsonObject) -> Tokens:
+    """Some servers bill for thinking, and count it only in the total."""
+    usage = mapping(reply.get("usage"))
+    read, written = count(usage.get("prompt_tokens")), count(usage.get("completion_tokens"))
+    in_all = count(usage.get("total_tokens"))
+    if read is not None and in_all is not None and in_all - read > (written or 0):
+        written = in_all - read
+    return Tokens(read, written)
+
+
+def _thinking_tokens(usage: JsonObject, tokens: Tokens) -> int:
+    stated = count(mapping(usage.get("completion_tokens_details")).get("reasoning_tokens"))
+    written = count(usage.get("completion_tokens"))
+    return stated or (0 if written is None else (tokens.output or 0) - written)
+
+
+def _dump(message: ChatMessage) -> JsonValue:
+    dumped = {"role": message.role, "content": message.content, **(message.model_extra or {})}
+    dumped.pop(PROVIDER_STATE, None)
+    return dumped
+
+
+def _content_of(message: JsonObject) -> str:
+    return _joined(message.get("content") or message.get("refusal"))
+
+
+def _reasoning_of(message: JsonObject) -> str:
+    return _joined(message.get("reasoning") or message.get("reasoning_content"))
+
+
+def _joined(content: JsonValue) -> str:
+    """Content is text, or a list of parts."""
+    if content is None or isinstance(content, str):
+        return content or ""
+    if isinstance(content, list):
+        return "".join(as_text(mapping(part).get("text")) for part in content)
+    return as_text(content)
+
+
+def _unread(message: JsonObject) -> JsonObject:
+    """What has text under a key that we do not know, and so may be the answer."""
+    others = (key for key in message if key not in _KNOWN_KEYS)
+    return {key: message[key] for key in others if any(texts_in(message[key]))}

@@ -1,1 +1,0 @@
-"""What services say to each other, and what they store for each other."""

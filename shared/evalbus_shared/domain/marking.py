@@ -1,0 +1,76 @@
+"""Which answers count as wrong, and on which samples the models disagree."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Self
+
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.figures import FigureKey, ends_of, is_descriptive
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.plan import FigureInfo
+from evalbus_shared.domain.report import Report, TaskReport
+from evalbus_shared.domain.sample_lines import SampleFilter, SampleResult
+from evalbus_shared.domain.specs.base import suggest
+
+# Shares of the figure's scale: one point in five is a disagreement.
+_WRONG_BELOW = 0.5
+_DISAGREEING_FROM = 0.25
+
+
+def mark_samples(
+    samples: list[SampleResult], figure: FigureKey, info: FigureInfo, is_lead: bool = True
+) -> None:
+    """By the task's lead figure, the models also disagree wherever the judge prefers one."""
+    worst, best = ends_of(info)
+    for sample in samples:
+        for answer in sample.answers:
+            score = answer.scores.get(figure.group, {}).get(figure.name)
+            answer.wrong = score is not None and (score - worst) / (best - worst) < _WRONG_BELOW
+        if len(sample.answers) > 1:
+            has_winner = is_lead and any(match.winner in ("a", "b") for match in sample.matches)
+            is_spread = spread(sample, figure) >= _DISAGREEING_FROM * abs(best - worst)
+            sample.disagreeing = has_winner or is_spread
+
+
+@dataclass(frozen=True)
+class Marker:
+    """Marks stored samples again, by a figure that a reader chose."""
+
+    figure: str
+    tasks: dict[str, TaskReport]
+
+    @classmethod
+    def of(cls, report: Report, wanted: SampleFilter) -> Self:
+        """Only the tasks that have the figure are kept."""
+        assert wanted.figure
+        tasks = {task.name: task for task in report.tasks if wanted.figure in task.figures}
+        if not tasks:
+            known = dict.fromkeys(name for task in report.tasks for name in task.figures)
+            problem = say("report.no_figure", hint=suggest(wanted.figure, known))
+            raise InvalidInputError(problem, "figure")
+        for info in (task.figures[wanted.figure] for task in tasks.values()):
+            has_no_better_end = info.kind == "count" or is_descriptive(wanted.figure, info)
+            if wanted.only == "wrong" and has_no_better_end:
+                problem = say("report.figure_marks_nothing")
+                raise InvalidInputError(problem, "figure")
+        return cls(wanted.figure, tasks)
+
+    def mark(self, sample: SampleResult) -> None:
+        if task := self.tasks.get(sample.task):
+            info = task.figures[self.figure]
+            key = FigureKey(self.figure.removesuffix(f".{info.name}"), info.name)
+            mark_samples([sample], key, info, is_lead=self.figure == task.figure)
+
+
+def model_scores(sample: SampleResult, figure: FigureKey) -> dict[str, float]:
+    """Each model's mean over its scored repeats."""
+    scores: dict[str, list[float]] = defaultdict(list)
+    for answer in sample.answers:
+        if (score := answer.scores.get(figure.group, {}).get(figure.name)) is not None:
+            scores[answer.model].append(score)
+    return {model: sum(repeats) / len(repeats) for model, repeats in scores.items()}
+
+
+def spread(sample: SampleResult, figure: FigureKey) -> float:
+    scores = model_scores(sample, figure).values()
+    return max(scores) - min(scores) if scores else 0

@@ -1,0 +1,241 @@
+"""What the answer, score, judge and review steps write.
+
+Each record is about one `position` and `repeat`. Work that was never tried, because the budget ran
+out or the model was stopped, has no record.
+"""
+
+from dataclasses import dataclass, field
+from enum import StrEnum, auto
+from operator import not_
+from typing import Annotated, Literal, NamedTuple
+
+from pydantic import Field, JsonValue, PlainSerializer, PlainValidator
+from pydantic.json_schema import SkipJsonSchema
+
+from evalbus_shared.domain.base import HasMessages, Message, Stored, Text
+from evalbus_shared.domain.chat import ChatMessage, ToolCall
+from evalbus_shared.domain.messages import as_json, from_json, say
+from evalbus_shared.domain.specs.models import Price
+
+CAPTURED = "captured"  # where a row has what was captured beside its answer
+Captured = dict[str, JsonValue]
+LOGPROBS = "logprobs"  # what is captured on a task with `choices`: a number for each option
+
+ENVIRONMENT = "environment"  # the label of what `verify` gives
+EXPLAINING_KEYS = ("read", "cause", "reason")  # a user's function may give these as text
+EVERY_FIGURE = ""  # in `not_applicable`, all those of the scorer
+
+
+class RecordId(NamedTuple):
+    position: int
+    repeat: int
+
+    @classmethod
+    def of(cls, record: "Answer") -> "RecordId":
+        return cls(record.position, record.repeat)
+
+
+class Source(StrEnum):
+    """Whose failure left a sample without an answer."""
+
+    MODEL = auto()
+    ROW_ADAPTER = auto()
+    ANSWER_ADAPTER = auto()
+    ENVIRONMENT = auto()
+    USER = auto()
+
+    @property
+    def is_adapter(self) -> bool:
+        return self in (Source.ROW_ADAPTER, Source.ANSWER_ADAPTER)
+
+
+class Failure(HasMessages):
+    """`cause` is a few words that many samples share, such as "HTTP 500" or "timeout"."""
+
+    cause: Text
+    detail: Text = ""
+    source: SkipJsonSchema[Source] = Field(Source.MODEL, exclude_if=lambda s: s is Source.MODEL)
+
+    def by(self, judge: str) -> "Failure":
+        """The same, as the failure of one judge of a panel."""
+        return Failure(cause=say("common.at", place=judge, problem=self.cause), detail=self.detail)
+
+    def of(self, source: Source) -> "Failure":
+        """The same, as another's than the model's. An adapter's cause already names it."""
+        cause = self.cause if source.is_adapter else say(f"cause.of_{source}", cause=self.cause)
+        return Failure(cause=cause, detail=self.detail, source=source)
+
+    def __str__(self) -> str:
+        if not self.detail:
+            return self.cause
+        return say("common.at", place=self.cause, problem=self.detail)
+
+
+class Usage(Message):
+    """What one record cost, retries included. A token count is None when it is not known."""
+
+    calls: int = 0
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    latency: float | None = Field(None, description="Seconds, of the last call.")
+    first_token: float | None = Field(None, description="Seconds, when streaming.")
+    reused: bool = False
+    token_time: float | None = Field(
+        None, exclude_if=not_, description="Seconds for each token after the first, when streaming."
+    )
+    sent_at: float | None = Field(None, exclude_if=not_, description="Of the last call: Unix time.")
+    earlier_calls: list[tuple[float, float]] | None = Field(
+        None, exclude_if=not_, description="The `sent_at` and `latency` of each."
+    )
+
+
+@dataclass(slots=True)
+class Spent:
+    """All that was sent to one model on one task at one price, whatever became of the replies."""
+
+    task: int
+    model: int | None  # its place in the plan, or None for a judge
+    price: Price | None = None
+    calls: int = 0
+    unknown: int = 0  # replies that came without their token counts
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    is_user: bool = False  # the calls went to the simulated user that `model` talked to
+    judge: str = ""  # the judge's id
+
+
+class Conversation(Message):
+    """Every message sent and received. A reply may have `reasoning`, and a result `is_error`."""
+
+    messages: list[ChatMessage]
+    opening: int = Field(description="How many of them the row and the prompt gave at the start.")
+    is_recorded: bool = Field(False, description="It is from a log, and was not held by evalbus.")
+    attempt: int = Field(0, description="How often a retry has started it again.")
+    figures: dict[str, float | str] = Field({}, description="What `verify` gave, and why.")
+    user_usage: Usage | None = None
+
+
+class Answer(Message):
+    position: int
+    repeat: int = 0
+    text: str = Field("", description="The reply without its reasoning.")
+    value: JsonValue = Field(None, description="The reply as it came, when that was not text.")
+    reasoning: str | None = None
+    truncated: bool = False
+    error: Failure | None = None
+    usage: Usage | None = None
+    finish: str | None = Field(None, description="Why a live reply ended.")
+    unknown_finish: str | None = Field(None, description="A reason that was taken for `stop`.")
+    tool_calls: list[ToolCall] | None = None
+    words: str | None = Field(None, description="What the reply says beside its tool calls.")
+    captured: Captured | None = None
+    conversation: Conversation | None = None
+
+
+class AnswerChunk(Stored):
+    answers: list[Answer]
+
+
+Winner = Literal["a", "b", "tie"]
+
+
+class Claim(Message):
+    """One thing that an answer states, and whether the context bears it out."""
+
+    text: str
+    supported: bool
+    reason: str = ""
+
+
+@dataclass(slots=True)
+class Score:
+    """What one scorer, a rule or a judge, made of one answer or pair. A failed call has none.
+
+    It has `figures` or an `error`. A figure that is None was left out: `not_applicable` if the row
+    does not ask for it, and else unscored. `empty` names those of an empty answer that may not have
+    their worst score yet.
+
+    `read` is what the scorer took the answer or the verdict to be. `cause` is a short word to
+    count by, where marks were lost, and `reason` says more.
+
+    One is made for each metric and answer, so it is no pydantic model, which is slower to make.
+    """
+
+    figures: dict[str, float | None] = field(default_factory=dict)
+    error: Failure | None = None
+    not_applicable: tuple[str, ...] = ()
+    empty: tuple[str, ...] = ()
+    read: str | None = None
+    cause: str | None = None
+    reason: Annotated[str, PlainValidator(from_json), PlainSerializer(as_json)] | None = None
+
+    # BLEU's: the answer's length, the reference's, four matches and four totals.
+    bleu: tuple[int, ...] = ()
+    signature: Annotated[str | None, Field(exclude=True)] = None  # stored once, in the chunk
+
+    # A judge's. `winners` has the verdict with model a shown first, then with model b shown first.
+    # Both name the model that won, not the place where it was shown.
+    winners: tuple[Winner, ...] = ()
+    replies: tuple[str, ...] = ()
+    claims: tuple[Claim, ...] = ()
+    passages: tuple[str, ...] = ()  # what the claims were checked against
+    usage: Usage | None = None
+    unknown_finish: str | None = None
+
+
+class ScoreChunk(Stored):
+    """The rule metrics of a chunk. Each has a score for each of `ids`, in that order."""
+
+    ids: list[tuple[int, int]] = Field([], description="A position and a repeat.")
+    scores: dict[str, list[Score]] = Field({}, description="By label, as are the `signatures`.")
+    signatures: dict[str, str] = Field({}, description="sacrebleu's.")
+
+
+class Highlight(Message):
+    """A passage of an answer, by code points."""
+
+    start: int
+    end: int
+    comment: str = ""
+
+
+class Rating(Message):
+    """One reviewer on the first repeat of one model's answer."""
+
+    model: str
+    reviewer: str
+    scores: dict[str, float]
+    note: str = ""
+    highlights: list[Highlight] = []
+
+
+class Handover(Message):
+    """A reviewer's replacement, and what became of their finished scores on one case."""
+
+    old: str
+    new: str
+    kept: bool
+    dropped: bool
+
+
+class RatedCase(Message):
+    task: str
+    position: int
+    ratings: list[Rating]
+    overruled: list[Rating] = Field([], description="The second review's scores, which win.")
+    doubtful: bool = False
+    void: bool = False
+    sent_back: bool = False
+    handovers: list[Handover] = []
+
+
+class Ratings(Stored):
+    cases: list[RatedCase]
+
+
+class FunctionResult(Message):
+    """A line of the `answers` of a `function`. A row has one line for each repeat."""
+
+    row: int
+    value: JsonValue = None
+    raised: Failure | None = None

@@ -1,0 +1,157 @@
+"""What the prepare step makes: samples in chunks, and the layout of those chunks."""
+
+from typing import Literal
+
+from pydantic import Field, JsonValue, field_serializer
+
+from evalbus_shared.domain.base import HasMessages, Message, Stored, Text
+from evalbus_shared.domain.chat import ChatMessage, Tool
+from evalbus_shared.domain.outputs import CAPTURED, Answer, Captured, Failure
+
+
+class Example(Message):
+    """A worked example. `row` has only the columns that a prompt uses."""
+
+    id: str
+    input: str | list[ChatMessage] | None = None
+    instruction: str | None = None
+    category: str | None = None
+    row: dict[str, JsonValue] = {}
+    answer: str
+
+    def as_sample(self) -> "Sample":
+        return Sample(
+            position=0,
+            id=self.id,
+            input=self.input,
+            instruction=self.instruction,
+            category=self.category,
+            row=self.row,
+        )
+
+
+class Sample(Message):
+    """Its defaults are factories, since pydantic would deep-copy a list for every sample."""
+
+    position: int = Field(description="From 0, in the task's dataset order. Unique, unlike `id`.")
+    id: str
+    input: str | list[ChatMessage] | None = None
+    instruction: str | None = Field(None, description="What to do with the input.")
+    reference: JsonValue = None
+    system: str | None = None
+    category: str | None = None
+    check_type: str | None = None
+    check: str | None = None
+    rule_checked: bool = Field(False, description="`hybrid` scores it, so the judge leaves it.")
+    row: dict[str, JsonValue] = Field(default_factory=dict)
+    withheld: list[str] = Field(
+        default_factory=list, description="Columns hidden from prompts and model adapters."
+    )
+    offline: dict[str, JsonValue] = Field(
+        default_factory=dict, description="By model. Absent when it has none."
+    )
+    error: Failure | None = Field(None, description="`adapt_row` failed, so no model is asked.")
+    cluster: str | None = None
+    offline_repeats: dict[str, list[JsonValue]] = Field(
+        default_factory=dict, description="By model, where each repeat has an answer of its own."
+    )
+    repeat_rows: list[dict[str, JsonValue]] = Field(
+        default_factory=list,
+        description="From the second repeat on, where each has a row of its own.",
+    )
+    images: list[str] = Field(
+        default_factory=list, description="URLs, or stand-ins for stored images."
+    )
+    offline_captured: dict[str, list[Captured]] = Field(
+        default_factory=dict, description="By model: for each repeat, or one for them all."
+    )
+    raised: dict[str, dict[int, Failure]] = Field(
+        default_factory=dict,
+        description="By model and repeat: what a function raised for its answer.",
+    )
+    turns: list[ChatMessage] = Field(
+        default_factory=list, description="The user's, after the input."
+    )
+    tools: list[Tool] = Field(default_factory=list)
+    examples: list[Example] = Field(default_factory=list)
+    choices: list[str] = Field(
+        default_factory=list, description="The reference is then one of them."
+    )
+
+    @field_serializer("input")
+    def _with_whole_messages(self, given: str | list[ChatMessage] | None) -> JsonValue:
+        """A null `content` stays, since the reporter shows and compares the input as plain JSON."""
+        return [message.model_dump() for message in given] if isinstance(given, list) else given
+
+    @property
+    def question(self) -> str | list[ChatMessage] | None:
+        """What is asked, unless a prompt words it."""
+        if not self.instruction or isinstance(self.input, list):
+            return self.input
+        if self.instruction in (self.input or ""):
+            return self.input
+        return f"{self.instruction}\n\n{self.input or ''}".rstrip()
+
+    def offline_answer(self, model: str, repeat: int) -> JsonValue:
+        """Null if there is none."""
+        if model not in self.offline_repeats:
+            return self.offline.get(model)
+        answers = self.offline_repeats[model]
+        return answers[repeat] if repeat < len(answers) else None
+
+    def captured_with(self, model: str, repeat: int) -> Captured | None:
+        """What was captured from the row of that offline answer."""
+        each = self.offline_captured.get(model)
+        return each[min(repeat, len(each) - 1)] if each else None
+
+    def for_answer(self, answer: Answer) -> "Sample":
+        """With the row of that repeat, and in it `captured`, unless a column has that name."""
+        sample = self.for_repeat(answer.repeat)
+        if answer.captured is None or CAPTURED in sample.row:
+            return sample
+        return sample.model_copy(update={"row": {**sample.row, CAPTURED: answer.captured}})
+
+    def for_repeat(self, repeat: int) -> "Sample":
+        if not 0 < repeat <= len(self.repeat_rows):
+            return self
+        return self.model_copy(update={"row": self.repeat_rows[repeat - 1]})
+
+
+class SampleChunk(Stored):
+    samples: list[Sample]
+
+
+class TaskLayout(HasMessages):
+    """A task's chunks are numbered on from `first_chunk`, across the whole run."""
+
+    first_chunk: int
+    chunk_sizes: list[int]
+    language: Literal["en", "zh"] = "en"
+    columns: dict[str, str] = Field({}, description="The column that each field was read from.")
+    notes: list[Text] = Field([], description="What the user should know, such as unknown types.")
+    repeated: list[str] = Field([], description="Offline models with an answer for each repeat.")
+
+    @property
+    def chunks(self) -> range:
+        return range(self.first_chunk, self.first_chunk + len(self.chunk_sizes))
+
+    @property
+    def samples(self) -> int:
+        return sum(self.chunk_sizes)
+
+
+class Layout(Stored):
+    """`tasks` is in the plan's order. Each try at preparing writes under its own `prefix`."""
+
+    prefix: str
+    tasks: list[TaskLayout]
+
+    def chunk_key(self, chunk: int) -> str:
+        return f"{self.prefix}{chunk:07}.json"
+
+    def task_of(self, chunk: int) -> int:
+        return next(number for number, task in enumerate(self.tasks) if chunk in task.chunks)
+
+    def size_of(self, chunk: int) -> int:
+        task = self.tasks[self.task_of(chunk)]
+        return task.chunk_sizes[chunk - task.first_chunk]

@@ -1,0 +1,113 @@
+"""Typed request and reply over the bus. An error raised by a handler is raised at the asker."""
+
+import inspect
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import cache, partial
+from typing import Any, get_args, get_type_hints
+
+import structlog
+from pydantic import JsonValue, TypeAdapter
+
+from evalbus_shared.domain.base import Message, ReplyT, Request, WorkspaceRequest
+from evalbus_shared.domain.errors import EvalbusError, TooLargeError, error_for_status
+from evalbus_shared.domain.kinds import EntryHandlers
+from evalbus_shared.domain.messages import restored, say, sendable
+from evalbus_shared.platform.ports.bus import MAX_MESSAGE_BYTES, Bus
+
+Handler = Callable[[Any], Awaitable[Any]]
+
+_REPLY, _REFUSAL = b"+", b"-"
+
+log = structlog.get_logger()
+
+
+class _Refusal(Message):
+    status: int
+    detail: str
+    field: str | None = None
+    code: str | None = None
+    values: dict[str, JsonValue] = {}
+
+
+async def ask(bus: Bus, request: Request[ReplyT]) -> ReplyT:
+    if isinstance(request, WorkspaceRequest) and "workspace" not in request.model_fields_set:
+        raise TypeError(f"{type(request).__name__} names no workspace")
+    body = request.model_dump_json().encode()
+    if len(body) >= MAX_MESSAGE_BYTES:
+        raise TooLargeError(say("common.request_too_large"))
+    reply = await bus.request(_subject(type(request)), body, request.timeout)
+    if reply.startswith(_REFUSAL):
+        refusal = _Refusal.model_validate_json(reply[1:])
+        detail = restored(refusal.detail, refusal.code, refusal.values)
+        raise error_for_status(refusal.status, detail, refusal.field)
+    result: ReplyT = _reply_adapter(type(request)).validate_json(reply[1:])
+    return result
+
+
+@asynccontextmanager
+async def answering(bus: Bus, *answerers: object) -> AsyncIterator[None]:
+    """Each answerer is a handler, or an object whose public methods are handlers.
+
+    A handler's one parameter is `request`, and it is served the requests of that parameter's type.
+    """
+    async with AsyncExitStack() as stack:
+        for answerer in answerers:
+            for shape, handler in _handlers_of(answerer).items():
+                responder = partial(_respond, shape, handler)
+                await stack.enter_async_context(bus.responding(_subject(shape), responder))
+        yield
+
+
+def _handlers_of(answerer: object) -> dict[type[Request[Any]], Handler]:
+    if callable(answerer):
+        return {get_type_hints(answerer)["request"]: answerer}
+    handlers: dict[type[Request[Any]], Handler] = {}
+    if isinstance(answerer, EntryHandlers):
+        kind = answerer.kind
+        handlers = {
+            kind.create: answerer.save,
+            kind.update: answerer.save,
+            kind.get: answerer.get,
+            kind.page: answerer.page,
+            kind.delete: answerer.delete,
+        }
+    for name, _ in inspect.getmembers(type(answerer), inspect.iscoroutinefunction):
+        method = getattr(answerer, name)
+        takes_a_request = list(inspect.signature(method).parameters) == ["request"]
+        if takes_a_request and not name.startswith("_") and method not in handlers.values():
+            handlers[get_type_hints(method)["request"]] = method
+    return handlers
+
+
+async def _respond(shape: type[Request[Any]], handler: Handler, body: bytes) -> bytes:
+    try:
+        reply = _reply_adapter(shape).dump_json(await handler(shape.model_validate_json(body)))
+        if len(reply) >= MAX_MESSAGE_BYTES:
+            raise TooLargeError(say("common.reply_too_large"))
+        return _REPLY + reply
+    except EvalbusError as error:
+        return _refuse(error)
+    except Exception:
+        log.exception("request failed", request=shape.__name__)
+        return _refuse(EvalbusError(say("common.failed")))
+
+
+def _refuse(error: EvalbusError) -> bytes:
+    refusal = _Refusal(
+        status=error.status,
+        detail=sendable(error.detail),
+        field=error.field,
+        code=error.code,
+        values=error.values,
+    )
+    return _REFUSAL + refusal.model_dump_json().encode()
+
+
+def _subject(shape: type[Request[Any]]) -> str:
+    return f"evalbus.ask.{shape.__name__}"
+
+
+@cache
+def _reply_adapter(shape: type[Request[Any]]) -> TypeAdapter[Any]:
+    return TypeAdapter(get_args(shape.model_fields["expects"].annotation)[0])

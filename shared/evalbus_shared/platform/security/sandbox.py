@@ -1,0 +1,149 @@
+"""Users' Python, run by pydantic-monty in a child process with no files, network or environment.
+
+The functions block, so call them off the event loop.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from pydantic import ConfigDict, JsonValue, TypeAdapter, ValidationError
+
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.messages.recognising import recognised
+from evalbus_shared.domain.outputs import Failure
+
+if TYPE_CHECKING:
+    from pydantic_monty import Monty, MontyError, MontySession
+
+MAX_SECONDS = 2
+MAX_MEMORY_BYTES = 64 * 2**20
+MAX_RESULT_BYTES = 4 * 2**20
+
+PARAMETERS = {
+    "adapt_row": ["row"],
+    "adapt_answer": ["answer", "row"],
+    "score": ["row", "answer"],
+    "call_tool": ["name", "arguments", "row", "history"],
+}
+
+_MAX_MESSAGE_LENGTH = 500
+_USERS_CODE = "<python-input-0>"  # what monty calls the first code that a session is fed
+_JSON: TypeAdapter[JsonValue] = TypeAdapter(JsonValue, config=ConfigDict(defer_build=True))
+
+Returned = JsonValue | Failure
+
+
+def check_source(source: str, function: str | None, field: str) -> None:
+    """Refuse code that does not load or lacks `function`. None stands for any of `PARAMETERS`."""
+    from pydantic_monty import MontyError
+
+    wanted = [function] if function else list(PARAMETERS)
+    try:
+        with _interpreter() as interpreter, _loaded(interpreter, source) as session:
+            defined = any(_defines(session, name) for name in wanted)
+    except MontyError as error:
+        raise InvalidInputError(
+            say("syntax.code_does_not_load", cause=_describe(error)), field
+        ) from None
+    if not defined:
+        signatures = [f"{name}({', '.join(PARAMETERS[name])})" for name in wanted]
+        raise InvalidInputError(say("syntax.function_missing", signatures=signatures), field)
+
+
+def defines(source: str, function: str) -> bool:
+    """For a function that code may do without. Code that does not load defines none."""
+    from pydantic_monty import MontyError
+
+    if function not in source:
+        return False
+    try:
+        with _interpreter() as interpreter, _loaded(interpreter, source) as session:
+            return _defines(session, function)
+    except MontyError:
+        return False
+
+
+def call_each(source: str, function: str, calls: Sequence[Sequence[Any]]) -> list[Returned]:
+    """Call `function` once per list of arguments. A call that fails gives a Failure."""
+    from pydantic_monty import MontyError
+
+    returned: list[Returned] = []
+    with _interpreter() as interpreter:
+        while len(returned) < len(calls):
+            # A limit can stop a session in the middle of anything, so a failure ends the session.
+            try:
+                with _loaded(interpreter, source) as session:
+                    while len(returned) < len(calls):
+                        returned.append(_call(session, function, calls[len(returned)]))
+            except MontyError as error:
+                returned.append(
+                    Failure(
+                        cause=say("cause.function_failed", function=function),
+                        detail=_describe(error),
+                    )
+                )
+    return returned
+
+
+def _interpreter() -> "Monty":
+    from pydantic_monty import Monty
+
+    return Monty(max_processes=1)
+
+
+@contextmanager
+def _loaded(interpreter: "Monty", source: str) -> Iterator["MontySession"]:
+    with interpreter.checkout(
+        limits={"max_feed_duration_secs": MAX_SECONDS, "max_memory": MAX_MEMORY_BYTES},
+        os_policy={"sleep": "zero", "random_start": {"seed": 0}},
+    ) as session:
+        session.feed_run(source, print_callback=_discard)
+        yield session
+
+
+def _defines(session: "MontySession", function: str) -> bool:
+    from pydantic_monty import MontyRuntimeError
+
+    try:
+        return bool(session.feed_run(f"type({function}) == type(lambda: 0)"))
+    except MontyRuntimeError:
+        return False
+
+
+def _call(session: "MontySession", function: str, arguments: Sequence[Any]) -> Returned:
+    # The result leaves as JSON text: its size is then known, and shared parts cannot multiply.
+    text = session.feed_run(
+        f"import json as __json\n__json.dumps({function}(*__arguments), ensure_ascii=False)",
+        inputs={"__arguments": list(arguments)},
+        print_callback=_discard,
+    )
+    if not isinstance(text, str) or len(text.encode()) > MAX_RESULT_BYTES:
+        return Failure(
+            cause=say("cause.function_failed", function=function),
+            detail=say("syntax.result_too_large"),
+        )
+    try:
+        return _JSON.validate_json(text)
+    except ValidationError:
+        return Failure(
+            cause=say("cause.function_failed", function=function),
+            detail=say("syntax.result_too_deep"),
+        )
+
+
+def _describe(error: "MontyError") -> str:
+    from pydantic_monty import MontyCrashedError, MontyRuntimeError, MontySyntaxError
+
+    if isinstance(error, MontyCrashedError) and error.timed_out:
+        return say("syntax.code_timed_out", seconds=MAX_SECONDS)
+    if not isinstance(error, MontyRuntimeError | MontySyntaxError):
+        return str(error)[:_MAX_MESSAGE_LENGTH]
+    message = recognised(error.display("type-msg")[:_MAX_MESSAGE_LENGTH])
+    lines = [frame.line for frame in error.traceback() if frame.filename == _USERS_CODE]
+    return say("syntax.code_line", line=lines[-1], problem=message) if lines else message
+
+
+def _discard(stream: str, text: str) -> None:
+    """What the code prints must not reach the service's own output."""

@@ -1,1 +1,0 @@
-"""A run's figures and samples, as several services read them."""
