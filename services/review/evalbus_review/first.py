@@ -1,16 +1,16 @@
 """The first review: each named reviewer marks their own cases, then submits them all."""
 
 from dataclasses import asdict, dataclass
+from typing import Any
 
 from evalbus_review import blinding
 from evalbus_review.casebook import CaseList, Place, StoredCase
 from evalbus_review.disguise import disguised, moved
 from evalbus_review.outcome import announce, announce_again
-from evalbus_review.paging import read_cursor, take_page
 from evalbus_review.rules import check_ratings, check_save, is_done
 from evalbus_review.state import ReviewState, Seat, Sheet, case_key
 from evalbus_review.store import Store
-from evalbus_shared.domain.base import Page
+from evalbus_shared.domain.base import Page, RunRequest
 from evalbus_shared.domain.errors import ConflictError
 from evalbus_shared.domain.messages import say
 from evalbus_shared.domain.review import (
@@ -28,6 +28,7 @@ from evalbus_shared.domain.revisions import revision_of
 from evalbus_shared.domain.runs import RunStatus, SwapReviewer
 from evalbus_shared.domain.specs.review import MarksSpec
 from evalbus_shared.platform.runtime.rpc import ask
+from evalbus_shared.platform.store.paging import number_in, take_page
 
 
 @dataclass(frozen=True)
@@ -103,17 +104,17 @@ class FirstReview:
         return await self.store.overview(request.workspace, request.run, request.actor)
 
     async def list_cases(self, request: ListCases) -> Page[Case]:
-        desk = await self._desk(request.workspace, request.run, request.actor)
-        found = desk.cases.starting_at(read_cursor(request.cursor) or 0)
-        shown = (await self._show(desk, case, place) async for case, place in found)
+        desk = await self._desk(request)
+        found = desk.cases.starting_at(number_in(request.cursor) + 1)
+        shown = ((str(case.id), await self._show(desk, case, place)) async for case, place in found)
         return await take_page(shown, request.limit)
 
     async def get_case(self, request: GetCase) -> Case:
-        desk = await self._desk(request.workspace, request.run, request.actor)
+        desk = await self._desk(request)
         return await self._show(desk, *await desk.cases.get(request.case))
 
     async def mark_case(self, request: MarkCase) -> Case:
-        desk = await self._desk(request.workspace, request.run, request.actor)
+        desk = await self._desk(request)
         case, place = await desk.cases.get(request.case)
         if reason := desk.why_locked(case.id):
             raise ConflictError(reason)
@@ -141,7 +142,7 @@ class FirstReview:
         return desk.show(case, place, sheet, await self._sent_back(desk, case))
 
     async def submit(self, request: SubmitReview) -> Review:
-        desk = await self._desk(request.workspace, request.run, request.actor)
+        desk = await self._desk(request)
         state, seat = desk.state, desk.seat
 
         def submit(latest: ReviewState) -> None:
@@ -159,13 +160,8 @@ class FirstReview:
         return await self.store.overview(request.workspace, request.run, request.actor)
 
     async def replace_reviewer(self, request: ReplaceReviewer) -> Review:
-        workspace, run, old, new = (
-            request.workspace,
-            request.run,
-            request.spec.old,
-            request.spec.new,
-        )
-        keep = not request.spec.afresh
+        workspace, run = request.workspace, request.run
+        old, new, keep = request.spec.old, request.spec.new, not request.spec.afresh
         state = await self.store.state(workspace, run)
         book = await self.store.book(state)
         seat = state.seat_to_hand_over(old, new, keep)
@@ -204,9 +200,9 @@ class FirstReview:
             await announce_again(self.store, key)
             raise ConflictError(say("review.too_late"))
 
-    async def _desk(self, workspace: str, run: str, actor: str) -> _Desk:
-        state = await self.store.state(workspace, run)
-        seat = state.seat_of(actor)
+    async def _desk(self, request: RunRequest[Any]) -> _Desk:
+        state = await self.store.state(request.workspace, request.run)
+        seat = state.seat_of(request.actor)
         cases = self.store.cases(await self.store.book(state), seat)
         return _Desk(state, seat, cases, await self.store.status(state))
 

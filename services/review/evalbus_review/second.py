@@ -5,7 +5,6 @@ from functools import cached_property
 
 from evalbus_review.casebook import CaseList
 from evalbus_review.outcome import announce, announce_again, rated_case
-from evalbus_review.paging import read_cursor, take_page
 from evalbus_review.rules import check_ratings, check_save, is_disputed
 from evalbus_review.state import Overruling, ReviewState, Ruling, Sheet
 from evalbus_review.store import Store
@@ -25,6 +24,7 @@ from evalbus_shared.domain.revisions import revision_of
 from evalbus_shared.domain.runs import RunStatus
 from evalbus_shared.domain.specs.review import OverrulingSpec, RatingSpec, RulingSpec
 from evalbus_shared.platform.runtime.rpc import ask
+from evalbus_shared.platform.store.paging import number_in, take_page
 
 
 @dataclass(frozen=True)
@@ -58,9 +58,10 @@ class SecondReview:
 
     async def list_cases(self, request: ListSecondCases) -> Page[SecondCase]:
         docket = await self._docket(request.workspace, request.run)
-        cursor = read_cursor(request.cursor)
-        indexes = range(0 if cursor is None else docket.index_of(cursor), len(docket.order))
-        return await take_page((await self._show(docket, at) for at in indexes), request.limit)
+        start = docket.index_of(number_in(request.cursor)) + 1 if request.cursor else 0
+        rest = enumerate(docket.order[start:], start)
+        shown = ((str(case), await self._show(docket, index)) for index, case in rest)
+        return await take_page(shown, request.limit)
 
     async def get_case(self, request: GetSecondCase) -> SecondCase:
         docket = await self._docket(request.workspace, request.run)

@@ -182,7 +182,7 @@ class CompletedRun(Message):
     accepted_by: str | None = None
 
 
-class ListCompletedRuns(WorkspaceRequest[Page[CompletedRun]]):
+class ListCompletedRuns(Paged, WorkspaceRequest[Page[CompletedRun]]):
     """Newest first. A run must have all that is given."""
 
     timeout: ClassVar[float] = 60
@@ -191,7 +191,6 @@ class ListCompletedRuns(WorkspaceRequest[Page[CompletedRun]]):
     labels: dict[str, str] = {}
     task: str | None = None
     model: str | None = None
-    cursor: str | None = None
     limit: int = 1000
 
 

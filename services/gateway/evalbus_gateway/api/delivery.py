@@ -28,6 +28,7 @@ from evalbus_shared.domain.runs import Run
 from evalbus_shared.domain.specs.base import Spec
 from evalbus_shared.domain.webhooks import WEBHOOKS
 from evalbus_shared.platform.ports.blobs import checked
+from evalbus_shared.platform.store.paging import take_page
 from evalbus_shared.platform.store.storage import output_root
 
 events = Routes("Events")
@@ -95,15 +96,13 @@ async def list_output(call: Call, query: OutputQuery) -> Page[OutputFile]:
     """List the files that runs wrote under their `output`, by path."""
     await blinding.check_output(call)
     root = output_root(call.workspace)
-    files: list[OutputFile] = []
-    async for blob in call.backends.blobs.scan(f"{root}{query.prefix}/" if query.prefix else root):
-        path = blob.key.removeprefix(root)
-        if path <= (query.cursor or ""):
-            continue
-        if len(files) == query.limit:
-            return Page(items=files, next=files[-1].path)
-        files.append(OutputFile(path=path, size=blob.size, modified=blob.modified))
-    return Page(items=files)
+    blobs = call.backends.blobs.scan(f"{root}{query.prefix}/" if query.prefix else root)
+    files = (
+        (path, OutputFile(path=path, size=blob.size, modified=blob.modified))
+        async for blob in blobs
+        if (path := blob.key.removeprefix(root)) > (query.cursor or "")
+    )
+    return await take_page(files, query.limit)
 
 
 @output.get("/output/{path}", "viewer", BYTES)

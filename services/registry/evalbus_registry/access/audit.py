@@ -32,9 +32,5 @@ class AuditTrail:
         await self._entries.add(StoredEntry(workspace=workspace, entry=entry, tiebreak=id))
 
     async def page(self, request: ListAudit) -> Page[AuditEntry]:
-        prefix = scope_prefix(request.workspace)
-        after = request.cursor and prefix + request.cursor
-        selection = Selection(prefix, after=after, descending=True)
-        page = await self._entries.page(selection, request.limit)
-        entries = [stored.entry for stored in page.items]
-        return Page(items=entries, next=page.next and page.next.removeprefix(prefix))
+        selection = Selection(scope_prefix(request.workspace), descending=True)
+        return await self._entries.listed(request, selection, lambda stored: stored.entry)

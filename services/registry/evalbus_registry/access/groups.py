@@ -68,9 +68,8 @@ class Groups(EntryHandlers):
         return group.shown_in(request.workspace)
 
     async def page(self, request: ListEntries[Any]) -> Page[Group]:
-        selection = Selection(tag=request.workspace, after=request.cursor)
-        page = await self._stored.page(selection, request.limit)
-        return Page(items=[each.shown_in(request.workspace) for each in page.items], next=page.next)
+        here = request.workspace
+        return await self._stored.listed(request, Selection(tag=here), lambda g: g.shown_in(here))
 
     async def delete(self, request: DeleteEntry) -> None:
         def remove(group: StoredGroup) -> None:

@@ -21,7 +21,6 @@ from evalbus_shared.domain.sign_on import DeletePerson, ListPeople, Person
 from evalbus_shared.domain.specs.access import Role
 from evalbus_shared.platform.ports.documents import Documents, Selection
 from evalbus_shared.platform.store.collection import Collection, Document
-from evalbus_shared.platform.store.paging import fit_page
 
 _LONGEST_NAME = 190  # leaves room for a number
 
@@ -110,9 +109,7 @@ class People:
         return [member for person in found.values() if (member := person.as_member(roles))]
 
     async def page(self, request: ListPeople) -> Page[Person]:
-        page = await self.stored.page(Selection(after=request.cursor), request.limit)
-        people = [person.shown for person in page.items]
-        return fit_page(people, page.next is not None, lambda person: person.name)
+        return await self.stored.listed(request, Selection(), lambda person: person.shown)
 
     async def delete(self, request: DeletePerson) -> None:
         if await self.stored.get(request.name) is None:

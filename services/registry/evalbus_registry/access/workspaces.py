@@ -35,6 +35,9 @@ class StoredWorkspace(Document):
     def tags(self) -> tuple[str, ...]:
         return (_DELETED,) if self.held_until else ()
 
+    def shown(self) -> Workspace | None:
+        return None if self.held_until else Workspace(name=self.name)
+
     @property
     def is_held(self) -> bool:
         return self.held_until is not None and now() < self.held_until
@@ -64,9 +67,7 @@ class Workspaces:
     async def page(self, request: ListWorkspaces) -> Page[Workspace]:
         # Only a listing needs it stored, so the registry can start while the store is away.
         await self.stored.add(StoredWorkspace(name=DEFAULT_WORKSPACE))
-        page = await self.stored.page(Selection(after=request.cursor), request.limit)
-        items = [Workspace(name=each.name) for each in page.items if not each.held_until]
-        return Page(items=items, next=page.next)
+        return await self.stored.listed(request, Selection(), StoredWorkspace.shown)
 
     async def mark_deleted(self, name: str) -> None:
         def mark(workspace: StoredWorkspace) -> None:

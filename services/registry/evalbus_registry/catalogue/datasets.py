@@ -18,12 +18,12 @@ from evalbus_shared.domain.catalogue import (
     RemoveDatasetFile,
 )
 from evalbus_shared.domain.datasets import DatasetFile
-from evalbus_shared.domain.errors import InvalidInputError, NotFoundError, TooLargeError
+from evalbus_shared.domain.errors import NotFoundError, TooLargeError
 from evalbus_shared.domain.kinds import SaveEntry
 from evalbus_shared.domain.messages import say
 from evalbus_shared.domain.specs.base import parse
 from evalbus_shared.domain.specs.datasets import CodedNote, DatasetSpec
-from evalbus_shared.platform.store.paging import fit_page, fitting
+from evalbus_shared.platform.store.paging import fitting
 
 
 class Datasets(Entries[DatasetEntry]):
@@ -73,10 +73,7 @@ class Datasets(Entries[DatasetEntry]):
 
     async def list_versions(self, request: ListDatasetVersions) -> Page[DatasetVersion]:
         await self._stored.get(request.workspace, request.name)
-        before = version_number(request.cursor, "cursor") if request.cursor else None
-        page = await self._versions.newest(request.workspace, request.name, request.limit, before)
-        versions = [version.view() for version in page.items]
-        return fit_page(versions, page.next is not None, lambda each: str(each.version))
+        return await self._versions.listed(request)
 
     async def get_files(self, request: GetDatasetFiles) -> list[DatasetFile]:
         await self._stored.get(request.workspace, request.name)
@@ -103,9 +100,3 @@ class Datasets(Entries[DatasetEntry]):
             latest = version.view()
             dataset.version, dataset.files, dataset.rows = latest.version, latest.files, latest.rows
         return dataset
-
-
-def version_number(text: str, place: str) -> int:
-    if not (text.isascii() and text.isdigit() and len(text) < 10):
-        raise InvalidInputError(say("catalogue.not_a_version", text=text[:50]), place)
-    return int(text)

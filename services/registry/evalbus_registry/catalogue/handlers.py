@@ -82,7 +82,8 @@ class Entries(EntryHandlers, Generic[EntryT]):
         return await self._shown(await self._stored.get(request.workspace, request.name))
 
     async def page(self, request: ListEntries[Any]) -> Page[Any]:
-        page = await self._stored.page(request)
+        selection = Selection(f"{request.workspace}/")
+        page = await self._stored.collection.listed(request, selection, lambda entry: entry)
         shown: list[Any] = [await self._shown(entry) for entry in page.items]
         return fit_page(shown, page.next is not None, lambda each: each.name)
 

@@ -5,15 +5,13 @@ from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel
 
-from evalbus_shared.domain.base import Page
 from evalbus_shared.domain.errors import ConflictError, InvalidInputError, NotFoundError
-from evalbus_shared.domain.kinds import ListEntries, SaveEntry
+from evalbus_shared.domain.kinds import SaveEntry
 from evalbus_shared.domain.messages import say
 from evalbus_shared.domain.revisions import check_revision
 from evalbus_shared.domain.specs.base import suggest
 from evalbus_shared.platform.ports.documents import Documents, Selection
 from evalbus_shared.platform.store.collection import Collection, Document
-from evalbus_shared.platform.store.paging import fit_page
 
 _NAMES_TO_SUGGEST_FROM = 200
 
@@ -92,12 +90,6 @@ class NamedCollection(Generic[EntryT]):
             return await self.collection.update(f"{workspace}/{name}", change)
         except NotFoundError:
             raise self._missing(name) from None
-
-    async def page(self, request: ListEntries[Any]) -> Page[EntryT]:
-        prefix = f"{request.workspace}/"
-        after = prefix + request.cursor if request.cursor else None
-        page = await self.collection.page(Selection(prefix, after=after), request.limit)
-        return fit_page(page.items, page.next is not None, lambda entry: entry.name)
 
     def all_in(self, workspace: str) -> AsyncIterator[EntryT]:
         return self.collection.scan(Selection(f"{workspace}/"))

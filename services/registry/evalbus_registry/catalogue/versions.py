@@ -5,8 +5,10 @@ from datetime import datetime
 
 from evalbus_registry.catalogue.secrets import digest
 from evalbus_shared.domain.base import Page, now
-from evalbus_shared.domain.catalogue import DatasetVersion, FileSummary
+from evalbus_shared.domain.catalogue import DatasetVersion, FileSummary, ListDatasetVersions
 from evalbus_shared.domain.datasets import DatasetFile
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.messages import say
 from evalbus_shared.platform.ports.documents import Documents, Selection
 from evalbus_shared.platform.store.collection import Collection, Document
 
@@ -40,15 +42,14 @@ class DatasetVersions:
         """By default, the latest."""
         if number is not None:
             return await self._versions.get(_key(workspace, dataset, number))
-        page = await self.newest(workspace, dataset, 1)
+        page = await self._versions.page(Selection(_prefix(workspace, dataset), descending=True), 1)
         return page.items[0] if page.items else None
 
-    async def newest(
-        self, workspace: str, dataset: str, limit: int, before: int | None = None
-    ) -> Page[Version]:
-        after = None if before is None else _key(workspace, dataset, before)
-        selection = Selection(_prefix(workspace, dataset), after=after, descending=True)
-        return await self._versions.page(selection, limit)
+    async def listed(self, request: ListDatasetVersions) -> Page[DatasetVersion]:
+        if request.cursor:
+            request.cursor = f"{version_number(request.cursor, 'cursor'):09}"
+        newest = Selection(_prefix(request.workspace, request.name), descending=True)
+        return await self._versions.listed(request, newest, Version.view)
 
     def all_of(self, workspace: str, dataset: str) -> AsyncIterator[Version]:
         return self._versions.scan(Selection(_prefix(workspace, dataset)))
@@ -81,6 +82,12 @@ class DatasetVersions:
 
     async def delete_all(self, workspace: str, dataset: str) -> None:
         await self._versions.delete_prefix(_prefix(workspace, dataset))
+
+
+def version_number(text: str, place: str) -> int:
+    if not (text.isascii() and text.isdigit() and len(text) < 10):
+        raise InvalidInputError(say("catalogue.not_a_version", text=text[:50]), place)
+    return int(text)
 
 
 def _prefix(workspace: str, dataset: str) -> str:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pydantic import JsonValue
 
 from evalbus_registry.catalogue.credentials import params_reference, vary_reference
-from evalbus_registry.catalogue.datasets import version_number
 from evalbus_registry.catalogue.entries import Catalogue
 from evalbus_registry.catalogue.named_collection import EntryT, NamedCollection, use_tag
 from evalbus_registry.catalogue.secrets import (
@@ -16,7 +15,7 @@ from evalbus_registry.catalogue.secrets import (
     split_model,
     unmasked_secrets,
 )
-from evalbus_registry.catalogue.versions import Version
+from evalbus_registry.catalogue.versions import Version, version_number
 from evalbus_shared.calling.protocols import protocol_for
 from evalbus_shared.domain.datasets import DatasetFile, is_image_archive
 from evalbus_shared.domain.endpoints import Credential, Endpoint, sent_in_body

@@ -1,8 +1,7 @@
 """What a run has spent and saved so far, whether or not it has a report."""
 
 import re
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from collections.abc import AsyncIterator
 from itertools import product
 
 from evalbus_registry.runs.results import StepResults
@@ -20,7 +19,7 @@ from evalbus_shared.domain.text.replies import as_text
 from evalbus_shared.platform.ports.backends import Backends
 from evalbus_shared.platform.runtime.rpc import ask
 from evalbus_shared.platform.store import storage
-from evalbus_shared.platform.store.paging import fitting
+from evalbus_shared.platform.store.paging import take_page
 from evalbus_shared.platform.store.receipts import Receipts
 
 _CURSOR = re.compile(r"([0-9]{1,9})-([0-9]{1,9})")
@@ -52,19 +51,11 @@ class PartialResults:
         if found is None:
             raise InvalidInputError(say("progress.bad_cursor"), "cursor")
         context = await self._runs.context(await self._runs.get(request.workspace, request.run))
-        answers, cursors = [], []
-        async with aclosing(self._from(context, int(found[1]), int(found[2]))) as saved:
-            async for cursor, answer in saved:
-                answers.append(answer)
-                cursors.append(cursor)
-                if len(answers) > request.limit:
-                    break
-        page = fitting(answers[: request.limit])
-        return Page(items=page, next=cursors[len(page)] if len(page) < len(answers) else None)
+        return await take_page(self._from(context, int(found[1]), int(found[2])), request.limit)
 
     async def _from(
         self, context: RunContext, first: int, skipped: int
-    ) -> AsyncGenerator[tuple[str, SavedAnswer], None]:
+    ) -> AsyncIterator[tuple[str, SavedAnswer]]:
         state, models = context.state, range(len(context.plan.models))
         cursors = (lane.cursor for lane in state.lanes if lane.stage is Stage.ANSWER)
         reached = max([0, *cursors, *state.answered.values()])
@@ -73,7 +64,7 @@ class PartialResults:
                 step = StepId(stage=Stage.ANSWER, chunk=chunk, models=(model,))
                 for place, answer in enumerate(await self._of_step(context, step)):
                     if number > first or place >= skipped:
-                        yield f"{number}-{place}", answer
+                        yield f"{number}-{place + 1}", answer
 
     async def _of_step(self, context: RunContext, step: StepId) -> list[SavedAnswer]:
         answers = await self._stored_answers(context, step)

@@ -6,8 +6,8 @@ from evalbus_registry.planning.parts import PartResolver
 from evalbus_registry.planning.restating import Restater
 from evalbus_registry.runs import restarts
 from evalbus_registry.runs.leaderboards import ranking_request
-from evalbus_registry.runs.state import RunState, run_key, status_tag, task_tag
-from evalbus_registry.runs.store import RunStore
+from evalbus_registry.runs.state import RunState, status_tag, task_tag
+from evalbus_registry.runs.store import RunStore, newest
 from evalbus_shared.domain.base import Page
 from evalbus_shared.domain.errors import ConflictError, NotFoundError
 from evalbus_shared.domain.leaderboards import GetLeaderboard, LeaderboardRow
@@ -28,11 +28,7 @@ from evalbus_shared.domain.runs import (
 )
 from evalbus_shared.domain.specs.evals import EvalSpec
 from evalbus_shared.platform.ports.backends import Backends
-from evalbus_shared.platform.ports.documents import Selection
 from evalbus_shared.platform.runtime.rpc import ask
-from evalbus_shared.platform.store.paging import fit_page
-
-_MOST_IN_A_READ = 200
 
 
 class RunQueries:
@@ -56,20 +52,18 @@ class RunQueries:
         return await Restater(parts, context.plan, request.by_name).spec()
 
     async def completed(self, request: ListCompletedRuns) -> Page[CompletedRun]:
-        return await completed_runs(self._runs, request)
+        def show(state: RunState) -> CompletedRun | None:
+            return as_completed(state) if _fits(state.run, request) else None
+
+        tag = task_tag(request.task) if request.task else status_tag(RunStatus.COMPLETED)
+        return await self._runs.collection.listed(request, newest(request.workspace, tag), show)
 
     async def page(self, request: ListRuns) -> Page[Run]:
-        after = run_key(request.workspace, request.cursor) if request.cursor else None
-        selection = Selection(
-            f"{request.workspace}/", _narrowest_tag(request), after, descending=True
-        )
-        runs = []
-        async for state in self._runs.collection.scan(selection, batch=request.limit + 1):
-            if _matches(state.run, request):
-                runs.append(state.view())
-            if len(runs) > request.limit:
-                break
-        return fit_page(runs[: request.limit], len(runs) > request.limit, lambda run: run.id)
+        def show(state: RunState) -> Run | None:
+            return state.view() if _matches(state.run, request) else None
+
+        selection = newest(request.workspace, _narrowest_tag(request))
+        return await self._runs.collection.listed(request, selection, show)
 
     async def log(self, request: GetRunLog) -> Page[LogLine]:
         return Page(items=(await self._runs.get(request.workspace, request.run)).log)
@@ -112,19 +106,6 @@ def _matches(run: Run, request: ListRuns) -> bool:
         and request.benchmark in (None, run.benchmark)
         and request.labels.items() <= run.labels.items()
     )
-
-
-async def completed_runs(runs: RunStore, request: ListCompletedRuns) -> Page[CompletedRun]:
-    tag = task_tag(request.task) if request.task else status_tag(RunStatus.COMPLETED)
-    after = run_key(request.workspace, request.cursor) if request.cursor else None
-    selection = Selection(f"{request.workspace}/", tag, after, descending=True)
-    found = []
-    async for state in runs.collection.scan(selection, min(request.limit + 1, _MOST_IN_A_READ)):
-        if _fits(state.run, request):
-            found.append(as_completed(state))
-        if len(found) > request.limit:
-            break
-    return fit_page(found[: request.limit], len(found) > request.limit, lambda run: run.id)
 
 
 def _fits(run: Run, request: ListCompletedRuns) -> bool:

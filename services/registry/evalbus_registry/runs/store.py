@@ -128,6 +128,11 @@ class RunStore:
             log.warning("steps left for recovery", run=due[0].ticket.run, cause=str(error))
 
 
+def newest(workspace: str, tag: str | None) -> Selection:
+    """Ids sort by time."""
+    return Selection(f"{workspace}/", tag, descending=True)
+
+
 def _no_layout() -> Layout:
     return Layout(prefix="", tasks=[])
 

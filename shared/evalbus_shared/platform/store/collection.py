@@ -7,11 +7,12 @@ from typing import Generic, TypeVar
 
 from cachetools import LRUCache
 
-from evalbus_shared.domain.base import Page, Stored
+from evalbus_shared.domain.base import Page, Paged, Stored
 from evalbus_shared.domain.errors import NotFoundError
 from evalbus_shared.domain.messages import say
 from evalbus_shared.platform.ports.documents import Documents, Record, Selection
 from evalbus_shared.platform.store.ownership import check_is_declared
+from evalbus_shared.platform.store.paging import ItemT, take_page
 
 
 class Document(Stored):
@@ -30,6 +31,7 @@ DocumentT = TypeVar("DocumentT", bound=Document)
 ResultT = TypeVar("ResultT")
 
 _MOST_REMEMBERED = 512
+_MOST_IN_A_READ = 200
 
 
 class _OutdatedError(Exception):
@@ -115,6 +117,19 @@ class Collection(Generic[DocumentT]):
             if page.next is None:
                 return
             selection = replace(selection, after=page.next)
+
+    async def listed(
+        self, request: Paged, selection: Selection, show: Callable[[DocumentT], ItemT | None]
+    ) -> Page[ItemT]:
+        """A page for users, of what `show` gives. Its cursor is a key without the prefix."""
+        prefix = selection.prefix
+        rest = replace(selection, after=prefix + request.cursor if request.cursor else None)
+        found = (
+            (document.key().removeprefix(prefix), item)
+            async for document in self.scan(rest, min(request.limit + 1, _MOST_IN_A_READ))
+            if (item := show(document)) is not None
+        )
+        return await take_page(found, request.limit)
 
     async def retag(self, selection: Selection, batch: int = 500) -> None:
         """Gives the documents the tags that they would be stored with now."""
