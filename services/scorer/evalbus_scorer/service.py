@@ -25,7 +25,7 @@ from evalbus_shared.domain.steps import QUEUES, Stage
 from evalbus_shared.platform.ports.backends import Backends
 from evalbus_shared.platform.ports.blobs import Blobs
 from evalbus_shared.platform.process.cpu import using_processes
-from evalbus_shared.platform.runtime.rpc import Handler, answering
+from evalbus_shared.platform.runtime.rpc import answering
 from evalbus_shared.platform.runtime.worker import StepHandler, Worker
 
 _MOST_STEPS = 8  # a few long prepare steps must leave room for scoring
@@ -34,11 +34,6 @@ _MOST_STEPS = 8  # a few long prepare steps must leave room for scoring
 @dataclass(frozen=True)
 class DataHandlers:
     blobs: Blobs
-
-    @property
-    def requests(self) -> list[Handler]:
-        previewing: list[Handler] = [self.preview_sample, self.preview_prompt, self.preview_run]
-        return [self.ingest_file, self.check_rows, *previewing]
 
     async def ingest_file(self, request: IngestFile) -> DatasetFile:
         return await ingest(self.blobs, request)
@@ -58,7 +53,6 @@ class DataHandlers:
 
 @asynccontextmanager
 async def running(backends: Backends) -> AsyncIterator[None]:
-    data = DataHandlers(backends.blobs)
     sandbox = sandbox_for(backends.settings)
     checks = MetricChecks(sandbox)
     steps: dict[Stage, StepHandler] = {
@@ -67,7 +61,7 @@ async def running(backends: Backends) -> AsyncIterator[None]:
     }
     with using_processes():
         async with (
-            answering(backends.bus, checks.check, describe_metrics, *data.requests),
+            answering(backends.bus, checks.check, describe_metrics, DataHandlers(backends.blobs)),
             Worker(backends, QUEUES[Stage.SCORE], steps, _MOST_STEPS).working(),
         ):
             yield

@@ -5,13 +5,20 @@ import shutil
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path, PurePosixPath
 
-from evalbus_scorer.datasets.delimited import read_csv, read_tsv
+from evalbus_scorer.datasets.delimited import read_delimited
 from evalbus_scorer.datasets.json_files import read_json, read_json_lines
 from evalbus_scorer.datasets.parquet import read_parquet
-from evalbus_scorer.datasets.rows import MIB, Rows, UnreadableError, refuse_past
-from evalbus_scorer.datasets.source import MAX_TEXT_BYTES, Source
+from evalbus_scorer.datasets.rows import (
+    MAX_TEXT_BYTES,
+    MIB,
+    Rows,
+    Source,
+    UnreadableError,
+    refuse_past,
+)
 from evalbus_scorer.datasets.workbook import read_xlsx
 from evalbus_shared.domain.errors import InvalidInputError
 from evalbus_shared.domain.messages import say
@@ -35,8 +42,8 @@ _FORMATS = {
     ".jsonl": _JSON_LINES,
     ".ndjson": _JSON_LINES,
     ".json": Format(read_json),
-    ".csv": Format(read_csv, has_header=True),
-    ".tsv": Format(read_tsv, has_header=True),
+    ".csv": Format(partial(read_delimited, ",;\t|"), has_header=True),
+    ".tsv": Format(partial(read_delimited, "\t,;|"), has_header=True),
     ".xlsx": Format(read_xlsx, is_text=False, has_header=True),
     ".parquet": Format(read_parquet, _MAX_STREAMED_BYTES, is_text=False),
 }

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 
-from evalbus_scorer.datasets.rows import Rows, UnreadableError
-from evalbus_scorer.datasets.source import Source
+from evalbus_scorer.datasets.rows import Rows, Source, UnreadableError
 from evalbus_scorer.datasets.tables import Record, name_cells, opening
 from evalbus_shared.domain.datasets import MAX_ROW_BYTES
 from evalbus_shared.domain.messages import say
@@ -17,15 +16,8 @@ _LINE = re.compile(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n")  # str.splitlines would al
 csv.field_size_limit(MAX_ROW_BYTES)
 
 
-def read_csv(source: Source) -> Rows:
-    return _read(source, separators=",;\t|")
-
-
-def read_tsv(source: Source) -> Rows:
-    return _read(source, separators="\t,;|")
-
-
-def _read(source: Source, separators: str) -> Rows:
+def read_delimited(separators: str, source: Source) -> Rows:
+    """Of the separators that fit equally well, the first is taken."""
     text = source.text()
     if "\0" in text:
         line = 1 + text.count("\n", 0, text.index("\0"))

@@ -6,13 +6,18 @@ from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor
 from functools import partial
 from pathlib import Path
+from zipfile import ZipFile
 
 from pydantic_core import PydanticSerializationError, to_json
 
 from evalbus_scorer.datasets import format_of, is_gzip, read_rows
-from evalbus_scorer.datasets.archive import check_archive
-from evalbus_scorer.datasets.rows import Cells, OversizedError, Rows, UnreadableError
-from evalbus_scorer.datasets.source import Source
+from evalbus_scorer.datasets.rows import (
+    Cells,
+    Rows,
+    Source,
+    UnreadableError,
+    refuse_past,
+)
 from evalbus_shared.domain.datasets import (
     MAX_DEPTH,
     MAX_ROW_BYTES,
@@ -23,9 +28,11 @@ from evalbus_shared.domain.datasets import (
 )
 from evalbus_shared.domain.errors import InvalidInputError, TooLargeError
 from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.text.images import media_type_of
 from evalbus_shared.platform.ports.blobs import Blobs
 from evalbus_shared.platform.process.cpu import compute, compute_apart
 from evalbus_shared.platform.process.scratch import scratch_folder
+from evalbus_shared.platform.store.archives import DAMAGE
 
 PAGE_BYTES = 1_000_000
 PAGE_ROWS = 5_000
@@ -34,6 +41,7 @@ MAX_COLUMN_NAME = 200
 
 _HEAVY_BYTES = 8_000_000
 _NATIVE_READER_BYTES = 2**30
+_START_BYTES = 12
 
 
 async def ingest(blobs: Blobs, request: IngestFile) -> DatasetFile:
@@ -44,8 +52,7 @@ async def ingest(blobs: Blobs, request: IngestFile) -> DatasetFile:
         try:
             file = await _read(request, original)
         except (MemoryError, BrokenExecutor):
-            detail = say("file.out_of_memory", name=request.name)
-            raise TooLargeError(detail) from None
+            raise TooLargeError(say("file.out_of_memory", name=request.name)) from None
         for page in range(len(file.page_rows)):
             await blobs.upload(file.page_key(page), _page_path(original, page))
     return file
@@ -80,7 +87,7 @@ def cut_into_pages(request: IngestFile, original: Path) -> DatasetFile:
         if error.line:
             place = say(f"file.{source.unit}", name=request.name, number=error.line)
         raise InvalidInputError(say("common.at", place=place, problem=error.cause)) from None
-    except OversizedError as error:
+    except TooLargeError as error:
         raise TooLargeError(say("common.at", place=request.name, problem=error)) from None
     if not (page_rows or is_image_archive(request.name)):
         raise InvalidInputError(say("file.empty", name=request.name))
@@ -105,7 +112,7 @@ def _rows_of(source: Source) -> Rows:
         return read_rows(source)
     if source.encoding or source.columns:
         raise UnreadableError(say("file.archive_has_no_table"))
-    check_archive(source.path, source.most_bytes)
+    _check_archive(source.path, source.most_bytes)
     return iter(())
 
 
@@ -151,5 +158,17 @@ def _add_columns(columns: dict[str, None], cells: Cells, line: int) -> None:
     if len(columns) > MAX_COLUMNS:
         raise UnreadableError(say("file.too_many_columns", limit=MAX_COLUMNS), line)
     if any(len(name) > MAX_COLUMN_NAME for name in cells):
-        cause = say("file.column_name_too_long", limit=MAX_COLUMN_NAME)
-        raise UnreadableError(cause, line)
+        raise UnreadableError(say("file.column_name_too_long", limit=MAX_COLUMN_NAME), line)
+
+
+def _check_archive(path: Path, most_bytes: int) -> None:
+    """A .zip file of the images that rows name by their paths. It is never unpacked."""
+    try:
+        with ZipFile(path) as archive:
+            refuse_past(most_bytes, sum(member.file_size for member in archive.infolist()))
+            starts = (archive.open(member).read(_START_BYTES) for member in archive.infolist())
+            has_an_image = any(map(media_type_of, starts))
+    except DAMAGE as error:
+        raise UnreadableError(say("file.bad_zip", cause=str(error)[:200])) from None
+    if not has_an_image:
+        raise UnreadableError(say("file.zip_without_images"))

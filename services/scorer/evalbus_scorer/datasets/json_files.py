@@ -8,8 +8,7 @@ from functools import partial
 
 from pydantic import JsonValue
 
-from evalbus_scorer.datasets.rows import Cells, Rows, UnreadableError
-from evalbus_scorer.datasets.source import Source
+from evalbus_scorer.datasets.rows import Cells, Rows, Source, UnreadableError
 from evalbus_shared.domain.datasets import MAX_DEPTH, MAX_ROW_BYTES
 from evalbus_shared.domain.messages import say
 from evalbus_shared.domain.messages.recognising import recognised
@@ -52,18 +51,15 @@ def _as_utf8(line: bytes, number: int) -> str:
     try:
         return line.removeprefix(BOM_UTF8).decode()
     except UnicodeDecodeError:
-        cause = say("file.not_utf8")
-        raise UnreadableError(cause, number) from None
+        raise UnreadableError(say("file.not_utf8"), number) from None
 
 
 def _parse_line(text: str, number: int) -> Cells:
     if text.startswith("[") or text == "{":
-        cause = say("file.not_one_object_a_line")
-        raise UnreadableError(cause, number)
+        raise UnreadableError(say("file.not_one_object_a_line"), number)
     value, end = _decode(text, 0, first_line=number)
     if end < len(text):
-        cause = say("file.more_after_row", column=end + 1)
-        raise UnreadableError(cause, number)
+        raise UnreadableError(say("file.more_after_row", column=end + 1), number)
     return _as_cells(value, number)
 
 
@@ -226,6 +222,5 @@ def _decode(text: str, at: int, first_line: int = 1) -> tuple[JsonValue, int]:
 
 def _as_cells(value: JsonValue, line: int) -> Cells:
     if not isinstance(value, dict):
-        cause = say("file.row_not_an_object")
-        raise UnreadableError(cause, line)
+        raise UnreadableError(say("file.row_not_an_object"), line)
     return value

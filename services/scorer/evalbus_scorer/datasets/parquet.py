@@ -4,8 +4,7 @@ from base64 import b64encode
 from collections.abc import Iterator
 from typing import Any
 
-from evalbus_scorer.datasets.rows import MIB, Rows, UnreadableError, refuse_past
-from evalbus_scorer.datasets.source import Source
+from evalbus_scorer.datasets.rows import MIB, Rows, Source, UnreadableError, refuse_past
 from evalbus_shared.domain.messages import say
 
 _ROWS_AT_ONCE = 64  # Each may be 4 MiB.

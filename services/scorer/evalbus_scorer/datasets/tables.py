@@ -6,8 +6,7 @@ from itertools import chain, islice, zip_longest
 from typing import NamedTuple
 
 from evalbus_scorer.datasets.columns import USUAL_COLUMNS
-from evalbus_scorer.datasets.rows import Rows, UnreadableError
-from evalbus_scorer.datasets.source import Source
+from evalbus_scorer.datasets.rows import Rows, Source, UnreadableError
 from evalbus_shared.domain.messages import say
 
 _RECORDS_SEARCHED = 20

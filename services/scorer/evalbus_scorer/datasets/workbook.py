@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from zipfile import BadZipFile, ZipFile
 
-from evalbus_scorer.datasets.rows import Rows, UnreadableError
-from evalbus_scorer.datasets.source import Source
+from evalbus_scorer.datasets.rows import Rows, Source, UnreadableError
 from evalbus_scorer.datasets.tables import Record, name_cells, opening
 from evalbus_shared.domain.messages import say
 
@@ -33,8 +32,7 @@ def read_xlsx(source: Source) -> Rows:
     except (CalamineError, *_NOT_A_ZIP) as error:
         if "Cell limit exceeded" in str(error):
             raise MemoryError from None
-        cause = say("file.bad_workbook")
-        raise UnreadableError(cause) from None
+        raise UnreadableError(say("file.bad_workbook")) from None
     return name_cells(_records(sheet) if sheet else [], source)
 
 

@@ -86,10 +86,6 @@ def check_alignment(answer: OfflineAnswer, row: Cells, questions: list[JsonValue
         )
 
 
-def on_unchecked_ids(file: str, columns: list[str]) -> str:
-    return say("offline.ids_unchecked", file=file, column=columns[0])
-
-
 def ids_in(cells: Cells, columns: dict[str, str]) -> dict[str, str]:
     """`columns` gives the task's name for each of the answer's id columns."""
     labels = {ours: label_at(cells, theirs) for theirs, ours in columns.items()}

@@ -1,24 +1,23 @@
-"""The columns of a task's own rows that hold what its models said."""
+"""Logs as datasets: the columns that hold what models said, and what only looks like an answer."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from statistics import fmean
-from typing import NamedTuple
 
 from pydantic import JsonValue
 
 from evalbus_scorer.datasets.columns import LOGGED_COLUMNS, USUAL_COLUMNS
 from evalbus_scorer.datasets.rows import Cells
-from evalbus_scorer.prepare.adapting import adapted_rows
 from evalbus_scorer.prepare.chat_input import last_reply_of, read_chat
-from evalbus_scorer.prepare.fields import cell_at, columns_behind, present_among
-from evalbus_scorer.prepare.pages import Page
+from evalbus_scorer.prepare.fields import Places, cell_at, columns_behind, label_at, present_among
+from evalbus_scorer.prepare.pages import Page, adapted_rows
 from evalbus_scorer.prepare.row_shape import (
     needs_the_reference,
     own_row_models,
     reads_the_reference,
 )
+from evalbus_shared.domain.errors import InvalidInputError
 from evalbus_shared.domain.messages import say
 from evalbus_shared.domain.plan import USUAL_ANSWER_COLUMN, Plan, PlannedModel, PlannedTask
 from evalbus_shared.domain.text.jsonpaths import is_path, overlap
@@ -28,17 +27,14 @@ _ROWS_READ = 200
 _FEWEST_COPIES, _BYTES_OF_PROSE = 3, 80
 _SENTENCE = re.compile(r"\A[^\[{`].*?\w(?:[.!?](?:\s|\Z)|[。！？])", re.DOTALL)
 _AMBIGUOUS = [name for name in LOGGED_COLUMNS if name in USUAL_COLUMNS["reference"]]
+# lm-evaluation-harness writes a row for each question and filter.
+_RESPONSES, _FILTER = "filtered_resps", "filter"
 
 
-class AnswerColumns(NamedTuple):
-    """`places` are columns or JSONPaths. `notes` tell of those that the user did not name."""
-
-    places: set[str]
-    notes: list[str]
-
-
-def answer_columns_in(plan: Plan, task: PlannedTask, first_page: Page) -> AnswerColumns:
-    """By the first rows of one file. It blocks."""
+def answer_columns_in(
+    plan: Plan, task: PlannedTask, first_page: Page
+) -> tuple[set[str], list[str]]:
+    """The columns or JSONPaths, by one file's first rows, and notes on those nobody named."""
     page = replace(first_page, count=min(first_page.count, _ROWS_READ))
     rows = [cells for _, _, cells in adapted_rows(task, page) if isinstance(cells, dict)]
     columns = dict.fromkeys(column for cells in rows for column in cells)
@@ -54,9 +50,9 @@ def answer_columns_in(plan: Plan, task: PlannedTask, first_page: Page) -> Answer
     usual = present_among(columns, USUAL_COLUMNS["reference"])
     has_another = any(not any(overlap(column, at) for at in places) for column in usual)
     if has_another or task.fields.reference or not reads_the_reference(plan, task):
-        return AnswerColumns(places, [])
+        return places, []
     notes = (say("offline.column_is_a_copy", column=each, model=copies[each]) for each in unnamed)
-    return AnswerColumns(places, list(notes))
+    return places, list(notes)
 
 
 def _copies(
@@ -94,3 +90,33 @@ def _answer_in(cells: Cells, model: PlannedModel) -> str:
         reply = last_reply_of(read_chat(answer) or [])
         answer = reply.value if reply else None
     return as_text(answer).strip()
+
+
+def is_scored_as_recorded(model: PlannedModel, task: PlannedTask) -> bool:
+    """An adapter, `extract` or a metric in Python may know what to do with any answer."""
+    is_reshaped = model.adapter or any(each.extract or each.adapter for each in task.metrics)
+    return not (model.endpoint or model.has_transcripts or is_reshaped)
+
+
+def check_answer(model: PlannedModel, answer: JsonValue) -> None:
+    place = model.field or USUAL_ANSWER_COLUMN
+    match answer:
+        case {"choices": [{"message": dict()}, *_]}:
+            path = f"{place if is_path(place) else f'$.{place}'}.choices[0].message.content"
+            raise InvalidInputError(say("offline.whole_reply", model=model.name, path=path))
+        case [_, "True" | "False" | bool()] | [[_, "True" | "False" | bool()], *_]:
+            if _RESPONSES in place:
+                raise InvalidInputError(say("offline.log_probabilities", model=model.name))
+
+
+def filter_of(cells: Cells, places: Places) -> str | None:
+    """None for the row of any other file, and where the figures are broken down by it."""
+    if _RESPONSES not in cells or places.get("category") == _FILTER:
+        return None
+    return label_at(cells, _FILTER)
+
+
+def refuse_mixed_filters(filters: Collection[str]) -> None:
+    if len(filters) > 1:
+        names = [name[:50] for name in sorted(filters)[:10]]
+        raise InvalidInputError(say("offline.several_filters", filters=names))

@@ -8,9 +8,8 @@ from typing import Literal, NamedTuple
 from pydantic import JsonValue
 
 from evalbus_scorer.metrics.cells import scalar_text, shown, structured
-from evalbus_scorer.prepare.adapting import adapted_rows
 from evalbus_scorer.prepare.fields import cell_at
-from evalbus_scorer.prepare.pages import Page
+from evalbus_scorer.prepare.pages import Page, adapted_rows
 from evalbus_scorer.prepare.row_shape import shape_of
 from evalbus_shared.domain.errors import InvalidInputError
 from evalbus_shared.domain.messages import say
@@ -78,9 +77,8 @@ def _references_and_options(
     for number, _, cells in adapted_rows(task, page):
         if isinstance(cells, dict):
             with suppress(InvalidInputError):  # The row is refused later, with its place.
-                sample, _ = (shape or shape_of(plan, task, cells, answer_columns)).read(
-                    number, cells
-                )
+                own_shape = shape or shape_of(plan, task, cells, answer_columns)
+                sample, _ = own_shape.read(number, cells)
                 rows.append((sample.reference, _options_of(sample, place)))
     return rows
 

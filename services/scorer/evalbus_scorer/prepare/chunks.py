@@ -1,13 +1,13 @@
 """How a task's samples are ordered and cut into chunks."""
 
-from collections.abc import AsyncIterator
-from dataclasses import dataclass
-from pathlib import Path
-from random import Random
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from itertools import groupby
+from operator import itemgetter
 
 from evalbus_scorer.metrics.registry import runs_code
 from evalbus_shared.domain.plan import Plan, PlannedTask
-from evalbus_shared.platform.process.scratch import scratch_database
+from evalbus_shared.platform.process.scratch import scratch_database, scratch_folder
 
 MAX_CHUNK_BYTES = 2_000_000
 
@@ -64,31 +64,35 @@ async def in_chunks(
         yield chunk
 
 
-@dataclass
-class DiskShuffle:
-    """Shuffles on disk: each sample gets a seeded random rank, and is read back in that order."""
+async def reordered(
+    batches: AsyncIterator[list[bytes]],
+    ranks_of: Callable[[list[bytes]], Iterable[int]],
+    merge: Callable[[Iterator[bytes]], Iterable[bytes]] = list,
+) -> AsyncIterator[list[bytes]]:
+    """Sorts samples by rank, on disk. Those of one rank go through `merge`, as they came."""
+    with scratch_folder() as scratch:
+        path, last_rank = scratch / "samples", -1
 
-    path: Path
-    random: Random
-    _dealt: int = -1
+        def add(batch: list[bytes]) -> None:
+            with scratch_database(path) as database:
+                database.execute("CREATE TABLE IF NOT EXISTS samples (rank INTEGER, sample)")
+                database.execute("CREATE INDEX IF NOT EXISTS ranks ON samples (rank)")
+                ranked = zip(ranks_of(batch), batch, strict=True)
+                database.executemany("INSERT INTO samples VALUES (?, ?)", ranked)
 
-    def add(self, samples: list[bytes]) -> None:
-        with scratch_database(self.path) as database:
-            database.execute("CREATE TABLE IF NOT EXISTS deck (rank INTEGER, sample)")
-            database.execute("CREATE INDEX IF NOT EXISTS ranks ON deck (rank)")
-            ranked = ((self.random.getrandbits(63), sample) for sample in samples)
-            database.executemany("INSERT INTO deck VALUES (?, ?)", ranked)
+        def next_few() -> list[bytes]:
+            nonlocal last_rank
+            few, size = list[bytes](), 0
+            with scratch_database(path) as database:
+                query = "SELECT rank, sample FROM samples WHERE rank > ? ORDER BY rank, rowid"
+                for rank, rows in groupby(database.execute(query, (last_rank,)), itemgetter(0)):
+                    few += (merged := list(merge(map(itemgetter(1), rows))))
+                    last_rank = rank
+                    if (size := size + sum(map(len, merged))) > MAX_CHUNK_BYTES:
+                        break
+            return few
 
-    def deal(self) -> list[bytes]:
-        """The next few samples, or none at the end."""
-        hand: list[bytes] = []
-        size = 0
-        with scratch_database(self.path) as database:
-            query = "SELECT rank, sample FROM deck WHERE rank > ? ORDER BY rank"
-            for rank, sample in database.execute(query, (self._dealt,)):
-                if size > MAX_CHUNK_BYTES and rank != self._dealt:
-                    break
-                hand.append(sample)
-                size += len(sample)
-                self._dealt = rank
-        return hand
+        async for batch in batches:
+            await asyncio.to_thread(add, batch)
+        while few := await asyncio.to_thread(next_few):
+            yield few

@@ -8,10 +8,9 @@ from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
 
-from evalbus_scorer.prepare.adapting import adapted_rows
 from evalbus_scorer.prepare.fields import Places, choose_places, label_at
 from evalbus_scorer.prepare.findings import listed
-from evalbus_scorer.prepare.pages import Page, pages_of
+from evalbus_scorer.prepare.pages import Page, adapted_rows, pages_of
 from evalbus_shared.domain.messages import say
 from evalbus_shared.domain.plan import PlannedTask
 from evalbus_shared.platform.ports.blobs import Blobs

@@ -29,13 +29,13 @@ class Tally:
     calls: Counter[str] = field(default_factory=Counter)
     input_tokens: Counter[str] = field(default_factory=Counter)
 
-    def add(self, other: "Tally") -> None:
-        self.calls += other.calls
-        self.input_tokens += other.input_tokens
+    def add(self, key: str, input_tokens: list[int]) -> None:
+        self.calls[key] += len(input_tokens)
+        self.input_tokens[key] += sum(input_tokens)
 
 
-def tally_samples(plan: Plan, task: PlannedTask, samples: list[bytes]) -> Tally:
-    tally = Tally()
+def tally_samples(plan: Plan, task: PlannedTask, tally: Tally, samples: list[bytes]) -> Tally:
+    """The tally with their calls added."""
     asked = [
         (model.name, endpoint, Prompter.of(plan, model, task))
         for model in plan.models
@@ -46,17 +46,11 @@ def tally_samples(plan: Plan, task: PlannedTask, samples: list[bytes]) -> Tally:
             continue
         for name, endpoint, prompter in asked:
             sizes = list(_scripted_calls(prompter, endpoint, sample))
-            tally.calls[name] += len(sizes)
-            tally.input_tokens[name] += sum(sizes)
+            tally.add(name, sizes)
             if task.user:
-                tally.calls[_USER] += 1
-                tally.input_tokens[_USER] += (
-                    _tokens(render_user_prompt(task.user, sample)) + sizes[-1]
-                )
+                tally.add(_USER, [_tokens(render_user_prompt(task.user, sample)) + sizes[-1]])
         for judge in task.judges:
-            for tokens in _judge_calls(plan, task, judge, sample):
-                tally.calls[_key_of(judge)] += 1
-                tally.input_tokens[_key_of(judge)] += tokens
+            tally.add(_key_of(judge), list(_judge_calls(plan, task, judge, sample)))
     return tally
 
 

@@ -11,10 +11,9 @@ from typing import NamedTuple, Self
 
 from evalbus_scorer.metrics.cells import texts_in
 from evalbus_scorer.metrics.text import fold
-from evalbus_scorer.prepare.adapting import adapted_rows
 from evalbus_scorer.prepare.choices import Choices
 from evalbus_scorer.prepare.drawing import seeded_hash
-from evalbus_scorer.prepare.pages import Page
+from evalbus_scorer.prepare.pages import Page, adapted_rows
 from evalbus_scorer.prepare.row_shape import shape_of
 from evalbus_shared.domain.chat import SYSTEM_ROLES, ChatMessage
 from evalbus_shared.domain.errors import InvalidInputError
@@ -158,17 +157,10 @@ class ExamplePool:
         asked = self.questions.asked_by(sample)
         pool = self.candidates.get(group, [])
         others = list(islice((each for each in pool if asked.isdisjoint(each.questions)), count))
-        if len(others) < count and group:
-            raise InvalidInputError(
-                say(
-                    "row.too_few_examples_in_category",
-                    count=count,
-                    others=len(others),
-                    category=group,
-                )
-            )
         if len(others) < count:
-            raise InvalidInputError(say("row.too_few_examples", count=count, others=len(others)))
+            code = "row.too_few_examples_in_category" if group else "row.too_few_examples"
+            where = {"category": group} if group else {}
+            raise InvalidInputError(say(code, count=count, others=len(others), **where))
         return [each.example for each in sorted(others, key=attrgetter("number"))]
 
     def _enough_of(self, ranked: list[Candidate]) -> list[Candidate]:

@@ -34,7 +34,7 @@ class RowWarning:
 
 @dataclass
 class Findings:
-    """Those of each page are added up. `columns` has every place that a field was found at."""
+    """They are handed from page to page. `columns` has every place that a field was found at."""
 
     columns: dict[str, dict[str, None]] = field(default_factory=dict)
     unknown_types: Counter[str] = field(default_factory=Counter)
@@ -47,30 +47,11 @@ class Findings:
     twins: Counter[tuple[str, int]] = field(default_factory=Counter)
     rows: int = 0
     failed: int = 0
-    has_attachments: bool = False  # images, turns, tools, or what an offline answer captured
     text: Counter[str] = field(default_factory=Counter)
 
-    def add(self, other: "Findings") -> None:
-        for name, places in other.columns.items():
-            self.columns.setdefault(name, {}).update(places)
-        self.unknown_types += other.unknown_types
-        self.unanswered += other.unanswered
-        self.self_scored |= other.self_scored
-        self.copied += other.copied
-        for note, warning in other.warnings.items():
-            self.warn(note, warning.first_place, warning.rows)
-        if len(self.categories) < _MOST_CATEGORIES:
-            self.categories |= other.categories
-        self.filters |= other.filters
-        self.twins.update(other.twins)
-        self.rows += other.rows
-        self.failed += other.failed
-        self.has_attachments |= other.has_attachments
-        self.text += other.text
-
-    def warn(self, note: str, place: str, rows: int = 1) -> None:
+    def warn(self, note: str, place: str) -> None:
         if note in self.warnings or len(self.warnings) < _MOST_WARNINGS:
-            self.warnings.setdefault(note, RowWarning(place)).rows += rows
+            self.warnings.setdefault(note, RowWarning(place)).rows += 1
 
     def note_places(self, places: Places, cells: Cells) -> None:
         for name, place in places.items():
@@ -82,11 +63,9 @@ class Findings:
 
     def count(self, sample: Sample) -> None:
         self.rows += 1
-        if sample.images or sample.offline_captured or sample.turns or sample.tools:
-            self.has_attachments = True
         if sample.position < _SAMPLES_ALL_READ and sample.cluster is None:
             self.twins[sample.id, crc32(input_text(sample.input).encode())] += 1
-        if sample.category is not None:
+        if sample.category is not None and len(self.categories) < _MOST_CATEGORIES:
             self.categories.add(sample.category)
         if sample.position >= _SAMPLES_ALL_READ and sample.position % _THEN_ONE_IN:
             return

@@ -15,7 +15,6 @@ from evalbus_scorer.prepare.alignment import (
     comparable,
     id_columns,
     ids_in,
-    on_unchecked_ids,
 )
 from evalbus_scorer.prepare.answer_table import AnswerTable, Entry, JoinKey, OfflineAnswer
 from evalbus_scorer.prepare.fields import cell_at, choose_places, is_at, label_at, present_among
@@ -187,7 +186,7 @@ class AnswerLoader:
             raise InvalidInputError(
                 say("offline.other_ids", file=file.name, theirs=ids[0], ours=ours[0].column)
             )
-        self.notes.append(on_unchecked_ids(file.name, ids))
+        self.notes.append(say("offline.ids_unchecked", file=file.name, column=ids[0]))
         return {}
 
     async def _has_the_input(self, file: DatasetFile) -> bool:

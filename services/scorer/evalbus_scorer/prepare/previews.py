@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Iterator
-from functools import partial
 
 from pydantic import JsonValue
 from yarl import URL
@@ -149,7 +148,7 @@ async def _go_through(samples: TaskSamples) -> tuple[Tally, Sample | None]:
     async for batch in samples.batches():
         if first is None:
             first = await asyncio.to_thread(_first_to_be_sent, batch)
-        tally.add(await samples.compute(partial(tally_samples, samples.plan, samples.task, batch)))
+        tally = await samples.compute(tally_samples, samples.plan, samples.task, tally, batch)
     return tally, first
 
 

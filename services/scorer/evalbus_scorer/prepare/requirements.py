@@ -102,14 +102,8 @@ class Requirements:
             return
         _check_question(judge, sample, shape, bool(self.task.conversation))
         for column in judge.rubrics["en"].context:
-            check_place(
-                column,
-                sample,
-                self.task,
-                self.models,
-                say("row.any_judge"),
-                say("row.rubrics_context"),
-            )
+            reader, key = say("row.any_judge"), say("row.rubrics_context")
+            check_place(column, sample, self.task, self.models, reader, key)
 
 
 def _check_request(asked: _Asked, sample: Sample) -> None:

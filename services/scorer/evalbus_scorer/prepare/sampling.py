@@ -1,6 +1,5 @@
 """Turns one page of rows into checked samples. It blocks, and can run in another process."""
 
-import sqlite3
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from itertools import product
@@ -10,8 +9,8 @@ from pydantic import JsonValue
 from evalbus_scorer.datasets.rows import Cells
 from evalbus_scorer.metrics.cells import scalar_text
 from evalbus_scorer.metrics.hybrid import known_type, rule_check
-from evalbus_scorer.prepare.adapting import adapted_rows
 from evalbus_scorer.prepare.alignment import check_alignment
+from evalbus_scorer.prepare.answer_columns import check_answer, filter_of, is_scored_as_recorded
 from evalbus_scorer.prepare.answer_table import AnswerTable
 from evalbus_scorer.prepare.chat_input import LastReply
 from evalbus_scorer.prepare.choices import Choices
@@ -25,11 +24,10 @@ from evalbus_scorer.prepare.fields import (
 )
 from evalbus_scorer.prepare.findings import Findings
 from evalbus_scorer.prepare.images import ImageFolders, ImageTaker
-from evalbus_scorer.prepare.logs import check_answer, filter_of, is_scored_as_recorded
-from evalbus_scorer.prepare.pages import Page
+from evalbus_scorer.prepare.pages import Page, adapted_rows
 from evalbus_scorer.prepare.repeated_rows import identity_of
 from evalbus_scorer.prepare.requirements import Requirements
-from evalbus_scorer.prepare.row_shape import RowShape, shape_of, withheld_columns
+from evalbus_scorer.prepare.row_shape import RowShape, own_row_models, shape_of, withheld_columns
 from evalbus_scorer.prepare.warnings import Warnings
 from evalbus_shared.domain.base import compact_json
 from evalbus_shared.domain.datasets import Row
@@ -44,32 +42,24 @@ from evalbus_shared.domain.text.jsonpaths import capture, find_column, is_path, 
 _MAX_PREPARED_BYTES = 128 * 2**20
 
 
-@dataclass(frozen=True)
-class PreparedPage:
-    """The samples are JSON, which is cheap to pass between processes, to measure and to store."""
-
-    samples: list[bytes]
-    findings: Findings
-
-
-@dataclass(frozen=True)
+@dataclass
 class Joins:
     """What no single row tells, such as answers by model. `merges_rows` is for `RepeatedRows`."""
 
-    tables: dict[str, AnswerTable]
+    tables: dict[str, AnswerTable] = field(default_factory=dict)
     merges_rows: bool = False
     answer_columns: set[str] = field(default_factory=set)
     examples: ExamplePool | None = None
     choices: Choices | None = None
+    images: ImageFolders | None = None
 
 
 def prepare_page(
-    plan: Plan, task: PlannedTask, joins: Joins, page: Page, images: ImageFolders | None = None
-) -> PreparedPage:
+    plan: Plan, task: PlannedTask, joins: Joins, findings: Findings, page: Page
+) -> tuple[list[bytes], Findings]:
+    """The samples are JSON, which is cheap to pass between processes, to measure and to store."""
     with ExitStack() as stack:
-        databases = {m: stack.enter_context(table.opened()) for m, table in joins.tables.items()}
-        taker = ImageTaker(images, stack) if images else None
-        return _Sampler(plan, task, page, joins, databases, taker).prepare()
+        return _Sampler(plan, task, joins, findings, page, stack).samples(), findings
 
 
 class _Sampler:
@@ -77,31 +67,26 @@ class _Sampler:
         self,
         plan: Plan,
         task: PlannedTask,
-        page: Page,
         joins: Joins,
-        databases: dict[str, sqlite3.Connection],
-        images: ImageTaker | None,
+        findings: Findings,
+        page: Page,
+        stack: ExitStack,
     ) -> None:
         self._plan = plan
         self._task = task
-        self._page = page
         self._joins = joins
-        self._databases = databases
-        self._images = images
-        self._captures = {model.name: model.offline_capture for model in plan.models}
-        self._answer_places = {
-            model.name: model.field or USUAL_ANSWER_COLUMN
-            for model in plan.models
-            if task.has_answers_of(model)
-        }
+        self._findings = findings
+        self._page = page
+        self._databases = {m: stack.enter_context(t.opened()) for m, t in joins.tables.items()}
+        self._images = ImageTaker(joins.images, stack) if joins.images else None
+        self._in_own_rows = own_row_models(plan, task)
         self._with_transcripts = [model.name for model in plan.models if model.has_transcripts]
         self._as_recorded = [m for m in plan.models if is_scored_as_recorded(m, task)]
         self._requirements = Requirements.of(plan, task)
         self._shapes: dict[tuple[str, ...], tuple[RowShape, Warnings]] = {}
         self._file_columns = tuple(page.file.columns)
-        self._findings = Findings()
 
-    def prepare(self) -> PreparedPage:
+    def samples(self) -> list[bytes]:
         samples: list[bytes] = []
         size = 0
         for number, row, cells in adapted_rows(self._task, self._page):
@@ -115,7 +100,7 @@ class _Sampler:
             samples.append(compact_json(sample))
             if (size := size + len(samples[-1])) > _MAX_PREPARED_BYTES:
                 raise TooLargeError(say("row.grows_too_large"))
-        return PreparedPage(samples, self._findings)
+        return samples
 
     def _sample(self, number: int, row: Row, cells: Cells | Failure) -> Sample:
         if isinstance(cells, Failure):
@@ -181,12 +166,13 @@ class _Sampler:
                 self._findings.unknown_types[str(sample.check_type)[:100]] += 1
 
     def _add_own_answers(self, sample: Sample, original: Cells) -> None:
-        for model, place in self._answer_places.items():
+        for model in self._in_own_rows:
+            place = model.field or USUAL_ANSWER_COLUMN
             cells = sample.row if is_at(sample.row, place) else original
-            self._set_answer(sample, model, cell_at(cells, place))
+            self._set_answer(sample, model.name, cell_at(cells, place))
             self._findings.note_place("answer", place)
-            if places := self._captures[model]:
-                sample.offline_captured[model] = [capture(places, cells)]
+            if model.offline_capture:
+                sample.offline_captured[model.name] = [capture(model.offline_capture, cells)]
 
     def _join_answers(self, sample: Sample, row: Row, shape: RowShape, model: str) -> None:
         table = self._joins.tables[model]

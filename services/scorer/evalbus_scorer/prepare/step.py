@@ -1,18 +1,15 @@
 """The prepare step's handler: writes every task's chunks, and then their layout."""
 
-import asyncio
 import secrets
-from collections.abc import AsyncIterator
 from functools import partial
 from random import Random
 
-from evalbus_scorer.prepare.chunks import DiskShuffle, in_chunks
+from evalbus_scorer.prepare.chunks import in_chunks, reordered
 from evalbus_scorer.prepare.task_samples import TaskSamples
 from evalbus_shared.domain.plan import PlannedTask
 from evalbus_shared.domain.samples import Layout, TaskLayout
 from evalbus_shared.domain.steps import StepResult
 from evalbus_shared.platform.process.background import retry_while_unavailable
-from evalbus_shared.platform.process.scratch import scratch_folder
 from evalbus_shared.platform.runtime.step import Step
 
 
@@ -28,7 +25,8 @@ async def _prepare_task(step: Step, task: PlannedTask, layout: Layout) -> TaskLa
     samples = TaskSamples(step.blobs, step.plan, task, run_prefix=step.prefix)
     batches = samples.batches()
     if step.plan.stop is not None:
-        batches = _shuffled(batches, step.plan.seed)
+        random = Random(step.plan.seed)
+        batches = reordered(batches, lambda batch: [random.getrandbits(63) for _ in batch])
     first_chunk = layout.tasks[-1].chunks.stop if layout.tasks else 0
     sizes: list[int] = []
     async for chunk in in_chunks(batches, step.plan, task, samples.expected):
@@ -45,12 +43,3 @@ async def _prepare_task(step: Step, task: PlannedTask, layout: Layout) -> TaskLa
         notes=samples.notes,
         repeated=samples.repeated,
     )
-
-
-async def _shuffled(batches: AsyncIterator[list[bytes]], seed: int) -> AsyncIterator[list[bytes]]:
-    with scratch_folder() as scratch:
-        deck = DiskShuffle(scratch / "deck", Random(seed))
-        async for batch in batches:
-            await asyncio.to_thread(deck.add, batch)
-        while hand := await asyncio.to_thread(deck.deal):
-            yield hand

@@ -6,18 +6,17 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, TypeVarTuple
 
-from evalbus_scorer.prepare.adapting import has_ids
-from evalbus_scorer.prepare.answer_columns import answer_columns_in
-from evalbus_scorer.prepare.choices import Choices, choices_of
+from evalbus_scorer.prepare.answer_columns import answer_columns_in, refuse_mixed_filters
+from evalbus_scorer.prepare.choices import choices_of
+from evalbus_scorer.prepare.chunks import reordered
 from evalbus_scorer.prepare.drawing import Draw, lots_of, notes_on_limit
 from evalbus_scorer.prepare.examples import ExamplePool, Questions, candidates_in
 from evalbus_scorer.prepare.findings import Findings
 from evalbus_scorer.prepare.images import ImageFolders
-from evalbus_scorer.prepare.logs import refuse_mixed_filters
 from evalbus_scorer.prepare.offline import AnswerLoader
-from evalbus_scorer.prepare.pages import Page, pages_of
+from evalbus_scorer.prepare.pages import Page, has_ids, pages_of
 from evalbus_scorer.prepare.repeated_rows import RepeatedRows
 from evalbus_scorer.prepare.row_shape import own_row_models, reads_the_reference
 from evalbus_scorer.prepare.sampling import Joins, prepare_page
@@ -31,6 +30,7 @@ from evalbus_shared.platform.process.cpu import compute
 from evalbus_shared.platform.process.scratch import scratch_folder
 from evalbus_shared.platform.store.images import image_key
 
+ArgsT = TypeVarTuple("ArgsT")
 ResultT = TypeVar("ResultT")
 
 _HEAVY_ROWS = 50_000
@@ -52,6 +52,7 @@ class TaskSamples:
     repeated: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     drawn: Sequence[int] | None = None  # the rows' numbers, with `sample`
+    _joins: Joins = field(default_factory=Joins)
 
     @property
     def expected(self) -> int:
@@ -64,91 +65,85 @@ class TaskSamples:
             if not self.task.rows:
                 raise InvalidInputError(say("row.no_rows", dataset=self.task.dataset))
             with scratch_folder() as scratch:
-                joins = await self._load_answers(scratch)
-                joins = replace(joins, answer_columns=await self._find_answer_columns())
-                joins = replace(joins, choices=await self._read_choices(joins))
-                joins = replace(joins, examples=await self._load_examples(joins))
-                batches = self._row_by_row(joins, scratch)
-                if joins.merges_rows:
-                    batches = self._merged(batches, joins, scratch)
+                await self._load_answers(scratch)
+                await self._find_answer_columns()
+                await self._read_choices()
+                await self._load_examples()
+                batches = self._row_by_row(scratch)
+                if self._joins.merges_rows:
+                    batches = self._merged(batches, scratch)
                 async for batch in batches:
                     self.made += len(batch)
                     yield batch
                 self._refuse_what_was_never_found()
                 self._refuse_copied_references()
-                await self._add_notes(joins)
+                await self._add_notes()
         except (InvalidInputError, TooLargeError) as error:
             raise type(error)(say("row.in_task", task=self.task.name, cause=error)) from None
 
-    async def compute(self, work: Callable[[], ResultT]) -> ResultT:
-        rows_read = min(self.task.rows, self.plan.limit or self.task.rows)
-        return await compute(work, heavy=rows_read > _HEAVY_ROWS)
+    async def compute(self, work: Callable[[*ArgsT], ResultT], *arguments: *ArgsT) -> ResultT:
+        is_heavy = min(self.task.rows, self.plan.limit or self.task.rows) > _HEAVY_ROWS
+        return await compute(partial(work, *arguments), heavy=is_heavy)
 
     @property
     def _offline_models(self) -> list[PlannedModel]:
         return [model for model in self.plan.models if model.endpoint is None]
 
-    async def _load_answers(self, scratch: Path) -> Joins:
+    async def _load_answers(self, scratch: Path) -> None:
         joined = [model for model in self._offline_models if not self.task.has_answers_of(model)]
         # With a model to call, each row stays a sample: merging would change what is asked.
         is_called = any(model.endpoint or model.function for model in self.plan.models)
         may_merge = self.plan.repeats > 1 and not is_called
         if not (joined or may_merge):
-            return Joins({})
+            return
         first_page = await anext(pages_of(self.blobs, self.task.files, self.plan.limit))
-        ids = await self.compute(partial(has_ids, self.task, first_page))
-        tables = {}
+        ids = await self.compute(has_ids, self.task, first_page)
+        tables = self._joins.tables
         for number, model in enumerate(joined):
             path = scratch / f"answers-{number}"
             loader = AnswerLoader(self.blobs, self.plan, model, self.task, ids, path, self.notes)
             tables[model.name] = await loader.load()
         self.repeated = [model for model, table in tables.items() if table.has_repeats]
         may_hold_tries = bool(self.repeated) or joined != self.plan.models
-        return Joins(tables, merges_rows=may_merge and ids and may_hold_tries)
+        self._joins.merges_rows = may_merge and ids and may_hold_tries
 
-    async def _find_answer_columns(self) -> set[str]:
-        places, notes = set[str](), dict[str, None]()
+    async def _find_answer_columns(self) -> None:
         for file in self.task.files if own_row_models(self.plan, self.task) else []:
             if page := await anext(pages_of(self.blobs, [file], limit=None), None):
-                found = await self.compute(partial(answer_columns_in, self.plan, self.task, page))
-                places |= found.places
-                notes |= dict.fromkeys(found.notes)
-        self.notes += notes
-        return places
+                places, notes = await self.compute(answer_columns_in, self.plan, self.task, page)
+                self._joins.answer_columns |= places
+                self.notes += [note for note in notes if note not in self.notes]
 
-    async def _read_choices(self, joins: Joins) -> Choices | None:
-        if self.task.choices is None:
-            return None
-        first_page = await anext(pages_of(self.blobs, self.task.files, limit=None))
-        work = partial(choices_of, self.plan, self.task, joins.answer_columns, first_page)
-        choices = await self.compute(work)
-        self.notes += [choices.note] if choices.note else []
-        return choices
+    async def _read_choices(self) -> None:
+        if self.task.choices is not None:
+            page = await anext(pages_of(self.blobs, self.task.files, limit=None))
+            answer_columns = self._joins.answer_columns
+            choices = await self.compute(choices_of, self.plan, self.task, answer_columns, page)
+            self._joins.choices = choices
+            self.notes += [choices.note] if choices.note else []
 
-    async def _load_examples(self, joins: Joins) -> ExamplePool | None:
-        if self.task.examples is None:
-            return None
-        pool = ExamplePool(self.task.examples, Questions.of(self.plan, self.task))
-        async for page in pages_of(self.blobs, self.task.examples.files, limit=None):
-            work = partial(
-                candidates_in, self.plan, self.task, joins.answer_columns, joins.choices, page
-            )
-            pool.add(await self.compute(work))
-        return pool
+    async def _load_examples(self) -> None:
+        joins = self._joins
+        if self.task.examples:
+            joins.examples = ExamplePool(self.task.examples, Questions.of(self.plan, self.task))
+            reading = (self.plan, self.task, joins.answer_columns, joins.choices)
+            async for page in pages_of(self.blobs, self.task.examples.files, limit=None):
+                joins.examples.add(await self.compute(candidates_in, *reading, page))
 
-    async def _row_by_row(self, joins: Joins, scratch: Path) -> AsyncIterator[list[bytes]]:
+    async def _row_by_row(self, scratch: Path) -> AsyncIterator[list[bytes]]:
         pages = pages_of(self.blobs, self.task.files, self.plan.limit)
         if self.plan.sample and self.plan.sample < self.task.rows:
-            pages = self._drawn_pages(self.plan.sample, joins.merges_rows, scratch)
-        images = await self._image_folders(scratch) if self.task.fields.images else None
+            pages = self._drawn_pages(self.plan.sample, self._joins.merges_rows, scratch)
+        if self.task.fields.images:
+            self._joins.images = await self._image_folders(scratch)
         async for page in pages:
-            work = partial(prepare_page, self.plan, self.task, joins, page, images)
-            prepared = await self.compute(work)
-            self.findings.add(prepared.findings)
+            samples, self.findings = await self.compute(
+                prepare_page, self.plan, self.task, self._joins, self.findings, page
+            )
             refuse_mixed_filters(self.findings.filters)
-            if images:
-                await self._store_images(images.taken)
-            yield prepared.samples
+            if self._joins.images:
+                await self._store_images(self._joins.images.taken)
+            yield samples
 
     async def _image_folders(self, scratch: Path) -> ImageFolders:
         folders = ImageFolders([], scratch / "images")
@@ -169,7 +164,7 @@ class TaskSamples:
     async def _drawn_pages(self, wanted: int, by_id: bool, scratch: Path) -> AsyncIterator[Page]:
         draw = Draw(scratch / "draw")
         async for page in pages_of(self.blobs, self.task.files, limit=None):
-            lots = await self.compute(partial(lots_of, self.task, self.plan.seed, by_id, page))
+            lots = await self.compute(lots_of, self.task, self.plan.seed, by_id, page)
             await asyncio.to_thread(draw.add, lots)
         numbers, done = await asyncio.to_thread(draw.numbers, wanted), 0
         self.drawn = numbers
@@ -180,28 +175,24 @@ class TaskSamples:
             done = end
 
     async def _merged(
-        self, batches: AsyncIterator[list[bytes]], joins: Joins, scratch: Path
+        self, batches: AsyncIterator[list[bytes]], scratch: Path
     ) -> AsyncIterator[list[bytes]]:
-        by_id = [model for model, table in joins.tables.items() if table.joined_on != "position"]
+        by_id = [
+            name for name, table in self._joins.tables.items() if table.joined_on != "position"
+        ]
         by_row = [model.name for model in self.plan.models if model.name not in by_id]
         rows = RepeatedRows(scratch / "repeated-rows", by_row, self.plan.repeats)
-        async for batch in batches:
-            await asyncio.to_thread(rows.add, batch)
+        async for batch in reordered(batches, rows.ranks_of, rows.merge):
+            yield batch
         if rows.has_repeats:
             self.repeated += by_row
             self.findings.twins.clear()
-        while hand := await asyncio.to_thread(rows.deal):
-            yield hand
         if rows.short:
-            self.notes.append(
-                say(
-                    "offline.short_ids_with_limit" if self.plan.limit else "offline.short_ids",
-                    count=rows.short,
-                )
-            )
+            code = "offline.short_ids_with_limit" if self.plan.limit else "offline.short_ids"
+            self.notes.append(say(code, count=rows.short))
 
-    async def _add_notes(self, joins: Joins) -> None:
-        plan = self.plan
+    async def _add_notes(self) -> None:
+        plan, joins = self.plan, self._joins
         self.notes += self.findings.notes
         if plan.limit and plan.limit < self.task.rows:
             seen = self.findings.categories
