@@ -360,6 +360,10 @@ class Report(Stored, HasMessages):
     def gates_passed(self) -> bool | None:
         return all(gate.outcome == "passed" for gate in self.gates) if self.gates else None
 
+    def task(self, name: str) -> TaskReport:
+        [task] = (task for task in self.tasks if task.name == name)
+        return task
+
     def results_of(self, task: str) -> list[Result]:
         return [result for result in self.results if result.task == task]
 

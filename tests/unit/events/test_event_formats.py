@@ -4,7 +4,7 @@ from typing import get_args
 import jsonschema_rs
 
 from evalbus_reporter.events.deliveries import Delivery
-from evalbus_reporter.events.signing import signed_headers
+from evalbus_reporter.events.webhooks import signed_headers
 from evalbus_shared.domain.asyncapi import asyncapi_document
 from evalbus_shared.domain.base import now
 from evalbus_shared.domain.events import BenchmarkNews, Event, event_source

@@ -11,9 +11,8 @@ from evalbus_reporter.stats.bleu import corpus_bleu, paired_bleu
 from evalbus_reporter.stats.bradley_terry import bradley_terry
 from evalbus_reporter.stats.intervals import t_interval, wilson
 from evalbus_reporter.stats.paired import holm, unpaired
-from evalbus_reporter.stats.repeats import all_of_k, any_of_k
 from evalbus_reporter.stats.sequential import sequential_difference
-from evalbus_reporter.stats.series import Series, difference, estimate
+from evalbus_reporter.stats.series import Series, all_of_k, any_of_k, difference, estimate
 from evalbus_shared.domain.plan import FigureInfo
 from evalbus_shared.domain.report import Alpha, Figure
 from tests.support.simulations import MEAN, SHARE, series_of

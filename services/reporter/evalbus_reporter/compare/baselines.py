@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evalbus_reporter.compare.earlier import (
+    FIRST_PAGE,
     Candidate,
     CompletedRuns,
     Subject,
@@ -14,15 +15,16 @@ from evalbus_reporter.compare.earlier import (
     runs_before,
 )
 from evalbus_reporter.compare.memos import Memos
-from evalbus_reporter.compare.samples import in_category, pair_samples
-from evalbus_reporter.compare.tasks import Counterpart, StoredRun
+from evalbus_reporter.compare.samples import in_category
+from evalbus_reporter.compare.stored import Counterpart, StoredRun
 from evalbus_reporter.stats.base import Mask
 from evalbus_shared.domain.comparing import ListBaselines
 from evalbus_shared.domain.errors import NotFoundError
 from evalbus_shared.domain.figures import may_give
-from evalbus_shared.domain.plan import Plan, PlannedTask
+from evalbus_shared.domain.plan import Plan, PlannedModel, PlannedTask
 from evalbus_shared.domain.runs import CompletedRun, ListCompletedRuns
 from evalbus_shared.domain.specs.evals import EarlierRun, Gate, LatestRun
+from evalbus_shared.domain.usage import usage_figure
 from evalbus_shared.platform.ports.backends import Backends
 
 _MOST_STRANGERS = 200
@@ -44,6 +46,15 @@ class Baseline:
     rows: Mask | None = None
 
 
+def gates_on(plan: Plan, task: PlannedTask) -> Iterator[tuple[int, Gate, PlannedModel]]:
+    """Each gate that applies to the task, with its place in the plan and each gated model."""
+    for number, gate in enumerate(plan.gates):
+        usage = usage_figure(gate.figure, plan.tasks)
+        if gate.task == task.name or (gate.task is None and (usage or may_give(task, gate.figure))):
+            models = (model for model in plan.gated_by(gate) if model.endpoint or not usage)
+            yield from ((number, gate, model) for model in models)
+
+
 class Baselines:
     """Those of one task. Labels choose among the runs that were submitted before `before`."""
 
@@ -51,6 +62,11 @@ class Baselines:
         self._memos = memos
         self._plan = plan
         self._task: PlannedTask = plan.tasks[subject.samples.task]
+        self._gates = [
+            (number, gate, model.name)
+            for number, gate, model in gates_on(plan, self._task)
+            if isinstance(gate.not_worse_than, EarlierRun | LatestRun)
+        ]
         self._subject = subject
         self._before = before
         self._labelled: dict[str, CompletedRuns] = {}
@@ -59,7 +75,7 @@ class Baselines:
     async def fetch(self, folder: Path) -> dict[GateOnModel, Baseline]:
         """A gate whose labels find no run has none."""
         baselines = {}
-        for number, gate, model in self._gates():
+        for number, gate, model in self._gates:
             if isinstance(named := gate.not_worse_than, EarlierRun):
                 run, models = named.run, [named.model or model]
                 reports = [self._plan.baselines[run]]
@@ -78,19 +94,12 @@ class Baselines:
 
     async def runs(self) -> set[str]:
         runs = set()
-        for _, gate, model in self._gates():
+        for _, gate, model in self._gates:
             if isinstance(gate.not_worse_than, EarlierRun):
                 runs.add(gate.not_worse_than.run)
             else:
                 runs |= {each.run.id for each in (await self._by_labels(gate, model))[:1]}
         return runs
-
-    def _gates(self) -> Iterator[tuple[int, Gate, str]]:
-        task = self._task
-        for number, gate in enumerate(self._plan.gates):
-            applies = gate.task == task.name or (gate.task is None and may_give(task, gate.figure))
-            if applies and isinstance(gate.not_worse_than, EarlierRun | LatestRun):
-                yield from ((number, gate, model.name) for model in self._plan.gated_by(gate))
 
     async def _by_labels(self, gate: Gate, model: str) -> list[Candidate]:
         """A run with neither this one's name nor any of its models is only a last resort."""
@@ -136,9 +145,10 @@ class Baselines:
             task=self._task.name,
             model=model,
             cursor=self._before,
+            limit=FIRST_PAGE,
         )
         key, models = request.model_dump_json(), {each.name for each in plan.models}
-        async for run in self._labelled.setdefault(key, CompletedRuns(self._memos, request)):
+        async for run in self._labelled.setdefault(key, CompletedRuns(self._memos, request)).each():
             is_stranger = run.name != plan.name and models.isdisjoint(run.models)
             if is_stranger != is_related:
                 yield run
@@ -153,11 +163,8 @@ class Baselines:
                     run = await StoredRun.open(backends.blobs, report)
                     if name not in (task.name for task in run.report.tasks):
                         break
-                    samples = self._subject.samples, run.samples(name)
-                    pairing = await pair_samples(backends.blobs, *samples)
-                    self._fetched[report] = Counterpart(
-                        run, await run.scores(name, folder), pairing
-                    )
+                    samples = self._subject.samples
+                    self._fetched[report] = await Counterpart.of(samples, run, name, folder)
                 found.append(self._fetched[report])
         return found
 

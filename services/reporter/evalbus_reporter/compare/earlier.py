@@ -1,6 +1,7 @@
 """Finds the run before a run. Gates, a history and events all go by it."""
 
-from collections.abc import AsyncIterator, Callable
+from bisect import bisect
+from collections.abc import AsyncIterator, Callable, Container
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,10 +12,11 @@ from evalbus_shared.platform.runtime.rpc import ask
 
 # The share of a run's samples that another must have, to stand for all of them.
 COVERING = 0.9
+FIRST_PAGE = 3  # The run before is mostly the newest.
 
 _MOST_TRIED = 10  # runs of a like size, whose samples are read
 _MOST_FILLING = 3
-_FIRST_PAGE, _LARGEST_PAGE = 3, 200  # The run before is mostly the newest.
+_LARGEST_PAGE = 1000
 
 
 class Candidate(NamedTuple):
@@ -89,25 +91,29 @@ async def _share_in(memos: Memos, subject: Subject, other: TaskScores) -> float:
 class CompletedRuns:
     """Those that fit a request, newest first. They are fetched as far as they are needed."""
 
-    def __init__(self, memos: Memos, request: ListCompletedRuns) -> None:
+    def __init__(
+        self, memos: Memos, request: ListCompletedRuns, hidden: Container[str] = ()
+    ) -> None:
         self._memos = memos
-        self._request: ListCompletedRuns | None = request.model_copy(update={"limit": _FIRST_PAGE})
+        self._request: ListCompletedRuns | None = request
+        self._hidden = hidden
         self._runs: list[CompletedRun] = []
 
-    async def __aiter__(self) -> AsyncIterator[CompletedRun]:
-        place = 0
+    async def each(self, before: str | None = None) -> AsyncIterator[CompletedRun]:
+        """`before` is a run that it has given already, or one that is newer than all of them."""
+        place = bisect(self._runs, False, key=lambda run: run.id < before) if before else 0
         while place < len(self._runs) or await self._fetch_more():
             yield self._runs[place]
             place += 1
 
     async def _fetch_more(self) -> bool:
-        if self._request is None:
-            return False
-        page = await ask(self._memos.backends.bus, self._request)
-        following = {"cursor": page.next, "limit": min(3 * self._request.limit, _LARGEST_PAGE)}
-        self._request = self._request.model_copy(update=following) if page.next else None
-        self._runs += page.items
-        return bool(page.items)
+        known = len(self._runs)
+        while self._request and len(self._runs) == known:
+            page = await ask(self._memos.backends.bus, self._request)
+            following = {"cursor": page.next, "limit": min(3 * self._request.limit, _LARGEST_PAGE)}
+            self._request = self._request.model_copy(update=following) if page.next else None
+            self._runs += [run for run in page.items if run.id not in self._hidden]
+        return len(self._runs) > known
 
 
 async def candidates_among(

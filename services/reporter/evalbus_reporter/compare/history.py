@@ -1,12 +1,12 @@
 """Joins runs into lines: one for each task, model and figure, oldest first."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import product
 
 from evalbus_reporter.compare.earlier import (
+    FIRST_PAGE,
     Candidate,
     CompletedRuns,
     Subject,
@@ -24,8 +24,6 @@ from evalbus_shared.domain.report import Figure
 from evalbus_shared.domain.runs import CompletedRun, ListCompletedRuns, Regression
 from evalbus_shared.domain.specs.base import suggest
 from evalbus_shared.platform.ports.backends import Backends
-from evalbus_shared.platform.ports.bus import Bus
-from evalbus_shared.platform.runtime.rpc import ask
 from evalbus_shared.platform.store.paging import fitting
 
 _MOST_LOOKED_BACK = 200  # runs
@@ -36,35 +34,30 @@ _DECLINE_ALPHA = 0.001
 
 @dataclass(frozen=True)
 class _Entry:
-    """A point before it is tested. `earlier` gives the runs before its own, newest first."""
+    """A point before it is tested. It is held against the earlier of the `runs`."""
 
     run: CompletedRun
     task: str
     scores: TaskScores
-    earlier: Callable[[], AsyncIterator[CompletedRun]]
+    runs: CompletedRuns
     model: str
     figure: str
 
     def at(self, other: Candidate) -> "_Entry":
         """The same line's, in an earlier run."""
-
-        async def earlier() -> AsyncIterator[CompletedRun]:
-            async for run in self.earlier():
-                if run.id < other.run.id:
-                    yield run
-
-        return replace(self, run=other.run, scores=other.task, earlier=earlier)
+        return replace(self, run=other.run, scores=other.task)
 
 
 async def history(backends: Backends, request: GetHistory) -> Page[HistoryPoint]:
     memos = Memos(backends, request.workspace)
-    runs = await _oldest_first(backends.bus, request)
-    shown = range(len(runs))[-request.last :] if request.last else range(len(runs))
-    tasks = [(n, task) for n in shown for task in runs[n].tasks if request.task in (None, task)]
-    scores = await asyncio.gather(*(memos.scores(runs[n], task) for n, task in tasks))
+    filters = request.model_dump(include={"workspace", "name", "labels", "task", "model"})
+    runs = CompletedRuns(memos, ListCompletedRuns(**filters), request.hidden)
+    shown = reversed([run async for run in runs.each()][: request.last or None])
+    tasks = [(run, task) for run in shown for task in run.tasks if request.task in (None, task)]
+    scores = await asyncio.gather(*(memos.scores(run, task) for run, task in tasks))
     entries = [
-        _Entry(runs[n], task, own, partial(_back_from, runs, n), model, figure)
-        for (n, task), own in zip(tasks, scores, strict=True)
+        _Entry(run, task, own, runs, model, figure)
+        for (run, task), own in zip(tasks, scores, strict=True)
         if own
         for model, figure in _lines_in(own, [request.figure or own.lead or ""])
         if request.model in (None, model)
@@ -83,9 +76,11 @@ async def regressions(memos: Memos, run: CompletedRun) -> list[Regression]:
     """Every figure of the run that a history would mark as worse."""
     worse = []
     for task in run.tasks:
-        request = ListCompletedRuns(workspace=memos.workspace, task=task, cursor=run.id)
-        earlier = partial(aiter, CompletedRuns(memos, request))
-        if await anext(earlier(), None) and (own := await memos.scores(run, task)):
+        request = ListCompletedRuns(
+            workspace=memos.workspace, task=task, cursor=run.id, limit=FIRST_PAGE
+        )
+        earlier = CompletedRuns(memos, request)
+        if await anext(earlier.each(), None) and (own := await memos.scores(run, task)):
             for line in _lines_in(own, list(own.infos)):
                 point = await _point(memos, _Entry(run, task, own, earlier, *line))
                 worse += [_as_regression(point)] if point.change == "worse" else []
@@ -102,21 +97,6 @@ def _as_regression(point: HistoryPoint) -> Regression:
         high=point.difference.high,
         **(vars(point.coverage) if point.coverage else {}),
     )
-
-
-async def _oldest_first(bus: Bus, request: GetHistory) -> list[CompletedRun]:
-    filters = request.model_dump(include={"workspace", "name", "labels", "task", "model"})
-    page = await ask(bus, ListCompletedRuns(**filters))
-    runs = page.items
-    while page.next:
-        page = await ask(bus, ListCompletedRuns(**filters, cursor=page.next))
-        runs += page.items
-    return [run for run in reversed(runs) if run.id not in request.hidden]
-
-
-async def _back_from(runs: list[CompletedRun], end: int) -> AsyncIterator[CompletedRun]:
-    for place in reversed(range(end)):
-        yield runs[place]
 
 
 def _lines_in(scores: TaskScores, figures: list[str]) -> Iterator[tuple[str, str]]:
@@ -138,7 +118,7 @@ async def _before(memos: Memos, entry: _Entry) -> list[Candidate]:
 
 async def _with_task(entry: _Entry, labels: dict[str, str]) -> AsyncIterator[CompletedRun]:
     looked_at = 0
-    async for run in entry.earlier():
+    async for run in entry.runs.each(entry.run.id):
         if entry.task in run.tasks and labels.items() <= run.labels.items():
             yield run
             if (looked_at := looked_at + 1) == _MOST_LOOKED_BACK:

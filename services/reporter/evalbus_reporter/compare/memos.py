@@ -13,8 +13,7 @@ from typing import Generic, TypeVar
 from pydantic import Field
 
 from evalbus_reporter.compare.samples import SampleSet, pair_samples
-from evalbus_reporter.compare.stored_series import StoredTask
-from evalbus_reporter.compare.tasks import Counterpart, StoredRun, filled_scores
+from evalbus_reporter.compare.stored import Counterpart, StoredRun, StoredTask, earlier_scores
 from evalbus_reporter.stats.base import Difference
 from evalbus_reporter.stats.contrasts import better_of
 from evalbus_reporter.stats.series import coverage_of, difference, unpaired_difference
@@ -30,6 +29,7 @@ from evalbus_shared.domain.runs import CompletedRun
 from evalbus_shared.domain.specs.evals import LatestRun
 from evalbus_shared.domain.usage import USAGE_FIGURES
 from evalbus_shared.platform.ports.backends import Backends
+from evalbus_shared.platform.ports.blobs import Blobs
 from evalbus_shared.platform.ports.documents import Documents
 from evalbus_shared.platform.process.batching import Batcher
 from evalbus_shared.platform.process.scratch import scratch_folder
@@ -108,7 +108,7 @@ class Memos:
 
     async def scores(self, run: CompletedRun, task: str) -> TaskScores | None:
         id = self._id(run.id, "scores", run.report, task)
-        return await self._scores.get(id, partial(self._read_scores, id, run, task))
+        return await self._scores.get(id, partial(_read_scores, self.backends.blobs, id, run, task))
 
     async def shared(self, run: str, mine: SampleSet, theirs: SampleSet) -> int:
         """How many of the run's samples are among the others."""
@@ -134,24 +134,17 @@ class Memos:
         digest = sha256(repr((_EDITION, *parts)).encode()).hexdigest()[:32]
         return f"{self.workspace}/{run}/{digest}"
 
-    async def _read_scores(self, id: str, run: CompletedRun, task: str) -> TaskScores:
-        stored = await StoredRun.open(self.backends.blobs, run.report)
-        return _scores_in(id, stored, task)
-
     async def _test(
         self, id: str, run: CompletedRun, task: str, earlier: Sequence[CompletedRun]
     ) -> TaskChanges:
         new, *old = [
             await StoredRun.open(self.backends.blobs, each.report) for each in (run, *earlier)
         ]
-        samples, counterparts = new.samples(task), []
+        samples = new.samples(task)
         with scratch_folder() as folder:
-            for each in old:
-                pairing = await pair_samples(self.backends.blobs, samples, each.samples(task))
-                counterparts.append(Counterpart(each, await each.scores(task, folder), pairing))
-            is_paired = can_be_paired(
-                counterparts[0].pairing.shared(), samples, old[0].samples(task)
-            )
+            counterparts = [await Counterpart.of(samples, each, task, folder) for each in old]
+            shared = counterparts[0].pairing.shared()
+            is_paired = can_be_paired(shared, samples, old[0].samples(task))
             own = await new.scores(task, folder)
             return await asyncio.to_thread(_changes_in, id, own, counterparts, is_paired)
 
@@ -189,9 +182,9 @@ class _Cache(Generic[MemoT]):
         return found
 
 
-def _scores_in(id: str, run: StoredRun, name: str) -> TaskScores:
-    report = run.report
-    [task] = (each for each in report.tasks if each.name == name)
+async def _read_scores(blobs: Blobs, id: str, completed: CompletedRun, name: str) -> TaskScores:
+    run = await StoredRun.open(blobs, completed.report)
+    report, task = run.report, run.report.task(name)
     models = {each.model: _model_scores(report, each) for each in report.results_of(name)}
     usage_infos = {figure: each.info for figure, each in USAGE_FIGURES.items()}
     given = dict.fromkeys(figure for each in models.values() for figure in each.figures)
@@ -228,8 +221,7 @@ def _bars_a_baseline(gate: GateResult, report: Report) -> bool:
         return True
     if gate.outcome != "undecided" or gate.not_worse_than in (None, *report.models):
         return gate.outcome == "failed"
-    [task] = (each for each in report.tasks if each.name == gate.task)
-    info, gap = task.figures.get(gate.figure, _PASS_AT_K), gate.measured
+    info, gap = report.task(gate.task).figures.get(gate.figure, _PASS_AT_K), gate.measured
     return all(end is not None and end * direction_of(info) < 0 for end in (gap.low, gap.high))
 
 
@@ -258,10 +250,8 @@ def _change_in(
     own: StoredTask, counterparts: list[Counterpart], model: str, figure: str, is_paired: bool
 ) -> FigureChange | None:
     before, mine = counterparts[0], own.series(model, figure)
-    if is_paired:
-        theirs, filled_from = filled_scores(counterparts, [model] * len(counterparts), figure)
-    else:
-        theirs, filled_from = before.scores.series(model, figure), []
+    models = [model] * len(counterparts)
+    theirs, filled_from = earlier_scores(counterparts, models, figure, is_paired)
     if mine is None or theirs is None or mine.totals.ndim != theirs.totals.ndim:
         return None
     sequential = own.task.stop is not None or before.scores.task.stop is not None

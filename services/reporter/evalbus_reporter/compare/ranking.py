@@ -14,7 +14,7 @@ from typing import NamedTuple
 from pydantic import Field
 from pydantic_core import to_json
 
-from evalbus_reporter.compare.stored_series import StoredTask, fetch_task
+from evalbus_reporter.compare.stored import StoredTask
 from evalbus_reporter.stats.base import ALPHA
 from evalbus_reporter.stats.paired import holm
 from evalbus_reporter.stats.series import Series, estimate
@@ -83,9 +83,9 @@ async def _rank(blobs: Blobs, request: RankEntrants, earlier: Ranking) -> Rankin
     board = Board(request, earlier)
     for name in dict.fromkeys(task.name for report in reports.values() for task in report.tasks):
         with scratch_folder() as folder:
-            tasks = (fetch_task(results[run], reports[run], name, folder / run) for run in runs)
-            found = zip(runs, await asyncio.gather(*tasks), strict=True)
-            stored = {run: task for run, task in found if task}
+            having = [run for run in runs if name in results[run].files.series]
+            tasks = (StoredTask.fetch(results[run], reports[run], name, folder) for run in having)
+            stored = dict(zip(having, await asyncio.gather(*tasks), strict=True))
             await asyncio.to_thread(board.add_task, name, stored)
     return await asyncio.to_thread(board.ranking)
 
@@ -183,8 +183,7 @@ class Board:
     ) -> None:
         model, score = self._request.entrants[place].model, standing.scores[place]
         [result] = (each for each in stored.run.results_of(standing.task) if each.model == model)
-        [task] = (each for each in stored.run.tasks if each.name == standing.task)
-        judges = {judge.label for judge in task.all_judges}
+        judges = {judge.label for judge in stored.task.all_judges}
         if (share := judge_error_share(result, series, judges)) > MOST_UNSCORED:
             score = estimate(series)
             self._unranked.setdefault(

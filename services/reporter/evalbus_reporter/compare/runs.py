@@ -10,9 +10,7 @@ from itertools import product
 import numpy as np
 from pydantic_core import to_json
 
-from evalbus_reporter.compare.samples import pair_samples
-from evalbus_reporter.compare.stored_series import StoredTask
-from evalbus_reporter.compare.tasks import Counterpart, StoredRun
+from evalbus_reporter.compare.stored import Counterpart, StoredRun, StoredTask
 from evalbus_reporter.stats.base import Floats, Integers
 from evalbus_reporter.stats.causes import GivenCauses
 from evalbus_reporter.stats.contrasts import Contrast, corrected
@@ -119,9 +117,8 @@ class _Runs:
     async def tasks(self) -> AsyncGenerator[_TaskPair, None]:
         first, second = self.first, self.second
         for a, b in self.task_names():
-            pairing = await pair_samples(first.results.blobs, first.samples(a), second.samples(b))
             with scratch_folder() as folder:
-                theirs = Counterpart(second, await second.scores(b, folder), pairing)
+                theirs = await Counterpart.of(first.samples(a), second, b, folder)
                 yield _TaskPair(first, await first.scores(a, folder), theirs)
 
     def on_unpaired_tasks(self) -> Iterator[str]:

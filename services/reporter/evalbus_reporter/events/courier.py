@@ -10,8 +10,7 @@ from yarl import URL
 
 from evalbus_reporter.events.deliveries import Deliveries, Delivery
 from evalbus_reporter.events.log import Entry, EventLog
-from evalbus_reporter.events.signing import signed_headers
-from evalbus_reporter.events.webhooks import StoredWebhook, Webhooks
+from evalbus_reporter.events.webhooks import StoredWebhook, Webhooks, signed_headers
 from evalbus_shared.domain.base import now
 from evalbus_shared.domain.errors import ConflictError, UnavailableError
 from evalbus_shared.domain.events import Event

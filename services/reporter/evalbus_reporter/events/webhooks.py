@@ -1,5 +1,8 @@
 """The registered webhooks. Their URLs and secrets are stored encrypted."""
 
+import hmac
+import secrets
+from base64 import b64decode, b64encode
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any
@@ -7,7 +10,6 @@ from uuid import uuid4
 
 import structlog
 
-from evalbus_reporter.events.signing import new_secret
 from evalbus_shared.domain.base import Page
 from evalbus_shared.domain.errors import ConflictError, InvalidInputError, NotFoundError
 from evalbus_shared.domain.events import Event
@@ -31,6 +33,7 @@ from evalbus_shared.platform.store.collection import Collection, Document
 MAX_WEBHOOKS = 30
 
 log = structlog.get_logger()
+_SECRET_PREFIX = "whsec_"
 
 
 class StoredWebhook(Document):
@@ -165,3 +168,18 @@ class Webhooks(EntryHandlers):
 
 def _key(workspace: str, name: str) -> str:
     return f"{workspace}/{name}"
+
+
+def new_secret() -> str:
+    return _SECRET_PREFIX + b64encode(secrets.token_bytes(32)).decode()
+
+
+def signed_headers(secret: str, event_id: str, timestamp: int, body: bytes) -> dict[str, str]:
+    """As Standard Webhooks specifies them."""
+    key = b64decode(secret.removeprefix(_SECRET_PREFIX))
+    signature = hmac.digest(key, f"{event_id}.{timestamp}.".encode() + body, "sha256")
+    return {
+        "webhook-id": event_id,
+        "webhook-timestamp": str(timestamp),
+        "webhook-signature": f"v1,{b64encode(signature).decode()}",
+    }

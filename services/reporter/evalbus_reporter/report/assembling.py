@@ -76,8 +76,7 @@ def too_many_errors(report: Report) -> str | None:
 
 def _commonest_cause(report: Report, result: Result) -> ErrorCause:
     """Of those that cost the task its figure, where their source tells."""
-    [figure] = (task.figure or "" for task in report.tasks if task.name == result.task)
-    sources = (*UNANSWERED, label_of(figure))
+    sources = (*UNANSWERED, label_of(report.task(result.task).figure or ""))
     causes = result.error_causes
     return next((each for each in causes if each.source in sources), causes[0])
 

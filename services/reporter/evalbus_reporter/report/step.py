@@ -18,7 +18,7 @@ from evalbus_reporter.compare.earlier import Subject
 from evalbus_reporter.compare.history import regressions
 from evalbus_reporter.compare.memos import Memos
 from evalbus_reporter.compare.samples import SampleSet
-from evalbus_reporter.compare.stored_series import PARTS, entry_name
+from evalbus_reporter.compare.stored import PARTS, entry_name
 from evalbus_reporter.report.assembling import assemble, summary_of, too_many_errors
 from evalbus_reporter.report.digesting import Digested, Digests, digests_prefix
 from evalbus_reporter.report.gathering.joining import Joiner

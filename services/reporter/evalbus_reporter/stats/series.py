@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
 
 from evalbus_reporter.stats.base import UNIT, Bounds, Difference, Floats, Integers, Mask, is_binary
@@ -239,3 +240,15 @@ def leanings(first: Series, second: Series) -> NDArray[np.int8]:
     gaps = first.means()
     gaps -= second.means()
     return (gaps > _ROUNDING).astype(np.int8) - (gaps < -_ROUNDING)
+
+
+def all_of_k(hits: Floats, tries: Floats, k: int) -> Floats:
+    """An unbiased estimate of pass^k, for the samples that have at least k tries."""
+    enough = tries >= k
+    chances: Floats = scipy.special.comb(hits[enough], k) / scipy.special.comb(tries[enough], k)
+    return chances
+
+
+def any_of_k(hits: Floats, tries: Floats, k: int) -> Floats:
+    """An unbiased estimate of pass@k, for the samples that have at least k tries."""
+    return 1 - all_of_k(tries - hits, tries, k)

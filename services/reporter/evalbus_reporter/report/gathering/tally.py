@@ -7,8 +7,7 @@ import numpy as np
 
 from evalbus_reporter.report.gathering.counts import Consumption, Counts, compared_pairs
 from evalbus_reporter.report.gathering.digest import Digest, NumberKey
-from evalbus_reporter.report.gathering.groups import Groups
-from evalbus_reporter.report.gathering.numbers import NumberStore
+from evalbus_reporter.report.gathering.numbers import Groups, NumberStore
 from evalbus_reporter.report.gathering.spending import Meter
 from evalbus_reporter.report.gathering.task_figures import REVIEW, WIN_RATE, TaskFigures
 from evalbus_reporter.stats import bleu

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evalbus_reporter.compare.baselines import Baseline, GateOnModel
+from evalbus_reporter.compare.baselines import Baseline, GateOnModel, gates_on
 from evalbus_reporter.compare.earlier import COVERING
-from evalbus_reporter.compare.tasks import filled_scores
+from evalbus_reporter.compare.stored import earlier_scores
 from evalbus_reporter.report.gathering.tally import Tally
 from evalbus_reporter.report.gathering.task_figures import WIN_RATE
 from evalbus_reporter.stats.base import Difference, Integers
@@ -23,7 +23,7 @@ from evalbus_reporter.stats.series import (
     worst_of,
 )
 from evalbus_reporter.stats.unscored import no_worst_score, too_many_unscored
-from evalbus_shared.domain.figures import FigureKey, direction_of, may_give
+from evalbus_shared.domain.figures import FigureKey, direction_of
 from evalbus_shared.domain.identity import label_of, scoring_identity
 from evalbus_shared.domain.messages import say
 from evalbus_shared.domain.plan import PlannedModel
@@ -55,16 +55,10 @@ def gate_results(
     tally: Tally, baselines: dict[GateOnModel, Baseline], is_partial: bool
 ) -> list[GateOutcome]:
     outcomes = []
-    for number, gate in enumerate(tally.plan.gates):
-        usage = usage_figure(gate.figure, tally.plan.tasks)
-        gives_it = usage or may_give(tally.task, gate.figure)
-        if gate.task == tally.task.name or (gate.task is None and gives_it):
-            has_category = gate.category in (None, *tally.categories.labels)
-            for model in tally.plan.gated_by(gate):
-                if model.endpoint or not usage:
-                    check = _Check(tally, number, model, baselines.get((number, model.name)))
-                    result = check.result(usage, is_partial)
-                    outcomes.append(GateOutcome(number, result, has_category))
+    for number, gate, model in gates_on(tally.plan, tally.task):
+        result = _Check(tally, gate, model, baselines.get((number, model.name))).result(is_partial)
+        has_category = gate.category in (None, *tally.categories.labels)
+        outcomes.append(GateOutcome(number, result, has_category))
     return outcomes
 
 
@@ -79,15 +73,11 @@ class _Check:
     """One gate on one model."""
 
     tally: Tally
-    number: int
+    gate: Gate
     model: PlannedModel
     baseline: Baseline | None
 
-    @property
-    def gate(self) -> Gate:
-        return self.tally.plan.gates[self.number]
-
-    def result(self, usage: UsageFigure | None, is_partial: bool) -> GateResult:
+    def result(self, is_partial: bool) -> GateResult:
         result = GateResult(
             **self.gate.model_dump(include={"figure", "min", "max", "margin", "category"}),
             paired=self.gate.paired,
@@ -99,7 +89,7 @@ class _Check:
             not_worse_than=self._baseline_name(),
         )
         try:
-            if usage:
+            if usage := usage_figure(self.gate.figure, self.tally.plan.tasks):
                 self._measure_usage(result, usage)
             else:
                 self._measure_scores(result)
@@ -167,26 +157,24 @@ class _Check:
                 raise _CannotTellError(reason)
             labels = _written(self.gate.not_worse_than.labels)
             raise _CannotTellError(say("gate.no_labelled_run", labels=labels))
-        before = next(iter(baseline.counterparts), None)
-        unpaired = before.scores.series(baseline.models[0], figure) if before else None
-        if before is None or unpaired is None:
-            raise _CannotTellError(
-                say("gate.not_in_run", run=baseline.run, model=baseline.models[0])
-            )
+        others, models, theirs = baseline.counterparts, baseline.models, None
+        if others:
+            theirs, filled_from = earlier_scores(others, models, figure, self.gate.paired)
+        if theirs is None:
+            raise _CannotTellError(say("gate.not_in_run", run=baseline.run, model=models[0]))
+        before = others[0]
         scoring = scoring_identity(tally.plan, tally.task, tally.layout.columns, label_of(figure))
         if not scoring.is_same_as(before.scoring(figure)):
             raise _CannotTellError(say("gate.other_scoring", run=baseline.run))
         rows = self._rows()
         sequential = tally.plan.stop is not None or before.scores.task.stop is not None
         if not self.gate.paired:
-            theirs = unpaired if baseline.rows is None else unpaired.take(baseline.rows)
+            theirs = theirs if baseline.rows is None else theirs.take(baseline.rows)
             _hold_to_unpaired(result, own.take(rows), theirs, sequential)
             return
-        filled, filled_from = filled_scores(baseline.counterparts, baseline.models, figure)
-        assert filled
         own = before.pairing.own(own)
-        self._count_the_worse(result, own, filled, before.pairing.mine)
-        _hold_to_pairs(result, own.take(rows), filled.take(rows), sequential)
+        self._count_the_worse(result, own, theirs, before.pairing.mine)
+        _hold_to_pairs(result, own.take(rows), theirs.take(rows), sequential)
         if filled_from:
             result.reason = say("gate.filled", reason=result.reason, runs=filled_from)
 

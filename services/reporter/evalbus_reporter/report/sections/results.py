@@ -6,8 +6,7 @@ import numpy as np
 
 from evalbus_reporter.report.gathering.tally import Tally
 from evalbus_reporter.stats.base import Floats, Integers
-from evalbus_reporter.stats.repeats import all_of_k, any_of_k
-from evalbus_reporter.stats.series import Series, estimate
+from evalbus_reporter.stats.series import Series, all_of_k, any_of_k, estimate
 from evalbus_reporter.stats.unscored import has_missing_scores, why_undecided
 from evalbus_shared.domain.figures import FigureKey, direction_of
 from evalbus_shared.domain.plan import PlannedModel
@@ -16,11 +15,7 @@ from evalbus_shared.domain.report import Figure, Metrics, Result
 _MOST_TRIES_LISTED = 10
 
 
-def results(tally: Tally) -> list[Result]:
-    return [_result(tally, model) for model in tally.plan.models]
-
-
-def _result(tally: Tally, model: PlannedModel) -> Result:
+def result_of(tally: Tally, model: PlannedModel) -> Result:
     counts = tally.counts.models[model.name]
     samples = int(tally.asked(model.name).sum())
     result = Result(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from evalbus_reporter.compare.baselines import Baseline, GateOnModel
-from evalbus_reporter.report.gathering.groups import MOST_GROUPS
+from evalbus_reporter.report.gathering.numbers import MOST_GROUPS
 from evalbus_reporter.report.gathering.tally import Tally
 from evalbus_reporter.report.sections.comparisons import comparisons
 from evalbus_reporter.report.sections.gates import GateOutcome, gate_results
@@ -17,7 +17,7 @@ from evalbus_reporter.report.sections.judging import (
     panel_reports,
 )
 from evalbus_reporter.report.sections.overall import standing_of
-from evalbus_reporter.report.sections.results import results
+from evalbus_reporter.report.sections.results import result_of
 from evalbus_reporter.report.sections.reviewing import review_notes, review_report
 from evalbus_reporter.report.sections.sweep import sweep
 from evalbus_reporter.stats.base import UNIT
@@ -85,7 +85,7 @@ def task_sections(
     if tally.task.review and tally.cases:
         task.review = review_report(tally.task.review, tally.models, tally.cases, tally.clusters)
         task.notes += review_notes(task.review)
-    scores = results(tally)
+    scores = [result_of(tally, model) for model in tally.plan.models]
     task.sweep = sweep(tally, scores)
     task.notes += dict.fromkeys(note for each in scores for note in _on_short_repeats(tally, each))
     standing = standing_of(tally, scores) if len(tally.plan.tasks) > 1 else None
@@ -157,9 +157,7 @@ def _on_python_figures(tally: Tally) -> Iterator[str]:
     for gate in tally.plan.gates:
         info, limit = given.get(gate.figure), max(gate.min or 0, gate.max or 0, gate.margin)
         if info and info.kind == "share" and limit > 1 and gate.task in (None, tally.task.name):
-            yield (
-                say("report.gate_as_percent", figure=gate.figure, limit=limit, share=limit / 100)
-            )
+            yield say("report.gate_as_percent", figure=gate.figure, limit=limit, share=limit / 100)
 
 
 def _stop_report(tally: Tally, used: int, compared: list[Comparison]) -> StopReport | None:

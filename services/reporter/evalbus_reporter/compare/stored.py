@@ -1,23 +1,66 @@
-"""A task of a stored run, and its scores lined up with those of another run's."""
+"""A stored run's scores, one NumPy archive for each task, and how they line up with another's."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 from uuid import uuid4
 
-from evalbus_reporter.compare.samples import Pairing, SampleSet
-from evalbus_reporter.compare.stored_series import StoredTask, fetch_task
+import numpy as np
+
+from evalbus_reporter.compare.samples import Pairing, SampleSet, pair_samples
+from evalbus_reporter.stats.causes import GivenCauses
 from evalbus_reporter.stats.series import Series
 from evalbus_shared.domain.figures import direction_of, is_descriptive
 from evalbus_shared.domain.identity import Identity, label_of, scoring_identity
 from evalbus_shared.domain.plan import FigureInfo, Plan
-from evalbus_shared.domain.report import Report
+from evalbus_shared.domain.report import Report, TaskReport
 from evalbus_shared.domain.runs import RunInputs
 from evalbus_shared.domain.samples import Layout
 from evalbus_shared.platform.ports.blobs import Blobs
 from evalbus_shared.platform.store import storage
 from evalbus_shared.views.reader import Results
+
+PARTS = ("totals", "scored", "failed", "weights", "unscored", "empty", "empty_totals")
+
+
+def entry_name(model: str, figure: str, part: str) -> str:
+    return json.dumps([model, figure, part])
+
+
+@dataclass(frozen=True)
+class StoredTask:
+    """One task of an earlier run."""
+
+    run: Report
+    task: TaskReport
+    path: Path
+
+    @classmethod
+    async def fetch(cls, results: Results, run: Report, name: str, folder: Path) -> Self:
+        await results.blobs.download(results.files.series[name], path := folder / uuid4().hex)
+        return cls(run, run.task(name), path)
+
+    def source(self) -> str:
+        """It is equal for tasks that read the same files."""
+        with np.load(self.path) as archive:
+            return str(archive["data"])
+
+    def series(self, model: str, figure: str) -> Series | None:
+        with np.load(self.path) as archive:
+            if entry_name(model, figure, "totals") not in archive:
+                return None
+            parts = {part: archive.get(entry_name(model, figure, part)) for part in PARTS}
+            return Series(self.task.figures[figure], clusters=archive.get("clusters"), **parts)
+
+    def causes(self, model: str, label: str | None = None) -> GivenCauses:
+        """Those of one scorer, or of all."""
+        labels = [label] if label else dict.fromkeys(map(label_of, self.task.figures))
+        with np.load(self.path) as archive:
+            entries = {each: entry_name(model, each, "causes") for each in labels}
+            rows = {each: archive[entry] for each, entry in entries.items() if entry in archive}
+            return GivenCauses(rows, frozenset(json.loads(str(archive["causes"])) if rows else ()))
 
 
 @dataclass(frozen=True)
@@ -48,9 +91,7 @@ class StoredRun:
         return scoring_identity(self.plan, self.plan.tasks[number], columns, label_of(figure))
 
     async def scores(self, task: str, folder: Path) -> StoredTask:
-        stored = await fetch_task(self.results, self.report, task, folder / uuid4().hex)
-        assert stored, "the run has the task"
-        return stored
+        return await StoredTask.fetch(self.results, self.report, task, folder)
 
     def _number_of(self, task: str) -> int:
         return [each.name for each in self.plan.tasks].index(task)
@@ -63,6 +104,12 @@ class Counterpart:
     run: StoredRun
     scores: StoredTask
     pairing: Pairing
+
+    @classmethod
+    async def of(cls, samples: SampleSet, run: StoredRun, task: str, folder: Path) -> Self:
+        """`samples` are those of the task that is held against it."""
+        pairing = await pair_samples(run.results.blobs, samples, run.samples(task))
+        return cls(run, await run.scores(task, folder), pairing)
 
     def scoring(self, figure: str) -> Identity:
         return self.run.scoring(self.scores.task.name, figure)
@@ -80,14 +127,16 @@ class Counterpart:
         return self.scores.task.figures.get(figure, own) if own.assumed else own
 
 
-def filled_scores(
-    counterparts: Sequence[Counterpart], models: Sequence[str], figure: str
+def earlier_scores(
+    counterparts: Sequence[Counterpart], models: Sequence[str], figure: str, paired: bool
 ) -> tuple[Series | None, list[str]]:
     """The first's scores, with the others' in place of its errors; and the runs that stood in.
 
-    `models` has the model of each.
+    `models` has the model of each. Unless `paired`, they are the first's alone, in its own order.
     """
     first = counterparts[0]
+    if not paired:
+        return first.scores.series(models[0], figure), []
     series, runs = first.lined_up(models[0], figure), []
     for each, model in zip(counterparts[1:], models[1:], strict=False):
         if series is None or not each.scoring(figure).is_same_as(first.scoring(figure)):
