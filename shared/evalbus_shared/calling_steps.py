@@ -19,7 +19,7 @@ from evalbus_shared.platform.ports.backends import Backends
 from evalbus_shared.platform.runtime.rpc import ask
 from evalbus_shared.platform.runtime.step import Step
 from evalbus_shared.platform.runtime.worker import Worker
-from evalbus_shared.platform.store.receipts import forget_calls
+from evalbus_shared.platform.store.ownership import erase_run
 
 CallingHandler = Callable[[Calling, Step], Awaitable[StepResult]]
 
@@ -110,7 +110,7 @@ async def _forget_if_deleted(backends: Backends, step: Step) -> None:
     try:
         await ask(backends.bus, GetRun(workspace=workspace, run=run))
     except NotFoundError:
-        await forget_calls(backends.documents, f"{workspace}/{run}")
+        await erase_run(backends.documents, f"{workspace}/{run}")
 
 
 def load_of(max_calls: int, steps: list[Step]) -> float:

@@ -8,9 +8,6 @@ from pydantic import SecretStr
 from evalbus.launcher import launched
 from evalbus_registry.catalogue.entries import Catalogue
 from evalbus_registry.deletion import Deletion
-from evalbus_registry.outbox import Outbox
-from evalbus_registry.runs.quota import RunQuota
-from evalbus_registry.runs.results import StepResults
 from evalbus_registry.runs.store import RunStore
 from evalbus_shared.domain.errors import (
     ConflictError,
@@ -212,11 +209,7 @@ async def test_only_old_blobs_that_nothing_names_expire(run, endpoint, embedded_
     owned = await blob_keys(embedded_platform, "")
     for kind in ("runs", "files"):
         await backends.blobs.put(f"workspaces/default/{kind}/orphan/part", b"x")
-    outbox = Outbox(backends.bus)
-    runs, results = RunStore(backends, outbox), StepResults(backends.documents)
-    deletion = Deletion(
-        backends, Catalogue(backends), runs, results, outbox, RunQuota(backends, runs)
-    )
+    deletion = Deletion(backends, Catalogue(backends), RunStore(backends))
 
     await deletion.expire_orphans()
     assert len(await blob_keys(embedded_platform, "orphan")) == 2

@@ -10,6 +10,7 @@ import structlog
 from pydantic import Field
 
 from evalbus_registry.access.audit import AuditTrail
+from evalbus_registry.catalogue.entries import Catalogue
 from evalbus_registry.deletion import Deletion
 from evalbus_registry.dependants import Dependants
 from evalbus_registry.runs.queries import as_completed
@@ -62,14 +63,12 @@ class Retention:
     then finishes the deletion, also after a crash.
     """
 
-    def __init__(
-        self, backends: Backends, runs: RunStore, dependants: Dependants, deletion: Deletion
-    ) -> None:
+    def __init__(self, backends: Backends, catalogue: Catalogue, runs: RunStore) -> None:
         self.changed = asyncio.Event()
         self._backends = backends
         self._runs = runs
-        self._dependants = dependants
-        self._deletion = deletion
+        self._dependants = Dependants(backends, catalogue, runs)
+        self._deletion = Deletion(backends, catalogue, runs)
         self._policies = Collection(backends.documents, RETENTION, _Policy)
         self._audit = AuditTrail(backends.documents)
 

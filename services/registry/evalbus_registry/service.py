@@ -15,7 +15,6 @@ from evalbus_registry.catalogue.overlap import Overlaps
 from evalbus_registry.deletion import Deletion
 from evalbus_registry.dependants import Dependants
 from evalbus_registry.migrations import upgrade
-from evalbus_registry.outbox import Outbox
 from evalbus_registry.planning.entries import EntryPlanner
 from evalbus_registry.retention import Retention
 from evalbus_registry.runs.blinding import Blinder
@@ -23,9 +22,7 @@ from evalbus_registry.runs.commands import RunCommands
 from evalbus_registry.runs.dispatch import StepHandlers
 from evalbus_registry.runs.partial_results import PartialResults
 from evalbus_registry.runs.queries import RunQueries
-from evalbus_registry.runs.quota import RunQuota
 from evalbus_registry.runs.recovery import Recovery
-from evalbus_registry.runs.results import StepResults
 from evalbus_registry.runs.reviews import RunReviews
 from evalbus_registry.runs.store import RunStore
 from evalbus_registry.spending import Spending
@@ -51,26 +48,24 @@ _OWN_HANDLERS: dict[AnyKind, type[Entries[Any]]] = {
 @asynccontextmanager
 async def running(backends: Backends) -> AsyncIterator[None]:
     catalogue = Catalogue(backends)
-    outbox = Outbox(backends.bus)
-    runs = RunStore(backends, outbox)
-    results = StepResults(backends.documents)
+    runs = RunStore(backends)
+    outbox = runs.outbox
     recovery = Recovery(backends, runs)
-    quota = RunQuota(backends, runs)
-    deletion = Deletion(backends, catalogue, runs, results, outbox, quota)
+    deletion = Deletion(backends, catalogue, runs)
     dependants = Dependants(backends, catalogue, runs)
-    retention = Retention(backends, runs, dependants, deletion)
+    retention = Retention(backends, catalogue, runs)
     overlaps = Overlaps(backends.blobs)
     planner_in = partial(EntryPlanner, backends, catalogue)
     context = CatalogueContext(backends, catalogue, outbox, planner_in, dependants.refuse_if_used)
     answerers = [
         catalogue.credentials,
         *(_OWN_HANDLERS.get(kind, Entries)(kind, context) for kind in KINDS),
-        RunCommands(backends, catalogue, runs, quota),
+        RunCommands(backends, catalogue, runs),
         RunQueries(backends, catalogue, runs),
         PartialResults(backends, runs),
         RunReviews(backends, runs),
         Blinder(catalogue.versions, runs, overlaps),
-        StepHandlers(backends, runs, results),
+        StepHandlers(backends, runs),
         Spending(backends.documents),
         retention,
         dependants,

@@ -11,12 +11,12 @@ from evalbus_review.state import UNANNOUNCED, Overruling, ReviewState, Ruling, S
 from evalbus_review.store import DoneSheets, Store
 from evalbus_shared.domain.errors import NotFoundError, UnavailableError
 from evalbus_shared.domain.outputs import Handover, Highlight, RatedCase, Rating, Ratings
-from evalbus_shared.domain.review import ForgetReview
 from evalbus_shared.domain.specs.review import RatingSpec
 from evalbus_shared.domain.steps import FinishReview, Stage
 from evalbus_shared.platform.ports.documents import Selection
 from evalbus_shared.platform.runtime.rpc import ask
 from evalbus_shared.platform.store import storage
+from evalbus_shared.platform.store.ownership import erase_run
 
 
 def rated_case(
@@ -84,7 +84,7 @@ async def _announce(store: Store, state: ReviewState) -> None:
         await ask(store.bus, finish)
         await store.states.update(state.key(), note_announced)
     except NotFoundError:
-        await store.forget(ForgetReview(workspace=workspace, run=run))
+        await erase_run(store.documents, f"{workspace}/{run}")
 
 
 async def _collect(store: Store, state: ReviewState) -> Ratings:

@@ -7,7 +7,6 @@ from evalbus_review.state import Overruling, ReviewState, Seat, Sheet, review_ke
 from evalbus_shared.domain.errors import ConflictError, NotFoundError
 from evalbus_shared.domain.messages import say
 from evalbus_shared.domain.review import (
-    ForgetReview,
     FormerReviewer,
     IsReviewOpen,
     Review,
@@ -32,6 +31,7 @@ class DoneSheets:
 class Store:
     def __init__(self, backends: Backends) -> None:
         self.bus = backends.bus
+        self.documents = backends.documents
         self.blobs = backends.blobs
         self.states = Collection(backends.documents, "reviews", ReviewState)
         self.sheets = Collection(backends.documents, "review_sheets", Sheet)
@@ -105,13 +105,6 @@ class Store:
         overrulings = (await self.overrulings_of(state)).values()
         is_drafted = any(state.second_reviews + 1 in each.rulings for each in overrulings)
         return is_drafted or state.is_unannounced
-
-    async def forget(self, request: ForgetReview) -> None:
-        """Its blobs go with the run's own."""
-        key = review_key(request.workspace, request.run)
-        await self.states.delete(key)
-        await self.sheets.delete_prefix(key)
-        await self.overrulings.delete_prefix(key)
 
 
 def _progress(seat: Seat, cases: int, done: int) -> ReviewerProgress:

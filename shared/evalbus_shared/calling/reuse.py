@@ -16,7 +16,8 @@ from evalbus_shared.platform.ports.documents import Documents
 from evalbus_shared.platform.process.background import retry_while_unavailable
 from evalbus_shared.platform.process.batching import Batcher
 from evalbus_shared.platform.store.collection import Collection
-from evalbus_shared.platform.store.receipts import REUSABLE, paid_by_tag
+from evalbus_shared.platform.store.ownership import paid_by_tag
+from evalbus_shared.platform.store.receipts import REUSABLE
 
 
 class _Reusable(Dated):

@@ -185,7 +185,3 @@ class ListOpenReviews(Paged, WorkspaceRequest[Page[Run]]):
 
 class IsReviewOpen(RunRequest[bool]):
     """Of a run that has ended: whether a second review is drafted, or is not yet in its report."""
-
-
-class ForgetReview(RunRequest[None]):
-    """The run is deleted. It is no error if it had no review."""

@@ -5,11 +5,7 @@ from datetime import timedelta
 
 from evalbus_registry.catalogue.entries import Catalogue
 from evalbus_registry.deletion import Deletion
-from evalbus_registry.dependants import Dependants
-from evalbus_registry.outbox import Outbox
 from evalbus_registry.retention import Retention
-from evalbus_registry.runs.quota import RunQuota
-from evalbus_registry.runs.results import StepResults
 from evalbus_registry.runs.store import RunStore
 from evalbus_shared.calling import expiry, reuse
 from evalbus_shared.calling.records import CallRecord
@@ -29,10 +25,7 @@ DAYS = 30
 
 def another_registry(backends):
     """Its retention, which acts only when it is told to."""
-    catalogue, outbox = Catalogue(backends), Outbox(backends.bus)
-    runs, results = RunStore(backends, outbox), StepResults(backends.documents)
-    deletion = Deletion(backends, catalogue, runs, results, outbox, RunQuota(backends, runs))
-    return Retention(backends, runs, Dependants(backends, catalogue, runs), deletion)
+    return Retention(backends, Catalogue(backends), RunStore(backends))
 
 
 async def switched_on(backends):
@@ -49,7 +42,7 @@ async def make_older(api, *ids, days=DAYS + 1):
 
     backends = api.platform.backends
     for id in ids:
-        await RunStore(backends, Outbox(backends.bus)).collection.update(f"default/{id}", shift)
+        await RunStore(backends).collection.update(f"default/{id}", shift)
 
 
 async def runs_left(api):

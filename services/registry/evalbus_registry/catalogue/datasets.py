@@ -33,9 +33,7 @@ class Datasets(Entries[DatasetEntry]):
 
     async def save(self, request: SaveEntry[Any, Any]) -> BaseModel:
         """A note that comes back as the text that was shown keeps its code."""
-        earlier = await self._stored.collection.get(
-            DatasetEntry(workspace=request.workspace, name=request.name).key()
-        )
+        earlier = await self._stored.find(request.workspace, request.name)
         coded = {note: note for note in earlier.notes} if earlier else {}
         request.spec.notes = [
             note.as_message() if isinstance(note, CodedNote) else coded.get(note, note)

@@ -42,12 +42,6 @@ class InlineParts(Message):
 
 
 @dataclass(frozen=True)
-class SplitModel:
-    masked: MaskedModel
-    credential: Credential | None = None
-
-
-@dataclass(frozen=True)
 class NewCredential:
     """`before` is what the model had until this change, under whichever reference."""
 
@@ -58,12 +52,12 @@ class NewCredential:
 
 def split_model(
     spec: ModelSpec, workspace: str, scope: str, stored: Credential | None, place: str
-) -> SplitModel:
+) -> tuple[MaskedModel, Credential | None]:
     """`scope` starts the credential's reference. `stored` is what the model had until now."""
     masked = spec.model_copy(update=mask_secrets(sent_in_body(spec)))
     if spec.protocol == "offline" or spec.url is None:
         unsent: dict[str, object] = {"api_key": None, "headers": {}, "proxy": None}
-        return SplitModel(MaskedModel(spec=masked.model_copy(update=unsent)))
+        return MaskedModel(spec=masked.model_copy(update=unsent)), None
     given = Credential(url=spec.url, api_key=spec.api_key, headers=spec.headers, proxy=spec.proxy)
     given.secrets = secrets_in(sent_in_body(spec))
     credential = _merge(given, stored, place)
@@ -86,9 +80,7 @@ def split_model(
         "api_key": MASK if credential.api_key else None,
         "headers": dict.fromkeys(credential.headers, MASK),
     }
-    return SplitModel(
-        MaskedModel(spec=masked.model_copy(update=masks), endpoint=endpoint), credential
-    )
+    return MaskedModel(spec=masked.model_copy(update=masks), endpoint=endpoint), credential
 
 
 def with_new_keys(

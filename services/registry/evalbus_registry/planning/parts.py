@@ -11,7 +11,6 @@ from evalbus_registry.catalogue.named_collection import EntryT, NamedCollection,
 from evalbus_registry.catalogue.secrets import (
     MaskedModel,
     NewCredential,
-    SplitModel,
     split_model,
     unmasked_secrets,
 )
@@ -102,11 +101,10 @@ class PartResolver:
         stored = await self.catalogue.credentials.behind(before)
         if stored and before:
             stored.secrets |= await self.catalogue.credentials.secrets_of(*before.more_credentials)
-        split = self._split(spec, scope, stored, prefix)
-        if split.masked.endpoint and split.credential:
-            reference = split.masked.endpoint.credential
-            self.credentials.append(NewCredential(reference, split.credential, stored))
-        return split.masked
+        masked, credential = self._split(spec, scope, stored, prefix)
+        if masked.endpoint and credential:
+            self.credentials.append(NewCredential(masked.endpoint.credential, credential, stored))
+        return masked
 
     async def variant(
         self, base: MaskedModel, spec: ModelSpec, scope: str, prefix: str
@@ -118,14 +116,14 @@ class PartResolver:
         lender = self.earlier_keys.of(base.spec, scope) if self.earlier_keys else None
         if stored and lender and lender.proxy == spec.proxy:
             stored.secrets |= await self.catalogue.credentials.secrets_of(*lender.more_credentials)
-        split = self._split(spec, "", stored, prefix)
-        assert split.masked.endpoint and split.credential
-        split.masked.endpoint.credential = base.endpoint.credential
+        masked, credential = self._split(spec, "", stored, prefix)
+        assert masked.endpoint and credential
+        masked.endpoint.credential = base.endpoint.credential
         of_base = shared.secrets.items() if shared else ()
-        if own := dict(each for each in split.credential.secrets.items() if each not in of_base):
+        if own := dict(each for each in credential.secrets.items() if each not in of_base):
             reference = self._add_secrets(vary_reference(scope, spec.name), own)
-            split.masked.endpoint.more_credentials = [reference]
-        return split.masked
+            masked.endpoint.more_credentials = [reference]
+        return masked
 
     async def task_params(
         self, params: Values, scope: str, place: str, earlier: str | None
@@ -151,19 +149,15 @@ class PartResolver:
 
     def _split(
         self, spec: ModelSpec, scope: str, stored: Credential | None, prefix: str
-    ) -> SplitModel:
+    ) -> tuple[MaskedModel, Credential | None]:
         _check_paths(spec, prefix)
         refuse_templates_in(spec.params, prefix)
         prompting.check_body(spec.body, f"{prefix}body")
-        split = split_model(spec, self.workspace, scope, stored, prefix)
-        if (
-            (endpoint := split.masked.endpoint)
-            and spec.stream
-            and not protocol_for(endpoint).stream
-        ):
+        masked, credential = split_model(spec, self.workspace, scope, stored, prefix)
+        if spec.stream and masked.endpoint and not protocol_for(masked.endpoint).stream:
             problem = say("experiment.cannot_stream", protocol=spec.protocol)
             raise InvalidInputError(problem, f"{prefix}stream")
-        return split
+        return masked, credential
 
     async def check_url(self, url: str, place: str) -> None:
         await addresses.check_url(url.replace(MASK, "masked"), self.backends.settings, place)

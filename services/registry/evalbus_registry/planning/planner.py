@@ -9,6 +9,7 @@ from evalbus_registry.catalogue.named_collection import use_tag
 from evalbus_registry.catalogue.secrets import MaskedModel, routing_of
 from evalbus_registry.planning import notes
 from evalbus_registry.planning.checks import check_limits, check_plan
+from evalbus_registry.planning.figures import check_name
 from evalbus_registry.planning.judges import plan_judges
 from evalbus_registry.planning.parts import EarlierKeys, PartResolver, without_archives
 from evalbus_registry.planning.tasks import (
@@ -109,9 +110,7 @@ class Planner:
         tasks = {task.name: task for task in plan.tasks}
         for number, change in enumerate(spec.tasks):
             place = f"tasks[{number}]"
-            if change.name not in tasks:
-                problem = say("plan.no_task", name=change.name, hint=suggest(change.name, tasks))
-                raise InvalidInputError(problem, f"{place}.name")
+            check_name(change.name, list(tasks), "task", f"{place}.name")
             scope = f"{self._scope}{generation}/{number}/"
             await self._rescore(tasks[change.name], change, scope, place)
         check_plan(plan)
@@ -237,9 +236,7 @@ class Planner:
         if not isinstance(spec.answers, dict):
             return dict.fromkeys(names, await self._source(spec.answers, place))
         for name in spec.answers:
-            if name not in names:
-                problem = say("plan.no_task", name=name, hint=suggest(name, names))
-                raise InvalidInputError(problem, place)
+            check_name(name, names, "task", place)
         return {n: await self._source(spec.answers.get(n), f"{place}.{n}") for n in names}
 
     async def _source(self, answers: AnswerSource | None, place: str) -> OfflineSource:

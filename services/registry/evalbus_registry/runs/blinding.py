@@ -92,7 +92,7 @@ class Blinder:
             return []
         if source.run is None:
             return source.files or task.files
-        plan = (await self._runs.context(await self._runs.get(workspace, source.run.run))).plan
+        plan = (await self._runs.read(workspace, source.run.run)).plan
         models = (each for each in plan.models if each.name == source.run.model)
         tasks = (each for each in plan.tasks if each.name == task.name)
         if (earlier := next(models, None)) and (its_task := next(tasks, None)):

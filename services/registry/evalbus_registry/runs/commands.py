@@ -17,7 +17,6 @@ from evalbus_registry.runs import rescoring, restarts
 from evalbus_registry.runs.events import tell
 from evalbus_registry.runs.leaderboards import board_entry
 from evalbus_registry.runs.quota import RunQuota
-from evalbus_registry.runs.results import StepResults
 from evalbus_registry.runs.state import RunContext, RunState, baselines_in, request_tag
 from evalbus_registry.runs.store import RunStore
 from evalbus_registry.spending import Spending
@@ -47,14 +46,11 @@ from evalbus_shared.views.reader import Results
 
 
 class RunCommands:
-    def __init__(
-        self, backends: Backends, catalogue: Catalogue, runs: RunStore, quota: RunQuota
-    ) -> None:
+    def __init__(self, backends: Backends, catalogue: Catalogue, runs: RunStore) -> None:
         self._backends = backends
         self._catalogue = catalogue
         self._runs = runs
-        self._quota = quota
-        self._results = StepResults(backends.documents)
+        self._quota = RunQuota(backends, runs)
         self._spending = Spending(backends.documents)
 
     async def submit(self, request: SubmitRun) -> Run:
@@ -151,7 +147,7 @@ class RunCommands:
         after = RunContext(state, plan, before.layout)
         await rescoring.check_first_rows(blobs, before.plan, after)
         report = await (await Results.open(blobs, state.report)).report() if state.report else None
-        return after, rescoring.estimate(after, await self._results.current(after), report)
+        return after, rescoring.estimate(after, await self._runs.results.current(after), report)
 
     async def _made_earlier(self, request: SubmitRun) -> Run | None:
         """The run of a request whose reply was lost."""
@@ -207,7 +203,7 @@ class RunCommands:
         return context.state.view()
 
     async def _restartable(self, workspace: str, run: str) -> RunContext:
-        context = await self._runs.context(await self._runs.get(workspace, run))
+        context = await self._runs.read(workspace, run)
         for baseline in context.plan.baselines:
             try:
                 await self._runs.get(workspace, baseline)
@@ -216,7 +212,7 @@ class RunCommands:
         return context
 
     async def _find(self, workspace: str, run: str) -> StoredRun:
-        context = await self._runs.context(await self._runs.get(workspace, run))
+        context = await self._runs.read(workspace, run)
         return StoredRun(context.state.run, context.plan, context.state.report)
 
     async def _store(self, plan: Plan) -> str:

@@ -7,7 +7,6 @@ from datetime import timedelta
 from functools import partial
 
 from evalbus_registry.runs import lanes, leases, lifecycle, restarts
-from evalbus_registry.runs.results import StepResults
 from evalbus_registry.runs.stages import STAGES
 from evalbus_registry.runs.state import RunContext, RunState, run_key
 from evalbus_registry.runs.store import RunStore
@@ -29,12 +28,11 @@ from evalbus_shared.platform.store import storage
 
 
 class StepHandlers:
-    def __init__(self, backends: Backends, runs: RunStore, results: StepResults) -> None:
+    def __init__(self, backends: Backends, runs: RunStore) -> None:
         self._blobs = backends.blobs
         self._bus = backends.bus
         self._lease = timedelta(seconds=backends.settings.lease_seconds)
         self._runs = runs
-        self._results = results
 
     async def claim(self, request: ClaimStep) -> Assignment | None:
         ticket = request.ticket
@@ -45,10 +43,10 @@ class StepHandlers:
             return None
         if not is_claimed:
             return None
-        assignment = await self._results.assignment(context, ticket.step)
+        assignment = await self._runs.results.assignment(context, ticket.step)
         if STAGES[ticket.step.stage].needs_manifest:
             prefix = f"{storage.run_prefix(ticket.workspace, ticket.run)}manifest/"
-            manifest = await self._results.manifest(context)
+            manifest = await self._runs.results.manifest(context)
             assignment.manifest = await storage.write(self._blobs, prefix, manifest)
         return assignment
 
@@ -72,7 +70,7 @@ class StepHandlers:
             return False
         if state.open_step(ticket) is None:
             return False
-        result = await self._results.accept(ticket, request.result)
+        result = await self._runs.results.accept(ticket, request.result)
 
         def move_on(context: RunContext) -> bool:
             if context.state.open_step(ticket) is None:
@@ -122,7 +120,7 @@ class StepHandlers:
         if is_large and not context.plan.tasks[number].review and lanes.is_whole(context, chunk):
             assert state.layout
             with suppress(EvalbusError):
-                outputs = await self._results.outputs(state, lanes.steps_over(context, chunk))
+                outputs = await self._runs.results.outputs(state, lanes.steps_over(context, chunk))
                 hint = DigestChunk(
                     plan=state.plan, layout=state.layout, chunk=chunk, outputs=outputs
                 )

@@ -4,7 +4,6 @@ import re
 from collections.abc import AsyncIterator
 from itertools import product
 
-from evalbus_registry.runs.results import StepResults
 from evalbus_registry.runs.state import RunContext
 from evalbus_registry.runs.store import RunStore
 from evalbus_shared.domain.base import Page
@@ -30,7 +29,6 @@ class PartialResults:
     def __init__(self, backends: Backends, runs: RunStore) -> None:
         self._backends = backends
         self._runs = runs
-        self._results = StepResults(backends.documents)
 
     async def spending(self, request: GetRunSpending) -> RunSpending:
         state = await self._runs.get(request.workspace, request.run)
@@ -50,7 +48,7 @@ class PartialResults:
         found = _CURSOR.fullmatch(request.cursor or "0-0")
         if found is None:
             raise InvalidInputError(say("progress.bad_cursor"), "cursor")
-        context = await self._runs.context(await self._runs.get(request.workspace, request.run))
+        context = await self._runs.read(request.workspace, request.run)
         return await take_page(self._from(context, int(found[1]), int(found[2])), request.limit)
 
     async def _from(
@@ -89,7 +87,7 @@ class PartialResults:
     async def _stored_answers(self, context: RunContext, step: StepId) -> dict[RecordId, Answer]:
         """Those of a finished step, and those that an unfinished one has saved."""
         answers: dict[RecordId, Answer] = {}
-        for output in await self._results.outputs(context.state, [step]):
+        for output in await self._runs.results.outputs(context.state, [step]):
             chunk = await storage.read(self._backends.blobs, output.key, AnswerChunk)
             answers = {RecordId.of(answer): answer for answer in chunk.answers}
         task = context.plan.tasks[context.layout.task_of(step.chunk)]

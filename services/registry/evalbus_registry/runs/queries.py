@@ -47,7 +47,7 @@ class RunQueries:
         return run
 
     async def spec(self, request: GetRunSpec) -> EvalSpec:
-        context = await self._runs.context(await self._runs.get(request.workspace, request.run))
+        context = await self._runs.read(request.workspace, request.run)
         parts = PartResolver(self._backends, self._catalogue, request.workspace)
         return await Restater(parts, context.plan, request.by_name).spec()
 

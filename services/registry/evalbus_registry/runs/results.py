@@ -90,9 +90,6 @@ class StepResults:
             created_at=state.run.created_at,
         )
 
-    async def forget(self, workspace: str, run: str) -> None:
-        await self._steps.delete_prefix(f"{run_key(workspace, run)}/")
-
 
 def _key(ticket: Ticket) -> str:
     return f"{run_key(ticket.workspace, ticket.run)}/{ticket.step}"

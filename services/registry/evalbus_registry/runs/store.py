@@ -10,6 +10,7 @@ import structlog
 
 from evalbus_registry.outbox import Outbox
 from evalbus_registry.runs import lifecycle
+from evalbus_registry.runs.results import StepResults
 from evalbus_registry.runs.state import RunContext, RunState, run_key
 from evalbus_shared.domain.base import now
 from evalbus_shared.domain.errors import NotFoundError, UnavailableError
@@ -35,10 +36,11 @@ class _NotCachedError(Exception):
 
 
 class RunStore:
-    def __init__(self, backends: Backends, outbox: Outbox) -> None:
+    def __init__(self, backends: Backends) -> None:
         self.collection = Collection(backends.documents, "runs", RunState, remembers=True)
+        self.results = StepResults(backends.documents)
+        self.outbox = Outbox(backends.bus)
         self._backends = backends
-        self._outbox = outbox
         self._plans = BlobCache(backends.blobs, Plan, size=1024)
         self._layouts = BlobCache(backends.blobs, Layout, size=1024)
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -49,10 +51,13 @@ class RunStore:
             raise _no_such_run(run)
         return state
 
+    async def read(self, workspace: str, run: str) -> RunContext:
+        return await self.context(await self.get(workspace, run))
+
     async def add(self, state: RunState) -> None:
         due = self._advance(await self.context(state))
         await self.collection.add(state)
-        self._outbox.nudge()
+        self.outbox.nudge()
         await self._enqueue(due)
 
     def tagged(self, workspace: str, tag: str) -> AsyncIterator[RunState]:
@@ -87,7 +92,7 @@ class RunStore:
                 except NotFoundError:
                     raise _no_such_run(run) from None
         if context.state.outbox:
-            self._outbox.nudge()
+            self.outbox.nudge()
         await self._enqueue(due)
         return context, result
 

@@ -1,4 +1,4 @@
-"""Every collection, and how one workspace's documents are found in it.
+"""Every collection, and how the documents of one workspace, or of one run, are found in it.
 
 `Collection` refuses a name that is not here, so deleting a workspace cannot overlook one.
 """
@@ -19,6 +19,11 @@ def workspace_tag(workspace: str) -> str:
     return f"workspace:{workspace}"
 
 
+def paid_by_tag(run: str) -> str:
+    """Marks an answer that is kept for `reuse`, so that it is deleted with its run."""
+    return f"run:{run}"
+
+
 async def _by_key(documents: Documents, collection: str, workspace: str) -> None:
     """The key is WORKSPACE, or starts with WORKSPACE/."""
     await documents.delete_prefix(collection, f"{workspace}/")
@@ -27,10 +32,10 @@ async def _by_key(documents: Documents, collection: str, workspace: str) -> None
 
 async def _by_tag(documents: Documents, collection: str, workspace: str) -> None:
     """The document has the `workspace_tag`."""
-    await delete_selected(documents, collection, Selection(tag=workspace_tag(workspace)))
+    await _delete_selected(documents, collection, Selection(tag=workspace_tag(workspace)))
 
 
-async def delete_selected(documents: Documents, collection: str, selection: Selection) -> None:
+async def _delete_selected(documents: Documents, collection: str, selection: Selection) -> None:
     while records := await documents.scan(collection, selection, _BATCH):
         await documents.delete(collection, [record.key for record in records])
 
@@ -100,6 +105,20 @@ OF_THE_INSTALLATION = frozenset(
         "migrations",
     }
 )
+
+# Here the keys of a run's documents start with WORKSPACE/RUN/.
+_OF_RUNS = (
+    *("steps", "call_journal", "call_receipts", "history"),
+    *("reviews", "review_sheets", "review_overrulings"),
+)
+
+
+async def erase_run(documents: Documents, run: str) -> None:
+    """Deletes what the services have stored about WORKSPACE/RUN, once the run itself is gone."""
+    for collection in _OF_RUNS:
+        await documents.delete_prefix(collection, f"{run}/")
+    await documents.delete("call_ledgers", [run])
+    await _delete_selected(documents, "call_answers", Selection(tag=paid_by_tag(run)))
 
 
 def check_is_declared(collection: str) -> None:

@@ -7,24 +7,8 @@ retry or a rescore replaced, and those that a crash, a cancel or `stop` made use
 from evalbus_shared.domain.outputs import Spent
 from evalbus_shared.platform.ports.documents import Documents, Selection
 from evalbus_shared.platform.store.collection import Collection, Document
-from evalbus_shared.platform.store.ownership import delete_selected
 
 JOURNAL, LEDGERS, REUSABLE = "call_journal", "call_ledgers", "call_answers"
-
-_RECEIPTS = "call_receipts"
-
-
-async def forget_calls(documents: Documents, run: str) -> None:
-    """Deletes all that runners and judges keep about WORKSPACE/ID."""
-    await documents.delete_prefix(JOURNAL, f"{run}/")
-    await documents.delete_prefix(_RECEIPTS, f"{run}/")
-    await documents.delete(LEDGERS, [run])
-    await delete_selected(documents, REUSABLE, Selection(tag=paid_by_tag(run)))
-
-
-def paid_by_tag(run: str) -> str:
-    """Marks an answer that is kept for `reuse`, so that it is deleted with its run."""
-    return f"run:{run}"
 
 
 class Receipt(Document):
@@ -42,7 +26,7 @@ class Receipts:
     """A `run` is WORKSPACE/ID."""
 
     def __init__(self, documents: Documents) -> None:
-        self._receipts = Collection(documents, _RECEIPTS, Receipt)
+        self._receipts = Collection(documents, "call_receipts", Receipt)
 
     async def save(self, receipt: Receipt) -> None:
         def bring_up_to_date(stored: Receipt) -> None:
