@@ -19,7 +19,7 @@ from evalbus_shared.calling.session import CallResult, HaltedError
 from evalbus_shared.calling.transport import Received, Transport
 from evalbus_shared.domain.messages import say
 from evalbus_shared.platform.ports.blobs import Blobs
-from evalbus_shared.platform.process.waits import Wait
+from evalbus_shared.platform.process.activity import Wait
 from evalbus_shared.platform.store.images import with_images
 
 _GUESSED_OUTPUT_TOKENS = 256
@@ -227,7 +227,7 @@ class Channel:
         price = self._spent.price
         tokens = input_tokens + output_tokens
         cost = price.of(input_tokens, output_tokens) if price else 0
-        self.budget.end_call(tokens, cost)
+        self.budget.count_end(tokens, cost)
         self.month.end_call(self._in_month, tokens, cost)
 
     def _take_back(self, call: PendingCall) -> None:

@@ -10,8 +10,7 @@ from evalbus_shared.calling.budget import metering
 from evalbus_shared.calling.budget.monthly_budget import MonthlyBudget
 from evalbus_shared.calling.budget.run_budget import RunBudget
 from evalbus_shared.calling.journal import Journal
-from evalbus_shared.calling.limits.pool import Pool
-from evalbus_shared.calling.limits.turns import CallSource, Turns
+from evalbus_shared.calling.limits.pool import CallSource, Pool, Turns
 from evalbus_shared.calling.renewal import RenewedShares
 from evalbus_shared.platform.ports.backends import Backends
 from evalbus_shared.platform.runtime.telemetry import CALLS_IN_FLIGHT

@@ -6,10 +6,13 @@ from dataclasses import dataclass
 from pydantic import Field
 
 from evalbus_shared.calling.expiry import Dated
+from evalbus_shared.calling.renewal import Claimant, RenewedShare
 from evalbus_shared.domain.base import HasMessages, Text
 from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.outputs import Spent
 from evalbus_shared.domain.specs.evals import Budget
 from evalbus_shared.domain.specs.models import Price
+from evalbus_shared.platform.store.months import MonthLine
 
 # A killed process takes its reserved calls with it, so it never has many.
 _RESERVATIONS_PER_CAP = 50
@@ -43,6 +46,61 @@ class Ledger(Dated):
         return self.run
 
 
+class Account(RenewedShare[Claimant]):
+    """This process's spending on a ledger that others write too.
+
+    Under a `cap` it reserves calls before it sends them, and asks again when half are used.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.cap: Budget | None = None
+        self._own = Totals()
+        self._others = Totals()
+        self._reserved_until = self._refill_at = 0
+
+    def spent_cap(self) -> str | None:
+        """The cap that allows no more calls, in words."""
+        cap, own, others = self.cap, self._own, self._others
+        if cap is None:
+            return None
+        if cap.calls is not None and own.calls + others.calls >= cap.calls:
+            return say("call.cap_calls", calls=cap.calls)
+        if cap.tokens is not None and own.tokens + others.tokens >= cap.tokens:
+            return say("call.cap_tokens", tokens=cap.tokens)
+        if cap.cost is not None and own.cost + others.cost >= cap.cost:
+            return say("call.cap_cost", cost=cap.cost)
+        return None
+
+    def start_call(self, line: Spent | MonthLine) -> None:
+        self._own.calls += 1
+        line.calls += 1
+        self.note_use()
+        self.ask_for_more()
+
+    def take_call_back(self, line: Spent | MonthLine) -> None:
+        self._own.calls -= 1
+        line.calls -= 1
+
+    def ask_for_more(self) -> None:
+        if self.cap and self._own.calls >= self._refill_at:
+            self.hurry()
+
+    def count_end(self, tokens: int, cost: float) -> None:
+        self.note_use()
+        own = self._own
+        own.ended += 1
+        own.tokens += tokens
+        own.cost += cost
+
+    def _take_reservation(self, reserved_until: int) -> None:
+        self._reserved_until = reserved_until
+        self._refill_at = (self._own.calls + reserved_until + 1) // 2
+
+    def _in_flight(self) -> int:
+        return sum(each.in_flight for each in self.claimants)
+
+
 def total(spenders: Iterable[Totals]) -> Totals:
     result = Totals()
     for spender in spenders:
@@ -51,17 +109,6 @@ def total(spenders: Iterable[Totals]) -> Totals:
         result.tokens += spender.tokens
         result.cost += spender.cost
     return result
-
-
-def spent_cap(budget: Budget, own: Totals, others: Totals) -> str | None:
-    """The cap that allows no more calls, in words."""
-    if budget.calls is not None and own.calls + others.calls >= budget.calls:
-        return say("call.cap_calls", calls=budget.calls)
-    if budget.tokens is not None and own.tokens + others.tokens >= budget.tokens:
-        return say("call.cap_tokens", tokens=budget.tokens)
-    if budget.cost is not None and own.cost + others.cost >= budget.cost:
-        return say("call.cap_cost", cost=budget.cost)
-    return None
 
 
 def may_reach_a_cap(budget: Budget, spent: Totals, in_flight: int, price: Price | None) -> bool:

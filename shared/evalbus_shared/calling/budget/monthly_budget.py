@@ -8,18 +8,17 @@ from functools import partial
 from itertools import count
 
 from evalbus_shared.calling.budget.ledger import (
+    Account,
     Totals,
     may_reach_a_cap,
     reservation,
-    spent_cap,
     total,
 )
-from evalbus_shared.calling.renewal import Claimant, RenewedShare
+from evalbus_shared.calling.renewal import Claimant
 from evalbus_shared.domain.endpoints import Endpoint
 from evalbus_shared.domain.messages import say
 from evalbus_shared.domain.specs.evals import Budget
 from evalbus_shared.domain.specs.models import Price
-from evalbus_shared.domain.specs.quotas import MonthlyCap
 from evalbus_shared.platform.ports.backends import Backends
 from evalbus_shared.platform.store.months import (
     MonthLedger,
@@ -48,7 +47,7 @@ class _Batch:
     own: Totals  # all of this share's, with these lines
 
 
-class MonthlyBudget(RenewedShare[Claimant]):
+class MonthlyBudget(Account):
     """Counts a workspace's calls, and holds them to its cap if it has one.
 
     Without a cap, a call only adds to counters, which are stored once a second. With one, calls
@@ -58,7 +57,6 @@ class MonthlyBudget(RenewedShare[Claimant]):
 
     def __init__(self, backends: Backends, holder: str, workspace: str) -> None:
         super().__init__()
-        self.cap: MonthlyCap | None = None
         self._months = Months(backends.documents)
         self._lease_seconds = backends.settings.lease_seconds
         self._holder = holder
@@ -67,12 +65,9 @@ class MonthlyBudget(RenewedShare[Claimant]):
         self._unsaved: dict[tuple[str, str, bool, bool], MonthLine] = {}
         self._unconfirmed: _Batch | None = None
         self._writing = asyncio.Lock()
-        self._own = Totals()
         self._own_saved = Totals()
-        self._others = Totals()
         self._others_in_flight = 0
         self._left = Budget()
-        self._reserved_until = self._refill_at = 0
         self._lapses_at = self._is_due_at = 0.0
         self._joins = self._joins_known = 0
 
@@ -112,31 +107,12 @@ class MonthlyBudget(RenewedShare[Claimant]):
             return None
         if self.cap.cost is not None and not line.is_priced:
             return say("quota.unpriced", name=line.model)
-        if spent := spent_cap(self.cap, self._own, self._others):
+        if spent := self.spent_cap():
             return say("quota.spent", cap=spent, month=self._month)
         return None
 
-    def start_call(self, line: MonthLine) -> None:
-        self._own.calls += 1
-        line.calls += 1
-        self.note_use()
-        if self.cap:
-            self.ask_for_more()
-
-    def take_call_back(self, line: MonthLine) -> None:
-        self._own.calls -= 1
-        line.calls -= 1
-
-    def ask_for_more(self) -> None:
-        if self.cap and self._own.calls >= self._refill_at:
-            self.hurry()
-
     def end_call(self, line: MonthLine, tokens: int, cost: float) -> None:
-        self.note_use()
-        own = self._own
-        own.ended += 1
-        own.tokens += tokens
-        own.cost += cost
+        self.count_end(tokens, cost)
         line.tokens += tokens
         line.cost += cost
 
@@ -176,12 +152,12 @@ class MonthlyBudget(RenewedShare[Claimant]):
 
     async def _store(self, batch: _Batch) -> None:
         self._unconfirmed = batch
-        self._reserved_until, self._lapses_at = await self._months.ledgers.update(
+        reserved_until, self._lapses_at = await self._months.ledgers.update(
             month_key(self._workspace, batch.month),
             partial(self._reconcile, batch),
             missing=partial(MonthLedger, workspace=self._workspace, month=batch.month),
         )
-        self._refill_at = (self._own.calls + self._reserved_until + 1) // 2
+        self._take_reservation(reserved_until)
         self._unconfirmed, self._own_saved = None, batch.own
 
     def _reconcile(self, batch: _Batch, ledger: MonthLedger) -> tuple[int, float]:
@@ -208,7 +184,7 @@ class MonthlyBudget(RenewedShare[Claimant]):
         own.reserved, own.in_flight = reserved_until - batch.own.calls, self._in_flight()
         return reserved_until, own.until
 
-    def _reservation(self, cap: MonthlyCap, reserved_by_others: int) -> int:
+    def _reservation(self, cap: Budget, reserved_by_others: int) -> int:
         """A call's size is judged by this process's own, since the month's may be quite unlike."""
         wanted = self.waiting
         if cap.calls is not None:
@@ -217,9 +193,6 @@ class MonthlyBudget(RenewedShare[Claimant]):
         under_way = self._in_flight() + self._others_in_flight + reserved_by_others
         spent = replace(self._own, calls=self._own.ended + under_way)
         return reservation(self._left, spent, wanted)
-
-    def _in_flight(self) -> int:
-        return sum(each.in_flight for each in self.claimants)
 
 
 def _without(own: Totals, ledger: MonthLedger) -> Totals:
@@ -230,7 +203,7 @@ def _without(own: Totals, ledger: MonthLedger) -> Totals:
     )
 
 
-def _left_by(others: Totals, cap: MonthlyCap) -> Budget:
+def _left_by(others: Totals, cap: Budget) -> Budget:
     """The tokens and the cost that this process's own totals may reach."""
     return Budget.model_construct(
         tokens=None if cap.tokens is None else cap.tokens - others.tokens,

@@ -7,17 +7,15 @@ from functools import partial
 from operator import attrgetter
 
 from evalbus_shared.calling.budget.ledger import (
+    Account,
     Ledger,
     Stop,
-    Totals,
     may_reach_a_cap,
     reservation,
-    spent_cap,
     total,
 )
 from evalbus_shared.calling.circuit import CircuitBreaker
 from evalbus_shared.calling.expiry import today
-from evalbus_shared.calling.renewal import Claimant, RenewedShare
 from evalbus_shared.domain.outputs import Spent
 from evalbus_shared.domain.specs.evals import Budget
 from evalbus_shared.platform.ports.backends import Backends
@@ -29,7 +27,7 @@ _REST_SECONDS = 30
 _SUBJECT = attrgetter("task", "model", "is_user", "judge", "price")
 
 
-class RunBudget(RenewedShare[Claimant]):
+class RunBudget(Account):
     """The calls that this process has reserved for a run, what it spent, and the run's breakers.
 
     Spending is counted without a budget too, since a resume may set one.
@@ -43,20 +41,15 @@ class RunBudget(RenewedShare[Claimant]):
         self._receipt = Receipt(run=run, writer=secrets.token_hex(8))
         self._holder = holder
         self._run = run
-        self._budget: Budget | None = None
         self._generation = -1
         self._is_open = False
-        self._own = Totals()
-        self._others = Totals()
-        self._reserved_until = 0
-        self._refill_at = 0
         self._on_receipt = (0, 0)
         self._receipt_is_due_at = 0.0
 
     def hold_to(self, budget: Budget | None, generation: int) -> None:
         """The latest generation's caps are the ones that count."""
         if generation > self._generation:
-            self._generation, self._budget = generation, budget
+            self._generation, self.cap = generation, budget
 
     def breaker_of(self, model: str, generation: int) -> CircuitBreaker:
         return self._breakers.setdefault((model, generation), CircuitBreaker())
@@ -70,37 +63,12 @@ class RunBudget(RenewedShare[Claimant]):
         return wanted
 
     def can_spend(self, line: Spent) -> bool:
-        if self._budget is None:
+        if self.cap is None:
             return self._is_open
         if self._own.calls >= self._reserved_until or self.spent_cap():
             return False
-        in_flight = sum(each.in_flight for each in self.claimants)
         spent = total([self._own, self._others])
-        return not may_reach_a_cap(self._budget, spent, in_flight, line.price)
-
-    def spent_cap(self) -> str | None:
-        return spent_cap(self._budget, self._own, self._others) if self._budget else None
-
-    def start_call(self, line: Spent) -> None:
-        self._own.calls += 1
-        line.calls += 1
-        self.note_use()
-        self.ask_for_more()
-
-    def take_call_back(self, line: Spent) -> None:
-        self._own.calls -= 1
-        line.calls -= 1
-
-    def ask_for_more(self) -> None:
-        if self._budget and self._own.calls >= self._refill_at:
-            self.hurry()
-
-    def end_call(self, tokens: int, cost: float) -> None:
-        self.note_use()
-        own = self._own
-        own.ended += 1
-        own.tokens += tokens
-        own.cost += cost
+        return not may_reach_a_cap(self.cap, spent, self._in_flight(), line.price)
 
     async def save_receipt(self) -> None:
         counted = (self._own.calls, self._own.ended)
@@ -111,15 +79,14 @@ class RunBudget(RenewedShare[Claimant]):
 
     def rest_seconds(self) -> float:
         is_unsaved = (self._own.calls, self._own.ended) != self._on_receipt
-        wants_more = self._budget and self.waiting and self._own.calls >= self._reserved_until
+        wants_more = self.cap and self.waiting and self._own.calls >= self._reserved_until
         return 0 if is_unsaved or wants_more else _REST_SECONDS
 
     async def renew(self) -> None:
         if not self._is_open and (ledger := await self._ledgers.get(self._run)):
             self._own = ledger.spenders.get(self._holder, self._own)
         missing = partial(Ledger, run=self._run)
-        self._reserved_until = await self._ledgers.update(self._run, self._reconcile, missing)
-        self._refill_at = (self._own.calls + self._reserved_until + 1) // 2
+        self._take_reservation(await self._ledgers.update(self._run, self._reconcile, missing))
         self._is_open = True
         if not self.claimants or time.monotonic() > self._receipt_is_due_at:
             await self.save_receipt()
@@ -132,9 +99,9 @@ class RunBudget(RenewedShare[Claimant]):
         others = (each for holder, each in ledger.spenders.items() if holder != self._holder)
         self._others = total(others)
         reserved_until = self._own.calls
-        if self._budget:
+        if self.cap:
             spent = total([self._own, self._others])
-            reserved_until += reservation(self._budget, spent, self.waiting)
+            reserved_until += reservation(self.cap, spent, self.waiting)
         # Calls are given back from this moment, and new ones count only once the store has them.
         self._reserved_until = min(self._reserved_until, reserved_until)
         ledger.spenders[self._holder] = replace(self._own, calls=reserved_until)

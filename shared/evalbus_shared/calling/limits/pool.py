@@ -1,18 +1,18 @@
-"""This process's share of one endpoint's limits."""
+"""This process's share of one endpoint's limits, and who gets its next free slot."""
 
 import asyncio
 import secrets
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from itertools import count
+from typing import NamedTuple, Protocol
 
 from evalbus_shared.calling.expiry import today
 from evalbus_shared.calling.limits.pace import Booking, Pace
 from evalbus_shared.calling.limits.shares import POOLS, Lease, PoolLimits, PoolRecord, lowest
 from evalbus_shared.calling.limits.throttle import Throttle
-from evalbus_shared.calling.limits.turns import CallSource, Turns
-from evalbus_shared.calling.renewal import RenewedShare
+from evalbus_shared.calling.renewal import Claimant, RenewedShare
 from evalbus_shared.domain.messages import say
 from evalbus_shared.platform.ports.backends import Backends
 from evalbus_shared.platform.store.collection import Collection
@@ -26,6 +26,43 @@ _RESTS_UNTIL_LEFT = 1 / 2
 _UNUSED_AT_THE_END = 1 / 5
 
 _SHORT_REST_SECONDS = 1
+
+
+class CallSource(Claimant, Protocol):
+    """One job's calls to one endpoint, as a pool and the scheduler see them."""
+
+    workspace: str
+    run: str
+    rank: int
+    limits: PoolLimits
+    begun: set[str]
+
+    def is_ready(self) -> bool:
+        """Whether it has a call that may start, as far as its own run goes."""
+
+    def start_next(self) -> None: ...
+
+
+class Turns:
+    """Round robin over workspaces, and over the runs of each. A run's lowest rank is first."""
+
+    def __init__(self) -> None:
+        self._last_turn: dict[str, int] = {}
+        self._turns = count(1)
+
+    def next_of(self, sources: list[CallSource]) -> CallSource:
+        return sources[0] if len(sources) == 1 else min(sources, key=self._place_in_line)
+
+    def note(self, source: CallSource) -> None:
+        self._last_turn[source.workspace] = self._last_turn[source.run] = next(self._turns)
+
+    def keep_only(self, sources: list[CallSource]) -> None:
+        present = {name for source in sources for name in (source.workspace, source.run)}
+        self._last_turn = {name: turn for name, turn in self._last_turn.items() if name in present}
+
+    def _place_in_line(self, source: CallSource) -> tuple[int, int, int]:
+        last_turn = self._last_turn.get
+        return last_turn(source.workspace, 0), last_turn(source.run, 0), source.rank
 
 
 class _Grant(NamedTuple):

@@ -7,8 +7,8 @@ from evalbus_shared.domain.errors import UnavailableError
 from evalbus_shared.platform.ports.blobs import Blobs
 from evalbus_shared.platform.ports.bus import Bus
 from evalbus_shared.platform.ports.documents import Documents
+from evalbus_shared.platform.process.activity import Waits
 from evalbus_shared.platform.process.settings import Settings
-from evalbus_shared.platform.process.waits import Waits
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import structlog
 
 from evalbus_shared.domain.errors import UnavailableError
-from evalbus_shared.platform.process.waits import CURRENT_WAITS, Wait
+from evalbus_shared.platform.process.activity import CURRENT_WAITS, Wait
 
 ResultT = TypeVar("ResultT")
 

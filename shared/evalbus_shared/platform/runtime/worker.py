@@ -35,9 +35,8 @@ from evalbus_shared.domain.steps import (
 )
 from evalbus_shared.platform.ports.backends import Backends
 from evalbus_shared.platform.ports.bus import Delivery
-from evalbus_shared.platform.process.activity import AsleepError, DrainedError
+from evalbus_shared.platform.process.activity import CURRENT_WAITS, AsleepError, DrainedError, Waits
 from evalbus_shared.platform.process.background import every, in_background, retry_while_unavailable
-from evalbus_shared.platform.process.waits import CURRENT_WAITS, Waits
 from evalbus_shared.platform.runtime.admission import Admission, InHand, Load
 from evalbus_shared.platform.runtime.intake import TAKE_SECONDS, Intake
 from evalbus_shared.platform.runtime.rpc import ask
