@@ -165,26 +165,31 @@ class Journal:
                 await self._save_what_can_be([entry])
 
 
-class Recalled:
+class Recalled(Spool[tuple[str, str | None], CallRecord]):
     """A job's records, by key and by the hash of their request."""
 
     def __init__(self) -> None:
+        super().__init__()
         self.retries: dict[str, Retry] = {}
-        self._records: Spool[tuple[str, str | None]] = Spool()
 
     def add(self, key: str, record: CallRecord) -> None:
         """A failure never replaces a success."""
-        if record.error is None or (key, record.request) not in self._records:
-            self._records[key, record.request] = compact_json(record)
+        if record.error is None or (key, record.request) not in self:
+            self[key, record.request] = record
 
     def take(self, key: str, request: str) -> CallRecord | None:
         for place in ((key, request), (key, None)):
-            if place in self._records:
-                return CallRecord.model_validate_json(self._records.pop(place))
+            if place in self:
+                record = self[place]
+                del self._spans[place]
+                return record
         return None
 
-    def close(self) -> None:
-        self._records.close()
+    def _encode(self, key: object, record: CallRecord) -> bytes:
+        return compact_json(record)
+
+    def _decode(self, data: bytes) -> CallRecord:
+        return CallRecord.model_validate_json(data)
 
 
 def _empty_page(section: Section) -> _Page:

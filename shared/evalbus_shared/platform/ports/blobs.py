@@ -5,15 +5,23 @@ store is away. A prefix ends with a slash. A scan is in the order of the keys.
 """
 
 import re
-from collections.abc import AsyncIterator
+import shutil
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import datetime
+from io import BytesIO
+from itertools import islice
 from pathlib import Path
-from typing import Protocol
+from typing import IO, BinaryIO, TypeVar
 
 from evalbus_shared.domain.errors import InvalidInputError, NotFoundError
 from evalbus_shared.domain.messages import say
 
+ResultT = TypeVar("ResultT")
+
+_LISTED_AT_ONCE = 1000
 _MAX_KEY_BYTES = 1024
 _MAX_PART_BYTES = 255
 
@@ -25,25 +33,65 @@ class BlobInfo:
     modified: datetime
 
 
-class Blobs(Protocol):
-    async def put(self, key: str, data: bytes) -> None: ...
+class Blobs(ABC):
+    """Each back end blocks, so it is read and written in threads."""
 
-    async def get(self, key: str) -> bytes: ...
+    async def put(self, key: str, data: bytes) -> None:
+        await self._in_thread(lambda: self._write(key, BytesIO(data), len(data)))
+
+    async def get(self, key: str) -> bytes:
+        return await self._in_thread(lambda: self._read(key, 0, None))
 
     async def get_part(self, key: str, start: int, length: int) -> bytes:
         """The part is not empty, and lies within the blob."""
+        return await self._in_thread(lambda: self._read(key, start, length))
 
-    async def upload(self, key: str, source: Path) -> None: ...
+    async def upload(self, key: str, source: Path) -> None:
+        def copy_in() -> None:
+            with source.open("rb") as file:
+                self._write(key, file, source.stat().st_size)
 
-    async def download(self, key: str, target: Path) -> None: ...
+        await self._in_thread(copy_in)
 
-    def scan(self, prefix: str) -> AsyncIterator[BlobInfo]: ...
+    async def download(self, key: str, target: Path) -> None:
+        def copy_out() -> None:
+            with self._open(key, 0, None) as blob, target.open("wb") as file:
+                shutil.copyfileobj(blob, file)
 
+        await self._in_thread(copy_out)
+
+    async def scan(self, prefix: str) -> AsyncIterator[BlobInfo]:
+        listing = self._list(prefix)
+        while page := await self._in_thread(lambda: list(islice(listing, _LISTED_AT_ONCE))):
+            for blob in page:
+                yield blob
+
+    @abstractmethod
     async def delete(self, key: str) -> None: ...
 
+    @abstractmethod
     async def delete_prefix(self, prefix: str) -> None: ...
 
+    @abstractmethod
     async def ping(self) -> None: ...
+
+    def _read(self, key: str, start: int, length: int | None) -> bytes:
+        with self._open(key, start, length) as blob:
+            return blob.read(length) if length else blob.read()
+
+    @abstractmethod
+    def _open(self, key: str, start: int, length: int | None) -> AbstractContextManager[IO[bytes]]:
+        """It is read from `start`, and for no more than `length`."""
+
+    @abstractmethod
+    def _write(self, key: str, content: BinaryIO, size: int) -> None: ...
+
+    @abstractmethod
+    def _list(self, prefix: str) -> Iterator[BlobInfo]: ...
+
+    @abstractmethod
+    async def _in_thread(self, work: Callable[[], ResultT]) -> ResultT:
+        """It turns the back end's own errors into `UnavailableError`."""
 
 
 def checked(key: str) -> str:

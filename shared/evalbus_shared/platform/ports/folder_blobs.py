@@ -5,23 +5,21 @@ import errno
 import os
 import secrets
 import shutil
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import BinaryIO
 
 from evalbus_shared.domain.errors import InvalidInputError, UnavailableError
 from evalbus_shared.domain.messages import say
-from evalbus_shared.platform.ports.blobs import BlobInfo, checked, no_such_blob
-
-ResultT = TypeVar("ResultT")
+from evalbus_shared.platform.ports.blobs import BlobInfo, Blobs, ResultT, checked, no_such_blob
 
 _ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 _STORAGE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EIO)
 
 
-class FolderBlobs:
+class FolderBlobs(Blobs):
     """`scratch` is on the same file system as `root`. What a killed process left there goes."""
 
     def __init__(
@@ -33,42 +31,6 @@ class FolderBlobs:
         shutil.rmtree(scratch, ignore_errors=True)
         scratch.mkdir()
         root.mkdir(exist_ok=True)
-
-    async def put(self, key: str, data: bytes) -> None:
-        await self._in_thread(lambda: self._write(key, lambda file: file.write(data)))
-
-    async def get(self, key: str) -> bytes:
-        def read() -> bytes:
-            with self._open(key) as file:
-                return file.read()
-
-        return await self._in_thread(read)
-
-    async def get_part(self, key: str, start: int, length: int) -> bytes:
-        def read() -> bytes:
-            with self._open(key) as file:
-                file.seek(start)
-                return file.read(length)
-
-        return await self._in_thread(read)
-
-    async def upload(self, key: str, source: Path) -> None:
-        def copy_in() -> None:
-            with source.open("rb") as original:
-                self._write(key, lambda file: shutil.copyfileobj(original, file))
-
-        await self._in_thread(copy_in)
-
-    async def download(self, key: str, target: Path) -> None:
-        def copy_out() -> None:
-            with self._open(key) as file, target.open("wb") as copy:
-                shutil.copyfileobj(file, copy)
-
-        await self._in_thread(copy_out)
-
-    async def scan(self, prefix: str) -> AsyncIterator[BlobInfo]:
-        for blob in await self._in_thread(lambda: self._list(prefix)):
-            yield blob
 
     async def delete(self, key: str) -> None:
         def unlink() -> None:
@@ -86,18 +48,20 @@ class FolderBlobs:
     def _path(self, key: str) -> Path:
         return self._root / checked(key)
 
-    def _open(self, key: str) -> BinaryIO:
+    def _open(self, key: str, start: int, length: int | None) -> BinaryIO:
         try:
-            return self._path(key).open("rb")
+            file = self._path(key).open("rb")
         except _ABSENT:
             raise no_such_blob(key) from None
+        file.seek(start)
+        return file
 
-    def _write(self, key: str, fill: Callable[[BinaryIO], object]) -> None:
+    def _write(self, key: str, content: BinaryIO, size: int) -> None:
         path = self._path(key)
         draft = self._scratch / secrets.token_hex(16)
         try:
             with draft.open("wb") as file:
-                fill(file)
+                shutil.copyfileobj(content, file)
                 file.flush()
                 os.fsync(file.fileno())
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -107,13 +71,13 @@ class FolderBlobs:
         finally:
             draft.unlink(missing_ok=True)
 
-    def _list(self, prefix: str) -> list[BlobInfo]:
+    def _list(self, prefix: str) -> Iterator[BlobInfo]:
         blobs = []
         for folder, _, names in os.walk(self._path(prefix)):
             for name in names:
                 with suppress(FileNotFoundError):  # deleted since it was listed
                     blobs.append(self._describe(Path(folder, name)))
-        return sorted(blobs, key=lambda blob: blob.key)
+        yield from sorted(blobs, key=lambda blob: blob.key)
 
     def _describe(self, path: Path) -> BlobInfo:
         status = path.stat()

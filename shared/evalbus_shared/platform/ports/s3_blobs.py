@@ -1,14 +1,10 @@
 """The cluster's blobs, in MinIO or any other S3. The SDK blocks, so it is called in threads."""
 
 import asyncio
-import io
-import shutil
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from itertools import islice
-from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import IO, BinaryIO, cast
 from urllib.parse import urlsplit
 
 import urllib3
@@ -18,14 +14,11 @@ from minio.error import MinioException, S3Error
 
 from evalbus_shared.domain.errors import InvalidInputError, UnavailableError
 from evalbus_shared.domain.messages import say
-from evalbus_shared.platform.ports.blobs import BlobInfo, checked, no_such_blob
+from evalbus_shared.platform.ports.blobs import BlobInfo, Blobs, ResultT, checked, no_such_blob
 from evalbus_shared.platform.ports.s3_credentials import credentials_for
 from evalbus_shared.platform.process.settings import Settings
 
-ResultT = TypeVar("ResultT")
-
 _THREADS = 16
-_PAGE = 1000
 _DEFAULT_REGION = "us-east-1"
 _PART_BYTES = 5 * 2**20  # S3's least. Each upload holds a few copies of one in memory.
 
@@ -90,52 +83,15 @@ class _Server:
         return reply.headers.get("x-amz-bucket-region") or _DEFAULT_REGION
 
 
-class S3Blobs:
+class S3Blobs(Blobs):
     def __init__(self, server: _Server, threads: ThreadPoolExecutor) -> None:
         self._server = server
         self._client = server.client(server.region)
         self._bucket = server.bucket
         self._threads = threads
 
-    async def put(self, key: str, data: bytes) -> None:
-        await self._call(lambda: self._write(key, io.BytesIO(data), len(data)))
-
-    async def get(self, key: str) -> bytes:
-        def read() -> bytes:
-            with self._open(key) as response:
-                return response.read()
-
-        return await self._call(read)
-
-    async def get_part(self, key: str, start: int, length: int) -> bytes:
-        def read() -> bytes:
-            with self._open(key, start, length) as response:
-                return response.read()
-
-        return await self._call(read)
-
-    async def upload(self, key: str, source: Path) -> None:
-        def copy_in() -> None:
-            with source.open("rb") as file:
-                self._write(key, file, source.stat().st_size)
-
-        await self._call(copy_in)
-
-    async def download(self, key: str, target: Path) -> None:
-        def copy_out() -> None:
-            with self._open(key) as response, target.open("wb") as file:
-                shutil.copyfileobj(response, file)
-
-        await self._call(copy_out)
-
-    async def scan(self, prefix: str) -> AsyncIterator[BlobInfo]:
-        listing = self._list(prefix)
-        while page := await self._call(lambda: list(islice(listing, _PAGE))):
-            for blob in page:
-                yield blob
-
     async def delete(self, key: str) -> None:
-        await self._call(
+        await self._in_thread(
             lambda: self._client.remove_object(bucket_name=self._bucket, object_name=checked(key))
         )
 
@@ -147,7 +103,7 @@ class S3Blobs:
             ):
                 raise UnavailableError(say("system.s3_refused_to_delete", reason=failure.code))
 
-        await self._call(remove)
+        await self._in_thread(remove)
 
     async def ping(self) -> None:
         if not await self._has_bucket():
@@ -155,10 +111,10 @@ class S3Blobs:
 
     async def make_bucket(self) -> None:
         if not await self._has_bucket():
-            await self._call(lambda: self._client.make_bucket(bucket_name=self._bucket))
+            await self._in_thread(lambda: self._client.make_bucket(bucket_name=self._bucket))
 
     async def _has_bucket(self) -> bool:
-        return await self._call(self._find_bucket)
+        return await self._in_thread(self._find_bucket)
 
     def _find_bucket(self) -> bool:
         """The SDK asks for an unknown region by a call that needs a right of its own."""
@@ -184,12 +140,10 @@ class S3Blobs:
         )
 
     @contextmanager
-    def _open(
-        self, key: str, start: int = 0, length: int = 0
-    ) -> Iterator[urllib3.BaseHTTPResponse]:
+    def _open(self, key: str, start: int, length: int | None) -> Iterator[IO[bytes]]:
         try:
             response = self._client.get_object(
-                bucket_name=self._bucket, object_name=checked(key), offset=start, length=length
+                bucket_name=self._bucket, object_name=checked(key), offset=start, length=length or 0
             )
         except S3Error as error:
             if error.code == "NoSuchKey":
@@ -199,7 +153,7 @@ class S3Blobs:
             # SeaweedFS answers for a prefix too, as for an empty object with no ETag.
             if response.headers.get("ETag") == '""':
                 raise no_such_blob(key)
-            yield response
+            yield cast(IO[bytes], response)
         finally:
             response.close()
             response.release_conn()
@@ -211,7 +165,7 @@ class S3Blobs:
             if found.object_name and found.last_modified and not found.is_dir:
                 yield BlobInfo(found.object_name, found.size or 0, found.last_modified)
 
-    async def _call(self, work: Callable[[], ResultT]) -> ResultT:
+    async def _in_thread(self, work: Callable[[], ResultT]) -> ResultT:
         def translated() -> ResultT:
             try:
                 return work()

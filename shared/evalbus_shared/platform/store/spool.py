@@ -1,50 +1,48 @@
-"""Bytes by key, in a temporary file, for whatever may be too large for memory."""
+"""Values by key, in a temporary file, for whatever may be too large for memory."""
 
-from collections.abc import Iterator, MutableMapping
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from tempfile import TemporaryFile
 from typing import IO, TypeVar
 
 KeyT = TypeVar("KeyT")
+ValueT = TypeVar("ValueT")
 
 BUFFER_BYTES = 2**16
 
 
-class Spool(MutableMapping[KeyT, bytes]):
-    """It can also start from parts of a file that exists."""
+class Spool(Mapping[KeyT, ValueT]):
+    """A value is serialised once, when it is set. `_spans` has the start and the size of each."""
 
     def __init__(self) -> None:
         self._spans: dict[KeyT, tuple[int, int]] = {}
         self._end = 0
         self._is_at_end = False
 
-    def adopt(self, file: IO[bytes], spans: dict[KeyT, tuple[int, int]]) -> None:
-        """`spans` has the start and the size of each value. The file is now the spool's."""
-        self._file, self._spans = file, spans
-        self._end = file.seek(0, 2)
-
     def size_of(self, key: KeyT) -> int:
-        return self._spans[key][1]
+        return self._spans[key][1] if key in self._spans else 0
 
     def close(self) -> None:
         if "_file" in vars(self):
             self._file.close()
 
-    def __setitem__(self, key: KeyT, data: bytes) -> None:
+    def __setitem__(self, key: KeyT, value: ValueT) -> None:
+        data = self._encode(key, value)
         if not self._is_at_end:  # Seeking would empty the buffer for each value.
             self._file.seek(self._end)
             self._is_at_end = True
         self._spans[key] = self._end, len(data)
         self._end += self._file.write(data)
 
-    def __getitem__(self, key: KeyT) -> bytes:
+    def __getitem__(self, key: KeyT) -> ValueT:
+        return self._decode(self._bytes_of(key))
+
+    def _bytes_of(self, key: KeyT) -> bytes:
         start, size = self._spans[key]
         self._is_at_end = False
         self._file.seek(start)
         return self._file.read(size)
-
-    def __delitem__(self, key: KeyT) -> None:
-        del self._spans[key]
 
     def __contains__(self, key: object) -> bool:
         return key in self._spans
@@ -54,6 +52,12 @@ class Spool(MutableMapping[KeyT, bytes]):
 
     def __len__(self) -> int:
         return len(self._spans)
+
+    @abstractmethod
+    def _encode(self, key: KeyT, value: ValueT) -> bytes: ...
+
+    @abstractmethod
+    def _decode(self, data: bytes) -> ValueT: ...
 
     @cached_property
     def _file(self) -> IO[bytes]:
