@@ -6,20 +6,19 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcon
 from functools import partial
 
 from evalbus_runner import answers
-from evalbus_runner.solvers import Solver
-from evalbus_runner.solvers.conversation import Converser
-from evalbus_runner.solvers.likeliest import LikeliestOption
-from evalbus_runner.solvers.single_answer import SingleAnswer
-from evalbus_runner.tools import Toolbox
+from evalbus_runner.solvers import Solution, Solver, likeliest_option, single_answer
+from evalbus_runner.solvers.conversation import Exchange
+from evalbus_runner.tools import MockedTools, Toolbox
 from evalbus_runner.tools.mcp_tools import mcp_tools
-from evalbus_runner.tools.mocked import MockedTools
 from evalbus_shared.calling.resources import Calling
-from evalbus_shared.calling.session import Session
+from evalbus_shared.calling.session import CallFailedError, Session
 from evalbus_shared.calling_steps import run_programs, section_at
 from evalbus_shared.domain.base import Page
 from evalbus_shared.domain.calling import ListReplies
 from evalbus_shared.domain.endpoints import Endpoint
-from evalbus_shared.domain.outputs import Answer, RecordId, Source
+from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.outputs import Answer, Failure, RecordId, Source
 from evalbus_shared.domain.plan import Adapter, PlannedEnvironment
 from evalbus_shared.domain.samples import Sample
 from evalbus_shared.domain.steps import Halt, StepResult
@@ -80,7 +79,14 @@ async def _get_answers(
     async with _solver_for(calling, step, endpoint, stored) as solver:
 
         async def answer(id: RecordId, session: Session) -> None:
-            stored.add(answers.live(id, await solver(askable[id], session), endpoint))
+            try:
+                solution = await solver(askable[id], session)
+            except InvalidInputError as error:
+                failure = Failure(cause=say("cause.cannot_fill_prompt"), detail=str(error))
+                solution = Solution(failure)
+            except CallFailedError as error:
+                solution = Solution(error.failure)
+            stored.add(answers.live(id, solution, session.usage_at(endpoint)))
 
         programs = {id: partial(answer, id) for id in askable}
         return await run_programs(calling, step, endpoints, programs)
@@ -92,12 +98,17 @@ async def _solver_for(
 ) -> AsyncIterator[Solver]:
     prompter, plan = Prompter.of(step.plan, step.models[0], step.task), step.task.conversation
     if plan is None:
-        yield (LikeliestOption if step.task.choices else SingleAnswer)(endpoint, prompter)
+        yield partial(likeliest_option if step.task.choices else single_answer, endpoint, prompter)
         return
     failed = ((id, earlier[id].conversation) for id in earlier.errors())
     attempts = {id: conversation.attempt + 1 for id, conversation in failed if conversation}
     async with _toolbox_for(calling, plan.environment) as toolbox:
-        yield Converser(endpoint, prompter, plan, toolbox, attempts)
+
+        async def converse(sample: Sample, session: Session) -> Solution:
+            attempt = attempts.get(RecordId(session.position, session.repeat), 0)
+            return await Exchange(endpoint, prompter, toolbox, sample, session, attempt).solve()
+
+        yield converse
 
 
 def _toolbox_for(
@@ -113,7 +124,8 @@ def _toolbox_for(
 async def _adapt(adapter: Adapter, stored: Answers, samples: Mapping[RecordId, Sample]) -> None:
     for batch in stored.batches(samples):
         rows = (visible_row(samples[RecordId.of(each)].for_answer(each)) for each in batch)
-        calls = list(zip(map(answers.adapter_input, batch), rows, strict=True))
+        replies = (each.text if each.value is None else each.value for each in batch)
+        calls = list(zip(replies, rows, strict=True))
         results = await asyncio.to_thread(sandbox.call_each, adapter.source, "adapt_answer", calls)
         for answer, result in zip(batch, results, strict=True):
             stored.add(answers.adapted(answer, result))

@@ -4,7 +4,6 @@ from pydantic import JsonValue
 
 from evalbus_runner.solvers import Solution
 from evalbus_shared.domain.chat import Completion
-from evalbus_shared.domain.endpoints import Endpoint
 from evalbus_shared.domain.messages import say
 from evalbus_shared.domain.outputs import Answer, Failure, RecordId, Source, Usage
 from evalbus_shared.domain.plan import PlannedModel
@@ -40,8 +39,8 @@ def offline(id: RecordId, sample: Sample, model: PlannedModel) -> Answer:
     )
 
 
-def live(id: RecordId, solution: Solution, endpoint: Endpoint) -> Answer:
-    reply, usage = solution.reply, solution.session.usage_at(endpoint)
+def live(id: RecordId, solution: Solution, usage: Usage | None) -> Answer:
+    reply = solution.reply
     answer = failed(id, reply, usage) if isinstance(reply, Failure) else _replied(id, reply, usage)
     if solution.conversation:
         answer.conversation = solution.conversation
@@ -71,10 +70,6 @@ def _replied(id: RecordId, reply: Completion, usage: Usage | None) -> Answer:
         words=words,
         captured=reply.captured,
     )
-
-
-def adapter_input(answer: Answer) -> JsonValue:
-    return answer.text if answer.value is None else answer.value
 
 
 def adapted(answer: Answer, result: JsonValue | Failure) -> Answer:

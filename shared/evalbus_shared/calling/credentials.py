@@ -98,6 +98,11 @@ class RotatingCredential:
         self._fresh_until = time.monotonic() + _FRESH_SECONDS
         self._refreshing: asyncio.Task[None] | None = None
 
+    @classmethod
+    async def fetched(cls, backends: Backends, protocol: WireProtocol) -> "RotatingCredential":
+        target = await retry_while_unavailable(partial(fetch_target, backends, protocol))
+        return cls(backends, protocol, target)
+
     def for_a_call(self) -> Target:
         """The call does not wait for a newer one. If its key is refused, it asks again."""
         if time.monotonic() > self._fresh_until:

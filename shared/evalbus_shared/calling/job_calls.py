@@ -9,7 +9,7 @@ from pydantic_core import to_json
 
 from evalbus_shared.calling.backlog import PendingCall, Progress
 from evalbus_shared.calling.channel import Channel, Route
-from evalbus_shared.calling.credentials import RotatingCredential, fetch_target
+from evalbus_shared.calling.credentials import RotatingCredential
 from evalbus_shared.calling.job import Job, Stopped
 from evalbus_shared.calling.journal import JournalEntry, Recalled, request_hash
 from evalbus_shared.calling.protocols import protocol_for
@@ -130,8 +130,7 @@ class JobCalls:
 
     async def _route(self, protocol: WireProtocol) -> Route:
         backends = self._calling.backends
-        target = await retry_while_unavailable(partial(fetch_target, backends, protocol))
-        credential = RotatingCredential(backends, protocol, target)
+        credential = await RotatingCredential.fetched(backends, protocol)
         return Route(protocol, credential, self._calling.transport, backends.blobs)
 
     def _open_channel(self, endpoint: Endpoint, first: PendingCall) -> Channel:

@@ -35,8 +35,6 @@ def expand(
     """For a local eval file, in the folder `base`. The new task's files are in the cache."""
     if task.hub:
         return _from_the_hub(task, task.hub, Settings(), os.environ.get("HF_TOKEN"), place)
-    if task.preset is None:
-        return task
     return _expand(task, Settings(), base, place, run_prompt)
 
 
@@ -47,8 +45,7 @@ def expand_on_server(
     if task.hub:  # The operator's token would open its private datasets to every workspace.
         return _from_the_hub(task, task.hub, settings, None, place)
     if isinstance(task.preset, PresetSpec) and task.preset.source is not None:
-        detail = say("preset.source_on_server")
-        raise InvalidInputError(detail, f"{place}.preset.source")
+        raise InvalidInputError(say("preset.source_on_server"), f"{place}.preset.source")
     return _expand(task, settings, Path(), place, run_prompt)
 
 
@@ -109,8 +106,7 @@ def _errors_at(place: str) -> Iterator[None]:
     except InvalidInputError as error:
         raise InvalidInputError(error.detail, place) from None
     except (OSError, ValueError, RuntimeError) as error:
-        detail = say("preset.cannot_read", cause=error)
-        raise InvalidInputError(detail, place) from None
+        raise InvalidInputError(say("preset.cannot_read", cause=error), place) from None
 
 
 def _named(name: str) -> Preset:

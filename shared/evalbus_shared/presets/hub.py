@@ -106,8 +106,7 @@ class Hub:
             ) from None
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             cause = type(error).__name__  # Its text could show a mirror's password.
-            problem = say("preset.hub_unreachable", path=path, cause=cause)
-            raise InvalidInputError(problem) from None
+            raise InvalidInputError(say("preset.hub_unreachable", path=path, cause=cause)) from None
         finally:
             partial.unlink(missing_ok=True)
 

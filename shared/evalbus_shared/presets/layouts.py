@@ -28,12 +28,12 @@ def parquet_as_lines(file: bytes) -> str:
     return "\n".join(map(json.dumps, parquet.ParquetFile(io.BytesIO(file)).read().to_pylist()))
 
 
-def json_lines(text: str, subset: str) -> Rows:
-    return _json_lines(text)
+def json_lines(text: str, subset: str = "") -> Iterator[dict[str, Any]]:
+    return (json.loads(line) for line in text.split("\n") if line.strip())
 
 
 def math500(text: str, subset: str) -> Rows:
-    for row in _json_lines(text):
+    for row in json_lines(text):
         yield {
             "id": row["unique_id"],
             "question": row["problem"],
@@ -45,19 +45,19 @@ def math500(text: str, subset: str) -> Rows:
 
 def aime(text: str, subset: str) -> Rows:
     """An answer such as 025 is the number 25."""
-    for row in _json_lines(text):
+    for row in json_lines(text):
         yield {"id": row["id"], "question": row["problem"], "answer": str(int(row["answer"]))}
 
 
 def mbpp(text: str, subset: str) -> Rows:
-    for row in _json_lines(text):
+    for row in json_lines(text):
         if row["task_id"] in _MBPP_TEST_IDS:
             kept = {name: row[name] for name in ("test_list", "test_setup_code", "code")}
             yield {"id": row["task_id"], "question": row["text"], **kept}
 
 
 def mmlu_pro(text: str, subset: str) -> Rows:
-    for row in _json_lines(text):
+    for row in json_lines(text):
         exam_row = _exam_row(row["question"], row["options"], row["answer"], row["category"])
         yield {"id": row["question_id"], **exam_row}
 
@@ -88,7 +88,7 @@ def cmrc2018(text: str, subset: str) -> Rows:
 
 
 def mt_bench(text: str, subset: str) -> Rows:
-    for question in _json_lines(text):
+    for question in json_lines(text):
         yield {
             "question_id": question["question_id"],
             "question": question["turns"][0],
@@ -98,7 +98,7 @@ def mt_bench(text: str, subset: str) -> Rows:
 
 
 def mt_bench_two_turns(text: str, subset: str) -> Rows:
-    for question in _json_lines(text):
+    for question in json_lines(text):
         yield {
             "id": question["question_id"],
             "turns": question["turns"],
@@ -109,7 +109,7 @@ def mt_bench_two_turns(text: str, subset: str) -> Rows:
 
 def bfcl(text: str, subset: str) -> Rows:
     """The questions, and then their key. A set that has none is one where no call is right."""
-    lines = list(_json_lines(text))
+    lines = list(json_lines(text))
     key = {line["id"]: line["ground_truth"] for line in lines if "ground_truth" in line}
     for question in (line for line in lines if "question" in line):
         [messages] = question["question"]
@@ -154,7 +154,3 @@ def _exam_row(question: str, options: Iterable[str], answer: str, subset: str) -
         f"{letter}. {option}" for letter, option in zip(ascii_uppercase, options, strict=False)
     )
     return {"question": "\n".join([question, *listed]), "answer": answer, "category": subset}
-
-
-def _json_lines(text: str) -> Iterator[dict[str, Any]]:
-    return (json.loads(line) for line in text.split("\n") if line.strip())

@@ -2,22 +2,59 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import partial
 
+from evalbus_shared.calling.protocols.messages import as_one_text
 from evalbus_shared.calling.session import Session
-from evalbus_shared.domain.chat import Completion
-from evalbus_shared.domain.outputs import Conversation, Failure
+from evalbus_shared.domain.chat import ChatMessage, ChatRequest, Completion
+from evalbus_shared.domain.endpoints import Endpoint
+from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.outputs import LOGPROBS, Conversation, Failure
 from evalbus_shared.domain.samples import Sample
+from evalbus_shared.domain.text.prompting import Prompter
 
 
 @dataclass(slots=True)
 class Solution:
-    """The model's last reply, or why there is none. The session knows what it cost."""
+    """The model's last reply, or why there is none."""
 
     reply: Completion | Failure
-    session: Session
     conversation: Conversation | None = None
     reached_max_calls: bool = False
     was_truncated: bool = False  # in any reply
 
 
+# It may raise `CallFailedError`, or `InvalidInputError` for a prompt that cannot be filled.
 Solver = Callable[[Sample, Session], Awaitable[Solution]]
+
+
+async def single_answer(
+    endpoint: Endpoint, prompter: Prompter, sample: Sample, session: Session
+) -> Solution:
+    request = prompter.first_request(sample, session.repeat)
+    reply = await session.call(endpoint, request)
+    return Solution(prompter.toolset(sample).read(reply) if request.tools else reply)
+
+
+async def likeliest_option(
+    endpoint: Endpoint, prompter: Prompter, sample: Sample, session: Session
+) -> Solution:
+    """For `choices`. The question is also sent alone, which tells where an option's tokens start.
+
+    So no tokenizer is needed, and no trust in the offsets that servers report.
+    """
+
+    async def echo(text: str, branch: Session) -> list[float]:
+        request = ChatRequest([ChatMessage(role="user", content=text)])
+        return (await branch.call(endpoint, request)).logprobs or []
+
+    question = as_one_text(prompter.opening(sample))
+    # A tokenizer joins a space at the end to the word that follows.
+    texts = [question.rstrip(), *(f"{question} {option}" for option in sample.choices)]
+    alone, *continued = await session.side_by_side([partial(echo, text) for text in texts])
+    if any(len(each) <= len(alone) for each in continued):
+        detail = say("call.option_without_token")
+        return Solution(Failure(cause=say("cause.no_logprobs"), detail=detail))
+    logprobs = [sum(each[len(alone) :]) for each in continued]
+    likeliest = sample.choices[logprobs.index(max(logprobs))]
+    return Solution(Completion(likeliest, captured={LOGPROBS: [*logprobs]}))

@@ -1,8 +1,7 @@
 """The solver for a conversation: scripted turns, an agent's tools and a simulated user."""
 
 from collections import deque
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from evalbus_runner.solvers import Solution
 from evalbus_runner.solvers.dialogue import Dialogue
@@ -11,10 +10,9 @@ from evalbus_runner.tools.environment import Environment
 from evalbus_shared.calling.session import CallFailedError, Session
 from evalbus_shared.domain.chat import ChatMessage, ChatRequest, Completion, ToolCall
 from evalbus_shared.domain.endpoints import Endpoint
-from evalbus_shared.domain.errors import InvalidInputError
 from evalbus_shared.domain.messages import say
-from evalbus_shared.domain.outputs import Conversation, Failure, RecordId, Source
-from evalbus_shared.domain.plan import PlannedConversation, PlannedUser
+from evalbus_shared.domain.outputs import Conversation, Failure, Source
+from evalbus_shared.domain.plan import PlannedUser
 from evalbus_shared.domain.samples import Sample
 from evalbus_shared.domain.text import prompting
 from evalbus_shared.domain.text.replies import read_reply
@@ -23,36 +21,21 @@ from evalbus_shared.domain.text.replies import read_reply
 _INVITATION = ChatMessage(role="user", content="(Write your first message.)")
 
 
-@dataclass(frozen=True)
-class Converser:
-    """`attempts` has the samples that a retry starts again."""
-
-    endpoint: Endpoint
-    prompter: prompting.Prompter
-    plan: PlannedConversation
-    toolbox: Toolbox | None
-    attempts: Mapping[RecordId, int]
-
-    async def __call__(self, sample: Sample, session: Session) -> Solution:
-        attempt = self.attempts.get(RecordId(session.position, session.repeat), 0)
-        session.start_afresh(attempt)
-        try:
-            return await _Exchange(self, sample, session, attempt).solve()
-        except InvalidInputError as error:
-            return Solution(
-                Failure(cause=say("cause.cannot_fill_prompt"), detail=str(error)), session
-            )
-
-
-class _Exchange:
-    """One sample's conversation."""
+class Exchange:
+    """One sample's conversation. `attempt` is how often a retry has started it again."""
 
     def __init__(
-        self, converser: Converser, sample: Sample, session: Session, attempt: int
+        self,
+        endpoint: Endpoint,
+        prompter: prompting.Prompter,
+        toolbox: Toolbox | None,
+        sample: Sample,
+        session: Session,
+        attempt: int,
     ) -> None:
-        self._endpoint, self._plan = converser.endpoint, converser.plan
+        assert prompter.task.conversation
+        self._endpoint, self._prompter, self._plan = endpoint, prompter, prompter.task.conversation
         self._sample, self._session, self._attempt = sample, session, attempt
-        self._prompter = prompter = converser.prompter
         self._id = prompter.session(sample, session.repeat, attempt)
         self._dialogue = Dialogue(prompter.opening(sample))
         self._tools = prompter.toolset(sample)
@@ -60,11 +43,11 @@ class _Exchange:
         self._figures: dict[str, float | str] = {}
         self._is_cut_short = False
         self._environment = None
-        if self._plan.environment and converser.toolbox:
-            planned, toolbox = self._plan.environment, converser.toolbox
+        if (planned := self._plan.environment) and toolbox:
             self._environment = Environment(planned, toolbox, sample, session, self._id)
 
     async def solve(self) -> Solution:
+        self._session.start_afresh(self._attempt)
         dialogue, user = self._dialogue, self._plan.user
         outcome: Completion | Failure
         try:
@@ -78,9 +61,7 @@ class _Exchange:
             figures=self._figures,
             user_usage=self._session.usage_at(user.endpoint) if user else None,
         )
-        return Solution(
-            outcome, self._session, conversation, self._is_cut_short, dialogue.was_truncated
-        )
+        return Solution(outcome, conversation, self._is_cut_short, dialogue.was_truncated)
 
     async def _converse(self) -> Completion:
         environment = self._environment

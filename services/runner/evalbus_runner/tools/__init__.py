@@ -1,11 +1,18 @@
-"""Toolboxes: what carries out a model's tool calls. A new kind is a module with this shape."""
+"""Toolboxes: what carries out a model's tool calls. Each kind has the shape of `Toolbox`."""
 
+import asyncio
+from itertools import count
 from typing import NamedTuple, Protocol
 
 from pydantic import JsonValue
 
 from evalbus_shared.domain.chat import ChatMessage, Tool, ToolResult
+from evalbus_shared.domain.outputs import Failure
+from evalbus_shared.domain.plan import Adapter
 from evalbus_shared.domain.samples import Sample
+from evalbus_shared.domain.text.replies import as_text
+from evalbus_shared.platform.process.batching import Batcher
+from evalbus_shared.platform.security import sandbox
 
 
 class ToolRequest(NamedTuple):
@@ -28,3 +35,35 @@ class Toolbox(Protocol):
         """None if it has no list, and takes the task's or the row's."""
 
     async def call(self, request: ToolRequest) -> ToolResult: ...
+
+
+class MockedTools:
+    """Tools that the user's own Python plays, in the sandbox.
+
+    An interpreter is slow to start, so the calls of one moment share one.
+    """
+
+    has_effects = False
+
+    def __init__(self, adapter: Adapter) -> None:
+        self._source = adapter.source
+        self._numbers = count()
+        self._waiting: dict[int, list[JsonValue]] = {}
+        self._batches = Batcher(self._run)
+
+    async def list_tools(self) -> None:
+        return None
+
+    async def call(self, request: ToolRequest) -> ToolResult:
+        history: JsonValue = [message.model_dump() for message in request.history]
+        number = next(self._numbers)
+        self._waiting[number] = [request.name, request.arguments, request.sample.row, history]
+        returned = (await self._batches.read([number]))[number]
+        if isinstance(returned, Failure):
+            return ToolResult(text=f"Error: {returned.detail}", is_error=True)
+        return ToolResult(text=as_text(returned), structured=returned)
+
+    async def _run(self, numbers: list[int]) -> dict[int, sandbox.Returned]:
+        calls = [self._waiting.pop(number) for number in sorted(numbers)]
+        results = await asyncio.to_thread(sandbox.call_each, self._source, "call_tool", calls)
+        return dict(zip(sorted(numbers), results, strict=True))

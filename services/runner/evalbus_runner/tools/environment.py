@@ -43,12 +43,7 @@ class Environment:
                     say("syntax.no_variable", name=name, hint=suggest(name, names)),
                 )
         if plan.setup:
-            await self._use_for_ourselves(
-                plan.setup,
-                {"row": self.sample.row},
-                [],
-                say("cause.function_failed", function="setup"),
-            )
+            await self._use_for_ourselves("setup", plan.setup, {"row": self.sample.row}, [])
         return Toolset([tool for tool in tools if tool.name not in (plan.setup, plan.verify)])
 
     async def carry_out(
@@ -69,9 +64,7 @@ class Environment:
         if self.plan.verify is None:
             return {}
         arguments: dict[str, JsonValue] = {"messages": [each.model_dump() for each in messages]}
-        result = await self._use_for_ourselves(
-            self.plan.verify, arguments, messages, say("cause.function_failed", function="verify")
-        )
+        result = await self._use_for_ourselves("verify", self.plan.verify, arguments, messages)
         returned = from_cell(result.text) if result.structured is None else result.structured
         named = returned if isinstance(returned, dict) else {}
         figures = {
@@ -100,11 +93,13 @@ class Environment:
         return read_tools((await self._recorded(ToolUse("tools/list", list_them))).structured)
 
     async def _use_for_ourselves(
-        self, name: str, arguments: dict[str, JsonValue], history: list[ChatMessage], cause: str
+        self, role: str, name: str, arguments: dict[str, JsonValue], history: list[ChatMessage]
     ) -> ToolResult:
         result = await self._use(name, arguments, history)
         if result.is_error:
-            raise _failed(cause, result.text[:_LONGEST_DETAIL])
+            raise _failed(
+                say("cause.function_failed", function=role), result.text[:_LONGEST_DETAIL]
+            )
         return result
 
     async def _use(

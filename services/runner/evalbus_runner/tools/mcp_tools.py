@@ -3,13 +3,12 @@
 import asyncio
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
-from functools import partial
 
 from pydantic import JsonValue
 
 from evalbus_runner.tools import ToolRequest
 from evalbus_runner.tools.mcp_client import McpClient, RpcError
-from evalbus_shared.calling.credentials import RotatingCredential, fetch_target
+from evalbus_shared.calling.credentials import RotatingCredential
 from evalbus_shared.calling.protocols import protocol_for
 from evalbus_shared.calling.protocols.failures import CallError, Fault
 from evalbus_shared.calling.protocols.loose_json import JsonObject, mapping, mappings, shallow
@@ -22,7 +21,6 @@ from evalbus_shared.domain.messages import code_of, say
 from evalbus_shared.domain.outputs import Failure
 from evalbus_shared.domain.text.replies import as_text
 from evalbus_shared.domain.text.tools import MAX_TOOLS, read_tools
-from evalbus_shared.platform.process.background import retry_while_unavailable
 
 # The one code of JSON-RPC that blames the call. Any other is the server's own failure.
 _INVALID_PARAMS = -32602
@@ -31,9 +29,7 @@ _TOO_LARGE = ToolResult(text="Error: the result is larger than 4 MiB.", is_error
 
 @asynccontextmanager
 async def mcp_tools(calling: Calling, server: Endpoint) -> AsyncIterator["McpTools"]:
-    protocol = protocol_for(server)
-    target = await retry_while_unavailable(partial(fetch_target, calling.backends, protocol))
-    credential = RotatingCredential(calling.backends, protocol, target)
+    credential = await RotatingCredential.fetched(calling.backends, protocol_for(server))
     client = McpClient(calling.transport.session, credential, server.limits)
     try:
         yield McpTools(client, credential)

@@ -87,13 +87,7 @@ def _as_cells(result: sandbox.Returned) -> Cells | Failure:
     if isinstance(result, Failure):
         return result
     if not isinstance(result, dict):
-        return Failure(
-            cause=say("cause.function_failed", function="adapt_row"),
-            detail=say("row.adapt_row_result"),
-        )
+        return sandbox.failure_of("adapt_row", say("row.adapt_row_result"))
     if is_deeper(result, MAX_DEPTH):
-        return Failure(
-            cause=say("cause.function_failed", function="adapt_row"),
-            detail=say("syntax.result_too_deep"),
-        )
+        return sandbox.failure_of("adapt_row", say("syntax.result_too_deep"))
     return result

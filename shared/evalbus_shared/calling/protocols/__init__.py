@@ -1,6 +1,6 @@
 """How each kind of endpoint is spoken to. Nothing here touches the network.
 
-A protocol is one module with a subclass of `base.WireProtocol`, listed in `domain/specs/protocols.py`.
+A protocol is a module with a subclass of `base.WireProtocol`. `domain/specs/protocols.py` lists it.
 """
 
 from pkgutil import resolve_name

@@ -36,8 +36,7 @@ def check_template(text: str, field: str) -> None:
     compile_template(text, field)
     # Every sample would be sent the same text, and paid for.
     if "{{" not in text and "{%" not in text and (found := _IN_SINGLE_BRACES.search(text)):
-        detail = say("syntax.single_braces", written=found[0], name=found[1])
-        raise InvalidInputError(detail, field)
+        raise InvalidInputError(say("syntax.single_braces", written=found[0], name=found[1]), field)
 
 
 def check_body(body: JsonValue, field: str) -> None:
@@ -151,8 +150,7 @@ def render_messages(prompt: Prompt, sample: Sample) -> list[ChatMessage]:
     elif isinstance(question := sample.question, str) and question.strip():
         turns = [ChatMessage(role="user", content=question)]
     elif not (turns or sample.images):
-        detail = say("row.no_input")
-        raise InvalidInputError(detail)
+        raise InvalidInputError(say("row.no_input"))
     if sample.images:
         turns = _with_images(turns, sample.images)
 

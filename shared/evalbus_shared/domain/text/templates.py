@@ -162,8 +162,7 @@ def _refuse_unsupported(tree: nodes.Template) -> None:
         raise TemplateSyntaxError(say("syntax.template_too_long", limit=_MAX_PARTS), 1)
     for statement in tree.find_all(nodes.Stmt):
         if not isinstance(statement, _STATEMENTS) or getattr(statement, "recursive", False):
-            message = say("syntax.unsupported_tag")
-            raise TemplateSyntaxError(message, statement.lineno)
+            raise TemplateSyntaxError(say("syntax.unsupported_tag"), statement.lineno)
     for used in tree.find_all(nodes.Filter):
         if used.name not in _sandbox.filters:
             known = sorted(set(_sandbox.filters) - {limits.METER_FILTER})

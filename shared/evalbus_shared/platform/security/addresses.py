@@ -1,17 +1,17 @@
 """Holds model and webhook URLs to the operator's address rules, when saved and when connecting."""
 
 import asyncio
+import math
 import socket
 import ssl
-import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
 
 import aiohttp
 from aiohttp import AddrInfoType
+from cachetools import TTLCache
 from yarl import URL
 
 from evalbus_shared.domain.errors import InvalidInputError
@@ -35,11 +35,6 @@ _NATS_PORT = 4222
 
 class DeniedAddressError(OSError):
     """aiohttp raises it as the `os_error` of a `ClientConnectorError`."""
-
-
-class _Lookup(NamedTuple):
-    addresses: asyncio.Task[list[str]]
-    expires_at: float
 
 
 async def check_url(url: str, settings: Settings, field: str) -> None:
@@ -70,7 +65,7 @@ class AddressGuard:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._addresses: dict[str, list[str]] = {}
-        self._proxied: dict[str, _Lookup] = {}
+        self._proxied = TTLCache[str, asyncio.Task[list[str]]](math.inf, _PROXIED_SECONDS)
         self.rules = Rules()
 
     @asynccontextmanager
@@ -110,14 +105,9 @@ class AddressGuard:
         return None
 
     async def _addresses_behind_proxy(self, host: str) -> list[str]:
-        now = time.monotonic()
-        if host not in self._proxied or self._proxied[host].expires_at < now:
-            self._proxied = {
-                name: each for name, each in self._proxied.items() if each.expires_at >= now
-            }
-            lookup = asyncio.create_task(_resolve(host))
-            self._proxied[host] = _Lookup(lookup, now + _PROXIED_SECONDS)
-        return await asyncio.shield(self._proxied[host].addresses)
+        if (lookup := self._proxied.get(host)) is None:
+            lookup = self._proxied[host] = asyncio.create_task(_resolve(host))
+        return await asyncio.shield(lookup)
 
     def _open_socket(self, address_info: AddrInfoType) -> socket.socket:
         family, kind, protocol, _, address = address_info

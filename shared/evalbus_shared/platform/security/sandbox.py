@@ -78,13 +78,12 @@ def call_each(source: str, function: str, calls: Sequence[Sequence[Any]]) -> lis
                     while len(returned) < len(calls):
                         returned.append(_call(session, function, calls[len(returned)]))
             except MontyError as error:
-                returned.append(
-                    Failure(
-                        cause=say("cause.function_failed", function=function),
-                        detail=_describe(error),
-                    )
-                )
+                returned.append(failure_of(function, _describe(error)))
     return returned
+
+
+def failure_of(function: str, detail: str) -> Failure:
+    return Failure(cause=say("cause.function_failed", function=function), detail=detail)
 
 
 def _interpreter() -> "Monty":
@@ -120,17 +119,11 @@ def _call(session: "MontySession", function: str, arguments: Sequence[Any]) -> R
         print_callback=_discard,
     )
     if not isinstance(text, str) or len(text.encode()) > MAX_RESULT_BYTES:
-        return Failure(
-            cause=say("cause.function_failed", function=function),
-            detail=say("syntax.result_too_large"),
-        )
+        return failure_of(function, say("syntax.result_too_large"))
     try:
         return _JSON.validate_json(text)
     except ValidationError:
-        return Failure(
-            cause=say("cause.function_failed", function=function),
-            detail=say("syntax.result_too_deep"),
-        )
+        return failure_of(function, say("syntax.result_too_deep"))
 
 
 def _describe(error: "MontyError") -> str:
