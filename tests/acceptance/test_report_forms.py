@@ -133,6 +133,13 @@ async def test_two_models_of_one_run(api, visitor, terminal):
         assert "No module named 'fastsum'" in text and "import fastsum" in text
     assert "syntax error" in worst and "failed assertion" in worst
 
+    for first, second, side in (("parent", "child", "A"), ("child", "parent", "B")):
+        page = await visitor.get(
+            f"runs/{run}/compare?other={run}&model={first}&other_model={second}"
+        )
+        assert verdict_on(page).startswith(f"parent in run {run} is better than child")
+        assert CAUSES in verdict_on(page) and f"{side} is better" in words_in(page)
+
 
 async def test_a_run_against_its_baseline(api, visitor, terminal):
     parent = await api.run({"models": [offline("coder", "parent")], "tasks": [TASK]})
@@ -150,6 +157,8 @@ async def test_a_run_against_its_baseline(api, visitor, terminal):
     assert compared in printed and compared in verdict_on(page)
     assert compared in verdict_on(await visitor.get(f"runs/{parent}/compare?other={child}"))
     assert "-37.5% [-" in printed and "-37.5% [-" in words_in(page)
+    lost = await terminal("runs", "compare", child, parent, "--only", "worse")
+    assert (lost.count("code: missing module: fastsum"), lost.count("code: syntax error")) == (9, 3)
     alone = (await api.ok("GET", f"runs/{parent}/report"))["verdict"]
     assert "The commonest causes for coder on coding: failed assertion (2)" in alone
     visitor.cookies.set("evalbus_language", "zh")

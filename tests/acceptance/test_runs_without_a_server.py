@@ -39,6 +39,8 @@ def test_a_stored_run_says_why_its_samples_failed(tmp_path):
     shown = text("runs", "samples", run, "--cause", "refusal", "--sort", "length")
     assert shown.count("row: refusal: It apologises.") == 2
     assert shown.index("SORRY") < shown.index("Sorry, no")
+    assert shown.split()[:5] == ["Task", "Id", "Model", "length", "Why"]
+    assert text("runs", "samples", run, "--cause", "timeout").strip() == "No sample fits."
     [found] = data("runs", "samples", run, "--search", "好", "--data", ".evalbus")
     assert found["row"] == {"x": "t1"}
     command("runs", "samples", run, "--sort", "-row.x", "--export", "s.parquet")

@@ -22,12 +22,11 @@ from evalbus.commands.common import (
     show_many,
     show_one,
 )
-from evalbus.commands.terminal import echo, echo_json, echo_table, echo_yaml, warn
+from evalbus.commands.terminal import echo, echo_json, echo_yaml, warn
 
 if TYPE_CHECKING:
     from evalbus.sdk.client import Client
     from evalbus_shared.domain.runs import Run
-    from evalbus_shared.domain.sample_lines import SampleLine
 
 app = group("Follow, steer and read runs, on the server or else in the --data folder.")
 
@@ -121,7 +120,9 @@ def samples(
     ] = None,
     revision: Revision = None,
 ) -> None:
-    """Show a run's answers, and why they lost marks. --json and --export give their scores too."""
+    """Show a run's answers, and why they lost marks. --json and --export have them whole."""
+    from evalbus.commands.tables import show_samples
+
     wanted: dict[str, Any] = {"model": model, "task": task, "only": only}
     wanted |= {"figure": figure, "category": category, "revision": revision}
     wanted |= {"cause": cause, "search": search, "sort": sort}
@@ -131,15 +132,7 @@ def samples(
             return echo_json({"saved": export}) if as_json else echo(f"Saved {export}.")
         with closing(client.runs.samples(run, **wanted)) as every:
             lines = list(islice(every, limit))
-    if as_json:
-        return echo_json(lines)
-    rows = ([s.id, s.model, s.input, s.reference, s.answer, s.error, _why(s)] for s in lines)
-    return echo_table(["Id", "Model", "Input", "Reference", "Answer", "Error", "Why"], rows)
-
-
-def _why(line: "SampleLine") -> str:
-    causes = [(label, each) for label, each in line.explanations.items() if each.cause]
-    return "\n".join(": ".join(filter(None, [label, e.cause, e.reason])) for label, e in causes)
+    return echo_json(lines) if as_json else show_samples(lines, sort or figure)
 
 
 @app.command()

@@ -2,7 +2,9 @@
 
 import json
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+
+from pydantic import JsonValue
 
 from evalbus.commands.terminal import echo, echo_table
 from evalbus_shared.domain.comparing import ChangedSample, HistoryPoint, RunComparison
@@ -10,14 +12,17 @@ from evalbus_shared.domain.leaderboards import LeaderboardRow
 from evalbus_shared.domain.previews import DryRun, Estimate, ModelEstimate
 from evalbus_shared.domain.report import Report
 from evalbus_shared.domain.runs import RescoreEstimate, Run
+from evalbus_shared.domain.sample_lines import SampleLine, ScoredAnswer
 from evalbus_shared.views import report as sections
-from evalbus_shared.views.blocks import Blocks, Paragraph, Section, Table, notes, plain_text
+from evalbus_shared.views.blocks import Blocks, Paragraph, Section, Table, cut, notes, plain_text
+from evalbus_shared.views.examples import as_text
 from evalbus_shared.views.numbers import cost, count, number
 from evalbus_shared.views.runs import history_table, leaderboard, run_comparison
 from evalbus_shared.views.task import columns_read, task_section
 
 _MOST_ROWS = 20
 _MOST_SCORES = 3
+_LONGEST_CELL, _LONGEST_WHY = 100, 200
 
 
 def show(blocks: Blocks, underline: str = "=") -> None:
@@ -81,21 +86,63 @@ def _scores(run: Run) -> str:
     return "; ".join([*scores, "…"] if len(headlines) > _MOST_SCORES else scores)
 
 
-def show_changed_samples(samples: Sequence[ChangedSample]) -> None:
-    rows = (
-        [
-            s.task,
-            s.id,
-            s.model,
-            s.input,
-            s.answer,
-            s.other_answer,
-            f"{s.score:g}",
-            f"{s.other_score:g}",
-        ]
-        for s in samples
+def show_samples(lines: Sequence[SampleLine], key: str | None) -> None:
+    """`key` is what they were sorted or chosen by, which gets a column."""
+    name = (key or "").removeprefix("-")
+    _show_briefly(
+        {
+            "Task": line.task,
+            "Id": line.id,
+            "Model": line.model,
+            name: None if (value := line.measure(name)) is None else f"{round(value, 3):g}",
+            "Why": _why(line),
+            "Error": _gist(line.error),
+            "Input": _gist(line.input),
+            "Reference": _gist(line.reference),
+            "Answer": _gist(line.answer),
+        }
+        for line in lines
     )
-    echo_table(["Task", "Id", "Model", "Input", "Answer in A", "In B", "Score in A", "In B"], rows)
+
+
+def show_changed_samples(samples: Sequence[ChangedSample]) -> None:
+    _show_briefly(
+        {
+            "Task": each.task,
+            "Id": each.id,
+            "Model": each.model,
+            "Score in A": f"{each.score:g}",
+            "Score in B": f"{each.other_score:g}",
+            "Why": _why(*(each.answers if each.change == "worse" else each.other_answers)),
+            "Input": _gist(each.input),
+            "Answer in A": _gist(each.answer),
+            "Answer in B": _gist(each.other_answer),
+        }
+        for each in samples
+    )
+
+
+def _show_briefly(rows: Iterable[dict[str, str | None]]) -> None:
+    """Without the columns that are empty."""
+    if not (table := list(rows)):
+        return echo("No sample fits.")
+    heads = [head for head in table[0] if any(row[head] for row in table)]
+    return echo_table(heads, ([row[head] for head in heads] for row in table))
+
+
+def _why(*answers: ScoredAnswer) -> str:
+    """A judge that compares gives no cause, so a wrong answer's reason is shown without one."""
+    said = (
+        _gist(": ".join(filter(None, [label, why.cause, why.reason])), _LONGEST_WHY)
+        for answer in answers
+        for label, why in answer.explanations.items()
+        if why.cause or (answer.wrong and why.reason)
+    )
+    return "\n".join(dict.fromkeys(said))
+
+
+def _gist(value: JsonValue, most: int = _LONGEST_CELL) -> str:
+    return cut(" ".join(as_text(value).split()), most)
 
 
 def show_history(points: Sequence[HistoryPoint]) -> None:

@@ -21,6 +21,7 @@ _USAGE_COLUMNS = {"input_tokens", "output_tokens", "latency", "first_token"}
 
 # By scorer's label: how many had each cause, commonest first.
 Causes = dict[str, dict[str, int]]
+MOST_CAUSES_LISTED = 50  # for each scorer
 Columns = dict[str, JsonValue]
 _FigureNames = dict[str, tuple[str, ...]]
 
@@ -95,6 +96,14 @@ class ScoredAnswer(HasMessages):
         groups = self.scores.items()
         return {f"{group}.{name}": each for group, own in groups for name, each in own.items()}
 
+    def measure(self, name: str) -> float | None:
+        """A figure, `latency` or `length`."""
+        if name == "latency":
+            return self.usage.latency if self.usage else None
+        if name == "length":
+            return None if self.answer is None else len(self.answer)
+        return self.flat_scores().get(name)
+
 
 class Question(Message):
     task: str
@@ -158,10 +167,10 @@ class SampleFilter(Message):
     category: str | None = None
     only: Literal["wrong", "failed", "disagreeing"] | None = None
     figure: str | None = Field(
-        None, max_length=400, description="What `wrong` and `disagreeing` go by, if not the lead."
+        None, max_length=400, description="What `wrong`, `disagreeing` and `cause` go by."
     )
     cause: str | None = Field(
-        None, min_length=1, max_length=400, description="One that any scorer gave the answer."
+        None, min_length=1, max_length=400, description="Given by any scorer, or by the `figure`'s."
     )
     search: str | None = Field(
         None, min_length=1, max_length=400, description="Text in the input or answer, in any case."

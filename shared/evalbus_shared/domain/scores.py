@@ -1,5 +1,6 @@
 """Scores that are made in the same way for rules and for judges, and the words of their causes."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from statistics import fmean
@@ -15,6 +16,7 @@ LONGEST_REASON = 2000
 
 _LONGEST_READ, _LONGEST_CAUSE = 2000, 100
 _LONGEST_QUOTE = 200  # of a value or a line of code, within a reason
+_GAPS = re.compile(r"[\s\x00-\x1f]+")  # No filter could name a cause with a control character.
 
 
 def bounded(score: Score) -> Score:
@@ -22,7 +24,7 @@ def bounded(score: Score) -> Score:
     if score.read:
         score.read = cut(score.read, _LONGEST_READ)
     if score.cause:
-        score.cause = cut(" ".join(score.cause.split()), _LONGEST_CAUSE) or None
+        score.cause = cut(_GAPS.sub(" ", score.cause).strip(), _LONGEST_CAUSE) or None
     if score.reason and cut(score.reason, LONGEST_REASON) != score.reason:
         score.reason = edited(score.reason, lambda part: cut(part, LONGEST_REASON))
     return score

@@ -57,6 +57,9 @@ async def worst_answers(results: Results, report: Report, task: TaskReport) -> S
     direction = direction_of(task.figures[str(lead)])
     wrong = [(sample, each) for sample in page.items for each in sample.answers if each.wrong]
     wrong.sort(key=lambda it: (direction * it[1].flat_scores()[str(lead)], not it[0].disagreeing))
+    worst_repeats: dict[tuple[int, str], tuple[SampleResult, ScoredAnswer]] = {}
+    for sample, answer in wrong:
+        worst_repeats.setdefault((sample.position, answer.model), (sample, answer))
     turns = Counter[tuple[str, str | None]]()
 
     def turn_of(found: tuple[SampleResult, ScoredAnswer]) -> int:
@@ -68,12 +71,12 @@ async def worst_answers(results: Results, report: Report, task: TaskReport) -> S
     rows: list[list[Cell]] = [
         [
             answer.model,
-            [cut(_as_text(sample.input), _SHORT), small(cut(sample.id, _SHORT))],
-            cut(_as_text(sample.reference), _SHORT),
+            [cut(as_text(sample.input), _SHORT), small(cut(sample.id, _SHORT))],
+            cut(as_text(sample.reference), _SHORT),
             cut(answer.answer or "", _SHORT),
             next(_reasons(answer, lead, _SHORT), None) or _lost_match(sample, answer),
         ]
-        for sample, answer in sorted(wrong, key=turn_of)[:_MOST_WORST]
+        for sample, answer in sorted(worst_repeats.values(), key=turn_of)[:_MOST_WORST]
     ]
     heads = [say("view.model"), say("view.input"), say("view.reference"), say("view.answer")]
     return Section(say("view.worst"), [Table([*heads, say("view.why")], [], rows)])
@@ -97,7 +100,7 @@ def _lead(task: TaskReport) -> FigureKey:
 def _sample(sample: SampleResult, lead: FigureKey, repeats: int, is_open: bool) -> Box:
     parts = {say("view.input"): sample.input, say("view.reference"): sample.reference}
     blocks: list[Block] = [
-        Box("", [Paragraph(title, "small"), _passage(_as_text(part))])
+        Box("", [Paragraph(title, "small"), _passage(as_text(part))])
         for title, part in parts.items()
         if part is not None
     ]
@@ -111,7 +114,7 @@ def _sample(sample: SampleResult, lead: FigureKey, repeats: int, is_open: bool) 
         ]
         title: Cell = [say("view.pair", a=match.a, b=match.b), result]
         blocks.append(Box("", reasons, title) if reasons else Paragraph(title))
-    gist = cut(_as_text(sample.input or sample.reference), _SHORT)
+    gist = cut(as_text(sample.input or sample.reference), _SHORT)
     return Box("sample", blocks, [small(sample.id), gist], is_open)
 
 
@@ -186,7 +189,7 @@ def _passage(text: str) -> Paragraph:
     return Paragraph(cut(text, _LONG), "text")
 
 
-def _as_text(value: JsonValue) -> str:
+def as_text(value: JsonValue) -> str:
     if value is None or isinstance(value, str):
         return value or ""
     return json.dumps(value, ensure_ascii=False)

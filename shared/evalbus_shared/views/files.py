@@ -28,8 +28,11 @@ from evalbus_shared.views.report import condition, kind_of_gate, whole_report
 
 ReportFormat = Literal["html", "md", "xml"]
 
-# What starts markup, a link or a mention. An underscore inside a word starts nothing.
+# What starts markup or a link. An underscore inside a word starts nothing.
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&#@$!]|(?<!\w)_|_(?!\w)|:(?=//)|(?<=www)\.|^[-+](?= )")
+# GitHub finds mentions and issues in the drawn text, where a backslash is gone.
+_MENTION = re.compile(r"(?<![A-Za-z0-9])\\@(?=\w)|#(?=\d)")
+_REORDERING = re.compile("[\u202a-\u202e\u2066-\u2069]")
 _MOST_ROWS = 60  # A comment has little room.
 
 
@@ -76,7 +79,8 @@ def _in_markdown(blocks: Blocks, level: int) -> Iterator[str]:
 
 
 def _escaped(text: str) -> str:
-    return _MARKUP.sub(r"\\\g<0>", " ".join(printable(text).split()))
+    line = " ".join(_REORDERING.sub("\ufffd", printable(text)).split())
+    return _MENTION.sub(r"\g<0>&#8203;", _MARKUP.sub(r"\\\g<0>", line))
 
 
 def _junit(report: Report) -> str:

@@ -54,7 +54,7 @@ class Results:
 
     async def select(self, wanted: SampleFilter) -> Selection:
         index = await storage.read(self.blobs, self.files.samples, SampleIndex)
-        report = await self.report() if wanted.figure or wanted.sort else None
+        report = await self.report() if wanted.figure or wanted.cause or wanted.sort else None
         return Selection.of(self.blobs, self.files.samples, index, wanted, report)
 
     async def samples(self, wanted: SampleFilter, cursor: str | None, limit: int) -> SamplePage:

@@ -23,13 +23,13 @@ from evalbus_shared.views.blocks import (
 )
 from evalbus_shared.views.numbers import NO_VALUE, SHARE, count, kind_of, number
 from evalbus_shared.views.task import difference, outcome
-from evalbus_shared.views.verdict import comparison_verdict
+from evalbus_shared.views.verdict import better_side, comparison_verdict
 
 
 def run_comparison(compared: RunComparison, report: Report) -> Blocks:
     """`report` is that of run A."""
     tasks = {task.name: task for task in report.tasks}
-    winners = {compared.a: say("view.a_is_better"), compared.b: say("view.b_is_better")}
+    winners = {"a": say("view.a_is_better"), "b": say("view.b_is_better")}
     rows = []
     for each in compared.comparisons:
         kind = kind_of(tasks[each.task], each.figure)
@@ -37,7 +37,7 @@ def run_comparison(compared: RunComparison, report: Report) -> Blocks:
         rows.append(
             [
                 [named(each.figure), small(where)],
-                outcome(winners.get(each.better or "")),
+                outcome(winners.get(better_side(each, tasks[each.task]) or "")),
                 [Span(number(each.a_score, kind), "name"), small(each.a)],
                 [Span(number(each.b_score, kind), "name"), small(each.b)],
                 *difference(each, kind),

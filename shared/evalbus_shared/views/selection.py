@@ -13,6 +13,7 @@ from bisect import bisect_right
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from difflib import get_close_matches
 from functools import cached_property, reduce
 from itertools import accumulate
 from operator import or_
@@ -24,14 +25,21 @@ from pydantic import JsonValue
 from pydantic_core import to_json
 
 from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.identity import label_of
 from evalbus_shared.domain.marking import Marker
-from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.messages import say, worded
 from evalbus_shared.domain.report import Report, SampleIndex
-from evalbus_shared.domain.sample_lines import SampleFilter, SampleResult, ScoredAnswer
+from evalbus_shared.domain.sample_lines import (
+    MOST_CAUSES_LISTED,
+    SampleFilter,
+    SampleResult,
+    ScoredAnswer,
+)
+from evalbus_shared.domain.scores import cause_text
 from evalbus_shared.domain.specs.base import suggest
 from evalbus_shared.platform.ports.blobs import Blobs
 
-_MEASURES = ("latency", "length")
+_NEARLY = 0.9  # how alike a slip is to the cause that was meant
 
 
 class _Order(NamedTuple):
@@ -70,7 +78,9 @@ class Selection:
     def of(
         cls, blobs: Blobs, key: str, index: SampleIndex, wanted: SampleFilter, report: Report | None
     ) -> "Selection":
-        """It needs the `report` if the filter has a `figure` or a `sort`."""
+        """It needs the `report` if the filter has a `figure`, a `cause` or a `sort`."""
+        if report and wanted.cause:
+            _check_cause(wanted.cause, report)
         if report and wanted.sort:
             _check_sort(wanted.sort.removeprefix("-"), report)
         if not (report and wanted.figure):
@@ -169,7 +179,7 @@ class Selection:
         name, sign = self.wanted.sort.removeprefix("-"), -1 if self.wanted.sort[0] == "-" else 1
         keys, numbers, places = array("d"), array("I"), array("I")
         async for found in self._unsorted(0):
-            values = (_value_of(answer, name) for answer in found.answers)
+            values = (answer.measure(name) for answer in found.answers)
             own = [math.inf if value is None else sign * value for value in values]
             for place, key in enumerate(sorted(own)[:1] if by_sample else own):
                 keys.append(key)
@@ -216,19 +226,31 @@ def page_of(index: SampleIndex, number: int) -> int:
     return bisect_right(index.starts, number) - 1
 
 
-def sort_keys(report: Report) -> list[str]:
-    return [*report_figures(report), *_MEASURES]
-
-
 def report_figures(report: Report) -> list[str]:
     return list(dict.fromkeys(name for task in report.tasks for name in task.figures))
 
 
 def _check_sort(name: str, report: Report) -> None:
-    if name not in sort_keys(report):
-        raise InvalidInputError(
-            say("samples.no_sort", hint=suggest(name, sort_keys(report))), "sort"
-        )
+    known = [*report_figures(report), "latency", "length"]
+    if name not in known:
+        raise InvalidInputError(say("samples.no_sort", hint=suggest(name, known)), "sort")
+    if name == "latency" and not any(result.usage for result in report.results):
+        raise InvalidInputError(say("samples.no_latency"), "sort")
+
+
+def _check_cause(cause: str, report: Report) -> None:
+    """Finding none is an answer, but not for a slip, a cause's first part or its Chinese."""
+    lists = [counts for result in report.results for counts in result.causes.values()]
+    if any(cause in counts or len(counts) >= MOST_CAUSES_LISTED for counts in lists):
+        return
+    spellings = {
+        spelling.casefold(): known
+        for counts in lists
+        for known in reversed(counts)
+        for spelling in (known, known.partition(":")[0], worded(cause_text(known), "zh"))
+    }
+    if near := get_close_matches(cause.casefold(), spellings, 1, _NEARLY):
+        raise InvalidInputError(say("samples.no_cause", nearest=spellings[near[0]]), "cause")
 
 
 def _indexed(index: SampleIndex, wanted: SampleFilter) -> int:
@@ -264,8 +286,10 @@ def _fitting(sample: SampleResult, wanted: SampleFilter) -> list[ScoredAnswer]:
 def _fits(answer: ScoredAnswer, wanted: SampleFilter) -> bool:
     if wanted.model not in (None, answer.model):
         return False
-    if wanted.cause and all(each.cause != wanted.cause for each in answer.explanations.values()):
-        return False
+    if wanted.cause:
+        labels = {label for label, why in answer.explanations.items() if why.cause == wanted.cause}
+        if not labels or (wanted.figure and label_of(wanted.figure) not in labels):
+            return False
     if wanted.only == "wrong":
         return answer.wrong
     return answer.failed or wanted.only != "failed"
@@ -284,11 +308,3 @@ def _has_text(value: JsonValue, needle: str) -> bool:
     if value is None:
         return False
     return needle in (value if isinstance(value, str) else to_json(value).decode()).casefold()
-
-
-def _value_of(answer: ScoredAnswer, name: str) -> float | None:
-    if name == "latency":
-        return answer.usage.latency if answer.usage else None
-    if name == "length":
-        return None if answer.answer is None else len(answer.answer)
-    return answer.flat_scores().get(name)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from evalbus_shared.domain.identity import label_of
 from evalbus_shared.domain.messages import say, shortened
 from evalbus_shared.domain.plan import JUDGE
 from evalbus_shared.domain.report import (
@@ -16,6 +17,7 @@ from evalbus_shared.domain.report import (
     TaskReport,
     find_figure,
 )
+from evalbus_shared.domain.sample_lines import MOST_CAUSES_LISTED
 from evalbus_shared.domain.scores import cause_text
 from evalbus_shared.views.blocks import (
     Block,
@@ -196,12 +198,16 @@ class _TaskView:
         return Section(say("view.causes"), [table], say("view.causes_help"))
 
     def _answers_with(self, result: Result, label: str, cause: str) -> Span:
-        answers = result.causes.get(label, {}).get(cause, 0)
-        wanted = {"task": result.task, "model": result.model, "cause": cause}
+        counts = result.causes.get(label, {})
+        if cause not in counts:
+            return Span("0" if len(counts) < MOST_CAUSES_LISTED else NO_VALUE)
+        wanted: dict[str, str | None] = {"task": result.task, "model": result.model, "cause": cause}
+        if sum(cause in each for each in result.causes.values()) > 1:
+            wanted["figure"] = next((n for n in self.task.figures if label_of(n) == label), None)
         link = link_to(
             "runs", self.report.id, "samples", revision=str(self.report.revision), **wanted
         )
-        return Span(count(answers), link=link if answers else None)
+        return Span(count(counts[cause]), link=link)
 
     def groups(self, title: str, of_each: list[dict[str, Metrics]]) -> Section | None:
         if (lead := self.task.figure) is None:

@@ -102,14 +102,22 @@ def comparison_verdict(compared: RunComparison, report: Report) -> str:
         b = say("verdict.in_run", model=pair.b, run=compared.b)
         kind = kind_of(tasks[pair.task], pair.figure)
         sides = [(a, number(pair.a_score, kind)), (b, number(pair.b_score, kind))]
-        (model, value), (other, other_value) = sides[::-1] if pair.better == compared.b else sides
+        winner = better_side(pair, tasks[pair.task])
+        (model, value), (other, other_value) = sides[::-1] if winner == "b" else sides
         evidence = say(
             "verdict.two_values", figure=pair.figure, value=value, other_value=other_value
         )
         code = "verdict.better" if pair.better else "verdict.too_close"
         clauses.append(say(code, model=model, other=other, task=pair.task, evidence=evidence))
-        clauses += _Loss.of(pair, a, b, by_b=pair.better == compared.a).clauses()
+        clauses += _Loss.of(pair, a, b, by_b=winner == "a").clauses()
     return sentences(clauses)
+
+
+def better_side(pair: Comparison, task: TaskReport) -> str | None:
+    """`better` names a run, which does not tell two models of the same run apart."""
+    if pair.better is None:
+        return None
+    return "a" if (pair.difference or 0) * direction_of(task.figures[pair.figure]) > 0 else "b"
 
 
 @dataclass(frozen=True)
@@ -162,9 +170,12 @@ def _causes(report: Report, tasks: list[TaskReport]) -> list[str]:
 
 
 def _commonest(causes: Causes, figure: str) -> str:
-    """Those that the figure's own scorer gave."""
+    """Those that the figure's own scorer gave. The rest are not counted, as not all are listed."""
     counts = causes.get(label_of(figure), {}).items()
-    return _listed([say("verdict.cause", cause=cause_text(name), count=n) for name, n in counts])
+    names = [say("verdict.cause", cause=cause_text(name), count=n) for name, n in counts]
+    if len(names) > _MOST_NAMES:
+        return say("verdict.and_other_causes", names=names[:_MOST_NAMES])
+    return _listed(names)
 
 
 def _on_too_many_errors(report: Report) -> str | None:

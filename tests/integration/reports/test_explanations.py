@@ -1,12 +1,15 @@
 """Why each answer got its score, the rest of its row, and the causes that reports count."""
 
 import json
+import re
 from base64 import b64encode
+from html import unescape
 
 from evalbus_shared.domain.messages import worded
 from tests.integration.judges.specs import check_claims, graded, grounded, model, parts_of
 from tests.integration.reports.specs import offline, run
 from tests.support.api import Api
+from tests.support.console import Visitor
 from tests.support.evals import sdk
 
 CHOICES = {"GOOD": 1, "RUDE": 0, "VAGUE": 0}
@@ -134,6 +137,47 @@ async def test_the_samples_that_got_worse_are_counted_by_cause(platform, endpoin
     async with Api(platform) as api:
         path = f"runs/{later.run.id}/compare/{both.run.id}/samples?other_model=parent&limit=1"
         assert (await api.ok("GET", path))["causes"] == lost
+
+
+def blaming(label, cause):
+    source = f"def score(row, answer):\n    return {{'x': answer == 'r', 'cause': {cause}}}"
+    return {"label": label, "adapter": {"source": source}}
+
+
+async def test_a_causes_count_links_to_as_many_samples(embedded_platform):
+    metrics = [blaming("all", "'too\\x1b rude'"), blaming("some", "'too rude' * (answer == 'a')")]
+    outcome = await run(embedded_platform, offline("m"), answers(m="abc"), {"metrics": metrics})
+    assert outcome.result().causes == {"all": {"too rude": 3}, "some": {"too rude": 1}}
+    async with Visitor(embedded_platform) as visitor:
+        await visitor.sign_in(embedded_platform.admin_token)
+        page = await visitor.get(f"runs/{outcome.run.id}/report")
+        links = re.findall(r'href="([^"]*cause=[^"]*)"', page.text)
+        pages = [await visitor.get(visitor.origin + unescape(link)) for link in links]
+    assert [each.text.count('<details class="sample"') for each in pages] == [3, 1]
+
+
+async def test_a_filter_that_would_mislead_is_refused(embedded_platform):
+    keys = {"metrics": [blaming("own", "'missing module: numpy'")]}
+    outcome = await run(embedded_platform, offline("m"), answers(m="a"), keys)
+    async with Api(embedded_platform) as api:
+        path = f"runs/{outcome.run.id}/samples"
+        for slip in ("Missing modul: numpy", "missing module", "缺少模块：numpy"):
+            refused = (await api.get(path, params={"cause": slip})).json()
+            assert refused["detail"].endswith("did you mean 'missing module: numpy'?")
+        assert (await api.ok("GET", f"{path}?cause=timeout"))["items"] == []
+        assert (await api.get(f"{path}?sort=-latency")).json()["code"] == "samples.no_latency"
+
+
+async def test_a_report_of_many_causes_gives_no_count_that_it_lacks(embedded_platform):
+    rows = answers(good="r" * 60, one=[f"c{n:02}" for n in range(60)], two=["c59"] * 60)
+    keys = {"metrics": [blaming("own", "answer * (answer != 'r')")]}
+    outcome = await run(embedded_platform, offline("good", "one", "two"), rows, keys, repeats=2)
+    assert "to good: c00 (1), c01 (1), c02 (1) and other causes." in outcome.report.verdict
+    async with Api(embedded_platform) as api:
+        markdown = (await api.get(f"runs/{outcome.run.id}/report.md")).text
+    assert "| c59 (own) | 0 | – | 120 |" in markdown
+    worst = re.findall(r"\| (?:one|two) \| q\d+", markdown)
+    assert len(set(worst)) == len(worst) == 5
 
 
 async def test_a_line_has_the_rows_other_columns_without_images(embedded_platform):

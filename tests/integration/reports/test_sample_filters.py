@@ -68,9 +68,9 @@ class Stored:
 
 
 @pytest.fixture
-async def stored(embedded_platform):
+async def stored(embedded_platform, endpoint):
     """A real report, with other samples in small pages."""
-    outcome = await run(embedded_platform, offline("a", "b"), quiz(2, a=bool, b=bool))
+    outcome = await run(embedded_platform, [*offline("a"), endpoint.model("b")], quiz(2, a=bool))
     results, draw = await results_of(embedded_platform, outcome), random.Random(0)
     samples = [sample(number, draw) for number in range(SAMPLES)]
     pages = {f"{outcome.run.id}/page-{start}": start for start in range(0, SAMPLES, PER_PAGE)}

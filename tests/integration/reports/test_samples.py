@@ -88,7 +88,7 @@ async def test_users_text_stays_text_in_every_export(embedded_platform, tmp_path
 async def test_users_text_stays_text_in_every_report(
     embedded_platform, tmp_path, question, heading
 ):
-    name = "<img src=x>|@all"
+    name = "<img src=x>|@all #12\u202e"
     row = {"input": question, "reference": question, "category": name}
     rows = [row | {"good": question, "bad": "<script>alert(1)</script>"}] * 8
     models = [*offline("good"), {"name": name, "protocol": "offline", "field": "bad"}]
@@ -102,7 +102,7 @@ async def test_users_text_stays_text_in_every_report(
     assert "&lt;script&gt;" in page
     assert not re.search(r"<img|<script|<link|url\(", page)
     assert name not in markdown
-    assert r"\<img src=x\>\|\@all" in markdown
+    assert r"\<img src=x\>\|\@&#8203;all \#&#8203;12" + "\ufffd" in markdown
     assert ElementTree.fromstring(junit)[0].get("name") == name
     [plot] = await sdk(embedded_platform).runs.plots(outcome.run)
     assert name in ElementTree.fromstring(plot.svg).itertext()
