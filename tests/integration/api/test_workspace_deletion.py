@@ -15,7 +15,7 @@ from evalbus.launcher import launched
 from evalbus_registry.access import workspaces
 from evalbus_registry.access.audit import AuditTrail
 from evalbus_registry.access.groups import Groups
-from evalbus_registry.access.workspace_deletion import WorkspaceDeletion
+from evalbus_registry.access.workspaces import WorkspaceDeletion
 from evalbus_registry.migrations.frame import GUARD_KEY
 from evalbus_shared.domain.access import CreateWorkspace, DeleteWorkspace, SignInWithPassword
 from evalbus_shared.domain.base import now

@@ -48,8 +48,8 @@ async def can_review(documents: Documents, workspace: str, name: str) -> bool:
     if name == FIRST_ADMINISTRATOR:
         return True
     account = await Accounts(documents).known_in(workspace, name)
-    caller = account.as_caller() if account else await People(documents).known_in(workspace, name)
-    return caller is not None and caller.may("reviewer", workspace)
+    caller = account.as_caller() if account else await People(documents).caller_named(name)
+    return caller is not None and caller.within(workspace).may("reviewer", workspace)
 
 
 class Members(EntryHandlers):

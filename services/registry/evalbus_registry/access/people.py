@@ -89,11 +89,9 @@ class People:
         home = DEFAULT_WORKSPACE if DEFAULT_WORKSPACE in roles else min(roles)
         return Caller(name=name, workspace=home, role=roles[home], single_sign_on=True, roles=roles)
 
-    async def known_in(self, workspace: str, name: str) -> Caller | None:
+    async def caller_named(self, name: str) -> Caller | None:
         person = await self.stored.get(name)
-        caller = await self.as_caller(person) if person else None
-        caller = caller.within(workspace) if caller else None
-        return caller if caller and caller.may("viewer", workspace) else None
+        return await self.as_caller(person) if person else None
 
     async def member(self, workspace: str, name: str) -> Member | None:
         person = await self.stored.get(name)

@@ -14,8 +14,7 @@ from evalbus_registry.access.people import People
 from evalbus_registry.access.sessions import Sessions
 from evalbus_registry.access.sign_on import SignOn
 from evalbus_registry.access.token_use import TokenUse
-from evalbus_registry.access.workspace_deletion import WorkspaceDeletion
-from evalbus_registry.access.workspaces import Workspaces
+from evalbus_registry.access.workspaces import WorkspaceDeletion, Workspaces
 from evalbus_shared.platform.ports.backends import Backends
 from evalbus_shared.platform.process.background import every, in_background
 from evalbus_shared.platform.runtime.rpc import answering

@@ -7,9 +7,8 @@ from pydantic import BaseModel
 from evalbus_registry.catalogue.credentials import benchmark_task_scope, scope_of
 from evalbus_registry.catalogue.entries import BenchmarkEntry
 from evalbus_registry.catalogue.secrets import InlineParts
-from evalbus_registry.planning.checks import check_baselines, check_tasks
+from evalbus_registry.planning.checks import check_baselines, check_figure, check_tasks
 from evalbus_registry.planning.conversations import SERVER_PART, USER_PART, masked_server
-from evalbus_registry.planning.figures import check_figure
 from evalbus_registry.planning.judges import part_of
 from evalbus_registry.planning.parts import PartResolver
 from evalbus_registry.planning.tasks import plan_tasks

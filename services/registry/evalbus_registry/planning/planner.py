@@ -8,8 +8,7 @@ from evalbus_registry.catalogue.credentials import scope_of
 from evalbus_registry.catalogue.named_collection import use_tag
 from evalbus_registry.catalogue.secrets import MaskedModel, routing_of
 from evalbus_registry.planning import notes
-from evalbus_registry.planning.checks import check_limits, check_plan
-from evalbus_registry.planning.figures import check_name
+from evalbus_registry.planning.checks import check_limits, check_name, check_plan
 from evalbus_registry.planning.judges import plan_judges
 from evalbus_registry.planning.parts import EarlierKeys, PartResolver, without_archives
 from evalbus_registry.planning.tasks import (
