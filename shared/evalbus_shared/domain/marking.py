@@ -49,10 +49,8 @@ class Marker:
             problem = say("report.no_figure", hint=suggest(wanted.figure, known))
             raise InvalidInputError(problem, "figure")
         for info in (task.figures[wanted.figure] for task in tasks.values()):
-            has_no_better_end = info.kind == "count" or is_descriptive(wanted.figure, info)
-            if wanted.only == "wrong" and has_no_better_end:
-                problem = say("report.figure_marks_nothing")
-                raise InvalidInputError(problem, "figure")
+            if wanted.only == "wrong" and not _has_a_better_end(wanted.figure, info):
+                raise InvalidInputError(say("report.figure_marks_nothing"), "figure")
         return cls(wanted.figure, tasks)
 
     def mark(self, sample: SampleResult) -> None:
@@ -62,15 +60,21 @@ class Marker:
             mark_samples([sample], key, info, is_lead=self.figure == task.figure)
 
 
-def model_scores(sample: SampleResult, figure: FigureKey) -> dict[str, float]:
-    """Each model's mean over its scored repeats."""
+def sample_figures(report: Report) -> list[str]:
+    """Those by which one sample can be better or worse."""
+    figures = (each for task in report.tasks for each in task.figures.items())
+    return list(dict.fromkeys(name for name, info in figures if _has_a_better_end(name, info)))
+
+
+def _has_a_better_end(figure: str, info: FigureInfo) -> bool:
+    return info.kind != "count" and not is_descriptive(figure, info)
+
+
+def spread(sample: SampleResult, figure: FigureKey) -> float:
+    """Between the models' means over their scored repeats."""
     scores: dict[str, list[float]] = defaultdict(list)
     for answer in sample.answers:
         if (score := answer.scores.get(figure.group, {}).get(figure.name)) is not None:
             scores[answer.model].append(score)
-    return {model: sum(repeats) / len(repeats) for model, repeats in scores.items()}
-
-
-def spread(sample: SampleResult, figure: FigureKey) -> float:
-    scores = model_scores(sample, figure).values()
-    return max(scores) - min(scores) if scores else 0
+    means = [sum(repeats) / len(repeats) for repeats in scores.values()]
+    return max(means) - min(means) if means else 0

@@ -1,11 +1,13 @@
 """Plots as SVG that suits any page: no style, no script, and no words but the users' names."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from html import escape
 from itertools import accumulate
 from math import ceil, dist, floor, log10
 
+from evalbus_shared.domain.comparing import HistoryPoint
 from evalbus_shared.domain.figures import direction_of
 from evalbus_shared.domain.plan import FigureInfo
 from evalbus_shared.domain.report import Figure, Match, Plot, Price, Report, TaskReport, Tradeoff
@@ -15,13 +17,17 @@ from evalbus_shared.views.numbers import limit, number
 _WIDTH, _ROW, _AXIS, _GAP = 760, 30, 24, 14
 _LETTER = 7.6  # About how wide a Latin letter is. A Chinese character takes two.
 _VALUE_WIDTH = 70
+_LEFT, _RIGHT = _VALUE_WIDTH, _WIDTH - 2 * _GAP  # of a plot with an upright axis
 # Mid tones, which show on white and on black, and differ for readers who confuse red and green.
 _BLUE, _GREEN, _GREY, _ORANGE = "#4c82d6", "#2f9e77", "#9aa3ad", "#d9822b"
 _PRICES: tuple[Price, ...] = ("cost", "latency")
-_SWEEP_HEIGHT = 260
+_SWEEP_HEIGHT, _HISTORY_HEIGHT = 260, 188
+_CHANGES = {"worse": "var(--bad)", "better": "var(--good)", None: "var(--accent)"}  # the console's
 _RATING_MARGIN = 5  # Equal ratings still get an axis of whole numbers.
 _FAINT = 'opacity=".7"'
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+
+Scale = Callable[[float], float]
 
 
 def task_plots(report: Report, task: TaskReport) -> list[Plot]:
@@ -36,7 +42,7 @@ def task_plots(report: Report, task: TaskReport) -> list[Plot]:
     if task.judge and task.judge.ratings:
         ratings: dict[str, Figure] = {rating.model: rating for rating in task.judge.ratings}
         values = [rating.value or 0 for rating in ratings.values()]
-        ticks = _ticks(ratings, min(values) - _RATING_MARGIN, max(values) + _RATING_MARGIN)
+        ticks = _ticks(ratings.values(), min(values) - _RATING_MARGIN, max(values) + _RATING_MARGIN)
         svg = _interval_plot(ratings, ticks, "{:.0f}".format, "{:.0f}".format)
         plots.append(Plot(task=task.name, kind="ratings", svg=svg))
     for price in _PRICES:
@@ -53,14 +59,9 @@ def _score_plot(scores: dict[str, Figure], info: FigureInfo) -> str:
         return float("-inf") if value is None else direction_of(info) * value
 
     best_first = {model: scores[model] for model in sorted(scores, key=merit, reverse=True)}
-    ticks = _ticks(scores, *(end for end in (info.worst, info.best) if end is not None))
-    return _interval_plot(
-        best_first, ticks, _tick_label(info), lambda value: number(value, info.shown_as)
-    )
-
-
-def _tick_label(info: FigureInfo) -> Callable[[float], str]:
-    return lambda tick: limit(tick, info.shown_as)
+    ticks = _ticks(scores.values(), *(end for end in (info.worst, info.best) if end is not None))
+    kind = info.shown_as
+    return _interval_plot(best_first, ticks, partial(limit, kind=kind), partial(number, kind=kind))
 
 
 def _sweep_plot(rows: list[Tradeoff], price: str, info: FigureInfo) -> str:
@@ -72,13 +73,10 @@ def _sweep_plot(rows: list[Tradeoff], price: str, info: FigureInfo) -> str:
     ]
     if not points:
         return ""
-    across = round_ticks([0, *(amount for *_, amount in points)])
-    up = _ticks({row.model: row.quality for _, row, _ in points})
-    x, y = scale(across, _VALUE_WIDTH, _WIDTH - 2 * _GAP), scale(up, _SWEEP_HEIGHT, _GAP)
-    parts = []
-    for tick in up:
-        parts.append(_rule(f"M{_VALUE_WIDTH} {y(tick):.1f}H{_WIDTH - 2 * _GAP}"))
-        parts.append(_text(_VALUE_WIDTH - _GAP, y(tick), _tick_label(info)(tick), "end", _FAINT))
+    across = _round_ticks([0, *(amount for *_, amount in points)])
+    x = _scale(across, _LEFT, _RIGHT)
+    qualities = [row.quality for _, row, _ in points]
+    y, parts = _upright_axis(qualities, partial(limit, kind=info.shown_as), _SWEEP_HEIGHT)
     for tick in across:
         parts.append(_text(x(tick), _SWEEP_HEIGHT + _AXIS, f"{tick:g}", "middle", _FAINT))
     numbers: dict[tuple[int, int], list[int]] = {}
@@ -95,24 +93,67 @@ def _sweep_plot(rows: list[Tradeoff], price: str, info: FigureInfo) -> str:
     return _svg(parts, _SWEEP_HEIGHT + _AXIS + _GAP)
 
 
-def _sweep_point(row: Tradeoff, x: float, y: Callable[[float], float]) -> str:
-    quality, colour = row.quality, _GREEN if row.unbeaten else _GREY
-    centre, parts = y(quality.value or 0), [f"<title>{escape(printable(row.model))}</title>"]
-    if quality.low is not None and quality.high is not None:
-        path = f"M{x:.1f} {y(quality.low):.1f}V{y(quality.high):.1f}"
-        parts.append(f'<path d="{path}" stroke="{colour}" stroke-width="2" opacity=".55"/>')
+def _sweep_point(row: Tradeoff, x: float, y: Scale) -> str:
+    colour = _GREEN if row.unbeaten else _GREY
     paint = f'stroke="{colour}" stroke-width="2" fill="{colour if row.unbeaten else "none"}"'
-    parts.append(f'<circle cx="{x:.1f}" cy="{centre:.1f}" r="5" {paint}/>')
-    return f"<g>{''.join(parts)}</g>"
+    return _titled(row.model, _point(row.quality, x, y, colour, f'r="5" {paint}'))
+
+
+def history_plot(points: Sequence[HistoryPoint]) -> str:
+    """One line, oldest first. It breaks where a value cannot be held against the one before."""
+    written, dates = partial(number, kind=points[-1].info.shown_as), _HISTORY_HEIGHT + _AXIS
+    x = _scale([-0.5, len(points) - 0.5], _LEFT, _RIGHT)
+    y, parts = _upright_axis(points, written, _HISTORY_HEIGHT)
+    parts.append(_text(_LEFT, dates, str(points[0].created_at.date()), "start", _FAINT))
+    parts.append(_text(_RIGHT, dates, str(points[-1].created_at.date()), "end", _FAINT))
+    places: dict[str | None, str] = {}
+    for at, point in enumerate(points):
+        colour, line = _CHANGES[point.change], ""
+        places[point.run] = f"{x(at):.1f} {y(point.value or 0):.1f}"
+        if point.previous in places and not point.starts_anew:
+            path = f"M{places[point.previous]}L{places[point.run]}"
+            line = f'<path d="{path}" stroke="{colour}" stroke-width="1.5"/>'
+        elif at:
+            path = f"M{x(at - 0.5):.1f} {_GAP}V{_HISTORY_HEIGHT}"
+            line = f'<path d="{path}" stroke="var(--warn)" stroke-dasharray="4 3"/>'
+        dot = _point(point, x(at), y, colour, f'r="{6 if point.change else 3.5}" fill="{colour}"')
+        title = f"{point.name} ({point.run}): {written(point.value)}"
+        parts.append(_titled(title, line + dot))
+    return _svg(parts, dates + _GAP)
+
+
+def _upright_axis(
+    figures: Iterable[Figure], label: Callable[[float], str], bottom: int
+) -> tuple[Scale, list[str]]:
+    """Its scale, and its rules with their labels."""
+    ticks = _ticks(figures)
+    y, parts = _scale(ticks, bottom, _GAP), []
+    for tick in ticks:
+        parts.append(_rule(f"M{_LEFT} {y(tick):.1f}H{_RIGHT}"))
+        parts.append(_text(_LEFT - _GAP, y(tick), label(tick), "end", _FAINT))
+    return y, parts
+
+
+def _point(figure: Figure, x: float, y: Scale, colour: str, style: str) -> str:
+    """A dot on its upright interval."""
+    dot = f'<circle cx="{x:.1f}" cy="{y(figure.value or 0):.1f}" {style}/>'
+    if figure.low is None or figure.high is None:
+        return dot
+    path = f"M{x:.1f} {y(figure.low):.1f}V{y(figure.high):.1f}"
+    return f'<path d="{path}" stroke="{colour}" stroke-width="2" opacity=".55"/>{dot}'
+
+
+def _titled(tooltip: str, shapes: str) -> str:
+    return f"<g><title>{escape(printable(tooltip))}</title>{shapes}</g>"
 
 
 def _rule(path: str) -> str:
     return f'<path d="{path}" stroke="currentColor" opacity=".14"/>'
 
 
-def _ticks(figures: dict[str, Figure], *also: float) -> list[float]:
-    ends = [end for f in figures.values() for end in (f.low, f.value, f.high) if end is not None]
-    return round_ticks([*ends, *also])
+def _ticks(figures: Iterable[Figure], *also: float) -> list[float]:
+    ends = [end for f in figures for end in (f.low, f.value, f.high) if end is not None]
+    return _round_ticks([*ends, *also])
 
 
 def _interval_plot(
@@ -125,7 +166,7 @@ def _interval_plot(
     left, right = _width_of(labels.values()) + 2 * _GAP, _WIDTH - _VALUE_WIDTH
     bottom = _ROW * len(figures)
 
-    x, parts = scale(ticks, left, right), []
+    x, parts = _scale(ticks, left, right), []
     for tick in ticks:
         parts.append(_rule(f"M{x(tick):.1f} 0V{bottom}"))
         parts.append(_text(x(tick), bottom + _AXIS / 2, tick_label(tick), "middle", _FAINT))
@@ -176,8 +217,7 @@ def _width_of(labels: Iterable[str]) -> float:
 
 def _name(x: float, y: float, name: str, labels: dict[str, str]) -> str:
     """Its tooltip is whole."""
-    label = _text(x, y, printable(labels[name]), "start")
-    return f"<g><title>{escape(printable(name))}</title>{label}</g>"
+    return _titled(name, _text(x, y, printable(labels[name]), "start"))
 
 
 def _text(x: float, y: float, words: str, anchor: str, attribute: str = "") -> str:
@@ -193,7 +233,7 @@ def _svg(parts: list[str], height: int) -> str:
     )
 
 
-def round_ticks(values: list[float]) -> list[float]:
+def _round_ticks(values: list[float]) -> list[float]:
     """About five round numbers, from below the lowest value to above the highest."""
     low, high = min(values), max(values)
     rough = max((high - low) / 5, abs(high) * 1e-4) or 0.2
@@ -204,7 +244,7 @@ def round_ticks(values: list[float]) -> list[float]:
     return [place * step for place in range(first, last + 1)]
 
 
-def scale(ticks: list[float], start: float, end: float) -> Callable[[float], float]:
+def _scale(ticks: list[float], start: float, end: float) -> Scale:
     """From a value to its place. The first tick stands at `start`, and the last at `end`."""
     return lambda value: start + (end - start) * (value - ticks[0]) / (ticks[-1] - ticks[0])
 

@@ -14,11 +14,11 @@ from markupsafe import Markup, escape
 from pydantic_core import to_json
 
 from evalbus_gateway.console import ROOT
-from evalbus_gateway.console.figures import sample_figures
 from evalbus_gateway.console.forms import as_text
 from evalbus_gateway.languages import language_of
 from evalbus_gateway.sample_images import input_lines
 from evalbus_gateway.signing_in import BACKENDS
+from evalbus_shared.domain.marking import sample_figures
 from evalbus_shared.domain.messages import CodedText, say, worded
 from evalbus_shared.domain.scores import cause_text
 from evalbus_shared.domain.specs.judging import METHODS, Language
@@ -31,6 +31,7 @@ from evalbus_shared.views.blocks import Blocks
 from evalbus_shared.views.figure_names import spoken
 from evalbus_shared.views.html import draw_html
 from evalbus_shared.views.labels import labels_of
+from evalbus_shared.views.plots import history_plot
 from evalbus_shared.views.report import whole_report
 
 HERE = Path(__file__).parent
@@ -132,6 +133,7 @@ def _environment(language: Language) -> Environment:
         views=runs,
         whole_report=whole_report,
         interval=numbers.interval,
+        history_plot=history_plot,
         labels_of=labels_of,
         event_types=list(get_args(EventType)),
         protocols=PROTOCOLS,

@@ -1,10 +1,12 @@
 """A figure over many runs, and one run against another."""
 
+from itertools import groupby
+from operator import attrgetter
+
 from aiohttp import web
 
 from evalbus_gateway.api import history, reports, runs
 from evalbus_gateway.console.choices import choices
-from evalbus_gateway.console.figures import lines_of
 from evalbus_gateway.console.forms import Form
 from evalbus_gateway.console.visit import Pages, Visit
 from evalbus_shared.domain.comparing import HistoryPoint
@@ -31,7 +33,8 @@ async def show_history(visit: Visit) -> web.Response:
     except InvalidInputError as error:
         form.error = error
     menus = await choices(visit.call, "recent_runs", "metrics")
-    lines = lines_of(points)
+    line_of = attrgetter("task", "model", "figure")
+    lines = [list(line) for _, line in groupby(sorted(points, key=line_of), line_of)]
     return visit.render("runs/history.html", section="history", form=form, menus=menus, lines=lines)
 
 
