@@ -3,10 +3,9 @@
 import sys
 import traceback
 
-from evalbus.commands.app import app
+from evalbus.commands.app import app, tune_process
 from evalbus.commands.common import Exit, exit_for
 from evalbus.commands.terminal import warn
-from evalbus.commands.tuning import tune_process
 from evalbus_shared.domain.errors import EvalbusError
 
 

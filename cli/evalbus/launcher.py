@@ -76,10 +76,10 @@ async def launched(
         yield Launched(url, backends)
 
 
-def serve(settings: Settings, services: Sequence[str] = ALL) -> None:
+def serve(settings: Settings, services: Sequence[str]) -> None:
     """Serve until SIGTERM or Ctrl-C, then drain. A second signal ends the process at once."""
     configure_library_logs()
-    uvloop.run(_serve(settings, services or ALL))
+    uvloop.run(_serve(settings, services))
 
 
 async def _serve(settings: Settings, services: Sequence[str]) -> None:

@@ -1,5 +1,7 @@
 """The commands that need no server, and the groups of those that do."""
 
+import atexit
+import gc
 import os
 from pathlib import Path
 from typing import Annotated
@@ -9,7 +11,6 @@ import typer
 from evalbus.commands import access, catalogue, quotas, runs
 from evalbus.commands.common import Data, Json, Labels, Out, SpecFile, labels_in
 from evalbus.commands.terminal import echo, echo_json, echo_table, warn
-from evalbus.commands.tuning import tune_for_one_run, tune_for_serving
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -18,6 +19,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+_M_ARENA_MAX = -8
 
 
 def _print_version(asked: bool) -> None:
@@ -82,15 +84,20 @@ def run(
     Exit status: 0 completed, 1 a gate did not pass, 2 bad input (no model was called),
     3 failed, paused, cancelled or awaiting review.
     """
-    from evalbus.commands.evaluating import preview_file, read_file, run_file
+    from evalbus.commands.evaluating import preview_file, run_file
+    from evalbus.evalfile.loading import load_eval_file
     from evalbus.evalfile.overrides import Overrides
 
-    tune_for_one_run()
+    # Loading the services makes some 200,000 objects that last, so a sweep finds nothing.
+    gc.set_threshold(500_000)
     if dry_run and (resume or out):
         raise typer.BadParameter("--dry-run makes no run, so it takes no --resume or --out")
     if data and os.environ.get("EVALBUS_URL"):
         warn("EVALBUS_URL is set, so this runs on that server and --data is not used.")
-    loaded = read_file(file, Overrides(settings or [], labels_in(label), limit, model or []))
+    overrides = Overrides(settings or [], labels_in(label), limit, model or [])
+    loaded = load_eval_file(file, overrides)
+    for note in overrides.notes:
+        warn(note)
     if dry_run:
         preview_file(loaded, data, as_json)
     else:
@@ -115,7 +122,7 @@ def serve(
     from evalbus import launcher
     from evalbus.configuration import read_settings
 
-    tune_for_serving()
+    _tune_for_serving()
     launcher.serve(read_settings(host=host, port=port, data=data), services or launcher.ALL)
 
 
@@ -155,3 +162,20 @@ app.command()(runs.events)
 _GROUPS = {"runs": runs.app, **catalogue.GROUPS, **quotas.GROUPS, **access.GROUPS}
 for name, commands in _GROUPS.items():
     app.add_typer(commands, name=name)
+
+
+def tune_process() -> None:
+    """Only the command tunes the whole process, since the SDK is a guest."""
+    # Imports and samples make many objects but few cycles, and the exit needs no sweep.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    # The statistics' matrices are small, and idle threads of NumPy and SciPy spin on every core.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+def _tune_for_serving() -> None:
+    """glibc keeps a heap for each thread, and the stores' many threads would each keep theirs."""
+    import ctypes
+
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_ARENA_MAX, 1)

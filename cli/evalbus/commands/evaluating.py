@@ -8,8 +8,7 @@ from evalbus.commands.following import follow_run, make_folder
 from evalbus.commands.tables import show_dry_run
 from evalbus.commands.terminal import echo_json, warn
 from evalbus.connecting import connect
-from evalbus.evalfile.loading import EvalFile, load_eval_file
-from evalbus.evalfile.overrides import Overrides
+from evalbus.evalfile.loading import EvalFile
 from evalbus.sdk.client import Client
 from evalbus.sdk.uploads import with_uploaded_data
 from evalbus_shared.domain.endpoints import sent_in_body
@@ -27,13 +26,6 @@ _RESUMABLE = (
     RunStatus.FAILED,
     RunStatus.CANCELLED,
 )
-
-
-def read_file(path: Path, overrides: Overrides) -> EvalFile:
-    file = load_eval_file(path, overrides)
-    for note in overrides.notes:
-        warn(note)
-    return file
 
 
 def run_file(

@@ -2,22 +2,27 @@
 
 import os
 import signal
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from evalbus.commands.common import Exit
-from evalbus.commands.progress import showing_progress
 from evalbus.commands.tables import show_report
 from evalbus.commands.terminal import echo_json, warn
 from evalbus.connecting import raise_for_bad_input, report_of
 from evalbus.sdk.client import Client
 from evalbus_shared.domain.errors import ConflictError, EvalbusError, InvalidInputError
 from evalbus_shared.domain.report import Report
-from evalbus_shared.domain.runs import Regression, Run, RunStatus
+from evalbus_shared.domain.runs import Regression, Run, RunStatus, StageProgress
 from evalbus_shared.views.numbers import kind_of, number
 
 _REPORT_FILES = ("report.json", "report.html", "report.md", "report.xml")
+ShowProgress = Callable[[Run], None]
+
+_SECONDS_BETWEEN_LINES = 5
+_DOING = {"answer": "Answered", "score": "Scored", "judge": "Judged"}
 
 
 def make_folder(out: Path | None) -> None:
@@ -46,7 +51,7 @@ def follow_run(client: Client, run: Run, as_json: bool, out: Path | None) -> tup
 
 
 def wait_in_view(client: Client, run: Run) -> Run:
-    with _past_submission(run), showing_progress(run) as show:
+    with _past_submission(run), _showing_progress(run) as show:
         return client.runs.wait(run.id, on_progress=show)
 
 
@@ -108,3 +113,58 @@ def _past_submission(run: Run) -> Iterator[None]:
         yield
     except EvalbusError as error:
         raise EvalbusError(f"cannot follow run {run.id} to its results: {error}") from None
+
+
+def _showing_progress(run: Run) -> AbstractContextManager[ShowProgress]:
+    """On standard error: live bars on a terminal, and a line now and then in a log."""
+    warn(f"Run {run.id}: {run.name}")
+    return _bars() if sys.stderr.isatty() else nullcontext(_Lines().show)
+
+
+@contextmanager
+def _bars() -> Iterator[ShowProgress]:
+    from rich import progress
+    from rich.console import Console
+
+    bars = progress.Progress(
+        "{task.description}",
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeRemainingColumn(elapsed_when_finished=True),
+        "[red]{task.fields[errors]}",
+        console=Console(stderr=True),
+        redirect_stdout=False,
+    )
+    preparing = bars.add_task("Checking the data", total=None, errors="")
+    by_stage: dict[str, progress.TaskID] = {}
+
+    def show(run: Run) -> None:
+        bars.update(preparing, visible=run.status.is_active and not run.progress)
+        for stage in run.progress:
+            if stage.stage not in by_stage:
+                by_stage[stage.stage] = bars.add_task(_DOING[stage.stage], errors="")
+            bar = by_stage[stage.stage]
+            bars.update(bar, completed=stage.done, total=stage.total, errors=_errors(stage))
+
+    with bars:
+        yield show
+
+
+class _Lines:
+    def __init__(self) -> None:
+        self._last_line = ""
+        self._last_time = time.monotonic()
+
+    def show(self, run: Run) -> None:
+        line = "; ".join(
+            f"{_DOING[stage.stage]} {stage.done}/{stage.total} {_errors(stage)}".strip()
+            for stage in run.progress
+        )
+        is_due = time.monotonic() - self._last_time >= _SECONDS_BETWEEN_LINES
+        if line != self._last_line and (is_due or not run.status.is_active):
+            warn(line)
+            self._last_line, self._last_time = line, time.monotonic()
+
+
+def _errors(stage: StageProgress) -> str:
+    return f"({stage.errors} failed)" if stage.errors else ""

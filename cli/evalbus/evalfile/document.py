@@ -6,11 +6,11 @@ from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Self
 
 import yaml
 from pydantic import JsonValue
 
-from evalbus.evalfile.scalars import read_plain
 from evalbus_shared.domain.errors import InvalidInputError, NotFoundError, TooLargeError
 
 MAX_BYTES = 1_000_000
@@ -21,6 +21,14 @@ _PLAIN, _YAML = "plain", "tag:yaml.org,2002:"
 _KNOWN_TAGS = (_PLAIN, f"{_YAML}str", f"{_YAML}seq", f"{_YAML}map")
 _LAST_STEP = re.compile(r"(\.[^.\[]*|\[[^.\[]*|^[^.\[]*)$")
 _SPECIAL_IN_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufffe\uffff]")
+_CONSTANTS: dict[str, JsonValue] = {
+    **dict.fromkeys(["", "~", "null", "Null", "NULL"]),
+    **dict.fromkeys(["true", "True", "TRUE"], True),
+    **dict.fromkeys(["false", "False", "FALSE"], False),
+}
+_INTEGER = re.compile(r"[-+]?[0-9]+(_[0-9]+)*")
+_DECIMAL = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
+_LONGEST_NUMBER = 100
 
 
 @dataclass(frozen=True)
@@ -63,7 +71,7 @@ def _nearest(key: str, known: Container[str]) -> str:
 def read_value(text: str, flag: str) -> JsonValue:
     """A value on the command line, read as in a file. A template needs no quotes."""
     if not text.startswith(("[", "{", '"', "'")) or text.startswith("{{"):
-        return read_plain(text)
+        return _read_plain(text)
     try:
         node = yaml.compose(text, _Loader)
         assert node, "it starts with a bracket or a quote"
@@ -111,7 +119,7 @@ def read_text(path: Path) -> str:
 
 
 class _Loader(yaml.BaseLoader):
-    """Gives every unquoted scalar one tag, and leaves its meaning to `read_plain`."""
+    """Gives every unquoted scalar one tag, and leaves its meaning to `_read_plain`."""
 
 
 _Loader.add_implicit_resolver(_PLAIN, re.compile(""), None)
@@ -157,7 +165,7 @@ class _Reader:
         if isinstance(node, yaml.SequenceNode):
             return self._sequence(node, key, depth)
         text = self._text(node, key)
-        return read_plain(text) if node.tag == _PLAIN else text
+        return _read_plain(text) if node.tag == _PLAIN else text
 
     def _sequence(self, node: yaml.SequenceNode, key: str, depth: int) -> JsonValue:
         items = []
@@ -210,3 +218,35 @@ class _Reader:
 def _place(path: Path, line: int | None, key: str = "") -> str:
     place = f"{path}, line {line}" if line else str(path)
     return f"{place}: {key}" if key else place
+
+
+class _AsWritten:
+    """A number that keeps its spelling where text is wanted, as in `model: 3.10` or `name: 007`."""
+
+    _spelling: str
+
+    def spelled(self, spelling: str) -> Self:
+        self._spelling = spelling
+        return self
+
+    def __str__(self) -> str:
+        return self._spelling
+
+
+class _Integer(_AsWritten, int): ...
+
+
+class _Decimal(_AsWritten, float): ...
+
+
+def _read_plain(text: str) -> JsonValue:
+    """What an unquoted scalar means. This is YAML 1.2: `no`, `12:30` and dates are text."""
+    if text in _CONSTANTS:
+        return _CONSTANTS[text]
+    if len(text) > _LONGEST_NUMBER:
+        return text
+    if _INTEGER.fullmatch(text):
+        return _Integer(text).spelled(text)
+    if _DECIMAL.fullmatch(text):
+        return _Decimal(text).spelled(text)
+    return text

@@ -1,9 +1,13 @@
 """The way in to a gateway."""
 
 import os
+import time
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
+
+import httpx
 
 from evalbus.sdk.administration import (
     Account,
@@ -16,8 +20,7 @@ from evalbus.sdk.administration import (
 )
 from evalbus.sdk.arguments import with_checked_methods
 from evalbus.sdk.catalogue import Benchmarks, Datasets, Entries, Models, Prompts, Rubrics
-from evalbus.sdk.events import follow
-from evalbus.sdk.http import Http, path
+from evalbus.sdk.http import Http, lines_of, path
 from evalbus.sdk.runs import Runs
 from evalbus_shared.domain import catalogue
 from evalbus_shared.domain.access import ADMINISTRATORS, DEFAULT_WORKSPACE, MEMBERS, AuditEntry
@@ -28,6 +31,9 @@ from evalbus_shared.domain.scoring import MetricInfo
 from evalbus_shared.domain.sign_on import GROUPS
 from evalbus_shared.domain.webhooks import WEBHOOKS
 from evalbus_shared.presets import PresetInfo
+
+_SILENCE_SECONDS = 30
+_RECONNECT_SECONDS = 0.2
 
 
 @with_checked_methods
@@ -85,7 +91,7 @@ class Client:
 
     def events(self, *, after: str | None = None, run: str | None = None) -> Iterator[Event]:
         """Follow result events without end: new ones, those `after` an id, or all after "0"."""
-        return follow(self._http, f"{self._route}/events", after, run)
+        return _follow(self._http, f"{self._route}/events", after, run)
 
     def audit(self, *, installation: bool = False) -> Iterator[AuditEntry]:
         """Who changed what in the workspace, or else in the installation. Newest first."""
@@ -103,3 +109,30 @@ class Client:
 
     def download_output(self, file: str, target: str | Path) -> Path:
         return self._http.download(f"{self._route}/output{path(*file.split('/'))}", target)
+
+
+def _follow(http: Http, route: str, after: str | None, run: str | None) -> Iterator[Event]:
+    """Each event once and in order. A stream that breaks is opened again where it stopped."""
+    while True:
+        # Only a stream that was open is forgiven. Failing to open one, after retries, is an error.
+        with (
+            http.stream(route, {"after": after, "run": run}, _SILENCE_SECONDS) as response,
+            suppress(httpx.TransportError),
+        ):
+            for fields in _messages(lines_of(response)):
+                after = fields.get("id", after)
+                if "data" in fields:
+                    yield Event.model_validate_json(fields["data"])
+        time.sleep(_RECONNECT_SECONDS)
+
+
+def _messages(lines: Iterator[bytes]) -> Iterator[dict[str, str]]:
+    """Of a stream of server-sent events."""
+    fields: dict[str, str] = {}
+    for line in lines:
+        if line:
+            name, _, value = line.decode().partition(":")
+            fields[name] = value.removeprefix(" ")
+        else:
+            yield fields
+            fields = {}
