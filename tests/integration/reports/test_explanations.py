@@ -110,7 +110,8 @@ async def test_a_compared_answer_says_who_won(embedded_platform, endpoint):
     outcome = await run(embedded_platform, offline("one", "two"), rows, keys)
 
     won, _, undecided, _, walkover, _ = explained(outcome, "judge")
-    assert (won, walkover) == (("two", None, "[[B]]"), ("two", "empty answer", None))
+    assert won == ("two", None, "with one as A and two as B: [[B]]")
+    assert walkover == ("two", "empty answer", None)
     assert undecided[0] == "tie" and "changed with the order" in undecided[2]
 
 

@@ -13,9 +13,8 @@ from hashlib import blake2b
 import numpy as np
 
 from evalbus_reporter.stats.base import Integers, Mask
-from evalbus_shared.domain.sample_lines import Causes
+from evalbus_shared.domain.sample_lines import MOST_CAUSES_LISTED, Causes
 
-_MOST_LISTED = 50
 _MOST_LISTED_BRIEFLY = 10
 _MOST_NAMES = 2000
 
@@ -63,7 +62,7 @@ class GivenCauses:
         """For a comparison, of which there is one for each pair of models."""
         return self.commonest(_MOST_LISTED_BRIEFLY)
 
-    def commonest(self, most: int = _MOST_LISTED) -> Causes:
+    def commonest(self, most: int = MOST_CAUSES_LISTED) -> Causes:
         names, causes = {code_of_cause(name): name for name in self.names}, {}
         for label, rows in self.rows.items():
             codes, counts = np.unique(rows[np.isin(rows[:, 1], [*names]), 1], return_counts=True)

@@ -34,7 +34,7 @@ from evalbus_shared.domain.sample_lines import (
     SampleResult,
     ScoredAnswer,
 )
-from evalbus_shared.domain.scores import EMPTY_ANSWER, empty_answers_score
+from evalbus_shared.domain.scores import EMPTY_ANSWER, bounded, empty_answers_score
 from evalbus_shared.domain.steps import Halt, Stage
 from evalbus_shared.domain.text.album import Album
 from evalbus_shared.domain.text.dialogue import calls_in, is_empty, turns_of
@@ -296,6 +296,9 @@ def _outcomes(match: SampleMatch, score: Score | None) -> list[_Outcome]:
     """For a, and for b."""
     if match.winner is None:
         return [_Outcome(None, None, score)] * 2
+    if score and score.reason and not match.inconsistent:  # The judge's words name no model.
+        reason = say("judge.in_first_order", a=match.a, b=match.b, reason=score.reason)
+        score = bounded(replace(score, reason=reason))
     winner, points = {"a": match.a, "b": match.b}.get(match.winner, "tie"), POINTS[match.winner]
     return [_Outcome(points, winner, score), _Outcome(1 - points, winner, score)]
 
