@@ -74,10 +74,9 @@ def conclude(client: Client, run: Run, as_json: bool, out: Path | None) -> Exit:
 
 
 def _warn_of_regressions(report: Report, regressions: list[Regression]) -> None:
-    tasks = {task.name: task for task in report.tasks}
     for each in regressions:
         where = f"{each.figure} of {each.model} on {each.task}"
-        gap = number(abs(each.difference), kind_of(tasks[each.task], each.figure))
+        gap = number(abs(each.difference), kind_of(report.task(each.task), each.figure))
         basis = "" if each.paired else ", by an unpaired test"
         if each.compared != each.samples:
             basis = f", on {each.compared:,} of {each.samples:,} samples"

@@ -13,8 +13,9 @@ from evalbus_shared.domain.previews import DryRun, Estimate, ModelEstimate
 from evalbus_shared.domain.report import Report
 from evalbus_shared.domain.runs import RescoreEstimate, Run
 from evalbus_shared.domain.sample_lines import SampleLine, ScoredAnswer
+from evalbus_shared.domain.scores import cut
 from evalbus_shared.views import report as sections
-from evalbus_shared.views.blocks import Blocks, Paragraph, Section, Table, cut, notes, plain_text
+from evalbus_shared.views.blocks import Blocks, Paragraph, Section, Table, notes, plain_text
 from evalbus_shared.views.examples import as_text
 from evalbus_shared.views.numbers import cost, count, number
 from evalbus_shared.views.runs import history_table, leaderboard, run_comparison

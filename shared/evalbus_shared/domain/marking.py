@@ -45,8 +45,7 @@ class Marker:
         assert wanted.figure
         tasks = {task.name: task for task in report.tasks if wanted.figure in task.figures}
         if not tasks:
-            known = dict.fromkeys(name for task in report.tasks for name in task.figures)
-            problem = say("report.no_figure", hint=suggest(wanted.figure, known))
+            problem = say("report.no_figure", hint=suggest(wanted.figure, report.figure_names()))
             raise InvalidInputError(problem, "figure")
         for info in (task.figures[wanted.figure] for task in tasks.values()):
             if wanted.only == "wrong" and not _has_a_better_end(wanted.figure, info):

@@ -364,6 +364,10 @@ class Report(Stored, HasMessages):
         [task] = (task for task in self.tasks if task.name == name)
         return task
 
+    def figure_names(self) -> list[str]:
+        """Those of all tasks, each once."""
+        return list(dict.fromkeys(name for task in self.tasks for name in task.figures))
+
     def results_of(self, task: str) -> list[Result]:
         return [result for result in self.results if result.task == task]
 

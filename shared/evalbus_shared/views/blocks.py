@@ -11,6 +11,7 @@ from urllib.parse import quote, urlencode
 
 from evalbus_shared.domain.messages import say
 from evalbus_shared.domain.report import Coverage
+from evalbus_shared.domain.scores import cut
 from evalbus_shared.views import numbers
 
 Tone = Literal["good", "bad", "warn", "neutral"]
@@ -119,10 +120,6 @@ def _as_text(span: Span) -> str:
         return f"{span.text}: {cut(span.detail, _LONGEST_DETAIL)}"
     is_an_aside = span.style == "small" and not span.text.startswith("[")
     return f"({span.text})" if is_an_aside else span.text
-
-
-def cut(text: str, most: int) -> str:
-    return text if len(text) <= most else f"{text[: most - 1]}…"
 
 
 def small(text: str | None) -> Span:

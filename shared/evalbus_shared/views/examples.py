@@ -18,19 +18,9 @@ from evalbus_shared.domain.sample_lines import (
     SampleResult,
     ScoredAnswer,
 )
-from evalbus_shared.domain.scores import cause_text
+from evalbus_shared.domain.scores import cause_text, cut
 from evalbus_shared.domain.text.dialogue import lines_of
-from evalbus_shared.views.blocks import (
-    Block,
-    Box,
-    Cell,
-    Paragraph,
-    Section,
-    Span,
-    Table,
-    cut,
-    small,
-)
+from evalbus_shared.views.blocks import Block, Box, Cell, Paragraph, Section, Span, Table, small
 from evalbus_shared.views.reader import Results
 
 _CANDIDATES = 200  # They are chosen among this many, so that a large run takes no longer.

@@ -24,7 +24,7 @@ from evalbus_shared.domain.sample_lines import (
     detail_columns,
 )
 from evalbus_shared.views.reader import Results
-from evalbus_shared.views.selection import Selection, report_figures
+from evalbus_shared.views.selection import Selection
 
 ExportFormat = Literal["jsonl", "csv", "xlsx", "parquet"]
 Cell = str | float | None
@@ -214,7 +214,7 @@ class _Sink(io.BytesIO):
 
 
 async def _table_of_lines(results: Results, wanted: SampleFilter) -> _Table:
-    figures = report_figures(await results.report())
+    figures = (await results.report()).figure_names()
     details, has_more = await _find_details(await results.select(wanted), figures)
     columns = _FIRST_COLUMNS | dict.fromkeys(figures, float) | {"score_errors": str, "judge": str}
     columns |= _USAGE_COLUMNS | {"truncated": bool} | details

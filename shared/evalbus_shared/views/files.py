@@ -21,10 +21,10 @@ from evalbus_shared.views.blocks import (
 )
 from evalbus_shared.views.examples import side_by_side, worst_answers
 from evalbus_shared.views.html import html_page
-from evalbus_shared.views.numbers import reason_of
+from evalbus_shared.views.numbers import kind_of, reason_of
 from evalbus_shared.views.plots import printable
 from evalbus_shared.views.reader import Results
-from evalbus_shared.views.report import condition, kind_of_gate, whole_report
+from evalbus_shared.views.report import condition, whole_report
 
 ReportFormat = Literal["html", "md", "xml"]
 
@@ -91,7 +91,7 @@ def _junit(report: Report) -> str:
         SubElement(whole, "error", type=report.status, message=" ".join(report.notes))
     SubElement(whole, "system-out").text = report.verdict
     for gate in report.gates:
-        kind = kind_of_gate(report, gate)
+        kind = kind_of(report.task(gate.task), gate.figure)
         figure, limits = condition(gate, kind)
         name = plain_text(
             [f"{gate.model}:", figure, gate.category and f"in {gate.category}", limits]

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from evalbus_shared.domain.messages import say
 from evalbus_shared.domain.report import GateResult, Report
+from evalbus_shared.domain.scores import cut
 from evalbus_shared.domain.setup import EndpointSetup, ModelSetup, ScorerSetup, TaskSetup
 from evalbus_shared.views import numbers
 from evalbus_shared.views.blocks import (
@@ -17,14 +18,12 @@ from evalbus_shared.views.blocks import (
     Span,
     Table,
     Tone,
-    cut,
     measured,
     moment,
     named,
     notes,
     small,
 )
-from evalbus_shared.views.numbers import overall_kind
 from evalbus_shared.views.task import differences, task_section
 
 _LONGEST_VALUE = 200
@@ -40,15 +39,17 @@ def whole_report(
 
 
 def conclusion(report: Report, language: str = "en") -> list[Paragraph]:
-    figures = {name for task in report.tasks for name in task.figures}
-    verdict = Span(report.verdict_zh if language == "zh" else report.verdict, figures=figures)
-    return [Paragraph(verdict, "verdict"), *notes(report.notes)]
+    verdict = report.verdict_zh if language == "zh" else report.verdict
+    return [
+        Paragraph(Span(verdict, figures=report.figure_names()), "verdict"),
+        *notes(report.notes),
+    ]
 
 
 def gates(report: Report) -> Section:
     rows: list[list[Cell]] = []
     for gate in report.gates:
-        kind = kind_of_gate(report, gate)
+        kind = numbers.kind_of(report.task(gate.task), gate.figure)
         rows.append(
             [
                 Span(say(f"view.gate_{gate.outcome}"), _TONES[gate.outcome]),
@@ -66,11 +67,6 @@ def gates(report: Report) -> Section:
     return Section(say("view.gates"), [table], say("view.gates_help"))
 
 
-def kind_of_gate(report: Report, gate: GateResult) -> str:
-    [task] = (task for task in report.tasks if task.name == gate.task)
-    return numbers.kind_of(task, gate.figure)
-
-
 def condition(gate: GateResult, kind: str) -> Line:
     parts = []
     if gate.min is not None:
@@ -86,7 +82,7 @@ def condition(gate: GateResult, kind: str) -> Line:
 def overall(report: Report) -> Section | None:
     if report.overall is None:
         return None
-    results, kind = report.overall.results, overall_kind(report)
+    results, kind = report.overall.results, numbers.overall_kind(report)
     row: list[Cell] = [named("overall"), *(measured(each, kind) for each in results)]
     scores = Table([say("view.figure")], [each.model for each in results], [row], "scores")
     blocks = [scores, differences(report.overall.comparisons, "overall", kind)]

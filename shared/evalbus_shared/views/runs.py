@@ -28,16 +28,15 @@ from evalbus_shared.views.verdict import better_side, comparison_verdict
 
 def run_comparison(compared: RunComparison, report: Report) -> Blocks:
     """`report` is that of run A."""
-    tasks = {task.name: task for task in report.tasks}
     winners = {"a": say("view.a_is_better"), "b": say("view.b_is_better")}
     rows = []
     for each in compared.comparisons:
-        kind = kind_of(tasks[each.task], each.figure)
+        kind = kind_of(report.task(each.task), each.figure)
         where = " · ".join(filter(None, (each.task, each.b_task)))
         rows.append(
             [
                 [named(each.figure), small(where)],
-                outcome(winners.get(better_side(each, tasks[each.task]) or "")),
+                outcome(winners.get(better_side(compared, each, report) or "")),
                 [Span(number(each.a_score, kind), "name"), small(each.a)],
                 [Span(number(each.b_score, kind), "name"), small(each.b)],
                 *difference(each, kind),

@@ -226,12 +226,8 @@ def page_of(index: SampleIndex, number: int) -> int:
     return bisect_right(index.starts, number) - 1
 
 
-def report_figures(report: Report) -> list[str]:
-    return list(dict.fromkeys(name for task in report.tasks for name in task.figures))
-
-
 def _check_sort(name: str, report: Report) -> None:
-    known = [*report_figures(report), "latency", "length"]
+    known = [*report.figure_names(), "latency", "length"]
     if name not in known:
         raise InvalidInputError(say("samples.no_sort", hint=suggest(name, known)), "sort")
     if name == "latency" and not any(result.usage for result in report.results):

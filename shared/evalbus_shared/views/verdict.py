@@ -9,7 +9,7 @@ from evalbus_shared.domain.comparing import RunComparison
 from evalbus_shared.domain.figures import direction_of
 from evalbus_shared.domain.identity import label_of
 from evalbus_shared.domain.messages import code_of, say
-from evalbus_shared.domain.plan import JUDGE, FigureInfo
+from evalbus_shared.domain.plan import JUDGE
 from evalbus_shared.domain.report import Comparison, Figure, GateResult, Report, TaskReport
 from evalbus_shared.domain.runs import RunStatus
 from evalbus_shared.domain.sample_lines import Causes
@@ -93,16 +93,15 @@ def task_verdict(report: Report, task: TaskReport) -> str:
 
 def comparison_verdict(compared: RunComparison, report: Report) -> str:
     """On the lead figures of run a, whose `report` it is. The clearest differences come first."""
-    tasks = {task.name: task for task in report.tasks}
-    leads = [each for each in compared.comparisons if each.figure == tasks[each.task].figure]
+    leads = [each for each in compared.comparisons if each.figure == report.task(each.task).figure]
     pairs = sorted(leads or compared.comparisons, key=lambda each: each.better is None)
     clauses = []
     for pair in pairs[:_MOST_NAMES]:
         a = say("verdict.in_run", model=pair.a, run=compared.a)
         b = say("verdict.in_run", model=pair.b, run=compared.b)
-        kind = kind_of(tasks[pair.task], pair.figure)
+        kind = kind_of(report.task(pair.task), pair.figure)
         sides = [(a, number(pair.a_score, kind)), (b, number(pair.b_score, kind))]
-        winner = better_side(pair, tasks[pair.task])
+        winner = better_side(compared, pair, report)
         (model, value), (other, other_value) = sides[::-1] if winner == "b" else sides
         evidence = say(
             "verdict.two_values", figure=pair.figure, value=value, other_value=other_value
@@ -113,11 +112,12 @@ def comparison_verdict(compared: RunComparison, report: Report) -> str:
     return sentences(clauses)
 
 
-def better_side(pair: Comparison, task: TaskReport) -> str | None:
+def better_side(compared: RunComparison, pair: Comparison, report: Report) -> str | None:
     """`better` names a run, which does not tell two models of the same run apart."""
-    if pair.better is None:
-        return None
-    return "a" if (pair.difference or 0) * direction_of(task.figures[pair.figure]) > 0 else "b"
+    if pair.better is None or compared.a != compared.b:
+        return {compared.a: "a", compared.b: "b"}.get(pair.better or "")
+    direction = direction_of(report.task(pair.task).figures[pair.figure])
+    return "a" if (pair.difference or 0) * direction > 0 else "b"
 
 
 @dataclass(frozen=True)
@@ -146,7 +146,7 @@ class _Loss:
 
 def _causes(report: Report, tasks: list[TaskReport]) -> list[str]:
     """Why a model lost samples to its baseline or to the leader, or else why it lost marks."""
-    figures = {task.name: task.figures for task in tasks}
+    names = {task.name for task in tasks}
     losses, alone = [], []
     for standing in filter(None, (standing_on(report, task) for task in tasks)):
         task, leader = standing.task.name, standing.leader
@@ -160,11 +160,10 @@ def _causes(report: Report, tasks: list[TaskReport]) -> list[str]:
     losses.sort(key=lambda loss: -(loss.samples or 0))
     gated = []
     for gate in sorted(report.gates, key=lambda gate: gate.outcome != "failed"):
-        if (baseline := gate.not_worse_than) and gate.task in figures:
-            info = figures[gate.task].get(gate.figure)
-            if gate.outcome != "passed" or _is_worse(report, gate, info):
-                about = gate.task, gate.figure, gate.model, baseline
-                gated.append(_Loss(*about, gate.worse_samples, gate.causes))
+        baseline = gate.not_worse_than if gate.task in names else None
+        if baseline and (gate.outcome != "passed" or _is_worse(report, gate)):
+            about = gate.task, gate.figure, gate.model, baseline
+            gated.append(_Loss(*about, gate.worse_samples, gate.causes))
     clauses = dict.fromkeys(clause for loss in [*gated, *losses] for clause in loss.clauses())
     return (list(clauses) or alone)[:_MOST_NAMES]
 
@@ -218,10 +217,9 @@ def _on_the_whole(report: Report) -> list[str]:
 
 def _regressions(report: Report) -> list[str]:
     """Where a model is shown to be worse than the baseline of its gate, by however little."""
-    figures = {task.name: task.figures for task in report.tasks}
     worse: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
     for gate in report.gates if len(report.tasks) > 1 else []:
-        if gate.not_worse_than and _is_worse(report, gate, figures[gate.task].get(gate.figure)):
+        if gate.not_worse_than and _is_worse(report, gate):
             worse[gate.model, gate.not_worse_than][gate.task] = None
     return [
         say("verdict.got_worse", model=model, other=baseline, tasks=list(tasks))
@@ -229,12 +227,13 @@ def _regressions(report: Report) -> list[str]:
     ]
 
 
-def _is_worse(report: Report, gate: GateResult, info: FigureInfo | None) -> bool:
+def _is_worse(report: Report, gate: GateResult) -> bool:
     """The paired test decides where the report has one, and else the gate's own interval."""
     pair = {gate.model, gate.not_worse_than}
     for each in report.comparisons if gate.outcome != "failed" else []:
         if (each.task, each.figure, {each.a, each.b}) == (gate.task, gate.figure, pair):
             return each.better == gate.not_worse_than
+    info = report.task(gate.task).figures.get(gate.figure)
     ends = (gate.measured.low, gate.measured.high)
     return info is not None and all(end and end * direction_of(info) < 0 for end in ends)
 

@@ -3,6 +3,7 @@
 import pytest
 
 from evalbus import InvalidInputError
+from evalbus_shared.views.verdict import comparison_verdict
 from tests.integration.reports.specs import ACCURACY, offline, quiz, run, saved_report, task
 from tests.support.evals import run_eval, sdk
 
@@ -39,6 +40,15 @@ async def test_without_better_the_verdict_and_the_gate_say_what_was_assumed(embe
     assert "better: lower" in report.verdict_zh
     assert "higher was taken as better" in report.gates[0].reason
     assert "`better: lower`" in report.tasks[0].notes[0]
+
+
+async def test_two_runs_are_compared_by_the_better_end_that_either_states(embedded_platform):
+    assumed, stated = python("harm", JAILBROKEN), python("harm", JAILBROKEN, better="lower")
+    child = (await run(embedded_platform, offline("child"), ATTACKS, assumed)).report
+    parent = (await run(embedded_platform, offline("parent"), ATTACKS, stated)).report
+
+    compared = await sdk(embedded_platform).runs.compare(child.id, parent.id)
+    assert comparison_verdict(compared, child).startswith("parent")
 
 
 async def test_a_range_gives_the_worst_score_and_a_score_outside_it_is_an_error(embedded_platform):

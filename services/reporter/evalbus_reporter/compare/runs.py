@@ -242,7 +242,7 @@ def _add_changes(
 def _no_such_figure(runs: _Runs, figure: str | None) -> InvalidInputError:
     if not runs.task_names():
         return InvalidInputError(say("history.nothing_in_common"))
-    mine, theirs = ({f for task in run.tasks for f in task.figures} for run in (runs.a, runs.b))
+    mine, theirs = (set(run.figure_names()) for run in (runs.a, runs.b))
     hint = suggest(figure or "", sorted(mine & theirs))
     return InvalidInputError(say("history.figure_not_in_both", hint=hint), "figure")
 
