@@ -154,6 +154,15 @@ async def test_without_hybrid_its_rows_go_to_the_judge(embedded_platform, endpoi
     after, foretold = await rescored(embedded_platform, before, metrics=[])
     assert (after.figure("judge.score").n, calls_to(endpoint)) == (2, {"arbiter": 1})
     assert foretold == 1
+    back, _ = await rescored(embedded_platform, after, metrics=["hybrid"])
+    assert back.figure("hybrid.score").value == (5 + 4) / 2
+
+
+async def test_hybrid_is_not_added_to_a_run_that_began_without_it(embedded_platform, endpoint):
+    rows = [ROWS[0] | {"check_type": "单词条", "check": "GOOD"}, ROWS[1]]
+    before = await run(embedded_platform, offline("m"), rows, {"judge": by_rubric(endpoint)})
+    with pytest.raises(InvalidInputError, match="a rescore cannot add `hybrid`"):
+        await rescored(embedded_platform, before, metrics=["hybrid"])
 
 
 async def test_scoring_that_fits_no_row_is_refused(embedded_platform, endpoint):

@@ -1,7 +1,7 @@
 """What can be told of a rescore beforehand: whether its scoring fits the rows, and its calls."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from math import ceil
@@ -41,6 +41,17 @@ async def check_first_rows(blobs: Blobs, before: Plan, context: RunContext) -> N
             for check in _checks(task, old, context.plan.models):
                 await asyncio.to_thread(_check_any, check, samples, task.name)
             await asyncio.to_thread(_refuse_own_references, task, context.plan.models, samples)
+        if task.has_hybrid and not old.has_hybrid:
+            await _refuse_unsorted_rows(blobs, task, map(context.layout.chunk_key, layout.chunks))
+
+
+async def _refuse_unsorted_rows(blobs: Blobs, task: PlannedTask, chunks: Iterable[str]) -> None:
+    """Only a run that began with `hybrid` has marked the rows that it checks."""
+    for key in chunks:
+        if any(each.rule_checked for each in (await storage.read(blobs, key, SampleChunk)).samples):
+            return
+    problem = say("offline.rescored_with_hybrid")
+    raise InvalidInputError(say("plan.in_task", task=task.name, problem=problem), "tasks")
 
 
 def _refuse_own_references(
