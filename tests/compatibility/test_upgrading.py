@@ -10,7 +10,7 @@ import pytest
 
 from devstack.processes import free_port
 from evalbus.launcher import launched
-from evalbus_registry.migrations.frame import OldDocument, each_document, each_run, once
+from evalbus_registry.migrations.frame import OldDocument, each_document, each_run
 from evalbus_registry.migrations.upgrading import Upgrade
 from evalbus_shared.domain.errors import ConflictError
 from evalbus_shared.platform.ports.connect import connected
@@ -124,7 +124,7 @@ async def test_a_new_store_needs_no_migration(backends):
     async def fail(backends):
         raise AssertionError("it was run")
 
-    await Upgrade(backends, [once(fail)]).finish()
+    await Upgrade(backends, [fail]).finish()
     assert (await format_records(backends.documents).get("format")).format == FORMAT
 
 

@@ -4,38 +4,29 @@ The migrations run in the order of this list, each over the whole store. Until `
 stored may not fit today's types, so they work on plain JSON. `frame.py` says how to write one.
 """
 
-from evalbus_registry.migrations import (
-    calls,
-    datasets,
-    release_1,
-    reports,
-    runs,
-    scorers,
-    scores,
-    sealing,
-)
-from evalbus_registry.migrations.frame import Sweep, each_document, each_run, once
+from evalbus_registry.migrations import calls, datasets, release_1, runs, scorers, scores, sealing
+from evalbus_registry.migrations.frame import Migration, Sweep, each_document, each_run
 from evalbus_registry.migrations.upgrading import Upgrade
 from evalbus_shared.platform.ports.backends import Backends
 from evalbus_shared.platform.store.receipts import JOURNAL, REUSABLE
 
-IN_ORDER = [
-    each_run(release_1.upgrade_run),
-    each_run(scores.upgrade_run),
-    each_run(runs.name_the_inputs_of_reports),
-    each_run(runs.rename_blinding),
-    each_run(runs.free_open_steps),
+IN_ORDER: list[Migration] = [
+    each_run(
+        release_1.upgrade_run,
+        scores.upgrade_run,
+        runs.upgrade_state,
+        scorers.upgrade_run,
+        runs.upgrade_reports,
+        runs.say_which_headlines_are_shares,
+    ),
     each_document(JOURNAL, calls.upgrade_journal_page),
     each_document(REUSABLE, calls.upgrade_reusable_answer),
-    each_run(scorers.upgrade_run),
     Sweep("benchmarks", scorers.upgrade_benchmark),
-    each_run(reports.drop_drawn_forms),
-    each_run(reports.say_which_headlines_are_shares),
     each_document("datasets", datasets.give_notes_their_codes),
     # From here on, every shape is today's.
-    once(sealing.seal_secrets),
-    once(runs.index_runs),
-    once(runs.empty_work_queues),
+    sealing.seal_secrets,
+    runs.index_runs,
+    runs.empty_work_queues,
 ]
 
 

@@ -6,8 +6,8 @@ piece is rolled back, so the function never meets its own output and need not be
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
-from copy import deepcopy
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from hashlib import sha256
@@ -19,6 +19,7 @@ from pydantic_core import from_json, to_json
 
 from evalbus_shared.domain.errors import NotFoundError
 from evalbus_shared.platform.ports.backends import Backends
+from evalbus_shared.platform.ports.blobs import Blobs
 from evalbus_shared.platform.ports.documents import Documents, Record, Selection
 from evalbus_shared.platform.process.scratch import scratch_folder
 from evalbus_shared.platform.store import storage
@@ -101,18 +102,16 @@ class OldStore:
         return [blob.key async for blob in self.blobs.scan(prefix)]
 
     async def read_blob(self, key: str) -> Any:
-        return from_json(await self.blobs.get(key))
+        return await read_json(self.blobs, key)
+
+    async def read_blobs(self, prefix: str) -> AsyncIterator[tuple[str, Json]]:
+        async for each in readable(self.blobs, await self.blob_keys(prefix)):
+            yield each
 
     async def write_blob(self, key: str, content: Json | bytes) -> None:
+        """A blob keeps its key, which is the hash of what it was, since documents name it."""
         await self._remember_blob(key)
         await self.blobs.put(key, content if isinstance(content, bytes) else to_json(content))
-
-    async def edit_blob(self, key: str, edit: Callable[[Json], None]) -> None:
-        """It keeps its key, although that is the hash of what it was, since documents name it."""
-        old = await self.read_blob(key)
-        edit(new := deepcopy(old))
-        if new != old:
-            await self.write_blob(key, new)
 
     async def edit_records(self, key: str, edit: Callable[[Json], None]) -> None:
         """For a blob with a record on each line. One line is in memory at a time."""
@@ -177,10 +176,8 @@ class OldRun:
         """Of its blobs."""
         return storage.run_prefix(*self.key.split("/"))
 
-    async def plan_keys(self) -> list[str]:
-        """It has a plan for each resume and rescore. The present one is first."""
-        earlier = await self.store.blob_keys(f"{self.prefix}plan/")
-        return list(dict.fromkeys([self.state["plan"], *earlier]))
+    async def plans(self) -> dict[str, Json]:
+        return await plans_of(self.store.blobs, self.key, self.state["plan"])
 
 
 @dataclass(frozen=True)
@@ -193,16 +190,16 @@ class Sweep:
     after: str | None = None
 
 
+# A function has no undo log. After a crash it is called again, so it must be safe to repeat.
 Migration = Sweep | Callable[[Backends], Awaitable[None]]
 
 
-def each_run(upgrade: Callable[[OldRun], Awaitable[None]]) -> Migration:
+def each_run(*upgrades: Callable[[OldRun], Awaitable[None]]) -> Migration:
     async def upgrade_run(store: OldStore, record: Record) -> None:
         document = _opened(record)
-        try:
-            await upgrade(OldRun(store, record.key, document.content))
-        except NotFoundError as error:  # One damaged run must not keep all others shut.
-            log.warning("run upgraded in part", run=record.key, cause=str(error))
+        for upgrade in upgrades:
+            with passing_over_damage():
+                await upgrade(OldRun(store, record.key, document.content))
         await store.save("runs", record, document)
 
     return Sweep("runs", upgrade_run, batch=1, after=GUARD_KEY)
@@ -217,9 +214,35 @@ def each_document(collection: str, upgrade: Callable[[Json], None]) -> Migration
     return Sweep(collection, upgrade_document)
 
 
-def once(upgrade: Callable[[Backends], Awaitable[None]]) -> Migration:
-    """It has no undo log. After a crash it is called again, so it must be safe to repeat."""
-    return upgrade
+@contextmanager
+def passing_over_damage() -> Iterator[None]:
+    """One lost blob must keep shut neither the store nor the rest of its run."""
+    try:
+        yield
+    except NotFoundError as error:
+        log.warning("a blob is lost or damaged, and is not upgraded", cause=str(error))
+
+
+async def read_json(blobs: Blobs, key: str) -> Any:
+    """One that is cut short is as good as lost."""
+    content = await blobs.get(key)
+    try:
+        return from_json(content)
+    except ValueError as error:
+        raise NotFoundError(f"{key}: {error}") from None
+
+
+async def readable(blobs: Blobs, keys: Iterable[str]) -> AsyncIterator[tuple[str, Json]]:
+    for key in keys:
+        with passing_over_damage():
+            yield key, await read_json(blobs, key)
+
+
+async def plans_of(blobs: Blobs, run: str, present: str) -> dict[str, Json]:
+    """By key. A run has a plan for each resume and rescore, and the present one is first."""
+    stored = blobs.scan(f"{storage.run_prefix(*run.split('/'))}plan/")
+    keys = dict.fromkeys([present, *[blob.key async for blob in stored]])
+    return {key: plan async for key, plan in readable(blobs, keys)}
 
 
 async def batches(

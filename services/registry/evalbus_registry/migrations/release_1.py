@@ -2,7 +2,7 @@
 
 from pydantic_core import to_json
 
-from evalbus_registry.migrations.frame import Json, OldDocument, OldRun
+from evalbus_registry.migrations.frame import Json, OldDocument, OldRun, readable
 from evalbus_shared.domain.base import now
 from evalbus_shared.domain.samples import Layout
 
@@ -37,10 +37,16 @@ async def _put_records_on_lines(run: OldRun) -> None:
     """It wrote a step's answers, or its verdicts, as one line."""
     blobs = run.store.blobs
     for stage, field in (("answer", "answers"), ("judge", "verdicts")):
-        for blob in [each async for each in blobs.scan(f"{run.prefix}{stage}/")]:
-            if b"\n" not in await blobs.get_part(blob.key, 0, min(blob.size, _OPENING_BYTES)):
-                lines = b",\n".join(map(to_json, (await run.store.read_blob(blob.key))[field]))
-                await run.store.write_blob(blob.key, b'{"%s":[\n%s\n]}' % (field.encode(), lines))
+        stored = [blob async for blob in blobs.scan(f"{run.prefix}{stage}/")]
+        on_one_line = [
+            blob.key
+            for blob in stored
+            if blob.size
+            and b"\n" not in await blobs.get_part(blob.key, 0, min(blob.size, _OPENING_BYTES))
+        ]
+        async for key, content in readable(blobs, on_one_line):
+            lines = b",\n".join(map(to_json, content[field]))
+            await run.store.write_blob(key, b'{"%s":[\n%s\n]}' % (field.encode(), lines))
 
 
 async def _count_good_records(run: OldRun) -> None:

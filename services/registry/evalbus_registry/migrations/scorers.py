@@ -45,8 +45,8 @@ async def upgrade_benchmark(store: OldStore, record: Record) -> None:
 async def upgrade_run(run: OldRun) -> None:
     state, store = run.state, run.store
     renaming = _Renaming(counts_from=state.pop("judged_from", state.get("scoring", 0)))
-    for key in await run.plan_keys():
-        plan = await store.read_blob(key)
+    plans = await run.plans()
+    for key, plan in plans.items():
         if not (is_of_release_2 := plan.pop("heeds_max_errors", False)):
             plan["max_errors"] = 1
         for number, task in enumerate(plan["tasks"]):
@@ -54,6 +54,8 @@ async def upgrade_run(run: OldRun) -> None:
                 judge.setdefault("routing", "")
             await renaming.add(Credentials(store.backends), number, task, key == state["plan"])
         await store.write_blob(key, plan)
+    if state["plan"] not in plans:  # It can never go on.
+        return
     if state.get("layout"):
         renaming.layout = Layout.model_validate(await store.read_blob(state["layout"]))
     await store.edit_documents("steps", f"{run.key}/judge/", partial(renaming.accepted, run.key))

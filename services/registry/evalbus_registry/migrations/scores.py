@@ -27,12 +27,12 @@ async def upgrade_run(run: OldRun) -> None:
     await store.blobs.delete_prefix(f"{run.prefix}digests/")  # They are made again.
     for key in await store.blob_keys(f"{run.prefix}answer/"):
         await store.edit_records(key, upgrade_answer)
-    for key in await store.blob_keys(f"{run.prefix}score/"):
-        await store.write_blob(key, rule_scores(await store.read_blob(key)))
+    async for key, chunk in store.read_blobs(f"{run.prefix}score/"):
+        await store.write_blob(key, rule_scores(chunk))
     methods = await _methods_by_blob(run)
-    for key in await store.blob_keys(f"{run.prefix}judge/"):
-        verdicts = (await store.read_blob(key))["verdicts"]
-        lines = b",\n".join(to_json(judges_score(each, methods.get(key))) for each in verdicts)
+    async for key, chunk in store.read_blobs(f"{run.prefix}judge/"):
+        scores = (judges_score(each, methods.get(key)) for each in chunk["verdicts"])
+        lines = b",\n".join(map(to_json, scores))
         await store.write_blob(key, b'{"scores":[\n%s\n]}' % lines)
 
 
@@ -89,8 +89,8 @@ def _with_score(grades: dict[str, float]) -> dict[str, float]:
 async def _methods_by_blob(run: OldRun) -> dict[str, str]:
     """Of the judges without a rubric. A judge's id means the same in every plan of the run."""
     methods: dict[str, str] = {}
-    for key in await run.plan_keys():
-        for task in (await run.store.read_blob(key))["tasks"]:
+    for plan in (await run.plans()).values():
+        for task in plan["tasks"]:
             graded = (judge for judge in task.get("judges", []) if judge.get("grading"))
             methods |= {judge["id"]: judge["grading"]["method"] for judge in graded}
     return {

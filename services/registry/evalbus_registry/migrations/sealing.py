@@ -9,7 +9,6 @@ import asyncio
 import html
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -26,10 +25,16 @@ from evalbus_registry.catalogue.credentials import (
 from evalbus_registry.catalogue.entries import BenchmarkEntry, Catalogue, ModelEntry
 from evalbus_registry.catalogue.revoking import revoked
 from evalbus_registry.catalogue.secrets import InlineParts, MaskedModel, routing_of
-from evalbus_registry.migrations.frame import GUARD_KEY, batches, edit_lines, edit_record
+from evalbus_registry.migrations.frame import (
+    GUARD_KEY,
+    batches,
+    edit_lines,
+    edit_record,
+    passing_over_damage,
+    plans_of,
+)
 from evalbus_registry.runs.state import RunState
 from evalbus_shared.domain.endpoints import Credential, Endpoint, sent_in_body
-from evalbus_shared.domain.errors import NotFoundError
 from evalbus_shared.domain.events import Event, event_subject
 from evalbus_shared.domain.plan import Plan, PlannedModel, PlannedTask
 from evalbus_shared.platform.ports.backends import Backends
@@ -172,21 +177,19 @@ class _Sealing:
     async def _seal_runs(self, after: str | None) -> None:
         count = 0
         async for state in self._runs.scan(Selection(after=after or GUARD_KEY), _BATCH):
-            with suppress(NotFoundError):
+            with passing_over_damage():
                 await self._seal_run(state)
             count += 1
             if count % _BATCH == 0:
                 await self._note_last_run(state.key())
 
     async def _seal_run(self, state: RunState) -> None:
-        """It has a plan for each resume and rescore. The present one is written first."""
-        prefix = f"{storage.run_prefix(state.run.workspace, state.run.id)}plan/"
-        keys = dict.fromkeys([state.plan, *[blob.key async for blob in self._blobs.scan(prefix)]])
-        old = {key: await storage.read(self._blobs, key, Plan) for key in keys}
+        plans = await plans_of(self._blobs, state.key(), state.plan)
+        old = {key: Plan.model_validate(plan) for key, plan in plans.items()}
         new = {key: await self._sealed(plan) for key, plan in old.items()}
         if secrets := {secret for plan in old.values() for secret in _secrets_of(plan)}:
-            await self._scrub_run(state, old[state.plan], secrets)
-        for key in (key for key in keys if new[key] != old[key]):
+            await self._scrub_run(state, next(iter(old.values())), secrets)
+        for key in (key for key in old if new[key] != old[key]):
             # It keeps its key, which is the hash of what it was, since documents name it by that.
             await self._blobs.put(key, new[key].model_dump_json().encode())
 

@@ -5,6 +5,8 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import partial
 
+from pydantic import ValidationError
+
 from evalbus_registry.runs import leases, restarts
 from evalbus_registry.runs.state import ACTIVE, RunContext, RunState
 from evalbus_registry.runs.store import RunStore
@@ -56,7 +58,8 @@ class Recovery:
     ) -> None:
         async for state in self._runs.collection.scan(Selection(tag=ACTIVE)):
             if needs_it(state):
-                with suppress(NotFoundError):
+                # A run whose plan is lost or damaged must not hold up the others.
+                with suppress(NotFoundError, ValidationError):
                     await self._runs.change(state.run.workspace, state.run.id, edit)
 
 
