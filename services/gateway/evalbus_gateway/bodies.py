@@ -12,6 +12,7 @@ from pydantic import JsonValue
 
 from evalbus_gateway.call import Upload, Uploads
 from evalbus_gateway.problems import UnreadableError
+from evalbus_shared.domain.datasets import is_deeper
 from evalbus_shared.domain.errors import InvalidInputError, TooLargeError
 from evalbus_shared.domain.messages import say
 from evalbus_shared.domain.messages.recognising import recognised
@@ -66,16 +67,9 @@ def decode_json(body: bytes) -> dict[str, JsonValue]:
     if not isinstance(value, dict):
         raise InvalidInputError(say("request.not_an_object"), "body")
     for key, inner in value.items():
-        if _is_deeper(inner, MAX_JSON_DEPTH - 1):
+        if is_deeper(inner, MAX_JSON_DEPTH - 1):
             raise InvalidInputError(say("request.too_deep", limit=MAX_JSON_DEPTH), key)
     return value
-
-
-def _is_deeper(value: JsonValue, levels: int) -> bool:
-    if not isinstance(value, dict | list):
-        return False
-    children = value.values() if isinstance(value, dict) else value
-    return levels == 0 or any(_is_deeper(child, levels - 1) for child in children)
 
 
 async def _files(request: web.Request) -> AsyncIterator[tuple[str, Upload]]:

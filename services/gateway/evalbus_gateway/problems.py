@@ -9,7 +9,7 @@ from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler
 from pydantic import Field, JsonValue
 
-from evalbus_gateway.languages import language_of
+from evalbus_gateway.signing_in import language_of
 from evalbus_shared.domain.base import Message
 from evalbus_shared.domain.errors import (
     EvalbusError,

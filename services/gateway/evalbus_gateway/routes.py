@@ -19,8 +19,8 @@ from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, get_
 
 import structlog
 from pydantic import BaseModel, TypeAdapter
+from pydantic_core import to_jsonable_python
 
-from evalbus_gateway.auditing import changes_made
 from evalbus_gateway.call import Call
 from evalbus_shared.domain.access import (
     DEFAULT_WORKSPACE,
@@ -42,6 +42,9 @@ Handler = Callable[Concatenate[Call, Arguments], Awaitable[ResultT]]
 Revised = type[BaseModel] | None
 
 log = structlog.get_logger()
+# Any text may hold a secret, such as a URL's path, so values are given only for these.
+_KEYS_WITH_VALUES = ("role", "expires_at", "rpm", "calls", "tokens", "cost", "days")
+_KEYS_WITH_SECRETS_INSIDE = ("params", "body")
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,7 +135,7 @@ class Route(Generic[Arguments, ResultT]):
         path = {name: arguments[name] for name in self.variables}
         before = await self.reader(call, **path) if self.reader else None
         result = await self.handler(call, *args, **kwargs)
-        changes = changes_made(arguments.get("body"), before, result, self.method == "PUT")
+        changes = _changes_made(arguments.get("body"), before, result, self.method == "PUT")
         await self._audit(call, self._target(arguments, result), changes)
         return result
 
@@ -204,3 +207,27 @@ class Routes:
             return route
 
         return add
+
+
+def _changes_made(body: object, before: object, after: object, is_update: bool) -> list[Change]:
+    """Which keys a change touched, and never a secret.
+
+    `before` and `after` are the thing as GET shows it. `before` is None if it was not read.
+    """
+    is_an_entry = hasattr(after, "name") or before is not None
+    if not isinstance(body, BaseModel) or not is_an_entry:
+        return []
+    changes = []
+    for key, info in type(body).model_fields.items():
+        old, new = getattr(before, key, None), getattr(after, key, None)
+        # A secret reads the same after it is replaced, so the request has to tell.
+        given = getattr(body, key)
+        has_new_secret = not info.repr and given not in (None, old)
+        has_new_secret |= key in _KEYS_WITH_SECRETS_INSIDE and given != new
+        if key in _KEYS_WITH_VALUES:
+            if old != new:
+                values = to_jsonable_python({"before": old, "after": new})
+                changes.append(Change(key=key, **values))
+        elif is_update and (has_new_secret or (before is not None and old != new)):
+            changes.append(Change(key=key))
+    return changes

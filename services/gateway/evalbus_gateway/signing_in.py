@@ -1,4 +1,4 @@
-"""Who a request is from: a bearer token, or the console's session cookie."""
+"""Who a request is from, by a bearer token or the console's cookie, and what they read."""
 
 import hashlib
 import hmac
@@ -9,6 +9,7 @@ from evalbus_gateway.call import NO_WORKSPACE, Call
 from evalbus_shared.domain.access import Authenticate
 from evalbus_shared.domain.errors import ForbiddenError, UnauthorizedError
 from evalbus_shared.domain.messages import say, sendable
+from evalbus_shared.domain.specs.judging import Language
 from evalbus_shared.platform.ports.backends import Backends
 from evalbus_shared.platform.runtime.rpc import ask
 
@@ -62,3 +63,8 @@ def keyed_digest(token: str, content: bytes) -> str:
 def _bearer_token(request: web.Request) -> str | None:
     scheme, _, token = request.headers.get(hdrs.AUTHORIZATION, "").partition(" ")
     return token.strip() if scheme.lower() == "bearer" else None
+
+
+def language_of(request: web.Request) -> Language:
+    wish = request.cookies.get("evalbus_language") or request.headers.get(hdrs.ACCEPT_LANGUAGE, "")
+    return "zh" if wish.lower().startswith("zh") else "en"

@@ -3,9 +3,8 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from evalbus_review import blinding
+from evalbus_review.blinding import disguised, labelled, moved, shuffled
 from evalbus_review.casebook import CaseList, Place, StoredCase
-from evalbus_review.disguise import disguised, moved
 from evalbus_review.outcome import announce, announce_again
 from evalbus_review.rules import check_ratings, check_save, is_done
 from evalbus_review.state import ReviewState, Seat, Sheet, case_key
@@ -43,8 +42,8 @@ class _Desk:
     def models_by_label(self, case: StoredCase) -> dict[str, str]:
         models = self.cases.book.models
         if self.cases.book.reviews[case.task].blind:
-            models = blinding.shuffled(models, self.state.secret, self.seat.number, case.id)
-        labels = blinding.labelled(models)
+            models = shuffled(models, self.state.secret, self.seat.number, case.id)
+        labels = labelled(models)
         return {label: model for label, model in labels.items() if model in case.answers}
 
     def as_shown(self, case: StoredCase) -> StoredCase:

@@ -96,9 +96,7 @@ async def test_model(call: Call, name: Name, body: ConnectionTestSpec) -> Connec
     endpoint = await call.ask(GetModelEndpoint(name=name))
     check = CheckConnection(endpoint=endpoint)
     if body.dataset is not None:
-        with blaming("dataset"):
-            files = await visible_files(call, body.dataset, body.version)
-        check.sample = await call.ask(PreviewSample(files=files, row=body.row, fields=body.fields))
+        check.sample = await _row_as_sample(call, body.dataset, body)
         if prompt := (await models.get(call, name)).prompt:
             check.templates = await templates_of(call, prompt)
     return await call.ask(check)
@@ -114,6 +112,12 @@ async def preview_prompt(call: Call, body: PromptPreviewSpec) -> PromptPreview:
     return await call.ask(
         PreviewPrompt(prompt=prompt, files=files, row=body.row, fields=body.fields)
     )
+
+
+async def _row_as_sample(call: Call, dataset: str, choice: RowChoice) -> Sample:
+    with blaming("dataset"):
+        files = await visible_files(call, dataset, choice.version)
+    return await call.ask(PreviewSample(files=files, row=choice.row, fields=choice.fields))
 
 
 async def templates_of(call: Call, choice: str | PromptSpec) -> Prompt:
@@ -151,9 +155,7 @@ async def _wording(call: Call, choice: str | RubricSpec) -> RubricSpec:
 
 async def _sample(call: Call, body: RubricPreviewSpec, rubric: RubricSpec) -> Sample:
     if body.dataset is not None:
-        with blaming("dataset"):
-            files = await visible_files(call, body.dataset, body.version)
-        return await call.ask(PreviewSample(files=files, row=body.row, fields=body.fields))
+        return await _row_as_sample(call, body.dataset, body)
     sample = Sample(position=0, id="example", input="[question]", reference="[reference]")
     columns = [*rubric.context, *body.context, *sorted(variables_in(body) - {"row", CAPTURED})]
     sample.row = {column: f"[{column}]" for column in columns}

@@ -1,6 +1,7 @@
 """Datasets, with their files, versions and rows."""
 
 import asyncio
+from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -10,7 +11,7 @@ from evalbus_gateway import blinding
 from evalbus_gateway.api.entries import EntryRoutes
 from evalbus_gateway.api.shapes import Paging
 from evalbus_gateway.call import Call, Download, Upload, Uploads
-from evalbus_gateway.rows import download_image, images_of, read_rows
+from evalbus_gateway.images import download_row_image, images_of
 from evalbus_gateway.streaming import BYTES, blob_chunks
 from evalbus_gateway.uploads import ORIGINAL, add_files, all_spooled, spooled
 from evalbus_shared import presets
@@ -24,12 +25,17 @@ from evalbus_shared.domain.catalogue import (
     ListDatasetVersions,
     RemoveDatasetFile,
 )
-from evalbus_shared.domain.datasets import DatasetFile
+from evalbus_shared.domain.datasets import DatasetFile, RowPage
 from evalbus_shared.domain.errors import NotFoundError
 from evalbus_shared.domain.messages import say
 from evalbus_shared.domain.specs.base import Name, Spec, suggest
 from evalbus_shared.domain.specs.datasets import DatasetName, ReadOptions
 from evalbus_shared.domain.specs.tasks import HubSpec
+from evalbus_shared.platform.ports.blobs import Blobs
+from evalbus_shared.platform.store import storage
+
+# Stored pages are capped in bytes, so this bounds a reply however long the rows are.
+_MOST_STORED_PAGES = 8
 
 entries = EntryRoutes(DATASETS)
 routes = entries.routes
@@ -74,7 +80,7 @@ async def list_rows(call: Call, name: Name, query: RowsQuery) -> Page[DatasetRow
     files = await visible_files(call, name, query.version)
     if query.file is not None:
         files = [_named(files, query.file)]
-    return await read_rows(call.backends.blobs, files, query.offset(), query.limit)
+    return await _read_rows(call.backends.blobs, files, query.offset(), query.limit)
 
 
 @routes.get("/datasets/{name}/image", "viewer", "image/*")
@@ -82,9 +88,9 @@ async def get_row_image(call: Call, name: Name, query: ImageQuery) -> Download:
     """Get an image that a row holds, or names in one of the dataset's .zip files."""
     blobs, files = call.backends.blobs, await visible_files(call, name, query.version)
     chosen = files if query.file is None else [_named(files, query.file)]
-    for row in (await read_rows(blobs, chosen, query.row, 1)).items:
+    for row in (await _read_rows(blobs, chosen, query.row, 1)).items:
         for image in images_of(row, files)[query.number :][:1]:
-            return await download_image(blobs, image, files)
+            return await download_row_image(blobs, image, files)
     raise NotFoundError(say("library.no_image"), "number")
 
 
@@ -147,3 +153,27 @@ def _named(files: list[DatasetFile], name: str) -> DatasetFile:
     if name not in by_name:
         raise NotFoundError(say("library.no_such_file", hint=suggest(name, by_name)), "file")
     return by_name[name]
+
+
+async def _read_rows(
+    blobs: Blobs, files: list[DatasetFile], start: int, limit: int
+) -> Page[DatasetRow]:
+    """`start` counts from 0 through all the files, as does the page's `next`."""
+    rows: list[DatasetRow] = []
+    for read, (file, page, skip) in enumerate(_pages_from(files, start)):
+        if len(rows) == limit or read == _MOST_STORED_PAGES:
+            break
+        stored = await storage.read(blobs, file.page_key(page), RowPage)
+        for row in stored.rows[skip : skip + limit - len(rows)]:
+            rows.append(DatasetRow(file=file.name, line=row.line, cells=row.cells))
+    end = start + len(rows)
+    return Page(items=rows, next=str(end) if end < sum(file.rows for file in files) else None)
+
+
+def _pages_from(files: list[DatasetFile], start: int) -> Iterator[tuple[DatasetFile, int, int]]:
+    """Each stored page from the one that has row `start`, and how many of its rows to skip."""
+    for file in files:
+        for page, rows in enumerate(file.page_rows):
+            if start < rows:
+                yield file, page, start
+            start = max(0, start - rows)

@@ -80,13 +80,13 @@ async def get_history(call: Call, query: HistoryQuery) -> Page[HistoryPoint]:
 @routes.put("/runs/{id}/accept", "developer")
 async def accept_run(call: Call, id: RunId) -> Run:
     """Let a run be the baseline that labels find, although its own gates failed."""
-    return await _accepted(call, id, accept=True)
+    return await blinding.ask_for_run(call, AcceptRun(run=id, accept=True))
 
 
 @routes.delete("/runs/{id}/accept", "developer")
 async def stop_accepting_run(call: Call, id: RunId) -> Run:
     """Take back the acceptance of a run as a baseline."""
-    return await _accepted(call, id, accept=False)
+    return await blinding.ask_for_run(call, AcceptRun(run=id, accept=False))
 
 
 @routes.get("/runs/{id}/compare/{other}", "viewer")
@@ -121,11 +121,6 @@ async def export_changed_samples(
     request = _request(await _pair(call, id, other, query), query, 0, _CHANGES_IN_A_REQUEST)
     chunks = exports.export_changes(_every_change(call, request), format)
     return Download(exports.MEDIA_TYPES[format], chunks, f"changes-{id}-{other}.{format}")
-
-
-async def _accepted(call: Call, id: str, accept: bool) -> Run:
-    request = AcceptRun(run=id, accept=accept)
-    return await blinding.ask_for_run(call, request)
 
 
 async def _pair(call: Call, id: str, other: str, query: CompareQuery) -> RunPair:

@@ -2,9 +2,10 @@
 
 from pydantic import Field
 
-from evalbus_gateway import blinding, sample_images
+from evalbus_gateway import blinding
 from evalbus_gateway.api.shapes import Paging, RunId
 from evalbus_gateway.call import Call, Download
+from evalbus_gateway.images import ImageName, download_sample_image
 from evalbus_gateway.routes import Routes
 from evalbus_gateway.sample_requests import RequestQuery, rendered_request
 from evalbus_gateway.streaming import whole
@@ -40,7 +41,7 @@ class ExportQuery(RevisionQuery):
 class ImageQuery(RevisionQuery):
     task: Name
     position: int = Field(ge=0, description="The sample's, from 0.")
-    name: sample_images.ImageName
+    name: ImageName
 
 
 class FilterQuery(RevisionQuery, SampleFilter):
@@ -101,7 +102,7 @@ async def get_sample_image(call: Call, id: RunId, query: ImageQuery) -> Download
     finder = await (await _results(call, id, query)).finder()
     sample = await finder.find(query.task, query.position)
     prefix = run_prefix(call.workspace, id)
-    return await sample_images.download(call.backends.blobs, prefix, sample, query.name)
+    return await download_sample_image(call.backends.blobs, prefix, sample, query.name)
 
 
 @routes.get("/runs/{id}/samples.{format}", "viewer", *exports.MEDIA_TYPES.values())

@@ -10,9 +10,8 @@ from pydantic import Field
 from evalbus_gateway import blinding
 from evalbus_gateway.api.shapes import Paging, RunId
 from evalbus_gateway.call import Call, Download
+from evalbus_gateway.images import ImageName, as_image
 from evalbus_gateway.routes import Routes
-from evalbus_gateway.sample_images import ImageName
-from evalbus_gateway.streaming import whole
 from evalbus_shared.domain.base import Page
 from evalbus_shared.domain.errors import NotFoundError
 from evalbus_shared.domain.messages import say
@@ -34,7 +33,7 @@ from evalbus_shared.domain.review import (
 )
 from evalbus_shared.domain.runs import Run
 from evalbus_shared.domain.specs.review import MarksSpec, ReplacementSpec, RulingSpec
-from evalbus_shared.domain.text.images import MEDIA_TYPES, media_type_of
+from evalbus_shared.domain.text.images import MEDIA_TYPES
 from evalbus_shared.platform.store.images import image_key
 from evalbus_shared.platform.store.storage import run_prefix
 
@@ -82,9 +81,7 @@ async def get_case_image(call: Call, id: RunId, image: ImageName) -> Download:
         data = await call.backends.blobs.get(image_key(run_prefix(call.workspace, id), image))
     except NotFoundError:
         data = b""
-    if (media_type := media_type_of(data)) is None:
-        raise NotFoundError(say("review.no_such_image"))
-    return Download(media_type, whole(data))
+    return as_image(data, NotFoundError(say("review.no_such_image")))
 
 
 @routes.post("/runs/{id}/review/submit", "reviewer")

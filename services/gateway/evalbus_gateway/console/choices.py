@@ -21,11 +21,12 @@ async def choices(call: Call, *names: str) -> dict[str, list[Any]]:
     return dict(zip(names, found, strict=True))
 
 
-async def every(listing: AnyRoute, call: Call) -> list[Any]:
-    page = await listing(call, Paging(limit=MAX_PAGE))
+async def every(listing: AnyRoute, call: Call, query: Paging | None = None) -> list[Any]:
+    query = query or Paging(limit=MAX_PAGE)
+    page = await listing(call, query)
     items = list(page.items)
     while page.next:
-        page = await listing(call, Paging(limit=MAX_PAGE, cursor=page.next))
+        page = await listing(call, query.model_copy(update={"cursor": page.next}))
         items += page.items
     return items
 

@@ -6,9 +6,10 @@ finds it again. `reviewers[]` adds to a list. A suffix says how the text is read
 starts with `_` only steers the page. `:secret` is a menu that keeps, replaces or removes a secret.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from hashlib import sha256
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -16,7 +17,6 @@ from aiohttp import web
 from pydantic import BaseModel
 from pydantic_core import from_json, to_json
 
-from evalbus_gateway.console.cautions import UnconfirmedError
 from evalbus_gateway.console.places import (
     Place,
     Tree,
@@ -28,6 +28,7 @@ from evalbus_gateway.console.places import (
     with_lists,
 )
 from evalbus_gateway.signing_in import check_csrf
+from evalbus_shared.domain.catalogue import Dependant
 from evalbus_shared.domain.errors import (
     EvalbusError,
     ForbiddenError,
@@ -42,6 +43,21 @@ from evalbus_shared.platform.security.masking import MASK
 
 # Mappings whose keys the user chooses. A form holds them as rows of `key` and `value`.
 PAIRS = ("headers", "params", "labels", "capture")
+
+
+@dataclass
+class UnconfirmedError(Exception):
+    """Holds up a harmful change. `warning` says what will happen, and the `dependants` follow."""
+
+    warning: str
+    dependants: Sequence[Dependant] = ()
+    is_blocked: bool = False
+
+    @property
+    def receipt(self) -> str:
+        """What the confirming button posts. It no longer holds once there is more to say."""
+        names = [(each.kind, each.name) for each in self.dependants]
+        return sha256(ascii((self.warning, names)).encode()).hexdigest()[:16]
 
 
 class _Unreadable(str):

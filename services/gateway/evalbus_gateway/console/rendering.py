@@ -1,6 +1,7 @@
 """Templates, the two languages, and how values read on a page."""
 
 import tomllib
+from collections.abc import Iterable
 from datetime import datetime
 from functools import cache, partial
 from pathlib import Path
@@ -15,9 +16,8 @@ from pydantic_core import to_json
 
 from evalbus_gateway.console import ROOT
 from evalbus_gateway.console.forms import as_text
-from evalbus_gateway.languages import language_of
-from evalbus_gateway.sample_images import input_lines
-from evalbus_gateway.signing_in import BACKENDS
+from evalbus_gateway.images import input_lines
+from evalbus_gateway.signing_in import BACKENDS, language_of
 from evalbus_shared.domain.marking import sample_figures
 from evalbus_shared.domain.messages import CodedText, say, worded
 from evalbus_shared.domain.scores import cause_text
@@ -110,6 +110,11 @@ def readable(value: Any) -> str:
     return value if isinstance(value, str) else to_json(value, indent=2).decode()
 
 
+def own_labels(values: Iterable[object]) -> list[tuple[object, object]]:
+    """As a menu's options, each labelled by itself."""
+    return [(value, value) for value in values]
+
+
 def verbatim(text: str) -> Markup:
     """HTML's parser drops these two characters, which would shift every highlight after them."""
     return escape(text.replace("\0", "\N{REPLACEMENT CHARACTER}")).replace("\r", Markup("&#13;"))
@@ -153,6 +158,7 @@ def _environment(language: Language) -> Environment:
         lines=lines_of,
         input_lines=input_lines,
         verbatim=verbatim,
+        own_labels=own_labels,
         as_text=as_text,
         unquote=unquote,
     )

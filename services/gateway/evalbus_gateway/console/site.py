@@ -7,17 +7,14 @@ from urllib.parse import urlencode
 from aiohttp import hdrs, web
 
 from evalbus_gateway.console import ROOT
-from evalbus_gateway.console.cautions import UnconfirmedError
+from evalbus_gateway.console.forms import UnconfirmedError
 from evalbus_gateway.console.pages import (
-    account,
     administration,
     catalogue,
     datasets,
     history,
     members,
-    new_run,
     quotas,
-    reports,
     review,
     runs,
     signing_in,
@@ -28,17 +25,15 @@ from evalbus_shared.domain.errors import EvalbusError, NotFoundError, Unauthoriz
 from evalbus_shared.domain.messages import say
 
 _SECTIONS = (
-    account,
     administration,
     catalogue,
     datasets,
     history,
     members,
-    new_run,
     quotas,
-    reports,
     review,
     runs,
+    signing_in,
 )
 _PAGES: dict[str, ConsolePage] = {
     page.path: page for section in _SECTIONS for page in section.pages.declared

@@ -10,9 +10,9 @@ from evalbus_gateway.api.catalogue import list_dependants
 from evalbus_gateway.api.shapes import Paging
 from evalbus_gateway.call import NO_WORKSPACE, Call
 from evalbus_gateway.console import ROOT
-from evalbus_gateway.console.cautions import UnconfirmedError
-from evalbus_gateway.console.forms import Form, read_form
+from evalbus_gateway.console.forms import Form, UnconfirmedError, read_form
 from evalbus_gateway.console.rendering import address, redirect, render
+from evalbus_gateway.routes import AnyRoute
 from evalbus_gateway.signing_in import BACKENDS, SESSION_COOKIE, call_with, csrf_token
 from evalbus_shared.domain.access import DEFAULT_WORKSPACE
 from evalbus_shared.domain.catalogue import KINDS, Dependant, NeededKind
@@ -174,6 +174,14 @@ class Pages:
 
     def action(self, path: str) -> Callable[[Show], Show]:
         return self._declare(path, hdrs.METH_POST)
+
+    def listing(self, path: str, route: AnyRoute, template: str, section: str) -> None:
+        """A page that only shows a page of what the route lists."""
+
+        @self.page(path)
+        async def show(visit: Visit) -> web.Response:
+            page = await route(visit.call, visit.query(route.inputs["query"]))
+            return visit.render(template, section=section, page=page)
 
     def _declare(self, path: str, *methods: str) -> Callable[[Show], Show]:
         """A path that is not under the console's root is one inside a workspace."""

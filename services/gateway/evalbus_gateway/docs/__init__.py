@@ -23,7 +23,7 @@ async def _asyncapi(request: web.Request) -> web.Response:
 
 @routes.get("/docs")
 async def _page(request: web.Request) -> web.Response:
-    from evalbus_gateway.docs.page import rendered_page
+    from evalbus_gateway.docs.openapi import rendered_page
 
     policy = {"Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'"}
     return web.Response(text=rendered_page(), content_type="text/html", headers=policy)

@@ -1,11 +1,15 @@
-"""The OpenAPI 3.1 document, generated from the route table."""
+"""The OpenAPI 3.1 document, generated from the route table, and the page that shows it."""
 
+import re
+from functools import cache
 from http import HTTPStatus
 from importlib.metadata import version
 from inspect import getdoc
 from types import NoneType
 from typing import Any
 
+from jinja2 import Environment, PackageLoader
+from markupsafe import Markup, escape
 from pydantic import BaseModel, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode, JsonSchemaValue
 from pydantic_core.core_schema import TaggedUnionSchema
@@ -170,3 +174,16 @@ def _failures(route: AnyRoute) -> Json:
     if not route.takes_revision:
         statuses.remove(412)
     return {str(status): {"$ref": f"#/components/responses/{status}"} for status in statuses}
+
+
+@cache
+def rendered_page() -> str:
+    """It has no script, and loads nothing from anywhere."""
+    loader = PackageLoader("evalbus_gateway.docs", ".")
+    templates = Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    templates.filters["prose"] = _with_code_spans
+    return templates.get_template("page.html").render(api=openapi_document())
+
+
+def _with_code_spans(text: str) -> Markup:
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text)))

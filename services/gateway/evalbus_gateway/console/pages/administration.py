@@ -22,17 +22,11 @@ pages = Pages()
 
 EntryPages(delivery.webhooks).declare(pages)
 
-
-@pages.page("/audit")
-async def audit(visit: Visit) -> web.Response:
-    page = await access.list_audit(visit.call, visit.paging)
-    return visit.render("access/audit.html", section="audit", page=page)
-
-
-@pages.page("/output")
-async def output(visit: Visit) -> web.Response:
-    page = await delivery.list_output(visit.call, visit.query(delivery.OutputQuery))
-    return visit.render("runs/output.html", section="output", page=page)
+pages.listing("/audit", access.list_audit, "access/audit.html", "audit")
+pages.listing("/output", delivery.list_output, "runs/output.html", "output")
+pages.listing("/people", access.list_people, "access/people.html", "workspaces")
+for path in ("/installation-audit", f"{ROOT}/audit"):
+    pages.listing(path, access.list_installation_audit, "access/audit.html", "workspaces")
 
 
 @pages.form("/workspaces")
@@ -90,20 +84,7 @@ async def delete_administrator(visit: Visit) -> web.Response:
     return visit.go("administrators", done="deleted")
 
 
-@pages.page("/people")
-async def people(visit: Visit) -> web.Response:
-    page = await access.list_people(visit.call, visit.paging)
-    return visit.render("access/people.html", section="workspaces", page=page)
-
-
 @pages.action("/people/{name}/delete")
 async def delete_person(visit: Visit) -> web.Response:
     await access.delete_person(visit.call, visit.path["name"])
     return visit.go("people", done="deleted")
-
-
-@pages.page("/installation-audit")
-@pages.page(f"{ROOT}/audit")
-async def installation_audit(visit: Visit) -> web.Response:
-    page = await access.list_installation_audit(visit.call, visit.paging)
-    return visit.render("access/audit.html", section="workspaces", page=page)

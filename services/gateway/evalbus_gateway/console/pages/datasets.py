@@ -7,7 +7,7 @@ from aiohttp import web
 from evalbus_gateway.api import datasets
 from evalbus_gateway.console.forms import Form
 from evalbus_gateway.console.visit import Pages, Visit
-from evalbus_gateway.rows import images_of
+from evalbus_gateway.images import images_of
 from evalbus_shared.domain.errors import NotFoundError
 from evalbus_shared.domain.messages import say
 from evalbus_shared.domain.specs.base import Spec

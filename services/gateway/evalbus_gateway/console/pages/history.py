@@ -6,7 +6,7 @@ from operator import attrgetter
 from aiohttp import web
 
 from evalbus_gateway.api import history, reports, runs
-from evalbus_gateway.console.choices import choices
+from evalbus_gateway.console.choices import choices, every
 from evalbus_gateway.console.forms import Form
 from evalbus_gateway.console.visit import Pages, Visit
 from evalbus_shared.domain.comparing import HistoryPoint
@@ -24,28 +24,13 @@ async def show_history(visit: Visit) -> web.Response:
     points: list[HistoryPoint] = []
     try:
         query = visit.query(history.HistoryQuery, label=visit.labels, last=form.get("last") or None)
-        page = await history.get_history(visit.call, query)
-        points = page.items
-        while page.next:
-            query.cursor = page.next
-            page = await history.get_history(visit.call, query)
-            points += page.items
+        points = await every(history.get_history, visit.call, query)
     except InvalidInputError as error:
         form.error = error
     menus = await choices(visit.call, "recent_runs", "metrics")
     line_of = attrgetter("task", "model", "figure")
     lines = [list(line) for _, line in groupby(sorted(points, key=line_of), line_of)]
     return visit.render("runs/history.html", section="history", form=form, menus=menus, lines=lines)
-
-
-@pages.action("/runs/{id}/accept")
-async def accept(visit: Visit) -> web.Response:
-    return visit.go("runs", (await history.accept_run(visit.call, visit.path["id"])).id)
-
-
-@pages.action("/runs/{id}/stop-accepting")
-async def stop_accepting(visit: Visit) -> web.Response:
-    return visit.go("runs", (await history.stop_accepting_run(visit.call, visit.path["id"])).id)
 
 
 @pages.page("/runs/{id}/compare")

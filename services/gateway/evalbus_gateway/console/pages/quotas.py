@@ -53,16 +53,6 @@ async def retention(visit: Visit) -> web.Response:
     return await visit.edit("quotas/retention.html", stored, save)
 
 
-@pages.action("/runs/{id}/keep")
-async def keep(visit: Visit) -> web.Response:
-    return visit.go("runs", (await quotas.keep_run(visit.call, visit.path["id"])).id)
-
-
-@pages.action("/runs/{id}/stop-keeping")
-async def stop_keeping(visit: Visit) -> web.Response:
-    return visit.go("runs", (await quotas.stop_keeping_run(visit.call, visit.path["id"])).id)
-
-
 async def _edit_cap(
     visit: Visit,
     cap: MonthlyCap,

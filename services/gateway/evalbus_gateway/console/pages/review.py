@@ -13,10 +13,7 @@ from evalbus_shared.domain.specs.review import ReplacementSpec
 pages = Pages()
 
 
-@pages.page("/reviews")
-async def open_reviews(visit: Visit) -> web.Response:
-    page = await review.list_open_reviews(visit.call, visit.paging)
-    return visit.render("review/list.html", section="reviews", page=page)
+pages.listing("/reviews", review.list_open_reviews, "review/list.html", "reviews")
 
 
 @pages.form("/runs/{id}/review")

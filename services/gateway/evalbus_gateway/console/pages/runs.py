@@ -1,21 +1,39 @@
-"""Following and steering runs."""
+"""Starting, following and steering runs, and reading their results."""
 
 from contextlib import suppress
+from functools import partial
 
 from aiohttp import web
 
-from evalbus_gateway.api import runs
+from evalbus_gateway.api import history, quotas, reports, runs
 from evalbus_gateway.console.choices import FOR_TASKS, choices
+from evalbus_gateway.console.columns import Columns
 from evalbus_gateway.console.forms import Form
-from evalbus_gateway.console.run_form import rescore_form_of, rescore_of
+from evalbus_gateway.console.run_form import (
+    at_its_control,
+    form_of,
+    rescore_form_of,
+    rescore_of,
+    spec_of,
+)
 from evalbus_gateway.console.visit import Pages, Visit
+from evalbus_gateway.routes import AnyRoute
 from evalbus_shared.domain.base import Page
 from evalbus_shared.domain.errors import ChangedError, EvalbusError, InvalidInputError
 from evalbus_shared.domain.messages import say
 from evalbus_shared.domain.runs import RescoreEstimate, Run, RunSpending
 from evalbus_shared.domain.specs.evals import ResumeSpec, RetrySpec
 
+_BUTTONS: dict[str, AnyRoute] = {
+    "cancel": runs.cancel_run,
+    "keep": quotas.keep_run,
+    "stop-keeping": quotas.stop_keeping_run,
+    "accept": history.accept_run,
+    "stop-accepting": history.stop_accepting_run,
+}
+
 pages = Pages()
+_SAMPLES_PER_PAGE = 25
 
 
 @pages.page("/runs")
@@ -47,9 +65,12 @@ async def answers(visit: Visit) -> web.Response:
     return visit.render("runs/answers.html", run=run, page=page)
 
 
-@pages.action("/runs/{id}/cancel")
-async def cancel(visit: Visit) -> web.Response:
-    return visit.go("runs", (await runs.cancel_run(visit.call, visit.path["id"])).id)
+async def _press(button: AnyRoute, visit: Visit) -> web.Response:
+    return visit.go("runs", (await button(visit.call, visit.path["id"])).id)
+
+
+for name, button in _BUTTONS.items():
+    pages.action(f"/runs/{{id}}/{name}")(partial(_press, button))
 
 
 @pages.action("/runs/{id}/retry")
@@ -122,3 +143,59 @@ async def _needed(visit: Visit, run: Run, spent: RunSpending) -> RunSpending | N
         cost = spent.cost and spent.cost * times
         return RunSpending(calls=total.calls, tokens=round(spent.tokens * times), cost=cost)
     return None
+
+
+@pages.page("/runs/{id}/report")
+async def report(visit: Visit) -> web.Response:
+    run = await runs.get_run(visit.call, visit.path["id"])
+    query = visit.query(reports.RevisionQuery)
+    return visit.render(
+        "runs/report.html",
+        run=run,
+        report=await reports.get_report(visit.call, run.id, query),
+        revision=query.revision,
+    )
+
+
+@pages.page("/runs/{id}/samples")
+async def samples(visit: Visit) -> web.Response:
+    run = await runs.get_run(visit.call, visit.path["id"])
+    query = visit.query(reports.SamplesQuery, limit=_SAMPLES_PER_PAGE)
+    return visit.render(
+        "runs/samples.html",
+        run=run,
+        report=await reports.get_report(visit.call, run.id, query),
+        page=await reports.list_side_by_side(visit.call, run.id, query),
+        wanted=query.model_dump(include=set(reports.FilterQuery.model_fields)),
+    )
+
+
+@pages.form("/new/runs")
+async def new_run(visit: Visit) -> web.Response:
+    async def submit(form: Form) -> web.Response | None:
+        """The rows are checked first, so that a mistake is met while the form is still there."""
+        try:
+            spec = spec_of(form)
+            estimate = await runs.dry_run(visit.call, spec)
+        except InvalidInputError as error:
+            raise at_its_control(error, form) from None
+        if form.intent == "estimate":
+            form.result = estimate
+            return None
+        return visit.go("runs", (await runs.create_run(visit.call, spec)).id)
+
+    await runs.create_run.admit(visit.call)
+    form = visit.form or visit.redrawn or await _initial(visit)
+    menus = await choices(visit.call, *FOR_TASKS, "benchmarks", "recent_runs")
+    chosen = (each for each in menus["benchmarks"] if each.name == form.get("benchmark"))
+    pinned = [task.dataset for benchmark in chosen for task in benchmark.tasks]
+    columns = await Columns.of(visit.call, form, menus["datasets"], pinned)
+    return await visit.edit(
+        "runs/new.html", form, submit, section="runs", menus=menus, columns=columns
+    )
+
+
+async def _initial(visit: Visit) -> Form:
+    if earlier := visit.request.query.get("again"):
+        return form_of(await runs.get_run_spec(visit.call, earlier, runs.SpecQuery(by_name=True)))
+    return Form({"benchmark": visit.request.query.get("benchmark")})

@@ -1,23 +1,31 @@
-"""The pages that need no session."""
+"""Signing in and out, the first page, and one's own password.
+
+Those in `PAGES` need no session. The others belong to no workspace, and each also has an address
+inside every one, so that the menu stays.
+"""
 
 import re
 import secrets
 
 from aiohttp import hdrs, web
 
+from evalbus_gateway.api import access
 from evalbus_gateway.console import ROOT
 from evalbus_gateway.console.forms import Form, read_form
 from evalbus_gateway.console.rendering import address, redirect, render
+from evalbus_gateway.console.visit import Pages, Visit
 from evalbus_gateway.signing_in import BACKENDS, SESSION_COOKIE, csrf_token, public_url
 from evalbus_shared.domain.access import (
     DEFAULT_WORKSPACE,
     Session,
     SignInWithPassword,
     SignInWithToken,
+    SignOut,
 )
 from evalbus_shared.domain.errors import EvalbusError, UnauthorizedError
 from evalbus_shared.domain.messages import say, sendable
 from evalbus_shared.domain.sign_on import SIGN_ON_SECONDS, FinishSignOn, StartSignOn
+from evalbus_shared.domain.specs.access import PasswordChange
 from evalbus_shared.platform.runtime.rpc import ask
 
 PATH = f"{ROOT}/sign-in"
@@ -28,6 +36,8 @@ _FORM_COOKIE = "evalbus_sign_in"
 _IN_WORKSPACE = re.compile(rf"{ROOT}/w/([a-z0-9_-]+)/")
 _LONGEST_IN_A_COOKIE = 1500
 _LONGEST_REASON = 200
+
+pages = Pages()
 
 
 async def sign_in(request: web.Request) -> web.Response:
@@ -146,3 +156,34 @@ def _set_cookie(
     response.set_cookie(
         name, value, path=path, max_age=seconds, httponly=True, samesite="Lax", secure=is_https
     )
+
+
+@pages.page("/")
+@pages.page(f"{ROOT}/")
+async def home(visit: Visit) -> web.Response:
+    if not visit.may("viewer"):
+        return redirect(f"{ROOT}/")
+    return visit.go("reviews" if visit.call.caller.role == "reviewer" else "runs")
+
+
+@pages.form("/account")
+@pages.form(f"{ROOT}/account")
+async def own_account(visit: Visit) -> web.Response:
+    async def change_password(form: Form) -> web.Response:
+        await access.change_password(visit.call, form.spec(PasswordChange))
+        return signed_out(visit.workspace, done="password-changed")
+
+    return await visit.edit("access/account.html", Form(), change_password, section="account")
+
+
+@pages.action("/sign-out")
+@pages.action(f"{ROOT}/sign-out")
+async def sign_out(visit: Visit) -> web.Response:
+    await visit.call.ask(SignOut(token=visit.call.token))
+    return signed_out(visit.workspace)
+
+
+@pages.action("/sign-out-everywhere")
+async def sign_out_everywhere(visit: Visit) -> web.Response:
+    await access.end_my_sessions(visit.call)
+    return signed_out(visit.workspace, done="signed-out")

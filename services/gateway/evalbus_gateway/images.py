@@ -1,54 +1,60 @@
-"""A dataset's rows, read from only the blobs that hold them, and the images in them."""
+"""The images in a sample's input and in a dataset's rows, and sending one."""
 
 import asyncio
 from base64 import b64decode
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Annotated
 from zipfile import ZipFile
+
+from pydantic import Field
 
 from evalbus_gateway.call import Download
 from evalbus_gateway.streaming import whole
-from evalbus_shared.domain.api import DatasetRow
-from evalbus_shared.domain.base import Page
-from evalbus_shared.domain.datasets import DatasetFile, Row, RowPage, is_image_archive
+from evalbus_shared.domain.chat import ChatMessage
+from evalbus_shared.domain.datasets import DatasetFile, Row, is_image_archive
 from evalbus_shared.domain.errors import NotFoundError
 from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.review import ShownLine
+from evalbus_shared.domain.sample_lines import Question
 from evalbus_shared.domain.text import images
+from evalbus_shared.domain.text.album import Album
 from evalbus_shared.platform.ports.blobs import Blobs
-from evalbus_shared.platform.store import storage
 from evalbus_shared.platform.store.archives import open_blob, read_image
+from evalbus_shared.platform.store.images import image_key
 
-# Stored pages are capped in bytes, so this bounds a reply however long the rows are.
-_MOST_STORED_PAGES = 8
+ImageName = Annotated[str, Field(pattern="^[0-9a-f]{32}$", description="The image's `name`.")]
 _ENDINGS = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 _START_CHARACTERS = 16
 # A reader waits for the blob store, which needs the loop's own threads to be free.
 _READERS = ThreadPoolExecutor(2, thread_name_prefix="evalbus-images")
 
 
-async def read_rows(
-    blobs: Blobs, files: list[DatasetFile], start: int, limit: int
-) -> Page[DatasetRow]:
-    """`start` counts from 0 through all the files, as does the page's `next`."""
-    rows: list[DatasetRow] = []
-    for read, (file, page, skip) in enumerate(_pages_from(files, start)):
-        if len(rows) == limit or read == _MOST_STORED_PAGES:
-            break
-        stored = await storage.read(blobs, file.page_key(page), RowPage)
-        for row in stored.rows[skip : skip + limit - len(rows)]:
-            rows.append(DatasetRow(file=file.name, line=row.line, cells=row.cells))
-    end = start + len(rows)
-    return Page(items=rows, next=str(end) if end < sum(file.rows for file in files) else None)
+def input_lines(question: Question) -> list[ShownLine]:
+    """Empty unless the input is a list of messages."""
+    return Album().lines(_messages_of(question))
 
 
-def _pages_from(files: list[DatasetFile], start: int) -> Iterator[tuple[DatasetFile, int, int]]:
-    """Each stored page from the one that has row `start`, and how many of its rows to skip."""
-    for file in files:
-        for page, rows in enumerate(file.page_rows):
-            if start < rows:
-                yield file, page, start
-            start = max(0, start - rows)
+async def download_sample_image(
+    blobs: Blobs, run_prefix: str, question: Question, name: str
+) -> Download:
+    album = Album()
+    album.lines(_messages_of(question))
+    data = album.unstored.get(name, b"")
+    if name in [image.name for image in question.images or []]:
+        data = await blobs.get(image_key(run_prefix, name))
+    return as_image(data, NotFoundError(say("request.no_image"), "name"))
+
+
+def as_image(data: bytes, otherwise: NotFoundError) -> Download:
+    if (media_type := images.media_type_of(data)) is None:
+        raise otherwise
+    return Download(media_type, whole(data))
+
+
+def _messages_of(question: Question) -> list[ChatMessage]:
+    messages = question.input if isinstance(question.input, list) else []
+    return [ChatMessage.model_validate(each) for each in messages]
 
 
 @dataclass(frozen=True)
@@ -78,12 +84,9 @@ def images_of(row: Row, files: list[DatasetFile]) -> list[RowImage]:
     return found
 
 
-async def download_image(blobs: Blobs, image: RowImage, files: list[DatasetFile]) -> Download:
+async def download_row_image(blobs: Blobs, image: RowImage, files: list[DatasetFile]) -> Download:
     data = await _from_archives(blobs, image.path, files) if image.path else _decoded(image.base64)
-    media_type = images.media_type_of(data)
-    if media_type is None:
-        raise NotFoundError(say("library.no_image"), "number")
-    return Download(media_type, whole(data))
+    return as_image(data, NotFoundError(say("library.no_image"), "number"))
 
 
 async def _from_archives(blobs: Blobs, path: str, files: list[DatasetFile]) -> bytes:
