@@ -15,12 +15,8 @@ from evalbus_gateway.signing_in import BACKENDS
 from evalbus_gateway.streaming import ENDLESS_STREAMS, end_endless_streams
 from evalbus_gateway.table import ROUTES
 from evalbus_shared.platform.ports.backends import Backends
-from evalbus_shared.platform.runtime.telemetry import (
-    HTTP_REQUESTS,
-    HTTP_SECONDS,
-    operations_routes,
-    span,
-)
+from evalbus_shared.platform.process.tracing import span
+from evalbus_shared.platform.runtime.telemetry import HTTP_REQUESTS, HTTP_SECONDS, operations_routes
 
 _PROBES = ("/healthz", "/readyz", "/metrics")
 

@@ -12,17 +12,16 @@ import structlog
 
 from evalbus_shared.calling.expiry import Dated, today
 from evalbus_shared.calling.job import Section
-from evalbus_shared.calling.records import CallRecord
 from evalbus_shared.calling.reuse import ReusableAnswers
-from evalbus_shared.calling.session import CallResult
+from evalbus_shared.calling.session import CallRecord, CallResult
 from evalbus_shared.domain.base import compact_json
 from evalbus_shared.domain.chat import Completion
 from evalbus_shared.domain.errors import UnavailableError
 from evalbus_shared.domain.outputs import RecordId
 from evalbus_shared.platform.ports.documents import Documents, Selection
+from evalbus_shared.platform.process.scratch import Spool
 from evalbus_shared.platform.store.collection import Collection
 from evalbus_shared.platform.store.receipts import JOURNAL
-from evalbus_shared.platform.store.spool import Spool
 
 FLUSH_SECONDS = 0.1
 

@@ -8,7 +8,7 @@ import orjson
 
 from evalbus_shared.calling.credentials import Target
 from evalbus_shared.calling.expiry import Dated, today
-from evalbus_shared.calling.records import CallRecord
+from evalbus_shared.calling.session import CallRecord
 from evalbus_shared.domain.base import compact_json
 from evalbus_shared.domain.endpoints import Endpoint
 from evalbus_shared.domain.outputs import Usage

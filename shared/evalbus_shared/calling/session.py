@@ -5,8 +5,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, TypeVar
 
-from pydantic import JsonValue
+from pydantic import Field, JsonValue
 
+from evalbus_shared.domain.base import Message
 from evalbus_shared.domain.chat import ChatRequest, Completion, Tokens, ToolResult
 from evalbus_shared.domain.endpoints import Endpoint
 from evalbus_shared.domain.outputs import Failure, Usage
@@ -66,6 +67,39 @@ class CallResult(NamedTuple):
         if self.first_token is None or self.latency is None or later_tokens < 1:
             return None
         return (self.latency - self.first_token) / later_tokens
+
+
+class CallRecord(Message):
+    """A result as it is stored, in the journal and for `reuse`. It has a `reply` or an `error`."""
+
+    request: str | None = Field(None, description="A hash of its body. Without one, any matches.")
+    reply: Completion | None = None
+    error: Failure | None = None
+    usage: Usage
+
+    @classmethod
+    def of(cls, result: CallResult, request: str) -> "CallRecord":
+        if isinstance(result.reply, Failure):
+            return cls(request=request, error=result.reply, usage=result.usage)
+        return cls(request=request, reply=result.reply, usage=result.usage)
+
+    @property
+    def value(self) -> JsonValue:
+        """A tool's result is stored as the value of a reply."""
+        return self.reply.value if self.reply else None
+
+    def result(self) -> CallResult:
+        usage, outcome = self.usage, self.error or self.reply
+        assert outcome is not None
+        return CallResult(
+            outcome,
+            usage.calls,
+            Tokens(usage.input_tokens, usage.output_tokens),
+            usage.latency,
+            usage.first_token,
+            usage.reused,
+            usage.sent_at,
+        )
 
 
 class ToolUse(NamedTuple):

@@ -8,8 +8,7 @@ from evalbus_registry.deletion import Deletion
 from evalbus_registry.retention import Retention
 from evalbus_registry.runs.store import RunStore
 from evalbus_shared.calling import expiry, reuse
-from evalbus_shared.calling.records import CallRecord
-from evalbus_shared.calling.session import CallResult
+from evalbus_shared.calling.session import CallRecord, CallResult
 from evalbus_shared.domain.chat import Completion
 from evalbus_shared.domain.errors import UnavailableError
 from evalbus_shared.domain.quotas import SetRetention

@@ -37,7 +37,7 @@ from evalbus_shared.domain.runs import (
 )
 from evalbus_shared.domain.specs.base import Name, Spec
 from evalbus_shared.domain.specs.evals import EvalSpec, RescoreSpec, ResumeSpec, RetrySpec
-from evalbus_shared.platform.runtime.telemetry import current_trace
+from evalbus_shared.platform.process.tracing import current_trace
 
 routes = Routes("Runs")
 

@@ -1,10 +1,18 @@
 """Temporary files, for work that is too large for memory."""
 
 import sqlite3
-from collections.abc import Iterator
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
+from functools import cached_property
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, TemporaryFile
+from typing import IO, TypeVar
+
+KeyT = TypeVar("KeyT")
+ValueT = TypeVar("ValueT")
+
+BUFFER_BYTES = 2**16
 
 
 @contextmanager
@@ -20,3 +28,55 @@ def scratch_database(path: Path) -> Iterator[sqlite3.Connection]:
     with closing(sqlite3.connect(path)) as database, database:
         database.execute("PRAGMA synchronous = OFF")
         yield database
+
+
+class Spool(Mapping[KeyT, ValueT]):
+    """Values by key, each serialised once into a file. `_spans` has their starts and sizes."""
+
+    def __init__(self) -> None:
+        self._spans: dict[KeyT, tuple[int, int]] = {}
+        self._end = 0
+        self._is_at_end = False
+
+    def size_of(self, key: KeyT) -> int:
+        return self._spans[key][1] if key in self._spans else 0
+
+    def close(self) -> None:
+        if "_file" in vars(self):
+            self._file.close()
+
+    def __setitem__(self, key: KeyT, value: ValueT) -> None:
+        data = self._encode(key, value)
+        if not self._is_at_end:  # Seeking would empty the buffer for each value.
+            self._file.seek(self._end)
+            self._is_at_end = True
+        self._spans[key] = self._end, len(data)
+        self._end += self._file.write(data)
+
+    def __getitem__(self, key: KeyT) -> ValueT:
+        return self._decode(self._bytes_of(key))
+
+    def _bytes_of(self, key: KeyT) -> bytes:
+        start, size = self._spans[key]
+        self._is_at_end = False
+        self._file.seek(start)
+        return self._file.read(size)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._spans
+
+    def __iter__(self) -> Iterator[KeyT]:
+        return iter(self._spans)
+
+    def __len__(self) -> int:
+        return len(self._spans)
+
+    @abstractmethod
+    def _encode(self, key: KeyT, value: ValueT) -> bytes: ...
+
+    @abstractmethod
+    def _decode(self, data: bytes) -> ValueT: ...
+
+    @cached_property
+    def _file(self) -> IO[bytes]:
+        return TemporaryFile(buffering=BUFFER_BYTES, prefix="evalbus-")

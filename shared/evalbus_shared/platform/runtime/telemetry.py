@@ -12,20 +12,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, Counter, Gauge, Histogram, ge
 from evalbus_shared.domain.base import now
 from evalbus_shared.domain.steps import QueuedStep
 from evalbus_shared.platform.ports.backends import Backends
-from evalbus_shared.platform.process.tracing import current_trace, span
-
-__all__ = [
-    "CALLS",
-    "CALLS_IN_FLIGHT",
-    "CALL_SECONDS",
-    "CALL_TOKENS",
-    "HTTP_REQUESTS",
-    "HTTP_SECONDS",
-    "current_trace",
-    "observing_step",
-    "operations_routes",
-    "span",
-]
+from evalbus_shared.platform.process.tracing import span
 
 _SECONDS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900)
 _PING_SECONDS = 3

@@ -15,7 +15,7 @@ from pydantic_core import to_json
 
 from evalbus_shared.domain.base import compact_json
 from evalbus_shared.domain.outputs import Answer, Failure, RecordId, Score
-from evalbus_shared.platform.store.spool import BUFFER_BYTES, Spool
+from evalbus_shared.platform.process.scratch import BUFFER_BYTES, Spool
 
 RecordT = TypeVar("RecordT", bound=Answer | Score)
 
