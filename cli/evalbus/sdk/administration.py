@@ -59,8 +59,7 @@ class Tokens(Resource):
     ) -> NewToken:
         """Make a member who signs in by token. The reply's `token` is shown only this once."""
         spec = {"name": name, "role": role, "expires_at": expires_at, "rpm": rpm}
-        given = {key: value for key, value in spec.items() if value is not None}
-        return self._http.post(self._route, NewToken, given)
+        return self._http.post(self._route, NewToken, spec)
 
     def get(self, name: str) -> Member:
         return self._http.get(self._at(name), Member)

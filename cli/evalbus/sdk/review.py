@@ -34,8 +34,7 @@ class RunReview(Resource):
 
     def replace_reviewer(self, old: str, new: str, afresh: bool = False) -> Review:
         """The cases that `old` finished still count, unless `new` is to start `afresh`."""
-        names = {"old": old, "new": new}
-        body = {**names, "afresh": True} if afresh else names
+        body = {"old": old, "new": new, "afresh": afresh}
         return self._http.post(self._at("replace"), Review, body)
 
     def second_cases(self) -> Iterator[SecondCase]:

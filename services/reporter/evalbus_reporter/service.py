@@ -66,7 +66,6 @@ async def _report(head_start: HeadStart, backends: Backends, step: Step) -> Step
 class _Questions:
     def __init__(self, backends: Backends) -> None:
         self._backends = backends
-        self._blobs = backends.blobs
         self._turns: WeakValueDictionary[str | None, asyncio.Lock] = WeakValueDictionary()
 
     async def history(self, request: GetHistory) -> Page[HistoryPoint]:
@@ -92,14 +91,11 @@ class _Questions:
         return await compare_runs(self._backends, request)
 
     async def rank_entrants(self, request: RankEntrants) -> Page[LeaderboardRow]:
-        rows = await self._ranked(request)
-        page = fitting(rows[request.start :][: request.limit])
-        end = request.start + len(page)
-        return Page(items=page, next=str(end) if end < len(rows) else None)
-
-    async def _ranked(self, request: RankEntrants) -> list[LeaderboardRow]:
         """Readers of one board take turns, so that all but the first find it worked out."""
         from evalbus_reporter.compare.ranking import rank_entrants
 
         async with self._turns.setdefault(request.memo, asyncio.Lock()):
-            return await rank_entrants(self._blobs, request)
+            rows = await rank_entrants(self._backends.blobs, request)
+        page = fitting(rows[request.start :][: request.limit])
+        end = request.start + len(page)
+        return Page(items=page, next=str(end) if end < len(rows) else None)
