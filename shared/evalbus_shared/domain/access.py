@@ -4,6 +4,7 @@ In these requests, a `workspace` of None means the installation, whose members a
 """
 
 from datetime import datetime
+from operator import not_
 from typing import Literal, Self, get_args
 
 from pydantic import Field, JsonValue
@@ -22,9 +23,11 @@ class Caller(Message):
     name: str
     workspace: str | None = Field(description="Null for an administrator of the installation.")
     role: Rank
-    single_sign_on: bool = False
+    single_sign_on: bool = Field(False, exclude_if=not_)
     roles: dict[str, Role] = Field(
-        {}, description="By single sign-on: the role in each workspace of the person's."
+        {},
+        exclude_if=not_,
+        description="By single sign-on: the role in each workspace of the person's.",
     )
 
     def within(self, workspace: str) -> Self:
@@ -50,10 +53,16 @@ class Member(Message):
         description="Null for single sign-on, and until a member is given a password."
     )
     created_at: datetime
-    groups: list[str] = Field([], description="By single sign-on: what gives the role.")
-    expires_at: datetime | None = Field(None, description="When the token stops working.")
-    rpm: int | None = Field(None, description="The token's requests a minute.")
-    last_used_at: datetime | None = Field(None, description="Of a token, to a minute.")
+    groups: list[str] = Field(
+        [], exclude_if=not_, description="By single sign-on: what gives the role."
+    )
+    expires_at: datetime | None = Field(
+        None, exclude_if=not_, description="When the token stops working."
+    )
+    rpm: int | None = Field(None, exclude_if=not_, description="The token's requests a minute.")
+    last_used_at: datetime | None = Field(
+        None, exclude_if=not_, description="Of a token, to a minute."
+    )
 
 
 class NewToken(Member):

@@ -16,13 +16,7 @@ async def test_the_default_workspace_always_exists(api_on_both):
 
 async def test_the_admin_token_is_an_administrator_named_admin(api):
     me = await api.ok("GET", api.root("/v1/me"))
-    assert me == {
-        "name": "admin",
-        "workspace": None,
-        "role": "administrator",
-        "single_sign_on": False,
-        "roles": {},
-    }
+    assert me == {"name": "admin", "workspace": None, "role": "administrator"}
     assert problem_of(await api.post("tokens", json={"name": "admin", "role": "viewer"}))[0] == 409
 
 

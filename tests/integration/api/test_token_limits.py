@@ -75,7 +75,7 @@ async def test_limits_that_cannot_be_meant_are_refused(api):
 async def test_the_last_use_is_shown_to_a_minute(api, clock):
     async def last_use():
         [listed] = await api.every_item("tokens")
-        return listed["last_used_at"] and datetime.fromisoformat(listed["last_used_at"])
+        return "last_used_at" in listed and datetime.fromisoformat(listed["last_used_at"])
 
     token = await make(api)
     assert not await last_use()

@@ -9,6 +9,7 @@ import pytest
 
 from evalbus.launcher import launched
 from evalbus_gateway.table import ROUTES
+from evalbus_registry.migrations.runs import index_runs
 from evalbus_shared.domain.errors import UnavailableError
 from evalbus_shared.platform.ports.connect import connected
 from tests.support.api import ROWS, Api, bearer, offline_spec, problem_of
@@ -239,7 +240,7 @@ async def test_so_does_one_that_was_stored_without_its_reviewers_tags(backend_se
         tags = tuple(tag for tag in stored.tags if not tag.startswith("blind:"))
         untagged = replace(stored, tags=tags, revision=stored.revision + 1)
         assert await backends.documents.replace("runs", untagged)
-        await backends.documents.delete_prefix("migrations", "")
+        await index_runs(backends)
 
     async with launched(backend_settings) as platform, Api(platform) as api:
         assert await is_hidden(api, f"runs/{run}/answers")
