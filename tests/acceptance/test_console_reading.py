@@ -137,8 +137,8 @@ async def test_the_verdict_writes_the_overall_figure_as_its_table_does(api):
     verdict = (await api.ok("GET", f"runs/{run}/report"))["verdict"]
     table = (await api.get(f"runs/{run}/report.md")).text.partition("### Overall")[2]
 
-    assert "1.000 against 0.333" in verdict
-    assert re.search(r"\| 0\.333 .* \| 1\.000 ", table)
+    assert "100.0% against 33.3%" in verdict
+    assert re.search(r"\| 33\.3% .* \| 100\.0% ", table)
 
 
 async def test_samples_say_why_and_are_filtered_by_cause_text_and_order(api, page):
