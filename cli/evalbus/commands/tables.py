@@ -133,12 +133,14 @@ def _show_briefly(rows: Iterable[dict[str, str | None]]) -> None:
 
 def _why(*answers: ScoredAnswer) -> str:
     """A judge that compares gives no cause, so a wrong answer's reason is shown without one."""
-    said = (
-        _gist(": ".join(filter(None, [label, why.cause, why.reason])), _LONGEST_WHY)
-        for answer in answers
-        for label, why in answer.explanations.items()
-        if why.cause or (answer.wrong and why.reason)
-    )
+    said = []
+    for answer in answers:
+        explained = answer.explanations
+        blaming = {label: why for label, why in explained.items() if why.cause}
+        for label, why in (blaming or (explained if answer.wrong else {})).items():
+            said.append(
+                _gist(": ".join(filter(None, [label, why.cause, why.reason])), _LONGEST_WHY)
+            )
     return "\n".join(dict.fromkeys(said))
 
 

@@ -16,8 +16,10 @@ import orjson
 from pydantic import BaseModel, JsonValue
 
 from evalbus_shared.domain.comparing import ChangedSample
+from evalbus_shared.domain.identity import label_of
 from evalbus_shared.domain.sample_lines import (
     Columns,
+    Explanation,
     SampleFilter,
     SampleLine,
     SampleMatch,
@@ -59,6 +61,7 @@ _USAGE_COLUMNS: dict[str, ColumnType] = {
 _COLUMNS_OF_A_CHANGE = (
     *("task", "id", "category", "figure", "change", "input", "reference"),
     *("model", "answer", "score", "other_model", "other_answer", "other_score"),
+    *("cause", "reason"),
 )
 
 
@@ -95,8 +98,17 @@ def export_changes(
         return _jsonl(batches)
     columns: dict[str, ColumnType] = dict.fromkeys(_COLUMNS_OF_A_CHANGE, str)
     columns |= {"score": float, "other_score": float}
-    rows = ([each.model_dump(include={*columns}) for each in batch] async for batch in batches)
-    return _written(_Table(columns, rows), form)
+
+    def row_of(sample: ChangedSample) -> Columns:
+        """The cause and the reason are those of the worse answer."""
+        answers, text = sample.answers, sample.answer
+        if sample.change == "better":
+            answers, text = sample.other_answers, sample.other_answer
+        given = next((each.explanations for each in answers if each.answer == text), {})
+        why = given.get(label_of(sample.figure), Explanation())
+        return sample.model_dump(include={*columns}) | {"cause": why.cause, "reason": why.reason}
+
+    return _written(_Table(columns, ([*map(row_of, batch)] async for batch in batches)), form)
 
 
 def _written(table: _Table, form: ExportFormat) -> AsyncIterator[bytes]:

@@ -37,6 +37,7 @@ from evalbus_shared.domain.sample_lines import (
 )
 from evalbus_shared.domain.scores import cause_text
 from evalbus_shared.domain.specs.base import suggest
+from evalbus_shared.domain.text.dialogue import lines_of
 from evalbus_shared.platform.ports.blobs import Blobs
 
 _NEARLY = 0.9  # how alike a slip is to the cause that was meant
@@ -275,7 +276,7 @@ def _fitting(sample: SampleResult, wanted: SampleFilter) -> list[ScoredAnswer]:
         return []
     answers = [answer for answer in sample.answers if _fits(answer, wanted)]
     if wanted.search and not _has_text(sample.input, needle := wanted.search.casefold()):
-        return [answer for answer in answers if _has_text([answer.answer, answer.text], needle)]
+        return [answer for answer in answers if _has_text(_words_of(answer), needle)]
     return answers
 
 
@@ -289,6 +290,14 @@ def _fits(answer: ScoredAnswer, wanted: SampleFilter) -> bool:
     if wanted.only == "wrong":
         return answer.wrong
     return answer.failed or wanted.only != "failed"
+
+
+def _words_of(answer: ScoredAnswer) -> list[JsonValue]:
+    """A recorded conversation has its input in the transcript alone."""
+    said = (
+        line for line in lines_of(answer.transcript or []) if line.role in ("user", "assistant")
+    )
+    return [answer.answer, answer.text, *(line.text for line in said)]
 
 
 def _has_text(value: JsonValue, needle: str) -> bool:

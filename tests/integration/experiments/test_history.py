@@ -111,6 +111,9 @@ async def test_two_runs_are_paired_by_hand_on_shuffled_data(embedded_platform, t
     ]
     rows = list(csv.DictReader(saved.read_text("utf-8-sig").splitlines()))
     assert Counter(row["change"] for row in rows) == {"worse": 15, "better": 1}
+    assert {(r["cause"], r["reason"]) for r in rows} == {
+        ("different text", "the answer is not 'yes'")
+    }
     with_gaps = await client.runs.compare(new, old, **pairs | {"model": "gaps"})
     assert "8 of the samples had an error in only one of the runs" in with_gaps.notes[-1]
 

@@ -169,6 +169,20 @@ async def test_a_filter_that_would_mislead_is_refused(embedded_platform):
         assert (await api.get(f"{path}?sort=-latency")).json()["code"] == "samples.no_latency"
 
 
+async def test_a_search_reads_what_was_said_in_a_recorded_conversation(embedded_platform):
+    def log(*texts):
+        roles = ("system", "user", "assistant", "user", "assistant")
+        messages = [{"role": r, "content": t} for r, t in zip(roles, texts, strict=True)]
+        return {"reference": "r", "log": messages}
+
+    rows = [log("refund", "hi", "hi", "bye", "r"), log("s", "Refund?", "no", "bye", "r")]
+    rows.append(log("s", "hi", "a refund", "bye", "r"))
+    logged = {"name": "m", "protocol": "offline", "transcript": "log"}
+    outcome = await run(embedded_platform, [logged], rows)
+    found = await sdk(embedded_platform).runs.samples(outcome.run.id, search="refund")
+    assert [line.position for line in found] == [1, 2]
+
+
 async def test_a_report_of_many_causes_gives_no_count_that_it_lacks(embedded_platform):
     rows = answers(good="r" * 60, one=[f"c{n:02}" for n in range(60)], two=["c59"] * 60)
     keys = {"metrics": [blaming("own", "answer * (answer != 'r')")]}
