@@ -7,7 +7,7 @@ from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler
 
 from evalbus_gateway import docs
-from evalbus_gateway.console.app import mount
+from evalbus_gateway.console import ROOT
 from evalbus_gateway.problems import as_problems
 from evalbus_gateway.routes import INSTALLATION
 from evalbus_gateway.serving import http_route
@@ -30,7 +30,9 @@ def build_app(backends: Backends) -> web.Application:
     app.add_routes(map(http_route, ROUTES))
     app.add_routes(docs.routes)
     app.add_routes(operations_routes(backends))
-    mount(app)
+    app.router.add_get("/", _to_console)
+    app.router.add_get(ROOT, _to_console)
+    app.router.add_route("*", ROOT + "/{page:.*}", _console)
     return app
 
 
@@ -59,3 +61,14 @@ async def _add_safety_headers(request: web.Request, response: web.StreamResponse
     response.headers["X-Content-Type-Options"] = "nosniff"
     if request.rel_url.raw_path.startswith(INSTALLATION):
         response.headers[hdrs.CACHE_CONTROL] = "no-store"
+
+
+async def _to_console(request: web.Request) -> web.Response:
+    return web.Response(status=303, headers={"Location": f"{ROOT}/"})
+
+
+async def _console(request: web.Request) -> web.StreamResponse:
+    """Its pages and templates load on the first visit."""
+    from evalbus_gateway.console.site import serve
+
+    return await serve(request)
