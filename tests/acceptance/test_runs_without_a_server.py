@@ -44,6 +44,8 @@ def test_a_stored_run_says_why_its_samples_failed(tmp_path):
     [found] = data("runs", "samples", run, "--search", "好", "--data", ".evalbus")
     assert found["row"] == {"x": "t1"}
     command("runs", "samples", run, "--sort", "-row.x", "--export", "s.parquet")
+    with pytest.raises(AssertionError, match="saves every sample"):
+        command("runs", "samples", run, "--limit", 1, "--export", "s.parquet")
     saved = pyarrow.parquet.read_table("s.parquet").to_pydict()
     assert (saved["row.x"], saved["_row.x"]) == ([1, 0, 0], ["t1", "t0", "t2"])
 

@@ -103,7 +103,9 @@ def samples(
         Path | None,
         typer.Option(metavar="FILE", help="Save all as .jsonl, .csv, .xlsx or .parquet."),
     ] = None,
-    limit: Annotated[int, typer.Option(min=1, max=10**9, help="How many to show.")] = 20,
+    limit: Annotated[
+        int | None, typer.Option(min=1, max=10**9, help="How many to show; by default 20.")
+    ] = None,
     as_json: Json = False,
     data: Data = None,
     figure: Annotated[
@@ -123,6 +125,8 @@ def samples(
     """Show a run's answers, and why they lost marks. --json and --export have them whole."""
     from evalbus.commands.tables import show_samples
 
+    if export and limit:
+        raise typer.BadParameter("--export saves every sample that fits", param_hint="--limit")
     wanted: dict[str, Any] = {"model": model, "task": task, "only": only}
     wanted |= {"figure": figure, "category": category, "revision": revision}
     wanted |= {"cause": cause, "search": search, "sort": sort}
@@ -131,7 +135,7 @@ def samples(
             client.runs.export_samples(run, export, **wanted)
             return echo_json({"saved": export}) if as_json else echo(f"Saved {export}.")
         with closing(client.runs.samples(run, **wanted)) as every:
-            lines = list(islice(every, limit))
+            lines = list(islice(every, limit or 20))
     return echo_json(lines) if as_json else show_samples(lines, sort or figure)
 
 
