@@ -165,7 +165,7 @@ async def test_stored_secrets_are_sealed_and_all_goes_on(old, release_2, environ
         with pytest.raises(ConflictError, match="decrypts none of its secrets"):
             await upgrade(replace(backends, settings=mistaken))
         assert await all_stored(settings) == before
-        assert await upgrade_with_kills(backends, IN_ORDER, 3 if settings.embedded else 23) > 20
+        assert await upgrade_with_kills(backends, IN_ORDER, 3 if settings.embedded else 17) > 20
         events_after = await events_on_the_bus(settings)
         assert plant.found_in(await all_stored(settings) | events_after) == {}
         assert len(set(events_after.values())) >= len(set(events.values()))

@@ -4,8 +4,9 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from evalbus_judge.judge_step import GRADERS, judge_step
+from evalbus_judge.presets import preset_rubrics
 from evalbus_judge.prompts import JudgePrompt
-from evalbus_judge.rubrics import completed, preset_rubrics
+from evalbus_judge.rubrics import completed
 from evalbus_judge.wording import WORDING
 from evalbus_shared.calling_steps import calling_worker
 from evalbus_shared.domain.chat import ChatMessage

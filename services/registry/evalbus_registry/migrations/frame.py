@@ -18,6 +18,7 @@ import structlog
 from pydantic_core import from_json, to_json
 
 from evalbus_shared.domain.errors import NotFoundError
+from evalbus_shared.domain.messages import say
 from evalbus_shared.platform.ports.backends import Backends
 from evalbus_shared.platform.ports.blobs import Blobs
 from evalbus_shared.platform.ports.documents import Documents, Record, Selection
@@ -229,7 +230,7 @@ async def read_json(blobs: Blobs, key: str) -> Any:
     try:
         return from_json(content)
     except ValueError as error:
-        raise NotFoundError(f"{key}: {error}") from None
+        raise NotFoundError(say("common.at", place=key, problem=str(error))) from None
 
 
 async def readable(blobs: Blobs, keys: Iterable[str]) -> AsyncIterator[tuple[str, Json]]:
