@@ -2,10 +2,12 @@
 
 import asyncio
 import threading
+import time
 from collections import Counter
 
 import pytest
 
+from evalbus_shared.calling.journal import FLUSH_SECONDS
 from tests.compatibility.old_store import FILES, OFFLINE, ROWS, SAMPLES, TASK, number_in
 from tests.compatibility.test_store import server_on
 from tests.support.command import wait_until
@@ -24,11 +26,14 @@ def environment(tmp_path):
 def test_judges_that_shared_a_lane_or_were_replaced_keep_their_verdicts(
     release_2, environment, endpoint, tmp_path
 ):
-    released = threading.Event()
+    released, answered, held = threading.Event(), [], set()
 
     async def grade(call):
-        while call.model == "slow" and number_in(call.prompt) >= JUDGED and not released.is_set():
+        while call.model == "slow" and len(answered) >= JUDGED and not released.is_set():
+            held.add(number_in(call.prompt))
             await asyncio.sleep(0.01)
+        if call.model == "slow":
+            answered.append(call)
         return f"[[{call.body['gives']}]]"
 
     def judge(name, gives):
@@ -58,11 +63,10 @@ def test_judges_that_shared_a_lane_or_were_replaced_keep_their_verdicts(
             assert rescore_with(client, judge("second", 5)) == 5
             spec = {"models": [OFFLINE], "tasks": crossed}
             killed = submit(client, spec, FILES | {"later.jsonl": LATER_ROWS}).id
-            wait_until(lambda: calls_to("quick").total() == 3 * SAMPLES)
-            wait_until(lambda: endpoint.in_flight == AT_ONCE)
-            wait_until(lambda: client.runs.get(killed).progress[-1].done > 3 * SAMPLES)
+            wait_until(lambda: len(held) == AT_ONCE)
+            wait_until(lambda: client.runs.get(killed).progress[-1].done == 3 * SAMPLES + JUDGED)
+            time.sleep(3 * FLUSH_SECONDS)
         server.kill()
-    before = calls_to("slow")
     released.set()
 
     with server_on(environment, tmp_path / "present.log") as server, client_for(server) as client:
@@ -80,4 +84,4 @@ def test_judges_that_shared_a_lane_or_were_replaced_keep_their_verdicts(
     }
     assert (calls_to("quick").total(), calls_to("first").total()) == (3 * SAMPLES, SAMPLES)
     repeated = {number for number, count in calls_to("slow").items() if count > 1}
-    assert repeated == {number for number in before if number >= JUDGED}
+    assert repeated == held
