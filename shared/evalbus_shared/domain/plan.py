@@ -143,11 +143,6 @@ class PlannedMetric(Scorer):
     reads: str | None = Field(None, exclude_if=not_, description="A column or `captured.NAME`.")
     column: str | None = Field(None, exclude_if=not_, description="Its own reference column.")
 
-    @property
-    def is_the_tasks_own(self) -> bool:
-        """Whether it comes with another key of the task, and not from its `metrics`."""
-        return self.name in (VERIFY, CHOICES)
-
 
 class PlannedJudge(Scorer):
     """One model that judges. Those of a panel share a label.
