@@ -1,4 +1,4 @@
-"""A figure over many runs, one run against another, and the size of the next run."""
+"""A figure over many runs, and the size of the next run."""
 
 from itertools import groupby
 from operator import attrgetter
@@ -10,11 +10,10 @@ from evalbus_gateway.console.choices import choices, every
 from evalbus_gateway.console.forms import Form
 from evalbus_gateway.console.visit import Pages, Visit
 from evalbus_shared.domain.comparing import HistoryPoint
-from evalbus_shared.domain.errors import EvalbusError, InvalidInputError
+from evalbus_shared.domain.errors import InvalidInputError
 from evalbus_shared.domain.sample_size import SampleSizeSpec
 
 _USUAL_RUNS = 60
-_SAMPLES_PER_PAGE = 25
 
 pages = Pages()
 
@@ -32,32 +31,6 @@ async def show_history(visit: Visit) -> web.Response:
     line_of = attrgetter("task", "model", "figure")
     lines = [list(line) for _, line in groupby(sorted(points, key=line_of), line_of)]
     return visit.render("runs/history.html", section="history", form=form, menus=menus, lines=lines)
-
-
-@pages.page("/runs/{id}/compare")
-async def compare(visit: Visit) -> web.Response:
-    call, form = visit.call, Form(dict(visit.request.query))
-    run = await runs.get_run(call, visit.path["id"])
-    report = await reports.get_report(call, run.id, reports.RevisionQuery())
-    query = visit.query(history.ChangesPageQuery, limit=_SAMPLES_PER_PAGE)
-    other = changed = None
-    try:
-        if form.get("other"):
-            other = await runs.get_run(call, form.get("other"))
-            form.result = await history.compare_runs(call, run.id, other.id, query)
-            changed = await history.list_changed_samples(call, run.id, other.id, query)
-    except EvalbusError as error:
-        form.error = error
-    return visit.render(
-        "runs/compare.html",
-        run=run,
-        report=report,
-        other=other,
-        form=form,
-        menus=await choices(call, "recent_runs"),
-        page=changed,
-        wanted=query.model_dump(include=set(history.ChangesQuery.model_fields)),
-    )
 
 
 @pages.page("/runs/{id}/plan")

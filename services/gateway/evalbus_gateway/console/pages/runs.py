@@ -5,7 +5,7 @@ from functools import partial
 
 from aiohttp import web
 
-from evalbus_gateway.api import history, quotas, reports, runs
+from evalbus_gateway.api import history, quotas, runs
 from evalbus_gateway.console.choices import FOR_TASKS, choices
 from evalbus_gateway.console.columns import Columns
 from evalbus_gateway.console.forms import Form
@@ -33,7 +33,6 @@ _BUTTONS: dict[str, AnyRoute] = {
 }
 
 pages = Pages()
-_SAMPLES_PER_PAGE = 25
 
 
 @pages.page("/runs")
@@ -57,13 +56,6 @@ async def overview(visit: Visit) -> web.Response:
     log = await runs.get_run_log(visit.call, run.id)
     spent = await runs.get_run_spending(visit.call, run.id)
     return visit.render("runs/overview.html", run=run, log=log.items, spent=spent)
-
-
-@pages.page("/runs/{id}/answers")
-async def answers(visit: Visit) -> web.Response:
-    run = await runs.get_run(visit.call, visit.path["id"])
-    page = await runs.list_kept_answers(visit.call, run.id, visit.paging)
-    return visit.render("runs/answers.html", run=run, page=page)
 
 
 async def _press(button: AnyRoute, visit: Visit) -> web.Response:
@@ -145,31 +137,6 @@ async def _needed(visit: Visit, run: Run, spent: RunSpending) -> RunSpending | N
         tokens = round((spent.tokens + spent.estimated_tokens) * times)
         return RunSpending(calls=total.calls, tokens=tokens, cost=cost)
     return None
-
-
-@pages.page("/runs/{id}/report")
-async def report(visit: Visit) -> web.Response:
-    run = await runs.get_run(visit.call, visit.path["id"])
-    query = visit.query(reports.RevisionQuery)
-    return visit.render(
-        "runs/report.html",
-        run=run,
-        report=await reports.get_report(visit.call, run.id, query),
-        revision=query.revision,
-    )
-
-
-@pages.page("/runs/{id}/samples")
-async def samples(visit: Visit) -> web.Response:
-    run = await runs.get_run(visit.call, visit.path["id"])
-    query = visit.query(reports.SamplesQuery, limit=_SAMPLES_PER_PAGE)
-    return visit.render(
-        "runs/samples.html",
-        run=run,
-        report=await reports.get_report(visit.call, run.id, query),
-        page=await reports.list_side_by_side(visit.call, run.id, query),
-        wanted=query.model_dump(include=set(reports.FilterQuery.model_fields)),
-    )
 
 
 @pages.form("/new/runs")
