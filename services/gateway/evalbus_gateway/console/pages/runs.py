@@ -1,4 +1,4 @@
-"""Starting, following and steering runs, and reading their results."""
+"""Following and steering runs, and reading their results."""
 
 from contextlib import suppress
 from functools import partial
@@ -6,22 +6,13 @@ from functools import partial
 from aiohttp import web
 
 from evalbus_gateway.api import history, quotas, runs
-from evalbus_gateway.console.choices import FOR_TASKS, choices
-from evalbus_gateway.console.columns import Columns
+from evalbus_gateway.console.choices import choices
 from evalbus_gateway.console.forms import Form
-from evalbus_gateway.console.run_form import (
-    at_its_control,
-    form_of,
-    rescore_form_of,
-    rescore_of,
-    spec_of,
-)
 from evalbus_gateway.console.visit import Pages, Visit
 from evalbus_gateway.routes import AnyRoute
 from evalbus_shared.domain.base import Page
-from evalbus_shared.domain.errors import ChangedError, EvalbusError, InvalidInputError
-from evalbus_shared.domain.messages import say
-from evalbus_shared.domain.runs import RescoreEstimate, Run, RunSpending
+from evalbus_shared.domain.errors import EvalbusError, InvalidInputError
+from evalbus_shared.domain.runs import Run, RunSpending
 from evalbus_shared.domain.specs.evals import ResumeSpec, RetrySpec
 
 _BUTTONS: dict[str, AnyRoute] = {
@@ -95,35 +86,6 @@ async def resume(visit: Visit) -> web.Response:
     return await visit.edit("runs/resume.html", form, go_on, run=run, spent=spent, needed=needed)
 
 
-@pages.form("/runs/{id}/rescore")
-async def rescore(visit: Visit) -> web.Response:
-    async def score_again(form: Form) -> web.Response | None:
-        if form.revision not in (None, run.spec_revision):  # Before any estimate, which is moot.
-            raise ChangedError(say("library.changed"))
-        spec = rescore_of(form, tasks)
-        estimate = await runs.estimate_rescore(visit.call, run.id, spec)
-        if form.intent == "estimate":
-            form.result = estimate
-            return None
-        if estimate.calls:
-            visit.confirm(_price_of(estimate))
-        await runs.rescore_run(visit.call, run.id, spec)
-        return visit.go("runs", run.id)
-
-    run = await runs.get_run(visit.call, visit.path["id"])
-    tasks = (await runs.get_run_spec(visit.call, run.id, runs.SpecQuery(by_name=True))).tasks
-    menus = await choices(visit.call, *FOR_TASKS)
-    form = rescore_form_of(tasks)
-    form.revision = run.spec_revision
-    return await visit.edit("runs/rescore.html", form, score_again, run=run, menus=menus)
-
-
-def _price_of(estimate: RescoreEstimate) -> str:
-    if estimate.cost is None:
-        return say("run_form.rescore_calls", calls=estimate.calls)
-    return say("run_form.rescore_cost", calls=estimate.calls, cost=estimate.cost)
-
-
 async def _needed(visit: Visit, run: Run, spent: RunSpending) -> RunSpending | None:
     """For the whole run, if each call takes what one has taken so far."""
     with suppress(EvalbusError):  # Something that it used may be gone.
@@ -137,34 +99,3 @@ async def _needed(visit: Visit, run: Run, spent: RunSpending) -> RunSpending | N
         tokens = round((spent.tokens + spent.estimated_tokens) * times)
         return RunSpending(calls=total.calls, tokens=tokens, cost=cost)
     return None
-
-
-@pages.form("/new/runs")
-async def new_run(visit: Visit) -> web.Response:
-    async def submit(form: Form) -> web.Response | None:
-        """The rows are checked first, so that a mistake is met while the form is still there."""
-        try:
-            spec = spec_of(form)
-            estimate = await runs.dry_run(visit.call, spec)
-        except InvalidInputError as error:
-            raise at_its_control(error, form) from None
-        if form.intent == "estimate":
-            form.result = estimate
-            return None
-        return visit.go("runs", (await runs.create_run(visit.call, spec)).id)
-
-    await runs.create_run.admit(visit.call)
-    form = visit.form or visit.redrawn or await _initial(visit)
-    menus = await choices(visit.call, *FOR_TASKS, "benchmarks", "recent_runs")
-    chosen = (each for each in menus["benchmarks"] if each.name == form.get("benchmark"))
-    pinned = [task.dataset for benchmark in chosen for task in benchmark.tasks]
-    columns = await Columns.of(visit.call, form, menus["datasets"], pinned)
-    return await visit.edit(
-        "runs/new.html", form, submit, section="runs", menus=menus, columns=columns
-    )
-
-
-async def _initial(visit: Visit) -> Form:
-    if earlier := visit.request.query.get("again"):
-        return form_of(await runs.get_run_spec(visit.call, earlier, runs.SpecQuery(by_name=True)))
-    return Form({"benchmark": visit.request.query.get("benchmark")})
