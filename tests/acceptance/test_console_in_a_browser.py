@@ -115,7 +115,7 @@ CAPITALS = [{"input": f"Question {n}", "good": GOOD, "bad": BAD} for n in (1, 2,
 
 async def start_a_blind_review(page):
     for name in ("ann", "bob"):
-        await open_section(page, "Members")
+        await open_section(page, "Settings")
         await follow(page, "Add a member")
         await fill(page, {"Name": name, "Password": PASSWORD})
         await control(page, "Role").select_option(label="Reviewer")

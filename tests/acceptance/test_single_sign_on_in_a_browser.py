@@ -45,6 +45,7 @@ async def test_a_person_gets_their_groups_roles_and_loses_one_with_its_group(
         apps = api.root("/v1/workspaces/apps/groups")
         await api.ok("POST", apps, {"name": "staff", "role": "viewer"})
         admin = await chromium.as_administrator(embedded_platform)
+        await follow(admin, "Settings")
         await follow(admin, "Groups")
         await follow(admin, "Add a group")
         await fill(admin, {"Name": "ml"})
