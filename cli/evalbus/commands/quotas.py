@@ -6,6 +6,10 @@ import typer
 
 from evalbus.commands.common import Json, group, server, show_one
 from evalbus.commands.terminal import echo, echo_json, echo_table
+from evalbus_shared.domain.lazy import lazy_imports
+
+with lazy_imports():
+    from evalbus_shared.views import numbers
 
 if TYPE_CHECKING:
     from evalbus_shared.domain.quotas import Amounts
@@ -100,7 +104,7 @@ def _show_retention(spec: "RetentionSpec", as_json: bool) -> None:
 
 
 def _cells(amounts: "Amounts") -> list[str]:
-    cost = "-" if amounts.cost is None else f"{amounts.cost:,.4f}"
+    cost = "-" if amounts.cost is None else numbers.amount(amounts.cost)
     if bounds := amounts.cost_bounds:
         cost = f"about {cost}" if bounds.at_most is None else f"at most {cost}"
     uncounted = [f"{amounts.unpriced_calls:,}", f"{amounts.free_calls:,}"]

@@ -18,7 +18,7 @@ from evalbus_shared.domain.scores import cut
 from evalbus_shared.views import report as sections
 from evalbus_shared.views.blocks import Blocks, Paragraph, Section, Table, notes, plain_text
 from evalbus_shared.views.examples import as_text
-from evalbus_shared.views.numbers import cost, count, number
+from evalbus_shared.views.numbers import cost, count, counted, number
 from evalbus_shared.views.runs import history_table, leaderboard, run_comparison
 from evalbus_shared.views.sample_size import sample_size
 from evalbus_shared.views.task import columns_read, task_section
@@ -188,7 +188,7 @@ def show_dry_run(preview: DryRun) -> None:
         echo(f"{request.model} on sample {request.sample} of {request.task}: POST {request.url}")
         echo(json.dumps(request.body, ensure_ascii=False, indent=2) + "\n")
     for task in preview.tasks:
-        echo(f"{task.name}: {task.samples} samples; {columns_read(task.columns)}\n")
+        echo(f"{task.name}: {counted(task.samples, 'sample')}; {columns_read(task.columns)}\n")
         show(notes(task.notes))
     rows = [[each.task, _who(each), *_estimate(each)] for each in preview.estimates]
     rows.append(["Total", "", *_estimate(preview.total)])
@@ -204,7 +204,7 @@ def show_rescore_estimate(estimate: RescoreEstimate) -> None:
         for each in estimate.judges
     ]
     show([Table(["Task", "Judge", "Model"], ["Calls"], rows), *notes(estimate.notes)])
-    echo(f"The rescore takes {estimate.calls:,} calls.")
+    echo(f"The rescore takes {counted(estimate.calls, 'call')}.")
 
 
 def _who(estimate: ModelEstimate) -> str:

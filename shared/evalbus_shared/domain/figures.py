@@ -10,6 +10,7 @@ from evalbus_shared.domain.specs.judging import METHODS
 CONVERSATION = "conversation"
 MOST_TURNS_LISTED = 20
 
+_BY_A_MEMBER = "score_by_"
 _SHARE_RANGE = [0.0, 1.0]
 _OF_A_TURN = re.compile(r"_turn_[1-9][0-9]?\Z")
 
@@ -130,7 +131,12 @@ def _conversation_figures(task: PlannedTask) -> list[FigureInfo]:
 
 def member_figure(judge: PlannedJudge) -> str:
     """The name of one judge's own score in a panel."""
-    return f"score_by_{judge.name}"
+    return f"{_BY_A_MEMBER}{judge.name}"
+
+
+def member_in(name: str) -> str | None:
+    """The judge whose own score in a panel has this name."""
+    return name.removeprefix(_BY_A_MEMBER) if name.startswith(_BY_A_MEMBER) else None
 
 
 def classes_of(judge: PlannedJudge) -> list[str]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from evalbus_shared.domain.figures import whole_name
+from evalbus_shared.domain.figures import member_in, whole_name
 from evalbus_shared.domain.messages import say, worded
 
 # By a figure's full name, or by the part after its dot.
@@ -18,6 +18,11 @@ _CODES = {
     "errors": "figure.errors",
     "no_claims": "figure.no_claims",
     "agreement": "figure.agreement",
+    "kappa": "figure.kappa",
+    "agrees": "figure.agrees",
+    "caught": "figure.caught",
+    "false_alarms": "figure.false_alarms",
+    "corrected": "figure.corrected",
     "environment.reward": "figure.reward",
     "conversation.turns": "figure.turns",
     "conversation.calls": "figure.calls",
@@ -52,6 +57,9 @@ def spoken(figure: str, language: str) -> str:
         turn = figure.rpartition("_")[2]
         return worded(say("figure.in_turn", figure=spoken(whole, language), turn=turn), language)
     group, _, name = figure.partition(".")
+    if member := member_in(name):
+        whole = spoken(f"{group}.score", language)
+        return worded(say("figure.by_a_member", figure=whole, judge=member), language)
     word = worded(say(_CODES[name]), language) if name in _CODES else name
     if group in _SCORERS:
         return worded(say(_SCORERS[group], criterion=word), language)

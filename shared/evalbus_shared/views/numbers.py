@@ -48,11 +48,11 @@ def number(value: float | None, kind: str | None = None, sign: str = "") -> str:
     return decimal(value, 0 if kind == "count" else 3, sign)
 
 
-def decimal(value: float | None, places: int, sign: str = "") -> str:
+def decimal(value: float | None, places: int, sign: str = "", noise: float = _NOISE) -> str:
     """A value that would round to nothing, such as a small cost, gets two digits."""
     if value is None:
         return NO_VALUE
-    if places and _NOISE < abs(value) < 10**-places:
+    if places and noise < abs(value) < 10**-places:
         places = 1 - floor(log10(abs(value)))
     return f"{value:{sign}z,.{places}f}"
 
@@ -61,14 +61,24 @@ def count(value: int | None) -> str:
     return NO_VALUE if value is None else f"{value:,}"
 
 
+def counted(value: int, noun: str) -> str:
+    """For the terminal, which is in English. A message has `{count:row|rows}`."""
+    return f"{value:,} {noun}{'' if value == 1 else 's'}"
+
+
+def amount(money: float | None) -> str:
+    """A few tokens of a cheap model cost less than what is noise in a score."""
+    return decimal(money, 4, noise=1e-12)
+
+
 def cost(value: float | None, bounds: CostBounds | None = None) -> str:
     if value is None:
         return say("view.unknown")
     if bounds is None:
-        return decimal(value, 4)
+        return amount(value)
     if bounds.at_most is None:
-        return say("view.cost_at_least", cost=decimal(bounds.at_least, 4))
-    return say("view.cost_at_most", cost=decimal(bounds.at_most, 4))
+        return say("view.cost_at_least", cost=amount(bounds.at_least))
+    return say("view.cost_at_most", cost=amount(bounds.at_most))
 
 
 def interval(estimate: Estimate, kind: str | None = None, sign: str = "") -> str:

@@ -393,7 +393,7 @@ async def test_what_cannot_work_is_refused(embedded_platform, endpoint, model, t
         (
             {"turns": ["a", "b"], "reference": ["a"]},
             TURNS | {"metrics": EACH_TURN},
-            "2 turns and 1 references",
+            "2 turns and 1 reference",
         ),
         (
             {"input": "a", "t": [{"name": "f"}] * 2},

@@ -188,7 +188,7 @@ async def test_answers_join_by_position_with_or_without_the_limit(bench, count):
 @pytest.mark.parametrize(
     ("rows", "answers", "cause"),
     [
-        (questions(2), [{"answer": "a"}], "old.jsonl has 1 answers for the 2 rows"),
+        (questions(2), [{"answer": "a"}], "old.jsonl has 1 answer for the 2 rows"),
         (questions(1), [{"anwser": "a"}], "no column 'answer'.* did you mean 'anwser'"),
         (with_ids(1), [{"id": 1, "answer": "a"}] * 2, "old.jsonl, line 2: the id '1' has two"),
         (with_ids(1, 1), [{"id": 1, "answer": "a"}], "faq.jsonl, line 2: an earlier row has"),

@@ -20,7 +20,7 @@ from evalbus_gateway.console.places import inner
 from evalbus_gateway.images import input_lines
 from evalbus_gateway.signing_in import BACKENDS, language_of
 from evalbus_shared.domain.marking import sample_figures
-from evalbus_shared.domain.messages import CodedText, say, worded
+from evalbus_shared.domain.messages import CodedText, filled, say, worded
 from evalbus_shared.domain.scores import cause_text
 from evalbus_shared.domain.specs.judging import METHODS, Language
 from evalbus_shared.domain.specs.protocols import PROTOCOLS
@@ -70,8 +70,7 @@ def address(base: str, /, *parts: object, **query: object) -> str:
 
 def translate(language: Language, english: str, /, **values: object) -> str:
     """The templates are written in English, and each phrase is its own key in the catalogue."""
-    values = {name: in_words(language, value) for name, value in values.items()}
-    return (chinese()[english] if language == "zh" else english).format(**values)
+    return filled(chinese()[english] if language == "zh" else english, language, values)
 
 
 def in_words(language: Language, value: object) -> object:

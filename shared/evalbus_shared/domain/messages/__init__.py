@@ -17,6 +17,8 @@ FOLDER = Path(__file__).parent
 
 _LONGEST_VALUE, _MOST_ITEMS = 10_000, 200
 _KEY = re.compile(r"`([^`{}]+)`")
+# English wants a noun after these, and not every label is one.
+_WANTS_A_NOUN = re.compile(r"(\b(an?|the|its|one|no|another|own|higher|whose)|'s) $", re.I)
 # Chinese sets a key off with spaces, and a label in its quotes needs none.
 _SPACED_LABEL = re.compile(r" ?(“[^“”]*”|\{\w+:key\}) ?")
 # By format spec: what stands between the items of a list, and before the last one.
@@ -65,6 +67,11 @@ def worded(text: str, language: str, *, console: bool = False) -> str:
         return _Wording(language, console).of(text.code, text.values)
     except (LookupError, TypeError, ValueError):
         return plain(text)
+
+
+def filled(template: str, language: str, values: Mapping[str, Any]) -> str:
+    """A phrase of the console, which is written as a message's wording is."""
+    return _Wording(language, console=True).fill(template, values)
 
 
 def plain(text: str) -> str:
@@ -135,12 +142,19 @@ class _Wording:
         if self._console:
             template = entry.get(f"console_{self._language}", template)
         if self._console and not entry.get("keeps_keys"):
-            template = _KEY.sub(lambda found: self._key(found[1]), template)
+            template = _KEY.sub(lambda key: self._key(key[1], key.string[: key.start()]), template)
         if self._console and self._language == "zh":
             template = _SPACED_LABEL.sub(r"\1", template)
+        return self.fill(template, values)
+
+    def fill(self, template: str, values: Mapping[str, Any]) -> str:
         text = ""
-        for words, value_name, spec in _parsed(template):
-            text += words + self.format_field(values[value_name], spec) if value_name else words
+        for words, name, spec in _parsed(template):
+            text += words
+            if name and spec == "key" and isinstance(values[name], str):
+                text += self._key(values[name], text)
+            elif name:
+                text += self.format_field(values[name], spec)
         return text
 
     def format_field(self, value: Any, format_spec: str) -> str:
@@ -150,7 +164,9 @@ class _Wording:
             return worded(value, self._language, console=self._console)
         if "|" in format_spec:
             one, many = format_spec.split("|")
-            return one if value == 1 else many
+            return one if value in (1, "1") else many
+        if format_spec == "role":
+            return entries("labels").get(f"role: {value}", {}).get(self._language, value)
         if format_spec == "key":
             return self._key(value)
         if format_spec == "quoted":
@@ -167,10 +183,13 @@ class _Wording:
             return "".join(words)
         return between.join(words[:-1]) + before_last + words[-1]
 
-    def _key(self, key: str) -> str:
-        if self._console and (label := entries("labels").get(key)):
-            return f"“{label[self._language]}”"
-        return f"`{key}`"
+    def _key(self, key: str, before: str = "") -> str:
+        label = entries("labels").get(key) if self._console else None
+        if label is None:
+            return f"`{key}`"
+        if self._language == "en" and "noun" in label and _WANTS_A_NOUN.search(before):
+            return str(label["noun"])
+        return f"“{label[self._language]}”"
 
 
 def _storable(value: object) -> Any:
