@@ -32,9 +32,11 @@ from evalbus_shared.platform.store.format import needs_upgrade
 
 with lazy_imports():
     from evalbus_registry.migrations import upgrade
+    from evalbus_scorer.metrics.execution import server as sandbox_server
 
 WORKERS = ("runner", "scorer", "judge", "review", "reporter")
 ALL = ("registry", *WORKERS, "gateway")
+SANDBOX = "sandbox"  # It runs alone, in a process that has no secret.
 
 _NOT_IN_EVERY_RUN = ("runner", "judge", "review")
 _NEEDED_BY = {
@@ -96,7 +98,10 @@ def serve(settings: Settings, services: Sequence[str]) -> None:
 
 
 async def _serve(settings: Settings, services: Sequence[str]) -> None:
-    serving = asyncio.create_task(_run_until_cancelled(settings, services))
+    is_sandbox = set(services) == {SANDBOX}
+    serving = asyncio.create_task(
+        _run_sandbox(settings) if is_sandbox else _run_until_cancelled(settings, services)
+    )
     loop = asyncio.get_running_loop()
     signals = (signal.SIGTERM, signal.SIGINT)
 
@@ -120,6 +125,15 @@ async def _run_until_cancelled(settings: Settings, services: Sequence[str]) -> N
         log.info("serving", services=list(services), url=platform.url)
         if makes_token:
             print(_how_to_sign_in(platform), flush=True)
+        with suppress(asyncio.CancelledError):
+            await asyncio.Future()
+
+
+async def _run_sandbox(settings: Settings) -> None:
+    configure_logs(settings.log_level)
+    async with AsyncExitStack() as stack:
+        url = await _listen(stack, sandbox_server.serving(settings), settings)
+        log.info("serving", services=[SANDBOX], url=url)
         with suppress(asyncio.CancelledError):
             await asyncio.Future()
 
@@ -150,6 +164,8 @@ async def _wait_for_upgrade(backends: Backends, has_registry: bool) -> None:
 
 
 def _check(settings: Settings, services: Sequence[str]) -> None:
+    if SANDBOX in services:
+        raise InvalidInputError("the sandbox runs in a process of its own: name no other service")
     for name in services:
         if name not in ALL:
             raise InvalidInputError(f"there is no service '{name}'; choose from {', '.join(ALL)}")

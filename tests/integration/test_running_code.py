@@ -104,7 +104,7 @@ class TestRemoteSandbox:
     async def test_it_runs_a_named_python_and_refuses_to_count_processes(self, embedded_platform):
         outcome = await run(embedded_platform, [(1, PANDAS)], {"python": "data"})
         assert outcome.figure("code.passed").value == 1
-        with pytest.raises(InvalidInputError, match=r"\.processes.*remote sandbox cannot count"):
+        with pytest.raises(InvalidInputError, match=r"\.processes.*SandboxFusion cannot count"):
             await run(embedded_platform, [(1, "right")], {"processes": 1})
 
     async def test_it_gives_the_same_verdicts_and_its_failure_is_an_error(self, embedded_platform):

@@ -24,6 +24,12 @@ def of_kind(overlay, *kinds):
     return [resource for resource in built(overlay) if resource["kind"] in kinds]
 
 
+def services_of(overlay):
+    """The Deployments of the services that have back ends, so not the sandbox's."""
+    deployments = of_kind(overlay, "Deployment")
+    return [each for each in deployments if each["metadata"]["namespace"] == "evalbus"]
+
+
 def is_built_in(resource):
     return resource["kind"] not in ("ScaledObject", "PodMonitor", "PrometheusRule", "HTTPRoute")
 

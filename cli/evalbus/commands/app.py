@@ -130,7 +130,8 @@ def serve(
 ) -> None:
     """Run the services, with the HTTP API and the web console.
 
-    They are gateway, registry, runner, scorer, judge, review and reporter.
+    They are gateway, registry, runner, scorer, judge, review and reporter. `serve sandbox`
+    runs models' code for scorers that cannot, such as those in containers.
     """
     tune_for_serving()
     launcher.serve(read_settings(host=host, port=port, data=data), services or launcher.ALL)

@@ -78,7 +78,7 @@ spec:
           resources:
             requests: {cpu: "1", memory: 512Mi}
           env:
-            - name: EVALBUS_CODE_SANDBOX_URL # bubblewrap cannot start in a restricted pod
+            - name: EVALBUS_CODE_SANDBOX_URL # a sandbox of your own, in place of components/sandbox
               valueFrom: {secretKeyRef: {name: evalbus, key: EVALBUS_CODE_SANDBOX_URL, optional: true}}
 ---
 apiVersion: apps/v1

@@ -5,7 +5,7 @@ metadata:
 spec:
   maxUnavailable: 1
   selector:
-    matchLabels: {app.kubernetes.io/component: gateway}
+    matchLabels: {app.kubernetes.io/name: evalbus, app.kubernetes.io/component: gateway}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
@@ -14,7 +14,7 @@ metadata:
 spec:
   maxUnavailable: 1
   selector:
-    matchLabels: {app.kubernetes.io/component: registry}
+    matchLabels: {app.kubernetes.io/name: evalbus, app.kubernetes.io/component: registry}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
@@ -23,7 +23,7 @@ metadata:
 spec:
   maxUnavailable: 1
   selector:
-    matchLabels: {app.kubernetes.io/component: runner}
+    matchLabels: {app.kubernetes.io/name: evalbus, app.kubernetes.io/component: runner}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
@@ -32,7 +32,7 @@ metadata:
 spec:
   maxUnavailable: 1
   selector:
-    matchLabels: {app.kubernetes.io/component: scorer}
+    matchLabels: {app.kubernetes.io/name: evalbus, app.kubernetes.io/component: scorer}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
@@ -41,7 +41,7 @@ metadata:
 spec:
   maxUnavailable: 1
   selector:
-    matchLabels: {app.kubernetes.io/component: judge}
+    matchLabels: {app.kubernetes.io/name: evalbus, app.kubernetes.io/component: judge}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
@@ -50,7 +50,7 @@ metadata:
 spec:
   maxUnavailable: 1
   selector:
-    matchLabels: {app.kubernetes.io/component: review}
+    matchLabels: {app.kubernetes.io/name: evalbus, app.kubernetes.io/component: review}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
@@ -59,4 +59,4 @@ metadata:
 spec:
   maxUnavailable: 1
   selector:
-    matchLabels: {app.kubernetes.io/component: reporter}
+    matchLabels: {app.kubernetes.io/name: evalbus, app.kubernetes.io/component: reporter}

@@ -3,7 +3,11 @@ kind: Deployment
 metadata:
   name: every-service
 spec:
+  selector: # A Deployment's selector cannot be changed by an upgrade.
+    matchLabels: {app.kubernetes.io/name: evalbus}
   template:
+    metadata:
+      labels: {app.kubernetes.io/name: evalbus}
     spec:
       terminationGracePeriodSeconds: 75 # more than EVALBUS_DRAIN_SECONDS
       automountServiceAccountToken: false

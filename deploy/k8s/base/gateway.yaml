@@ -3,7 +3,7 @@ kind: Service
 metadata:
   name: evalbus-gateway
 spec:
-  selector: {app.kubernetes.io/component: gateway}
+  selector: {app.kubernetes.io/name: evalbus, app.kubernetes.io/component: gateway}
   ports:
     - {name: http, port: 80, targetPort: http}
 ---

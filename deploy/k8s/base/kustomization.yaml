@@ -9,9 +9,9 @@ resources:
   - gateway.yaml
   - network-policies.yaml
 
+# Selectors are written out: `includeSelectors` would also rewrite the network policies' peers.
 labels:
   - pairs: {app.kubernetes.io/name: evalbus}
-    includeSelectors: true
 
 patches:
   - path: every-service.yaml

@@ -11,7 +11,7 @@ import pytest
 from devstack.processes import HOST, Process, answers, free_port
 from devstack.tools import tool
 from tests.support.certificates import make_certificates
-from tests.support.deployment import OVERLAYS, built, is_built_in, of_kind
+from tests.support.deployment import OVERLAYS, built, is_built_in, of_kind, services_of
 
 pytestmark = pytest.mark.deployment
 
@@ -58,8 +58,8 @@ def api(tmp_path_factory):
             return client.get("/readyz").is_success
 
     with client, etcd_in(folder, etcd_port), Process(command, folder / "api.log", is_ready):
-        [namespace] = of_kind("trial", "Namespace")
-        client.post("/api/v1/namespaces", json=namespace).raise_for_status()
+        for namespace in of_kind("trial", "Namespace"):
+            client.post("/api/v1/namespaces", json=namespace).raise_for_status()
         yield client
 
 
@@ -69,7 +69,8 @@ def try_to_create(api, resource):
     kinds = api.get(group).json()["resources"]
     plural = next(each["name"] for each in kinds if each["kind"] == resource["kind"])
     options = {"dryRun": "All", "fieldValidation": "Strict"}
-    return api.post(f"{group}/namespaces/evalbus/{plural}", json=resource, params=options)
+    namespace = resource["metadata"]["namespace"]
+    return api.post(f"{group}/namespaces/{namespace}/{plural}", json=resource, params=options)
 
 
 def pod_of(workload):
@@ -95,6 +96,6 @@ def test_every_built_in_kind_and_its_pods_are_accepted_without_a_warning(api, ov
 
 
 def test_the_restricted_level_is_enforced(api):
-    pod = pod_of(of_kind("trial", "Deployment")[0])
+    pod = pod_of(services_of("trial")[0])
     del pod["spec"]["securityContext"]["seccompProfile"]
     assert 'violates PodSecurity "restricted' in try_to_create(api, pod).json()["message"]

@@ -8,7 +8,16 @@ import yaml
 from devstack.tools import tool
 from evalbus.launcher import ALL
 from evalbus_shared.platform.process.settings import Settings
-from tests.support.deployment import K8S, OVERLAYS, ROOT, built, is_built_in, new_secrets, of_kind
+from tests.support.deployment import (
+    K8S,
+    OVERLAYS,
+    ROOT,
+    built,
+    is_built_in,
+    new_secrets,
+    of_kind,
+    services_of,
+)
 
 SETTINGS = {f"EVALBUS_{name.upper()}" for name in Settings.model_fields}
 
@@ -22,7 +31,7 @@ def test_built_in_kinds_fit_the_kubernetes_schema(overlay):
 @pytest.mark.parametrize("overlay", OVERLAYS)
 def test_every_service_has_time_to_drain_and_only_real_settings(overlay):
     [settings] = [c["data"] for c in of_kind(overlay, "ConfigMap") if "EVALBUS_PORT" in c["data"]]
-    pods = [each["spec"]["template"]["spec"] for each in of_kind(overlay, "Deployment")]
+    pods = [each["spec"]["template"]["spec"] for each in services_of(overlay)]
     assert sorted(pod["containers"][0]["args"][1] for pod in pods) == sorted(ALL)
     for pod in pods:
         assert pod["terminationGracePeriodSeconds"] > int(settings["EVALBUS_DRAIN_SECONDS"]) + 5
@@ -61,7 +70,10 @@ def test_the_optional_components_fit_the_rest(tmp_path):
 
     for resource in filter(is_built_in, built(overlay.parent)):
         kubernetes_validate.validate(resource, "1.34", strict=True)
-    [route], [service] = of_kind(overlay.parent, "HTTPRoute"), of_kind(overlay.parent, "Service")
+    [route] = of_kind(overlay.parent, "HTTPRoute")
+    [service] = [
+        s for s in of_kind(overlay.parent, "Service") if "gateway" in s["metadata"]["name"]
+    ]
     backend = {"name": service["metadata"]["name"], "port": service["spec"]["ports"][0]["port"]}
     assert route["spec"]["rules"][0]["backendRefs"] == [backend]
     assert route["metadata"]["namespace"] == service["metadata"]["namespace"]
@@ -69,7 +81,7 @@ def test_the_optional_components_fit_the_rest(tmp_path):
     [account] = of_kind(overlay.parent, "ServiceAccount")
     settings = {key for each in of_kind(overlay.parent, "ConfigMap") for key in each["data"]}
     assert "EVALBUS_S3_POD_IDENTITY" in settings & SETTINGS
-    for deployment in of_kind(overlay.parent, "Deployment"):
+    for deployment in services_of(overlay.parent):
         pod = deployment["spec"]["template"]["spec"]
         assert pod["serviceAccountName"] == account["metadata"]["name"]
         keys = [each for each in pod["containers"][0]["env"] if "_S3_" in each["name"]]

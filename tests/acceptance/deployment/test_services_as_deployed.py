@@ -14,7 +14,15 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from devstack.processes import HOST, Process, answers, free_port
 from devstack.servers import Nats, environment_for
-from tests.support.deployment import API_KEY, K8S, assert_whole, judged_eval, new_secrets, of_kind
+from tests.support.deployment import (
+    API_KEY,
+    K8S,
+    assert_whole,
+    judged_eval,
+    new_secrets,
+    of_kind,
+    services_of,
+)
 from tests.support.evals import run_eval_blocking
 from tests.support.fake_endpoint import FakeEndpoint
 from tests.support.servers import unique_name
@@ -63,9 +71,7 @@ def deployed(tmp_path_factory, mongo_server, minio_server):
     nats = Nats(folder / "nats", "--config", str(K8S / "overlays/trial/nats.conf"))
     secret = new_secrets() | environment_for(nats, mongo_server, minio_server, unique_name())
     nats.environment = secret
-    pods = {
-        d["metadata"]["name"]: pod_for(d, secret, folder) for d in of_kind("trial", "Deployment")
-    }
+    pods = {d["metadata"]["name"]: pod_for(d, secret, folder) for d in services_of("trial")}
     with ExitStack() as stack:
         for pod in pods.values():
             pod.start()

@@ -3,7 +3,7 @@ apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 
 images:
-  - {name: evalbus, newName: registry.example.com/evalbus, newTag: 0.2.0}
+  - {name: evalbus, newName: registry.example.com/evalbus, newTag: 0.3.0}
 
 configMapGenerator:
   - name: evalbus

@@ -11,6 +11,6 @@ configMapGenerator:
       - EVALBUS_S3_POD_IDENTITY=true
 
 patches:
-  - target: {kind: Deployment}
+  - target: {kind: Deployment, labelSelector: app.kubernetes.io/name=evalbus}
     patch: |
       - {op: add, path: /spec/template/spec/serviceAccountName, value: evalbus}

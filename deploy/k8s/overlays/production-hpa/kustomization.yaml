@@ -1,11 +1,13 @@
 # Managed back ends, on a cluster with no operators. Edit components/managed.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
-namespace: evalbus
+
+transformers: [../../default-namespace]
 
 resources: [../../base]
 
 components:
+  - ../../components/sandbox
   - ../../components/managed
   - ../../components/hpa
   # - ../../components/http-route

@@ -1,11 +1,13 @@
 # Managed back ends, scaled by KEDA. Edit components/managed, and NATS's monitoring address below.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
-namespace: evalbus
+
+transformers: [../../default-namespace]
 
 resources: [../../base]
 
 components:
+  - ../../components/sandbox
   - ../../components/managed
   - ../../components/keda
   - ../../components/monitoring

@@ -1,13 +1,16 @@
 # For trying it out: one NATS, one MongoDB and one MinIO in the cluster, without TLS.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
-namespace: evalbus
+
+transformers: [../../default-namespace]
 
 resources: [../../base, nats.yaml, mongo.yaml, minio.yaml, network-policy.yaml]
 
+components: [../../components/sandbox]
+
 images:
-  - {name: evalbus, newTag: 0.2.0}
-  - {name: evalbus-minio, newTag: 0.2.0}
+  - {name: evalbus, newTag: 0.3.0}
+  - {name: evalbus-minio, newTag: 0.3.0}
 
 configMapGenerator:
   - name: evalbus

@@ -5,7 +5,7 @@ from collections.abc import Container
 from dataclasses import dataclass
 from functools import partial
 
-from evalbus_scorer.metrics.execution.jobs import Job, Sandbox, SandboxError, unknown_python
+from evalbus_scorer.metrics.execution.jobs import Job, Sandbox, SandboxError, UnsupportedError
 from evalbus_scorer.metrics.registry import (
     built_in,
     find_metric,
@@ -36,7 +36,6 @@ class _CommonSpec(Spec):
 @dataclass
 class MetricChecks:
     sandbox: Sandbox
-    _has_started: bool = False
 
     async def check(self, request: CheckMetrics) -> list[PlannedMetric]:
         metrics = []
@@ -50,18 +49,15 @@ class MetricChecks:
     def _check_the_sandbox(self, planned: PlannedMetric, place: str) -> None:
         options = dict(find_metric(planned.name).options.model_validate(planned.options))
         python, processes = options["python"], options["processes"]
-        if python is not None and python not in self.sandbox.pythons:
-            raise InvalidInputError(unknown_python(python, self.sandbox), f"{place}.python")
-        if processes and not self.sandbox.counts_processes:
-            raise InvalidInputError(say("metric.remote_processes"), f"{place}.processes")
-        if not self._has_started:
-            self._require(Job("pass"), place)
-            self._has_started = True
-        if processes:
-            self._require(Job("pass", processes=processes), f"{place}.processes")
-        if python is not None and (error := self._error_of(Job("pass", python=python))):
-            problem = say("metric.broken_python", name=python, cause=error)
-            raise InvalidInputError(problem, f"{place}.python")
+        try:
+            self._require(Job("pass", memory_mb=options["memory_mb"]), place)
+            if processes:
+                self._require(Job("pass", processes=processes), f"{place}.processes")
+            if python is not None and (error := self._error_of(Job("pass", python=python))):
+                problem = say("metric.broken_python", name=python, cause=error)
+                raise InvalidInputError(problem, f"{place}.python")
+        except UnsupportedError as error:
+            raise InvalidInputError(error.detail, f"{place}.{error.option}") from None
 
     def _require(self, job: Job, place: str) -> None:
         if error := self._error_of(job):
@@ -70,7 +66,9 @@ class MetricChecks:
 
     def _error_of(self, job: Job) -> SandboxError | None:
         try:
-            has_passed = self.sandbox.run(job).passed
+            has_passed = self.sandbox.passes(job)
+        except UnsupportedError:
+            raise
         except SandboxError as error:
             return error
         return None if has_passed else SandboxError(say("metric.sandbox_fails_everything"))

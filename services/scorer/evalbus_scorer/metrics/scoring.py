@@ -4,7 +4,7 @@ from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from evalbus_scorer.metrics.base import Asked, Metric, UnscorableError, failed
-from evalbus_scorer.metrics.execution.jobs import Sandbox, SandboxError
+from evalbus_scorer.metrics.execution.jobs import Sandbox, SandboxAwayError, SandboxError
 from evalbus_scorer.metrics.functions import adapters_scores
 from evalbus_scorer.metrics.references import check_turns, expected_by, is_scored
 from evalbus_scorer.metrics.registry import metric_of
@@ -87,6 +87,15 @@ def _options(metric: Metric, planned: PlannedMetric, scoring: Scoring) -> dict[s
     return options
 
 
+def _failure(error: Exception) -> Score:
+    if isinstance(error, UnscorableError):
+        return failed(say("cause.unscorable"), str(error))
+    if isinstance(error, SandboxError):
+        return failed(say("cause.sandbox_failed"), str(error))
+    detail = f"{type(error).__name__}: {error}"[:500]
+    return failed(say("cause.function_failed", function="score"), detail)
+
+
 def _score(metric: Metric, options: dict[str, Any], task: PlannedTask, case: Case) -> Score:
     try:
         if case.turn and case.conversation:
@@ -100,13 +109,10 @@ def _score(metric: Metric, options: dict[str, Any], task: PlannedTask, case: Cas
         if metric.not_applicable:
             asked = Asked(expected, options, case.sample.tools or task.tools)
             score.not_applicable = tuple(metric.not_applicable(asked))
-    except UnscorableError as error:
-        return failed(say("cause.unscorable"), str(error))
-    except SandboxError as error:
-        return failed(say("cause.sandbox_failed"), str(error))
+    except SandboxAwayError:
+        raise
     except Exception as error:  # a plug-in can raise anything
-        detail = f"{type(error).__name__}: {error}"[:500]
-        return failed(say("cause.function_failed", function="score"), detail)
+        return _failure(error)
     if metric.figures and metric.reads_the_answer:
         if case.is_empty and _has_failed_to_answer(metric, expected, case):
             _give_the_worst(metric, case, score)

@@ -1,20 +1,23 @@
 """The score step: one model's answers to one chunk of samples."""
 
 import asyncio
+from datetime import timedelta
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from evalbus_scorer.metrics.execution.jobs import Sandbox
+from evalbus_scorer.metrics.execution.jobs import Sandbox, SandboxAwayError
 from evalbus_scorer.metrics.overlap import common_signature
 from evalbus_scorer.metrics.registry import built_in
 from evalbus_scorer.metrics.scoring import Scoring, score_answers
+from evalbus_shared.domain.base import now
 from evalbus_shared.domain.label_columns import all_without_labels
 from evalbus_shared.domain.messages import say
 from evalbus_shared.domain.outputs import Score, ScoreChunk, ScoreColumns
 from evalbus_shared.domain.plan import PlannedMetric, PlannedModel
 from evalbus_shared.domain.samples import SampleChunk
 from evalbus_shared.domain.steps import Halt, Stage, StepId, StepResult
+from evalbus_shared.platform.process.activity import AsleepError
 from evalbus_shared.platform.process.background import retry_while_unavailable
 from evalbus_shared.platform.process.cpu import compute
 from evalbus_shared.platform.runtime.step import Step
@@ -23,6 +26,7 @@ from evalbus_shared.platform.store.records import open_answers
 
 # Below this, scoring a task takes less time than starting a process.
 _HEAVY_TASK_BYTES = 16_000_000
+_SANDBOX_PAUSE = timedelta(seconds=5)
 
 
 class _Scored(NamedTuple):
@@ -41,7 +45,10 @@ async def score_step(sandbox: Sandbox, step: Step) -> StepResult:
     scoring = Scoring(step.task, step.task_layout.language, sandbox)
     work = partial(_score, scoring, step.models[0], step.plan.repeats, samples, answers)
     size = len(samples) + (answers.stat().st_size if answers else 0)
-    scored = await compute(work, heavy=_is_heavy(step, size))
+    try:
+        scored = await compute(work, heavy=_is_heavy(step, size))
+    except SandboxAwayError as error:
+        raise AsleepError(now() + _SANDBOX_PAUSE, error.detail) from None
     output = await step.write_bytes(scored.json, "json")
     result = StepResult(output=output, errors=scored.errors, first_error=scored.first_error)
     if scored.why_stuck:  # It stops the model, so that nobody pays for answers that get no score.

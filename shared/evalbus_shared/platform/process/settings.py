@@ -121,11 +121,17 @@ class Settings(BaseSettings):
     )
 
     code_sandbox_url: SecretStr | None = Field(
-        None, description="A SandboxFusion server that runs models' code in place of bubblewrap."
+        None, description="The sandbox server, or SandboxFusion, that runs models' code."
     )
     code_pythons: str = Field(
         "",
         description="Python environments for models' code, as `name=path`, separated by commas.",
+    )
+    code_programs: int | None = Field(
+        None,
+        ge=1,
+        le=128,
+        description="Most programs at once in a sandbox server. Unset, one a core, up to 4.",
     )
 
     max_calls: int = Field(512, ge=1, description="Most calls to models at once, per process.")

@@ -10,7 +10,6 @@ import struct
 import subprocess
 import sys
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -22,14 +21,16 @@ from evalbus_scorer.metrics.execution.environments import (
     environment_at,
     own_environment,
 )
+from evalbus_scorer.metrics.execution.harness import LEAST_LIBRARIES_MB
 from evalbus_scorer.metrics.execution.jobs import (
     MOST_OUTPUT_READ,
     Job,
     Outcome,
     SandboxError,
-    place_of,
+    unknown_python,
 )
 from evalbus_shared.domain.messages import say
+from evalbus_shared.platform.process.threads import ended_by
 
 _SYSTEM = ("/usr/lib", "/usr/lib64", "/lib", "/lib64", "/usr/share/zoneinfo")
 _HOME = "/sandbox"  # for libraries' settings and caches
@@ -42,7 +43,8 @@ class _SystemCalls(NamedTuple):
     """Their numbers on one architecture.
 
     `forks` are fork and vfork. `forbidden` are io_uring_setup and unshare; and memfd_create, shmget
-    and msgget, whose memory no limit counts.
+    and msgget, whose memory no limit counts. `shared` reach what no namespace divides: add_key,
+    request_key and keyctl; and bpf, perf_event_open and userfaultfd.
     """
 
     architecture: int
@@ -50,11 +52,26 @@ class _SystemCalls(NamedTuple):
     socket: int
     forks: tuple[int, ...]
     forbidden: tuple[int, ...]
+    shared: tuple[int, ...]
 
 
 _SYSTEM_CALLS = {
-    "x86_64": _SystemCalls(0xC000003E, 56, 41, forks=(57, 58), forbidden=(425, 272, 319, 29, 68)),
-    "aarch64": _SystemCalls(0xC00000B7, 220, 198, forks=(), forbidden=(425, 97, 279, 194, 186)),
+    "x86_64": _SystemCalls(
+        0xC000003E,
+        56,
+        41,
+        forks=(57, 58),
+        forbidden=(425, 272, 319, 29, 68),
+        shared=(248, 249, 250, 321, 298, 323),
+    ),
+    "aarch64": _SystemCalls(
+        0xC00000B7,
+        220,
+        198,
+        forks=(),
+        forbidden=(425, 97, 279, 194, 186),
+        shared=(217, 218, 219, 280, 241, 282),
+    ),
 }
 _CLONE3, _X32_CALLS = 435, 0x40000000
 _CLONE_VM, _CLONE_VFORK, _CLONE_THREAD = 0x100, 0x4000, 0x10000
@@ -68,7 +85,6 @@ _ALLOW, _FAIL_WITH = 0x7FFF0000, 0x00050000
 @dataclass(frozen=True)
 class Bubblewrap:
     pythons: Mapping[str, str] = field(default_factory=dict)
-    counts_processes = True
 
     def advice(self, cause: str) -> str:
         if "Unknown option" in cause:
@@ -82,28 +98,53 @@ class Bubblewrap:
     def run(self, job: Job) -> Outcome:
         # The output goes to files, whose size the harness caps, so that none is held in memory.
         with TemporaryFile() as rules, TemporaryFile() as output, TemporaryFile() as errors:
-            command = _command(self._environment(job.python), seccomp=rules.fileno())
+            command = _command(self._environment(job), seccomp=rules.fileno())
             if job.processes:
                 limits = map(str, (job.processes, job.cpu_seconds, job.memory_mb))
                 command = [sys.executable, "-I", "-S", supervisor.__file__, *limits, *command]
             os.pwrite(rules.fileno(), _seccomp_filter(job.processes > 0), 0)
-            status = None
-            with suppress(subprocess.TimeoutExpired):
-                status = subprocess.run(
-                    command,
-                    input=job.script().encode(),
-                    stdout=output,
-                    stderr=errors,
-                    env={},
-                    pass_fds=[rules.fileno()],
-                    timeout=job.wall_seconds,
-                ).returncode
+            with subprocess.Popen(
+                command,
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=errors,
+                env={},
+                pass_fds=[rules.fileno()],
+            ) as process:
+                status = _status_of(process, job)
             if job.processes and status == supervisor.HAS_FAILED:
                 raise SandboxError(_start_of(errors).strip()[-300:])
             return job.outcome(_start_of(output), _start_of(errors), status)
 
-    def _environment(self, python: str | None) -> Environment:
-        return own_environment() if python is None else environment_at(place_of(python, self))
+    def passes(self, job: Job) -> bool:
+        return self.run(job).passed
+
+    def require_python(self, job: Job) -> None:
+        if job.python is not None and job.python not in self.pythons:
+            raise unknown_python(job.python, self.pythons)
+
+    def _environment(self, job: Job) -> Environment:
+        self.require_python(job)
+        return own_environment() if job.python is None else environment_at(self.pythons[job.python])
+
+
+def memory_mb_of(job: Job) -> int:
+    """What to set aside for it: its own limit, its scratch folders and its libraries."""
+    return job.memory_mb + sum(_SCRATCH_MB.values()) + LEAST_LIBRARIES_MB
+
+
+def _status_of(process: "subprocess.Popen[bytes]", job: Job) -> int | None:
+    """None if its time ran out."""
+    try:
+        with ended_by(process.kill):
+            process.communicate(job.script().encode(), timeout=job.wall_seconds)
+    except subprocess.TimeoutExpired:
+        return None
+    finally:
+        process.kill()
+    if process.returncode < 0:  # No program can signal the sandbox, so this was not its doing.
+        raise SandboxError(say("metric.sandbox_killed", signal=-process.returncode))
+    return process.returncode
 
 
 def _command(environment: Environment, seccomp: int) -> list[str]:
@@ -145,7 +186,7 @@ def _seccomp_filter(is_supervised: bool) -> bytes:
     program = [(_LOAD, 0, 0, _ARCHITECTURE), (_IF_EQUAL, 1, 0, calls.architecture), refuse]
     program += [(_LOAD, 0, 0, _NUMBER), (_IF_AT_LEAST, 0, 1, _X32_CALLS), refuse]
     unsupervised = () if is_supervised else (*calls.forks, calls.socket)
-    for number in (*calls.forbidden, *unsupervised):
+    for number in (*calls.forbidden, *calls.shared, *unsupervised):
         program += [(_IF_EQUAL, 0, 1, number), refuse]
     # clone3's flags cannot be read here. Told that there is no such call, libc uses clone.
     program += [(_IF_EQUAL, 0, 1, _CLONE3), (_RETURN, 0, 0, _FAIL_WITH | errno.ENOSYS)]

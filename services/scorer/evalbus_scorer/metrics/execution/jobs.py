@@ -7,13 +7,16 @@ import sys
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from importlib.resources import files
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, Protocol
 
 from evalbus_scorer.metrics.execution.harness import package_of
 from evalbus_shared.domain.base import Message
+from evalbus_shared.domain.errors import UnavailableError
 from evalbus_shared.domain.messages import say
 
 MOST_OUTPUT_READ = 16_384
+
+Option = Literal["python", "processes", "memory_mb"]
 
 _OUT_OF_TIME = (signal.SIGXCPU, signal.SIGKILL)
 _WAITING_FACTOR = 3
@@ -41,7 +44,7 @@ class Raised(Message):
     exceeded: Literal["processes", "memory", "time"] | None = None
 
 
-class Outcome(NamedTuple):
+class Outcome(Message):
     passed: bool = False
     timed_out: bool = False
     raised: Raised | None = None
@@ -49,6 +52,22 @@ class Outcome(NamedTuple):
 
 class SandboxError(Exception):
     """The program was not run, which says nothing about the answer."""
+
+    def __init__(self, detail: str) -> None:
+        super().__init__(detail)
+        self.detail = detail
+
+
+class SandboxAwayError(UnavailableError):
+    """Nothing answers at the sandbox's address. The work must wait, and is no error."""
+
+
+class UnsupportedError(SandboxError):
+    """The sandbox can run no job with this value of the `option`."""
+
+    def __init__(self, detail: str, option: Option) -> None:
+        super().__init__(detail)
+        self.option = option
 
 
 @dataclass(frozen=True)
@@ -115,29 +134,21 @@ def _raised(line: str) -> Raised | None:
 
 
 class Sandbox(Protocol):
-    @property
-    def pythons(self) -> Mapping[str, str]:
-        """By name, where the operator's environments are on the sandbox's machine."""
-
-    @property
-    def counts_processes(self) -> bool:
-        """Whether it can hold a job to its `processes`."""
+    """Its methods block. They may raise `SandboxError`, and `SandboxAwayError`."""
 
     def advice(self, cause: str) -> str:
         """What an operator should do when it cannot start."""
 
-    def run(self, job: Job) -> Outcome:
-        """It blocks, and may raise `SandboxError`."""
+    def run(self, job: Job) -> Outcome: ...
+
+    def passes(self, job: Job) -> bool:
+        """For a trial that someone waits for. A sandbox that is busy with others is believed."""
 
 
-def place_of(python: str, sandbox: Sandbox) -> str:
-    """A run may have been accepted by a scorer with other settings."""
-    if python not in sandbox.pythons:
-        raise SandboxError(unknown_python(python, sandbox))
-    return sandbox.pythons[python]
-
-
-def unknown_python(python: str, sandbox: Sandbox) -> str:
-    if sandbox.pythons:
-        return say("metric.unknown_python", name=python[:100], known=sorted(sandbox.pythons))
-    return say("metric.no_pythons", name=python[:100])
+def unknown_python(python: str, pythons: Mapping[str, str]) -> UnsupportedError:
+    name = python[:100]
+    if pythons:
+        problem = say("metric.unknown_python", name=name, known=sorted(pythons))
+    else:
+        problem = say("metric.no_pythons", name=name)
+    return UnsupportedError(problem, "python")

@@ -1,0 +1,6 @@
+apiVersion: builtin
+kind: NamespaceTransformer
+metadata:
+  name: default-namespace
+  namespace: evalbus
+unsetOnly: true
