@@ -3,9 +3,14 @@
 import csv
 from itertools import groupby
 
+import numpy as np
 import pytest
 
 from evalbus import InvalidInputError
+from evalbus_reporter.report.sections import sweep
+from evalbus_reporter.stats.series import Series
+from evalbus_shared.domain.plan import FigureInfo
+from evalbus_shared.domain.report import Figure, Tradeoff
 from tests.integration.reports.specs import ACCURACY, offline, quiz, run, saved_report, task
 from tests.support.evals import run_eval, sdk
 from tests.support.fake_protocols import Fail, Say
@@ -54,6 +59,34 @@ async def test_a_sweep_names_its_variants_and_marks_those_that_nothing_beats(
     assert (await saved_report(embedded_platform, outcome, tmp_path / "r.html")).count(
         ">unbeaten<"
     ) == 2
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "unbeaten"),
+    [
+        ((0.2, 1, 0.010), (0.9, 1, 0.019), [False, True]),  # 9 ms make up for nothing
+        ((0.2, 1, 0.3), (0.9, 1, 0.9), [True, True]),
+        ((0.2, 0.99, 0.3), (0.9, 1, 0.3), [False, True]),
+        ((0.89, 1, 0.3), (0.9, 1, 0.3), [True, True]),  # one sample is no lead
+        ((0.89, 0.5, 0.3), (0.9, 1, 0.3), [True, False]),
+        ((0.85, 0.5, 0.3), (0.9, 1, 0.3), [True, True]),  # not proven, but no tie either
+        ((0.9, 1, 0.3), (0.9, 1, 0.9), [True, False]),
+    ],
+)
+def test_only_a_real_difference_beats_a_variant(first, second, unbeaten):
+    def variant(quality, cost, seconds):
+        right = (np.arange(100) < round(quality * 100)).astype(float)
+        info = FigureInfo(name="accuracy", kind="share", worst=0, best=1)
+        row = Tradeoff(
+            model="m", quality=Figure(value=quality), cost=cost, latency=seconds, unbeaten=False
+        )
+        latencies = seconds * np.linspace(0.9, 1.1, 100)
+        scores = Series(info, right, np.ones(100), np.zeros(100))
+        return sweep._Variant(row, scores, cost, sweep._median_bounds(latencies))
+
+    one, other = variant(*first), variant(*second)
+
+    assert [not sweep._beats(other, one, False), not sweep._beats(one, other, False)] == unbeaten
 
 
 async def test_a_load_sweep_runs_in_turn_and_times_its_tokens(
