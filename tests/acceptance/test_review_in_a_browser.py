@@ -317,8 +317,18 @@ async def test_a_note_goes_to_the_answer_that_was_just_scored(chromium, api):
         await saved(page)
         reply = await page.request.get(f"{DEFAULT}/runs/{run}/review/cases/{case}")
         ratings = (await reply.json())["marks"]["ratings"]
-        return [(ratings[label]["scores"].get("right"), ratings[label]["note"]) for label in "AB"]
+        given = [ratings.get(label, {"scores": {}, "note": ""}) for label in "AB"]
+        return [(each["scores"].get("right"), each["note"]) for each in given]
 
     assert await marks_after(1, "2ncurt", "Escape", "5nkind") == [(2, "curt"), (5, "kind")]
     assert await marks_after(2, "2", "ArrowRight", "nchosen") == [(2, ""), (2, "chosen")]
     assert await marks_after(4, "20nstep 3", "Escape", "85nok") == [(20, "step 3"), (85, "ok")]
+    assert await marks_after(5, "20", "Tab", "nfirst") == [(20, "first"), (None, "")]
+    assert await marks_after(6, "20", "Tab", "85", "Tab") == [(20, ""), (85, "")]
+    await expect(page.locator("#onward")).to_be_focused()
+
+    await page.set_viewport_size({"width": 390, "height": 600})
+    await page.goto(f"{HOME}/runs/{run}/review/cases/1")
+    await page.get_by_role("radio").last.scroll_into_view_if_needed()
+    await expect(page.get_by_role("heading", level=1)).not_to_be_in_viewport()
+    await expect(page.get_by_role("link", name="Save and next")).to_be_in_viewport()

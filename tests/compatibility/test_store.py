@@ -394,6 +394,7 @@ class TestRelease2(AnyRelease):
         client.spending.set_cap({"calls": spent.total.calls + 5})
         spec = {"models": [old.endpoint.model("late")], "tasks": [old_store.TASK]}
         outcome = finish(client, submit(client, spec, old_store.FILES).id)
+        client.runs.cancel(outcome.run.id)  # Or it would go on under the old cap.
         client.spending.set_cap({"calls": CAP})
         assert (outcome.run.status, outcome.run.pause.by) == ("paused", "workspace")
         assert 0 < len(old.calls_to("late")) <= 5

@@ -40,6 +40,7 @@ ShowProgress = Callable[[Run], None]
 _SECONDS_BETWEEN_LINES = 5
 _SECONDS_BETWEEN_LOOKS = 0.5
 _DOING = {"answer": "Answered", "score": "Scored", "judge": "Judged"}
+_CALLED = {"judge": "judges", "function": "functions", "url": "URLs"}
 
 
 def make_folder(out: Path | None) -> None:
@@ -194,7 +195,7 @@ def _bars() -> Iterator[ShowProgress]:
         bars.update(preparing, visible=run.status.is_active and not run.progress)
         for stage in run.progress:
             if stage.stage not in by_stage:
-                by_stage[stage.stage] = bars.add_task(_DOING[stage.stage], errors="")
+                by_stage[stage.stage] = bars.add_task(_doing(stage), errors="")
             bar = by_stage[stage.stage]
             bars.update(bar, completed=stage.done, total=stage.total, errors=_errors(stage))
 
@@ -209,7 +210,7 @@ class _Lines:
 
     def show(self, run: Run) -> None:
         line = "; ".join(
-            f"{_DOING[stage.stage]} {stage.done}/{stage.total} {_errors(stage)}".strip()
+            f"{_doing(stage)} {stage.done}/{stage.total} {_errors(stage)}".strip()
             for stage in run.progress
         )
         is_due = time.monotonic() - self._last_time >= _SECONDS_BETWEEN_LINES
@@ -234,6 +235,12 @@ class _BatchLines:
             if line != self._shown.get(batch.number):
                 warn(line)
                 self._shown[batch.number] = line
+
+
+def _doing(stage: StageProgress) -> str:
+    if set(stage.scored_by) <= {"judge"}:
+        return _DOING[stage.stage]
+    return "Scored by " + " and ".join(_CALLED[kind] for kind in stage.scored_by)
 
 
 def _errors(stage: StageProgress) -> str:

@@ -20,7 +20,7 @@ from evalbus_shared.domain.previews import PromptPreview
 from evalbus_shared.domain.specs.judging import Language, RubricSpec
 from evalbus_shared.domain.specs.models import ModelSpec
 from evalbus_shared.domain.specs.prompts import PromptSpec
-from evalbus_shared.domain.traces import Trace
+from evalbus_shared.domain.traces import Erasure, Trace
 
 _ROWS_AT_ONCE = 500
 
@@ -168,9 +168,9 @@ class Datasets(Entries[Dataset]):
         """A sealed trace's row, or the reason why it has none."""
         return self._http.get(self._at(name, "traces", id), Trace)
 
-    def delete_trace(self, name: str, id: str) -> None:
-        """Erase its row and its spans. Runs keep their own samples."""
-        self._http.tell("DELETE", self._at(name, "traces", id))
+    def delete_trace(self, name: str, id: str) -> Erasure:
+        """Erase its row and its spans. The reply names the runs that keep their own samples."""
+        return self._http.delete(self._at(name, "traces", id), Erasure)
 
 
 class Benchmarks(Entries[Benchmark]):

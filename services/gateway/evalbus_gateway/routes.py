@@ -40,6 +40,7 @@ Arguments = ParamSpec("Arguments")
 ResultT = TypeVar("ResultT")
 Handler = Callable[Concatenate[Call, Arguments], Awaitable[ResultT]]
 Revised = type[BaseModel] | None
+Audited = Callable[[Any], list[Change]] | None
 
 log = structlog.get_logger()
 # Any text may hold a secret, such as a URL's path, so values are given only for these.
@@ -53,6 +54,7 @@ class Route(Generic[Arguments, ResultT]):
 
     One with a `revised` spec reads a thing and gives its revision, or changes it and takes one.
     Its `reader` gets the thing first, so that the audit entry can say what changed.
+    For a change that is to no such thing, `audited` says that from the request's body.
     """
 
     method: str
@@ -66,6 +68,7 @@ class Route(Generic[Arguments, ResultT]):
     media_types: tuple[str, ...] = ()
     revised: Revised = None
     reader: Callable[..., Awaitable[object]] | None = None
+    audited: Audited = None
 
     @property
     def name(self) -> str:
@@ -138,6 +141,7 @@ class Route(Generic[Arguments, ResultT]):
         before = await self.reader(call, **path) if self.reader else None
         result = await self.handler(call, *args, **kwargs)
         changes = _changes_made(arguments.get("body"), before, result, self.method == "PUT")
+        changes += self.audited(arguments["body"]) if self.audited else []
         await self._audit(call, self._target(arguments, result), changes)
         return result
 
@@ -189,9 +193,10 @@ class Routes:
         changes: bool = True,
         revised: Revised = None,
         media_types: tuple[str, ...] = (),
+        audited: Audited = None,
     ) -> Decorator:
         options = {"changes": changes, "revised": revised, "media_types": media_types}
-        return self._add("POST", path, least, status=status, **options)
+        return self._add("POST", path, least, status=status, audited=audited, **options)
 
     def put(
         self, path: str, least: Rank, changes: bool = True, revised: Revised = None

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import AsyncGenerator, AsyncIterator
 
+from evalbus_registry.access.people import People
 from evalbus_registry.catalogue.entries import Catalogue
 from evalbus_registry.catalogue.named_collection import noun, use_tag
 from evalbus_registry.runs.reviews import RunReviews
@@ -21,6 +22,7 @@ _WITH_CREDENTIALS = ("model", "benchmark")
 class Dependants:
     def __init__(self, backends: Backends, catalogue: Catalogue, runs: RunStore) -> None:
         self._reviews = RunReviews(backends, runs)
+        self._people = People(backends.documents)
         self._catalogue = catalogue
         self._runs = runs
 
@@ -33,7 +35,10 @@ class Dependants:
                 break
         found = [each for group in groups.values() for each in group]
         if request.kind == "member":
-            found += await self._reviews.owed_by(request.workspace, request.name)
+            found += await self._reviews.owed_by(request.workspace, [request.name])
+        elif request.kind == "group":
+            people = await self._people.reviewing_only_by(request.workspace, request.name)
+            found += await self._reviews.owed_by(request.workspace, people)
         return found
 
     async def refuse_if_used(self, workspace: str, kind: str, name: str) -> None:

@@ -24,6 +24,7 @@ from evalbus_registry.retention import Retention
 from evalbus_registry.runs.arrivals import Arrivals
 from evalbus_registry.runs.batches import BatchHandlers
 from evalbus_registry.runs.blinding import Blinder
+from evalbus_registry.runs.capped import CappedRuns
 from evalbus_registry.runs.commands import RunCommands
 from evalbus_registry.runs.dispatch import StepHandlers
 from evalbus_registry.runs.partial_results import PartialResults
@@ -44,6 +45,7 @@ from evalbus_shared.platform.runtime.rpc import answering
 _FIRST_EXPIRY_SECONDS = 600
 _EXPIRY_SECONDS = 12 * 3600
 _RETENTION_SECONDS = 3600
+_NEW_MONTH_SECONDS = 300
 
 
 # Any other kind is stored as it was written.
@@ -70,6 +72,8 @@ async def running(backends: Backends) -> AsyncIterator[None]:
     sealer = Sealer(backends, catalogue, runs)
     windows = Windows(backends.documents, runs, deletion)
     schedule = Schedule(backends, catalogue, runs, windows)
+    commands = RunCommands(backends, catalogue, runs)
+    capped = CappedRuns(backends, runs, commands)
     answerers = [
         catalogue.credentials,
         *(
@@ -81,7 +85,8 @@ async def running(backends: Backends) -> AsyncIterator[None]:
         DatasetChanges(backends, catalogue),
         Intake(backends, catalogue, sealer, runs),
         TraceQueries(catalogue),
-        RunCommands(backends, catalogue, runs),
+        commands,
+        capped,
         RunQueries(backends, catalogue, runs, blinder),
         PartialResults(backends, runs),
         RunReviews(backends, runs),
@@ -119,6 +124,7 @@ async def running(backends: Backends) -> AsyncIterator[None]:
         in_background(every(recovery.pause, sealer.wake_all_due)),
         aclosing(schedule),
         in_background(every(schedule.pause, schedule.follow_those_due, nudge=schedule.changed)),
+        in_background(every(_NEW_MONTH_SECONDS, capped.resume_those_with_room, runs.has_capped)),
         in_background(expire_orphans()),
         in_background(every(_RETENTION_SECONDS, retention.expire_runs, nudge=retention.changed)),
     ):

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from datetime import datetime
 from functools import partial
 from operator import attrgetter
 
@@ -11,6 +12,7 @@ from evalbus_shared.domain.messages import code_of, say
 from evalbus_shared.domain.plan import Plan
 from evalbus_shared.domain.quotas import (
     Amounts,
+    CapKind,
     GetMonthlyCap,
     GetMonthlySpending,
     MonthlySpending,
@@ -45,31 +47,42 @@ class Spending:
         month = request.month or this_month()
         ledger = await self._months.ledgers.get(month_key(request.workspace, month))
         lines = ledger.lines if ledger else []
+        caps, total = await self._months.caps_of(request.workspace), _sum_of(lines)
         return MonthlySpending(
             month=month,
-            total=_sum_of(lines),
+            total=total,
             by_model=_grouped(lines, attrgetter("model")),
             by_member=_grouped(lines, attrgetter("member")),
-            allowed=(await self._months.caps_of(request.workspace)).allowed(),
+            allowed=caps.allowed(),
+            used_up=_used_up(caps, total) if month == this_month() else None,
         )
 
     async def get_cap(self, request: GetMonthlyCap) -> MonthlyCap:
         caps = await self._months.caps_of(request.workspace)
         return caps.cap if request.kind == "cap" else caps.ceiling
 
-    async def set_cap(self, request: SetMonthlyCap) -> MonthlyCap:
+    async def store_cap(self, change: SetMonthlyCap) -> None:
         def replace(stored: StoredCaps) -> None:
-            check_revision(request.revision, getattr(stored, request.kind), MonthlyCap)
-            setattr(stored, request.kind, request.cap)
+            check_revision(change.revision, getattr(stored, change.kind), MonthlyCap)
+            stored.replace(change.kind, change.cap)
 
-        missing = partial(StoredCaps, workspace=request.workspace)
-        await self._months.caps.update(caps_key(request.workspace), replace, missing)
-        return request.cap
+        missing = partial(StoredCaps, workspace=change.workspace)
+        await self._months.caps.update(caps_key(change.workspace), replace, missing)
+
+    async def has_new_room(self, plan: Plan, since: datetime) -> bool:
+        """Whether the plan's calls are allowed, by a limit or a month that has come since then."""
+        caps, month = await self._months.caps_of(plan.workspace), this_month()
+        is_raised = caps.raised_at is not None and caps.raised_at > since
+        if not (is_raised or month > f"{since:%Y-%m}"):
+            return False
+        if caps.allowed().cost is not None and _unpriced_in(plan):
+            return False
+        ledger = await self._months.ledgers.get(month_key(plan.workspace, month))
+        return _used_up(caps, _sum_of(ledger.lines if ledger else [])) is None
 
     async def check_prices(self, plan: Plan) -> None:
         """A cap on cost that passed over a model would be no cap."""
-        unpriced = [name for name, endpoint in plan.billed() if endpoint.price is None]
-        if unpriced and await self._caps_cost(plan.workspace):
+        if (unpriced := _unpriced_in(plan)) and await self._limit_on_cost(plan.workspace):
             raise InvalidInputError(say("quota.unpriced", name=unpriced[0]))
         await self.note_uncounted(plan)
 
@@ -78,11 +91,28 @@ class Spending:
         plan.notes = [note for note in plan.notes if code_of(note) not in _ON_UNCOUNTED]
         if plan.budget and plan.budget.cost is not None:
             plan.notes += _on_uncounted(plan, say("note.own_cap"))
-        if await self._caps_cost(plan.workspace):
-            plan.notes += _on_uncounted(plan, say("note.monthly_cap"))
+        if limit := await self._limit_on_cost(plan.workspace):
+            plan.notes += _on_uncounted(plan, limit)
 
-    async def _caps_cost(self, workspace: str) -> bool:
-        return (await self._months.caps_of(workspace)).allowed().cost is not None
+    async def _limit_on_cost(self, workspace: str) -> str | None:
+        """In words."""
+        caps = await self._months.caps_of(workspace)
+        if caps.cap.cost is not None:
+            return say("note.monthly_cap")
+        return None if caps.ceiling.cost is None else say("quota.monthly_ceiling")
+
+
+def _unpriced_in(plan: Plan) -> list[str]:
+    return [name for name, endpoint in plan.billed() if endpoint.price is None]
+
+
+def _used_up(caps: StoredCaps, spent: Amounts) -> CapKind | None:
+    def is_reached(limits: MonthlyCap) -> bool:
+        return any(most and (getattr(spent, name) or 0) >= most for name, most in limits)
+
+    if is_reached(caps.ceiling):
+        return "ceiling"
+    return "cap" if is_reached(caps.cap) else None
 
 
 def _on_uncounted(plan: Plan, cap: str) -> Iterator[str]:

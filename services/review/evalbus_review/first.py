@@ -164,12 +164,12 @@ class FirstReview:
         state = await self.store.state(workspace, run)
         book = await self.store.book(state)
         seat = state.seat_to_hand_over(old, new, keep)
-        kept = await self.store.done_cases(state, seat) if keep else set()
+        begun = await self.store.cases_begun(state, seat)
 
         def hand_over(latest: ReviewState) -> None:
             handed = latest.seat_to_hand_over(old, new, keep)
             handed.check_nothing_undone_since(seat)
-            latest.hand_over(handed, new, kept)
+            latest.hand_over(handed, new, begun.done if keep else (), begun.half_done)
             if book.count_for(handed) == 0:
                 latest.submit(new)
 

@@ -34,7 +34,8 @@ def rated_case(
         void=any(sheet.marks.void for sheet in sheets),
     )
     if ruling:
-        case.overruled = _ratings(ruling.reviewer, ruling.overruling.ratings)
+        parts = ruling.by_writer().items()
+        case.overruled = [each for writer, ratings in parts for each in _ratings(writer, ratings)]
         if ruling.overruling.void is not None:
             case.void = ruling.overruling.void
     return case

@@ -79,16 +79,17 @@ class SecondReview:
         review, number = docket.state.key(), docket.state.second_reviews + 1
         reason = request.ruling.send_back.strip()
         scores = OverrulingSpec(ratings=request.ruling.ratings, void=request.ruling.void)
-        ruling = Ruling(reviewer=request.actor, overruling=scores, send_back=reason)
+        given = Ruling(reviewer=request.actor, overruling=scores, send_back=reason)
 
-        def draft(overruling: Overruling) -> Ruling | None:
-            check_save(request.revision, _as_drafted(overruling, number), _spec_of(ruling))
+        def draft(overruling: Overruling) -> tuple[Ruling | None, Ruling]:
+            check_save(request.revision, _as_drafted(overruling, number), _spec_of(given))
             before = overruling.rulings.get(number)
-            overruling.rulings[number] = ruling
-            return before
+            if before is None or _spec_of(before) != _spec_of(given):
+                overruling.rulings[number] = given.crediting(_start_of(overruling, number))
+            return before, overruling.rulings[number]
 
         blank = Overruling(review=review, case=case.id)
-        before = await self.store.overrulings.update(
+        before, ruling = await self.store.overrulings.update(
             blank.key(), draft, lambda: blank.model_copy(deep=True)
         )
 
@@ -155,7 +156,8 @@ class SecondReview:
         """The reply to a save shows what was `saved`, lest it lend it a later save's revision."""
         state, order = docket.state, docket.order.cases
         case, _ = await docket.cases.get(order[index])
-        sheets = (await self.store.done_sheets(state, case.id)).counted.get(case.id)
+        found = await self.store.done_sheets(state, case.id)
+        sheets = found.counted.get(case.id)
         if sheets is None:  # It was sent back, or the run deleted, a moment ago.
             raise NotFoundError(say("review.no_such_case", case=case.id))
         reviewers, criteria = state.reviewers, docket.cases.book.reviews[case.task].criteria
@@ -173,6 +175,7 @@ class SecondReview:
             criteria=criteria,
             answers=[case.shown_answer(model, model, is_blind=False) for model in case.answers],
             ratings=rated_case(sheets, reviewers).ratings,
+            unfinished=rated_case(found.half_done, reviewers).ratings if found.half_done else [],
             doubted_by=[reviewers[sheet.seat] for sheet in sheets if sheet.marks.doubtful],
             voided_by=[reviewers[sheet.seat] for sheet in sheets if sheet.marks.void],
             disputed=is_disputed(sheets, criteria),
@@ -190,12 +193,17 @@ def _needs_a_look(sheets: list[Sheet], book: Casebook) -> bool:
     return is_doubted or is_disputed(sheets, book.reviews[sheets[0].task].criteria)
 
 
-def _as_drafted(overruling: Overruling, number: int) -> RulingSpec:
+def _start_of(overruling: Overruling, number: int) -> Ruling | None:
     """What that second review says so far. It starts from the last, but sends nothing back."""
     if number in overruling.rulings:
-        return _spec_of(overruling.rulings[number])
+        return overruling.rulings[number]
     earlier = overruling.as_of(number)
-    return RulingSpec(**dict(earlier.overruling)) if earlier else RulingSpec()
+    return earlier.model_copy(update={"send_back": ""}) if earlier else None
+
+
+def _as_drafted(overruling: Overruling, number: int) -> RulingSpec:
+    ruling = _start_of(overruling, number)
+    return _spec_of(ruling) if ruling else RulingSpec()
 
 
 def _spec_of(ruling: Ruling) -> RulingSpec:

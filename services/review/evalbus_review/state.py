@@ -11,7 +11,7 @@ from evalbus_shared.domain.messages import say
 from evalbus_shared.domain.plan import Plan
 from evalbus_shared.domain.review import SentBack
 from evalbus_shared.domain.specs.base import suggest
-from evalbus_shared.domain.specs.review import MarksSpec, OverrulingSpec
+from evalbus_shared.domain.specs.review import MarksSpec, OverrulingSpec, RatingSpec
 from evalbus_shared.platform.store.collection import Document
 
 UNANNOUNCED = "unannounced"
@@ -36,6 +36,7 @@ class Predecessor(Message):
     number: int
     reviewer: str
     kept: list[int] = []
+    unfinished: list[int] = Field([], description="The cases that they had only begun.")
 
 
 class Seat(Message):
@@ -161,8 +162,10 @@ class ReviewState(Document):
             raise ConflictError(say("review.would_score_twice", name=new), "new")
         return seat
 
-    def hand_over(self, seat: Seat, new: str, kept: Collection[int]) -> None:
-        former = Predecessor(number=seat.number, reviewer=seat.reviewer, kept=sorted(kept))
+    def hand_over(self, seat: Seat, new: str, kept: Collection[int], begun: list[int]) -> None:
+        former = Predecessor(
+            number=seat.number, reviewer=seat.reviewer, kept=sorted(kept), unfinished=begun
+        )
         seat.predecessors.append(former)
         seat.sent_back = [case for case in seat.sent_back if case not in kept]
         seat.number = max(self.reviewers) + 1
@@ -184,6 +187,11 @@ class Sheet(Document):
     done: bool = False
     second_reviews: int = 0
 
+    @property
+    def is_half_done(self) -> bool:
+        is_rated = any(rating != RatingSpec() for rating in self.marks.ratings.values())
+        return not self.done and (is_rated or self.marks.doubtful)
+
     def key(self) -> str:
         return f"{case_key(self.review, self.case)}{self.seat:06}"
 
@@ -192,9 +200,40 @@ class Sheet(Document):
 
 
 class Ruling(Message):
+    """`reviewer` saved it last, and wrote each part for which no other writer is named."""
+
     reviewer: str
     overruling: OverrulingSpec
     send_back: str = ""
+    sent_back_by: str = ""
+    scored_by: dict[str, str] = Field({}, description="By model.")
+    noted_by: dict[str, str] = Field({}, description="By model: its note and highlights.")
+
+    def crediting(self, before: "Ruling | None") -> "Ruling":
+        """What is as it was `before` stays its writer's."""
+        if before is None:
+            return self
+        ruling = self.model_copy(deep=True)
+        if self.send_back and self.send_back == before.send_back:
+            ruling.sent_back_by = before.sent_back_by or before.reviewer
+        for model, rating in self.overruling.ratings.items():
+            earlier = before.overruling.ratings.get(model, RatingSpec())
+            if rating.scores == earlier.scores:
+                ruling.scored_by[model] = before.scored_by.get(model, before.reviewer)
+            if (rating.note, rating.highlights) == (earlier.note, earlier.highlights):
+                ruling.noted_by[model] = before.noted_by.get(model, before.reviewer)
+        return ruling
+
+    def by_writer(self) -> dict[str, dict[str, RatingSpec]]:
+        """Each writer's part of the ratings, by model."""
+        parts: dict[str, dict[str, RatingSpec]] = {}
+        for model, rating in self.overruling.ratings.items():
+            scorer = parts.setdefault(self.scored_by.get(model, self.reviewer), {})
+            scorer[model] = RatingSpec(scores=rating.scores)
+            noter = parts.setdefault(self.noted_by.get(model, self.reviewer), {})
+            noted = noter.setdefault(model, RatingSpec())
+            noted.note, noted.highlights = rating.note, rating.highlights
+        return parts
 
 
 class Overruling(Document):
@@ -217,5 +256,5 @@ class Overruling(Document):
     def last_sent_back(self, second_review: int) -> SentBack | None:
         for number, ruling in sorted(self.rulings.items(), reverse=True):
             if number <= second_review and ruling.send_back:
-                return SentBack(by=ruling.reviewer, reason=ruling.send_back)
+                return SentBack(by=ruling.sent_back_by or ruling.reviewer, reason=ruling.send_back)
         return None

@@ -34,6 +34,15 @@ class DoneSheets:
 
     counted: dict[int, list[Sheet]] = field(default_factory=dict)
     dropped: set[tuple[int, int]] = field(default_factory=set)
+    half_done: list[Sheet] = field(default_factory=list)
+
+
+@dataclass
+class CasesBegun:
+    """By one reviewer."""
+
+    done: set[int] = field(default_factory=set)
+    half_done: list[int] = field(default_factory=list)
 
 
 class Store:
@@ -67,8 +76,16 @@ class Store:
         return CaseList(book, seat.tasks, self._pages, seat.inherited)
 
     async def done_cases(self, state: ReviewState, seat: Seat) -> set[int]:
-        own = self.sheets.scan(Selection(state.key(), tag=seat_tag(state.key(), seat.number)))
-        return {sheet.case async for sheet in own if state.is_finished(sheet, seat)}
+        return (await self.cases_begun(state, seat)).done
+
+    async def cases_begun(self, state: ReviewState, seat: Seat) -> CasesBegun:
+        begun, own = CasesBegun(), Selection(state.key(), tag=seat_tag(state.key(), seat.number))
+        async for sheet in self.sheets.scan(own):
+            if state.is_finished(sheet, seat):
+                begun.done.add(sheet.case)
+            elif sheet.is_half_done:
+                begun.half_done.append(sheet.case)
+        return begun
 
     async def done_sheets(self, state: ReviewState, case: int | None = None) -> DoneSheets:
         """Of one case, or of all."""
@@ -77,6 +94,8 @@ class Store:
         kept = {each.number: set(each.kept) for seat in state.seats for each in seat.predecessors}
         sheets = DoneSheets()
         async for sheet in self.sheets.scan(Selection(prefix)):
+            if sheet.is_half_done:
+                sheets.half_done.append(sheet)
             if not sheet.done:
                 continue
             if sheet.seat in present or sheet.case in kept.get(sheet.seat, ()):
@@ -105,8 +124,9 @@ class Store:
             if seat.submitted:
                 review.reviewers.append(_progress(seat, cases, done=cases))
                 continue
-            done = await self.done_cases(state, seat)
-            review.reviewers.append(_progress(seat, cases, len(done)))
+            begun = await self.cases_begun(state, seat)
+            done = begun.done
+            review.reviewers.append(_progress(seat, cases, len(done), len(begun.half_done)))
             if seat.reviewer == actor and len(done) < cases:
                 own = self.cases(book, seat).starting_at(0)
                 review.next_case = await anext(c.id async for c, _ in own if c.id not in done)
@@ -121,15 +141,18 @@ class Store:
         return is_drafted or state.is_unannounced
 
 
-def _progress(seat: Seat, cases: int, done: int) -> ReviewerProgress:
+def _progress(seat: Seat, cases: int, done: int, unfinished: int = 0) -> ReviewerProgress:
     return ReviewerProgress(
         name=seat.reviewer,
         cases=cases,
         done=done,
+        unfinished=unfinished,
         submitted=seat.submitted,
         sent_back=len(seat.sent_back),
         replaces=[
-            FormerReviewer(name=former.reviewer, kept=len(former.kept))
+            FormerReviewer(
+                name=former.reviewer, kept=len(former.kept), unfinished=former.unfinished
+            )
             for former in seat.predecessors
         ],
     )

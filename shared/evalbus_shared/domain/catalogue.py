@@ -152,7 +152,7 @@ def _noun_or(*others: str) -> GetPydanticSchema:
     return GetPydanticSchema(lambda *_: literal_schema([*(kind.noun for kind in KINDS), *others]))
 
 
-NeededKind = Annotated[str, _noun_or("run", "member")]
+NeededKind = Annotated[str, _noun_or("run", "member", "group")]
 
 
 class Dependant(Message):

@@ -96,6 +96,10 @@ class HistoryPoint(Figure):
     figure: str
     info: FigureInfo
     errors: int
+    with_errors: float | None = Field(
+        None, description="The lead figure with each error as the worst score, if any cost it one."
+    )
+    run_failed: bool = Field(False, description="If so, it is not tested, and is no `previous`.")
     previous: str | None = Field(None, description="The run that it is tested against.")
     differs: list[Literal["data", "scoring", "function", "version"]] = Field(
         [], description="What is not as it was in that run. `version` is evalbus's."
@@ -108,6 +112,11 @@ class HistoryPoint(Figure):
     filled_from: list[str] = Field(
         [], description="Older runs, whose scores stand in where `previous` had errors."
     )
+
+    @property
+    def is_incomplete(self) -> bool:
+        """Whether errors keep its value from standing for all the run's samples."""
+        return bool(self.errors) or self.with_errors is not None or self.value is None
 
     @property
     def starts_anew(self) -> bool:

@@ -32,6 +32,9 @@ class MonthlySpending(Message):
     by_model: list[NamedAmounts] = Field(description="By the name that is sent to the endpoint.")
     by_member: list[NamedAmounts]
     allowed: MonthlyCap = Field(description="The lower of the cap and the ceiling, as of now.")
+    used_up: CapKind | None = Field(
+        None, description="What allows no more calls in the present month. The ceiling, if both."
+    )
 
 
 class GetMonthlySpending(WorkspaceRequest[MonthlySpending]):

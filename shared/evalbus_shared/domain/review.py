@@ -20,12 +20,14 @@ from evalbus_shared.domain.specs.review import (
 class FormerReviewer(Message):
     name: str
     kept: int = Field(description="Cases on which their scores count.")
+    unfinished: list[int] = Field([], description="The ids of the cases that they left half done.")
 
 
 class ReviewerProgress(Message):
     name: str
     cases: int
     done: int = Field(description="Cases that are fully scored, or void.")
+    unfinished: int = Field(0, description="Cases that have some marks, but not every score.")
     submitted: bool
     sent_back: int = Field(0, description="Cases that a second review has opened again.")
     replaces: list[FormerReviewer] = []
@@ -114,6 +116,7 @@ class SecondCase(ShownCase):
     """Here an answer's label is its model's name."""
 
     ratings: list[Rating]
+    unfinished: list[Rating] = Field([], description="Of replaced reviewers. They do not count.")
     doubted_by: list[str]
     voided_by: list[str]
     disputed: bool = Field(description="Two scores are over a quarter of the scale apart.")

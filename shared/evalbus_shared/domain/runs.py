@@ -2,6 +2,7 @@
 
 from datetime import datetime
 from enum import StrEnum
+from operator import not_
 from typing import ClassVar, Literal
 
 from pydantic import Field
@@ -18,7 +19,8 @@ from evalbus_shared.domain.base import (
 )
 from evalbus_shared.domain.batches import BatchState
 from evalbus_shared.domain.costs import CostBounds
-from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.functions import UNSERVED
+from evalbus_shared.domain.messages import code_of, say
 from evalbus_shared.domain.specs.evals import Budget, EvalSpec, RescoreSpec, RunKeys
 
 
@@ -47,6 +49,7 @@ class RunStatus(StrEnum):
 
 
 RunAction = Literal["cancel", "resume", "retry", "rescore", "delete"]
+CalledKind = Literal["judge", "function", "url"]
 
 
 class Headline(Message):
@@ -93,6 +96,9 @@ class StageProgress(Message):
     done: int = 0
     total: int = 0
     errors: int = 0
+    scored_by: list[CalledKind] = Field(
+        [], exclude_if=not_, description="For `judge`, which has every scorer that is called."
+    )
 
 
 class RunFailure(HasMessages):
@@ -103,10 +109,11 @@ class RunFailure(HasMessages):
 
 
 class Pause(HasMessages):
-    """`by` the run's own budget, or by its workspace's monthly cap."""
+    """`by` the run's own budget, or by its workspace's monthly cap or ceiling."""
 
     by: Literal["budget", "workspace"]
     reason: Text
+    goes_on: bool = Field(False, description="By itself, once the workspace may spend again.")
 
 
 class Run(HasMessages):
@@ -144,6 +151,11 @@ class Run(HasMessages):
     @property
     def has_batches_going(self) -> bool:
         return any(batch.goes_on for batch in self.batches)
+
+    @property
+    def awaits_worker(self) -> bool:
+        """Whether its `trouble` is a function that no worker serves."""
+        return self.trouble is not None and code_of(self.trouble) in UNSERVED
 
     @property
     def is_telling(self) -> bool:
@@ -200,6 +212,7 @@ class CompletedRun(Message):
     tasks: list[str]
     report: str
     accepted_by: str | None = None
+    has_failed: bool = Field(False, description="Only in a list that is `with_failed`.")
     asked: dict[str, int] = Field({}, description="By task: its samples, up to where it stopped.")
 
 
@@ -212,6 +225,7 @@ class ListCompletedRuns(Paged, WorkspaceRequest[Page[CompletedRun]]):
     labels: dict[str, str] = {}
     task: str | None = None
     model: str | None = None
+    with_failed: bool = Field(False, description="Also runs whose calls failed, with a report.")
     oldest_first: bool = False
     limit: int = 1000
 

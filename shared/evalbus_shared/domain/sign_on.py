@@ -78,3 +78,4 @@ class ListPeople(Paged, Request[Page[Person]]): ...
 
 class DeletePerson(Request[None]):
     name: str
+    actor: str

@@ -105,23 +105,45 @@ def history_plot(points: Sequence[HistoryPoint]) -> str:
     """One line, oldest first. It breaks where a value cannot be held against the one before."""
     written, dates = partial(number, kind=points[-1].info.shown_as), _HISTORY_HEIGHT + _AXIS
     x = _scale([-0.5, len(points) - 0.5], _LEFT, _RIGHT)
-    y, parts = _upright_axis(points, written, _HISTORY_HEIGHT)
+    floors = [Figure(value=point.with_errors) for point in points]
+    y, parts = _upright_axis([*points, *floors], written, _HISTORY_HEIGHT)
     parts.append(_text(_LEFT, dates, str(points[0].created_at.date()), "start", _FAINT))
     parts.append(_text(_RIGHT, dates, str(points[-1].created_at.date()), "end", _FAINT))
     places: dict[str | None, str] = {}
     for at, point in enumerate(points):
-        colour, line = _CHANGES[point.change], ""
-        places[point.run] = f"{x(at):.1f} {y(point.value or 0):.1f}"
+        title = f"{point.name} ({point.run}): {written(point.value)}"
+        if point.value is None:
+            parts.append(_titled(title, _cross(x(at), _HISTORY_HEIGHT, "var(--bad)")))
+            continue
+        line = ""
+        places[point.run] = f"{x(at):.1f} {y(point.value):.1f}"
         if point.previous in places and not point.starts_anew:
             path = f"M{places[point.previous]}L{places[point.run]}"
-            line = f'<path d="{path}" stroke="{colour}" stroke-width="1.5"/>'
-        elif at:
+            line = f'<path d="{path}" stroke="{_CHANGES[point.change]}" stroke-width="1.5"/>'
+        elif len(places) > 1 and not point.run_failed:
             path = f"M{x(at - 0.5):.1f} {_GAP}V{_HISTORY_HEIGHT}"
             line = f'<path d="{path}" stroke="var(--warn)" stroke-dasharray="4 3"/>'
-        dot = _point(point, x(at), y, colour, f'r="{6 if point.change else 3.5}" fill="{colour}"')
-        title = f"{point.name} ({point.run}): {written(point.value)}"
-        parts.append(_titled(title, line + dot))
+        parts.append(_titled(title, line + _history_point(point, x(at), y)))
     return _svg(parts, dates + _GAP)
+
+
+def _history_point(point: HistoryPoint, x: float, y: Scale) -> str:
+    """With errors it is a ring, tied to a cross at what they would make of it at worst."""
+    colour = _CHANGES[point.change]
+    if not point.is_incomplete:
+        return _point(point, x, y, colour, f'r="{6 if point.change else 3.5}" fill="{colour}"')
+    colour, worst = colour if point.change == "worse" else "var(--warn)", ""
+    if point.with_errors is not None:
+        path = f"M{x:.1f} {y(point.value or 0):.1f}V{y(point.with_errors):.1f}"
+        worst = f'<path d="{path}" stroke="{colour}" stroke-dasharray="1 3"/>'
+        worst += _cross(x, y(point.with_errors), colour)
+    ring = f'r="5" fill="var(--raised)" stroke="{colour}" stroke-width="2"'
+    return worst + _point(point, x, y, colour, ring)
+
+
+def _cross(x: float, y: float, colour: str) -> str:
+    path = f"M{x - 5:.1f} {y - 5:.1f}l10 10m0 -10l-10 10"
+    return f'<path class="cross" d="{path}" stroke="{colour}" stroke-width="2"/>'
 
 
 def monitor_plot(windows: Sequence[Window], figure: str) -> str:

@@ -72,12 +72,18 @@ def history_table(points: Sequence[HistoryPoint]) -> Table:
             _change(point),
             measured(point, point.info.shown_as),
             measured(point.difference or Figure(), point.info.shown_as, "+"),
-            count(point.errors),
+            [Span(count(point.errors), "warn" if point.errors else "plain"), _at_worst(point)],
         ]
         for point in points
     ]
     heads = [say("view.run_head"), say("view.started"), say("view.change")]
     return Table(heads, [say("view.value"), say("view.difference"), say("view.errors")], rows)
+
+
+def _at_worst(point: HistoryPoint) -> Span | None:
+    if point.with_errors is None or point.value is None:
+        return None
+    return small(say("history.at_worst", value=number(point.with_errors, point.info.shown_as)))
 
 
 def _change(point: HistoryPoint) -> Line:
@@ -93,6 +99,8 @@ def _change(point: HistoryPoint) -> Line:
         None: Span(say("view.unchanged"), link=link),
     }
     return [
+        Span(say("history.run_failed"), "bad") if point.run_failed else None,
+        Span(say("history.no_score"), "warn") if point.value is None else None,
         outcomes[point.change] if point.paired or point.difference else None,
         Span(say("view.unpaired"), "warn") if point.paired is False else None,
         *(Span(say(f"view.other_{what}"), "warn") for what in point.differs),

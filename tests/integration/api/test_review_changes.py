@@ -7,11 +7,13 @@ import pytest
 
 from evalbus import ChangedError
 from evalbus_review.first import FirstReview
+from evalbus_review.outcome import rated_case
 from evalbus_review.second import SecondReview
 from evalbus_review.store import Store
 from evalbus_shared.domain.errors import ConflictError
 from evalbus_shared.domain.review import MarkCase, OverruleCase, SubmitReview
 from tests.support.api import ROWS, bearer, offline_spec, problem_of
+from tests.support.console import Visitor, elements
 from tests.support.evals import client_for, finish_eval
 from tests.support.fake_protocols import Fail
 from tests.support.reviewing import PIXEL, Reviewer, awaiting_review, review_of, revised
@@ -124,7 +126,8 @@ async def test_a_replaced_reviewers_work_is_kept_and_gives_the_figures_of_one_wh
     await bob.ok("PUT", "cases/2", {"ratings": {"A": {"note": "unfinished"}}})
 
     progress = (await replace(api, run, "bob", "cat")).json()["reviewers"][1]
-    assert (progress["cases"], progress["replaces"]) == (5, [{"name": "bob", "kept": 5}])
+    assert progress["cases"] == 5
+    assert progress["replaces"] == [{"name": "bob", "kept": 5, "unfinished": [2]}]
     rest = [(c["id"], c["number"], c["previous"], c["next"]) for c in await cat.cases(limit=2)]
     assert rest == [(2, 1, None, 4), (4, 2, 2, 6), (6, 3, 4, 8), (8, 4, 6, 10), (10, 5, 8, None)]
     assert (await cat.send("PUT", "cases/1", scored(1))).status_code == 404
@@ -285,3 +288,55 @@ async def test_a_case_has_what_the_models_were_given_and_no_other_column(api, en
     assert image.content == b64decode(PIXEL.partition(",")[2])
     assert problem_of(await ann.send("GET", f"images/{'0' * 32}"))[0] == 404
     assert problem_of(await ann.send("GET", "images/plan"))[0] in (404, 422)
+
+
+async def test_each_part_of_a_ruling_stays_its_writers(api):
+    run, ann = await review_of_ten(api, "ann", rows=TEN[:1])
+    await ann.finish(always(2))
+    await revised(api, run, 1)
+    dev, eve = [Reviewer(api, run, await api.token(name, "developer")) for name in ("dev", "eve")]
+
+    await dev.ok("PUT", "second/cases/1", scored(4, "old") | {"send_back": "look again"})
+    annotated = scored(4, "old", note="I agree") | {"send_back": "look again"}
+    await eve.ok("PUT", "second/cases/1", annotated)
+    await eve.ok("POST", "second/submit")
+
+    [case] = await ann.cases()
+    assert case["sent_back"] == {"by": "dev", "reason": "look again"}
+    await ann.finish(always(3))
+    await revised(api, run, 2)
+    await ann.api.ok("PUT", f"runs/{run}/review/second/cases/1", annotated | {"send_back": "more"})
+    await eve.ok("POST", "second/submit")
+    assert (await ann.cases())[0]["sent_back"] == {"by": "admin", "reason": "more"}
+    store = Store(api.platform.backends)
+    state = await store.state("default", run)
+    ruling = (await store.overrulings_of(state))[1].as_of(2)
+    sheets = (await store.done_sheets(state)).counted[1]
+    overruled = rated_case(sheets, state.reviewers, ruling).overruled
+    assert [(each.reviewer, each.scores, each.note) for each in overruled] == [
+        ("dev", {"right": 4}, ""),
+        ("eve", {}, "I agree"),
+    ]
+
+
+async def test_a_replaced_reviewers_half_done_case_is_told_of_and_both_are_audited(api):
+    run, ann = await review_of_ten(api, "ann", rows=TEN[:2])
+    bob = await newcomer(api, run, "bob")
+    await ann.ok("PUT", "cases/1", scored(5))
+    await ann.ok("PUT", "cases/2", {"ratings": {"A": {"note": "smells wrong"}}})
+    fields = {"old": "ann", "new": "bob"}
+
+    async with Visitor(api.platform) as visitor:
+        await visitor.sign_in(api.platform.admin_token)
+        caution = await visitor.send_form(f"runs/{run}/review", fields)
+        assert "has left 1 case half done" in caution.text
+        [go_on] = (each for each in elements(caution, "button") if each.get("name") == "_confirmed")
+        page = await visitor.send_form(
+            f"runs/{run}/review", fields | {"_confirmed": go_on["value"]}
+        )
+        assert "Left half done by ann, and scored anew: 2" in page.text
+        assert "ann → bob" in (await visitor.get("audit")).text
+        assert (await bob.cases())[0]["marks"]["ratings"] == {}
+        await bob.finish(always(1))
+        assert (await revised(api, run, 1)).figure("review.right").value == 3
+        assert "smells wrong" in (await visitor.get(f"runs/{run}/review/second/cases/2")).text

@@ -21,9 +21,10 @@ from evalbus_shared.domain.base import now
 from evalbus_shared.domain.errors import ForbiddenError, UnauthorizedError
 from evalbus_shared.platform.process.settings import Settings
 from evalbus_shared.platform.runtime.rpc import ask
-from tests.support.api import PASSWORD, Api, bearer, problem_of
+from tests.support.api import PASSWORD, Api, bearer, offline_spec, problem_of
 from tests.support.console import Visitor, elements
 from tests.support.identity_provider import CLIENT_ID, CLIENT_SECRET, IdentityProvider, new_key
+from tests.support.reviewing import review_of
 
 START = "/console/sign-in/provider"
 
@@ -246,6 +247,48 @@ async def test_roles_follow_the_groups(api, provider):
     provider.expect("u2", "bob", "unmapped")
     assert (await sign_on(api))[1] is None
     assert [each["name"] for each in await api.every_item(api.root("/v1/people"))] == ["ann"]
+
+
+async def test_each_role_that_a_person_loses_is_audited(api, provider):
+    await api.ok("POST", "groups", {"name": "staff", "role": "viewer"})
+    for groups in (["ml"], ["ml", "staff"], ["staff"], ["unmapped"], ["ml"]):
+        provider.expect("u1", "ann", *groups)
+        await sign_on(api)
+    await api.ok("DELETE", api.root("/v1/people/ann"))
+
+    told = [
+        (entry["actor"], entry["action"], change["before"], change["after"])
+        for entry in reversed(await api.every_item("audit"))
+        for change in entry["changes"]
+        if entry["target"] == "members/ann"
+    ]
+    assert told == [
+        ("ann", "change_role", "developer", "viewer"),
+        ("ann", "lose_role", "viewer", None),
+        ("ann", "change_role", None, "developer"),
+        ("admin", "lose_role", "developer", None),
+    ]
+
+
+async def test_lowering_a_group_that_a_reviewer_needs_is_cautioned(api, provider):
+    await api.ok("POST", "groups", {"name": "staff", "role": "viewer"})
+    provider.expect("u1", "ann", "ml", "staff")
+    await sign_on(api)
+    await api.upload()
+    run = await api.run(offline_spec({"review": review_of("ann")}), "awaiting_review")
+    lowered = {"name": "ml", "role": "viewer"}
+
+    async with Visitor(api.platform) as visitor:
+        await visitor.sign_in(api.platform.admin_token)
+        for path, fields in (("groups/ml", lowered), ("groups/ml/delete", {})):
+            page = await visitor.send_form(path, fields)
+            assert "could no longer submit these reviews" in page.text and run in page.text
+        assert (await api.ok("GET", "groups/ml"))["role"] == "developer"
+        await api.ok("PUT", "groups/staff", {"role": "reviewer"})
+        await visitor.send_form("groups/ml", lowered)
+
+    assert (await api.ok("GET", "groups/ml"))["role"] == "viewer"
+    assert [each["name"] for each in await api.every_item("dependants/group/staff")] == [run]
 
 
 async def test_a_person_is_their_subject_and_takes_over_no_name(api, provider):

@@ -171,7 +171,7 @@ async def test_a_run_that_waits_holds_up_no_other_and_shows_its_batch(embedded_p
     async with Visitor(embedded_platform) as visitor:
         await visitor.sign_in(embedded_platform.admin_token)
         page = await visitor.get(f"runs/{run.id}")
-    assert provider.batches[0].id in page.text
+    assert provider.batches[0].id in page.text and "which may take up to a day" in page.text
 
 
 @BOTH_APIS

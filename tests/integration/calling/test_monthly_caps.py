@@ -6,6 +6,11 @@ from dataclasses import dataclass
 import pytest
 
 from evalbus import ForbiddenError, InvalidInputError
+from evalbus_registry import spending
+from evalbus_registry.catalogue.entries import Catalogue
+from evalbus_registry.runs.capped import CappedRuns
+from evalbus_registry.runs.commands import RunCommands
+from evalbus_registry.runs.store import RunStore
 from evalbus_shared.calling.budget import monthly_budget
 from evalbus_shared.calling.budget.monthly_budget import MonthlyBudget
 from evalbus_shared.calling.job import Section
@@ -66,11 +71,6 @@ def test_two_runners_and_three_runs_pass_a_cap_by_no_more_than_the_calls_in_flig
         model = endpoint.model(name, price=PRICE, limits={"concurrency": CONCURRENCY})
         return submit(client, *echo_eval(model, questions(300))).id
 
-    def go_on_under(cap):
-        client.spending.set_cap(cap)
-        for run in runs:
-            client.runs.resume(run)
-
     def calls_once_paused():
         ended = [client.runs.wait(run, timeout=60) for run in runs]
         assert [(run.status, run.pause.by) for run in ended] == [("paused", "workspace")] * 3
@@ -83,16 +83,16 @@ def test_two_runners_and_three_runs_pass_a_cap_by_no_more_than_the_calls_in_flig
         wait_until(lambda: endpoint.in_flight > 2 * CONCURRENCY)
         is_held = False
         assert calls_once_paused() == 100
-        go_on_under({"tokens": 200 * TOKENS})
+        client.spending.set_cap({"tokens": 200 * TOKENS})
         assert 200 <= calls_once_paused() <= 200 + in_flight
-        go_on_under({"cost": 300 * COST})
+        client.spending.set_cap({"cost": 300 * COST})
         assert 300 <= calls_once_paused() <= 300 + in_flight
         spent, sent = client.spending.get().total, len(endpoint.calls)
         assert (spent.calls, spent.tokens) == (sent, sent * TOKENS)
         assert spent.cost == pytest.approx(sent * COST)
 
         is_held = True
-        go_on_under({"calls": 2000})
+        client.spending.set_cap({"calls": 2000})
         wait_until(lambda: endpoint.in_flight > 2 * CONCURRENCY)
         cluster.services["runner"][0].kill()
         is_held = False
@@ -158,22 +158,86 @@ async def test_an_admin_cannot_lift_the_ceiling_and_the_next_month_starts_afresh
     await admin.spending.set_cap({"calls": 1000})
 
     paused = await run_echo(embedded_platform, endpoint.model(), questions(25))
-    assert f"cap of 10 calls for {this_month()} is spent" in paused.run.pause.reason
+    assert f"ceiling of 10 calls for {this_month()} is spent" in paused.run.pause.reason
     assert (paused.figure("accuracy.accuracy").n, paused.result().errors) == (10, 0)
     assert (await resumed(embedded_platform, paused)).run.status == "paused"
     assert len(endpoint.calls) == 10
 
     await administrator.spending.set_ceiling({"calls": 15})
-    assert (await resumed(embedded_platform, paused)).figure("accuracy.accuracy").n == 15
+    paused = await finish_eval(embedded_platform, paused.run.id)
+    assert paused.figure("accuracy.accuracy").n == 15
+    assert (await admin.spending.get()).used_up == "ceiling"
 
-    monkeypatch.setattr(monthly_budget, "this_month", lambda: "2999-01")
-    done = await resumed(embedded_platform, paused)
+    backends = embedded_platform.backends
+    runs = RunStore(backends)
+    capped = CappedRuns(backends, runs, RunCommands(backends, Catalogue(backends), runs))
+    await capped.resume_those_with_room()
+    assert (await admin.runs.get(paused.run.id)).revision == paused.run.revision
+    for module in (monthly_budget, spending):
+        monkeypatch.setattr(module, "this_month", lambda: "2999-01")
+    await capped.resume_those_with_room()
+    done = await finish_eval(embedded_platform, paused.run.id)
     assert (done.run.status, done.run.pause) == ("completed", None)
     assert sorted(endpoint.prompts) == sorted(questions(25))
-    assert (await admin.spending.get()).total.calls == 15
+    assert (await admin.spending.get(this_month())).total.calls == 15
     assert (await admin.spending.get("2999-01")).total.calls == 10
     raised = next(entry for entry in await admin.audit() if entry.action == "set_ceiling")
     assert [(each.key, each.before, each.after) for each in raised.changes] == [("calls", 10, 15)]
+
+
+async def test_runs_go_on_by_themselves_once_there_is_room_and_stay_their_submitters(
+    embedded_platform, endpoint
+):
+    admin = sdk(embedded_platform)
+    ann = sdk(embedded_platform, (await admin.tokens.create("ann", "developer")).token)
+    await admin.spending.set_ceiling({"calls": 6})
+    await admin.spending.set_cap({"calls": 6})
+
+    async def paused(prefix, **keys):
+        rows = [{"input": each, "reference": each} for each in questions(10, prefix)]
+        task = {"name": "echo", "rows": rows, "metrics": ["accuracy"]}
+        spec = {"name": prefix, "models": [endpoint.model()], "tasks": [task], **keys}
+        return await ann.runs.wait(await ann.runs.create(spec))
+
+    by_budget = await paused("thrifty", budget={"calls": 2})
+    by_cap, unwanted = await paused("wanted"), await paused("unwanted")
+    await ann.runs.cancel(unwanted)
+    assert (by_budget.pause.goes_on, by_cap.pause.goes_on) == (False, True)
+
+    async with Visitor(embedded_platform) as visitor:
+        await visitor.sign_in(embedded_platform.admin_token)
+        page = await visitor.send_form("spending/cap", {"calls": "100"})
+        assert "ceiling is spent" in page.text and "cap is spent" not in page.text
+        assert by_cap.id in page.text and by_budget.id not in page.text
+        assert (await ann.runs.get(by_cap.id)).revision == by_cap.revision
+        page = (await visitor.get(f"runs/{by_cap.id}")).text
+        assert "goes on by itself" in page and "/resume" not in page
+        page = await visitor.send_form(f"runs/{by_budget.id}/resume", {"budget.calls": "2"})
+        assert page.status_code == 422 and "would pause again at once" in page.text
+
+        page = await visitor.send_form("spending/ceiling", {"calls": "100"})
+        assert "is spent" not in page.text and by_cap.id not in page.text
+
+    ended = [(await ann.runs.wait(run)).status for run in (by_cap, by_budget, unwanted)]
+    assert ended == ["completed", "paused", "cancelled"]
+    assert calls_by_name((await ann.spending.get()).by_member) == {"ann": 12}
+
+
+async def test_a_run_whose_function_has_gone_says_that_it_must_be_resumed(embedded_platform):
+    client = sdk(embedded_platform)
+    await client.spending.set_cap({"calls": 1})
+    task = {"name": "t", "rows": [{"input": "q", "reference": "1"}] * 3, "metrics": ["accuracy"]}
+
+    def run_and_leave():
+        with client_for(embedded_platform) as own:
+            return own.runs.wait(own.runs.create({"models": [lambda row: "1"], "tasks": [task]}))
+
+    run = await asyncio.to_thread(run_and_leave)
+    await client.spending.set_cap({})
+
+    run = await client.runs.get(run.id)
+    assert (run.status, run.pause.goes_on) == ("paused", False)
+    assert "cannot go on by itself" in (await client.runs.log(run))[-1].message
 
 
 async def test_a_cap_on_cost_stops_and_refuses_a_model_without_a_price(embedded_platform, endpoint):

@@ -10,7 +10,9 @@ from evalbus_shared.platform.ports.documents import Selection
 from evalbus_shared.platform.store.storage import HISTORY
 from tests.integration.reports.specs import ACCURACY, offline, quiz, run, task
 from tests.support.api import Api
+from tests.support.console import Visitor, elements
 from tests.support.evals import run_eval, sdk
+from tests.support.fake_protocols import Fail
 
 ROWS = quiz(
     60, good=lambda n: n >= 5, bad=lambda n: n >= 20 or n == 0, gaps=lambda n: n > 9 or None
@@ -46,6 +48,67 @@ async def test_other_data_and_other_scoring_are_marked_and_never_blamed_on_the_m
     documents = platform.backends.documents
     assert await documents.scan(HISTORY, Selection(f"default/{worse.id}/"), 10) == []
     assert [p.change for p in await sdk(platform).runs.history()] == [None] * 3
+
+
+async def test_builds_whose_calls_failed_are_marked_and_no_run_is_held_against_them(
+    embedded_platform, endpoint
+):
+    async def build_failing(count, **spec):
+        def reply(call):
+            number = int(call.prompt.split()[-1])
+            return Fail(400) if number < count else "yes" if number >= 2 else "no"
+
+        endpoint.script = reply
+        return (await run(embedded_platform, [endpoint.model("bot")], quiz(10), **spec)).run
+
+    runs = [
+        await build_failing(0),
+        await build_failing(4, max_errors=1),
+        await build_failing(10, max_errors=1),
+        await build_failing(10),
+        await build_failing(5, max_errors=0.1),
+        await build_failing(0),
+    ]
+
+    points = await sdk(embedded_platform).runs.history()
+
+    assert [(p.value, p.errors, p.with_errors, p.run_failed) for p in points] == [
+        (0.8, 0, None, False),
+        (1, 4, 0.6, False),
+        (None, 10, 0, False),
+        (None, 10, 0, True),
+        (1, 5, 0.5, True),
+        (0.8, 0, None, False),
+    ]
+    assert [p.previous for p in points] == [None, runs[0].id, None, None, None, runs[1].id]
+    async with Api(embedded_platform) as api:
+        paged = await api.every_item("history", limit=1, last=5, figure=ACCURACY)
+    assert [point["run"] for point in paged] == [each.id for each in runs[1:]]
+    async with Visitor(embedded_platform) as visitor:
+        await visitor.sign_in(embedded_platform.admin_token)
+        page = await visitor.get("history")
+    assert [dot["fill"] for dot in elements(page, "circle")].count("var(--raised)") == 2
+    assert [path.get("class") for path in elements(page, "path")].count("cross") == 4
+    assert "60.0% with them as the worst" in page.text and "the run failed" in page.text
+
+
+async def test_a_failed_build_has_a_point_though_only_scores_name_its_figure(
+    embedded_platform, endpoint
+):
+    client = sdk(embedded_platform)
+    metric = {"label": "own", "function": lambda row, answer: {"size": len(answer)}}
+    task = {"name": "t", "rows": quiz(3), "metrics": [metric]}
+    for reply in ("yes", Fail(400)):
+        endpoint.script = lambda call, reply=reply: reply
+        spec = {"models": [endpoint.model("bot")], "tasks": [task]}
+        await client.runs.wait(await client.runs.create(spec))
+
+    points = await client.runs.history()
+
+    assert [(point.figure, point.value) for point in points] == [
+        ("own.size", 3),
+        ("own.size", None),
+    ]
 
 
 async def test_a_slow_decline_is_marked_once_against_the_run_it_began_from(embedded_platform):

@@ -42,8 +42,11 @@ async def test_the_console_shows_dialogues_newest_first_and_what_to_mend(api):
         assert "has no text" not in in_chinese.text and "没有文本" in in_chinese.text
 
         assert questions(await visitor.get(f"datasets/live/traces?id={trace_id(3)}")) == [3]
+        offline = {"name": "production", "protocol": "offline", "field": "answer"}
+        task = {"name": "t", "dataset": "live", "metrics": [{"name": "regex", "pattern": "a"}]}
+        run = await api.run({"models": [offline], "tasks": [task], "max_errors": 1})
         page = await visitor.send_form(f"datasets/live/traces/{trace_id(3)}/delete")
-        assert "keep their copies" in page.text
+        assert "keep their copies" in page.text and run in page.text
         assert trace_id(3) not in [row["id"] for row in await rows_of(api)]
         assert "was deleted" in (await visitor.get(f"datasets/live/traces?id={trace_id(3)}")).text
 

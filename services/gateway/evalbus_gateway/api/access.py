@@ -102,7 +102,7 @@ async def list_people(call: Call, query: Paging) -> Page[Person]:
 @installation.delete("/people/{name}", "administrator")
 async def delete_person(call: Call, name: Name) -> None:
     """Forget a person, and end their sessions. Only the provider can keep them from coming back."""
-    await call.ask(DeletePerson(name=name))
+    await call.ask(DeletePerson(name=name, actor=call.caller.name))
 
 
 @installation.get("/audit", "administrator")

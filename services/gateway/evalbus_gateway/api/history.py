@@ -68,7 +68,7 @@ class HistoryQuery(Paging, LabelFilter):
 
 @routes.get("/history", "viewer")
 async def get_history(call: Call, query: HistoryQuery) -> Page[HistoryPoint]:
-    """List a figure over the completed runs, oldest first, each tested against the run before."""
+    """List a figure over the runs, oldest first, each tested against the completed run before."""
     request = GetHistory(
         **query.model_dump(exclude={"label"}),
         labels=query.labels(),

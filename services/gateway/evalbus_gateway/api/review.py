@@ -12,6 +12,7 @@ from evalbus_gateway.api.shapes import Paging, RunId
 from evalbus_gateway.call import Call, Download
 from evalbus_gateway.images import ImageName, as_image
 from evalbus_gateway.routes import Routes
+from evalbus_shared.domain.access import Change
 from evalbus_shared.domain.base import Page
 from evalbus_shared.domain.errors import NotFoundError
 from evalbus_shared.domain.messages import say
@@ -90,7 +91,12 @@ async def submit_review(call: Call, id: RunId) -> Review:
     return await call.ask(SubmitReview(run=id))
 
 
-@routes.post("/runs/{id}/review/replace", "admin")
+def _handover(spec: ReplacementSpec) -> list[Change]:
+    afresh = [Change(key="afresh")] if spec.afresh else []
+    return [Change(key="reviewer", before=spec.old, after=spec.new), *afresh]
+
+
+@routes.post("/runs/{id}/review/replace", "admin", audited=_handover)
 async def replace_reviewer(call: Call, id: RunId, body: ReplacementSpec) -> Review:
     """Give the cases of a reviewer who has not submitted to another. Finished ones are kept."""
     return await call.ask(ReplaceReviewer(run=id, spec=body))

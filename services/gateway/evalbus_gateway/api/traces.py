@@ -27,6 +27,7 @@ from evalbus_shared.domain.specs.datasets import DatasetName
 from evalbus_shared.domain.traces import (
     AdmitSpans,
     DeleteTraces,
+    Erasure,
     GetTrace,
     NoteRejection,
     QueueSpans,
@@ -91,9 +92,9 @@ async def get_trace(call: Call, name: Name, id: TraceId) -> Trace:
 
 
 @routes.delete("/datasets/{name}/traces/{id}", "developer")
-async def delete_trace(call: Call, name: Name, id: TraceId) -> None:
+async def delete_trace(call: Call, name: Name, id: TraceId) -> Erasure:
     """Erase a trace's row and spans, with the dataset's earlier versions. Runs keep their own."""
-    await call.ask(DeleteTraces(name=name, ids=[id]))
+    return await call.ask(DeleteTraces(name=name, ids=[id]))
 
 
 async def _reject(

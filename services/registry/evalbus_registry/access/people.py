@@ -11,14 +11,24 @@ from itertools import count
 from pydantic import Field
 
 from evalbus_registry.access.accounts import Accounts, digest, new_secret
+from evalbus_registry.access.audit import AuditTrail
 from evalbus_registry.access.groups import Groups, highest
 from evalbus_registry.access.oidc import Identity
-from evalbus_shared.domain.access import DEFAULT_WORKSPACE, FIRST_ADMINISTRATOR, Caller, Member
+from evalbus_shared.domain.access import (
+    DEFAULT_WORKSPACE,
+    FIRST_ADMINISTRATOR,
+    RANKS,
+    AuditEntry,
+    Caller,
+    Change,
+    Member,
+    RecordChange,
+)
 from evalbus_shared.domain.base import Page, now
 from evalbus_shared.domain.errors import ForbiddenError, NotFoundError
 from evalbus_shared.domain.messages import say
 from evalbus_shared.domain.sign_on import DeletePerson, ListPeople, Person
-from evalbus_shared.domain.specs.access import Role
+from evalbus_shared.domain.specs.access import Rank, Role
 from evalbus_shared.platform.ports.documents import Documents, Selection
 from evalbus_shared.platform.store.collection import Collection, Document
 
@@ -56,6 +66,7 @@ class People:
         self.stored = Collection(documents, "people", StoredPerson)
         self._accounts = Accounts(documents)
         self._groups = Groups(documents)
+        self._audit = AuditTrail(documents)
 
     async def admit(
         self, identity: Identity, is_administrator: bool
@@ -71,6 +82,7 @@ class People:
         )
         if known := await self.stored.tagged(_identity_tag(shown)):
             person = await self._renew(known[0].key(), shown)
+            await self._audit_roles(known[0].shown, person.shown, actor=person.shown.name)
         else:
             person = StoredPerson(shown=shown)
             if await self.as_caller(person):
@@ -112,9 +124,45 @@ class People:
         return await self.stored.listed(request, Selection(), lambda person: person.shown)
 
     async def delete(self, request: DeletePerson) -> None:
-        if await self.stored.get(request.name) is None:
+        if (person := await self.stored.get(request.name)) is None:
             raise NotFoundError(say("sign_on.no_person", name=request.name), "name")
         await self.stored.delete(request.name)
+        await self._audit_roles(person.shown, None, request.actor)
+
+    async def reviewing_only_by(self, workspace: str, group: str) -> list[str]:
+        """Those whom no other group lets submit a review there."""
+        roles = await self._groups.in_workspace(workspace)
+        if not _may_review(roles.pop(group, None)):
+            return []
+        names = []
+        async for person in self.stored.scan(Selection(tag=_group_tag(group))):
+            member = person.as_member(roles)
+            if not (person.shown.is_administrator or (member and _may_review(member.role))):
+                names.append(person.shown.name)
+        return names
+
+    async def _audit_roles(self, before: Person, after: Person | None, actor: str) -> None:
+        """The provider changes a person's groups, so no route of ours has audited it."""
+        old, new = await self._roles_of(before), await self._roles_of(after)
+        for workspace in old.keys() | new.keys():
+            if old.get(workspace) != new.get(workspace):
+                entry = AuditEntry(
+                    actor=actor,
+                    action="change_role" if workspace in new else "lose_role",
+                    target=f"{'members' if workspace else 'people'}/{before.name}",
+                    changes=[
+                        Change(key="role", before=old.get(workspace), after=new.get(workspace))
+                    ],
+                )
+                await self._audit.record(RecordChange(workspace=workspace, entry=entry))
+
+    async def _roles_of(self, person: Person | None) -> dict[str | None, Rank]:
+        """By workspace. An administrator's role is under None."""
+        if person is None:
+            return {}
+        roles: dict[str | None, Rank] = {None: "administrator"} if person.is_administrator else {}
+        roles.update((await self._groups.roles_of(person.groups)).items())
+        return roles
 
     async def _renew(self, name: str, shown: Person) -> StoredPerson:
         def renew(person: StoredPerson) -> StoredPerson:
@@ -138,6 +186,10 @@ class People:
             holder = await self.stored.get(name)
             if holder and _identity_tag(holder.shown) == _identity_tag(shown):
                 return await self._renew(name, shown)
+
+
+def _may_review(role: Rank | None) -> bool:
+    return role is not None and RANKS.index(role) >= RANKS.index("reviewer")
 
 
 def _identity_tag(person: Person) -> str:

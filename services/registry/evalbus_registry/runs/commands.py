@@ -133,6 +133,12 @@ class RunCommands:
 
         return await self._restart(before, request.credentials, request.actor, resume)
 
+    async def go_on_with_its_cap(self, workspace: str, run: str) -> None:
+        """Its calls stay those of the member who had asked for them."""
+        before = await self._restartable(workspace, run)
+        member = before.state.restarted_by
+        await self._restart(before, RunKeys(), member, restarts.go_on_with_its_cap)
+
     async def retry(self, request: RetryRun) -> Run:
         before = await self._restartable(request.workspace, request.run)
         retry = partial(restarts.retry, actor=request.actor)

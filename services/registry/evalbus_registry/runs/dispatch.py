@@ -69,6 +69,9 @@ class StepHandlers:
         try:
             if not await self._runs.seems_open(ticket):
                 context = await self._runs.read(ticket.workspace, ticket.run)
+                if context.state.cut_short_step(ticket):
+                    count = partial(leases.count_late_result, request=request)
+                    await self._runs.change(ticket.workspace, ticket.run, count)
                 return Acceptance(is_counted=False, next=await self._handed(context, request))
         except NotFoundError:
             return Acceptance(is_counted=False)

@@ -8,12 +8,13 @@ number of samples, nor on that of the pairs which are compared.
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
+from typing import get_args
 
 from evalbus_registry.runs.stages import STAGES
 from evalbus_registry.runs.state import Lane, LaneKey, RunContext, judge_key, lane_of
 from evalbus_shared.domain.endpoints import Endpoint
-from evalbus_shared.domain.plan import Plan
-from evalbus_shared.domain.runs import StageProgress
+from evalbus_shared.domain.plan import Plan, PlannedJudge
+from evalbus_shared.domain.runs import CalledKind, StageProgress
 from evalbus_shared.domain.steps import Stage, StepId
 
 # Steps that call no endpoint: enough to keep many scorers busy, few enough to let other runs in.
@@ -75,7 +76,22 @@ def count_totals(context: RunContext) -> None:
     for stage in sorted(totals, key=list(Stage).index):
         progress = before.get(stage) or StageProgress.model_validate({"stage": stage.value})
         progress.total = totals[stage]
+        if stage is Stage.JUDGE:
+            progress.scored_by = _kinds_called(context)
         state.run.progress.append(progress)
+
+
+def _kinds_called(context: RunContext) -> list[CalledKind]:
+    kinds: set[CalledKind] = set()
+    for number, task in enumerate(context.plan.tasks):
+        for scorer in task.called_scorers:
+            if judge_key(number, scorer.id) in context.state.settled_judges:
+                continue
+            if isinstance(scorer, PlannedJudge):
+                kinds.add("judge")
+            else:
+                kinds.add("function" if scorer.endpoint.function else "url")
+    return sorted(kinds, key=get_args(CalledKind).index)
 
 
 def inputs_of(context: RunContext, step: StepId) -> list[StepId]:

@@ -50,6 +50,7 @@ def hand_on(context: RunContext, request: FinishStep, lease: timedelta) -> None:
 
 def renew(context: RunContext, held: HeldStep, worker: str, lease: timedelta) -> bool:
     """A worker that was only slow keeps its step, unless another has taken it since."""
+    context.state.count_cut_short(held.ticket, held.done)
     step = context.state.open_step(held.ticket)
     if step is None or step.wakes_at or step.worker not in (None, worker):
         return False
@@ -61,6 +62,13 @@ def renew(context: RunContext, held: HeldStep, worker: str, lease: timedelta) ->
     if held.waits_for:
         context.state.note_once(_held_up(held.waits_for), "warning")
     return True
+
+
+def count_late_result(context: RunContext, request: FinishStep) -> None:
+    """It is not accepted, but its replies stay in the journal."""
+    whole = context.layout.size_of(request.ticket.step.chunk) * context.plan.repeats
+    made = request.result.records
+    context.state.count_cut_short(request.ticket, whole if made is None else made)
 
 
 def needs_renewal(state: RunState, held: HeldStep, worker: str, lease: timedelta) -> bool:

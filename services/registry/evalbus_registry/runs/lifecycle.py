@@ -76,7 +76,7 @@ def outcome(state: RunState) -> RunStatus:
 
 
 def fail(state: RunState, failure: RunFailure) -> None:
-    state.open.clear()
+    state.cut_steps_short()
     state.run.failure = failure
     state.note(say("log.failed", reason=failure.reason), "error")
     set_status(state, RunStatus.FAILED, "run.failed")
@@ -231,7 +231,12 @@ def _remember_answers(context: RunContext) -> None:
 def _stop_short(context: RunContext) -> None:
     state = context.state
     if halt := state.budget_halt():
-        state.note(say("quota.paused") if halt.is_monthly else say("log.paused"))
+        # A monitor's window has passed by then.
+        state.awaits_cap = halt.is_monthly and not state.is_a_window
+        if state.awaits_cap:
+            state.note(say("quota.paused_for_now"))
+        else:
+            state.note(say("quota.paused") if halt.is_monthly else say("log.paused"))
         set_status(state, RunStatus.PAUSED, "run.paused")
     else:
         reason = say(

@@ -38,6 +38,7 @@ from evalbus_shared.domain.specs.evals import EvalSpec
 from evalbus_shared.platform.ports.backends import Backends
 from evalbus_shared.platform.ports.documents import Selection
 from evalbus_shared.platform.runtime.rpc import ask
+from evalbus_shared.platform.store.paging import fit_page
 
 with lazy_imports():
     from evalbus_registry.planning.restating import Restater
@@ -87,7 +88,17 @@ class RunQueries:
         if len(tags) == len(request.labels):  # Unfinished runs have their labels' tags too.
             tags.append(status_tag(RunStatus.COMPLETED))
         selection = Selection(f"{request.workspace}/", descending=not request.oldest_first)
-        return await self._runs.collection.listed(request, selection, show, tags)
+        page = await self._runs.collection.listed(request, selection, show, tags)
+        if not request.with_failed:
+            return page
+
+        def show_failed(state: RunState) -> CompletedRun | None:
+            is_by_its_calls = state.run.failure and state.run.failure.kind == "endpoint"
+            return show(state) if is_by_its_calls and state.report else None
+
+        tags = [*label_tags(request.labels), status_tag(RunStatus.FAILED)]
+        failed = await self._runs.collection.listed(request, selection, show_failed, tags)
+        return _merged([page, failed], request)
 
     async def page(self, request: ListRuns) -> Page[Run]:
         def show(state: RunState) -> Run | None:
@@ -129,6 +140,16 @@ class RunQueries:
         return await ask(self._backends.bus, ranking) if ranking.entrants else Page(items=[])
 
 
+def _merged(pages: list[Page[CompletedRun]], request: ListCompletedRuns) -> Page[CompletedRun]:
+    """It ends where the first of them does that has more, so that the next page misses none."""
+    runs = [run for page in pages for run in page.items]
+    runs.sort(key=lambda run: run.id, reverse=not request.oldest_first)
+    ends = {page.next for page in pages}
+    count = next((place for place, run in enumerate(runs, 1) if run.id in ends), len(runs))
+    shown = runs[: min(count, request.limit)]
+    return fit_page(shown, any(ends) or len(shown) < len(runs), lambda run: run.id)
+
+
 def _matches(run: Run, request: ListRuns) -> bool:
     return (
         request.status in (None, run.status)
@@ -141,4 +162,5 @@ def as_completed(state: RunState) -> CompletedRun:
     assert state.report, "a completed run has a report"
     about = state.run.model_dump(include=set(CompletedRun.model_fields))
     asked = dict(zip(state.run.tasks, state.asked, strict=False))
-    return CompletedRun(**about, report=state.report, asked=asked)
+    has_failed = state.run.status is RunStatus.FAILED
+    return CompletedRun(**about, report=state.report, asked=asked, has_failed=has_failed)

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from evalbus_registry.runs import lanes
 from evalbus_registry.runs.events import set_status
 from evalbus_registry.runs.state import RunContext, RunState, beside_hybrid, judge_key, judges_in
+from evalbus_shared.domain.base import now
 from evalbus_shared.domain.errors import ConflictError
 from evalbus_shared.domain.messages import say
 from evalbus_shared.domain.plan import Plan
@@ -33,7 +34,7 @@ def cancel(state: RunState, why: str) -> None:
         return
     if state.run.status.is_final:
         raise ConflictError(say("run.nothing_to_cancel", status=state.run.status.in_words))
-    state.open.clear()
+    state.cut_steps_short()
     state.note(why)
     set_status(state, RunStatus.CANCELLED, "run.cancelled")
 
@@ -47,6 +48,12 @@ def resume(context: RunContext, actor: str, budget: Budget | None = None) -> Non
     run.budget = budget or run.budget
     if not (run.status.is_active and has_same_caps):
         _start_again(context, say("log.resumed", actor=actor))
+
+
+def go_on_with_its_cap(context: RunContext) -> None:
+    if not context.state.goes_on_with_its_cap:  # Someone was quicker.
+        raise ConflictError(say("run.just_changed"))
+    _start_again(context, say("quota.goes_on"))
 
 
 def retry(context: RunContext, actor: str) -> None:
@@ -108,6 +115,7 @@ def take_ratings(state: RunState, request: FinishReview) -> None:
     if is_awaited or _is_reported(state) or state.has_open(Stage.REPORT):
         state.generation += 1
         state.open.clear()
+        state.cut_short.clear()
         state.run.status = RunStatus.RUNNING
         state.run.finished_at = state.run.failure = None
 
@@ -141,7 +149,9 @@ def _start_again(context: RunContext, why: str) -> None:
 
 def _new_generation(state: RunState, why: str) -> None:
     state.generation += 1
+    state.restarted_at = now()
     state.open.clear()
+    state.cut_short.clear()
     state.run.failure = None
     state.only_errors.clear()
     state.note(why)

@@ -32,12 +32,12 @@ class RunReviews:
         runs = [found[id] for id in sorted(found, reverse=True)]
         return fit_page(runs[: request.limit], len(runs) > request.limit, lambda run: run.id)
 
-    async def owed_by(self, workspace: str, member: str) -> list[Dependant]:
-        """The reviews that the member has yet to submit."""
+    async def owed_by(self, workspace: str, members: list[str]) -> list[Dependant]:
+        """The reviews that any of the members has yet to submit."""
         owed: dict[str, Dependant] = {}
         for tag in (UNFINISHED, SENT_BACK):
             async for state in self._runs.tagged(workspace, tag):
-                if len(owed) < _MOST_OWED and await self._owes(member, state.run):
+                if len(owed) < _MOST_OWED and await self._is_owed(state.run, members):
                     run = state.run
                     owed[run.id] = Dependant(kind="review", name=run.id, title=run.name)
         return list(owed.values())
@@ -64,12 +64,12 @@ class RunReviews:
 
         await self._runs.change(request.workspace, request.run, reopen)
 
-    async def _owes(self, member: str, run: Run) -> bool:
-        if member not in run.reviewers:
+    async def _is_owed(self, run: Run, members: list[str]) -> bool:
+        if set(run.reviewers).isdisjoint(members):
             return False
         try:
-            question = GetReview(workspace=run.workspace, run=run.id, actor=member)
+            question = GetReview(workspace=run.workspace, run=run.id)
             review = await ask(self._backends.bus, question)
         except (ConflictError, UnavailableError):  # It has not started, or nobody can tell.
             return True
-        return any(each.name == member and not each.submitted for each in review.reviewers)
+        return any(each.name in members and not each.submitted for each in review.reviewers)

@@ -24,6 +24,7 @@ EXPIRED = "expired"
 
 HAS_BASELINES = "gated"
 SENT_BACK = "sent back"
+AWAITS_CAP = "awaits its cap"
 _MOST_LOG_LINES = 200
 
 
@@ -121,6 +122,8 @@ class RunState(WithOutbox):
     trace: dict[str, str] = {}
     request_id: str | None = None
     restarted_by: str = Field("", exclude_if=not_, description="Its calls are now this member's.")
+    restarted_at: datetime | None = Field(None, exclude_if=not_)
+    awaits_cap: bool = Field(False, exclude_if=not_, description="If paused, it goes on by itself.")
     is_a_window: bool = Field(False, exclude_if=not_, description="Of a monitor.")
     is_kept: bool = False
     cancelled_in: int | None = Field(None, description="The last generation that a user cancelled.")
@@ -139,6 +142,7 @@ class RunState(WithOutbox):
     unversioned: list[Unversioned] = Field([], exclude_if=not_, description="As in its plan.")
     lanes: list[Lane] = []
     open: dict[str, OpenStep] = {}
+    cut_short: dict[str, OpenStep] = Field({}, exclude_if=not_, description="Open as it ended.")
     halts: list[Halt] = []
     stopped_at: dict[int, int] = {}
     answered: dict[int, int] = Field({}, description="By model: the chunks that any report had.")
@@ -179,8 +183,8 @@ class RunState(WithOutbox):
             tags += map(blind_tag, self.run.reviewers)
         elif self.blinding:
             tags += map(blind_tag, self.sent_back_to)
-        if self.sent_back_to:
-            tags.append(SENT_BACK)
+        tags += [SENT_BACK] if self.sent_back_to else []
+        tags += [AWAITS_CAP] if self.goes_on_with_its_cap else []
         if self.expired_at:
             tags.append(EXPIRED)
         return tuple(tags)
@@ -204,6 +208,10 @@ class RunState(WithOutbox):
         return self.cancelled_in == self.generation
 
     @property
+    def goes_on_with_its_cap(self) -> bool:
+        return self.awaits_cap and self.run.status is RunStatus.PAUSED
+
+    @property
     def settled_judges(self) -> set[JudgeKey]:
         return self.checkpoint.settled if self.checkpoint else set()
 
@@ -214,6 +222,24 @@ class RunState(WithOutbox):
 
     def open_step(self, ticket: Ticket) -> OpenStep | None:
         return self.open.get(str(ticket.step)) if ticket.generation == self.generation else None
+
+    def cut_steps_short(self) -> None:
+        """What they have saved stays, and so it still counts as done."""
+        self.cut_short = {
+            key: OpenStep(id=step.id, done=step.done)
+            for key, step in self.open.items()
+            if step.id.stage in (Stage.ANSWER, Stage.JUDGE) and (step.worker or step.done)
+        }
+        self.open.clear()
+
+    def count_cut_short(self, ticket: Ticket, done: int) -> None:
+        """A worker goes on until it hears that its run has ended."""
+        if step := self.cut_short_step(ticket):
+            step.done = max(step.done, done)
+
+    def cut_short_step(self, ticket: Ticket) -> OpenStep | None:
+        is_current = ticket.generation == self.generation
+        return self.cut_short.get(str(ticket.step)) if is_current else None
 
     def has_open(self, *stages: Stage) -> bool:
         return any(step.id.stage in stages for step in self.open.values())
@@ -237,7 +263,7 @@ class RunState(WithOutbox):
         return any(line.message.startswith(opening) for line in self.log)
 
     def view(self) -> Run:
-        """With the samples that are done in steps that are still open."""
+        """With the samples that are done in steps that have not finished."""
         troubles = [step.trouble for step in self.open.values()]
         troubles += [batch.trouble for batch in self.run.batches if not batch.is_ended]
         if self.run.status.is_active:
@@ -247,14 +273,19 @@ class RunState(WithOutbox):
         run = self.run.model_copy(update=shown)
         run.progress = list(map(self._with_open_steps, run.progress))
         if run.status is RunStatus.PAUSED and (halt := self.budget_halt()):
-            run.pause = Pause(by="workspace" if halt.is_monthly else "budget", reason=halt.reason)
+            run.pause = Pause(
+                by="workspace" if halt.is_monthly else "budget",
+                reason=halt.reason,
+                goes_on=self.awaits_cap,
+            )
         return run
 
     def budget_halt(self) -> Halt | None:
         return next((halt for halt in self.halts if halt.kind == "budget"), None)
 
     def _with_open_steps(self, progress: StageProgress) -> StageProgress:
-        more = sum(step.done for step in self.open.values() if step.id.stage == progress.stage)
+        steps = (*self.open.values(), *self.cut_short.values())
+        more = sum(step.done for step in steps if step.id.stage == progress.stage)
         done = min(progress.done + more, progress.total)
         return progress if done == progress.done else progress.model_copy(update={"done": done})
 

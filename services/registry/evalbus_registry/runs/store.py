@@ -42,6 +42,7 @@ class RunStore:
         self.collection = Collection(backends.documents, "runs", RunState, remembers=True)
         self.results = StepResults(backends.documents)
         self.outbox = Outbox(backends.bus)
+        self.has_capped = asyncio.Event()  # Its cap may have been raised as it was pausing.
         self._backends = backends
         self._plans = BlobCache(backends.blobs, Plan, size=1024)
         self._layouts = BlobCache(backends.blobs, Layout, size=1024)
@@ -130,6 +131,8 @@ class RunStore:
                     raise _no_such_run(run) from None
         if not context.state.run.status.is_active and (ending := self._endings.pop(key, None)):
             ending.set()
+        if context.state.goes_on_with_its_cap:
+            self.has_capped.set()
         self.outbox.nudge(self.collection, context.state)
         await self._enqueue(due)
         return context, result

@@ -95,16 +95,17 @@ async def history(backends: Backends, request: GetHistory) -> Page[HistoryPoint]
     memos = Memos(backends, request.workspace)
     filters = request.model_dump(include={"workspace", "name", "labels", "task", "model"})
 
-    def listed(cursor: str | None, count: int, oldest_first: bool = False) -> CompletedRuns:
+    def listed(cursor: str | None, count: int, **more: bool) -> CompletedRuns:
         limit = min(count + FIRST_PAGE, LARGEST_PAGE)
-        wanted = ListCompletedRuns(**filters, cursor=cursor, limit=limit, oldest_first=oldest_first)
+        wanted = ListCompletedRuns(**filters, **more, cursor=cursor, limit=limit)
         return CompletedRuns(backends.bus, wanted, request.hidden)
 
     after, passed = _place_in(request.cursor)
     if request.last and not request.cursor:
-        newest = _first(request.last + 1, listed(None, request.last).each())
+        newest = _first(request.last + 1, listed(None, request.last, with_failed=True).each())
         after = next(iter([run.id async for run in newest][request.last :]), None)
-    runs = listed(after, min(request.limit, request.last or request.limit), oldest_first=True)
+    count = min(request.limit, request.last or request.limit)
+    runs = listed(after, count, oldest_first=True, with_failed=True)
     lines = (await _lines_from(memos, request, runs, after, passed + request.limit + 1))[passed:]
     if not lines:
         return Page(items=[])
@@ -132,7 +133,7 @@ async def _lines_from(
             (task, scores, model, figure)
             for task, scores in tasks.items()
             for model, figure in product(scores.models, [request.figure or scores.lead or ""])
-            if request.model in (None, model) and figure in scores.models[model].figures
+            if request.model in (None, model) and _has_a_point(scores, model, figure)
         ]
         lines += [_Line(f"{after or ''}-{n}", run, *each) for n, each in enumerate(own)]
         figures |= {name: info for each in tasks.values() for name, info in each.infos.items()}
@@ -145,6 +146,12 @@ async def _lines_from(
     return lines
 
 
+def _has_a_point(scores: TaskScores, model: str, figure: str) -> bool:
+    """Also where errors have left the figure without a value."""
+    own = scores.models[model]
+    return figure in own.figures or (own.lacks_scores and figure in scores.infos)
+
+
 async def _with_scores(
     memos: Memos, runs: CompletedRuns, task: str | None
 ) -> AsyncIterator[tuple[CompletedRun, dict[str, TaskScores]]]:
@@ -155,9 +162,27 @@ async def _with_scores(
         found = await asyncio.gather(*(memos.scores(*each) for each in tasks))
         by_run: dict[str, dict[str, TaskScores]] = defaultdict(dict)
         for (run, name), scores in zip(tasks, found, strict=True):
-            by_run[run.id] |= {name: scores} if scores else {}
+            by_run[run.id] |= {name: await _with_a_lead(memos, run, name, scores)} if scores else {}
         for run in batch:
             yield run, by_run[run.id]
+
+
+async def _with_a_lead(memos: Memos, run: CompletedRun, task: str, own: TaskScores) -> TaskScores:
+    """Only its scores name a Python metric's figures, so a run without any takes earlier names."""
+    if _has_lead(own) or not any(model.lacks_scores for model in own.models.values()):
+        return own
+    earlier = memos.completed(before=run.id).having(task, None, {})
+    async for other in _first(_RUNS_AT_ONCE, earlier):
+        scores = await memos.scores(other, task)
+        if scores and scores.lead and _has_lead(scores):
+            if own.lead and label_of(own.lead) != label_of(scores.lead):
+                break
+            return own.model_copy(update={"lead": scores.lead, "infos": own.infos | scores.infos})
+    return own
+
+
+def _has_lead(scores: TaskScores) -> bool:
+    return any(scores.lead in model.figures for model in scores.models.values())
 
 
 async def regressions(memos: Memos, run: CompletedRun) -> list[Regression]:
@@ -187,6 +212,8 @@ def _as_regression(point: HistoryPoint) -> Regression:
 
 async def _before(memos: Memos, entry: _Entry) -> list[Candidate]:
     """A run whose gates name labels is held against runs that have them, if there are any."""
+    if entry.run.has_failed or entry.figure not in entry.scores.models[entry.model].figures:
+        return []
     subject = Subject(entry.run.id, entry.task, entry.scores.samples, entry.scores.asked)
     labels = entry.scores.baseline_labels
     candidate_in = partial(
@@ -254,8 +281,9 @@ async def _decline(memos: Memos, stretch: list[tuple[_Step, Pool]]) -> HistoryPo
 
 async def _tested(memos: Memos, entry: _Entry, earlier: list[Candidate]) -> HistoryPoint:
     run, scores, figure = entry.run, entry.scores, entry.figure
+    own = scores.models[entry.model]
     point = HistoryPoint(
-        **vars(scores.models[entry.model].figures[figure]),
+        **vars(own.figures.get(figure, Figure())),
         run=run.id,
         name=run.name,
         labels=run.labels,
@@ -264,7 +292,9 @@ async def _tested(memos: Memos, entry: _Entry, earlier: list[Candidate]) -> Hist
         model=entry.model,
         figure=figure,
         info=scores.infos[figure],
-        errors=scores.models[entry.model].errors,
+        errors=own.errors,
+        with_errors=own.with_errors if figure == scores.lead else None,
+        run_failed=run.has_failed,
     )
     changes = earlier and await memos.changes(run, entry.task, [each.run for each in earlier])
     if not changes:

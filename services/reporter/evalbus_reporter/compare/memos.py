@@ -37,7 +37,7 @@ from evalbus_shared.platform.process.scratch import scratch_folder
 from evalbus_shared.platform.store.collection import Collection, Document
 from evalbus_shared.platform.store.storage import HISTORY
 
-_EDITION = 2  # Raise it when a memo changes, so that no stored one is used.
+_EDITION = 3  # Raise it when a memo changes, so that no stored one is used.
 _AT_ONCE = 8
 _MOST_OPEN = 16  # reports: the run's own, and those that the search for the run before tries
 _KEYS_IN_A_READ = 500
@@ -59,6 +59,7 @@ class ModelScores(Message):
     errors: int
     lacks_scores: bool = Field(description="A call, a metric or a judge failed.")
     figures: dict[str, Figure]
+    with_errors: float | None = Field(description="The lead figure, if errors cost it a score.")
     barred: list[str] = Field(description="Figures for which its gates make it no baseline.")
 
 
@@ -213,6 +214,7 @@ def _scores_in(run: StoredRun, id: str, name: str) -> TaskScores:
     models = {each.model: _model_scores(report, each) for each in report.results_of(name)}
     usage_infos = {figure: each.info for figure, each in USAGE_FIGURES.items()}
     given = dict.fromkeys(figure for each in models.values() for figure in each.figures)
+    lost = task.figures if any(each.lacks_scores for each in models.values()) else {}
     baselines = (gate.not_worse_than for gate in run.plan.gates if gate.task in (None, name))
     return TaskScores(
         id=id,
@@ -221,7 +223,7 @@ def _scores_in(run: StoredRun, id: str, name: str) -> TaskScores:
         samples=run.samples(name),
         asked=task.stop.samples if task.stop else task.samples,
         baseline_labels=next((b.labels for b in baselines if isinstance(b, LatestRun)), {}),
-        infos={f: task.info_of(f) or usage_infos.get(f) or _PASS_AT_K for f in given},
+        infos={f: task.info_of(f) or usage_infos.get(f) or _PASS_AT_K for f in (*given, *lost)},
         scoring={label: run.scoring(name, label) for label in set(map(label_of, given))},
         models=models,
         functions={
@@ -238,6 +240,7 @@ def _model_scores(report: Report, result: Result) -> ModelScores:
         errors=result.errors,
         lacks_scores=bool(result.error_causes),
         figures=_all(result),
+        with_errors=result.with_errors.value if result.failed and result.with_errors else None,
         barred=[gate.figure for gate in own_gates if _bars_a_baseline(gate, report)],
     )
 

@@ -62,9 +62,10 @@ class Account(RenewedShare[Claimant]):
 
     def spent_cap(self) -> str | None:
         """The cap that allows no more calls, in words."""
-        cap, own, others = self.cap, self._own, self._others
-        if cap is None:
-            return None
+        return self._spent_of(self.cap) if self.cap else None
+
+    def _spent_of(self, cap: Budget) -> str | None:
+        own, others = self._own, self._others
         if cap.calls is not None and own.calls + others.calls >= cap.calls:
             return say("call.cap_calls", calls=cap.calls)
         if cap.tokens is not None and own.tokens + others.tokens >= cap.tokens:

@@ -69,6 +69,7 @@ class MonthlyBudget(Account):
         self._own_saved = Totals()
         self._others_in_flight = 0
         self._left = Budget()
+        self._ceiling = Budget()
         self._lapses_at = self._is_due_at = 0.0
         self._joins = self._joins_known = 0
 
@@ -107,6 +108,8 @@ class MonthlyBudget(Account):
             return None
         if self.cap.cost is not None and not line.is_priced:
             return say("quota.unpriced", name=line.model)
+        if spent := self._spent_of(self._ceiling):  # It goes first: raising the cap would not help.
+            return say("quota.ceiling_spent", ceiling=spent, month=self._month)
         if spent := self.spent_cap():
             return say("quota.spent", cap=spent, month=self._month)
         return None
@@ -126,7 +129,8 @@ class MonthlyBudget(Account):
             is_due = not self.claimants or time.monotonic() >= self._is_due_at
             if not (self.cap or is_due or self._joins_known < joins):
                 return
-            allowed = (await self._months.caps_of(self._workspace)).allowed()
+            caps = await self._months.caps_of(self._workspace)
+            allowed, self._ceiling = caps.allowed(), caps.ceiling
             self.cap = allowed if allowed.is_set else None
             if self.cap or (is_due and self.is_unsaved):
                 await self._write()

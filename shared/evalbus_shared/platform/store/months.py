@@ -4,12 +4,15 @@ Runners and judges write the spending, and the registry writes the caps.
 """
 
 from dataclasses import dataclass
+from datetime import datetime
+from math import inf
 
 from pydantic import Field
 
 from evalbus_shared.domain.base import now
 from evalbus_shared.domain.costs import Cost
 from evalbus_shared.domain.endpoints import Endpoint
+from evalbus_shared.domain.quotas import CapKind
 from evalbus_shared.domain.specs.quotas import MonthlyCap
 from evalbus_shared.platform.ports.documents import Documents
 from evalbus_shared.platform.store.collection import Collection, Document
@@ -98,6 +101,7 @@ class StoredCaps(Document):
     workspace: str
     cap: MonthlyCap = Field(default_factory=MonthlyCap)
     ceiling: MonthlyCap = Field(default_factory=MonthlyCap)
+    raised_at: datetime | None = Field(None, description="When they last came to allow more.")
 
     def key(self) -> str:
         return caps_key(self.workspace)
@@ -109,6 +113,13 @@ class StoredCaps(Document):
             given = (getattr(self.cap, name), getattr(self.ceiling, name))
             lowest[name] = min((each for each in given if each is not None), default=None)
         return MonthlyCap(**lowest)
+
+    def replace(self, kind: CapKind, cap: MonthlyCap) -> None:
+        before = self.allowed()
+        setattr(self, kind, cap)
+        for name, limit in self.allowed():
+            if (earlier := getattr(before, name)) is not None and (limit or inf) > earlier:
+                self.raised_at = now()
 
 
 class Months:

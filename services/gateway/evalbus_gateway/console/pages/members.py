@@ -26,6 +26,13 @@ async def _confirm_member_change(
         await confirm_stranding(visit, member.name)
 
 
+async def _confirm_group_change(visit: Visit, group: Group, spec: GroupSpec | None) -> None:
+    await _confirm_loss_of_admin(visit, group, spec)
+    if spec is None or spec.role in ("sender", "viewer"):
+        warning = say("review.group_stranded", name=group.name)
+        await visit.confirm_change("group", group.name, warning)
+
+
 async def _confirm_loss_of_admin(
     visit: Visit, entry: Member | Group, spec: MemberSpec | TokenSpec | GroupSpec | None
 ) -> None:
@@ -44,7 +51,7 @@ async def _confirm_loss_of_admin(
 
 
 EntryPages(access.members, before_change=_confirm_member_change).declare(pages)
-EntryPages(access.groups, before_change=_confirm_loss_of_admin).declare(pages)
+EntryPages(access.groups, before_change=_confirm_group_change).declare(pages)
 # A token is made on the page that lists them, so only this one of a kind's pages is declared.
 pages.form("/tokens/{name}")(
     EntryPages(access.tokens, before_change=_confirm_member_change).change_page

@@ -4,12 +4,14 @@ from collections.abc import Awaitable, Callable
 
 from aiohttp import web
 
-from evalbus_gateway.api import quotas
+from evalbus_gateway.api import quotas, runs
 from evalbus_gateway.call import Call
+from evalbus_gateway.console.choices import every
 from evalbus_gateway.console.forms import Form
 from evalbus_gateway.console.visit import Pages, Visit
 from evalbus_shared.domain.errors import InvalidInputError
 from evalbus_shared.domain.messages import say
+from evalbus_shared.domain.runs import RunStatus
 from evalbus_shared.domain.specs.quotas import MonthlyCap, RetentionSpec
 from evalbus_shared.platform.store.months import this_month
 
@@ -24,8 +26,15 @@ async def spending(visit: Visit) -> web.Response:
     except InvalidInputError as error:
         form.error, query = error, quotas.SpendingQuery()
     spent = await quotas.get_spending(visit.call, query)
-    is_current = spent.month == this_month()
-    return visit.render("quotas/spending.html", form=form, spent=spent, is_current=is_current)
+    paused = await every(runs.list_runs, visit.call, runs.RunsQuery(status=RunStatus.PAUSED))
+    return visit.render(
+        "quotas/spending.html",
+        form=form,
+        spent=spent,
+        is_current=spent.month == this_month(),
+        ceiling=await quotas.get_ceiling(visit.call),
+        paused=[run for run in paused if run.pause and run.pause.by == "workspace"],
+    )
 
 
 @pages.form("/spending/cap")
@@ -44,8 +53,8 @@ async def ceiling(visit: Visit) -> web.Response:
 async def retention(visit: Visit) -> web.Response:
     async def save(form: Form) -> web.Response:
         spec = form.spec(RetentionSpec)
-        if runs := (await quotas.preview_retention(visit.call, spec)).runs:
-            visit.confirm(say("quota.expire_at_once", runs=runs))
+        if expiring := (await quotas.preview_retention(visit.call, spec)).runs:
+            visit.confirm(say("quota.expire_at_once", runs=expiring))
         await quotas.set_retention(visit.call, spec)
         return visit.go("retention", done="saved")
 

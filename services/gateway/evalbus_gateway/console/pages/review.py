@@ -19,7 +19,11 @@ pages.listing("/reviews", review.list_open_reviews, "review/list.html", "reviews
 @pages.form("/runs/{id}/review")
 async def overview(visit: Visit) -> web.Response:
     async def replace(form: Form) -> web.Response:
-        await review.replace_reviewer(visit.call, run.id, form.spec(ReplacementSpec))
+        spec = form.spec(ReplacementSpec)
+        await review.replace_reviewer.admit(visit.call)
+        if count := sum(each.unfinished for each in progress.reviewers if each.name == spec.old):
+            visit.confirm(say("review.half_done_is_left", old=spec.old, new=spec.new, count=count))
+        await review.replace_reviewer(visit.call, run.id, spec)
         return visit.go("runs", run.id, "review", done="replaced")
 
     run = await runs.get_run(visit.call, visit.path["id"])

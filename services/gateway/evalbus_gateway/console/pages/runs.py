@@ -12,8 +12,9 @@ from evalbus_gateway.console.visit import Pages, Visit
 from evalbus_gateway.routes import AnyRoute
 from evalbus_shared.domain.base import Page
 from evalbus_shared.domain.errors import EvalbusError, InvalidInputError
+from evalbus_shared.domain.messages import say
 from evalbus_shared.domain.runs import Run, RunSpending
-from evalbus_shared.domain.specs.evals import ResumeSpec, RetrySpec
+from evalbus_shared.domain.specs.evals import Budget, ResumeSpec, RetrySpec
 
 _BUTTONS: dict[str, AnyRoute] = {
     "cancel": runs.cancel_run,
@@ -74,6 +75,8 @@ async def resume(visit: Visit) -> web.Response:
     async def go_on(form: Form) -> web.Response:
         # The form shows the caps in force, so a form left blank lifts them all.
         spec = form.spec(ResumeSpec, budget=form.mapping("budget"))
+        if spec.budget and not run.status.is_active:
+            _check_has_room(spec.budget, spent)
         await runs.resume_run(visit.call, run.id, spec)
         return visit.go("runs", run.id)
 
@@ -84,6 +87,17 @@ async def resume(visit: Visit) -> web.Response:
     )
     needed = await _needed(visit, run, spent)
     return await visit.edit("runs/resume.html", form, go_on, run=run, spent=spent, needed=needed)
+
+
+def _check_has_room(budget: Budget, spent: RunSpending) -> None:
+    counted = {
+        "calls": spent.calls,
+        "tokens": spent.tokens + spent.estimated_tokens,
+        "cost": (spent.cost or 0) + spent.estimated_cost,
+    }
+    for name, limit in budget:
+        if limit is not None and counted[name] >= limit:
+            raise InvalidInputError(say("quota.budget_still_spent"), f"budget.{name}")
 
 
 async def _needed(visit: Visit, run: Run, spent: RunSpending) -> RunSpending | None:

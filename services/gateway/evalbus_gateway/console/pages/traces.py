@@ -94,8 +94,9 @@ async def dialogues(visit: Visit) -> web.Response:
 async def delete_trace(visit: Visit) -> web.Response:
     id = parse(_Query, {"id": visit.path["id"]}).id
     assert id
-    await traces.delete_trace(visit.call, visit.path["name"], id)
-    return visit.go("datasets", visit.path["name"], "traces", done="erased")
+    erasure = await traces.delete_trace(visit.call, visit.path["name"], id)
+    entry = await datasets.entries.get(visit.call, visit.path["name"])
+    return visit.render("datasets/erased.html", section="datasets", entry=entry, erasure=erasure)
 
 
 async def _newest(visit: Visit, entry: Dataset, paging: Paging) -> Page[Cells]:

@@ -23,6 +23,7 @@ export class Scores {
     on("input", "[data-criterion] [type=radio]", (choice) => this.#set(groupOf(choice), Number(choice.value)));
     on("focusin", "[data-criterion] [type=number]", (box) => this.#startTyping(box));
     on("input", "[data-criterion] [type=number]", (box, event) => this.#takeNumber(box, event));
+    on("keydown", "[data-criterion] [type=number]", (box, event) => this.#leaveBox(box, event));
     on("focusin", "*", () => (this.justScored = null));
     on("focusout", "[data-criterion]", (group, { relatedTarget }) => {
       if (!group.contains(relatedTarget)) this.#begun = null;
@@ -71,6 +72,14 @@ export class Scores {
     (control ?? document.getElementById("onward")).focus();
     this.justScored = group;
     return Boolean(following);
+  }
+
+  // No digit tells that a number is whole, so Tab or Enter moves on to the next score.
+  #leaveBox(box, event) {
+    const isPlain = !(event.shiftKey || event.ctrlKey || event.metaKey || event.altKey);
+    if (!isPlain || !["Tab", "Enter"].includes(event.key) || box.value === "" || !box.validity.valid) return;
+    event.preventDefault();
+    this.#moveOn(groupOf(box));
   }
 
   #startTyping(box) {
