@@ -35,7 +35,7 @@ def test_the_table_is_the_registrys():
 
 
 def test_every_check_type_and_refusal_phrase_is_named():
-    page = " ".join(PAGE.read_text(encoding="utf-8").split())
+    page = " ".join(PAGE.with_name("anydata-and-modelarts.md").read_text(encoding="utf-8").split())
     names = [name for kind in CHECK_TYPES for name in (kind.chinese, kind.english)]
     assert [name for name in (*names, *REFUSALS) if name not in page] == []
 
