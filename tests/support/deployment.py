@@ -1,6 +1,9 @@
 """What the tests of deployment and operation share: the manifests, and a run to check with."""
 
+import atexit
+import shutil
 import subprocess
+import tempfile
 from functools import cache
 from pathlib import Path
 
@@ -18,6 +21,16 @@ API_KEY = "sk-must-stay-secret"
 def built(overlay):
     command = [tool("kustomize"), "build", K8S / "overlays" / overlay]
     return list(yaml.safe_load_all(subprocess.check_output(command)))
+
+
+@cache
+def with_every_component():
+    """The production overlay, with the components that it offers switched on."""
+    atexit.register(shutil.rmtree, folder := tempfile.mkdtemp())
+    overlay = shutil.copytree(K8S, Path(folder, "k8s")) / "overlays/production"
+    file = overlay / "kustomization.yaml"
+    file.write_text(file.read_text().replace("# - ../../components", "- ../../components"))
+    return overlay
 
 
 def of_kind(overlay, *kinds):

@@ -18,7 +18,7 @@ patches:
     target: {kind: Deployment}
   - path: secret-key.yaml
     target: {kind: Deployment, name: evalbus-(registry|runner|judge|reporter)}
-  - path: registry-memory.yaml
+  - path: memory.yaml
 
 configMapGenerator:
   - name: evalbus

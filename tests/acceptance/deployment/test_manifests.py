@@ -1,5 +1,6 @@
-import shutil
 import subprocess
+import tomllib
+from operator import itemgetter
 
 import kubernetes_validate
 import pytest
@@ -7,9 +8,13 @@ import yaml
 
 from devstack.tools import tool
 from evalbus.launcher import ALL
+from evalbus_scorer.datasets import ingest
+from evalbus_scorer.metrics.execution import server
+from evalbus_scorer.metrics.execution.bubblewrap import memory_mb_of
+from evalbus_scorer.metrics.execution.jobs import Job
+from evalbus_shared.platform.process import memory
 from evalbus_shared.platform.process.settings import Settings
 from tests.support.deployment import (
-    K8S,
     OVERLAYS,
     ROOT,
     built,
@@ -17,9 +22,15 @@ from tests.support.deployment import (
     new_secrets,
     of_kind,
     services_of,
+    with_every_component,
 )
 
 SETTINGS = {f"EVALBUS_{name.upper()}" for name in Settings.model_fields}
+
+
+def container_of(overlay, service):
+    deployments = {each["metadata"]["name"]: each for each in of_kind(overlay, "Deployment")}
+    return deployments[f"evalbus-{service}"]["spec"]["template"]["spec"]["containers"][0]
 
 
 @pytest.mark.parametrize("overlay", OVERLAYS)
@@ -64,48 +75,79 @@ def test_kube_prometheus_stack_selects_the_monitor_and_the_rules():
     assert labels == [{"release": "kube-prometheus-stack"}] * 2
 
 
-def test_the_optional_components_fit_the_rest(tmp_path):
-    overlay = shutil.copytree(K8S, tmp_path / "k8s") / "overlays/production/kustomization.yaml"
-    overlay.write_text(overlay.read_text().replace("# - ../../components", "- ../../components"))
-
-    for resource in filter(is_built_in, built(overlay.parent)):
+def test_the_optional_components_fit_the_rest():
+    overlay = with_every_component()
+    for resource in filter(is_built_in, built(overlay)):
         kubernetes_validate.validate(resource, "1.34", strict=True)
-    [route] = of_kind(overlay.parent, "HTTPRoute")
-    [service] = [
-        s for s in of_kind(overlay.parent, "Service") if "gateway" in s["metadata"]["name"]
-    ]
+    [route] = of_kind(overlay, "HTTPRoute")
+    [service] = [s for s in of_kind(overlay, "Service") if "gateway" in s["metadata"]["name"]]
     backend = {"name": service["metadata"]["name"], "port": service["spec"]["ports"][0]["port"]}
     assert route["spec"]["rules"][0]["backendRefs"] == [backend]
     assert route["metadata"]["namespace"] == service["metadata"]["namespace"]
 
-    [account] = of_kind(overlay.parent, "ServiceAccount")
-    settings = {key for each in of_kind(overlay.parent, "ConfigMap") for key in each["data"]}
+    [account] = of_kind(overlay, "ServiceAccount")
+    settings = {key for each in of_kind(overlay, "ConfigMap") for key in each["data"]}
     assert "EVALBUS_S3_POD_IDENTITY" in settings & SETTINGS
-    for deployment in services_of(overlay.parent):
+    for deployment in services_of(overlay):
         pod = deployment["spec"]["template"]["spec"]
         assert pod["serviceAccountName"] == account["metadata"]["name"]
         keys = [each for each in pod["containers"][0]["env"] if "_S3_" in each["name"]]
         assert [each["valueFrom"]["secretKeyRef"]["optional"] for each in keys] == [True, True]
 
 
-def test_compose_builds_each_image_once():
-    services = yaml.safe_load((ROOT / "compose.yaml").read_text())["services"].values()
-    built_images = sorted(each["image"] for each in services if "build" in each)
-    assert built_images == ["evalbus", "evalbus-minio"]
+@pytest.mark.parametrize("name", [*OVERLAYS, "every component"])
+def test_the_sandbox_is_alone_in_its_namespace_with_no_secret_and_little_privilege(name):
+    overlay = name if name in OVERLAYS else with_every_component()
+    levels = {
+        each["metadata"]["name"]: each["metadata"]["labels"]["pod-security.kubernetes.io/enforce"]
+        for each in of_kind(overlay, "Namespace")
+    }
+    assert levels == {"evalbus": "restricted", "evalbus-sandbox": "privileged"}
+    placed = [each for each in built(overlay) if each["kind"] != "Namespace"]
+    apart = [each for each in placed if each["metadata"]["namespace"] != "evalbus"]
+    kinds = ["Deployment", "NetworkPolicy", "PodDisruptionBudget", "Service"]
+    assert sorted(each["kind"] for each in apart) == kinds
+    deployment, _, _, service = sorted(apart, key=itemgetter("kind"))
+
+    pod = deployment["spec"]["template"]["spec"]
+    [container] = pod["containers"]
+    assert not (pod["automountServiceAccountToken"] or pod["enableServiceLinks"])
+    assert not pod.keys() & {"serviceAccountName", "hostNetwork", "hostPID", "hostIPC"}
+    assert all("emptyDir" in volume for volume in pod["volumes"]) and "envFrom" not in container
+    variables = {each["name"]: each["value"] for each in container["env"]}
+    assert variables.keys() <= SETTINGS
+    assert pod["terminationGracePeriodSeconds"] > int(variables["EVALBUS_DRAIN_SECONDS"]) + 5
+    assert pod["securityContext"]["runAsNonRoot"]
+    others = container_of(overlay, "scorer")
+    assert (container["image"], container["securityContext"]) == (
+        others["image"],
+        others["securityContext"],
+    )
+
+    [settings] = [c["data"] for c in of_kind(overlay, "ConfigMap") if "EVALBUS_PORT" in c["data"]]
+    host = "{name}.{namespace}.svc".format(**service["metadata"])
+    url = f"http://{host}:{service['spec']['ports'][0]['port']}"
+    assert settings["EVALBUS_CODE_SANDBOX_URL"] == url
 
 
-@pytest.mark.deployment
-def test_compose_reads_its_file_and_refuses_to_start_without_secrets(tmp_path):
-    def config(secrets):
-        (tmp_path / "env").write_text("".join(f"{k}={v}\n" for k, v in secrets.items()))
-        command = [tool("docker-compose"), "--env-file", tmp_path / "env", "config"]
-        return subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+def test_the_limits_have_room_for_the_largest_program_and_for_two_helpers():
+    def limit_mb(service):
+        return 1024 * int(container_of("trial", service)["resources"]["limits"]["memory"][:-2])
 
-    assert "is missing a value" in config({}).stderr
-    services = yaml.safe_load(config(new_secrets()).stdout)["services"]
-    for name in ALL:
-        assert services[name]["command"] == ["serve", name]
-        assert set(services[name]["environment"]) <= SETTINGS
+    assert limit_mb("sandbox") >= server._OWN_MB + memory_mb_of(Job("pass", memory_mb=4096))
+    helpers = 2 * ingest._NATIVE_READER_BYTES / 2**20
+    assert limit_mb("scorer") * memory._USABLE_SHARE >= 512 + helpers
+
+
+@pytest.mark.parametrize("overlay", OVERLAYS)
+def test_selectors_stay_as_release_2_made_them_and_images_have_this_version(overlay):
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    for deployment in services_of(overlay):
+        [container] = deployment["spec"]["template"]["spec"]["containers"]
+        labels = {"name": "evalbus", "component": container["args"][1]}
+        selected = {f"app.kubernetes.io/{key}": value for key, value in labels.items()}
+        assert deployment["spec"]["selector"] == {"matchLabels": selected}
+        assert container["image"].endswith(f"evalbus:{version}")
 
 
 @pytest.mark.deployment

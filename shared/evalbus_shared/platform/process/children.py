@@ -15,10 +15,11 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from multiprocessing.connection import Connection, Pipe
 from typing import TypeVar
 
+from evalbus_shared.platform.process.memory import MemoryGuard
 from evalbus_shared.platform.process.sharing import NICENESS, OWNER
 
 ResultT = TypeVar("ResultT")
@@ -26,6 +27,8 @@ ResultT = TypeVar("ResultT")
 _IDLE_SECONDS = 60
 _PARENT_CHECK_SECONDS = 0.5
 _IS_A_CHILD = sys.argv[0] == __file__
+
+_guard = MemoryGuard(__name__)
 
 
 class ChildEndedError(Exception):
@@ -58,9 +61,10 @@ class Child:
 
     def call(self, work: Callable[[], ResultT]) -> ResultT:
         try:
-            self._connection.send((OWNER.get(), work))
-            result: ResultT
-            result, error = self._connection.recv()
+            with nullcontext() if _IS_A_CHILD else _guard.watching():  # One sees all descendants.
+                self._connection.send((OWNER.get(), work))
+                result: ResultT
+                result, error = self._connection.recv()
         except (EOFError, OSError):
             raise ChildEndedError(self._process.wait()) from None
         if error:
