@@ -15,7 +15,7 @@ from evalbus_shared.domain.outputs import Answer, Captured
 from evalbus_shared.domain.scoring import CheckRubric, ListPresetRubrics, PreviewJudgePrompt
 from evalbus_shared.domain.specs.judging import GradingSpec, Language, RubricSpec
 from evalbus_shared.domain.steps import Stage
-from evalbus_shared.domain.text.grading import places_in
+from evalbus_shared.domain.text.grading import check_wording, places_in
 from evalbus_shared.domain.text.jsonpaths import NoMatchError, captured_name
 from evalbus_shared.platform.ports.backends import Backends
 from evalbus_shared.platform.runtime.rpc import answering
@@ -52,6 +52,7 @@ async def preview_prompt(request: PreviewJudgePrompt) -> list[ChatMessage]:
 
 
 def _by_method(request: PreviewJudgePrompt, grading: GradingSpec) -> list[ChatMessage]:
+    check_wording(grading, "")
     answer = _example(request.answer, places_in(grading))
     sample, wording = request.sample.for_answer(answer), WORDING[request.language]
     return GRADERS[grading.method].messages(grading, sample, answer, wording)

@@ -13,14 +13,16 @@ from evalbus_shared.calling.resources import Calling
 from evalbus_shared.calling.tokens import NoTokenError
 from evalbus_shared.calling.transport import UnansweredError
 from evalbus_shared.domain.calling import CheckConnection, ConnectionResult
-from evalbus_shared.domain.chat import ChatRequest, Tokens
+from evalbus_shared.domain.chat import ChatRequest, Completion, Tokens
 from evalbus_shared.domain.errors import InvalidInputError
-from evalbus_shared.domain.messages import say
-from evalbus_shared.domain.outputs import Spent
+from evalbus_shared.domain.messages import edited, say
+from evalbus_shared.domain.outputs import Failure, Spent
 from evalbus_shared.domain.samples import Sample
 from evalbus_shared.domain.text import prompting
 from evalbus_shared.domain.text.replies import read_reply
 from evalbus_shared.domain.text.tokens import estimated_tokens
+from evalbus_shared.platform.process.cpu import compute
+from evalbus_shared.platform.security import sandbox
 
 _ID = "connection-test"
 _LONGEST_WAIT_SECONDS = 60
@@ -79,17 +81,21 @@ class ConnectionChecker:
                 return ConnectionResult(ok=False, error=reason)
             month.start_call(line)
             spent = Spent(task=0, model=None)
-            result, tokens = await self._send(protocol, target, body, spent)
+            started = time.monotonic()
+            reply, tokens = await self._send(protocol, target, body, spent)
+            latency = time.monotonic() - started
             cost = metering.charge_for(tokens, price, is_estimate=spent.is_incomplete)
             month.end_call(line, tokens.total, cost)
             await month.save()
-            return result
         finally:
             month.leave(claim)
+        if isinstance(reply, Failure):
+            return ConnectionResult(ok=False, error=str(reply))
+        return await _result_of(request, target, reply, latency)
 
     async def _send(
         self, protocol: WireProtocol, target: Target, body: bytes, spent: Spent
-    ) -> tuple[ConnectionResult, Tokens]:
+    ) -> tuple[Completion | Failure, Tokens]:
         """With the tokens to charge."""
         started, asked = time.monotonic(), estimated_tokens(body)
         try:
@@ -102,14 +108,35 @@ class ConnectionChecker:
                 tokens = metering.meter_unanswered(spent, asked, protocol.output_limit(), seconds)
             else:
                 tokens = metering.meter_failure(spent, error, asked, seconds)
-            return ConnectionResult(ok=False, error=str(target.failure(error))), tokens
+            return target.failure(error), tokens
         latency = time.monotonic() - started
-        tokens = metering.meter_success(spent, completion, asked, latency)
-        answer = target.scrub(read_reply(completion.answer).text)[:_LONGEST_ANSWER]
-        return ConnectionResult(ok=True, answer=answer, latency=latency), tokens
+        return completion, metering.meter_success(spent, completion, asked, latency)
+
+
+async def _result_of(
+    check: CheckConnection, target: Target, completion: Completion, latency: float
+) -> ConnectionResult:
+    text, _, value = read_reply(completion.answer)
+    problem = None
+    if check.adapter:
+        given = (text if value is None else value, prompting.visible_row(_sample(check)))
+        adapt = partial(sandbox.call_each, check.adapter.source, "adapt_answer", [given])
+        [adapted] = await compute(adapt, heavy=False)
+        if isinstance(adapted, Failure):
+            problem = say("library.adapter_fails", problem=edited(str(adapted), target.scrub))
+        else:
+            text = read_reply(adapted).text
+    if problem and check.sample is None:
+        problem = say("library.adapt_a_row", problem=problem)
+    answer = target.scrub(text)[:_LONGEST_ANSWER]
+    return ConnectionResult(ok=problem is None, answer=answer, latency=latency, error=problem)
+
+
+def _sample(check: CheckConnection) -> Sample:
+    return check.sample or Sample(position=0, id=_ID, input=check.prompt)
 
 
 def _request(check: CheckConnection) -> ChatRequest:
-    sample = check.sample or Sample(position=0, id=_ID, input=check.prompt)
+    sample = _sample(check)
     messages = prompting.render_messages(check.templates, sample)
     return ChatRequest(messages, prompting.with_session(prompting.variables(sample), session=_ID))

@@ -5,13 +5,14 @@ In these requests, a `workspace` of None means the installation, whose members a
 
 from datetime import datetime
 from operator import not_
-from typing import Literal, Self, get_args
+from typing import Annotated, Literal, Self, get_args
 
-from pydantic import Field, JsonValue
+from pydantic import BeforeValidator, Field, JsonValue
 
 from evalbus_shared.domain.base import Message, Page, Paged, Request, now
 from evalbus_shared.domain.kinds import Kind
 from evalbus_shared.domain.specs.access import AdministratorSpec, MemberSpec, Rank, Role, TokenSpec
+from evalbus_shared.domain.specs.base import WorkspaceName
 
 DEFAULT_WORKSPACE = "default"
 FIRST_ADMINISTRATOR = "admin"
@@ -148,10 +149,15 @@ class Authenticate(Request[Caller]):
     is_recheck: bool = False
 
 
+def _in_lower_case(typed: object) -> object:
+    """No workspace has a capital, and a phone's keyboard starts with one."""
+    return typed.strip().lower() if isinstance(typed, str) else typed
+
+
 class SignInWithPassword(Request[Session]):
     """An administrator may name any workspace."""
 
-    workspace: str = DEFAULT_WORKSPACE
+    workspace: Annotated[WorkspaceName, BeforeValidator(_in_lower_case)] = DEFAULT_WORKSPACE
     name: str
     password: str = Field(repr=False)
 

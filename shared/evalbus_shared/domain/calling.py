@@ -6,7 +6,7 @@ from pydantic import Field
 
 from evalbus_shared.domain.base import HasMessages, Message, Page, Request, Text, WorkspaceRequest
 from evalbus_shared.domain.endpoints import Endpoint
-from evalbus_shared.domain.plan import Prompt
+from evalbus_shared.domain.plan import Adapter, Prompt
 from evalbus_shared.domain.samples import Sample
 from evalbus_shared.domain.steps import Ticket
 
@@ -31,6 +31,7 @@ class CheckConnection(WorkspaceRequest[ConnectionResult]):
     prompt: str = PLAIN_PROMPT
     sample: Sample | None = Field(None, description="Asked in place of the `prompt`.")
     templates: Prompt = Field(default_factory=Prompt, description="For the `sample`.")
+    adapter: Adapter | None = Field(None, description="The reply goes through it, as in a run.")
 
 
 class SavedReply(Message):

@@ -18,6 +18,7 @@ from evalbus_shared.domain.api import PromptPreviewSpec, RowChoice, RubricPrevie
 from evalbus_shared.domain.base import Page
 from evalbus_shared.domain.calling import CheckConnection, ConnectionResult
 from evalbus_shared.domain.catalogue import (
+    ADAPTERS,
     BENCHMARKS,
     KINDS,
     MODELS,
@@ -37,7 +38,7 @@ from evalbus_shared.domain.errors import NotFoundError
 from evalbus_shared.domain.leaderboards import GetLeaderboard, LeaderboardRow
 from evalbus_shared.domain.messages import say
 from evalbus_shared.domain.outputs import CAPTURED
-from evalbus_shared.domain.plan import Prompt
+from evalbus_shared.domain.plan import Adapter, Prompt
 from evalbus_shared.domain.previews import PreviewPrompt, PreviewSample, PromptPreview
 from evalbus_shared.domain.samples import Sample
 from evalbus_shared.domain.scoring import (
@@ -48,7 +49,7 @@ from evalbus_shared.domain.scoring import (
 )
 from evalbus_shared.domain.specs.base import Name, Spec, mistake
 from evalbus_shared.domain.specs.judging import Language, RubricSpec
-from evalbus_shared.domain.specs.prompts import PromptSpec
+from evalbus_shared.domain.specs.prompts import AdapterSpec, PromptSpec
 from evalbus_shared.domain.specs.tasks import BenchmarkSpec
 from evalbus_shared.domain.text.grading import variables_in
 
@@ -92,15 +93,24 @@ class ConnectionTestSpec(RowChoice):
 async def test_model(call: Call, name: Name, body: ConnectionTestSpec) -> ConnectionResult:
     """Make one real call, and give its answer and latency, or the cause of its failure.
 
-    With a `dataset`, the call is made of one of its rows and the model's own prompt.
+    The reply goes through the model's adapter. With a `dataset`, the call is made of one of its
+    rows and the model's own prompt.
     """
-    endpoint = await call.ask(GetModelEndpoint(name=name))
-    check = CheckConnection(endpoint=endpoint)
+    check = CheckConnection(endpoint=await call.ask(GetModelEndpoint(name=name)))
+    model = await models.get(call, name)
+    with blaming("prompt"):
+        templates = await templates_of(call, model.prompt) if model.prompt else Prompt()
+    with blaming("adapter"):
+        check.adapter = await _source_of(call, model.adapter) if model.adapter else None
     if body.dataset is not None:
-        check.sample = await _row_as_sample(call, body.dataset, body)
-        if prompt := (await models.get(call, name)).prompt:
-            check.templates = await templates_of(call, prompt)
+        check.sample, check.templates = await _row_as_sample(call, body.dataset, body), templates
     return await call.ask(check)
+
+
+async def _source_of(call: Call, adapter: AdapterSpec) -> Adapter:
+    name = adapter.name or "adapter"
+    source = adapter.source or (await ENTRY_ROUTES[ADAPTERS].get(call, name)).source
+    return Adapter(name=name, source=source)
 
 
 @prompts.routes.post("/prompts/preview", "viewer", changes=False)

@@ -135,6 +135,7 @@ def _environment(language: Language) -> Environment:
     )
     environment.globals.update(
         root=ROOT,
+        bad_name=say("shape.name"),
         address=address,
         views=runs,
         whole_report=whole_report,

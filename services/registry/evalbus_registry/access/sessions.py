@@ -88,7 +88,7 @@ class Sessions:
         raise UnauthorizedError(say("access.unknown_session"), "Authorization")
 
     async def sign_in_with_password(self, request: SignInWithPassword) -> Session:
-        workspace, name = request.workspace.strip(), request.name.strip(" \t")
+        workspace, name = request.workspace, request.name.strip(" \t")
         account = await self._accounts.known_in(workspace, name)
         # Counted by account, or each workspace named would buy more guesses at an administrator.
         key = account.key() if account else account_key(workspace, name)

@@ -13,7 +13,7 @@ from evalbus_shared.platform.process.cpu import compute
 from evalbus_shared.platform.process.settings import Settings
 from evalbus_shared.platform.security import addresses
 from evalbus_shared.platform.security.google_keys import GoogleKey
-from evalbus_shared.platform.security.masking import MASK, mask_url
+from evalbus_shared.platform.security.masking import MASK, is_mask_of, shown_url
 
 
 async def check_auth(auth: AuthKeys | None, settings: Settings, prefix: str) -> None:
@@ -32,7 +32,7 @@ def mask_auth(auth: Auth | None) -> Auth | None:
     if auth is None:
         return None
     masks = {key: MASK for key in AUTH_SECRETS if getattr(auth, key)}
-    url = auth.token_url and mask_url(auth.token_url)
+    url = auth.token_url and shown_url(auth.token_url)
     return auth.model_copy(update={**masks, "token_url": url})
 
 
@@ -41,7 +41,7 @@ def unmask_auth(given: Auth | None, stored: Auth | None, prefix: str) -> Auth | 
     if given is None:
         return None
     auth = given.model_copy(update={"scope": given.scope or None})
-    if stored and stored.token_url and auth.token_url == mask_url(stored.token_url):
+    if stored and stored.token_url and is_mask_of(auth.token_url or "", stored.token_url):
         auth.token_url = stored.token_url
     if MASK in (auth.token_url or ""):
         raise InvalidInputError(say("catalogue.masked_url", mask=MASK), f"{prefix}auth.token_url")

@@ -21,7 +21,8 @@ from evalbus_shared.domain.kinds import DeleteEntry, SaveEntry
 from evalbus_shared.domain.messages import say
 from evalbus_shared.domain.plan import PlannedJudge, PlannedTask, PlannedUser
 from evalbus_shared.domain.specs.models import ModelSpec
-from evalbus_shared.domain.specs.tasks import BenchmarkSpec, inline_models
+from evalbus_shared.domain.specs.tasks import BenchmarkSpec, CalledMetricSpec, inline_models
+from evalbus_shared.platform.security.masking import mask_url
 from evalbus_shared.platform.store.paging import fitting
 
 
@@ -127,6 +128,13 @@ def _pinned_part(entry: BenchmarkEntry) -> object:
     entry = entry.model_copy(deep=True)
     for model in _inline_specs(entry):
         model.api_key = model.auth = None
+        model.url = model.url and mask_url(model.url)
+    for task in entry.spec.tasks:  # The values of a query count through `routing`.
+        for metric in task.metrics:
+            if isinstance(metric, CalledMetricSpec) and metric.url:
+                metric.url = mask_url(metric.url)
+        if task.environment and task.environment.mcp:
+            task.environment.mcp = mask_url(task.environment.mcp)
     routing = [model.endpoint and model.endpoint.routing for model in entry.inline_models()]
     return entry.spec.model_dump(include=set(BenchmarkSpec.model_fields)), routing
 

@@ -25,12 +25,14 @@ from evalbus_shared.domain.specs.models import ModelKeys, ModelSpec
 from evalbus_shared.platform.security.masking import (
     MASK,
     Secrets,
+    is_mask_of,
     is_masked,
     mask_of,
     mask_secrets,
     mask_url,
     names_a_secret,
     secrets_in,
+    shown_url,
 )
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
@@ -86,7 +88,7 @@ def split_model(
         price=spec.price and spec.price.charged(in_batches=spec.batch),
     )
     masks = {
-        "url": endpoint.url,
+        "url": shown_url(credential.url),
         "proxy": endpoint.proxy,
         "api_key": MASK if credential.api_key else None,
         "auth": mask_auth(credential.auth),
@@ -205,7 +207,7 @@ def _merge(given: Credential, stored: Credential | None, place: str) -> Credenti
 
 
 def _unmasked(given: str, earlier: str | None, place: str) -> str:
-    url = earlier if earlier and given == mask_url(earlier) else given
+    url = earlier if earlier and is_mask_of(given, earlier) else given
     if MASK in url:
         raise InvalidInputError(say("catalogue.masked_url", mask=MASK), place)
     return url

@@ -24,9 +24,7 @@ from evalbus_shared.domain.specs.judging import (
 )
 from evalbus_shared.domain.specs.models import ModelSpec
 from evalbus_shared.domain.specs.tasks import TaskSpec
-from evalbus_shared.domain.text.grading import templates_in, variables_in
-from evalbus_shared.domain.text.patterns import check_pattern
-from evalbus_shared.domain.text.prompting import check_template
+from evalbus_shared.domain.text.grading import check_wording
 from evalbus_shared.platform.runtime.rpc import ask
 
 RESERVED_LABELS = (JUDGE, "review", "model")
@@ -125,13 +123,7 @@ def _endpoint_of(model: MaskedModel, is_embedding: bool, place: str) -> Endpoint
 
 
 def _check_grading(grading: GradingSpec, place: str) -> None:
-    for key, template in templates_in(grading).items():
-        check_template(template, f"{place}.{key}")
-    if grading.template and not variables_in(grading) & {"answer", "conversation", "captured"}:
-        problem = say("plan.template_without_answer")
-        raise InvalidInputError(problem, f"{place}.template")
-    if grading.verdict is not None:
-        check_pattern(grading.verdict, f"{place}.verdict")
+    check_wording(grading, f"{place}.")
     for number, column in enumerate(grading.context):
         check_column(column, f"{place}.context[{number}]")
 

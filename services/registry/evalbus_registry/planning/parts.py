@@ -36,6 +36,7 @@ from evalbus_shared.platform.security.masking import (
     Values,
     is_masked,
     mask_secrets,
+    mask_url,
     secrets_in,
 )
 
@@ -58,7 +59,8 @@ class EarlierKeys:
     def of(self, spec: ModelSpec, scope: str) -> Endpoint | None:
         """Of namesakes at one URL, the one that had the same part in the run."""
         same_part = self.scope + scope.removeprefix(self.new_scope)
-        fitting = [e for name, e in self.endpoints if (name, e.url) == (spec.name, spec.url)]
+        url = mask_url(spec.url or "")
+        fitting = [e for name, e in self.endpoints if (name, e.url) == (spec.name, url)]
         in_that_part = [e for e in fitting if f"{e.credential.rpartition('/')[0]}/" == same_part]
         if len({each.credential for each in in_that_part or fitting}) != 1:
             return None
@@ -180,9 +182,7 @@ class PartResolver:
         if choice.is_reference and choice.name:
             choice = (await self.registered(self.catalogue.prompts, choice.name, place)).spec
         prompt = Prompt(system=choice.system, user=choice.user)
-        for part, template in prompt:
-            if template is not None:
-                prompting.check_template(template, f"{place}.{part}".removeprefix("."))
+        prompting.check_prompt(prompt, place)
         return prompt
 
     async def adapter(

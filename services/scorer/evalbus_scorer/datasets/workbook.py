@@ -18,6 +18,7 @@ with lazy_imports():
 
 
 _MAX_UNPACKED_BYTES = 2**30
+_MOST_NAMED = 10
 _NOT_A_ZIP = (BadZipFile, zlib.error, RuntimeError, EOFError, OSError, ValueError)
 
 
@@ -26,14 +27,19 @@ def read_xlsx(source: Source) -> Rows:
         _refuse_oversized(source.path)
         with source.path.open("rb") as file:
             book = calamine.CalamineWorkbook.from_filelike(file)
-        shown = [
-            s.name for s in book.sheets_metadata if s.visible == calamine.SheetVisibleEnum.Visible
-        ]
-        sheet = _data_sheet(map(book.get_sheet_by_name, shown), bool(source.columns))
+        is_shown = {
+            s.name: s.visible == calamine.SheetVisibleEnum.Visible for s in book.sheets_metadata
+        }
+        shown = map(book.get_sheet_by_name, filter(is_shown.get, is_shown))
+        sheet, filled = _data_sheet(shown, bool(source.columns))
     except (calamine.CalamineError, *_NOT_A_ZIP) as error:
         if "Cell limit exceeded" in str(error):
             raise MemoryError from None
         raise UnreadableError(say("file.bad_workbook")) from None
+    unread = [name for name in is_shown if name in filled or not is_shown[name]]
+    if sheet and (others := [name for name in unread if name != sheet.name][:_MOST_NAMED]):
+        note = say("file.other_sheets", name=source.name, sheet=sheet.name, others=others)
+        source.notes.append(note)
     return name_cells(_records(sheet) if sheet else [], source)
 
 
@@ -45,20 +51,23 @@ def _refuse_oversized(path: Path) -> None:
 
 def _data_sheet(
     sheets: Iterator["calamine.CalamineSheet"], headerless: bool
-) -> "calamine.CalamineSheet | None":
-    """The sheet that looks most like a dataset. Others often hold notes or nothing."""
+) -> tuple["calamine.CalamineSheet | None", list[str]]:
+    """The sheet that looks most like a dataset, and the names of all that hold something."""
     best, best_rank = None, 0
     rivals: list[str] = []
+    filled: list[str] = []
     for sheet in sheets:
         records = opening(_records(sheet))
+        if records:
+            filled.append(sheet.name)
         rank = bool(records) if headerless else _rank(records)
         if rank > best_rank:
             best, best_rank, rivals = sheet, rank, []
         if rank and rank == best_rank:
             rivals.append(sheet.name)
     if len(rivals) > 1:
-        raise UnreadableError(say("file.several_sheets", names=rivals[:10]))
-    return best
+        raise UnreadableError(say("file.several_sheets", names=rivals[:_MOST_NAMED]))
+    return best, filled
 
 
 def _rank(records: list[Record]) -> int:

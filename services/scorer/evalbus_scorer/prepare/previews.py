@@ -68,6 +68,7 @@ async def sample_at(blobs: Blobs, request: PreviewSample | PreviewPrompt) -> Sam
 
 
 async def preview_prompt(blobs: Blobs, request: PreviewPrompt) -> PromptPreview:
+    await asyncio.to_thread(prompting.check_prompt, request.prompt, "prompt")
     sample = await sample_at(blobs, request)
     return PromptPreview(
         messages=await asyncio.to_thread(prompting.render_messages, request.prompt, sample),

@@ -13,7 +13,8 @@ from evalbus_shared.domain.plan import PlannedJudge, PlannedModel, PlannedTask
 from evalbus_shared.domain.samples import Sample
 from evalbus_shared.domain.specs.judging import METHODS, GradingSpec
 from evalbus_shared.domain.text.jsonpaths import NoMatchError, captured_name, find_column, lookup
-from evalbus_shared.domain.text.prompting import user_variables
+from evalbus_shared.domain.text.patterns import check_pattern
+from evalbus_shared.domain.text.prompting import check_template, user_variables
 from evalbus_shared.domain.text.replies import as_text
 from evalbus_shared.domain.text.tools import from_cell
 from evalbus_shared.domain.trace_rows import are_of_a_trace
@@ -34,6 +35,16 @@ def templates_in(grading: GradingSpec) -> dict[str, str]:
 def variables_in(grading: GradingSpec) -> set[str]:
     compiled = (compile_template(text, key) for key, text in templates_in(grading).items())
     return {name.casefold() for each in compiled for name in each.names}
+
+
+def check_wording(grading: GradingSpec, prefix: str) -> None:
+    """Its templates, and the pattern that reads its verdict."""
+    for key, template in templates_in(grading).items():
+        check_template(template, prefix + key)
+    if grading.template and not variables_in(grading) & {"answer", "conversation", CAPTURED}:
+        raise InvalidInputError(say("plan.template_without_answer"), f"{prefix}template")
+    if grading.verdict is not None:
+        check_pattern(grading.verdict, f"{prefix}verdict")
 
 
 def places_read_by(judge: PlannedJudge) -> list[str]:

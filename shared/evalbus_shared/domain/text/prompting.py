@@ -42,6 +42,12 @@ def check_template(text: str, field: str) -> None:
         raise InvalidInputError(say("syntax.single_braces", written=found[0], name=found[1]), field)
 
 
+def check_prompt(prompt: Prompt, place: str) -> None:
+    for part, template in prompt:
+        if template is not None:
+            check_template(template, f"{place}.{part}".removeprefix("."))
+
+
 def check_body(body: JsonValue, field: str) -> None:
     if isinstance(body, str):
         check_template(body, field)

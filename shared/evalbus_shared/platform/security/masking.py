@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, cast
-from urllib.parse import parse_qsl, quote, quote_plus, urlsplit
+from urllib.parse import parse_qsl, quote, quote_plus, unquote, urlsplit
 
 from pydantic import JsonValue
 
@@ -16,6 +16,16 @@ from evalbus_shared.domain.specs.tasks import TaskSpec, inline_models
 MASK = "***"
 
 _PUBLIC_QUERY_KEYS = ("api-version",)
+_QUERY_SETTINGS = (
+    "v",
+    "version",
+    "api_version",
+    "model",
+    "deployment",
+    "region",
+    "format",
+    "stream",
+)
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\d_A-Za-z]+")
 # These match a name's words, in lower case and joined by underscores.
 _NAME_OF_A_SECRET = re.compile(
@@ -70,17 +80,36 @@ def names_a_secret(name: str) -> bool:
 
 
 def mask_url(url: str) -> str:
+    """As plans have it. Two URLs with one mask are one address, whatever their queries hold."""
+    return _masked(url, lambda key, value: False)
+
+
+def shown_url(url: str) -> str:
+    """As its owner reads it back: with the values that cannot be a secret, such as `v=2`."""
+    return _masked(url, _is_a_setting)
+
+
+def is_mask_of(given: str, url: str) -> bool:
+    return given in (mask_url(url), shown_url(url))
+
+
+def _is_a_setting(key: str, value: str) -> bool:
+    if key.lower() in _QUERY_SETTINGS:
+        return True
+    return len(value) < _SHORTEST_SECRET and not names_a_secret(unquote(key))
+
+
+def _masked(url: str, is_public: Callable[[str, str], bool]) -> str:
+    def masked(parameter: str) -> str:
+        key, equals, value = parameter.partition("=")
+        if key in _PUBLIC_QUERY_KEYS or (equals and is_public(key, value)):
+            return parameter
+        return f"{key}={MASK}" if equals else MASK
+
     parts = urlsplit(url)
     login, _, host = parts.netloc.rpartition("@")
-    query = "&".join(map(_mask_parameter, parts.query.split("&"))) if parts.query else ""
+    query = "&".join(map(masked, parts.query.split("&"))) if parts.query else ""
     return parts._replace(netloc=f"{MASK}@{host}" if login else host, query=query).geturl()
-
-
-def _mask_parameter(parameter: str) -> str:
-    key, equals, _ = parameter.partition("=")
-    if key in _PUBLIC_QUERY_KEYS:
-        return parameter
-    return f"{key}={MASK}" if equals else MASK
 
 
 def mask_url_and_path(url: str) -> str:

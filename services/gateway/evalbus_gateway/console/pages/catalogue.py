@@ -1,5 +1,7 @@
 """The pages of every registered thing, and a benchmark's own."""
 
+from collections.abc import Awaitable, Callable
+
 from aiohttp import web
 
 from evalbus_gateway.api import catalogue, monitors
@@ -8,13 +10,14 @@ from evalbus_gateway.console.choices import FOR_TASKS
 from evalbus_gateway.console.entries import EntryPages
 from evalbus_gateway.console.forms import Form
 from evalbus_gateway.console.visit import Pages, Visit
-from evalbus_shared.domain.api import PromptPreviewSpec, RubricPreviewSpec
+from evalbus_gateway.routes import AnyRoute
+from evalbus_shared.domain.catalogue import PROMPTS, RUBRICS
 from evalbus_shared.domain.endpoints import sent_in_body
+from evalbus_shared.domain.errors import EvalbusError
+from evalbus_shared.domain.kinds import AnyKind
 from evalbus_shared.domain.messages import say
 from evalbus_shared.domain.specs.base import parse
-from evalbus_shared.domain.specs.judging import RubricSpec
 from evalbus_shared.domain.specs.models import ModelSpec
-from evalbus_shared.domain.specs.prompts import PromptSpec
 from evalbus_shared.domain.specs.tasks import BenchmarkSpec
 from evalbus_shared.platform.security.masking import mask_url, secrets_in
 
@@ -36,19 +39,38 @@ async def _before_a_secret_goes(visit: Visit, model: ModelSpec, spec: ModelSpec 
     loses_auth = model.auth and (spec.auth is None or is_offline)
     if loses_key or loses_auth or model.headers.keys() - spec.headers or in_body[0] - in_body[1]:
         await visit.confirm_change("model", model.name, say("library.secret_goes", name=model.name))
-    if [url and mask_url(url) for url in (spec.url, spec.proxy)] != [model.url, model.proxy]:
+    if _route_of(spec) != _route_of(model):
         warning = say("library.url_stays", name=model.name)
         await visit.confirm_change("model", model.name, warning, only=["benchmark"])
 
 
-async def _preview_prompt(visit: Visit, form: Form) -> object:
-    trial = {"prompt": form.spec(PromptSpec, "trial"), **form.mapping("trial")}
-    return await catalogue.preview_prompt(visit.call, parse(PromptPreviewSpec, trial, "trial"))
+def _route_of(model: ModelSpec) -> list[str | None]:
+    return [url and mask_url(url) for url in (model.url, model.proxy)]
 
 
-async def _preview_rubric(visit: Visit, form: Form) -> object:
-    trial = {"rubric": form.spec(RubricSpec, "trial"), **form.mapping("trial")}
-    return await catalogue.preview_rubric(visit.call, parse(RubricPreviewSpec, trial, "trial"))
+def _preview(route: AnyRoute, kind: AnyKind) -> Callable[[Visit, Form], Awaitable[object]]:
+    """Of what is typed, which must be fit to save: a name alone would mean the saved entry."""
+
+    async def preview(visit: Visit, form: Form) -> object:
+        spec = form.spec(kind.spec, "trial")
+        if kind.check:
+            kind.check(spec)
+        body = parse(route.inputs["body"], {kind.noun: spec, **form.mapping("trial")}, "trial")
+        try:
+            return await route(visit.call, body)
+        except EvalbusError as error:
+            error.field = error.field and _in_the_form(error.field, kind.noun)
+            raise
+
+    return preview
+
+
+def _in_the_form(place: str, noun: str) -> str:
+    """A preview's request has the entry under a key, and the form has the trial under one."""
+    if place == "prompt":  # As its short form, which is the user's message alone.
+        return "user"
+    first, _, rest = place.partition(".")
+    return rest if first == noun else f"trial.{place}"
 
 
 _OWN_PAGES = [
@@ -59,8 +81,12 @@ _OWN_PAGES = [
         saves_for_trial=True,
         before_change=_before_a_secret_goes,
     ),
-    EntryPages(catalogue.prompts, menus=("datasets",), trial=_preview_prompt),
-    EntryPages(catalogue.rubrics, menus=("datasets",), trial=_preview_rubric),
+    EntryPages(
+        catalogue.prompts, menus=("datasets",), trial=_preview(catalogue.preview_prompt, PROMPTS)
+    ),
+    EntryPages(
+        catalogue.rubrics, menus=("datasets",), trial=_preview(catalogue.preview_rubric, RUBRICS)
+    ),
     EntryPages(catalogue.benchmarks, menus=FOR_TASKS, has_tasks=True),
     EntryPages(monitors.entries, menus=FOR_TASKS),
 ]

@@ -101,7 +101,7 @@ async def _start_session(request: web.Request, form: Form) -> web.Response:
     if form.intent == "token":
         return _signed_in(request, await ask(bus, form.spec(SignInWithToken)), _wanted(request))
     login = form.spec(SignInWithPassword)
-    wanted, workspace = _wanted(request), login.workspace.strip()
+    wanted, workspace = _wanted(request), login.workspace
     if (_workspace_in(wanted) or DEFAULT_WORKSPACE) != workspace:
         wanted = _home(workspace)
     return _signed_in(request, await ask(bus, login), wanted)

@@ -20,7 +20,13 @@ function send(url, files, progress) {
 
 // Resolves to whether the name is taken. It is asked first, to spare a long upload.
 async function upload(form, isNew) {
-  const name = encodeURIComponent(form.elements.namedItem("name").value);
+  const nameBox = form.elements.namedItem("name");
+  // A browser resolves "." and ".." in a path, so the server would never get to refuse them.
+  if (/^\.\.?$/.test(nameBox.value)) {
+    showProblemAt(nameBox, form.dataset.badName);
+    return false;
+  }
+  const name = encodeURIComponent(nameBox.value);
   const dataset = `${form.dataset.upload}/${name}`;
   if (isNew && (await fetch(dataset)).ok) return true;
   const options = new URLSearchParams({ new: isNew });
