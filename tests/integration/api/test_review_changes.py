@@ -217,7 +217,7 @@ async def test_a_case_that_is_sent_back_opens_alone_and_blind_and_revises_the_re
     assert (await api.get(f"runs/{run}/samples", headers=as_ann)).status_code == 403
     assert (await api.ok("GET", f"runs/{run}/report"))["revision"] == 1
     assert (await ann.send("PUT", "cases/1", scored(5))).status_code == 409
-    assert "1 of 2 are left" in (await ann.send("POST", "submit")).text
+    assert "1 of 2 is left" in (await ann.send("POST", "submit")).text
     await ann.finish(always(2))  # She stands by her score.
     cat = await newcomer(api, run, "cat")
     assert problem_of(await replace(api, run, "bob", "cat", afresh=True)) == (409, "afresh")

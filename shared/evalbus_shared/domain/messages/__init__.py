@@ -166,7 +166,7 @@ class _Wording:
             one, many = format_spec.split("|")
             return one if value in (1, "1") else many
         if format_spec == "role":
-            return entries("labels").get(f"role: {value}", {}).get(self._language, value)
+            return str(entries("labels").get(f"role: {value}", {}).get(self._language, value))
         if format_spec == "key":
             return self._key(value)
         if format_spec == "quoted":
