@@ -18,7 +18,7 @@ from evalbus_shared.domain.scores import cut
 from evalbus_shared.views import report as sections
 from evalbus_shared.views.blocks import Blocks, Paragraph, Section, Table, notes, plain_text
 from evalbus_shared.views.examples import as_text
-from evalbus_shared.views.numbers import cost, count, counted, number
+from evalbus_shared.views.numbers import brief, cost, count, counted, number
 from evalbus_shared.views.runs import history_table, leaderboard, run_comparison
 from evalbus_shared.views.sample_size import sample_size
 from evalbus_shared.views.task import columns_read, task_section
@@ -102,7 +102,7 @@ def show_samples(lines: Sequence[SampleLine], key: str | None) -> None:
             "Task": line.task,
             "Id": line.id,
             "Model": line.model,
-            name: None if (value := line.measure(name)) is None else f"{round(value, 3):g}",
+            name: None if (value := line.measure(name)) is None else brief(value),
             "Label": _against(line),
             "Why": _why(line),
             "Error": _gist(line.error),

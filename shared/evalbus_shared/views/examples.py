@@ -22,6 +22,7 @@ from evalbus_shared.domain.scores import cause_text, cut
 from evalbus_shared.domain.text.dialogue import lines_of
 from evalbus_shared.domain.text.prompting import text_of
 from evalbus_shared.views.blocks import Block, Box, Cell, Paragraph, Section, Span, Table, small
+from evalbus_shared.views.numbers import brief
 from evalbus_shared.views.reader import Results
 
 _CANDIDATES = 200  # They are chosen among this many, so that a large run takes no longer.
@@ -120,7 +121,7 @@ def _answer(answer: ScoredAnswer, lead: FigureKey, repeats: int) -> Box:
     if answer.error:
         title.append(Span(answer.error_cause or "", "warn"))
     elif (score := answer.flat_scores().get(str(lead))) is not None:
-        title.append(Span(f"{round(score, 3):g}", "bad" if answer.wrong else "neutral"))
+        title.append(Span(brief(score), "bad" if answer.wrong else "neutral"))
     blocks: list[Block] = [Paragraph(title)]
     if answer.transcript:
         blocks.append(Box("dialogue", list(_dialogue(answer.transcript))))

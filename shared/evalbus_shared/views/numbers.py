@@ -57,6 +57,12 @@ def decimal(value: float | None, places: int, sign: str = "", noise: float = _NO
     return f"{value:{sign}z,.{places}f}"
 
 
+def brief(value: float) -> str:
+    """One answer's figure, with no zeros at its end."""
+    written = decimal(value, 3)
+    return written.rstrip("0").removesuffix(".")
+
+
 def count(value: int | None) -> str:
     return NO_VALUE if value is None else f"{value:,}"
 

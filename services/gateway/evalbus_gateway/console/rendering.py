@@ -152,6 +152,7 @@ def _environment(language: Language) -> Environment:
         worded=partial(in_words, language),
         number=number,
         cost=numbers.cost,
+        brief=numbers.brief,
         score=numbers.number,
         spoken=partial(spoken, language=language),
         drawn=drawn,
