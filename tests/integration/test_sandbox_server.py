@@ -1,7 +1,9 @@
 """`evalbus serve sandbox`, and a scorer that sends its programs there."""
 
 import asyncio
+import errno
 import json
+import platform
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
@@ -83,11 +85,26 @@ def url(tmp_path_factory):
         Job("import os; os.fork()"),
         Job("import os; os.fork()", processes=1),
         Job("import os, time; os.fork(); os.fork(); time.sleep(5)", processes=1),
-        Job("import socket; socket.socket()"),
     ],
 )
 def test_a_job_has_the_same_outcome_as_on_the_scorers_machine(url, job):
     assert RemoteSandbox(url).run(job) == Bubblewrap().run(job)
+
+
+@pytest.mark.parametrize("processes", [0, 1])
+def test_a_program_reaches_neither_the_server_nor_the_keyring_that_programs_would_share(
+    url, processes
+):
+    dials = f"import socket; socket.create_connection(('127.0.0.1', {httpx.URL(url).port}))"
+    outcome = RemoteSandbox(url).run(Job(dials, processes=processes))
+    assert outcome.raised.exception == "PermissionError"
+
+    keyctl = {"x86_64": 250, "aarch64": 219}[platform.machine()]
+    asks = (
+        f"import ctypes; libc = ctypes.CDLL(None, use_errno=True); libc.syscall({keyctl}, 0, -3, 0)"
+    )
+    job = Job(asks, tests=[f"assert ctypes.get_errno() == {errno.EPERM}"], processes=processes)
+    assert RemoteSandbox(url).run(job).passed
 
 
 def test_a_request_that_is_no_job_is_refused(url):
@@ -150,6 +167,12 @@ async def test_a_trial_says_that_the_sandbox_is_away():
         pass
     with pytest.raises(SandboxAwayError, match="EVALBUS_CODE_SANDBOX_URL cannot be reached"):
         RemoteSandbox(url, trial_patience=0).passes(Job("pass"))
+
+
+def test_a_proxy_with_no_server_behind_it_is_away_and_not_busy(url, monkeypatch):
+    monkeypatch.setattr(httpx, "post", lambda *_, **__: httpx.Response(503))
+    with pytest.raises(SandboxAwayError, match="HTTP 503"):
+        RemoteSandbox(url, patience=0).run(Job("pass"))
 
 
 async def test_a_busy_server_makes_a_job_wait_and_a_client_that_leaves_frees_it(monkeypatch):

@@ -27,7 +27,6 @@ _POLL_SECONDS = 0.5
 _CONNECT_SECONDS = 3
 _QUEUE_SECONDS, _TRIAL_QUEUE_SECONDS = 20, 2
 _SPARE_SECONDS = 30
-_BUSY = (429, 503)
 # SandboxFusion has one Python of its own, which hands the script to the one that is named.
 _IN_ANOTHER_PYTHON = """\
 import os, sys, tempfile
@@ -116,7 +115,7 @@ class RemoteSandbox:
     def _reply_to(self, request: RunCode, patience: float) -> Reply:
         try:
             response = self._post(request, patience)
-            if response.status_code in _BUSY:
+            if response.status_code in (429, 503):
                 raise _BusyError
             return Reply.model_validate(json.loads(response.raise_for_status().content))
         except httpx.HTTPStatusError as error:
@@ -134,7 +133,7 @@ class RemoteSandbox:
         while True:
             try:
                 # A connection for each job spreads them over the servers behind one address.
-                return httpx.post(
+                response = httpx.post(
                     url,
                     content=body,
                     headers=headers,
@@ -143,9 +142,13 @@ class RemoteSandbox:
                     trust_env=not _is_internal(url),
                 )
             except (httpx.ConnectError, httpx.ConnectTimeout) as error:
-                if time.monotonic() >= deadline:
-                    cause = type(error).__name__
-                    raise SandboxAwayError(say("metric.sandbox_away", cause=cause)) from None
+                cause = type(error).__name__
+            else:
+                if response.status_code != 503 or "Retry-After" in response.headers:
+                    return response
+                cause = "HTTP 503"  # from a proxy that has no server behind it
+            if time.monotonic() >= deadline:
+                raise SandboxAwayError(say("metric.sandbox_away", cause=cause))
             time.sleep(_POLL_SECONDS)
 
 
