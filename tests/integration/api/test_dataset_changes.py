@@ -13,6 +13,7 @@ from evalbus_registry.deletion import Deletion
 from evalbus_registry.runs.store import RunStore
 from evalbus_shared.platform.store.storage import workspace_prefix
 from tests.support.api import ROWS, bearer, offline_spec, problem_of
+from tests.support.console import Visitor
 
 BARE = [{key: cell for key, cell in row.items() if key != "id"} for row in ROWS]
 
@@ -217,3 +218,18 @@ async def test_a_logs_rows_get_their_references_one_by_one(api):
     assert "'reference' is set in 2 more rows" in lacking
     assert "warnings" not in await change(api, set={"1": {"reference": "x"}})
     assert "warnings" not in await change(api, set={"2": {"reference": "y"}})
+
+
+async def test_the_console_shows_what_a_version_changed(api):
+    await api.upload(rows=[{"id": name, "input": f"about {name}", "n": 1} for name in "abc"])
+    await change(api, set={"a": {"input": "<b>new</b>"}}, drop=["b"], add=[{"id": "d", "n": 2}])
+
+    async with Visitor(api.platform) as visitor:
+        await visitor.sign_in(api.platform.admin_token)
+        assert "diff?after=2" in (await visitor.get("datasets/sums/versions")).text
+        page = (await visitor.get("datasets/sums/diff?after=2")).text
+        assert (await visitor.get("datasets/sums/diff?after=9")).status_code == 404
+
+    assert "Rows added: 1. Changed: 1. Dropped: 1." in page
+    assert all(text in page for text in ("about a", "&lt;b&gt;new", "about b"))
+    assert "about c" not in page

@@ -65,6 +65,22 @@ async def versions(visit: Visit) -> web.Response:
     return visit.render("datasets/versions.html", section="datasets", entry=entry, page=page)
 
 
+@pages.page("/datasets/{name}/diff")
+async def diff(visit: Visit) -> web.Response:
+    entry = await datasets.entries.get(visit.call, visit.path["name"])
+    query = visit.query(datasets.DiffQuery)
+    page = await datasets.diff_versions(visit.call, entry.name, query)
+    after = query.after or entry.version
+    return visit.render(
+        "datasets/diff.html",
+        section="datasets",
+        entry=entry,
+        page=page,
+        before=query.before or max(after - 1, 0),
+        after=after,
+    )
+
+
 @pages.action("/datasets/{name}/files/{file}/delete")
 async def delete_file(visit: Visit) -> web.Response:
     name, file = visit.path["name"], visit.path["file"]
