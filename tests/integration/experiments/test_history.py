@@ -1,6 +1,7 @@
 """A figure over runs, and the samples on which two runs differ."""
 
 import csv
+import re
 from collections import Counter
 
 import pytest
@@ -55,7 +56,7 @@ async def test_builds_whose_calls_failed_are_marked_and_no_run_is_held_against_t
 ):
     async def build_failing(count, **spec):
         def reply(call):
-            number = int(call.prompt.split()[-1])
+            number = int("0" + re.sub(r"\D", "", call.prompt))  # A probe has none.
             return Fail(400) if number < count else "yes" if number >= 2 else "no"
 
         endpoint.script = reply
