@@ -227,8 +227,8 @@ async def test_the_console_shows_what_a_version_changed(api):
     async with Visitor(api.platform) as visitor:
         await visitor.sign_in(api.platform.admin_token)
         assert "diff?after=2" in (await visitor.get("datasets/sums/versions")).text
-        page = (await visitor.get("datasets/sums/diff?after=2")).text
-        assert (await visitor.get("datasets/sums/diff?after=9")).status_code == 404
+        page = (await visitor.get("datasets/sums/versions/diff?after=2")).text
+        assert (await visitor.get("datasets/sums/versions/diff?after=9")).status_code == 404
 
     assert "Rows added: 1. Changed: 1. Dropped: 1." in page
     assert all(text in page for text in ("about a", "&lt;b&gt;new", "about b"))

@@ -65,7 +65,7 @@ async def versions(visit: Visit) -> web.Response:
     return visit.render("datasets/versions.html", section="datasets", entry=entry, page=page)
 
 
-@pages.page("/datasets/{name}/diff")
+@pages.page("/datasets/{name}/versions/diff")
 async def diff(visit: Visit) -> web.Response:
     entry = await datasets.entries.get(visit.call, visit.path["name"])
     query = visit.query(datasets.DiffQuery)
