@@ -334,7 +334,7 @@ async def test_a_replaced_reviewers_half_done_case_is_told_of_and_both_are_audit
         page = await visitor.send_form(
             f"runs/{run}/review", fields | {"_confirmed": go_on["value"]}
         )
-        assert "Left half done by ann, and scored anew: 2" in page.text
+        assert "Half done by ann, and to be scored anew: case 2" in page.text
         assert "ann → bob" in (await visitor.get("audit")).text
         assert (await bob.cases())[0]["marks"]["ratings"] == {}
         await bob.finish(always(1))

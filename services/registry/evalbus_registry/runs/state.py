@@ -24,7 +24,7 @@ EXPIRED = "expired"
 
 HAS_BASELINES = "gated"
 SENT_BACK = "sent back"
-AWAITS_CAP = "awaits its cap"
+AWAITS_CAP = "capped"
 _MOST_LOG_LINES = 200
 
 
