@@ -75,7 +75,8 @@ async def resume(visit: Visit) -> web.Response:
     async def go_on(form: Form) -> web.Response:
         # The form shows the caps in force, so a form left blank lifts them all.
         spec = form.spec(ResumeSpec, budget=form.mapping("budget"))
-        if spec.budget and not run.status.is_active:
+        is_current = form.revision in (None, run.spec_revision)  # Else it is refused as changed.
+        if spec.budget and is_current and not run.status.is_active:
             _check_has_room(spec.budget, spent)
         await runs.resume_run(visit.call, run.id, spec)
         return visit.go("runs", run.id)
