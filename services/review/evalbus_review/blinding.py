@@ -14,8 +14,8 @@ from pydantic import JsonValue
 from pydantic_core import from_json
 
 from evalbus_review.casebook import StoredCase
-from evalbus_shared.domain.chat import SYSTEM_ROLES, FunctionCall
-from evalbus_shared.domain.review import AnswerDetails, ShownLine
+from evalbus_shared.domain.chat import FunctionCall
+from evalbus_shared.domain.review import AnswerDetails
 from evalbus_shared.domain.specs.review import RatingSpec
 from evalbus_shared.domain.text.replies import as_text
 
@@ -67,7 +67,6 @@ def disguised(case: StoredCase, models: list[str]) -> StoredCase:
     if not (have_all_answered and all(each.truncated for each in details)):
         for each in details:
             each.truncated = False
-    _start_alike(shown)
     return shown
 
 
@@ -77,6 +76,8 @@ def _make_plain(case: StoredCase, model: str) -> None:
     lines = case.dialogues.setdefault(model, [])
     for line in lines:
         line.text, line.tool_calls = line.text.strip(), _plain_calls(line.tool_calls)
+    for line in case.afterwards.get(model, []):
+        line.text = line.text.strip()
     last = lines[-1] if lines and lines[-1].role == "assistant" else None
     if last and (last.tool_calls or last.text == case.answers[model].strip()):  # It is the answer.
         details.reasoning, details.words = details.reasoning or last.reasoning or "", ""
@@ -99,20 +100,6 @@ def _read(arguments: str) -> JsonValue:
         if isinstance(value := from_json(arguments.strip() or "{}"), dict):
             return value
     return arguments
-
-
-def _start_alike(case: StoredCase) -> None:
-    """A recorded conversation starts with the input, and a live one after it."""
-    asked = [line for line in case.details.messages if line.role not in SYSTEM_ROLES]
-    opening = _said(asked or [ShownLine(role="user", text=case.input)])
-    repeating = [own for own in case.dialogues.values() if _said(own[: len(opening)]) == opening]
-    if len(repeating) < len(case.answers):
-        for own in repeating:
-            del own[: len(opening)]
-
-
-def _said(lines: list[ShownLine]) -> list[tuple[str, str]]:
-    return [(line.role, line.text.strip()) for line in lines]
 
 
 def moved(rating: RatingSpec, old: str, new: str) -> RatingSpec:

@@ -10,6 +10,7 @@ from pydantic import Field
 
 from evalbus_review.state import Seat
 from evalbus_shared.domain.base import Message, Stored
+from evalbus_shared.domain.chat import SYSTEM_ROLES
 from evalbus_shared.domain.errors import NotFoundError
 from evalbus_shared.domain.messages import say
 from evalbus_shared.domain.review import AnswerDetails, RowDetails, ShownAnswer, ShownLine
@@ -28,6 +29,7 @@ class StoredCase(Message):
     answers: dict[str, str]
     clipped: bool = False
     dialogues: dict[str, list[ShownLine]] = Field({}, description="Up to each answer.")
+    afterwards: dict[str, list[ShownLine]] = {}
     details: RowDetails = Field(default_factory=RowDetails)
     answer_details: dict[str, AnswerDetails] = {}
 
@@ -40,9 +42,20 @@ class StoredCase(Message):
             label=label,
             text=self.answers[model],
             model=None if is_blind else model,
-            dialogue=self.dialogues.get(model, []),
+            dialogue=self._after_the_input(self.dialogues.get(model, [])),
+            afterwards=self.afterwards.get(model, []),
             details=self.answer_details.get(model, AnswerDetails()),
         )
+
+    def _after_the_input(self, lines: list[ShownLine]) -> list[ShownLine]:
+        """A recorded conversation starts with the input, which is shown apart."""
+        asked = [line for line in self.details.messages if line.role not in SYSTEM_ROLES]
+        opening = _said(asked or [ShownLine(role="user", text=self.input)])
+        return lines[len(opening) :] if _said(lines[: len(opening)]) == opening else lines
+
+
+def _said(lines: list[ShownLine]) -> list[tuple[str, str]]:
+    return [(line.role, line.text.strip()) for line in lines]
 
 
 class CasePage(Stored):

@@ -25,6 +25,7 @@ DetailsT = TypeVar("DetailsT", bound=BaseModel)
 
 # A case crosses the bus with its marks, and a message holds 1 MB.
 _CASE_BYTES = 600_000
+_AFTERWARDS_BYTES = 20_000
 _DETAILS_BYTES = 100_000  # for the row's, and again for those of all the answers
 
 
@@ -44,6 +45,7 @@ class CaseMaker:
     album: Album = field(default_factory=Album)
 
     def make(self, case_id: int, sample: Sample, answers: dict[str, Answer]) -> StoredCase:
+        told = {model: self._dialogue(sample, answer) for model, answer in answers.items()}
         whole = StoredCase(
             id=case_id,
             task=self.task.name,
@@ -53,11 +55,8 @@ class CaseMaker:
             details=self._row_details(sample),
             answers={model: answer.text for model, answer in answers.items()},
             answer_details={model: _answer_details(answer) for model, answer in answers.items()},
-            dialogues={
-                model: lines
-                for model, answer in answers.items()
-                if (lines := self._dialogue(sample, answer))
-            },
+            dialogues={model: before for model, (before, _) in told.items() if before},
+            afterwards={model: after for model, (_, after) in told.items() if after},
         )
         return _fitted(whole, self.models)
 
@@ -84,17 +83,19 @@ class CaseMaker:
             and images_listed_in(cell) != sample.images
         }
 
-    def _dialogue(self, sample: Sample, answer: Answer) -> list[ShownLine]:
-        """Without its last line if that is only the answer, which is shown apart to be marked."""
+    def _dialogue(self, sample: Sample, answer: Answer) -> tuple[list[ShownLine], list[ShownLine]]:
+        """What came before the answer, which is shown apart to be marked, and what came after."""
         if (conversation := answer.conversation) is None:
-            return []
-        lines = self.album.lines(after_the_input(conversation, sample))
+            return [], []
+        lines, after = self.album.lines(after_the_input(conversation, sample)), list[ShownLine]()
+        while lines and lines[-1].role == "user":
+            after.insert(0, lines.pop())
         is_blind = self.task.review is not None and self.task.review.blind
         if is_blind and lines and lines[-1].role == "assistant" and not lines[-1].tool_calls:
             lines[-1].text = answer.text  # Or only a model with an adapter would reply twice.
         reasoning = answer.reasoning or None
         last = ShownLine(role="assistant", text=answer.text, reasoning=reasoning)
-        return lines[:-1] if lines[-1:] == [last] else lines
+        return lines[:-1] if lines[-1:] == [last] else lines, after
 
 
 def _answer_details(answer: Answer) -> AnswerDetails:
@@ -129,6 +130,10 @@ def _fitted(whole: StoredCase, models: int) -> StoredCase:
     case.input, case.reference = _clip(whole.input, room), _clip(whole.reference, room)
     case.answers = {model: _clip(text, room) for model, text in whole.answers.items()}
     case.dialogues = {model: _fitting(lines, 2 * room) for model, lines in whole.dialogues.items()}
+    case.afterwards = {
+        model: _fitting(lines, _AFTERWARDS_BYTES // models)
+        for model, lines in whole.afterwards.items()
+    }
     case.details = _fitting_details(whole.details, _DETAILS_BYTES)
     case.answer_details = {
         model: _fitting_details(details, _DETAILS_BYTES // models)

@@ -78,6 +78,7 @@ class ShownAnswer(Message):
     text: str
     model: str | None = Field(None, description="Null when the review is blind.")
     dialogue: list[ShownLine] = Field([], description="What came between the input and this reply.")
+    afterwards: list[ShownLine] = Field([], description="What the user said last, such as a stop.")
     details: AnswerDetails = Field(default_factory=AnswerDetails)
 
 

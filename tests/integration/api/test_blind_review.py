@@ -1,5 +1,7 @@
 """Nothing that a blind reviewer can fetch ties an answer to its model, whatever their role."""
 
+import re
+
 import pytest
 
 from evalbus_gateway.table import ROUTES
@@ -157,6 +159,31 @@ async def test_a_recorded_conversation_looks_like_a_live_one(api, endpoint):
 
     assert first == second
     assert [line["text"] for line in first["dialogue"]] == ["Yes", "Sure?"]
+
+
+@pytest.mark.parametrize("blind", [True, False])
+async def test_a_case_has_each_message_once_and_in_its_place(api, endpoint, blind):
+    """One conversation is recorded, and in the other the simulated user stops."""
+    endpoint.script = lambda call: "Farewell" if call.model == "customer" else "Parcel sent"
+    said = [("user", "Where is it?"), ("assistant", "Parcel sent"), ("user", "Farewell")]
+    rows = [{"input": "Where is it?", "log": [{"role": r, "content": text} for r, text in said]}]
+    user = {"model": endpoint.model("customer"), "prompt": "Ask", "stop": "Farewell"}
+    logged = {"name": "logged", "protocol": "offline", "transcript": "log"}
+    await api.upload(rows=rows)
+    token = await api.token("ann", "reviewer")
+    for model, keys in ((endpoint.model(), {"user": user}), (logged, {})):
+        task = {
+            "metrics": [],
+            "fields": {"input": "input"},
+            "review": review_of("ann", blind=blind),
+        }
+        run = await api.run(offline_spec(task | keys, models=[model]), until="awaiting_review")
+        async with Visitor(api.platform) as visitor:
+            await visitor.sign_in(token)
+            page = await visitor.get(f"runs/{run}/review/cases/1")
+
+        shown = re.findall(r">\s*(Where is it\?|Parcel sent|Farewell)\s*<", page.text)
+        assert shown == [text for _, text in said]
 
 
 async def test_tool_calls_lose_their_providers_marks_and_highlights_keep_their_place(api):
