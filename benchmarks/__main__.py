@@ -5,6 +5,7 @@ import sys
 
 from benchmarks import (
     bench,
+    browsing,
     editing,
     experiments,
     footprint,
@@ -44,6 +45,7 @@ USUAL = [
     turns.per_turn,
     packed.packed,
     editing.editing,
+    browsing.browsing,
     experiments.load_sweep,
     experiments.history,
     experiments.comparing,

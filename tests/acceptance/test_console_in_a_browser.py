@@ -339,6 +339,7 @@ async def test_a_transcript_is_a_dialogue_in_a_blind_review_the_samples_and_the_
     await open_section(page, "Runs")
     await follow(page, "eval")
     await follow(page, "Samples")
+    await page.locator("[data-row]").click()
     await read_the_dialogue(page)
     file = await sdk(embedded_platform).runs.export_report(run.id, tmp_path / "report.html")
     await page.goto(file.as_uri())

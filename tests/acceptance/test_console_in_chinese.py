@@ -229,7 +229,7 @@ async def read_runs(page, api):
     for path, words in {
         f"runs/{failed}": "评测失败：通义",
         f"runs/{failed}/report": "这超过了",
-        f"runs/{failed}/samples": "内容过长",
+        f"runs/{failed}/samples?open=0-城市": "内容过长",
         f"runs/{failed}/rescore": "重新评分",
         f"runs/{failed}/compare?other={refused}": "还没有报告",
         f"runs/{paused}": "预算（1 次调用）已用完",

@@ -58,9 +58,10 @@ async def test_an_agent_that_is_shown_images_from_the_form_to_its_samples(
     await expect(shares).to_have_text(["100.0%", "100.0%"])
 
     async def read_the_question():
-        await expect(page.locator(".sample .clipped")).to_have_text("Is it in?")
+        await expect(page.locator(".asked")).to_have_text("Is it in?")
+        await page.locator("[data-row]").click()
         for number, width in enumerate((7, 3)):
-            image = page.locator(".sample img").nth(number)
+            image = page.locator("#open-row img").nth(number)
             await expect(image).to_have_js_property("naturalWidth", width)
         await expect(page.get_by_role("link", name="far.png")).to_be_visible()
         assert "base64" not in await page.content()
@@ -121,7 +122,9 @@ async def test_three_steps_lead_to_a_sweep_with_checked_claims_that_reads_on_a_p
     is_cut_off = "boxes => boxes.some(box => box.scrollWidth > box.clientWidth)"
     assert not await page.locator("html, .table").evaluate_all(is_cut_off)
     await follow(page, "Samples")
+    await page.locator("[data-row]").click()
     await expect(page.locator(".claims .bad")).to_have_text(["Not supported"])
+    await page.keyboard.press("Escape")
     await expect(page.get_by_role("link", name="History")).to_be_hidden()
     await press(page, "Menu")
     await follow(page, "History")
@@ -147,18 +150,18 @@ async def test_samples_say_why_and_are_filtered_by_cause_text_and_order(api, pag
     await api.upload(rows=rows)
     model = {"name": "m", "protocol": "offline"}
     run = await api.run(offline_spec({"metrics": ["number"]}, models=[model]))
-    await page.goto(f"{HOME}/runs/{run}/samples")
-    samples, why = page.locator(".sample"), page.locator(".explanation").first
+    await page.goto(f"{HOME}/runs/{run}/samples?sort=-length&open=0-sums")
+    samples, why = page.locator("[data-row]"), page.locator(".explanation").first
     await expect(why).to_contain_text("Read as 7")
 
-    await control(page, "Why marks were lost").select_option("unread")
+    await page.keyboard.press("Escape")
+    await control(page, "Cause").select_option("unread")
     await expect(samples).to_have_count(2)
-    await expect(samples.first).to_contain_text("<b>不知道</b>")
-    await control(page, "Sort by").select_option("-length")
-    await expect(samples.first).to_contain_text("No idea at all")
+    await expect(samples).to_contain_text(["No idea at all", "<b>不知道</b>"])
     await fill(page, {"Text in the input or answer": "知道"})
     await page.keyboard.press("Enter")
     await expect(samples).to_have_count(1)
+    await samples.click()
     await expect(why).to_contain_text("unread")
 
     english = await why.inner_text()

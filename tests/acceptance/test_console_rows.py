@@ -24,11 +24,11 @@ async def page(embedded_platform):
 async def test_a_sample_is_added_to_a_dataset_and_its_row_is_edited(api, page):
     await api.upload(rows=[row | ODD for row in ROWS])
     run = await api.run(offline_spec({"where": {"id": [2, 3]}}))
-    for link, counts in (
-        ("Add to dataset", "1. Already there: 0"),
-        ("Add all to a dataset", "1. Already there: 1"),
+    for query, link, counts in (
+        ("open=0-sums", "Add to dataset", "1. Already there: 0"),
+        ("only=wrong", "Add all to a dataset", "1. Already there: 1"),
     ):
-        await page.goto(f"{HOME}/runs/{run}/samples?only=wrong")
+        await page.goto(f"{HOME}/runs/{run}/samples?{query}")
         await follow(page, link)
         await fill(page, {"Dataset": "regress"})
         await press(page, "Add to dataset")

@@ -233,15 +233,16 @@ async def test_results_name_their_figures_tasks_errors_and_models(api, visitor, 
     listed = await words_on(visitor, "runs")
     report = await words_on(visitor, f"runs/{run}/report")
     agreeing = await words_on(visitor, f"runs/{run}/samples?only=disagreeing&task=sums")
-    by_judge = await words_on(visitor, f"runs/{run}/samples?only=disagreeing&figure=judge.score")
+    address = f"runs/{run}/samples?only=disagreeing&figure=judge.score&open=1-sums"
+    by_judge = await words_on(visitor, address)
 
     assert "new 100.0% accuracy · sums 1 failed" in listed and "win rate · pairs" in listed
     assert "accuracy.accuracy" not in report and "accuracy at least 90.0% 75.0%" in report
     assert (
         "It goes by accuracy" in agreeing and "judge's score" in agreeing.partition("It goes by")[2]
     )
-    assert "3 samples" in by_judge and by_judge.count("Wrong by judge's score") == 3
-    in_pairs = await words_on(visitor, f"runs/{run}/samples?task=pairs")
+    assert "3 samples" in by_judge and by_judge.count("Wrong by judge's score") == 1
+    in_pairs = await words_on(visitor, f"runs/{run}/samples?task=pairs&open=0-pairs")
     assert "Answer A is old, and answer B is new" in in_pairs
     assert "Answer A is new, and answer B is old" in in_pairs
     assert "Rescore" in await words_on(visitor, f"runs/{run}")

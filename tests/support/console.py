@@ -48,11 +48,17 @@ class Visitor(httpx.AsyncClient):
         return await self.post(path, data={"_csrf": self.csrf, **(fields or {})})
 
     async def crawl(self):
-        """Every page and download that links lead to, by address."""
-        seen, waiting = {}, [f"{HOME}/runs"]
+        """Every page and download that links lead to, by address.
+
+        The links of a table of samples combine without end, so one must bring a key that is new.
+        """
+        seen, waiting, tried = {}, [f"{HOME}/runs"], set()
         while waiting:
             address = waiting.pop()
-            if address not in seen:
+            url = httpx.URL(address)
+            keys = {(url.path, key) for key in ("", *url.params)}
+            if address not in seen and not ("/samples" in url.path and keys <= tried):
+                tried |= keys
                 seen[address] = response = await self.get(self.origin + address)
                 if address.startswith("/console/"):
                     links = [tag["href"] for tag in elements(response, "a")]

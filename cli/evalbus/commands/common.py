@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Only = Literal["wrong", "failed", "disagreeing", "mislabelled"] | None
+Only = Literal["wrong", "failed", "disagreeing", "mislabelled", "split"] | None
 OnlyFigure = Annotated[
     str | None, typer.Option(metavar="METRIC.FIGURE", help="What --only goes by.")
 ]

@@ -26,7 +26,7 @@ from evalbus_shared.domain.sample_lines import SampleLine
 from evalbus_shared.domain.sample_size import SampleSize
 from evalbus_shared.domain.specs.evals import EvalSpec
 
-Only = Literal["wrong", "failed", "disagreeing", "mislabelled"]
+Only = Literal["wrong", "failed", "disagreeing", "mislabelled", "split"]
 RunId = str | Run | Report
 Records = list[dict[str, JsonValue]]
 

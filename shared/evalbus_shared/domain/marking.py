@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 from evalbus_shared.domain.errors import InvalidInputError
 from evalbus_shared.domain.figures import FigureKey, ends_of, is_descriptive
@@ -17,6 +17,8 @@ from evalbus_shared.domain.specs.base import suggest
 _WRONG_BELOW = 0.5
 _DISAGREEING_FROM = 0.25
 
+Ends = tuple[float, float]  # the worst score and the best
+
 
 def mark_samples(
     samples: Iterable[StoredSample],
@@ -25,15 +27,29 @@ def mark_samples(
     is_lead: bool = True,
 ) -> None:
     """By the task's lead figure, the models also disagree wherever the judge prefers one."""
-    worst, best = ends_of(info)
+    ends = ends_of(info)
     for sample in samples:
         for answer in sample.answers:
             score = answer.scores.get(figure.group, {}).get(figure.name)
-            answer.wrong = score is not None and (score - worst) / (best - worst) < _WRONG_BELOW
+            answer.wrong = score is not None and is_wrong(score, ends)
         if len(sample.answers) > 1:
             has_winner = is_lead and any(match.winner in ("a", "b") for match in sample.matches)
-            is_spread = spread(sample, figure) >= _DISAGREEING_FROM * abs(best - worst)
-            sample.disagreeing = has_winner or is_spread
+            sample.disagreeing = has_winner or is_spread(spread(sample, figure), ends)
+
+
+def standing(score: Any, ends: Ends) -> Any:
+    """From 0 at the worst end to 1 at the best. This and the next two also take arrays."""
+    worst, best = ends
+    return (score - worst) / (best - worst)
+
+
+def is_wrong(score: Any, ends: Ends) -> Any:
+    return standing(score, ends) < _WRONG_BELOW
+
+
+def is_spread(gap: Any, ends: Ends) -> Any:
+    worst, best = ends
+    return gap >= _DISAGREEING_FROM * abs(best - worst)
 
 
 @dataclass(frozen=True)
@@ -52,7 +68,7 @@ class Marker:
             problem = say("report.no_figure", hint=suggest(wanted.figure, report.figure_names()))
             raise InvalidInputError(problem, "figure")
         for info in (task.figures[wanted.figure] for task in tasks.values()):
-            if wanted.only == "wrong" and not _has_a_better_end(wanted.figure, info):
+            if wanted.only == "wrong" and not has_a_better_end(wanted.figure, info):
                 raise InvalidInputError(say("report.figure_marks_nothing"), "figure")
         return cls(wanted.figure, tasks)
 
@@ -66,10 +82,10 @@ class Marker:
 def sample_figures(report: Report) -> list[str]:
     """Those by which one sample can be better or worse."""
     figures = (each for task in report.tasks for each in task.figures.items())
-    return list(dict.fromkeys(name for name, info in figures if _has_a_better_end(name, info)))
+    return list(dict.fromkeys(name for name, info in figures if has_a_better_end(name, info)))
 
 
-def _has_a_better_end(figure: str, info: FigureInfo) -> bool:
+def has_a_better_end(figure: str, info: FigureInfo) -> bool:
     return info.kind != "count" and not is_descriptive(figure, info)
 
 

@@ -490,6 +490,9 @@ class Plot(Message):
     svg: str
 
 
+LookupParts = dict[str, tuple[int, int]]  # by name: where each starts, and its length
+
+
 class SampleIndex(Stored):
     """Samples are numbered through the run, in dataset order, and sets of them are packed bits.
 
@@ -505,6 +508,8 @@ class SampleIndex(Stored):
     wrong: dict[str, str]
     failed: dict[str, str]
     mislabelled: dict[str, str] = Field({}, description="Empty in a report from before `against`.")
+    lookup: str | None = Field(None, description="The key of the orders and the finer sets.")
+    parts: LookupParts = Field({}, description="Of the `lookup`.")
 
 
 class ReportFiles(Stored):

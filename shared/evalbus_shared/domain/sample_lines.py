@@ -33,6 +33,7 @@ _USAGE_COLUMNS = ("input_tokens", "output_tokens", "latency", "first_token")
 Causes = dict[str, dict[str, int]]
 MOST_CAUSES_LISTED = 50  # for each scorer
 Columns = dict[str, JsonValue]
+Only = Literal["wrong", "failed", "disagreeing", "mislabelled", "split"]
 
 
 class Explanation(HasMessages):
@@ -127,6 +128,7 @@ class ScoredAnswer(HasMessages, _HasScores):
     reasoning: str | None = None
     judge_reasons: list[str] = []
     ratings: list[Rating] = Field([], description="The reviewers' first scores.")
+    overruled: list[Rating] = Field([], description="The second review's, which count instead.")
     usage: Usage | None = None
     finish: str | None = Field(None, description="Why it ended, such as stop, length or refusal.")
     tool_calls: list[ToolCall] | None = None
@@ -175,6 +177,7 @@ class StoredAnswer(Struct, _HasScores):
     reasoning: str | None = None
     judge_reasons: list[str] = []
     ratings: list[Rating] = []
+    overruled: list[Rating] = []
     usage: Usage | None = None
     finish: str | None = None
     tool_calls: list[ToolCall] | None = None
@@ -293,7 +296,7 @@ class SampleFilter(Message):
     model: str | None = None
     task: str | None = None
     category: str | None = None
-    only: Literal["wrong", "failed", "disagreeing", "mislabelled"] | None = None
+    only: Only | None = None
     figure: str | None = Field(None, max_length=400, description="What `only` and `cause` go by.")
     cause: str | None = Field(
         None, min_length=1, max_length=400, description="Given by any scorer, or by the `figure`'s."

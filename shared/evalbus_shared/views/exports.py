@@ -18,6 +18,7 @@ from evalbus_shared.domain import exact_json
 from evalbus_shared.domain.comparing import ChangedSample
 from evalbus_shared.domain.identity import label_of
 from evalbus_shared.domain.lazy import lazy_imports
+from evalbus_shared.domain.outputs import Rating
 from evalbus_shared.domain.sample_lines import (
     Columns,
     Explanation,
@@ -230,9 +231,14 @@ class _Sink(io.BytesIO):
 
 
 async def _table_of_lines(results: Results, wanted: SampleFilter) -> _Table:
-    figures = (await results.report()).figure_names()
-    details, has_more = await _find_details(await results.select(wanted), figures)
+    report = await results.report()
+    figures, is_reviewed = report.figure_names(), any(task.review for task in report.tasks)
+    # An export by cause has the same columns whichever the cause, also when no answer has it.
+    any_cause = wanted.model_copy(update={"cause": None, "sort": None})
+    await results.select(wanted)  # A mistake in it is refused before anything is sent.
+    details, has_more = await _find_details(await results.select(any_cause), figures)
     columns = _FIRST_COLUMNS | dict.fromkeys(figures, float) | {"score_errors": str, "judge": str}
+    columns |= {"ratings": str, "overruled": str} if is_reviewed else {}
     columns |= _USAGE_COLUMNS | {"truncated": bool} | details
     if has_more:
         columns[_MORE_DETAILS] = str
@@ -244,6 +250,8 @@ async def _table_of_lines(results: Results, wanted: SampleFilter) -> _Table:
         errors = [f"{metric}: {failure}" for metric, failure in answer.score_errors.items()]
         said = [*answer.judge_reasons, *map(_in_words, fields["matches"]), *_verdicts(answer)]
         row["score_errors"], row["judge"] = "\n".join(errors), "\n".join(said)
+        if is_reviewed:
+            row["ratings"], row["overruled"] = _rated(answer.ratings), _rated(answer.overruled)
         if has_more:
             row[_MORE_DETAILS] = {
                 name: cell for name, cell in details.items() if name not in columns
@@ -309,6 +317,15 @@ def _as_text(value: JsonValue) -> str | None:
 def _in_words(match: SampleMatch) -> str:
     outcomes = {"a": f"{match.a} wins", "b": f"{match.b} wins", "tie": "tie", None: match.error}
     return "\n".join([f"{match.a} vs {match.b}: {outcomes[match.winner]}", *match.reasons])
+
+
+def _rated(ratings: list[Rating]) -> str:
+    """A line for each reviewer, such as `ana: clear 4, polite 5. Too long`."""
+    lines = []
+    for rating in ratings:
+        scores = ", ".join(f"{name} {score:g}" for name, score in rating.scores.items())
+        lines.append(f"{rating.reviewer}: {'. '.join(filter(None, (scores, rating.note)))}")
+    return "\n".join(lines)
 
 
 def _verdicts(answer: StoredAnswer) -> Iterator[str]:

@@ -22,7 +22,8 @@ from evalbus_shared.domain.sample_lines import (
 )
 from evalbus_shared.platform.ports.blobs import Blobs
 from evalbus_shared.platform.store import storage
-from evalbus_shared.views.selection import Found, Selection, needs_the_report, page_of, unpack
+from evalbus_shared.views.sample_texts import page_of
+from evalbus_shared.views.selection import Found, Selection, needs_the_report, unpack
 
 # A page of long answers ends early, so that no reply grows without bound.
 _MOST_PAGE_BYTES = 8 * 2**20
@@ -30,6 +31,9 @@ _BATCH_BYTES = 2**18
 _CURSOR = re.compile(r"([0-9]{1,12})(?:-([0-9]{1,6}))?")
 
 _CACHED_PAGES = 16
+
+# An index never changes, and that of a large run takes longer to read than a page does.
+_indexes = LRUCache[str, SampleIndex](8)
 
 
 class SamplePage(Page[SampleResult]):
@@ -49,21 +53,27 @@ class Results:
         return await storage.read(self.blobs, self.files.report, Report)
 
     async def finder(self) -> "SampleFinder":
-        return SampleFinder(
-            self.blobs, await storage.read(self.blobs, self.files.samples, SampleIndex)
-        )
+        return SampleFinder(self.blobs, await self._index())
+
+    async def _index(self) -> SampleIndex:
+        key = self.files.samples
+        if (index := _indexes.get(key)) is None:
+            index = _indexes[key] = await storage.read(self.blobs, key, SampleIndex)
+        return index
 
     async def select(self, wanted: SampleFilter) -> Selection:
-        index = await storage.read(self.blobs, self.files.samples, SampleIndex)
+        index = await self._index()
         report = await self.report() if needs_the_report(wanted) else None
-        return Selection.of(self.blobs, self.files.samples, index, wanted, report)
+        return await Selection.of(self.blobs, self.files.samples, index, wanted, report)
 
-    async def samples(self, wanted: SampleFilter, cursor: str | None, limit: int) -> SamplePage:
+    async def samples(
+        self, wanted: SampleFilter, cursor: str | None, limit: int, sort_model: str | None = None
+    ) -> SamplePage:
         """Samples with every model's answers, of which at least one fits the filter."""
         first, selection = _read_cursor(cursor)[0], await self.select(wanted)
-        page = SamplePage(items=[], total=await selection.count())
+        page = SamplePage(items=[], total=selection.count())
         size = 0
-        async with aclosing(selection.read(first, by_sample=True)) as reading:
+        async with aclosing(selection.samples(first, limit + 1, sort_model)) as reading:
             async for found in reading:
                 is_full = found.sample and len(page.items) >= limit
                 if is_full or (page.items and size > _MOST_PAGE_BYTES):
@@ -80,7 +90,7 @@ class Results:
         first, lines_seen = _read_cursor(cursor)
         items: list[SampleLine] = []
         size = 0
-        async with aclosing((await self.select(wanted)).read(first)) as reading:
+        async with aclosing((await self.select(wanted)).lines(first, limit + 1)) as reading:
             async for found in reading:
                 if wanted.search and not found.sample:
                     size += found.size  # So the first hits do not wait for the rest.
@@ -105,7 +115,7 @@ class Results:
         """The same lines in lists of bounded size. The last list may be empty."""
         batch: list[StoredLine] = []
         size = 0
-        async with aclosing((await self.select(wanted)).read()) as reading:
+        async with aclosing((await self.select(wanted)).lines()) as reading:
             async for found in reading:
                 batch += _lines_of(found)
                 size += found.size * max(1, len(found.answers))

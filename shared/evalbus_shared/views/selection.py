@@ -1,26 +1,21 @@
 """The samples of a report that fit a filter, in its order.
 
-The index narrows them down as far as it can. For the rest, the stored pages are read.
+The index and the lookup tell which they are. Only a search has to read the others.
 """
 
-import asyncio
 import math
 import re
 import zlib
-from array import array
 from base64 import b64decode, b64encode
-from bisect import bisect_right
-from collections.abc import AsyncGenerator, Sequence
-from contextlib import suppress
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import ExitStack, aclosing
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property, reduce
-from itertools import accumulate
 from operator import or_
 from tempfile import TemporaryFile
-from typing import IO, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from cachetools import LRUCache
 from pydantic import JsonValue
 from pydantic_core import to_json
 
@@ -40,23 +35,20 @@ from evalbus_shared.domain.scores import cause_text
 from evalbus_shared.domain.specs.base import suggest
 from evalbus_shared.domain.text.dialogue import lines_of
 from evalbus_shared.platform.ports.blobs import Blobs
+from evalbus_shared.views.sample_texts import PagesOnDisk, page_of, texts_at
 
 with lazy_imports():
     import numpy as np
 
+    from evalbus_shared.views.lookup import Lookup
+
+if TYPE_CHECKING:
+    from evalbus_shared.views.lookup import Mask
+    from evalbus_shared.views.lookup_writing import Integers
+
 _NEARLY = 0.9  # how alike a slip is to the cause that was meant
-
-
-class _Order(NamedTuple):
-    """Each item's sample, and its place among those of that sample's answers that fit."""
-
-    numbers: Sequence[int]
-    places: Sequence[int]
-
-
-# So that turning a page does not read them all again. An order takes 8 bytes for each item.
-_narrowed = LRUCache[tuple[str, str], int](16)
-_orders = LRUCache[tuple[str, str, bool], _Order](10**7, lambda order: len(order.numbers) + 100)
+_MOST_BYTES_AT_ONCE = 2**23
+_SLOTS_AT_ONCE = 2**14
 
 
 class Found(NamedTuple):
@@ -68,155 +60,247 @@ class Found(NamedTuple):
     answers: list[StoredAnswer]  # those that fit
 
 
+@dataclass(frozen=True)
+class _Narrowed:
+    """`slots` are those of the answers that fit all of the filter but its search."""
+
+    lookup: "Lookup"
+    slots: "Mask"
+    models: list[str]
+
+    @property
+    def repeats(self) -> int:
+        return self.lookup.shape[1] // len(self.models)
+
+    def place_of(self, answer: StoredAnswer) -> int:
+        """Among its sample's slots."""
+        return self.models.index(answer.model) * self.repeats + answer.repeat
+
+    def of_model(self, model: str) -> "Mask":
+        places = np.arange(self.lookup.shape[1])
+        is_its: Mask = places // self.repeats == self.models.index(model)
+        return is_its
+
+
 @dataclass
 class Selection:
     """`members` has a bit for each sample that may fit. Sample 0 is the lowest."""
 
     blobs: Blobs
-    key: str  # the index's
     index: SampleIndex
     wanted: SampleFilter
     members: int
     marker: Marker | None = None
+    narrowed: _Narrowed | None = None
 
     @classmethod
-    def of(
+    async def of(
         cls, blobs: Blobs, key: str, index: SampleIndex, wanted: SampleFilter, report: Report | None
     ) -> "Selection":
-        """It needs the `report` if the filter `needs_the_report`."""
-        if report and wanted.cause:
-            _check_cause(wanted.cause, report)
-        if report and wanted.sort:
-            _check_sort(wanted.sort.removeprefix("-"), report)
-        if report and wanted.only == "mislabelled":
-            _check_labelled(wanted, report, index)
-            return cls(blobs, key, index, wanted, _indexed(index, wanted))
-        if not (report and wanted.figure):
-            return cls(blobs, key, index, wanted, _indexed(index, wanted))
-        # The index has marks by the lead figure alone.
-        marker = Marker.of(report, wanted)
-        unmarked = wanted if wanted.only == "failed" else wanted.model_copy(update={"only": None})
-        with_the_figure = reduce(or_, (unpack(index.tasks[task]) for task in marker.tasks))
-        return cls(blobs, key, index, wanted, _indexed(index, unmarked) & with_the_figure, marker)
+        """It needs the `report` if the filter `needs_the_report`. `key` is the index's."""
+        if report is None:
+            return cls(blobs, index, wanted, _indexed(index, wanted))
+        _check(wanted, report, index)
+        if wanted.figure and wanted.only != "mislabelled":
+            # The index has marks by the lead figure alone.
+            marker = Marker.of(report, wanted)
+            only = "failed" if wanted.only == "failed" else None
+            members = _indexed(index, wanted.model_copy(update={"only": only}))
+            members &= reduce(or_, (unpack(index.tasks[task]) for task in marker.tasks))
+            selection = cls(blobs, index, wanted, members, marker)
+        else:
+            selection = cls(blobs, index, wanted, _indexed(index, wanted))
+        is_by_figure = wanted.figure and wanted.only not in (None, "failed")
+        if wanted.sort or wanted.cause or is_by_figure or wanted.only == "split":
+            samples = _set_of(index.tasks, None, "task").bit_length()
+            await selection._narrow(await Lookup.open(blobs, key, index, report, samples), report)
+        return selection
 
-    async def count(self) -> int | None:
+    def count(self) -> int | None:
         """Of the samples that fit. None if a search would have to read them all for it."""
-        if self.wanted.sort:
-            return len((await self._order(by_sample=True)).numbers)
-        if self.wanted.search:
-            return None
-        if self.wanted.cause or (self.wanted.figure and self.wanted.only not in (None, "failed")):
-            self.members = await self._narrow()
-        return self.members.bit_count()
+        return None if self.wanted.search else self.members.bit_count()
 
-    def read(self, first: int = 0, by_sample: bool = False) -> AsyncGenerator[Found, None]:
-        """From that rank on. A sort parts a sample's answers, unless it goes `by_sample`."""
-        return self._sorted(first, by_sample) if self.wanted.sort else self._unsorted(first)
+    def lines(self, first: int = 0, expected: int = 0) -> AsyncGenerator[Found, None]:
+        """From that rank on. A sort parts a sample's answers.
+
+        `expected` is how many the caller will read, if it reads only a few.
+        """
+        return self._sorted_lines(first, expected) if self.wanted.sort else self._unsorted(first)
+
+    def samples(
+        self, first: int, expected: int, sort_model: str | None = None
+    ) -> AsyncGenerator[Found, None]:
+        """In a sort, a sample goes where its first answer would: of `sort_model`, or that fits."""
+        if sort_model is not None:
+            _set_of(self.index.answered, sort_model, "model", "sort_model")
+            if not self.wanted.sort:
+                raise InvalidInputError(say("samples.model_without_sort"), "sort_model")
+        if not self.wanted.sort:
+            return self._unsorted(first)
+        if self.wanted.search and sort_model is None:
+            return self._sorted_hits(first, expected)
+        return self._sorted_samples(first, expected, sort_model)
 
     async def texts(self, first: int = 0) -> AsyncGenerator[tuple[int, bytes], None]:
         """Each member's number and its JSON, with one stored page in memory at a time."""
-        index, held, texts = self.index, -1, list[bytes]()
-        for found in re.finditer("1", f"{self.members >> first:b}"[::-1]):
-            number = first + found.start()
-            if (page := page_of(index, number)) != held:
-                held, texts = page, (await self.blobs.get(index.pages[page])).split(b"\n")
-            yield number, texts[number - index.starts[page]]
+        index, number = self.index, first
+        while later := self.members >> number:
+            page = page_of(index, number + (later & -later).bit_length() - 1)
+            texts = (await self.blobs.get(index.pages[page])).split(b"\n")[:-1]
+            start = index.starts[page]
+            own = (self.members >> start) & ((1 << len(texts)) - 1)
+            for found in re.finditer("1", f"{own:b}"[::-1]):
+                if start + found.start() >= first:
+                    yield start + found.start(), texts[found.start()]
+            number = start + len(texts)
+
+    async def _narrow(self, lookup: "Lookup", report: Report) -> None:
+        wanted, label = self.wanted, self.wanted.figure and label_of(self.wanted.figure)
+        narrowed = _Narrowed(lookup, await lookup.members("answered"), report.models)
+        slots, is_member = narrowed.slots, _as_mask(self.members, lookup.shape[0])
+        slots &= is_member[:, None]
+        if wanted.model is not None:
+            slots &= narrowed.of_model(wanted.model)
+        if wanted.cause:
+            slots &= await lookup.with_cause(wanted.cause, label)
+        if wanted.only in ("mislabelled", "split"):
+            slots &= await lookup.members_by(wanted.only, label)
+        elif wanted.only == "disagreeing" and wanted.figure:
+            slots &= _of_any(await lookup.members(f"disagreeing {wanted.figure}"))[:, None]
+        elif wanted.only == "wrong" and wanted.figure:
+            slots &= await lookup.members(f"wrong {wanted.figure}")
+        elif wanted.only in ("wrong", "failed"):
+            slots &= await lookup.members(wanted.only)
+        self.members, self.narrowed = _as_bits(_of_any(slots)), narrowed
 
     async def _unsorted(self, first: int) -> AsyncGenerator[Found, None]:
         async for number, text in self.texts(first):
-            yield self._examine(number, text)
+            yield self._examine(number, number, text)
 
-    async def _sorted(self, first: int, by_sample: bool) -> AsyncGenerator[Found, None]:
-        order = await self._order(by_sample)
-        with TemporaryFile() as file:
-            pages = _PagesOnDisk(self.blobs, self.index, file)
-            for rank in range(first, len(order.numbers)):
-                found = self._examine(rank, await pages.text_of(order.numbers[rank]))
-                if not by_sample:
-                    found = found._replace(answers=[found.answers[order.places[rank]]])
+    async def _sorted_lines(self, first: int, expected: int) -> AsyncGenerator[Found, None]:
+        async with aclosing(self._sorted_answers(first, expected)) as reading:
+            async for found, answer in reading:
+                yield found._replace(answers=[answer]) if answer else _unfit(found)
+
+    async def _sorted_hits(self, first: int, expected: int) -> AsyncGenerator[Found, None]:
+        """Only the sample itself tells which of its answers is the first to fit a search."""
+        assert self.wanted.sort
+        name, sign = self.wanted.sort.removeprefix("-"), -1 if self.wanted.sort[0] == "-" else 1
+
+        def key(answer: StoredAnswer) -> float:
+            return math.inf if (value := answer.measure(name)) is None else sign * value
+
+        async with aclosing(self._sorted_answers(first, expected)) as reading:
+            async for found, answer in reading:
+                yield found if answer and answer is min(found.answers, key=key) else _unfit(found)
+
+    async def _sorted_answers(
+        self, first: int, expected: int
+    ) -> AsyncGenerator[tuple[Found, StoredAnswer | None], None]:
+        """Each with its sample. One that lacks the text that is searched for is None."""
+        narrowed = self.narrowed
+        assert narrowed and self.wanted.sort
+        order = narrowed.lookup.in_order(self.wanted.sort, narrowed.slots)
+        async with aclosing(self._read(order, first, expected)) as reading:
+            async for found, place in reading:
+                yield found, next((a for a in found.answers if narrowed.place_of(a) == place), None)
+
+    async def _sorted_samples(
+        self, first: int, expected: int, model: str | None
+    ) -> AsyncGenerator[Found, None]:
+        async with aclosing(self._read(self._each_once(model), first, expected)) as reading:
+            async for found, _ in reading:
                 yield found
 
-    def _examine(self, rank: int, text: bytes) -> Found:
+    async def _each_once(self, model: str | None) -> AsyncIterator["Integers"]:
+        """The first slot of each sample to come up in the order."""
+        narrowed = self.narrowed
+        assert narrowed and self.wanted.sort
+        slots, (samples, width) = narrowed.slots, narrowed.lookup.shape
+        if model is not None:
+            slots = _of_any(slots)[:, None] & narrowed.of_model(model)
+        has_come = np.zeros(samples, bool)
+        async for block in narrowed.lookup.in_order(self.wanted.sort, slots):
+            for start in range(0, len(block), _SLOTS_AT_ONCE):
+                some = block[start : start + _SLOTS_AT_ONCE]
+                some = some[~has_come[some // width]]
+                numbers, firsts = np.unique(some // width, return_index=True)
+                has_come[numbers] = True
+                yield some[np.sort(firsts)]
+
+    async def _read(
+        self, order: AsyncIterator["Integers"], first: int, expected: int
+    ) -> AsyncGenerator[tuple[Found, int], None]:
+        """The sample of each slot from that rank on, and the slot's place in it.
+
+        The expected ones are fetched together. Whoever reads on will need whole pages.
+        """
+        assert self.narrowed
+        lookup, width, end = self.narrowed.lookup, self.narrowed.lookup.shape[1], 0
+        with ExitStack() as stack:
+            pages: PagesOnDisk | None = None
+            async for block in order:
+                start, end = end, end + len(block)
+                skipped = max(0, first - start)
+                near = block[skipped : max(0, first + expected - start)] // width
+                texts = await self._together(lookup, near)
+                for rank, slot in enumerate(block[skipped:], start + skipped):
+                    number, place = divmod(int(slot), width)
+                    if (text := texts.get(number)) is None:
+                        pages = pages or PagesOnDisk(
+                            self.blobs, self.index, stack.enter_context(TemporaryFile())
+                        )
+                        text = await pages.text_of(number)
+                    yield self._examine(rank, number, text), place
+
+    async def _together(self, lookup: "Lookup", numbers: "Integers") -> dict[int, bytes]:
+        if not len(numbers):
+            return {}
+        fit = (await lookup.sizes())[numbers].cumsum() <= _MOST_BYTES_AT_ONCE
+        return await texts_at(self.blobs, self.index, lookup, numbers[fit].tolist())
+
+    def _examine(self, rank: int, number: int, text: bytes) -> Found:
         if self._may_fit(text):
             sample = StoredSample.decode(text)
             if self.marker:
                 self.marker.mark(sample)
-            if answers := _fitting(sample, self.wanted):
+            if narrowed := self.narrowed:
+                answers = [
+                    a for a in sample.answers if narrowed.slots[number, narrowed.place_of(a)]
+                ]
+            else:
+                answers = [answer for answer in sample.answers if _fits(answer, self.wanted)]
+            if answers := _with_text(sample, answers, self.wanted.search):
                 return Found(rank, len(text), sample, answers)
         return Found(rank, len(text), None, [])
 
     def _may_fit(self, text: bytes) -> bool:
         """Far quicker than parsing it."""
-        if not self._needles or b"\\u" in text:
-            return True
-        folded = text.decode().casefold()
-        return all(needle in folded for needle in self._needles)
+        return not self._needle or b"\\u" in text or self._needle in text.decode().casefold()
 
     @cached_property
-    def _needles(self) -> list[str]:
-        """As they would be within a JSON string."""
-        given = filter(None, (self.wanted.cause, self.wanted.search))
-        return [to_json(each.casefold()).decode()[1:-1] for each in given]
-
-    @property
-    def _filter(self) -> str:
-        return self.wanted.model_dump_json(include=set(SampleFilter.model_fields))
-
-    async def _narrow(self) -> int:
-        if (members := _narrowed.get((self.key, self._filter))) is None:
-            bits = bytearray(self.members.bit_length() // 8 + 1)
-            async for found in self._unsorted(0):
-                if found.sample:
-                    bits[found.rank // 8] |= 1 << found.rank % 8
-            members = _narrowed[self.key, self._filter] = int.from_bytes(bits, "little")
-        return members
-
-    async def _order(self, by_sample: bool) -> _Order:
-        key = self.key, self._filter, by_sample
-        if (order := _orders.get(key)) is None:
-            order = await self._sort(by_sample)
-            with suppress(ValueError):  # It is larger than the whole cache.
-                _orders[key] = order
-        return order
-
-    async def _sort(self, by_sample: bool) -> _Order:
-        """A sample goes where its first answer would. Equals stay in dataset order."""
-        assert self.wanted.sort
-        name, sign = self.wanted.sort.removeprefix("-"), -1 if self.wanted.sort[0] == "-" else 1
-        keys, numbers, places = array("d"), array("I"), array("I")
-        async for found in self._unsorted(0):
-            values = (answer.measure(name) for answer in found.answers)
-            own = [math.inf if value is None else sign * value for value in values]
-            for place, key in enumerate(sorted(own)[:1] if by_sample else own):
-                keys.append(key)
-                numbers.append(found.rank)
-                places.append(place)
-        ranks = await asyncio.to_thread(np.argsort, keys, kind="stable")
-        return _Order(*(array("I", np.take(each, ranks).tobytes()) for each in (numbers, places)))
+    def _needle(self) -> str:
+        """As it would be within a JSON string."""
+        return to_json((self.wanted.search or "").casefold()).decode()[1:-1]
 
 
-class _PagesOnDisk:
-    """Gives samples in any order, and fetches no page twice."""
+def _unfit(found: Found) -> Found:
+    return Found(found.rank, found.size, None, [])
 
-    def __init__(self, blobs: Blobs, index: SampleIndex, file: IO[bytes]) -> None:
-        self._blobs = blobs
-        self._index = index
-        self._file = file
-        self._offsets: dict[int, Sequence[int]] = {}
-        self._end = 0
 
-    async def text_of(self, number: int) -> bytes:
-        page = page_of(self._index, number)
-        if page not in self._offsets:
-            data = await self._blobs.get(self._index.pages[page])
-            sizes = (len(text) + 1 for text in data.split(b"\n"))
-            self._offsets[page] = array("Q", accumulate(sizes, initial=self._end))
-            self._file.seek(self._end)
-            self._end += self._file.write(data + b"\n")
-        place = number - self._index.starts[page]
-        start, end = self._offsets[page][place : place + 2]
-        self._file.seek(start)
-        return self._file.read(end - start - 1)
+def _of_any(slots: "Mask") -> "Mask":
+    """By sample. numpy's `any` along short rows takes many times as long."""
+    found: Mask = reduce(or_, slots.T)
+    return found
+
+
+def _as_mask(bits: int, samples: int) -> "Mask":
+    packed = np.frombuffer(bits.to_bytes(samples // 8 + 1, "little"), np.uint8)
+    return np.unpackbits(packed, count=samples, bitorder="little").view(bool)
+
+
+def _as_bits(mask: "Mask") -> int:
+    return int.from_bytes(np.packbits(mask, bitorder="little").tobytes(), "little")
 
 
 def pack(bits: int) -> str:
@@ -228,8 +312,25 @@ def unpack(packed: str) -> int:
     return int.from_bytes(zlib.decompress(b64decode(packed)), "little")
 
 
-def page_of(index: SampleIndex, number: int) -> int:
-    return bisect_right(index.starts, number) - 1
+def _check(wanted: SampleFilter, report: Report, index: SampleIndex) -> None:
+    if wanted.cause:
+        _check_cause(wanted.cause, report)
+    if wanted.sort:
+        _check_sort(wanted.sort.removeprefix("-"), report)
+    if wanted.only == "mislabelled":
+        _check_labelled(wanted, report, index)
+    if wanted.only == "split":
+        _check_panel(wanted.figure, report)
+
+
+def _check_panel(figure: str | None, report: Report) -> None:
+    """Any figure of a panel names that panel."""
+    labels = {panel.label for task in report.tasks for panel in task.panels}
+    if not labels:
+        raise InvalidInputError(say("samples.no_panel"), "only")
+    known = [name for name in report.figure_names() if label_of(name) in labels]
+    if figure and figure not in known:
+        raise InvalidInputError(say("samples.not_a_panels", hint=suggest(figure, known)), "figure")
 
 
 def _check_sort(name: str, report: Report) -> None:
@@ -268,7 +369,8 @@ def _check_labelled(wanted: SampleFilter, report: Report, index: SampleIndex) ->
 
 
 def needs_the_report(wanted: SampleFilter) -> bool:
-    return bool(wanted.figure or wanted.cause or wanted.sort or wanted.only == "mislabelled")
+    is_by_scorer = wanted.only in ("mislabelled", "split")
+    return bool(wanted.figure or wanted.cause or wanted.sort or is_by_scorer)
 
 
 def _indexed(index: SampleIndex, wanted: SampleFilter) -> int:
@@ -283,36 +385,32 @@ def _indexed(index: SampleIndex, wanted: SampleFilter) -> int:
     return chosen
 
 
-def _set_of(sets: dict[str, str], name: str | None, field: str) -> int:
+def _set_of(sets: dict[str, str], name: str | None, kind: str, field: str = "") -> int:
     """The set with this name, or with no name the union of all."""
     if name is None:
         return reduce(or_, map(unpack, sets.values()), 0)
     if name not in sets:
-        raise InvalidInputError(say(f"report.no_{field}", hint=suggest(name, sets)), field)
+        raise InvalidInputError(say(f"report.no_{kind}", hint=suggest(name, sets)), field or kind)
     return unpack(sets[name])
 
 
-def _fitting(sample: StoredSample, wanted: SampleFilter) -> list[StoredAnswer]:
-    if wanted.only == "disagreeing" and not sample.disagreeing:
-        return []
-    answers = [answer for answer in sample.answers if _fits(answer, wanted)]
-    if wanted.search and not _has_text(sample.input, needle := wanted.search.casefold()):
-        return [answer for answer in answers if _has_text(_words_of(answer), needle)]
-    return answers
-
-
 def _fits(answer: StoredAnswer, wanted: SampleFilter) -> bool:
+    """For a filter that needs no lookup. The index has chosen its sample."""
     if wanted.model not in (None, answer.model):
         return False
-    if wanted.cause:
-        labels = {label for label, why in answer.explanations.items() if why.cause == wanted.cause}
-        if not labels or (wanted.figure and label_of(wanted.figure) not in labels):
-            return False
     if wanted.only == "mislabelled":
-        return answer.is_mislabelled(wanted.figure and label_of(wanted.figure))
+        return answer.is_mislabelled()
     if wanted.only == "wrong":
         return answer.wrong
     return answer.failed or wanted.only != "failed"
+
+
+def _with_text(
+    sample: StoredSample, answers: list[StoredAnswer], search: str | None
+) -> list[StoredAnswer]:
+    if not search or _has_text(sample.input, needle := search.casefold()):
+        return answers
+    return [answer for answer in answers if _has_text(_words_of(answer), needle)]
 
 
 def _words_of(answer: StoredAnswer) -> list[JsonValue]:

@@ -1,8 +1,10 @@
 """One task's section of a report."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
+from evalbus_shared.domain.figures import direction_of
 from evalbus_shared.domain.identity import label_of
 from evalbus_shared.domain.messages import say, shortened
 from evalbus_shared.domain.plan import JUDGE
@@ -63,7 +65,7 @@ def task_section(report: Report, task: TaskReport, examples: Block | None = None
         view.scores(),
         view.differences(),
         view.causes(),
-        view.groups(say("view.by_category"), [each.categories for each in view.results]),
+        view.categories(),
         *view.classes_by_category(),
         view.groups(say("view.by_check_type"), [each.check_types for each in view.results]),
         *view.panels(),
@@ -153,18 +155,18 @@ class _TaskView:
         task, results = self.task, self.results
         names = dict.fromkeys(name for result in results for name in result.all_figures())
         rows: list[list[Cell]] = [
-            [named(name), *(self._score(result, name) for result in results)]
+            [self._figure(name), *(self._score(result, name) for result in results)]
             for name in names
             if name not in task.calibration_figures
         ]
-        for title, counts, is_always_shown in (
-            (say("view.samples"), [each.samples for each in results], True),
-            (say("view.errors"), [each.errors for each in results], True),
-            (say("view.truncated"), [each.truncated for each in results], False),
-            (say("view.filtered"), [each.filtered for each in results], False),
-            (say("view.left_out"), [each.left_out for each in results], False),
+        rows.append([say("view.samples"), *(count(each.samples) for each in results)])
+        rows.append([say("view.errors"), *(self._failed(e, e.errors) for e in results)])
+        for title, counts in (
+            (say("view.truncated"), [each.truncated for each in results]),
+            (say("view.filtered"), [each.filtered for each in results]),
+            (say("view.left_out"), [each.left_out for each in results]),
         ):
-            if is_always_shown or any(counts):
+            if any(counts):
                 rows.append([title, *map(count, counts)])
         # The bars of the matches have shown the win rates.
         lead = (
@@ -178,7 +180,31 @@ class _TaskView:
     def _score(self, result: Result, name: str) -> Cell:
         figure, kind = result.figure(name), kind_of(self.task, name)
         is_over_some = kind != "count" and figure.n not in (0, result.samples)
-        return [*measured(figure, kind), small(f"n {figure.n:,}") if is_over_some else None]
+        link = self._samples(**self._worst_first(name, result.model))
+        return [
+            *_linked(measured(figure, kind), link if figure.n else None),
+            small(f"n {figure.n:,}") if is_over_some else None,
+        ]
+
+    def _samples(self, **wanted: str | None) -> str:
+        """The link to those of this task, as this revision has them."""
+        report = self.report
+        place = {"revision": str(report.revision), "task": self.task.name}
+        return link_to("runs", report.id, "samples", **place, **wanted)
+
+    def _worst_first(self, figure: str, model: str | None = None) -> dict[str, str | None]:
+        """No single answer has a figure such as pass@k, so that sorts nothing."""
+        if (info := self.task.figures.get(figure)) is None:
+            return {}
+        is_rising = direction_of(info) > 0 and info.kind != "count" and not info.descriptive
+        return {"sort": figure if is_rising else f"-{figure}", "sort_model": model}
+
+    def _figure(self, name: str) -> Span:
+        return replace(named(name), link=self._samples(**self._worst_first(name)))
+
+    def _failed(self, result: Result, answers: int) -> Span:
+        link = self._samples(model=result.model, only="failed")
+        return Span(count(answers), link=link if answers else None)
 
     def differences(self) -> Section:
         task = self.task
@@ -194,7 +220,7 @@ class _TaskView:
                 totals.update({(label, cause): answers for cause, answers in counts.items()})
         rows: list[list[Cell]] = [
             [
-                [cause_text(cause), small(label)],
+                [Span(cause_text(cause), link=self._with_cause(label, cause)), small(label)],
                 *(self._answers_with(result, label, cause) for result in self.results),
             ]
             for (label, cause), _ in totals.most_common(_MOST_CAUSES)
@@ -206,22 +232,39 @@ class _TaskView:
         counts = result.causes.get(label, {})
         if cause not in counts:
             return Span("0" if len(counts) < MOST_CAUSES_LISTED else NO_VALUE)
-        wanted: dict[str, str | None] = {"task": result.task, "model": result.model, "cause": cause}
-        if sum(cause in each for each in result.causes.values()) > 1:
-            wanted["figure"] = next((n for n in self.task.figures if label_of(n) == label), None)
-        link = link_to(
-            "runs", self.report.id, "samples", revision=str(self.report.revision), **wanted
-        )
-        return Span(count(counts[cause]), link=link)
+        return Span(count(counts[cause]), link=self._with_cause(label, cause, result.model))
 
-    def groups(self, title: str, of_each: list[dict[str, Metrics]]) -> Section | None:
+    def _with_cause(self, label: str, cause: str, model: str | None = None) -> str:
+        """A figure names the scorer, where several give that cause."""
+        by_label = (each for result in self.results for each in result.causes.items())
+        is_shared = any(cause in counts and other != label for other, counts in by_label)
+        figure = next((n for n in self.task.figures if label_of(n) == label), None)
+        return self._samples(model=model, cause=cause, figure=figure if is_shared else None)
+
+    def categories(self) -> Section | None:
+        def link(category: str, model: str | None) -> str:
+            order = self._worst_first(self.task.figure or "", model) if model else {}
+            return self._samples(category=category, **order)
+
+        return self.groups(say("view.by_category"), [e.categories for e in self.results], link)
+
+    def groups(
+        self,
+        title: str,
+        of_each: list[dict[str, Metrics]],
+        link: Callable[[str, str | None], str | None] = lambda group, model: None,
+    ) -> Section | None:
         if (lead := self.task.figure) is None:
             return None
         rows: list[list[Cell]] = []
         for name in dict.fromkeys(name for groups in of_each for name in groups):
             figures = [find_figure(groups.get(name, {}), lead) for groups in of_each]
             size = small(say("view.sample_count", count=max(figure.n for figure in figures)))
-            rows.append([[name, size], *(measured(f, kind_of(self.task, lead)) for f in figures)])
+            cells = (
+                _linked(measured(figure, kind_of(self.task, lead)), link(name, result.model))
+                for figure, result in zip(figures, self.results, strict=True)
+            )
+            rows.append([[Span(name, link=link(name, None)), size], *cells])
         table = self._by_model(say("view.group"), rows, may_be_cut=True)
         return Section([title, "·", named(lead)], [table])
 
@@ -234,7 +277,8 @@ class _TaskView:
                     shares = [find_figure(metrics, f"{label}.{name}") for name in classes]
                     size = small(say("view.sample_count", count=shares[0].n))
                     cells = (measured(share, SHARE) for share in shares)
-                    rows.append([result.model, [category, size], *cells])
+                    group = Span(category, link=self._samples(category=category))
+                    rows.append([result.model, [group, size], *cells])
             table = Table([say("view.model"), say("view.group")], classes, rows, may_be_cut=True)
             sections.append(Section([say("view.by_category"), "·", label], [table]))
         return sections
@@ -293,11 +337,18 @@ class _TaskView:
         ]
 
     def panels(self) -> Blocks:
-        return [
-            Paragraph(say("view.panel", label=p.label, judges=p.judges, alpha=number(p.alpha)))
-            for p in self.task.panels
-            if p.label not in self.task.classes
-        ]
+        paragraphs = []
+        for panel in self.task.panels:
+            facts = {"label": panel.label, "judges": panel.judges, "alpha": number(panel.alpha)}
+            if panel.label not in self.task.classes:
+                paragraphs.append(Paragraph(say("view.panel", **facts)))
+            figure = f"{panel.label}.agreement"
+            if any(result.figure(figure).value not in (None, 1) for result in self.results):
+                link = self._samples(only="split", figure=figure)
+                paragraphs.append(
+                    Paragraph(Span(say("samples.split", label=panel.label), link=link))
+                )
+        return paragraphs
 
     def review(self) -> Section | None:
         if (review := self.task.review) is None:
@@ -323,7 +374,7 @@ class _TaskView:
                 result.model,
                 sources.get(error.source, error.source),
                 [error.cause, small(shortened(error.example, _LONGEST_EXAMPLE))],
-                count(error.count),
+                self._failed(result, error.count),
             ]
             for result in self.results
             for error in result.error_causes
@@ -341,6 +392,11 @@ class _TaskView:
         ]
         spent = [(name, usage) for name, usage in spenders if usage]
         return Section(say("view.spending"), [_costs(spent), _speeds(spent)])
+
+
+def _linked(spans: list[Span], link: str | None) -> list[Span]:
+    """The value leads there, and its interval does not."""
+    return [replace(spans[0], link=link), *spans[1:]]
 
 
 def _costs(spent: list[tuple[str, Spending]]) -> Table:

@@ -285,12 +285,14 @@ async def test_a_judge_is_held_against_labels_and_the_next_run_is_planned(api, a
 
     report = await admin.get(f"runs/{run}/report")
     [link] = [tag["href"] for tag in elements(report, "a") if "mislabelled" in tag["href"]]
-    differing = await admin.get(admin.origin + link)
+    listed = await admin.get(admin.origin + link)
+    keys = [tag["data-row"] for tag in elements(listed, "tr") if "data-row" in tag]
+    differing = [await admin.get(f"{admin.origin}{link}&open={key}") for key in keys]
     planned = await admin.get(f"runs/{run}/plan?difference=0.1&power=")
     refused = await admin.get(f"runs/{run}/plan?difference=10")
 
     assert "差回答的检出率" in report.text and not elements(report, "marquee")
-    assert differing.text.count("标注为 BAD") == 2
+    assert [page.text.count("标注为 BAD") for page in differing] == [1, 1]
     size = await api.ok("GET", f"runs/{run}/plan", params={"difference": 0.1})
     assert f"约需 {size['samples']} 个样本，才有 80% 的把握检出" in planned.text
     assert refused.text.count("比例的两个百分点应写作 0.02") == 1

@@ -36,7 +36,9 @@ async def test_a_run_of_functions_is_set_up_waited_for_and_run_again(embedded_pl
             [run] = await client.runs.list()
             first = await finish_eval(embedded_platform, run.id)
             await page.goto(f"{HOME}/runs/{run.id}/samples")
+            await page.locator("[data-row]").first.click()
             await expect(page.locator("main")).to_contain_text("Traceback (most recent call last)")
+            await page.keyboard.press("Escape")
             await follow(page, "Run again")
             async with page.expect_navigation():
                 await press(page, "Start the run")

@@ -154,7 +154,7 @@ async def test_a_causes_count_links_to_as_many_samples(embedded_platform):
         page = await visitor.get(f"runs/{outcome.run.id}/report")
         links = re.findall(r'href="([^"]*cause=[^"]*)"', page.text)
         pages = [await visitor.get(visitor.origin + unescape(link)) for link in links]
-    assert [each.text.count('<details class="sample"') for each in pages] == [3, 1]
+    assert [each.text.count("<tr data-row=") for each in pages] == [3, 3, 1, 1]
 
 
 async def test_a_filter_that_would_mislead_is_refused(embedded_platform):

@@ -69,7 +69,7 @@ class Stored:
 
 @pytest.fixture
 async def stored(embedded_platform, endpoint):
-    """A real report, with other samples in small pages."""
+    """A real report, with other samples in small pages and, as from release 2, no lookup."""
     outcome = await run(embedded_platform, [*offline("a"), endpoint.model("b")], quiz(2, a=bool))
     results, draw = await results_of(embedded_platform, outcome), random.Random(0)
     samples = [sample(number, draw) for number in range(SAMPLES)]
@@ -147,7 +147,7 @@ async def test_filters_combine_with_each_other_and_with_paging(stored, monkeypat
         assert [line async for line in results.all_lines(wanted)] == lines, keys
         assert [each.id for each in await every_page(results.samples, wanted, 25)] == ids, keys
         first = await results.samples(wanted, None, 25)
-        is_unknown = wanted.search and not wanted.sort and first.next
+        is_unknown = wanted.search and first.next
         assert first.total == (None if is_unknown else len(ids)), keys
         sizes.append(len(lines))
     assert sum(size > 25 for size in sizes) > 5
@@ -168,7 +168,7 @@ async def test_no_page_reads_more_than_it_must(stored, monkeypatch):
             assert (len(second.items), count <= 3) == (2, True)
 
     _, count = await stored.pages_read(stored.exported("jsonl", sort="latency"))
-    assert count == 2 * SAMPLES // PER_PAGE
+    assert count == SAMPLES // PER_PAGE
 
 
 async def test_exports_have_the_row_and_the_explanations(stored, monkeypatch):

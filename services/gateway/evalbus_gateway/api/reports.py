@@ -54,10 +54,16 @@ class FilterQuery(RevisionQuery, SampleFilter):
 class SamplesQuery(Paging, FilterQuery): ...
 
 
+class SideBySideQuery(SamplesQuery):
+    sort_model: Name | None = Field(
+        None, description="Whose answers `sort` goes by. By default, all that fit the filter."
+    )
+
+
 @routes.get("/runs/{id}/report", "viewer")
 async def get_report(call: Call, id: RunId, query: RevisionQuery) -> Report:
     """Get a run's report. It is a conflict while the run has none."""
-    return await (await _results(call, id, query)).report()
+    return await (await results_of(call, id, query)).report()
 
 
 @routes.get("/runs/{id}/report.{format}", "viewer", *_REPORT_TYPES.values())
@@ -67,7 +73,7 @@ async def export_report(
     """Get the report as one HTML page, as Markdown, or as JUnit XML."""
     if query.language and format != "html":
         raise InvalidInputError(say("run_form.only_html_translates"), "language")
-    results, link = await _results(call, id, query), run_link(call.address, call.workspace, id)
+    results, link = await results_of(call, id, query), run_link(call.address, call.workspace, id)
     file = await report_file(results, format, language=query.language, link=link)
     return Download(_REPORT_TYPES[format], whole(file))
 
@@ -82,13 +88,14 @@ async def get_plots(call: Call, id: RunId, query: RevisionQuery) -> Page[Plot]:
 @routes.get("/runs/{id}/samples", "viewer")
 async def list_samples(call: Call, id: RunId, query: SamplesQuery) -> Page[SampleLine]:
     """List the scored answers, in dataset order."""
-    return await (await _results(call, id, query)).lines(query, query.cursor, query.limit)
+    return await (await results_of(call, id, query)).lines(query, query.cursor, query.limit)
 
 
 @routes.get("/runs/{id}/samples/side-by-side", "viewer")
-async def list_side_by_side(call: Call, id: RunId, query: SamplesQuery) -> SamplePage:
+async def list_side_by_side(call: Call, id: RunId, query: SideBySideQuery) -> SamplePage:
     """List the samples, each with every model's answers."""
-    return await (await _results(call, id, query)).samples(query, query.cursor, query.limit)
+    results = await results_of(call, id, query)
+    return await results.samples(query, query.cursor, query.limit, query.sort_model)
 
 
 @routes.get("/runs/{id}/samples/request", "viewer")
@@ -102,7 +109,7 @@ async def get_sample_request(call: Call, id: RunId, query: RequestQuery) -> Requ
 @routes.get("/runs/{id}/samples/image", "viewer", *MEDIA_TYPES)
 async def get_sample_image(call: Call, id: RunId, query: ImageQuery) -> Download:
     """Get an image that a sample names."""
-    finder = await (await _results(call, id, query)).finder()
+    finder = await (await results_of(call, id, query)).finder()
     sample = await finder.find(query.task, query.position)
     prefix = run_prefix(call.workspace, id)
     return await download_sample_image(call.backends.blobs, prefix, sample, query.name)
@@ -113,11 +120,11 @@ async def export_samples(
     call: Call, id: RunId, format: exports.ExportFormat, query: FilterQuery
 ) -> Download:
     """Download all the scored answers that fit the filter."""
-    chunks = exports.export(await _results(call, id, query), query, format)
+    chunks = exports.export(await results_of(call, id, query), query, format)
     return Download(exports.MEDIA_TYPES[format], chunks, f"samples-{id}.{format}")
 
 
-async def _results(call: Call, run: str, query: RevisionQuery) -> Results:
+async def results_of(call: Call, run: str, query: RevisionQuery) -> Results:
     return await Results.open(call.backends.blobs, await report_key(call, run, query.revision))
 
 

@@ -14,7 +14,7 @@ from jinja2.runtime import Context
 from markupsafe import Markup, escape
 from pydantic_core import to_json
 
-from evalbus_gateway.console import ROOT
+from evalbus_gateway.console import ROOT, answer_text
 from evalbus_gateway.console.forms import as_text
 from evalbus_gateway.console.places import inner
 from evalbus_gateway.images import input_lines
@@ -143,6 +143,7 @@ def _environment(language: Language) -> Environment:
         interval=numbers.interval,
         history_plot=history_plot,
         labels_of=labels_of,
+        longest_treated=answer_text.LONGEST_TREATED,
         event_types=list(get_args(EventType)),
         protocols=PROTOCOLS,
         judge_methods=[(name, say(method.title)) for name, method in METHODS.items()],
@@ -163,6 +164,9 @@ def _environment(language: Language) -> Environment:
         lines=lines_of,
         input_lines=input_lines,
         verbatim=verbatim,
+        as_markdown=answer_text.as_markdown,
+        with_differences=answer_text.with_differences,
+        with_matches=answer_text.with_matches,
         own_labels=own_labels,
         inner=inner,
         as_text=as_text,

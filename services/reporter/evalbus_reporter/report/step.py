@@ -43,14 +43,16 @@ from evalbus_shared.platform.runtime.step import Step
 from evalbus_shared.platform.store import storage
 from evalbus_shared.views.exports import export
 from evalbus_shared.views.files import ReportFormat, report_file, run_link
+from evalbus_shared.views.lookup_writing import LookupWriter
 from evalbus_shared.views.reader import Results
 
 
 async def report(step: Step, backends: Backends) -> StepResult:
     manifest = await step.manifest()
     ratings = await step.read(manifest.ratings, Ratings) if manifest.ratings else Ratings(cases=[])
-    with TemporaryDirectory(prefix="evalbus-report-") as folder:
-        writer = _ReportWriter(step, backends, manifest, ratings.cases, Path(folder))
+    with TemporaryDirectory(prefix="evalbus-report-") as folder, TemporaryFile(dir=folder) as facts:
+        lookup = LookupWriter(facts)
+        writer = _ReportWriter(step, backends, manifest, ratings.cases, Path(folder), lookup)
         sections = [await writer.add_task(number) for number in range(len(step.plan.tasks))]
         whole = assemble(step.plan, manifest, sections)
         files = await writer.store(whole)
@@ -92,6 +94,7 @@ class _ReportWriter:
         manifest: Manifest,
         cases: list[RatedCase],
         folder: Path,
+        lookup: LookupWriter,
     ) -> None:
         assert step.assignment.layout
         self._step = step
@@ -104,6 +107,7 @@ class _ReportWriter:
         for output in manifest.outputs:
             self._outputs[output.step.chunk].append(output)
         self._index = IndexBuilder()
+        self._lookup = lookup
         self._series: dict[str, str] = {}
 
     async def add_task(self, number: int) -> TaskSections:
@@ -141,6 +145,7 @@ class _ReportWriter:
         def add(digest: Digest) -> None:
             tally.add(digest)
             pages.add(digest.lines)
+            self._lookup.add(tally.task.name, digest.lines.facts)
             digest.lines.path.unlink()
 
         async def jobs() -> AsyncIterator[Coroutine[Any, Any, Digest]]:
@@ -154,8 +159,9 @@ class _ReportWriter:
                 if digest.figures.choices_made() != figures.choices_made():
                     digest = await self._digest(chunk, joiner)
                 await asyncio.to_thread(add, digest)
-                if digest.lines.positions and not is_shuffled and chunk != wanted[-1]:
-                    await self._store(pages.pages(end=digest.lines.positions[-1] + 1))
+                positions = digest.lines.facts.positions
+                if positions and not is_shuffled and chunk != wanted[-1]:
+                    await self._store(pages.pages(end=positions[-1] + 1))
         figures.complete()
 
     async def _digest(self, chunk: int, joiner: Joiner) -> Digest:
@@ -183,7 +189,10 @@ class _ReportWriter:
         return await Baselines(self._memos, plan, subject, before=plan.run).fetch(folder)
 
     async def store(self, whole: Report) -> ReportFiles:
-        index = await asyncio.to_thread(self._index.index)
+        with (path := self._folder / "lookup").open("wb") as file:
+            parts = await asyncio.to_thread(self._lookup.write, whole, file)
+        lookup = await self._step.write_file(path, "bin")
+        index = await asyncio.to_thread(self._index.index, lookup, parts)
         report, samples = await asyncio.gather(self._step.write(whole), self._step.write(index))
         return ReportFiles(report=report, samples=samples, series=self._series, inputs=self._inputs)
 

@@ -107,7 +107,7 @@ class InlineBlobs(Blobs):
         return data
 
     async def get_part(self, key: str, start: int, length: int) -> bytes:
-        if (data := await self._find(key)) is None:
+        if start + length > MOST_BYTES or (data := await self._find(key)) is None:
             return await self.store.get_part(key, start, length)
         return data[start : start + length]
 

@@ -17,7 +17,7 @@ export function fitBoxes() {
 }
 
 function fit(box) {
-  if (phone.matches && box.matches(".table") && isTooWide(box)) stack(box);
+  if (phone.matches && box.matches(".table:not([data-scrolls-sideways])") && isTooWide(box)) stack(box);
   if (isTooWide(box) || box.scrollHeight > box.clientHeight) box.tabIndex = 0;
 }
 

@@ -27,6 +27,7 @@ from evalbus_shared.domain.plan import JUDGE, PlannedModel
 from evalbus_shared.domain.sample_lines import StoredSample
 from evalbus_shared.domain.samples import Sample, TaskLayout
 from evalbus_shared.domain.text.refusals import was_blocked
+from evalbus_shared.views.lookup_writing import Facts
 
 _HAN = re.compile("[\u4e00-\u9fff]")
 
@@ -48,7 +49,8 @@ class Digest:
 
 def digest_chunk(joiner: Joiner, layout: TaskLayout, files: ChunkFiles, lines: Path) -> Digest:
     """The samples' lines go to that file."""
-    digester = _Digester(joiner, layout, Lines(lines))
+    facts = Facts([model.name for model in joiner.plan.models], joiner.plan.repeats)
+    digester = _Digester(joiner, layout, Lines(lines, facts))
     for part in files.parts():
         digester.add(part)
     return digester.digest

@@ -322,8 +322,9 @@ def _never_asked(halt: Halt) -> Failure:
 def _add_ratings(own: ModelColumns, number: int, case: RatedCase) -> None:
     line = own.lines[number]
     line.ratings = [rating for rating in case.ratings if rating.model == line.model]
-    overruled = [rating for rating in case.overruled if rating.model == line.model]
-    own.scores[REVIEW].add(number, Score({**_mean_scores(line.ratings), **_mean_scores(overruled)}))
+    line.overruled = [rating for rating in case.overruled if rating.model == line.model]
+    scores = _mean_scores(line.ratings) | _mean_scores(line.overruled)
+    own.scores[REVIEW].add(number, Score({**scores}))
 
 
 def _mean_scores(ratings: list[Rating]) -> dict[str, float]:

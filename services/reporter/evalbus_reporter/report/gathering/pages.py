@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from shutil import copyfileobj
 from typing import IO
@@ -10,40 +10,25 @@ from typing import IO
 import numpy as np
 
 from evalbus_reporter.stats.base import Integers, Mask
-from evalbus_shared.domain.report import SampleIndex
+from evalbus_shared.domain.report import LookupParts, SampleIndex
 from evalbus_shared.domain.sample_lines import StoredSample
+from evalbus_shared.views.lookup_writing import Facts
 from evalbus_shared.views.selection import pack
 
 _PAGE_BYTES = 2**19
+_BY_MODEL = ("answered", "wrong", "failed", "mislabelled")
 
 
 @dataclass
 class Lines:
-    """A chunk's, in a file. For the filters, it has the positions of samples, mostly by model."""
+    """A chunk's, in a file, and what the filters must know of them."""
 
     path: Path
-    positions: list[int] = field(default_factory=list)
-    sizes: list[int] = field(default_factory=list)
-    disagreeing: list[int] = field(default_factory=list)
-    answered: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))
-    wrong: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))
-    failed: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))
-    mislabelled: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))
+    facts: Facts
 
     def add(self, samples: list[StoredSample]) -> None:
-        with self.path.open("ab" if self.positions else "wb", _PAGE_BYTES) as file:
-            self.sizes += [file.write(sample.encode() + b"\n") for sample in samples]
-        self.positions += [sample.position for sample in samples]
-        self.disagreeing += [sample.position for sample in samples if sample.disagreeing]
-        for sample in samples:
-            for answer in sample.answers:
-                self.answered[answer.model].append(sample.position)
-                if answer.wrong:
-                    self.wrong[answer.model].append(sample.position)
-                if answer.failed:
-                    self.failed[answer.model].append(sample.position)
-                if answer.against and answer.is_mislabelled():
-                    self.mislabelled[answer.model].append(sample.position)
+        with self.path.open("ab" if self.facts.positions else "wb", _PAGE_BYTES) as file:
+            self.facts.add(samples, [file.write(sample.encode() + b"\n") for sample in samples])
 
 
 class TaskPages:
@@ -55,27 +40,23 @@ class TaskPages:
         self._sizes = np.zeros(samples, np.int64)
         self._paged = 0  # the position of the first line that is on no page
         self.disagreeing = np.zeros(samples, bool)
-        self.answered = {model: np.zeros(samples, bool) for model in models}
-        self.wrong = {model: np.zeros(samples, bool) for model in models}
-        self.failed = {model: np.zeros(samples, bool) for model in models}
-        self.mislabelled = {model: np.zeros(samples, bool) for model in models}
+        self.models = models
+        self.by_model = {kind: np.zeros((samples, len(models)), bool) for kind in _BY_MODEL}
 
     @property
     def present(self) -> Mask:
         return self._sizes > 0
 
     def add(self, lines: Lines) -> None:
-        sizes = np.array(lines.sizes, np.int64)
-        self._starts[lines.positions] = self._file.seek(0, 2) + sizes.cumsum() - sizes
-        self._sizes[lines.positions] = sizes
+        facts = lines.facts
+        positions, sizes = np.array(facts.positions, np.int64), np.array(facts.sizes, np.int64)
+        self._starts[positions] = self._file.seek(0, 2) + sizes.cumsum() - sizes
+        self._sizes[positions] = sizes
         with lines.path.open("rb") as file:
             copyfileobj(file, self._file)
-        self.disagreeing[lines.disagreeing] = True
-        for model in self.answered:
-            self.answered[model][lines.answered[model]] = True
-            self.wrong[model][lines.wrong[model]] = True
-            self.failed[model][lines.failed[model]] = True
-            self.mislabelled[model][lines.mislabelled[model]] = True
+        self.disagreeing[facts.answers_that_are("disagreeing")[0]] = True
+        for kind, members in self.by_model.items():
+            members[facts.answers_that_are(kind)] = True
 
     def pages(self, end: int | None = None) -> Iterator[tuple[bytes, int]]:
         """Each further page, and how many samples it has. With an `end`, the full ones up to it."""
@@ -118,11 +99,9 @@ class IndexBuilder:
         present = pages.present
         self._add("tasks", name, present[present])
         self._add("disagreeing", "", pages.disagreeing[present])
-        for model in pages.answered:
-            self._add("answered", model, pages.answered[model][present])
-            self._add("wrong", model, pages.wrong[model][present])
-            self._add("failed", model, pages.failed[model][present])
-            self._add("mislabelled", model, pages.mislabelled[model][present])
+        for kind, by_model in pages.by_model.items():
+            for number, model in enumerate(pages.models):
+                self._add(kind, model, by_model[present, number])
         for category, positions in categories.items():
             members = np.zeros_like(present)
             members[positions] = True
@@ -134,7 +113,7 @@ class IndexBuilder:
         self._starts.append(self._samples)
         self._samples += samples
 
-    def index(self) -> SampleIndex:
+    def index(self, lookup: str, parts: LookupParts) -> SampleIndex:
         return SampleIndex(
             pages=self._keys,
             starts=self._starts,
@@ -145,6 +124,8 @@ class IndexBuilder:
             wrong=self._packed("wrong"),
             failed=self._packed("failed"),
             mislabelled=self._packed("mislabelled"),
+            lookup=lookup,
+            parts=parts,
         )
 
     def _add(self, kind: str, name: str, members: Mask) -> None:
