@@ -327,7 +327,7 @@ class Tradeoff(Message):
     quality: Figure
     cost: float | None = Field(description="For 1,000 answers. Null unless all of it is known.")
     latency: float | None = Field(description="The median, in seconds.")
-    unbeaten: bool = Field(description="No other is as good in all three, and better in one.")
+    unbeaten: bool = Field(description="No other is really better in one, and worse in none.")
 
 
 class TaskReport(HasMessages):
