@@ -64,7 +64,7 @@ class Side:
         value = fmean(values)
         whys = (each.explanations.get(label) for each in answers)
         return Cell(
-            text=_written(value),
+            text=numbers.brief(value),
             grade=self._grade(name, value),
             scored=len(values),
             repeats=len(answers),
@@ -183,7 +183,3 @@ def _usual(report: Report, rows: Sequence[Row], shown: Sequence[str | None]) -> 
 
 def _answers_of(sample: SampleResult, model: str) -> list[ScoredAnswer]:
     return [answer for answer in sample.answers if answer.model == model]
-
-
-def _written(value: float) -> str:
-    return numbers.count(int(value)) if value == int(value) else numbers.decimal(value, 2)
