@@ -129,7 +129,7 @@ async def start_a_blind_review(page):
     row = await add_row(page, "Add another model")
     await fill(row, {"Name in the report": "model-bad"})
     await control(row, "Answer column").select_option("bad")
-    await page.get_by_label("Human review").check()
+    await press(page, "+ Add a human review")
     await fill(page, {"Criterion": "right"})
     await control(page, "ann").check()
     await control(page, "bob").check()

@@ -168,9 +168,8 @@ async def test_an_action_beside_an_edited_form_offers_to_save_it_first(api, page
 
     # This form saves nothing, so there is no such offer.
     await page.goto(f"{HOME}/runs/{await api.run(offline_spec())}/rescore")
-    await page.get_by_text("Panels, your own judge prompts").click()
     await press(page, "+ Add a judge")
-    await expect(control(page, "Name in the report").last).to_be_focused()
+    await expect(control(page, "The judge goes by")).to_be_focused()
     await press(page, "Keep")
     await expect(warning).to_be_visible()
     await expect(page.get_by_role("button", name="Save, then go on")).to_be_hidden()

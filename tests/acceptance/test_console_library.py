@@ -225,8 +225,4 @@ async def test_saving_a_form_unchanged_keeps_every_key(api, page, endpoint):
         before = await api.ok("GET", path)
         await page.goto(f"{HOME}/{path}")
         await press_and_leave(page, "Save")
-        after = await api.ok("GET", path)
-        for each in after.get("tasks", []):  # The form writes a metric's name in full.
-            assert each["metrics"][0]["name"] == "accuracy"
-            each["metrics"][0] = "accuracy"
-        assert after == before, path
+        assert await api.ok("GET", path) == before, path

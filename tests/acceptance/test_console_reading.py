@@ -47,6 +47,7 @@ async def test_an_agent_that_is_shown_images_from_the_form_to_its_samples(
     await page.get_by_label("An environment that carries out tool calls").check()
     await fill(page, {"MCP server's URL": environment["mcp"], "Verifying tool": "grade"})
     await press(page, "+ Add a metric")
+    await page.locator(".added").get_by_text("More options").click()
     await control(page, "In a conversation").select_option("true")
     async with page.expect_navigation():
         await press(page, "Start the run")
@@ -101,15 +102,15 @@ async def test_three_steps_lead_to_a_sweep_with_checked_claims_that_reads_on_a_p
     await follow(page, "Start a run")
     await page.get_by_text("Sweep: one model").click()
     await press(page, "+ Vary a setting")
+    await expect(control(page, "Setting")).to_be_focused()
     await fill(page, {"Setting": "params.temperature", "Values": "0\n1", "Task name": "help"})
-    await page.get_by_text("Panels, your own judge prompts, and RAG").click()
     await press(page, "Start the run")
     await expect(page.get_by_role("button", name="+ Add a metric")).to_have_accessible_description(
         "add a metric, a judge or a human review"
     )
     await press(page, "+ Add a judge")
     await control(page, "Judge model").select_option("checker")
-    await control(page, "Method").select_option("claims")
+    await control(page, "The judge goes by").select_option("claims")
     await fill(page, {"Name in the report": "grounded", "Check against": "passage"})
     async with page.expect_navigation():
         await press(page, "Start the run")

@@ -263,7 +263,7 @@ MISTAKES = {
     "models[0].headers.X": {"models": [JUDGE["model"] | {"headers": {"X": "a\nb"}}]},
     "models[0].answers": {"models": [{"name": "m", "protocol": "offline", "answers": "a.jsonl"}]},
     "prompt": {"prompt": "{{ input"},
-    "gates[0].figure": {"gates": [{"figure": "accuracy", "min": 0.5}]},
+    "gates[0].figure": {"gates": [{"figure": "acuracy", "min": 0.5}]},
     "stop.when": {"stop": {"figure": "accuracy.accuracy", "when": "decided"}},
     "budget.cost": {"budget": {"cost": 5}},
 }

@@ -10,12 +10,13 @@ from typing import Literal, TextIO
 from evalbus_shared.domain.lazy import lazy_imports
 
 with lazy_imports():
-    import yaml
     from pydantic_core import to_json
     from rich import box
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
+
+    from evalbus_shared.views.yaml_text import as_yaml
 
 
 # Control characters but for tab and newline, and those that reorder the text around them.
@@ -55,7 +56,7 @@ def echo_json_list(items: Iterable[object]) -> None:
 
 
 def echo_yaml(value: object) -> None:
-    echo(yaml.safe_dump(value, allow_unicode=True, sort_keys=False).rstrip())
+    echo(as_yaml(value).rstrip())
 
 
 def echo_table(headers: Sequence[str], rows: Iterable[Sequence[object]], numbers: int = 0) -> None:

@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
+from typing import TypeVar
 
 import structlog
 
@@ -26,11 +27,15 @@ MAX_KEY_LENGTH = 255
 _WAIT_SECONDS = 60
 _POLL_SECONDS = 0.1
 
+ReplyT = TypeVar("ReplyT", bound=str | None)
+
 log = structlog.get_logger()
 
 
-async def once(call: Call, key: str, request: bytes, work: Callable[[Call], Awaitable[str]]) -> str:
-    """The reply that `work` gave, or now gives, for this key. A failure is not remembered."""
+async def once(
+    call: Call, key: str, request: bytes, work: Callable[[Call], Awaitable[ReplyT]]
+) -> ReplyT | str:
+    """The reply that `work` gave, or now gives, for this key. A failure or None is forgotten."""
     if not (0 < len(key) <= MAX_KEY_LENGTH and key.isprintable()):
         raise InvalidInputError(say("request.bad_idempotency_key", limit=MAX_KEY_LENGTH), HEADER)
     # Digests under the caller's token keep callers apart, and hide a password in the body.

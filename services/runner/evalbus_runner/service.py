@@ -5,9 +5,10 @@ from contextlib import asynccontextmanager
 
 from evalbus_runner.answering import answer_step, saved_replies
 from evalbus_runner.connection import ConnectionChecker
+from evalbus_runner.tools.mcp_tools import listing_of
 from evalbus_shared.calling_steps import calling_worker
 from evalbus_shared.domain.base import Page
-from evalbus_shared.domain.calling import ListReplies, SavedReply
+from evalbus_shared.domain.calling import ListReplies, ListTools, SavedReply, ToolListing
 from evalbus_shared.domain.steps import Stage
 from evalbus_shared.platform.ports.backends import Backends
 from evalbus_shared.platform.runtime.rpc import answering
@@ -20,6 +21,14 @@ async def running(backends: Backends) -> AsyncIterator[None]:
         async def list_replies(request: ListReplies) -> Page[SavedReply]:
             return await saved_replies(calling, request)
 
-        handlers = (ConnectionChecker(calling).check, list_replies, calling.batches.tend)
+        async def list_tools(request: ListTools) -> ToolListing:
+            return await listing_of(calling, request)
+
+        handlers = (
+            ConnectionChecker(calling).check,
+            list_replies,
+            list_tools,
+            calling.batches.tend,
+        )
         async with answering(backends.bus, *handlers):
             yield

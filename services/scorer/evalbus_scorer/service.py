@@ -68,7 +68,8 @@ class DataHandlers:
         return await self._in_time(request, previews.preview_prompt(self.blobs, request))
 
     async def preview_run(self, request: PreviewRun) -> DryRun:
-        return await self._in_time(request, previews.dry_run(self.blobs, request.plan))
+        work = previews.dry_run(self.blobs, request.plan, request.month)
+        return await self._in_time(request, work)
 
     async def check_rows(self, request: CheckRows) -> None:
         await self._in_time(request, previews.check_rows(self.blobs, request.tasks, request.limit))

@@ -46,3 +46,17 @@ class ListReplies(Request[Page[SavedReply]]):
     ticket: Ticket
     longest: int
     skipped: int = 0
+
+
+class ToolListing(HasMessages):
+    names: list[str] = []
+    error: Text | None = None
+
+
+class ListTools(Request[ToolListing]):
+    """Asks an MCP server once. A dry run stores no credential, so it comes along, sealed."""
+
+    timeout: ClassVar[float] = 20
+
+    server: Endpoint
+    sealed_credential: str = Field(repr=False)

@@ -216,6 +216,7 @@ class DraftPlan(WorkspaceRequest[Plan]):
     timeout: ClassVar[float] = 60
 
     spec: EvalSpec
+    lists_tools: bool = Field(False, description="Ask each MCP server whether it has those named.")
 
 
 class PinnedModel(Message):

@@ -8,6 +8,7 @@ from evalbus_shared.domain.base import HasMessages, Message, Request, Text
 from evalbus_shared.domain.chat import ChatMessage
 from evalbus_shared.domain.datasets import DatasetFile
 from evalbus_shared.domain.plan import Plan, PlannedTask, Prompt
+from evalbus_shared.domain.quotas import MonthlySpending
 from evalbus_shared.domain.samples import Sample
 from evalbus_shared.domain.specs.tasks import Fields
 
@@ -88,6 +89,7 @@ class PreviewRun(Request[DryRun]):
     timeout: ClassVar[float] = 1800
 
     plan: Plan
+    month: MonthlySpending | None = Field(None, description="The workspace's, with its caps.")
 
 
 class CheckRows(Request[None]):

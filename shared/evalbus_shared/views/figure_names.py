@@ -1,8 +1,9 @@
-"""A figure's name as people say it. Files, gates and the API keep the full name."""
+"""A figure's name as people say it. Plans, reports and the API keep the full name."""
 
 import re
 from collections.abc import Iterable
 
+from evalbus_shared.domain.errors import InvalidInputError
 from evalbus_shared.domain.figures import member_in, whole_name
 from evalbus_shared.domain.messages import say, worded
 
@@ -65,6 +66,17 @@ def spoken(figure: str, language: str) -> str:
         return worded(say(_SCORERS[group], criterion=word), language)
     repeats_its_group = name == group or name.startswith(f"{group}_")
     return word if repeats_its_group else f"{group} {word}".strip()
+
+
+def full_name(said: str, figures: Iterable[str], place: str) -> str:
+    """That of the one figure that is `spoken` so, in either language. Other text is unchanged."""
+    known, words = dict.fromkeys(figures), said.strip().casefold()
+    if said in known:
+        return said
+    meant = [name for name in known if words in (spoken(name, e).casefold() for e in ("en", "zh"))]
+    if len(meant) > 1:
+        raise InvalidInputError(say("run_form.which_figure", said=said, figures=meant), place)
+    return meant[0] if meant else said
 
 
 def with_spoken_names(text: str, figures: Iterable[str], language: str) -> str:

@@ -376,6 +376,7 @@ def _caveats(report: Report) -> list[str]:
         total = sum(task.samples for task in report.tasks)
         clauses.append(say("verdict.stopped_early", used=used, total=total))
     clauses += _assumptions(report)
+    clauses += _on_reuse(report)
     is_said = report.status is RunStatus.FAILED and report.past_max_errors()
     if report.status in (RunStatus.PAUSED, RunStatus.FAILED) and not is_said:
         clauses.append(
@@ -389,6 +390,19 @@ def _caveats(report: Report) -> list[str]:
     elif report.gates:
         clauses.append(say("verdict.all_gates_passed"))
     return clauses
+
+
+def _on_reuse(report: Report) -> list[str]:
+    """A reused answer says how a model did then, and not how it does now."""
+    reused: Counter[str] = Counter()
+    for result in report.results:
+        if result.usage and result.usage.reused:
+            reused[result.model] += result.usage.reused
+    if not reused:
+        return []
+    if len(reused) > _MOST_NAMES:
+        return [say("verdict.reused_by_many", count=reused.total(), models=len(reused))]
+    return [say("verdict.reused", count=reused.total(), models=list(reused))]
 
 
 def _undecided(report: Report, tasks: list[TaskReport]) -> list[str]:

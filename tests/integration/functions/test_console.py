@@ -25,9 +25,8 @@ async def test_a_run_of_functions_is_set_up_waited_for_and_run_again(embedded_pl
         await page.goto(f"{HOME}/runs")
         await follow(page, "New run")
         await fill(page, {"Name": "own", "Task name": "t"})
-        await press(page, "+ Add a metric")
-        await control(page, "Metric").select_option(label="Your own code…")
-        await fill(page, {"Or a function": "size"})
+        await press(page, "+ Add your own code")
+        await fill(page, {"Function": "size"})
         async with page.expect_navigation():
             await press(page, "Start the run")
         await expect(page.locator("main")).to_contain_text("no worker serves the function app")

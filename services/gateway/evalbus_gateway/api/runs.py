@@ -14,6 +14,7 @@ from evalbus_shared.domain.catalogue import DraftPlan
 from evalbus_shared.domain.errors import InvalidInputError
 from evalbus_shared.domain.messages import say
 from evalbus_shared.domain.previews import DryRun, PreviewRun
+from evalbus_shared.domain.quotas import GetMonthlySpending
 from evalbus_shared.domain.runs import (
     CancelRun,
     DeleteRun,
@@ -86,8 +87,9 @@ async def create_run(call: Call, body: EvalSpec) -> Run:
 async def dry_run(call: Call, body: EvalSpec) -> DryRun:
     """Check an eval file, show its first requests and estimate its cost. No model is called."""
     spec = await _ready_for_the_registry(call, body)
-    plan = await call.ask(DraftPlan(spec=spec))
-    return await call.ask(PreviewRun(plan=plan))
+    plan = await call.ask(DraftPlan(spec=spec, lists_tools=True))
+    month = await call.ask(GetMonthlySpending())
+    return await call.ask(PreviewRun(plan=plan, month=month))
 
 
 @routes.get("/runs", "viewer")

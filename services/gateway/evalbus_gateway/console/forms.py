@@ -1,11 +1,19 @@
 """HTML forms as trees of values, shaped like the specs that they become.
 
 A control is named by its place in the spec, such as `tasks[0].judge.mode`, so an error's `field`
-finds it again. `reviewers[]` adds to a list. A suffix says how the text is read: `:json`, `:lines`
-(a list, one item a line) or `:loose` (JSON if it is that, else text). A name whose last part
-starts with `_` only steers the page. `:secret` is a menu that keeps, replaces or removes a secret.
+finds it again. `reviewers[]` adds to a list, and `params[0].key` with `params[0].value` to a
+mapping. A name whose last part starts with `_` is for the page alone. A suffix says how the text is
+read:
+
+- `:json`, or `:loose`, which is JSON if it is that and else text
+- `:lines`, a list with one item a line, or `:values`, one value or several with commas between
+- `:secret`, a menu that keeps, replaces or removes a secret
+- `:part`, a box that makes a part of the spec, be it empty
+- `:steer`, a choice among controls, which is drawn again but is no part of the spec
 """
 
+import re
+import secrets
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -17,9 +25,13 @@ from aiohttp import web
 from pydantic import BaseModel
 from pydantic_core import from_json, to_json
 
+from evalbus_gateway.console import scorer_rows
 from evalbus_gateway.console.places import (
+    ControlError,
+    Pairs,
     Place,
     Tree,
+    as_list,
     children,
     leaves,
     name_of,
@@ -41,8 +53,10 @@ from evalbus_shared.domain.revisions import revision_of
 from evalbus_shared.domain.specs.base import ModelT, parse
 from evalbus_shared.platform.security.masking import MASK
 
-# Mappings whose keys the user chooses. A form holds them as rows of `key` and `value`.
+# Mappings whose keys the user chooses, which even the general form of an entry shows as rows.
 PAIRS = ("headers", "params", "labels", "capture")
+
+_ONE_VALUE = re.compile(r'\s*("(?:\\.|[^"\\])*"(?=\s*(?:[,，]|$))|[^,，]+)')
 
 
 @dataclass
@@ -62,6 +76,13 @@ class UnconfirmedError(Exception):
 
 class _Unreadable(str):
     """Text that should have been JSON, kept to be shown again."""
+
+
+class _Steering(str):
+    """What a `:steer` control holds."""
+
+
+_JUST_ADDED = _Steering("just added")
 
 
 class _NoSecret(str):
@@ -95,6 +116,7 @@ class Form:
 
     `revision` is that of the entry which the form was filled from. Once a save is refused for it,
     `newer` is the entry as it now stands. `confirmed` has the receipts of the cautions accepted.
+    `key` stays the same from the form's first drawing on, so that a repeat can be told.
     """
 
     values: Tree = field(default_factory=dict)
@@ -109,6 +131,7 @@ class Form:
     confirmed: list[str] = field(default_factory=list)
     is_redrawn: bool = False
     is_saved: bool = False
+    key: str = ""
     _shown: set[Place] = field(default_factory=set)
     _keeps_unshown: bool = False
     _controls: int = 0
@@ -117,9 +140,7 @@ class Form:
     def of(cls, entry: BaseModel, shape: type[BaseModel]) -> "Form":
         dump = partial(entry.model_dump, mode="json", include=set(shape.model_fields))
         values = _with_plain_parts(dump(exclude_defaults=True), dump())
-        for name in values.keys() & PAIRS:
-            values[name] = [{"key": key, "value": value} for key, value in values[name].items()]
-        return cls(values, revision=revision_of(entry, shape))
+        return cls(scorer_rows.as_rows(values), revision=revision_of(entry, shape))
 
     @classmethod
     def posted(cls, pairs: list[tuple[str, str]]) -> "Form":
@@ -129,6 +150,7 @@ class Form:
             revision=buttons.get("_newer") or buttons.get("_revision"),
             confirmed=[text for name, text in pairs if name == "_confirmed"],
             is_redrawn="_redraw" in buttons,
+            key=buttons.get("_key", ""),
         )
         adding = buttons.get("_add")
         for name, text in pairs:
@@ -138,52 +160,66 @@ class Form:
             if is_kept and not place.rpartition(".")[2].startswith("_"):
                 put(form.values, place, form._read(place, reading, text.replace("\r\n", "\n")))
         if adding:
-            put(form.values, f"{adding}[]", {})
+            form._add(adding)
         form.values = with_lists(form.values)
-        if adding:
-            form.added = next(reversed(form.rows(adding)), adding)
+        for found, value in list(leaves(form.values, ())):
+            if value is _JUST_ADDED:
+                form.added = name_of(found[:-1])
+                del form.mapping(form.added)["added"]
         return form
+
+    def _add(self, button: str) -> None:
+        """The button names a list, or says `PLACE=JSON` for a part and what it starts with."""
+        place, has_start, written = button.partition("=")
+        start = loosely(written) if has_start else {}
+        if not isinstance(start, dict):
+            raise InvalidInputError(say("library.no_such_field"), place[:200])
+        # Rows that were removed leave gaps, so its place is known only once they are closed.
+        put(self.values, place if has_start else f"{place}[]", start | {"added": _JUST_ADDED})
 
     @property
     def is_ready(self) -> bool:
         return not self.added and self.error is None
 
+    def lasting_key(self) -> str:
+        self.key = self.key or secrets.token_hex(16)
+        return self.key
+
     def spec(self, shape: type[ModelT], *without: str, **instead: object) -> ModelT:
-        values = {key: value for key, value in self.values.items() if key not in without}
-        for place, value in leaves(values, ()):
-            if isinstance(value, _AwaitedSecret):
-                raise InvalidInputError(say("library.type_the_secret"), name_of(place))
-        for name in values.keys() & PAIRS:
-            values[name] = self.pairs(name)
-        return parse(shape, values | instead)
+        left_out = {*without, *instead}
+        values = {key: value for key, value in self.values.items() if key not in left_out}
+        return parse(shape, scorer_rows.as_keys(_for_a_spec(values, ())) | instead)
+
+    def for_a_spec(self, place: str) -> Any:
+        """A copy of what is there, with its rows of `key` and `value` as mappings."""
+        return _for_a_spec(self.get(place, None), tuple(parts_of(place)))
 
     def get(self, place: str, default: Any = "") -> Any:
         value: Any = self.values
         for part in parts_of(place):
-            if isinstance(value, list):
-                value = dict(enumerate(value))
+            if isinstance(part, int):
+                value = dict(enumerate(as_list(value)))
             if not isinstance(value, dict) or value.get(part) is None:
                 return default
             value = value[part]
         return value
 
+    def has(self, place: str) -> bool:
+        """Also for a part with nothing in it."""
+        return self.get(place, None) is not None
+
     def items(self, place: str) -> list[Any]:
-        found = self.get(place)
-        return found if isinstance(found, list) else []
+        return as_list(self.get(place))
 
     def mapping(self, place: str) -> Tree:
         found = self.get(place)
         return found if isinstance(found, dict) else {}
 
-    def pairs(self, place: str) -> Tree:
-        """The mapping that rows of `key` and `value` stand for."""
-        return {self._key_of(row): self.mapping(row).get("value", "") for row in self.rows(place)}
-
     def text(self, name: str, default: Any = "") -> str:
         """What the control of that name holds."""
         place, _, reading = name.partition(":")
         owner, _, key = place.rpartition(".")
-        if reading == "loose" and self.mapping(owner).get(key, "") is None:
+        if reading in ("loose", "values") and self.mapping(owner).get(key, "") is None:
             return "null"
         return as_text(self.get(place, default), reading)
 
@@ -209,7 +245,7 @@ class Form:
         return [(f"{name_of(place)}:json", to_json(value).decode()) for place, value in found]
 
     def _without_control(self, value: Any, place: Place) -> Iterator[tuple[Place, Any]]:
-        if place in self._shown or value == {}:
+        if place in self._shown or value == {} or isinstance(value, _Steering):
             return
         if place and not any(shown[: len(place)] == place for shown in self._shown):
             yield place, value
@@ -239,24 +275,39 @@ class Form:
         self.blamed = Blamed(name, label if is_own else "", name_of(there[len(here) :]))
         return self.error.detail
 
+    def problem_of_row(self, row: str) -> str:
+        """The error's words if it is about that row as a whole, so that no control is blamed."""
+        if self.error is None or not self.error.field or self.blamed:
+            return ""
+        if self._place_of(self.error.field) != tuple(parts_of(row)):
+            return ""
+        self.blamed = Blamed(row, "", "")
+        return self.error.detail
+
     def _place_of(self, name: str) -> Place:
         """A spec has `params.seed` where a form has a row of `params`."""
-        mapping, _, key = name.partition(".")
-        for row in self.rows(mapping) if mapping in PAIRS else []:
-            if self.text(f"{row}.key") == key:
-                return tuple(parts_of(f"{row}.value"))
-        return tuple(parts_of(name))
-
-    def _key_of(self, row: str) -> str:
-        if key := self.text(f"{row}.key"):
-            return key
-        raise InvalidInputError(say("library.row_without_a_name"), f"{row}.key")
+        if not isinstance(self.error, ControlError):
+            name = scorer_rows.place_in_form(self.values, name)
+        place = tuple(parts_of(name))
+        for depth in range(1, len(place)):
+            mapping, key = name_of(place[:depth]), name_of(place[depth:])
+            for row in self.rows(mapping) if isinstance(self.get(mapping), list) else []:
+                if self.text(f"{row}.key") == key:
+                    return tuple(parts_of(f"{row}.value"))
+        return place
 
     def _read(self, place: str, reading: str, text: str) -> Any:
         if not text or not reading:
             return text
         if reading == "secret":
             return _SECRET_CHOICES.get(text, MASK)
+        if reading == "part":
+            return {}
+        if reading == "steer":
+            return _Steering(text)
+        if reading == "values":
+            values = split_values(text)
+            return values[0] if len(values) == 1 else values
         if reading == "lines":
             return [line.strip() for line in text.split("\n") if line.strip()]
         try:
@@ -264,7 +315,7 @@ class Form:
         except ValueError as error:
             if reading == "loose":
                 return text
-            self.error = InvalidInputError(say("library.not_json", cause=recognised(error)), place)
+            self.error = ControlError(say("library.not_json", cause=recognised(error)), place)
             return _Unreadable(text)
 
 
@@ -284,8 +335,11 @@ def as_text(value: Any, reading: str = "") -> str:
     """The text that reads back as this value."""
     if reading == "secret":
         return "keep" if value == MASK else getattr(value, "choice", "replace")
-    if value == "" or isinstance(value, _Unreadable):
+    if value == "" or isinstance(value, _Unreadable | _Steering):
         return str(value)
+    if reading == "values":
+        several = value if isinstance(value, list) and len(value) > 1 else [value]
+        return ", ".join(map(among_values, several))
     if reading == "lines" and isinstance(value, list):
         return "\n".join(map(str, value))
     if isinstance(value, str) and not (reading == "json" or (reading and _is_json(value))):
@@ -293,6 +347,46 @@ def as_text(value: Any, reading: str = "") -> str:
     if isinstance(value, float) and not reading:
         return repr(value).removesuffix(".0")
     return to_json(value).decode()
+
+
+def split_values(line: str) -> list[Any]:
+    """Commas part them, but for those in quotes, in JSON or on a line with a template."""
+    if _is_json(listed := f"[{line}]"):
+        return list(from_json(listed))
+    if "{{" in line:
+        return [line.strip()]
+    return [loosely(text.strip()) for text in _ONE_VALUE.findall(line) if text.strip()]
+
+
+def among_values(value: Any) -> str:
+    """The text that `split_values` reads as this one value, also beside others."""
+    is_bare = isinstance(value, str) and re.fullmatch(r'[^,，"{\[]+', value) and value.isprintable()
+    return value if is_bare and split_values(value) == [value] else to_json(value).decode()
+
+
+def _for_a_spec(node: Any, place: Place) -> Any:
+    if isinstance(node, _AwaitedSecret):
+        raise ControlError(say("library.type_the_secret"), name_of(place))
+    if isinstance(node, Pairs):
+        return _as_mapping(node, place)
+    if isinstance(node, list):
+        return [_for_a_spec(item, (*place, number)) for number, item in enumerate(node)]
+    if isinstance(node, dict):
+        kept = {key: value for key, value in node.items() if not isinstance(value, _Steering)}
+        return {key: _for_a_spec(value, (*place, key)) for key, value in kept.items()}
+    return node
+
+
+def _as_mapping(rows: Pairs, place: Place) -> Tree:
+    mapping: Tree = {}
+    for number, row in enumerate(rows):
+        key, control = as_text(row.get("key", "")), name_of((*place, number, "key"))
+        if not key:
+            raise ControlError(say("library.row_without_a_name"), control)
+        if key in mapping:
+            raise ControlError(say("shape.repeated", name=key), control)
+        mapping[key] = _for_a_spec(row.get("value", ""), (*place, number, "value"))
+    return mapping
 
 
 def _with_plain_parts(brief: Any, whole: Any) -> Any:

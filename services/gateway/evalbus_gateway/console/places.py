@@ -15,8 +15,16 @@ _NAME = re.compile(r"[^.\[\]]{1,200}(\.[^.\[\]]{1,200}|\[[0-9]{0,6}\]){0,12}")
 _PART = re.compile(r"\[([0-9]{0,6})\]|([^.\[\]]+)")
 
 
+class ControlError(InvalidInputError):
+    """Its `field` is a place in a form, which may differ from the same thing's place in a spec."""
+
+
 class _Rows(dict[int, Any]):
     """A list while it is being read. Its numbers have gaps where rows were removed."""
+
+
+class Pairs(list[Any]):
+    """A mapping whose keys the user chooses, as the rows of `key` and `value` that were posted."""
 
 
 def parts_of(place: str) -> list[str | int | None]:
@@ -65,7 +73,19 @@ def _slot(node: Any, part: str | int | None, place: str) -> str | int:
 
 def with_lists(node: Any) -> Any:
     if isinstance(node, _Rows):
-        return [with_lists(row) for row in node.values()]
+        rows = [with_lists(row) for row in node.values()]
+        return Pairs(rows) if all(map(_is_a_pair, rows)) else rows
     if isinstance(node, dict):
         return {key: with_lists(value) for key, value in node.items()}
     return node
+
+
+def _is_a_pair(row: object) -> bool:
+    return isinstance(row, dict) and row.keys() <= {"key", "value"}
+
+
+def as_list(node: object) -> list[Any]:
+    """A list's items, or a row of `key` and `value` for each entry of a mapping."""
+    if isinstance(node, dict):
+        return [{"key": key, "value": value} for key, value in node.items()]
+    return node if isinstance(node, list) else []

@@ -1,18 +1,39 @@
 """Between the form for a run and its eval file, where the two differ in shape."""
 
 from collections.abc import Iterator
+from copy import deepcopy
 
 from pydantic import JsonValue
 from pydantic_core import to_json
 
-from evalbus_gateway.console.forms import Form, as_text, loosely
-from evalbus_gateway.console.places import Tree
+from evalbus_gateway.console.forms import Form, among_values, as_text, loosely, split_values
+from evalbus_gateway.console.places import ControlError, Tree, parts_of
 from evalbus_shared.domain.errors import InvalidInputError
 from evalbus_shared.domain.messages import CodedText, say
-from evalbus_shared.domain.specs.evals import EvalSpec, RescoreSpec, TaskRescore
-from evalbus_shared.domain.specs.tasks import TaskSpec
+from evalbus_shared.domain.specs.evals import EvalSpec
 
-_SCORING = ("metrics", "judge", "judges")
+# What a model's menu has beside the registered ones. No name starts with a dot.
+_OFFLINE, _FUNCTION, _ENDPOINT = ".offline", ".function", ".endpoint"
+_PROTOCOLS = {_OFFLINE: "offline", _FUNCTION: "function"}
+
+
+def form_for(goal: str) -> Form:
+    """What a run with that purpose usually has. Without one, the form is blank."""
+    saved = [{"registered": _OFFLINE, "name": "saved"}]
+    accuracy = [{"metrics": [{"name": "accuracy"}]}]
+    judge = {
+        "label": "verdict",
+        "method": "template",
+        "template": say("run_form.verdict_prompt", question="{{ input }}", answer="{{ answer }}"),
+        "choices": {"PASS": 1, "FAIL": 0},
+    }
+    starts: dict[str, Tree] = {
+        "compare": {"models": [{}, {}], "tasks": accuracy},
+        "saved": {"models": saved, "tasks": accuracy},
+        "agent": {"tasks": [{"environment": {}}]},
+        "judge": {"models": saved, "tasks": [{"judges": [judge]}]},
+    }
+    return Form(starts.get(goal, {}))
 
 
 def form_of(spec: EvalSpec) -> Form:
@@ -20,58 +41,52 @@ def form_of(spec: EvalSpec) -> Form:
     values["models"] = [_model_row(model) for model in values["models"]]
     for gate in values.get("gates", []):
         baseline = gate.get("not_worse_than")
-        if isinstance(baseline, dict) and baseline.keys() == {"labels"}:
+        if isinstance(baseline, dict) and _fit_on_lines(baseline.get("labels", {})):
             gate["latest"] = [f"{key}={value}" for key, value in baseline["labels"].items()]
+            gate["latest_model"] = baseline.get("model")
             del gate["not_worse_than"]
     return Form(values)
 
 
+def drop_what_other_kinds_left(form: Form) -> None:
+    """Once a model's menu is changed, its row still has the values of the kind that it was."""
+    for row in form.rows("models"):
+        keys, kind = form.mapping(row), form.text(f"{row}.registered")
+        if keys.get("drawn_as", "") != (kind if kind.startswith(".") else ""):
+            for key in keys.keys() - {"registered"} - ({"name"} if kind.startswith(".") else set()):
+                del keys[key]
+
+
 def spec_of(form: Form) -> EvalSpec:
+    form = _with_task_names(form)
     models = [_model(form, row) for row in form.rows("models")]
-    return form.spec(
-        EvalSpec, models=models, gates=[_gate(form, row) for row in form.rows("gates")]
-    )
-
-
-def rescore_form_of(tasks: list[TaskSpec]) -> Form:
-    keys = {"name", *_SCORING}
-    return Form(
-        {"tasks": [t.model_dump(mode="json", include=keys, exclude_defaults=True) for t in tasks]}
-    )
-
-
-def rescore_of(form: Form, before: list[TaskSpec]) -> RescoreSpec:
-    """Only what the form has changed, so that the rest keeps its scores and its keys."""
-    known, changes = {task.name: task for task in before}, []
-    for number, task in enumerate(form.spec(RescoreSpec).tasks):
-        old = known.get(task.name)
-        if old and old.judge and task.judge is None:
-            raise InvalidInputError(say("run_form.judge_stays"), f"tasks[{number}]._judge")
-        task.metrics, task.judges = task.metrics or [], task.judges or []
-        changed = [key for key in _SCORING if not old or _plain(task, key) != _plain(old, key)]
-        changes.append(TaskRescore(name=task.name, **{key: getattr(task, key) for key in changed}))
-    return RescoreSpec(tasks=changes)
+    gates = [_gate(form, row) for row in form.rows("gates")]
+    return form.spec(EvalSpec, models=models, gates=gates)
 
 
 def at_its_control(error: InvalidInputError, form: Form) -> InvalidInputError:
     """The server names a task, or a key of `vary`. The form has a control for the cause itself."""
     place = error.field or ""
+    if isinstance(error, ControlError):
+        return error
     model, is_varied, key = place.partition(".vary.")
     for row in form.rows(f"{model}.vary") if is_varied else []:
         if key.startswith(form.text(f"{row}.key")):
-            return InvalidInputError(error.detail, f"{row}.key")
+            return ControlError(error.detail, f"{row}.key")
     for message in _messages_in(error.detail):
         if control := _control_for(message, place, form):
-            return InvalidInputError(error.detail, control)
+            return ControlError(error.detail, control)
     return error
 
 
-def _control_for(message: CodedText, task: str, form: Form) -> str | None:
+def _control_for(message: CodedText, place: str, form: Form) -> str | None:
     key, model = str(message.values.get("key", "field")), message.values.get("model")
     if message.code.startswith("offline."):
         rows = (row for row in form.rows("models") if form.get(f"{row}.name") == model)
         return next((f"{row}.{key}" for row in rows), None)
-    return f"{task}.{key}" if key.startswith("fields.") and task.startswith("tasks[") else None
+    if not (place.startswith("tasks[") and len(parts_of(place)) == 2):
+        return None
+    return f"{place}.{key}" if key.startswith("fields.") else None
 
 
 def _messages_in(text: object) -> Iterator[CodedText]:
@@ -82,12 +97,14 @@ def _messages_in(text: object) -> Iterator[CodedText]:
             yield from _messages_in(value)
 
 
-def _plain(task: TaskRescore | TaskSpec, key: str) -> JsonValue:
-    """A form writes a metric as keys, where a spec may have its bare name."""
-    value = task.model_dump(mode="json", include={key}, exclude_defaults=True).get(key)
-    if key == "metrics":
-        return [{"name": each} if isinstance(each, str) else each for each in value or []]
-    return value or None
+def _with_task_names(typed: Form) -> Form:
+    """A task with no name goes by that of its data."""
+    form = Form(deepcopy(typed.values))
+    for row in form.rows("tasks"):
+        sources = (form.text(f"{row}.{key}") for key in ("dataset", "preset.name", "hub.repo"))
+        if data := next(filter(None, sources), None):
+            form.mapping(row).setdefault("name", data.partition("@")[0])
+    return form
 
 
 def _model_row(model: str | Tree) -> Tree:
@@ -95,45 +112,81 @@ def _model_row(model: str | Tree) -> Tree:
         return {"registered": model}
     row = dict(model)
     if vary := row.pop("vary", None):
-        row["vary"] = [{"key": key, "values": [*map(_one_line, vary[key])]} for key in vary]
+        row["vary"] = {key: [_one_line(key, each) for each in vary[key]] for key in vary}
     if row.keys() == {"name", "vary"}:
-        row["registered"] = row.pop("name")
-    answers = row.get("answers", {})
-    if not all(isinstance(source, str) for source in answers.values()):
-        row["by_task"] = [{"key": task, "value": each} for task, each in row.pop("answers").items()]
+        return {"registered": row["name"], "vary": row["vary"]}
+    kinds = {protocol: kind for kind, protocol in _PROTOCOLS.items()}
+    row["registered"] = kinds[row.pop("protocol")] if row.get("protocol") in kinds else _ENDPOINT
+    if not all(isinstance(source, str) for source in row.get("answers", {}).values()):
+        row["by_task"] = row.pop("answers")
     return row
-
-
-def _one_line(value: JsonValue) -> str:
-    text = as_text(value, "loose")
-    return text if text.isprintable() and text == text.strip() else to_json(value).decode()
 
 
 def _model(form: Form, row: str) -> object:
     """A row names a registered model, or else describes one."""
+    keys = form.for_a_spec(row)
+    if not isinstance(keys, dict):
+        return keys
+    kind = keys.pop("registered", _ENDPOINT)
+    vary = _vary(form, row)
+    if kind not in (_OFFLINE, _FUNCTION, _ENDPOINT):
+        return {"name": kind, "vary": vary} if vary else kind
+    if kind != _ENDPOINT:
+        keys["protocol"] = _PROTOCOLS[kind]
+    if by_task := keys.pop("by_task", None):
+        if "answers" in keys:
+            raise ControlError(say("run_form.one_source"), f"{row}.answers")
+        keys["answers"] = by_task
+    return keys | {"vary": vary}
+
+
+def _vary(form: Form, model: str) -> dict[str, list[JsonValue]]:
     vary: dict[str, list[JsonValue]] = {}
-    for each in form.rows(f"{row}.vary"):
-        if (key := form.text(f"{each}.key")) in vary:
-            raise InvalidInputError(say("shape.repeated", name=key), f"{each}.key")
-        vary[key] = [loosely(line) for line in form.items(f"{each}.values")]
-        if not (key and vary[key]):
-            raise InvalidInputError(
-                say("shape.missing"), f"{each}.values" if key else f"{each}.key"
-            )
-    if name := form.get(f"{row}.registered"):
-        return {"name": name, "vary": vary} if vary else name
-    described = {key: value for key, value in form.mapping(row).items() if key != "by_task"}
-    if by_task := form.pairs(f"{row}.by_task"):
-        described["answers"] = by_task
-    return described | {"vary": vary}
+    for row in form.rows(f"{model}.vary"):
+        key, lines = form.text(f"{row}.key"), map(str, form.items(f"{row}.value"))
+        if _takes_prose(key):
+            vary[key] = [loosely(line) for line in lines]
+        else:
+            vary[key] = [value for line in lines for value in split_values(line)]
+        if not vary[key]:
+            raise ControlError(say("shape.missing"), f"{row}.value")
+    return vary
+
+
+def _takes_prose(setting: str) -> bool:
+    """If so, a comma is a part of a value."""
+    return setting.partition(".")[0] == "prompt"
+
+
+def _one_line(setting: str, value: JsonValue) -> str:
+    if not _takes_prose(setting):
+        return among_values(value)
+    text = as_text(value, "loose")
+    return text if _is_one_line(text) else to_json(value).decode()
+
+
+def _is_one_line(text: str) -> bool:
+    return bool(text) and text.isprintable() and text == text.strip()
+
+
+def _fit_on_lines(labels: dict[str, str]) -> bool:
+    fits = ("=" not in key and _is_one_line(f"{key}={value}") for key, value in labels.items())
+    return bool(labels) and all(fits)
 
 
 def _gate(form: Form, row: str) -> Tree:
-    gate = {key: value for key, value in form.mapping(row).items() if key != "latest"}
-    if pairs := form.items(f"{row}.latest"):
-        if "not_worse_than" in gate:
-            raise InvalidInputError(say("run_form.one_baseline"), f"{row}.latest")
-        if not all("=" in pair for pair in pairs):
-            raise InvalidInputError(say("history.key_value"), f"{row}.latest")
-        gate["not_worse_than"] = {"labels": dict(pair.split("=", 1) for pair in pairs)}
-    return gate
+    gate = dict(form.mapping(row))
+    lines, model = form.items(f"{row}.latest"), gate.pop("latest_model", None)
+    gate.pop("latest", None)
+    if not lines:
+        if model:
+            raise ControlError(say("run_form.labels_for_the_model"), f"{row}.latest")
+        return gate
+    if "not_worse_than" in gate:
+        raise ControlError(say("run_form.one_baseline"), f"{row}.latest")
+    labels: dict[str, str] = {}
+    for line in lines:
+        key, equals, value = str(line).partition("=")
+        if not equals or labels.setdefault(key, value) != value:
+            raise ControlError(say("history.key_value"), f"{row}.latest")
+    return gate | {"not_worse_than": {"labels": labels, "model": model}}

@@ -6,6 +6,7 @@ from typing import Any
 
 from aiohttp import hdrs, web
 
+from evalbus_gateway import idempotency
 from evalbus_gateway.api.catalogue import list_dependants
 from evalbus_gateway.api.shapes import Paging
 from evalbus_gateway.call import NO_WORKSPACE, Call
@@ -13,7 +14,7 @@ from evalbus_gateway.console import ROOT
 from evalbus_gateway.console.forms import Form, UnconfirmedError, read_form
 from evalbus_gateway.console.rendering import address, redirect, render
 from evalbus_gateway.routes import AnyRoute
-from evalbus_gateway.signing_in import BACKENDS, SESSION_COOKIE, call_with, csrf_token
+from evalbus_gateway.signing_in import BACKENDS, SESSION_COOKIE, call_with, csrf_token, keyed_digest
 from evalbus_shared.domain.access import DEFAULT_WORKSPACE
 from evalbus_shared.domain.catalogue import KINDS, Dependant, NeededKind
 from evalbus_shared.domain.errors import ChangedError, EvalbusError, ForbiddenError, NotFoundError
@@ -22,6 +23,8 @@ from evalbus_shared.domain.specs.access import Rank
 from evalbus_shared.domain.specs.base import ModelT, parse
 
 IN_WORKSPACE = ROOT + "/w/{workspace}"
+
+Act = Callable[[Form], Awaitable[web.Response | None]]
 
 _TITLES = {kind.plural: say(f"catalogue.title_{kind.plural}") for kind in KINDS}
 
@@ -50,7 +53,9 @@ class Visit:
         form = await read_form(request, session) if request.method == hdrs.METH_POST else None
         if form and form.is_redrawn:
             return cls(request, path, call, None, form)
-        return cls(request, path, replace(call, revision=form.revision if form else None), form)
+        if form:
+            call = replace(call, revision=form.revision, request_id=_id_of(form, request, session))
+        return cls(request, path, call, form)
 
     @property
     def workspace(self) -> str:
@@ -126,7 +131,7 @@ class Visit:
         self,
         template: str,
         initial: Form,
-        act: Callable[[Form], Awaitable[web.Response | None]],
+        act: Act,
         **context: Any,
     ) -> web.Response:
         """Show a form, and `act` on it once it is posted.
@@ -137,7 +142,7 @@ class Visit:
         form = self.form or self.redrawn or initial
         if self.form and form.is_ready:
             try:
-                if (response := await act(form)) is not None:
+                if (response := await self._once(act, form)) is not None:
                     return response
             except ChangedError as error:
                 form.error, form.newer = error, form.newer or initial
@@ -152,6 +157,27 @@ class Visit:
             initial=initial,
             **context,
         )
+
+    async def _once(self, act: Act, form: Form) -> web.Response | None:
+        """A form that is sent again, as after a lost reply, leads where it led the first time."""
+        if self.call.request_id is None:
+            return await act(form)
+        response: web.Response | None = None
+
+        async def work(_: Call) -> str | None:
+            nonlocal response
+            response = await act(form)
+            return None if response is None else response.headers.get(hdrs.LOCATION)
+
+        location = await idempotency.once(self.call, self.call.request_id, b"", work)
+        return redirect(location) if response is None and location else response
+
+
+def _id_of(form: Form, request: web.Request, session: str) -> str | None:
+    """The same each time that one form is sent with the same values. A trial may be repeated."""
+    if form.intent or not form.key:
+        return None
+    return keyed_digest(session, ascii((form.key, request.path, form.values)).encode())
 
 
 Show = Callable[[Visit], Awaitable[web.Response]]

@@ -11,6 +11,7 @@ from evalbus_registry.catalogue.versions import Version
 from evalbus_registry.monitors.problems import refusal_of, says_no_rows
 from evalbus_registry.planning.checks import check_figure
 from evalbus_registry.planning.entries import EntryPlanner
+from evalbus_registry.planning.figures import figure_named
 from evalbus_registry.planning.parts import PartResolver, check_column
 from evalbus_registry.planning.planner import Planner, StoredRun
 from evalbus_shared.domain.base import now
@@ -143,8 +144,12 @@ def _at_its_own_keys() -> Iterator[None]:
 
 
 def _check_figures(spec: MonitorSpec, task: PlannedTask) -> None:
-    for number, figure in enumerate(spec.figures):
-        check_figure([task], figure, place := f"figures[{number}]")
+    """Leaves their full names in the spec."""
+    for number, said in enumerate(spec.figures):
+        figure = spec.figures[number] = figure_named(said, [task], place := f"figures[{number}]")
+        if figure in spec.figures[:number]:
+            raise InvalidInputError(say("shape.repeated", name=figure), place)
+        check_figure([task], figure, place)
         if (info := stated_figure(task, figure)) and not can_be_watched(figure, info):
             raise InvalidInputError(say("monitor.cannot_watch", figure=figure), place)
     has_its_own = any(not metric.figures for metric in task.metrics)

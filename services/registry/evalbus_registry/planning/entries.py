@@ -10,6 +10,7 @@ from evalbus_registry.catalogue.secrets import InlineParts
 from evalbus_registry.planning import own_code
 from evalbus_registry.planning.checks import check_baselines, check_figure, check_tasks
 from evalbus_registry.planning.conversations import SERVER_PART, USER_PART, masked_server
+from evalbus_registry.planning.figures import figure_named
 from evalbus_registry.planning.judges import part_of
 from evalbus_registry.planning.labels import refuse_classes
 from evalbus_registry.planning.parts import PartResolver
@@ -77,6 +78,7 @@ class EntryPlanner(PartResolver):
         tasks = await plan_tasks(self, draft.spec.tasks, scope, draft.inline)
         check_tasks(tasks)
         if draft.spec.primary:
+            draft.spec.primary = figure_named(draft.spec.primary, tasks, "primary")
             for task in tasks:
                 check_figure([task], draft.spec.primary, "primary")
             refuse_classes(tasks, draft.spec.primary, "primary")

@@ -51,6 +51,20 @@ async def plan_judges(
     return judges
 
 
+async def keep_credential(
+    parts: PartResolver, judge: PlannedJudge, earlier: list[PlannedJudge]
+) -> None:
+    """A rescore may write out a registered model as the run has it. It then stays that model."""
+    own = judge.endpoint
+    written = next((new for new in parts.credentials if new.reference == own.credential), None)
+    if written is None:
+        return
+    for old in (each.endpoint for each in earlier if each.name == judge.name):
+        is_same = old.model_copy(update={"credential": own.credential}) == own
+        if is_same and await parts.catalogue.credentials.behind(old) == written.credential:
+            judge.endpoint = old
+
+
 def part_of(label: str, model: ModelSpec) -> str:
     """Tells an inline judge from all else that its task calls, as in a credential's name."""
     return "" if label == JUDGE else f"judges/{digest(label, model.name)}/"

@@ -9,7 +9,8 @@ from evalbus_registry.catalogue.named_collection import use_tag
 from evalbus_registry.catalogue.secrets import InlineParts, MaskedModel, routing_of
 from evalbus_registry.planning import notes, own_code
 from evalbus_registry.planning.checks import check_limits, check_name, check_plan
-from evalbus_registry.planning.judges import plan_judges
+from evalbus_registry.planning.figures import give_full_names
+from evalbus_registry.planning.judges import keep_credential, plan_judges
 from evalbus_registry.planning.parts import EarlierKeys, PartResolver, without_archives
 from evalbus_registry.planning.tasks import (
     SCORER_KEYS,
@@ -97,6 +98,7 @@ class Planner:
             published=is_published,
         )
         await own_code.give_versions(self._parts.catalogue.functions, plan)
+        give_full_names(plan)
         check_plan(plan)
         check_limits(plan)
         plan.notes = [*self._model_notes, *notes_on_load(plan), *notes.on_run(plan)]
@@ -128,6 +130,7 @@ class Planner:
         judges = await plan_judges(self._parts, change, scope, place, {})
         for judge in judges:
             judge.notes += notes.on_new_judge(judge)
+            await keep_credential(self._parts, judge, task.judges)
         staying = [each for each in task.scorers if getattr(change, key_of(each), None) is None]
         scorers = [*staying, *metrics, *judges]
         task.scorers = sorted(scorers, key=lambda each: SCORER_KEYS.index(key_of(each)))

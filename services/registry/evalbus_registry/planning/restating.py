@@ -11,7 +11,7 @@ from evalbus_registry.planning.tasks import key_of
 from evalbus_registry.planning.variants import registered_name
 from evalbus_shared.domain.datasets import DatasetFile
 from evalbus_shared.domain.endpoints import Endpoint, sent_in_body
-from evalbus_shared.domain.errors import InvalidInputError
+from evalbus_shared.domain.errors import InvalidInputError, UnavailableError
 from evalbus_shared.domain.functions import Function
 from evalbus_shared.domain.plan import (
     VERIFY,
@@ -24,10 +24,12 @@ from evalbus_shared.domain.plan import (
     PlannedModel,
     PlannedTask,
 )
+from evalbus_shared.domain.scoring import CheckRubric
 from evalbus_shared.domain.specs.evals import EvalSpec
 from evalbus_shared.domain.specs.judging import JudgeSpec, LabelledJudgeSpec, RubricSpec
 from evalbus_shared.domain.specs.models import FunctionLimits, ModelSpec
 from evalbus_shared.domain.specs.tasks import EnvironmentSpec, ExamplesSpec, TaskSpec, UserSpec
+from evalbus_shared.platform.runtime.rpc import ask
 from evalbus_shared.platform.security.masking import MASK, secrets_in
 
 Keys = dict[str, Any]
@@ -186,9 +188,19 @@ class Restater:
             entry = await self._catalogue.rubrics.find(self._plan.workspace, rubric.name)
             if entry and entry.spec.context == rubric.context:
                 return rubric.name
+            if entry is None and await self._is_a_preset(judge):
+                return rubric.name
         english, chinese = (_written(judge.rubrics[language]) for language in ("en", "zh"))
         common = {key: value for key, value in english.items() if chinese.get(key) == value}
         return rubric.name if RubricSpec(**common) == RubricSpec(name=rubric.name) else common
+
+    async def _is_a_preset(self, judge: PlannedJudge) -> bool:
+        """With none of its keys changed."""
+        preset = CheckRubric(rubric=RubricSpec(name=judge.rubrics["en"].name), place="")
+        try:
+            return await ask(self._parts.backends.bus, preset) == judge.rubrics
+        except (InvalidInputError, UnavailableError):  # Written out, it is the same rubric.
+            return False
 
     async def _conversation(self, task: PlannedTask) -> Keys:
         if task.conversation is None:

@@ -15,6 +15,7 @@ from evalbus_registry.planning.keys import new_credentials, notes_on_changed_mod
 from evalbus_registry.planning.own_code import refuse_unserved, waits_of
 from evalbus_registry.planning.parts import PartResolver
 from evalbus_registry.planning.planner import Planner, StoredRun
+from evalbus_registry.planning.tool_names import check_tool_names
 from evalbus_registry.runs import rescoring, restarts
 from evalbus_registry.runs.arrivals import refuse_to_wait_in_vain
 from evalbus_registry.runs.events import tell
@@ -81,8 +82,10 @@ class RunCommands:
         return state.view()
 
     async def draft(self, request: DraftPlan) -> Plan:
-        planner = Planner(self._parts(request.workspace), self._find, new_run_id())
-        plan = await planner.plan(request.spec)
+        parts = self._parts(request.workspace)
+        plan = await Planner(parts, self._find, new_run_id()).plan(request.spec)
+        if request.lists_tools:
+            await check_tool_names(parts, plan)
         await self._spending.check_prices(plan)
         waits = await waits_of(self._catalogue.functions, plan)
         plan.notes += [say("log.waits", cause=each.reason) for each in waits]

@@ -25,6 +25,7 @@ from evalbus_shared.domain.runs import CompletedRun, ListCompletedRuns, Regressi
 from evalbus_shared.domain.specs.base import suggest
 from evalbus_shared.platform.ports.backends import Backends
 from evalbus_shared.platform.store.paging import fitting, number_in
+from evalbus_shared.views.figure_names import full_name
 
 _MOST_LOOKED_BACK = 200  # runs
 _RUNS_AT_ONCE = 25
@@ -132,7 +133,7 @@ async def _lines_from(
         own = [
             (task, scores, model, figure)
             for task, scores in tasks.items()
-            for model, figure in product(scores.models, [request.figure or scores.lead or ""])
+            for model, figure in product(scores.models, [_figure_wanted(request, scores)])
             if request.model in (None, model) and _has_a_point(scores, model, figure)
         ]
         lines += [_Line(f"{after or ''}-{n}", run, *each) for n, each in enumerate(own)]
@@ -150,6 +151,12 @@ def _has_a_point(scores: TaskScores, model: str, figure: str) -> bool:
     """Also where errors have left the figure without a value."""
     own = scores.models[model]
     return figure in own.figures or (own.lacks_scores and figure in scores.infos)
+
+
+def _figure_wanted(request: GetHistory, scores: TaskScores) -> str:
+    if request.figure:
+        return full_name(request.figure, scores.infos, "figure")
+    return scores.lead or ""
 
 
 async def _with_scores(

@@ -8,28 +8,54 @@ from pydantic import JsonValue
 
 from evalbus_runner.tools import Toolbox, ToolRequest
 from evalbus_runner.tools.mcp_client import McpClient, RpcError
-from evalbus_shared.calling.credentials import RotatingCredential
+from evalbus_shared.calling.credentials import RotatingCredential, Target
 from evalbus_shared.calling.protocols import protocol_for
 from evalbus_shared.calling.protocols.failures import CallError, Fault
 from evalbus_shared.calling.protocols.loose_json import JsonObject, mapping, mappings, shallow
 from evalbus_shared.calling.resources import Calling
 from evalbus_shared.calling.session import CallFailedError
+from evalbus_shared.domain.calling import ListTools, ToolListing
 from evalbus_shared.domain.chat import Tool, ToolResult
-from evalbus_shared.domain.endpoints import Endpoint
+from evalbus_shared.domain.endpoints import Credential, Endpoint
 from evalbus_shared.domain.errors import InvalidInputError
 from evalbus_shared.domain.messages import code_of, say
 from evalbus_shared.domain.outputs import Failure
 from evalbus_shared.domain.text.replies import as_text
 from evalbus_shared.domain.text.tools import MAX_TOOLS, read_tools
+from evalbus_shared.platform.security.crypto import unseal
 
 # The one code of JSON-RPC that blames the call. Any other is the server's own failure.
 _INVALID_PARAMS = -32602
+_LONGEST_LISTING_SECONDS = 5
 _TOO_LARGE = ToolResult(text="Error: the result is larger than 4 MiB.", is_error=True)
+
+
+async def listing_of(calling: Calling, request: ListTools) -> ToolListing:
+    server = request.server
+    server.limits.timeout = min(server.limits.timeout, _LONGEST_LISTING_SECONDS)
+    server.limits.retries = 0
+    opened = unseal(calling.backends.settings, request.sealed_credential)
+    protocol = protocol_for(server)
+    target = Target.of(protocol, Credential.model_validate_json(opened))
+    credential = RotatingCredential(calling.backends, protocol, target)
+    try:
+        async with _opened(calling, server, credential) as tools:
+            return ToolListing(names=[tool.name for tool in await tools.list_tools()])
+    except CallFailedError as error:
+        return ToolListing(error=str(error.failure))
 
 
 @asynccontextmanager
 async def mcp_tools(calling: Calling, server: Endpoint) -> AsyncIterator["McpTools"]:
     credential = await RotatingCredential.fetched(calling.backends, protocol_for(server))
+    async with _opened(calling, server, credential) as tools:
+        yield tools
+
+
+@asynccontextmanager
+async def _opened(
+    calling: Calling, server: Endpoint, credential: RotatingCredential
+) -> AsyncIterator["McpTools"]:
     client = McpClient(calling.transport.session, credential, server.limits)
     try:
         yield McpTools(client, credential)

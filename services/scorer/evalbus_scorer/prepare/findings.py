@@ -102,6 +102,9 @@ class Findings:
             han, words = han + self.text["input han"], words + self.text["input words"]
         return "zh" if han > words else "en"
 
+    def may_have(self, category: str) -> bool:
+        return category in self.categories or len(self.categories) >= _MOST_CATEGORIES
+
     @property
     def chosen_columns(self) -> dict[str, str]:
         return {name: ", ".join(places) for name, places in self.columns.items()}

@@ -21,6 +21,7 @@ from evalbus_scorer.prepare.fields import (
     take_last_reply,
     take_turns_and_tools,
 )
+from evalbus_scorer.prepare.findings import Findings
 from evalbus_scorer.prepare.pages import pages_of
 from evalbus_scorer.prepare.task_samples import TaskSamples
 from evalbus_shared.calling.protocols import protocol_for
@@ -37,7 +38,9 @@ from evalbus_shared.domain.previews import (
     RequestPreview,
     TaskPreview,
 )
+from evalbus_shared.domain.quotas import MonthlySpending
 from evalbus_shared.domain.samples import Sample
+from evalbus_shared.domain.specs.base import suggest
 from evalbus_shared.domain.text import prompting
 from evalbus_shared.domain.text.images import images_listed_in
 from evalbus_shared.domain.text.jsonpaths import compile_path, is_path
@@ -77,17 +80,22 @@ async def preview_prompt(blobs: Blobs, request: PreviewPrompt) -> PromptPreview:
     )
 
 
-async def dry_run(blobs: Blobs, plan: Plan) -> DryRun:
+async def dry_run(blobs: Blobs, plan: Plan, month: MonthlySpending | None = None) -> DryRun:
     tasks: list[TaskPreview] = []
     requests: list[RequestPreview] = []
     estimates: list[ModelEstimate] = []
+    found: dict[str, Findings] = {}
     for number, task in enumerate(plan.tasks):
         samples = TaskSamples(blobs, plan, task)
         try:
             tally, first = await _go_through(samples)
         except InvalidInputError as error:
-            field = "benchmark" if plan.benchmark else f"tasks[{number}]"
-            raise InvalidInputError(error.detail, field) from None
+            field = error.field or f"tasks[{number}]"
+            is_a_benchmarks = plan.benchmark and field.startswith("tasks[")
+            raise InvalidInputError(
+                error.detail, "benchmark" if is_a_benchmarks else field
+            ) from None
+        found[task.name] = samples.findings
         tasks.append(
             TaskPreview(
                 name=task.name,
@@ -99,13 +107,14 @@ async def dry_run(blobs: Blobs, plan: Plan) -> DryRun:
         estimates += estimates_of(plan, task, tally, samples.made)
         if first:
             requests += await asyncio.to_thread(list, _requests(plan, task, first))
+    _check_categories(plan, found)
     assumptions, total = assumptions_for(plan, estimates), total_of(estimates)
     return DryRun(
         tasks=tasks,
         requests=list(_as_many_as_fit(requests)),
         estimates=estimates,
         total=total,
-        notes=[*plan.notes, *_on_budget(plan, total), *assumptions],
+        notes=[*plan.notes, *_on_budget(plan, total), *_on_the_month(month, total), *assumptions],
         assumptions=assumptions,
     )
 
@@ -118,9 +127,19 @@ async def check_rows(blobs: Blobs, tasks: list[PlannedTask], limit: int | None =
             async for _ in samples.batches():
                 pass
         except InvalidInputError as error:
-            raise InvalidInputError(error.detail, f"tasks[{number}]") from None
+            raise InvalidInputError(error.detail, error.field or f"tasks[{number}]") from None
         if samples.findings.failed == samples.made:
             raise InvalidInputError(say("row.adapt_row_always_fails"), f"tasks[{number}].adapter")
+
+
+def _check_categories(plan: Plan, found: dict[str, Findings]) -> None:
+    """A gate on a category that no sample has could never pass."""
+    for number, gate in enumerate(plan.gates):
+        own = [findings for task, findings in found.items() if gate.task in (None, task)]
+        if gate.category is not None and not any(each.may_have(gate.category) for each in own):
+            hint = suggest(gate.category, sorted({name for e in own for name in e.categories}))
+            problem = say("gate.no_category", category=gate.category, hint=hint)
+            raise InvalidInputError(problem, f"gates[{number}].category")
 
 
 def _on_budget(plan: Plan, total: Estimate) -> Iterator[str]:
@@ -131,6 +150,18 @@ def _on_budget(plan: Plan, total: Estimate) -> Iterator[str]:
         yield say("progress.past_tokens", needed=tokens, cap=budget.tokens)
     if budget and budget.cost and total.cost and total.cost > budget.cost:
         yield say("progress.past_cost", needed=total.cost, cap=budget.cost)
+
+
+def _on_the_month(month: MonthlySpending | None, total: Estimate) -> Iterator[str]:
+    if month is None:
+        return
+    allowed, spent, tokens = month.allowed, month.total, total.input_tokens + total.output_tokens
+    if allowed.calls and total.calls > (calls := max(allowed.calls - spent.calls, 0)):
+        yield say("estimate.past_monthly_calls", needed=total.calls, left=calls)
+    if allowed.tokens and tokens > (left := max(allowed.tokens - spent.tokens, 0)):
+        yield say("estimate.past_monthly_tokens", needed=tokens, left=left)
+    if allowed.cost and (total.cost or 0) > (cost := max(allowed.cost - (spent.cost or 0), 0)):
+        yield say("estimate.past_monthly_cost", needed=total.cost, left=cost)
 
 
 async def _go_through(samples: TaskSamples) -> tuple[Tally, Sample | None]:

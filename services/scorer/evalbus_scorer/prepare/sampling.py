@@ -12,6 +12,7 @@ from evalbus_scorer.prepare.alignment import check_alignment
 from evalbus_scorer.prepare.answer_cells import is_scored_as_recorded
 from evalbus_scorer.prepare.answer_columns import Log, check_answer, filter_of
 from evalbus_scorer.prepare.answer_table import AnswerTable, OfflineAnswer
+from evalbus_scorer.prepare.blame import reworded
 from evalbus_scorer.prepare.chat_input import LastReply
 from evalbus_scorer.prepare.choices import Choices
 from evalbus_scorer.prepare.examples import ExamplePool
@@ -113,7 +114,7 @@ class _Sampler:
                 sample = self._sample(number, row, cells)
             except InvalidInputError as error:
                 place = self._page.file.place_of(row)
-                raise InvalidInputError(say("common.at", place=place, problem=error)) from None
+                raise reworded(error, say("common.at", place=place, problem=error)) from None
             sample.position = self._page.position + len(samples)
             if self._task.adapter or self._log.quoted:
                 sample.source = row.cells

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TypeVar, TypeVarTuple
 
 from evalbus_scorer.prepare.answer_columns import as_a_log, refuse_mixed_filters
+from evalbus_scorer.prepare.blame import Keys, blamed, reworded
 from evalbus_scorer.prepare.choices import NamingTally, tally_namings
 from evalbus_scorer.prepare.chunks import reordered
 from evalbus_scorer.prepare.drawing import Draw, lots_of, notes_on_limit
@@ -90,7 +91,7 @@ class TaskSamples:
                 self._refuse_copied_references()
                 await self._add_notes()
         except (InvalidInputError, TooLargeError) as error:
-            raise type(error)(say("row.in_task", task=self.task.name, cause=error)) from None
+            raise reworded(error, say("row.in_task", task=self.task.name, cause=error)) from None
 
     async def compute(self, work: Callable[[*ArgsT], ResultT], *arguments: *ArgsT) -> ResultT:
         return await compute(partial(work, *arguments), heavy=self._is_heavy)
@@ -258,7 +259,7 @@ class TaskSamples:
                 problem = say(
                     "row.column_never_found", place=place, key=f"fields.{name}", hint=hint
                 )
-                raise InvalidInputError(problem)
+                raise blamed(InvalidInputError(problem), Keys.of(self.plan, self.task).field(name))
         for place in label_places(self.task):  # Planning has found each plain column.
             is_unchecked = is_path(place) or self.task.adapter
             if is_unchecked and place not in self.findings.columns.get(LABELS, ()):

@@ -34,6 +34,8 @@ _HAS_A_REPLY = re.compile(
 _KEYS_OF_A_REPLY = ("assistant", "bot", "gpt", "output", "response")
 _KEYS_OF_AN_ANSWER = {*USUAL_COLUMNS["reference"], *_KEYS_OF_A_REPLY, "label", "gold", "solution"}
 _START_COMPARED = 50
+_OF_IDS = re.compile(r"(?i:(?:^|[\W_])ids?$)|[a-z]I[dD]s?$|编号")
+_OF_MATERIAL = re.compile(r"context|passage|doc|chunk|source|材料|上下文|文档", re.IGNORECASE)
 
 _LETTERS = re.compile(r"\(?[A-J]{1,10}\)?")
 _SECOND_OPTION = re.compile(r"(?<![A-Za-z])[BbＢ](?![A-Za-z])")
@@ -70,6 +72,8 @@ class Warnings:
             for templates in templates_of(plan, task)
         ]
         self._hides_captured = CAPTURED in columns and any(model.capture for model in plan.models)
+        captured = dict.fromkeys(name for model in plan.models for name in model.capture)
+        self._captured = [f"{CAPTURED}.{name}" for name in captured]
         self._by_rubric = [
             (judge, judge.rubric, Templates.of(Prompt(), judge.endpoint))
             for judge in task.judges
@@ -108,10 +112,16 @@ class Warnings:
 
     def _on_material(self, sample: Sample, shows_question: bool) -> Iterator[str]:
         texts = [name for name in self._other_columns if _is_text(sample.row.get(name))]
+        texts = sorted([*self._captured, *texts], key=_unlikeliness_as_material)
         if texts:
             yield say("doubt.context_unseen", columns=listed(texts), column=texts[0])
         elif not shows_question:
             yield say("doubt.no_context")
+
+
+def _unlikeliness_as_material(place: str) -> tuple[bool, bool]:
+    """Ids come last, and before them what is not named as material usually is."""
+    return bool(_OF_IDS.search(place)), not _OF_MATERIAL.search(place)
 
 
 def _is_text(cell: object) -> bool:

@@ -1,5 +1,6 @@
 // Forms are posted without leaving the page, so a refusal loses neither the place nor a password.
 
+import { showWhatIsHeld } from "./holding.js";
 import { markEdited, redraw, swap } from "./keeping.js";
 import { clearProblem, confirmSession, fetchPage, on, showProblem, showRefusal } from "./page.js";
 
@@ -9,8 +10,9 @@ export function applyConditions() {
     const [name, values] = fieldset.dataset.when.split("=");
     const control = fieldset.form.elements.namedItem(name);
     const value = control.type === "checkbox" ? String(control.checked) : control.value;
-    fieldset.disabled = fieldset.hidden = !values.split("|").includes(value);
+    fieldset.disabled = fieldset.hidden = values.split("|").includes(value) === ("negated" in fieldset.dataset);
   }
+  showWhatIsHeld();
 }
 
 function reveal(element) {
@@ -27,7 +29,7 @@ function showReply(page, form) {
   behindCaution = isCautionPage ? (behindCaution ?? document.querySelector("main")) : null;
   swap("main", page, form);
   document.querySelectorAll("[data-newer]").forEach(reveal);
-  const wanted = ["[aria-invalid]:enabled", ".problem[tabindex]", ".added :is(input, select)", ".result"];
+  const wanted = ["[aria-invalid]:enabled", ".problem[tabindex]", ".added :is(input:not([type=hidden]), select):enabled", ".result"];
   const target = wanted.map((selector) => document.querySelector(selector)).find(Boolean);
   if (target) reveal(target);
   target?.focus();
@@ -83,7 +85,8 @@ on("click", "[data-enter]", ({ form }, event) => {
 on("click", "[data-remove-row]", (button) => {
   const rows = button.closest(".rows");
   button.closest(".row").remove();
-  rows.querySelector(":scope > [name=_add]").focus();
+  rows.querySelector(":scope > [name=_add], :scope > .line > [name=_add]").focus();
+  rows.dispatchEvent(new Event("input", { bubbles: true }));
 });
 
 on("click", "[data-dismiss]", (button) => {
@@ -99,6 +102,8 @@ on("change", "[data-redraw]", async (control) => {
   document.getElementsByName(control.name)[0]?.focus();
 });
 
+// An estimate, say, is of the form as it was sent.
+on("input", "form", () => document.querySelector(".result[data-of-the-form]")?.remove());
 on("change", "form", applyConditions);
 on("change", "form[data-filter] select", (select) => select.form.requestSubmit());
 document.addEventListener("invalid", (event) => reveal(event.target), true);
