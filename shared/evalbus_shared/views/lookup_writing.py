@@ -35,7 +35,7 @@ class Facts:
         self.positions: list[int] = []
         self.sizes: list[int] = []
         self.slots: dict[Column, array[int]] = defaultdict(partial(array, "q"))
-        self.values: dict[Column, array[float]] = defaultdict(partial(array, "d"))
+        self.values: dict[Column, array[float]] = defaultdict(_no_values)
         self.causes: dict[str, list[str]] = defaultdict(list)
 
     def add(self, samples: Sequence[StoredSample], sizes: Iterable[int]) -> None:
@@ -219,6 +219,10 @@ class _Parts:
         members = np.zeros(self._slots, bool)
         members[slots] = True
         return zlib.compress(np.packbits(members).tobytes(), 1)
+
+
+def _no_values() -> "array[float]":
+    return array("d")
 
 
 def _joined(pieces: Iterable[NDArray[Any]]) -> NDArray[Any]:
