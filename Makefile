@@ -10,7 +10,7 @@ COMPILE := @$(BIN)/python -m compileall -q cli shared services
 # A first report compiles only the libraries that it imports, and Python must keep that bytecode.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run stack test chaos test-deployment bench lint format tools
+.PHONY: run stack test chaos test-deployment test-cluster bench lint format tools
 
 run: .venv/.runtime
 	@demo=$$(mktemp -d) && trap 'rm -rf "$$demo"' EXIT && \
@@ -28,6 +28,9 @@ chaos: tools
 
 test-deployment: tools
 	$(BIN)/pytest -m deployment $(ARGS)
+
+test-cluster: .venv/.dev
+	$(BIN)/pytest -m cluster --timeout 3600 $(ARGS)
 
 bench: .venv/.dev
 	$(COMPILE)

@@ -14,9 +14,15 @@ TOOLS = Path(__file__).resolve().parents[1] / ".tools"
 
 _CONDA_PACKAGES = {
     "bwrap": "bubblewrap",
+    "coredns": "coredns",
     "docker-compose": "docker-compose",
     "etcd": "etcd",
     "kube-apiserver": "kubernetes-server",
+    "kube-controller-manager": "kubernetes-server",
+    "kube-proxy": "kubernetes-node",
+    "kube-scheduler": "kubernetes-server",
+    "kubectl": "kubernetes-client",
+    "kubelet": "kubernetes-node",
     "kustomize": "kustomize",
     "llama-server": "llama.cpp * cpu*",
     "mc": "minio-client",
@@ -32,8 +38,11 @@ _DEBIAN_PACKAGES = {"nats-server": "nats-server", "promtool": "prometheus"}
 
 def tool(name: str) -> str:
     """The path of a program, which is installed first if it is missing."""
-    if on_path := shutil.which(name):
-        return on_path
+    return shutil.which(name) or own_tool(name)
+
+
+def own_tool(name: str) -> str:
+    """The path of a program in `.tools`, whether or not the machine has one too."""
     from_debian = name in _DEBIAN_PACKAGES and shutil.which("apt-get")
     package = (_DEBIAN_PACKAGES if from_debian else _CONDA_PACKAGES).get(name)
     if package is None:
@@ -43,12 +52,32 @@ def tool(name: str) -> str:
         if not (prefix / "installed").exists():
             print(f"Installing {package} into {prefix}", file=sys.stderr)
             if from_debian:
-                _unpack_from_debian(package, prefix)
+                _unpack_from_debian(prefix, "download", package)
             else:
                 subprocess.run([sys.executable, "-P", __file__, package, prefix], check=True)
             (prefix / "installed").touch()
     [program] = prefix.glob(f"**/*bin/{name}")
     return str(program)
+
+
+def debian_root(name: str, *packages: str) -> Path:
+    """A folder with the files of these packages, and of what they need that the machine lacks.
+
+    They are unpacked and not installed, since installing one may start its service.
+    """
+    prefix = TOOLS / name
+    with installing():
+        if not (prefix / "installed").exists():
+            print(f"Unpacking {', '.join(packages)} into {prefix}", file=sys.stderr)
+            options = ["--download-only", "--reinstall", "--no-install-recommends", "--yes"]
+            _unpack_from_debian(prefix, "install", *options, *packages)
+            for folder in ("bin", "sbin", "lib"):  # on Debian these are links into /usr
+                if (prefix / folder).exists():
+                    shutil.copytree(
+                        prefix / folder, prefix / "usr" / folder, symlinks=True, dirs_exist_ok=True
+                    )
+            (prefix / "installed").touch()
+    return prefix
 
 
 def install_chromium() -> None:
@@ -81,15 +110,17 @@ async def _install_from_conda_forge(package: str, prefix: Path) -> None:
     await rattler.install(records, prefix, show_progress=False)
 
 
-def _unpack_from_debian(package: str, prefix: Path) -> None:
+def _unpack_from_debian(prefix: Path, *download: str) -> None:
     """With package lists of its own, so that it needs no root and changes nothing outside."""
     lists = prefix / "lists"
-    (lists / "partial").mkdir(parents=True, exist_ok=True)
+    for folder in ("partial", "archives/partial"):
+        (lists / folder).mkdir(parents=True, exist_ok=True)
     apt = ["apt-get", "-qq", "-o", f"Dir::State::Lists={lists}", "-o", f"Dir::Cache={lists}"]
     apt += ["-o", "APT::Sandbox::User=root"]
     subprocess.run([*apt, "update"], check=True)
-    subprocess.run([*apt, "download", package], check=True, cwd=lists)
-    subprocess.run(["dpkg", "-x", *lists.glob("*.deb"), prefix], check=True)
+    subprocess.run([*apt, *download], check=True, cwd=lists)
+    for archive in lists.rglob("*.deb"):
+        subprocess.run(["dpkg", "-x", archive, prefix], check=True)
     shutil.rmtree(lists)
 
 

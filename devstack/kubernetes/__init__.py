@@ -1,0 +1,1 @@
+"""A real Kubernetes node on this machine, with no Docker engine and no image registry."""
