@@ -143,7 +143,7 @@ def test_an_applications_traces_become_rows_that_are_scored(user):
     user.python(
         "import evalbus, time\n"
         "deadline = time.monotonic() + 120\n"
-        "while evalbus.Client().datasets.rows('shop').total < 30:\n"
+        "while len(list(evalbus.Client().datasets.rows('shop'))) < 30:\n"
         "    assert time.monotonic() < deadline\n"
         "    time.sleep(1)"
     )
