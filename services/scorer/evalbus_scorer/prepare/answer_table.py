@@ -1,7 +1,7 @@
 """A model's offline answers in a scratch SQLite file, so that a join of any size fits in memory."""
 
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,9 +10,12 @@ from typing import Literal, NamedTuple
 from pydantic import JsonValue
 from pydantic_core import from_json, to_json
 
+from evalbus_scorer.prepare.selection import Selection
 from evalbus_shared.domain.errors import InvalidInputError
 from evalbus_shared.domain.messages import code_of, restored, say, values_of
 from evalbus_shared.domain.outputs import Captured
+from evalbus_shared.domain.plan import Plan, PlannedModel, PlannedTask
+from evalbus_shared.platform.ports.blobs import Blobs
 from evalbus_shared.platform.process.scratch import scratch_database
 
 JoinKey = Literal["position", "serial", "id", "column"]
@@ -126,3 +129,39 @@ def too_many_answers(sample: str, repeats: int) -> str:
 def _insert(database: sqlite3.Connection, key: str, repeat: int, answer: OfflineAnswer) -> bool:
     statement = "INSERT OR IGNORE INTO answers VALUES (?, ?, ?, NULL)"
     return database.execute(statement, (key, repeat, answer.written())).rowcount == 1
+
+
+@dataclass(frozen=True)
+class AnswerLoader:
+    """Fills the table for one model and task. `has_ids` says whether the rows have ids."""
+
+    blobs: Blobs
+    plan: Plan
+    model: PlannedModel
+    task: PlannedTask
+    has_ids: bool
+    path: Path
+    notes: list[str]
+
+    async def _rows_answered_by(self, source: str, answers: int) -> Sequence[int]:
+        """Their numbers. Answers in order are for all the rows, or for those that are kept."""
+        if answers == self.task.rows or not self.task.may_leave_rows_out:
+            self._require_equal_counts(source, answers, self.task.rows)
+            return range(answers)
+        rows = Selection(self.blobs, self.task)
+        numbers = await rows.numbers(self.plan.limit if answers == self.plan.limit else None)
+        rows.refuse_mistakes()
+        self._require_equal_counts(source, answers, len(numbers))
+        return numbers
+
+    def _require_equal_counts(self, source: str, answers: int, rows: int) -> None:
+        if answers not in (rows, min(rows, self.plan.limit or rows)):
+            raise InvalidInputError(
+                say(
+                    "offline.counts_differ",
+                    source=source,
+                    answers=answers,
+                    rows=rows,
+                    task=self.task.name,
+                )
+            )

@@ -13,11 +13,12 @@ from evalbus_scorer.prepare.blame import Keys, blamed, reworded
 from evalbus_scorer.prepare.choices import NamingTally, tally_namings
 from evalbus_scorer.prepare.chunks import reordered
 from evalbus_scorer.prepare.drawing import Draw, lots_of, notes_on_limit
+from evalbus_scorer.prepare.earlier_answers import EarlierAnswers
 from evalbus_scorer.prepare.examples import ExamplePool, Questions, candidates_in
 from evalbus_scorer.prepare.findings import Findings
 from evalbus_scorer.prepare.images import ImageFolders
 from evalbus_scorer.prepare.labels import LABELS
-from evalbus_scorer.prepare.offline import AnswerLoader
+from evalbus_scorer.prepare.offline import FileAnswers
 from evalbus_scorer.prepare.pages import HEAD_ROWS, Page, has_ids, pages_of
 from evalbus_scorer.prepare.repeated_rows import RepeatedRows
 from evalbus_scorer.prepare.row_shape import own_row_models, reads_the_reference
@@ -126,8 +127,11 @@ class TaskSamples:
         tables = self._joins.tables
         for number, model in enumerate(joined):
             path = scratch / f"answers-{number}"
-            loader = AnswerLoader(self.blobs, self.plan, model, self.task, ids, path, self.notes)
-            tables[model.name] = await loader.load()
+            loading = (self.blobs, self.plan, model, self.task, ids, path, self.notes)
+            if earlier := model.offline[self.task.name].run:
+                tables[model.name] = await EarlierAnswers(*loading).load(earlier)
+            else:
+                tables[model.name] = await FileAnswers(*loading).load()
         self.repeated = [model for model, table in tables.items() if table.has_repeats]
         may_hold_tries = bool(self.repeated) or joined != self.plan.models
         self._joins.merges_rows = may_merge and ids and may_hold_tries
