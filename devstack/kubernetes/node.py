@@ -3,14 +3,14 @@
 import os
 import shlex
 import shutil
+import signal
+import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-
-import psutil
 
 from devstack.kubernetes import stand_ins
 from devstack.processes import Process
@@ -63,11 +63,11 @@ def node() -> Iterator[dict[str, str]]:
         cgroups = stack.enter_context(_cgroups(folder.name))
         environment = _environment(folder)
         process = stack.enter_context(_in_namespaces(folder, root, cgroups, environment))
-        [init] = psutil.Process(process.pid).children()
+        init = int(subprocess.check_output(["pgrep", "--parent", str(process.pid)]))
         stack.callback(_end, init, process)
-        _write_commands(folder, init.pid)
+        _write_commands(folder, init)
         # It runs a command where `kubectl port-forward` listens.
-        environment["KUBECTL_NETWORK"] = f"nsenter --target {init.pid} --net"
+        environment["KUBECTL_NETWORK"] = f"nsenter --target {init} --net"
         environment = {**os.environ, **environment}
         stand_ins.build(folder / "stand-ins", root, environment)
         yield environment
@@ -93,9 +93,9 @@ def _in_namespaces(
     return Process(command, folder / "node.log", (folder / "ready").exists, environment)
 
 
-def _end(init: psutil.Process, unshare: Process) -> None:
+def _end(init: int, unshare: Process) -> None:
     """The kernel ends every process of the node, and so its mounts, before `unshare` returns."""
-    init.kill()
+    os.kill(init, signal.SIGKILL)
     unshare.wait()
 
 

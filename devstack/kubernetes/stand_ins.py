@@ -22,7 +22,7 @@ def build(context: Path, root: Path, environment: Mapping[str, str]) -> None:
     context.mkdir()
     # A build trusts the authorities that this machine does.
     shutil.copy(ssl.get_default_verify_paths().cafile, context / "authorities.pem")
-    programs = [root / "usr/bin/catatonit", own_tool("nats-server"), _HERE / "start_mongo.py"]
+    programs = [root / "usr/bin/catatonit", Path(own_tool("nats-server")), _HERE / "start_mongo.py"]
     for file in [_debian_with_python(environment), _HERE / "Dockerfile", *programs]:
         shutil.copy(file, context)
     shutil.copytree(Path(own_tool("mongod")).parents[1], context / "mongodb", symlinks=True)
