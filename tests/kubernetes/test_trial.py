@@ -208,16 +208,17 @@ def test_the_report_is_the_embedded_one_through_a_scale_up_a_deletion_and_a_rest
 
 
 def test_four_runners_against_one(user, shell):
-    shell.kubectl("set", "env", "deployment/evalbus-runner", "EVALBUS_MAX_CALLS=16")
-    spec = eval_of(model("echo", 2, limits={"concurrency": 64}), metrics=["accuracy"])
+    samples = 30_720
+    limits = {"concurrency": 2_048}  # A runner makes 512 calls at once.
+    spec = eval_of(model("echo", 4, limits=limits), metrics=["accuracy"])
     seconds = {}
     for runners in (1, 4):
         shell.scale("runner", runners)
         shell.wait_until_ready()
         shell.wait_until_only("runner", runners)
         user.traffic("DELETE")
-        report = user.report(user.submit(spec, {"rows.jsonl": echo_rows(1_280)}))
-        assert figure(report, "accuracy", "accuracy") == (0.75, 1_280)
+        report = user.report(user.submit(spec, {"rows.jsonl": echo_rows(samples)}))
+        assert figure(report, "accuracy", "accuracy") == (0.75, samples)
         seconds[runners] = user.traffic().seconds
 
     print(f"four runners are {seconds[1] / seconds[4]:.2f} times as fast as one: {seconds}")
