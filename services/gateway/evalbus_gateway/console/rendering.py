@@ -24,6 +24,7 @@ from evalbus_shared.domain.messages import CodedText, filled, say, worded
 from evalbus_shared.domain.scores import cause_text
 from evalbus_shared.domain.specs.judging import METHODS, Language
 from evalbus_shared.domain.specs.protocols import PROTOCOLS
+from evalbus_shared.domain.specs.tasks import Fields
 from evalbus_shared.domain.specs.webhooks import EventType
 from evalbus_shared.domain.text.dialogue import lines_of
 from evalbus_shared.domain.usage import USAGE_FIGURES
@@ -145,6 +146,7 @@ def _environment(language: Language) -> Environment:
         labels_of=labels_of,
         longest_treated=answer_text.LONGEST_TREATED,
         event_types=list(get_args(EventType)),
+        field_names=list(Fields.model_fields),
         protocols=PROTOCOLS,
         judge_methods=[(name, say(method.title)) for name, method in METHODS.items()],
         usage_figures=list(USAGE_FIGURES),
