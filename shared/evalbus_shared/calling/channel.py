@@ -87,6 +87,7 @@ class Channel:
         self.breaker = self.budget.breaker_of(callee.name, job.section.generation)
         self._spent = self.budget.line_for(callee.line)
         self.month = scheduler.months.get(self.workspace)
+        self._join_of_month = 0
         # A function without a price is taken to be free, so that a cap on cost lets it pass.
         billed = endpoint if endpoint.is_billed else endpoint.model_copy(update={"price": Price()})
         self._in_month, self._price = self.month.line_for(job.member, billed), billed.price
@@ -98,6 +99,7 @@ class Channel:
         self.budget.hold_to(self._job.budget, self._job.section.generation)
         self.budget.join(self)
         self.month.join(self)
+        self._join_of_month = self.month.joins
 
     def halt(self) -> None:
         """Each call that waits, now or later, raises `HaltedError`."""
@@ -164,6 +166,8 @@ class Channel:
         if breaker.is_stalled and not self.backlog.has_probe:
             return False  # An earlier job's retries would take every turn from the probe.
         if not (breaker.is_known and self.budget.can_spend(self._spent)):
+            return False
+        if not self.month.has_read_cap_since(self._join_of_month):
             return False
         return self.month.can_spend(self._price) and not self.must_halt
 

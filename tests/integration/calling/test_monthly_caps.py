@@ -240,6 +240,42 @@ async def test_a_run_whose_function_has_gone_says_that_it_must_be_resumed(embedd
     assert "cannot go on by itself" in (await client.runs.log(run))[-1].message
 
 
+@pytest.mark.parametrize("before", [{}, {"calls": 100_000}], ids=["no cap", "high cap"])
+async def test_a_run_submitted_after_a_cap_was_lowered_never_goes_by_the_old_one(
+    embedded_platform, endpoint, monkeypatch, before
+):
+    joined, slow_reads, is_slow, join = set(), [], False, MonthlyBudget.join
+
+    class SlowMonths(Months):
+        async def caps_of(self, workspace):
+            caps = await super().caps_of(workspace)
+            if is_slow:  # What it read is outdated by the time that it arrives.
+                slow_reads.append(caps)
+                await until(lambda: len(joined) == 2)
+                await asyncio.sleep(0.2 if len(slow_reads) <= 2 else 0)
+            return caps
+
+    def join_and_tell(month, channel):
+        joined.add(channel.run)
+        join(month, channel)
+
+    monkeypatch.setattr(monthly_budget, "Months", SlowMonths)
+    monkeypatch.setattr(MonthlyBudget, "join", join_and_tell)
+    endpoint.delay, spending = 0.02, sdk(embedded_platform).spending
+    await spending.set_cap(before)
+    early = endpoint.model("early", limits={"concurrency": 1})
+    await submit_echo(embedded_platform, early, questions(200))
+    await until(lambda: endpoint.calls)
+    is_slow = True
+    await until(lambda: slow_reads)
+
+    await spending.set_cap({"calls": len(endpoint.calls) + 5})
+    late = await run_echo(embedded_platform, endpoint.model("late"), questions(32))
+
+    assert sum(call.model == "late" for call in endpoint.calls) <= 5
+    assert (late.run.status, late.run.pause.by) == ("paused", "workspace")
+
+
 async def test_a_cap_on_cost_stops_and_refuses_a_model_without_a_price(embedded_platform, endpoint):
     endpoint.script = held_until(lambda _: is_capped)
     is_capped, endpoint.delay = False, 0.02

@@ -71,23 +71,27 @@ class MonthlyBudget(Account):
         self._left = Budget()
         self._ceiling = Budget()
         self._lapses_at = self._is_due_at = 0.0
-        self._joins = self._joins_known = 0
+        self.joins = self._joins_known = 0
 
     @property
     def is_unsaved(self) -> bool:
         return self._own != self._own_saved
 
     def join(self, claimant: Claimant) -> None:
-        self._joins += 1
+        self.joins += 1
         super().join(claimant)
 
     def line_for(self, member: str, endpoint: Endpoint) -> MonthLine:
         line = MonthLine.of(member, endpoint)
         return self._unsaved.setdefault((member, line.model, line.is_priced, line.is_free), line)
 
+    def has_read_cap_since(self, join: int) -> bool:
+        """Until then it may hold a cap that was lowered before that claimant's run began."""
+        return self._joins_known >= join
+
     def can_spend(self, price: Price | None) -> bool:
         if self.cap is None:
-            return self._joins_known > 0
+            return True
         own = self._own
         if own.calls >= self._reserved_until or time.time() >= self._lapses_at:
             return False
@@ -100,7 +104,7 @@ class MonthlyBudget(Account):
         """Why no more calls are allowed. Only a cap read since the last join can refuse them,
         since a run is often resumed just after the cap was raised.
         """
-        return self.spent_reason(line) if self._joins_known == self._joins else None
+        return self.spent_reason(line) if self._joins_known == self.joins else None
 
     def spent_reason(self, line: MonthLine) -> str | None:
         """As of the last renewal."""
@@ -125,7 +129,7 @@ class MonthlyBudget(Account):
 
     async def renew(self) -> None:
         async with self._writing:
-            joins = self._joins
+            joins = self.joins
             is_due = not self.claimants or time.monotonic() >= self._is_due_at
             if not (self.cap or is_due or self._joins_known < joins):
                 return
