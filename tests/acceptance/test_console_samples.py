@@ -8,6 +8,7 @@ from html import unescape
 import pytest
 from playwright.async_api import expect
 
+from evalbus_gateway.console.answer_text import as_markdown, is_too_long
 from tests.integration.reports.specs import offline, run, shown_to_judge
 from tests.integration.reports.test_reviewed_figures import reviewed, revision
 from tests.support.console import HOME, Visitor, control, elements, follow, opened_chromium, press
@@ -104,7 +105,7 @@ async def test_rows_are_sorted_opened_and_walked_and_the_address_keeps_it_all(
         await page.keyboard.press("k")
         await expect(page.get_by_role("link", name="q1", exact=True)).to_be_focused()
 
-        await page.get_by_text("Columns shown").click()
+        await page.locator("summary", has_text="Columns ▾").click()
         await page.get_by_label("Length of the answer").check()
         async with page.expect_navigation():
             await press(page, "Show these")
@@ -157,6 +158,12 @@ async def test_a_colour_goes_by_the_figures_own_scale_and_what_is_unscored_has_n
     ):
         refusal = await visitor.get(f"runs/{id}/samples?{query}")
         assert (refusal.status_code, problem in words_of(refusal)) == (status, True), query
+
+
+def test_texts_too_long_to_compare_or_render_stay_plain():
+    assert not is_too_long("x" * 30_000, ["y" * 30_000] * 5)
+    assert is_too_long("x", ["y" * 30_001]) and is_too_long("x", ["y" * 4000] * 49)
+    assert as_markdown("**<b>**" * 5000) == f'<div class="text">{"**&lt;b&gt;**" * 5000}</div>'
 
 
 async def test_the_report_leads_to_the_samples_of_a_figure_a_category_and_a_split_panel(

@@ -12,12 +12,19 @@ from markupsafe import Markup, escape
 from rapidfuzz.distance import Indel
 
 # Comparing takes the square of the length, and a page should not keep the gateway busy.
-LONGEST_TREATED = 30_000
+_LONGEST_TREATED = 30_000
+_MOST_COMPARED_WITH = 150_000
 
 # Chinese and Japanese have no spaces, so there each character counts as a word.
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
 _PIECE = re.compile(rf"[0-9]+(?:[.,][0-9]+)+|[^\W{_UNSPACED}]+|\s+|.", re.DOTALL)
 _WEB_ADDRESS = re.compile("https?://", re.IGNORECASE)
+
+
+def is_too_long(text: str, others: Sequence[str] = ()) -> bool:
+    """To be rendered, or to be compared with those others."""
+    longest = max(map(len, [text, *others]))
+    return longest > _LONGEST_TREATED or sum(map(len, others)) > _MOST_COMPARED_WITH
 
 
 def with_differences(text: str, others: Sequence[str]) -> Markup:
@@ -49,7 +56,7 @@ def with_matches(text: str, search: str) -> Markup:
 
 def as_markdown(text: str) -> Markup:
     """HTML in it stays text, an image becomes a link, and a link can lead only to the web."""
-    if len(text) > LONGEST_TREATED:
+    if is_too_long(text):
         return Markup('<div class="text">{}</div>').format(text)
     return Markup('<div class="markdown">{}</div>').format(Markup(_parser().render(text)))
 

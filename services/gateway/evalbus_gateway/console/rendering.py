@@ -144,7 +144,7 @@ def _environment(language: Language) -> Environment:
         interval=numbers.interval,
         history_plot=history_plot,
         labels_of=labels_of,
-        longest_treated=answer_text.LONGEST_TREATED,
+        is_too_long=answer_text.is_too_long,
         event_types=list(get_args(EventType)),
         field_names=list(Fields.model_fields),
         protocols=PROTOCOLS,
