@@ -112,6 +112,19 @@ async def test_each_goal_leads_to_its_run_with_little_typing(
     await control(page, "Answer column").select_option("new")
     assert (await outcome()).figure("accuracy.accuracy", task="sums").value == 1
 
+    await choose("Score saved answers")
+    await control(page, "Answer column").select_option("new")
+    await control(page, "Model").select_option(label="Another endpoint…")
+    await fill(page, {"URL": endpoint.url(), "API key": "sk-typed"})
+    await page.get_by_text("Parameters, batches").click()
+    await page.get_by_label("Send the calls in batches").check()
+    text = (await as_a_file(page, tmp_path / "batched.yaml")).read_text()
+    assert "api_key: ${EVAL_SAVED_KEY}\n    batch: true\n" in text
+    await control(page, "Model").select_option(label="A function of yours…")
+    await fill(page, {"Function": "app"})
+    text = (await as_a_file(page, tmp_path / "own.yaml")).read_text()
+    assert "function: app" in text and not re.search("field|url|batch|api_key", text)
+
     await choose("Check a judge")
     await control(page, "Answer column").select_option("new")
     await fill(page, {"Column of labels": "human"})

@@ -75,7 +75,7 @@ def run(
         bool, typer.Option("--resume", help="Continue the unfinished run of this file.")
     ] = False,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Show the first requests and the cost; call nothing.")
+        bool, typer.Option("--dry-run", help="Show the first requests and the cost; call no model.")
     ] = False,
     settings: Annotated[
         list[str] | None,
