@@ -139,6 +139,7 @@ async def test_each_goal_leads_to_its_run_with_little_typing(
     file = await as_a_file(page, tmp_path / "agent.yaml")
     assert "sk-typed" not in file.read_text()
     await expect(page.locator(".result")).to_contain_text("export EVAL_X_KEY=")
+    await expect(page.locator(".result")).to_contain_text(f"EVALBUS_URL={api.platform.url} ")
     by_form = await outcome()
     where = {"cwd": tmp_path, "server": api.platform, "environment": {"EVAL_X_KEY": "sk-typed"}}
     by_file = json.loads((await asyncio.to_thread(evalbus, "run", file, "--json", **where)).stdout)

@@ -16,6 +16,7 @@ from evalbus_gateway.console.run_form import (
     spec_of,
 )
 from evalbus_gateway.console.visit import Pages, Visit
+from evalbus_gateway.signing_in import public_url
 from evalbus_shared.domain.errors import ChangedError, InvalidInputError
 from evalbus_shared.domain.messages import say
 from evalbus_shared.domain.runs import RescoreEstimate
@@ -45,9 +46,9 @@ async def new_run(visit: Visit) -> web.Response:
     chosen = (each for each in menus["benchmarks"] if each.name == form.get("benchmark"))
     pinned = [task.dataset for benchmark in chosen for task in benchmark.tasks]
     columns = await Columns.of(visit.call, form, menus["datasets"], pinned)
-    goal = visit.request.query.get("goal", "")
+    context = {"goal": visit.request.query.get("goal", ""), "server": public_url(visit.request)}
     return await visit.edit(
-        "runs/new.html", form, submit, section="runs", menus=menus, columns=columns, goal=goal
+        "runs/new.html", form, submit, section="runs", menus=menus, columns=columns, **context
     )
 
 
