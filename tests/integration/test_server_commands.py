@@ -142,7 +142,7 @@ def test_spending_is_capped_and_shown_and_runs_are_kept(server, file, endpoint):
     assert "Allowed in a month: calls 2, tokens 500." in text("spending", "cap", "--tokens", 500)
     assert data("spending", "cap") == {"calls": 9, "tokens": 500, "cost": None}
     spec = file({"models": [endpoint.model("bot")], "tasks": [TASK]})
-    assert "the workspace's cap of 2 calls" in command("run", spec, status=3).output
+    assert "the workspace's ceiling of 2 calls" in command("run", spec, status=3).output
     assert "bot" in text("spending", "get")
 
     command("spending", "cap", "--lift", "--ceiling")
