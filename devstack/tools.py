@@ -11,6 +11,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 TOOLS = Path(__file__).resolve().parents[1] / ".tools"
+# It has no window frame, whose own pages cost the whole browser a second for each new window.
+HEADLESS_CHROMIUM = "chromium-headless-shell"
 
 _CONDA_PACKAGES = {
     "bwrap": "bubblewrap",
@@ -82,14 +84,18 @@ def debian_root(name: str, *packages: str) -> Path:
 
 def install_chromium() -> None:
     """With Chinese fonts. A browser needs the system's libraries, so it goes into the system."""
-    if shutil.which("chromium"):
+    if shutil.which(HEADLESS_CHROMIUM):
         return
-    if not shutil.which("apt-get"):
+    is_root, has_browser = os.geteuid() == 0, shutil.which("chromium")
+    if has_browser and not is_root:  # Quicker tests are not worth asking for a password.
+        return
+    if shutil.which("apt-get"):
+        apt = ["apt-get", "-qq"] if is_root else ["sudo", "apt-get", "-qq"]
+        subprocess.run([*apt, "update"], check=False)
+        packages = [HEADLESS_CHROMIUM, "fonts-noto-cjk"]
+        subprocess.run([*apt, "install", "-y", "--no-install-recommends", *packages], check=False)
+    if not (has_browser or shutil.which(HEADLESS_CHROMIUM)):
         sys.exit("The console's tests need Chromium: put it on PATH as `chromium`.")
-    apt = ["apt-get", "-qq"] if os.geteuid() == 0 else ["sudo", "apt-get", "-qq"]
-    subprocess.run([*apt, "update"], check=True)
-    packages = ["chromium", "fonts-noto-cjk"]
-    subprocess.run([*apt, "install", "-y", "--no-install-recommends", *packages], check=True)
 
 
 @contextmanager

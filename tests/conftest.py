@@ -8,6 +8,7 @@ from devstack.tools import tool
 from evalbus_shared.platform.process.logs import configure_logs
 
 pytest_plugins = [
+    "tests.support.tuning",
     "tests.support.servers",
     "tests.support.cluster",
     "tests.support.fake_endpoint",

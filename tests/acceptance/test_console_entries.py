@@ -12,7 +12,7 @@ from evalbus_shared.domain.specs.access import MemberSpec, TokenSpec
 from evalbus_shared.domain.specs.protocols import PROTOCOLS
 from evalbus_shared.domain.specs.tasks import Fields
 from evalbus_shared.domain.specs.webhooks import WebhookSpec
-from tests.support.api import PASSWORD, ROWS, Api
+from tests.support.api import PASSWORD, ROWS
 from tests.support.console import HOME, control, fill, follow, opened_chromium, press
 
 SPECS = {kind.plural: kind.spec for kind in KINDS}
@@ -27,12 +27,6 @@ MORE_COLUMNS = dict.fromkeys(["system", "category", "cluster", "check"], "a")
 MORE_COLUMNS |= {"time": "2026-01-01T00:00:00Z", "check_type": "", "images": [], "turns": ["Hi"]}
 MORE_COLUMNS |= {"tools": [{"name": "add"}], "messages": [{"role": "assistant", "content": "2"}]}
 ADAPTER = {"source": "def adapt_answer(answer, row):\n    return answer"}
-
-
-@pytest.fixture
-async def api(embedded_platform):
-    async with Api(embedded_platform) as client:
-        yield client
 
 
 @pytest.fixture

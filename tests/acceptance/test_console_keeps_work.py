@@ -4,16 +4,10 @@ import pytest
 from playwright.async_api import expect
 
 from tests.integration.judges.specs import graded
-from tests.support.api import PASSWORD, Api, offline_spec
+from tests.support.api import PASSWORD, offline_spec
 from tests.support.console import HOME, control, fill, opened_chromium, press, sign_in_by_token
 
 SOURCE = "def adapt_answer(answer, row):\n    return answer"
-
-
-@pytest.fixture
-async def api(embedded_platform):
-    async with Api(embedded_platform) as client:
-        yield client
 
 
 @pytest.fixture

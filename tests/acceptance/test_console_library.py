@@ -6,7 +6,7 @@ import pytest
 from playwright.async_api import expect
 
 from tests.integration.test_hub import publish
-from tests.support.api import ROWS, Api, json_lines
+from tests.support.api import ROWS, json_lines
 from tests.support.console import HOME, control, fill, follow, opened_chromium, press
 from tests.support.images import png
 
@@ -17,12 +17,6 @@ TASK = {"name": "sums", "dataset": "sums", "metrics": ["accuracy"]}
 @pytest.fixture
 def setting_overrides(tmp_path):
     return {"preset_cache": tmp_path / "server-cache"}
-
-
-@pytest.fixture
-async def api(embedded_platform):
-    async with Api(embedded_platform) as client:
-        yield client
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from evalbus_shared.domain.specs.judging import RubricSpec
 from evalbus_shared.domain.specs.models import Limits, ModelSpec
 from evalbus_shared.domain.specs.prompts import AdapterSpec, PromptSpec
 from evalbus_shared.domain.specs.tasks import HubSpec, PresetSpec
-from tests.support.api import ROWS, Api, offline_spec
+from tests.support.api import ROWS, offline_spec
 from tests.support.command import evalbus
 from tests.support.console import HOME, control, fill, follow, opened_chromium, press
 from tests.support.conversations import with_environment
@@ -26,12 +26,6 @@ OTHER_SHAPES = (ModelSpec, Limits, RubricSpec, PromptSpec, AdapterSpec, Function
 PUBLIC_DATA = {("TaskSpec", "preset"), ("TaskSpec", "hub"), ("_Contents", "benchmark")}
 UNSHOWN = """inputs => inputs.map(input => input.name)
   .filter(name => name.endsWith(":json") && !name.startsWith("models["))"""
-
-
-@pytest.fixture
-async def api(embedded_platform):
-    async with Api(embedded_platform) as api:
-        yield api
 
 
 @pytest.fixture

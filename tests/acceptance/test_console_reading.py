@@ -8,18 +8,12 @@ from playwright.async_api import expect
 from evalbus_shared.domain.messages import worded
 from evalbus_shared.domain.scores import cause_text
 from tests.integration.judges.specs import check_claims
-from tests.support.api import Api, offline_spec, problem_of
+from tests.support.api import offline_spec, problem_of
 from tests.support.chats import data_url
 from tests.support.console import HOME, control, fill, follow, opened_chromium, press
 from tests.support.conversations import calling, replies_so_far, with_environment
 from tests.support.evals import finish_eval
 from tests.support.images import png
-
-
-@pytest.fixture
-async def api(embedded_platform):
-    async with Api(embedded_platform) as client:
-        yield client
 
 
 @pytest.fixture

@@ -3,16 +3,10 @@
 import pytest
 from playwright.async_api import expect
 
-from tests.support.api import ROWS, Api, offline_spec
+from tests.support.api import ROWS, offline_spec
 from tests.support.console import HOME, control, fill, follow, opened_chromium, press
 
 ODD = {"note": "\n<b>two</b>\r\nlines", "tags[0].x": [1], "picture": "x" * 30_000}
-
-
-@pytest.fixture
-async def api(embedded_platform):
-    async with Api(embedded_platform) as api:
-        yield api
 
 
 @pytest.fixture

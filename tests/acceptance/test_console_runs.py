@@ -9,7 +9,7 @@ import pytest
 from playwright.async_api import expect
 
 from tests.integration.reports.specs import shown_to_judge
-from tests.support.api import ROWS, Api, offline_spec
+from tests.support.api import ROWS, offline_spec
 from tests.support.console import HOME, Visitor, control, fill, follow, opened_chromium, press
 from tests.support.evals import finish_eval, sdk
 from tests.support.fake_protocols import Fail
@@ -21,12 +21,6 @@ MANY = [{"id": str(n), "input": f"q{n}", "reference": "yes"} for n in range(200)
 @pytest.fixture
 def setting_overrides():
     return {"lease_seconds": 2}
-
-
-@pytest.fixture
-async def api(embedded_platform):
-    async with Api(embedded_platform) as api:
-        yield api
 
 
 @pytest.fixture

@@ -7,17 +7,10 @@ from statistics import mean
 
 import pytest
 
-from tests.support.api import Api
 from tests.support.reviewing import awaiting_review, revised
 
 SYSTEMS = ("bart", "bart-dpr", "human")
 CRITERIA = ("correctness", "selection", "overall")
-
-
-@pytest.fixture
-async def api(embedded_platform):
-    async with Api(embedded_platform) as client:
-        yield client
 
 
 def squality_questions(public_data):

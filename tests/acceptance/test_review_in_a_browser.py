@@ -21,12 +21,6 @@ async def chromium():
 
 
 @pytest.fixture
-async def api(embedded_platform):
-    async with Api(embedded_platform) as api:
-        yield api
-
-
-@pytest.fixture
 async def gateways(platform, backend_settings):
     """Two ways in. On the real servers there are two gateways and two review services."""
     if backend_settings.embedded:

@@ -3,14 +3,19 @@
 import re
 import shutil
 from contextlib import asynccontextmanager
+from html import unescape
 from html.parser import HTMLParser
+from operator import itemgetter
 
 import httpx
 import pytest
 from playwright.async_api import async_playwright, expect
 
+from devstack.tools import HEADLESS_CHROMIUM
+
 HOME = "/console/w/default"
 _PATIENCE_MILLISECONDS = 45_000
+_OWN_LINK = re.compile(r'<a\s(?:[^>]*?\s)?href="(/[^"]*)"')
 _CALL_NOBODY = [
     *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
     *("--disable-background-networking", "--disable-component-update"),
@@ -51,18 +56,21 @@ class Visitor(httpx.AsyncClient):
         """Every page and download that links lead to, by address.
 
         The links of a table of samples combine without end, so one must bring a key that is new.
+        Addresses that differ only in the order of their keys are one.
         """
-        seen, waiting, tried = {}, [f"{HOME}/runs"], set()
+        seen, waiting, tried, asked = {}, [f"{HOME}/runs"], set(), set()
         while waiting:
             address = waiting.pop()
             url = httpx.URL(address)
             keys = {(url.path, key) for key in ("", *url.params)}
-            if address not in seen and not ("/samples" in url.path and keys <= tried):
+            request = (url.path, *sorted(url.params.multi_items(), key=itemgetter(0)))
+            if request not in asked and not ("/samples" in url.path and keys <= tried):
                 tried |= keys
+                asked.add(request)
                 seen[address] = response = await self.get(self.origin + address)
                 if address.startswith("/console/"):
-                    links = [tag["href"] for tag in elements(response, "a")]
-                    waiting += [link for link in links if link.startswith("/")]
+                    links = map(unescape, _OWN_LINK.findall(response.text))
+                    waiting += [link for link in links if link not in seen]
         return seen
 
 
@@ -119,7 +127,7 @@ class Chromium:
 
 @asynccontextmanager
 async def opened_chromium():
-    path = shutil.which("chromium")
+    path = shutil.which(HEADLESS_CHROMIUM) or shutil.which("chromium")
     if path is None:
         pytest.fail("the console's tests need Chromium on PATH (apt-get install chromium)")
     expect.set_options(timeout=_PATIENCE_MILLISECONDS)

@@ -9,6 +9,7 @@ import pytest
 from evalbus.launcher import launched
 from evalbus_shared.platform.ports.connect import connected
 from evalbus_shared.platform.process.settings import Settings
+from tests.support.api import Api
 
 
 @pytest.fixture
@@ -55,6 +56,18 @@ async def platform(backend_settings):
 async def embedded_platform(embedded_settings):
     async with launched(embedded_settings) as platform:
         yield platform
+
+
+@pytest.fixture
+async def api(embedded_platform):
+    async with Api(embedded_platform) as client:
+        yield client
+
+
+@pytest.fixture
+async def api_on_both(platform):
+    async with Api(platform) as client:
+        yield client
 
 
 def settings_from(environment, **overrides):

@@ -27,8 +27,8 @@ async def sweep(api):
     await settled(api)
 
 
-async def test_a_deleted_trace_is_gone_from_the_store_and_stays_out(any_api):
-    api, neighbour = any_api, conversation(2)
+async def test_a_deleted_trace_is_gone_from_the_store_and_stays_out(api_on_both):
+    api, neighbour = api_on_both, conversation(2)
     await send(api, conversation(1, SECRET) + neighbour[1:] + conversation(3, SECRET)[:1])
     await sealed(api, 2)
     await send(api, conversation(4))

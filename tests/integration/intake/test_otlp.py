@@ -37,10 +37,10 @@ async def problems(api):
     return {each["codes"]["message"]["code"]: (each["count"], each["unit"]) for each in found}
 
 
-async def test_the_real_exporter_needs_only_an_address_and_a_senders_token(any_api):
-    token = await any_api.token("app", "sender")
+async def test_the_real_exporter_needs_only_an_address_and_a_senders_token(api_on_both):
+    token = await api_on_both.token("app", "sender")
     exporter = OTLPSpanExporter(
-        f"{any_api.base_url}{TRACES}", headers=bearer(token), compression=Compression.Gzip
+        f"{api_on_both.base_url}{TRACES}", headers=bearer(token), compression=Compression.Gzip
     )
     provider = TracerProvider()
     provider.add_span_processor(SimpleSpanProcessor(exporter))
@@ -53,9 +53,9 @@ async def test_the_real_exporter_needs_only_an_address_and_a_senders_token(any_a
         provider.shutdown()
 
     await asyncio.to_thread(answer)
-    [row] = await sealed(any_api, 1)
+    [row] = await sealed(api_on_both, 1)
     assert (row["input"], row["answer"], row["input_tokens"]) == ("可以退货吗？", "Yes.", 100)
-    dataset = await settled(any_api)
+    dataset = await settled(api_on_both)
     assert (dataset["days"], dataset["traces"]["problems"]) == (30, [])
 
 

@@ -27,8 +27,8 @@ async def test_a_run_on_a_window_keeps_its_rows_for_a_regression_set(api):
     assert warning == "The column 'reference' is new in added.jsonl."
 
 
-async def test_an_erased_trace_is_added_from_no_run_and_an_expired_one_is(any_api):
-    api, erased, expired = any_api, trace_id(1), trace_id(2)
+async def test_an_erased_trace_is_added_from_no_run_and_an_expired_one_is(api_on_both):
+    api, erased, expired = api_on_both, trace_id(1), trace_id(2)
     await send(api, conversation(1) + conversation(2, start=time.time() - 3 * 86_400))
     await sealed(api, 2)
 

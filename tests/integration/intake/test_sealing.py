@@ -52,11 +52,11 @@ async def complete_until(api):
     return await ask(api.platform.backends.bus, question)
 
 
-async def test_spans_may_come_late_twice_and_in_any_order(any_api, monkeypatch):
+async def test_spans_may_come_late_twice_and_in_any_order(api_on_both, monkeypatch):
     monkeypatch.setattr(pages, "_PAGE_BYTES", 4_000)
-    await send_jumbled(any_api, 40, seed=1)
-    await settled(any_api)
-    assert answers(await rows_of(any_api)) == whole(range(1, 41))
+    await send_jumbled(api_on_both, 40, seed=1)
+    await settled(api_on_both)
+    assert answers(await rows_of(api_on_both)) == whole(range(1, 41))
 
 
 @pytest.mark.parametrize("setting_overrides", [{"lease_seconds": 0.15}])

@@ -2,7 +2,6 @@ import asyncio
 
 import pytest
 
-from tests.support.api import Api
 from tests.support.calling import questions, until
 
 
@@ -11,12 +10,6 @@ def silent(endpoint):
     """An endpoint that never answers."""
     endpoint.script = lambda call: asyncio.Future()
     return endpoint
-
-
-@pytest.fixture
-async def api(embedded_platform):
-    async with Api(embedded_platform) as api:
-        yield api
 
 
 @pytest.fixture

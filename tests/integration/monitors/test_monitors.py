@@ -37,12 +37,6 @@ def setting_overrides():
     return {"public_url": "https://evals.example", "lease_seconds": 1.5}
 
 
-@pytest.fixture
-async def api(embedded_platform):
-    async with Api(embedded_platform) as api:
-        yield api
-
-
 async def events_of(platform, count):
     def read():
         with client_for(platform) as client:

@@ -9,7 +9,7 @@ from evalbus_shared.domain.base import now
 from evalbus_shared.domain.monitors import Window
 from evalbus_shared.views.monitors import windows_table
 from tests.integration.monitors.traffic import HOUR, go_on, monitor_from, until_window, watch
-from tests.support.api import Api, problem_of
+from tests.support.api import problem_of
 from tests.support.console import Visitor
 from tests.support.sending import chat, said, send, settled, span, trace_id
 
@@ -19,12 +19,6 @@ ON_TRACES = {"dataset": "live", "metrics": [{"name": "not_contains", "values": [
 @pytest.fixture
 def setting_overrides():
     return {"lease_seconds": 1.5}
-
-
-@pytest.fixture
-async def api(embedded_platform):
-    async with Api(embedded_platform) as api:
-        yield api
 
 
 def call(number, start, seconds=1, answer="Fine", id=1):
