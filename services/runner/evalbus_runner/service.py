@@ -5,13 +5,16 @@ from contextlib import asynccontextmanager
 
 from evalbus_runner.answering import answer_step, saved_replies
 from evalbus_runner.connection import ConnectionChecker
-from evalbus_runner.tools.mcp_tools import listing_of
 from evalbus_shared.calling_steps import calling_worker
 from evalbus_shared.domain.base import Page
 from evalbus_shared.domain.calling import ListReplies, ListTools, SavedReply, ToolListing
+from evalbus_shared.domain.lazy import lazy_imports
 from evalbus_shared.domain.steps import Stage
 from evalbus_shared.platform.ports.backends import Backends
 from evalbus_shared.platform.runtime.rpc import answering
+
+with lazy_imports():
+    from evalbus_runner.tools.mcp_tools import listing_of
 
 
 @asynccontextmanager
