@@ -68,14 +68,14 @@ async def test_ifeval(embedded_platform, public_data):
         assert right_of(outcome.figure(f"ifeval.instruction_{kind}")) == (sum(own), 832)
 
 
-async def test_humaneval(platform, public_data):
+async def test_humaneval(embedded_platform, public_data):
     problems = lines_of(public_data / "humaneval/HumanEval.jsonl.gz")
     canonical = [row | {"response": row["canonical_solution"]} for row in problems]
     gpt4 = [
         row | {"response": row["solution"]}
         for row in lines_of(public_data / "humaneval/gpt4_solutions.jsonl")
     ]
-    outcome = await scored(platform, "code", canonical=canonical, gpt4=gpt4)
+    outcome = await scored(embedded_platform, "code", canonical=canonical, gpt4=gpt4)
     assert right_of(outcome.figure("code.passed", task="canonical")) == (164, 164)
     assert right_of(outcome.figure("code.passed", task="gpt4")) == (140, 164)
 

@@ -14,30 +14,28 @@ from evalbus_shared.platform.ports.connect import connected
 from tests.support.calling import echo_and_judge, questions, run_echo
 from tests.support.fake_protocols import Fail
 
-LONG = "word " * 20_000
+LONG = "word " * 40_000
 
 
 @pytest.fixture
-def tracing():
-    tracemalloc.start()
-    yield
+def start_tracing():
+    yield tracemalloc.start
     tracemalloc.stop()
 
 
-async def test_ten_models_long_answers_are_never_all_in_memory(api, start, endpoint, tracing):
+async def test_ten_models_long_answers_are_never_all_in_memory(api, start, endpoint, start_tracing):
     models = [endpoint.model(f"m{n}", limits={"concurrency": 2}) for n in range(10)]
     await api.follow(await start(models, samples=2))  # It loads the modules.
     endpoint.script = lambda call: Fail(400) if call.prompt == "q7" else LONG + call.prompt
-    tracemalloc.reset_peak()
-    before = tracemalloc.get_traced_memory()[0]
+    start_tracing()
 
-    run = await api.follow(await start(models, samples=120))
+    run = await api.follow(await start(models, samples=60))
     endpoint.script = lambda call: LONG
     await api.follow(await api.ok("POST", f"runs/{run}/retry"))
 
     results = (await api.ok("GET", f"runs/{run}/report"))["results"]
     assert [result["errors"] for result in results] == [0] * 10
-    assert tracemalloc.get_traced_memory()[1] - before < 10 * 120 * len(LONG) / 2
+    assert len(LONG) < tracemalloc.get_traced_memory()[1] < 10 * 60 * len(LONG) / 2
 
 
 async def test_three_million_nul_characters_are_an_error_of_their_sample(platform, endpoint):
