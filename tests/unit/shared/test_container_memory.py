@@ -7,8 +7,9 @@ from functools import partial
 import psutil
 import pytest
 
-from evalbus_shared.platform.process import memory
+from evalbus_shared.platform.process import children, memory
 from evalbus_shared.platform.process.cpu import ChildLostError, call_apart, release_processes
+from tests.support.command import wait_until
 
 MB = 2**20
 V1 = {
@@ -47,13 +48,24 @@ def test_both_versions_of_cgroups_are_read(files, limit, tmp_path, monkeypatch):
     assert (memory.container_bytes(), memory.used_bytes()) == (limit, 34)
 
 
-def test_the_largest_child_is_killed_and_the_others_go_on(tmp_path, monkeypatch):
+@pytest.fixture
+def own_watcher(monkeypatch):
+    """A watcher keeps its limit, so none may come from an earlier test or stay for a later one."""
+
+    def end_the_watch():
+        release_processes()
+        wait_until(lambda: not children._guard._is_watching)
+
+    end_the_watch()
+    yield
+    end_the_watch()
+
+
+def test_the_largest_child_is_killed_and_the_others_go_on(tmp_path, monkeypatch, own_watcher):
     def used_bytes():
         statuses = (memory._of_process(each.pid, "status") for each in me.children(recursive=True))
         return 1024 * sum(memory._number(status, "RssAnon:") for status in statuses)
 
-    release_processes()
-    time.sleep(5 * memory._LOOK_SECONDS)  # An earlier test's watcher may have the machine's limit.
     me, done = psutil.Process(), tmp_path / "done"
     before = used_bytes()
     monkeypatch.setattr(memory, "container_bytes", lambda: 500 * MB)
@@ -68,4 +80,3 @@ def test_the_largest_child_is_killed_and_the_others_go_on(tmp_path, monkeypatch)
             done.touch()
         assert small.result() == 20
     assert (tmp_path / "small").read_text() == "."
-    release_processes()
