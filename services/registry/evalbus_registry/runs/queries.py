@@ -96,7 +96,7 @@ class RunQueries:
             is_by_its_calls = state.run.failure and state.run.failure.kind == "endpoint"
             return show(state) if is_by_its_calls and state.report else None
 
-        tags = [*label_tags(request.labels), status_tag(RunStatus.FAILED)]
+        tags = [status_tag(RunStatus.FAILED), *label_tags(request.labels)]  # the rarest first
         failed = await self._runs.collection.listed(request, selection, show_failed, tags)
         return _merged([page, failed], request)
 
