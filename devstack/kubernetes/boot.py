@@ -22,7 +22,7 @@ _SERVICES = "10.90.0.0/24"
 _RUNTIME = "unix:///run/containerd/containerd.sock"
 # The kubelet would set these for the whole machine, unless it finds them so.
 _KERNEL_SETTINGS = {"vm/overcommit_memory": 1, "kernel/panic": 10, "kernel/panic_on_oops": 1}
-_VOLUMES = 12
+_VOLUMES = 6  # three for each of two installations
 
 
 def main(folder: Path, root: Path) -> None:

@@ -74,10 +74,10 @@ def test_programs_run_in_the_sandbox_and_are_held_to_its_limits(user):
         "wrong": "def double(n):\n    return n",
         "endless": "def double(n):\n    while True: pass",
         "greedy": "def double(n):\n    bytearray(8 * 2**30)\n    return 2 * n",
+        "online": "import socket\ndef double(n):\n    socket.socket()\n    return 2 * n",
         "blind": (
-            "import os, socket\n"
+            "import os\n"
             "def double(n):\n"
-            "    assert [name for _, name in socket.if_nameindex()] == ['lo']\n"
             "    assert not [name for name in os.environ if 'EVALBUS' in name]\n"
             "    return 2 * n"
         ),
@@ -89,13 +89,13 @@ def test_programs_run_in_the_sandbox_and_are_held_to_its_limits(user):
 
     run = user.submit(eval_of(model("echo", 0), metrics=["code"]), {"rows.jsonl": rows})
 
-    assert figure(user.report(run), "code", "passed") == (0.4, 5)
+    assert figure(user.report(run), "code", "passed") == (pytest.approx(2 / 6), 6)
     wrong = user.python(
         "import evalbus, sys\n"
         "for sample in evalbus.Client().runs.samples(sys.argv[1], only='wrong'): print(sample.id)",
         run,
     )
-    assert set(wrong.split()) == {"wrong", "endless", "greedy"}
+    assert set(wrong.split()) == {"wrong", "endless", "greedy", "online"}
 
 
 def test_the_sandbox_has_no_secret_and_the_other_pods_are_restricted(user, shell):
@@ -208,9 +208,9 @@ def test_the_report_is_the_embedded_one_through_a_scale_up_a_deletion_and_a_rest
 
 
 def test_four_runners_against_one(user, shell):
-    samples = 30_720
+    samples = 61_440  # 30 rounds for four, so that a last, half-empty one weighs little
     limits = {"concurrency": 2_048}  # A runner makes 512 calls at once.
-    spec = eval_of(model("echo", 4, limits=limits), metrics=["accuracy"])
+    spec = eval_of(model("echo", 3, limits=limits), metrics=["accuracy"])
     seconds = {}
     for runners in (1, 4):
         shell.scale("runner", runners)
