@@ -49,11 +49,7 @@ def _run(*command: str | Path) -> None:
 
 
 def _shield_the_machine(folder: Path) -> None:
-    for place in (
-        "/run",
-        "/var/log",
-        "/var/lib",
-    ):  # where the programs write, whatever they are told
+    for place in ("/run", "/var/log", "/var/lib"):  # Some paths in them cannot be changed.
         _run("mount", "-t", "tmpfs", "tmpfs", place)
     for part in ("fs", "kernel", "vm"):
         _run("mount", "--bind", "-o", "ro", f"/proc/sys/{part}", f"/proc/sys/{part}")

@@ -39,7 +39,8 @@ tag=$3
 shift 3
 buildah="on-node buildah --root {folder}/images --storage-driver overlay"
 policy="--signature-policy {folder}/policy.json"
-$buildah build $policy --layers --isolation chroot --pull=never --tag "$tag" "$@"
+$buildah build $policy --cni-config-dir {folder}/unused \\
+    --layers --isolation chroot --pull=never --tag "$tag" "$@"
 $buildah push $policy --quiet "$tag" "docker-archive:{folder}/image.tar:$tag"
 on-node ctr --namespace k8s.io images import {folder}/image.tar
 rm {folder}/image.tar

@@ -1,14 +1,16 @@
 """A loopback server with SandboxFusion's `/run_code`. It isolates nothing: the code is ours."""
 
 import json
+import os
 import subprocess
 import sys
+import tempfile
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
-def _run(request):
+def _run(request, home):
     assert request["language"] == "python"
     try:
         done = subprocess.run(
@@ -16,6 +18,7 @@ def _run(request):
             input=request["code"],
             capture_output=True,
             text=True,
+            env=os.environ | {"HOME": home},
             timeout=request["run_timeout"],
         )
     except subprocess.TimeoutExpired:
@@ -32,7 +35,7 @@ class _Handler(BaseHTTPRequestHandler):
         if self.server.breaks_on in request["code"]:
             reply = {"status": "SandboxError", "message": "no room left", "run_result": None}
         else:
-            reply = _run(request)
+            reply = _run(request, self.server.home)
         self.send_response(200 if self.path == "/run_code" else 404)
         self.end_headers()
         self.wfile.write(json.dumps(reply).encode())
@@ -43,8 +46,11 @@ class _Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def remote_sandbox(breaks_on):
-    with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
-        server.programs, server.breaks_on = [], breaks_on
+    with (
+        tempfile.TemporaryDirectory() as home,
+        ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server,
+    ):
+        server.programs, server.breaks_on, server.home = [], breaks_on, home
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
