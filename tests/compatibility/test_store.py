@@ -51,6 +51,7 @@ BACK_ENDS = [
     pytest.param(name, marks=pytest.mark.xdist_group(f"{name} store"))
     for name in ("embedded", "real")
 ]
+LONG_ON_REAL_SERVERS = [BACK_ENDS[0], pytest.param("real", marks=pytest.mark.chaos)]
 COLLECTIONS = (
     *("workspaces", "accounts", "sessions", "sign_in_attempts", "idempotency_keys", "audit"),
     *("models", "prompts", "rubrics", "adapters", "datasets", "dataset_versions", "benchmarks"),
@@ -225,6 +226,11 @@ class AnyRelease:
             assert (await browser.get(f"{server.url}{HOME}/runs")).status_code == 200
         async with Visitor(server) as visitor:
             assert (await visitor.sign_in_as("dana", PASSWORD)).url.path.startswith(HOME)
+
+    @pytest.mark.parametrize("environment", LONG_ON_REAL_SERVERS, indirect=True, scope="class")
+    async def test_every_page_opens(self, environment, server):
+        async with Visitor(server) as visitor:
+            await visitor.sign_in_as("dana", PASSWORD)
             pages = await visitor.crawl()
         assert len(pages) > 50
         assert [address for address, page in pages.items() if page.status_code >= 500] == []
