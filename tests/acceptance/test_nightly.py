@@ -77,9 +77,10 @@ async def test_the_seventh_of_ten_builds_is_found(
         await expect(page.locator("svg circle")).to_have_count(10)
         await expect(page.get_by_role("row").filter(has_text="Worse")).to_contain_text(seventh)
         await follow(page, "Worse")
-        shown = await page.locator(".sample > summary > .code").all_inner_texts()
+        ids = page.locator("tr[data-row] .id .code")
+        shown = await ids.all_inner_texts()
         await follow(page, "Next page")
-        assert shown + await page.locator(".sample > summary > .code").all_inner_texts() == flipped
+        assert shown + await ids.all_inner_texts() == flipped
 
 
 def check_script(folder, platform):
