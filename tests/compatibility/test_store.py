@@ -160,13 +160,18 @@ def stored_in(text):
 
 
 def whole_readings(shapes, text):
-    """The stored text as each type that would write all of it back."""
-    for shape in shapes:
+    """The stored text as each type that would write all of it back.
+
+    A type that fits moves to the front of `shapes`, since the next text is likely of it too.
+    """
+    for shape in list(shapes):
         try:
             content = shape.model_validate_json(text)
         except (ValidationError, EvalbusError):
             continue
         if not any(losses(json.loads(content.model_dump_json()), stored_in(text))):
+            shapes.remove(shape)
+            shapes.insert(0, shape)
             yield content
 
 
@@ -184,11 +189,11 @@ class AnyRelease:
                 )
                 assert records, f"the release was to leave something in {collection}"
                 for record in records:
-                    filed = [
+                    filed = (
                         (each.key(), set(each.tags()))
                         for each in whole_readings(shapes, record.body)
                         if hasattr(each, "key")
-                    ]
+                    )
                     assert any(
                         key == record.key and tags >= set(record.tags) for key, tags in filed
                     ), f"{collection}: {record}"
