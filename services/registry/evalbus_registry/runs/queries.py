@@ -6,6 +6,7 @@ from evalbus_registry.planning.parts import PartResolver
 from evalbus_registry.runs import restarts
 from evalbus_registry.runs.blinding import Blinder
 from evalbus_registry.runs.state import (
+    IN_HISTORY,
     RunState,
     label_tags,
     model_tag,
@@ -38,7 +39,6 @@ from evalbus_shared.domain.specs.evals import EvalSpec
 from evalbus_shared.platform.ports.backends import Backends
 from evalbus_shared.platform.ports.documents import Selection
 from evalbus_shared.platform.runtime.rpc import ask
-from evalbus_shared.platform.store.paging import fit_page
 
 with lazy_imports():
     from evalbus_registry.planning.restating import Restater
@@ -79,6 +79,8 @@ class RunQueries:
         def show(state: RunState) -> CompletedRun | None:
             if state.is_a_window and LABEL not in request.labels:
                 return None
+            if state.run.status is RunStatus.FAILED and not request.with_failed:
+                return None
             return as_completed(state) if request.is_met_by(state.run) else None
 
         tags = label_tags(request.labels)
@@ -86,19 +88,9 @@ class RunQueries:
         tags += [name_tag(request.name)] if request.name else []
         tags += [task_tag(request.task)] if request.task else []
         if len(tags) == len(request.labels):  # Unfinished runs have their labels' tags too.
-            tags.append(status_tag(RunStatus.COMPLETED))
+            tags.append(IN_HISTORY if request.with_failed else status_tag(RunStatus.COMPLETED))
         selection = Selection(f"{request.workspace}/", descending=not request.oldest_first)
-        page = await self._runs.collection.listed(request, selection, show, tags)
-        if not request.with_failed:
-            return page
-
-        def show_failed(state: RunState) -> CompletedRun | None:
-            is_by_its_calls = state.run.failure and state.run.failure.kind == "endpoint"
-            return show(state) if is_by_its_calls and state.report else None
-
-        tags = [status_tag(RunStatus.FAILED), *label_tags(request.labels)]  # the rarest first
-        failed = await self._runs.collection.listed(request, selection, show_failed, tags)
-        return _merged([page, failed], request)
+        return await self._runs.collection.listed(request, selection, show, tags)
 
     async def page(self, request: ListRuns) -> Page[Run]:
         def show(state: RunState) -> Run | None:
@@ -138,16 +130,6 @@ class RunQueries:
         benchmark = await self._catalogue.benchmarks.get(request.workspace, request.benchmark)
         ranking = await ranking_request(self._runs, benchmark, request)
         return await ask(self._backends.bus, ranking) if ranking.entrants else Page(items=[])
-
-
-def _merged(pages: list[Page[CompletedRun]], request: ListCompletedRuns) -> Page[CompletedRun]:
-    """It ends where the first of them does that has more, so that the next page misses none."""
-    runs = [run for page in pages for run in page.items]
-    runs.sort(key=lambda run: run.id, reverse=not request.oldest_first)
-    ends = {page.next for page in pages}
-    count = next((place for place, run in enumerate(runs, 1) if run.id in ends), len(runs))
-    shown = runs[: min(count, request.limit)]
-    return fit_page(shown, any(ends) or len(shown) < len(runs), lambda run: run.id)
 
 
 def _matches(run: Run, request: ListRuns) -> bool:

@@ -22,6 +22,7 @@ ACTIVE = "under way"  # The guard of `migrations` has the tag "active".
 UNFINISHED = "unfinished"
 EXPIRED = "expired"
 
+IN_HISTORY = "history"
 HAS_BASELINES = "gated"
 SENT_BACK = "sent back"
 AWAITS_CAP = "capped"
@@ -173,10 +174,11 @@ class RunState(WithOutbox):
             tags += [awaits_tag(self.run.workspace)] if self.awaited() else []
         if not self.run.status.is_final:
             tags.append(UNFINISHED)
-        if self.run.status is RunStatus.COMPLETED:
-            tags += [name_tag(self.run.name), *map(model_tag, self.run.models)]
+        if self._is_in_history():
+            tags += [IN_HISTORY, name_tag(self.run.name), *map(model_tag, self.run.models)]
             tags += map(task_tag, self.run.tasks)
-            tags += [HAS_BASELINES] if self.baselines else []
+        if self.run.status is RunStatus.COMPLETED and self.baselines:
+            tags.append(HAS_BASELINES)
         if self.board_result and self.run.benchmark:
             tags.append(board_tag(self.run.benchmark))
         if self._is_blind():
@@ -188,6 +190,12 @@ class RunState(WithOutbox):
         if self.expired_at:
             tags.append(EXPIRED)
         return tuple(tags)
+
+    def _is_in_history(self) -> bool:
+        """It completed, or has a report although its calls made it fail."""
+        if self.run.status is RunStatus.FAILED:
+            return bool(self.report and self.run.failure and self.run.failure.kind == "endpoint")
+        return self.run.status is RunStatus.COMPLETED
 
     def awaited(self) -> list[Function]:
         """The functions that no worker serves."""
