@@ -4,6 +4,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import AsyncIterator, Collection
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import dropwhile
 from typing import Any
 
 from pydantic import Field
@@ -30,28 +31,49 @@ class StoredCase(Message):
     clipped: bool = False
     dialogues: dict[str, list[ShownLine]] = Field({}, description="Up to each answer.")
     afterwards: dict[str, list[ShownLine]] = {}
+    greeting: list[str] = Field([], description="Models whose log has them speak before the user.")
     details: RowDetails = Field(default_factory=RowDetails)
     answer_details: dict[str, AnswerDetails] = {}
 
     def shown_row(self) -> dict[str, Any]:
         """The fields of a `ShownCase` that name no model."""
-        return self.model_dump(include={"id", "task", "input", "reference", "details", "clipped"})
+        row = self.model_dump(include={"id", "task", "input", "reference", "details", "clipped"})
+        return row | {"input_in_dialogues": self._is_input_in_dialogues()}
 
     def shown_answer(self, model: str, label: str, is_blind: bool) -> ShownAnswer:
         return ShownAnswer(
             label=label,
             text=self.answers[model],
             model=None if is_blind else model,
-            dialogue=self._after_the_input(self.dialogues.get(model, [])),
+            dialogue=self._shown_dialogue(model),
             afterwards=self.afterwards.get(model, []),
             details=self.answer_details.get(model, AnswerDetails()),
         )
 
-    def _after_the_input(self, lines: list[ShownLine]) -> list[ShownLine]:
-        """A recorded conversation starts with the input, which is shown apart."""
+    def _shown_dialogue(self, model: str) -> list[ShownLine]:
+        """A recorded conversation starts with the input, which is shown either apart or in all."""
+        lines, asked = self.dialogues.get(model, []), self._asked()
+        if self._greets_before_the_input(model):
+            return lines
+        rest = lines[len(asked) :] if _starts_with(lines, asked) else lines
+        return asked + rest if self._is_input_in_dialogues() else rest
+
+    def _is_input_in_dialogues(self) -> bool:
+        """Shown apart, it would come before the greeting that it follows."""
+        return any(map(self._greets_before_the_input, self.greeting))
+
+    def _greets_before_the_input(self, model: str) -> bool:
+        lines = self.dialogues.get(model, []) if model in self.greeting else []
+        from_the_user = list(dropwhile(lambda line: line.role != "user", lines))
+        return _starts_with(from_the_user, self._asked())
+
+    def _asked(self) -> list[ShownLine]:
         asked = [line for line in self.details.messages if line.role not in SYSTEM_ROLES]
-        opening = _said(asked or [ShownLine(role="user", text=self.input)])
-        return lines[len(opening) :] if _said(lines[: len(opening)]) == opening else lines
+        return asked or [ShownLine(role="user", text=self.input)]
+
+
+def _starts_with(lines: list[ShownLine], opening: list[ShownLine]) -> bool:
+    return _said(lines[: len(opening)]) == _said(opening)
 
 
 def _said(lines: list[ShownLine]) -> list[tuple[str, str]]:

@@ -57,6 +57,9 @@ class CaseMaker:
             answer_details={model: _answer_details(answer) for model, answer in answers.items()},
             dialogues={model: before for model, (before, _) in told.items() if before},
             afterwards={model: after for model, (_, after) in told.items() if after},
+            greeting=[
+                model for model, (before, _) in told.items() if _greets(answers[model], before)
+            ],
         )
         return _fitted(whole, self.models)
 
@@ -96,6 +99,12 @@ class CaseMaker:
         reasoning = answer.reasoning or None
         last = ShownLine(role="assistant", text=answer.text, reasoning=reasoning)
         return lines[:-1] if lines[-1:] == [last] else lines, after
+
+
+def _greets(answer: Answer, lines: list[ShownLine]) -> bool:
+    """In a live conversation, the lines start with the reply to the input."""
+    is_recorded = answer.conversation is not None and answer.conversation.is_recorded
+    return is_recorded and bool(lines) and lines[0].role != "user"
 
 
 def _answer_details(answer: Answer) -> AnswerDetails:

@@ -98,6 +98,9 @@ class ShownCase(Message):
     next: int | None = None
     task: str
     input: str
+    input_in_dialogues: bool = Field(
+        False, description="Each answer's `dialogue` has it in its place, as after a greeting."
+    )
     reference: str
     details: RowDetails = Field(default_factory=RowDetails)
     criteria: list[ReviewCriterion]

@@ -186,6 +186,29 @@ async def test_a_case_has_each_message_once_and_in_its_place(api, endpoint, blin
         assert shown == [text for _, text in said]
 
 
+async def test_a_greeting_comes_before_the_input_which_is_shown_once_for_each_answer(api, endpoint):
+    """The live model's user repeats the input, which makes its first reply no greeting."""
+    endpoint.script = lambda call: "Parcel sent"
+    said = [("assistant", "Welcome"), ("user", "Where is it?"), ("assistant", "Parcel sent")]
+    log = [{"role": role, "content": text} for role, text in said]
+    await api.upload(rows=[{"input": "Where is it?", "log": log, "more": ["Where is it?"]}])
+    logged = {"name": "logged", "protocol": "offline", "transcript": "log"}
+    greeted, plain = ["Welcome", "Where is it?", "Parcel sent"], ["Where is it?", "Parcel sent"]
+    async with Visitor(api.platform) as visitor:
+        await visitor.sign_in(await api.token("ann", "reviewer"))
+        for models, fields, expected in (
+            ([logged], {}, greeted),
+            ([logged, endpoint.model()], {}, greeted + plain),
+            ([endpoint.model()], {"turns": "more"}, plain * 2),
+        ):
+            task = {"metrics": [], "fields": {"input": "input", **fields}}
+            spec = offline_spec(task | {"review": review_of("ann", blind=False)}, models=models)
+            run = await api.run(spec, until="awaiting_review")
+            page = await visitor.get(f"runs/{run}/review/cases/1")
+
+            assert re.findall(r">\s*(Welcome|Where is it\?|Parcel sent)\s*<", page.text) == expected
+
+
 async def test_tool_calls_lose_their_providers_marks_and_highlights_keep_their_place(api):
     def calls(id, arguments):
         return [{"id": id, "function": {"name": "weather", "arguments": arguments}}]
