@@ -1,5 +1,6 @@
 """The commands for everyday jobs on a server."""
 
+import asyncio
 import json
 
 import pytest
@@ -10,6 +11,7 @@ from evalbus.commands.app import app
 from evalbus.embedded import serving_in_thread
 from tests.support import api
 from tests.support.command import started
+from tests.support.console import Visitor
 from tests.support.evals import write_eval
 from tests.support.fake_protocols import Fail
 
@@ -111,6 +113,25 @@ def test_a_run_that_awaits_review_says_how_to_go_on(server, file, endpoint):
     assert run["status"] == "awaiting_review"
     assert server.url in result.stderr and f"evalbus runs wait {run['id']}" in result.stderr
     assert data("runs", "cancel", run["id"])["status"] == "cancelled"
+
+
+def test_a_members_role_changes_with_or_without_the_password(server):
+    async def signs_in(password):
+        async with Visitor(server) as visitor:
+            return (await visitor.sign_in_as("eve", password)).status_code == 200
+
+    def role_with(password):
+        return data("members", "get", "eve")["role"] if asyncio.run(signs_in(password)) else None
+
+    create = ("members", "create", "eve", "--role")
+    command(*create, "viewer", "--keep-password", status=2)
+    command(*create, "viewer", typed="the first password\n")
+    command(*create, "reviewer", "--replace", typed="\n")
+    assert role_with("the first password") == "reviewer"
+    command(*create, "developer", "--replace", "--keep-password")
+    assert role_with("the first password") == "developer"
+    command(*create, "admin", "--replace", typed="the second password\n")
+    assert (role_with("the first password"), role_with("the second password")) == (None, "admin")
 
 
 def test_a_team_gets_a_workspace_a_token_and_data(server, file, tmp_path, monkeypatch):

@@ -23,14 +23,26 @@ def create_member(
     name: str,
     role: Role,
     replace: Replace = False,
+    keep_password: Annotated[
+        bool, typer.Option("--keep-password", help="With --replace: change only the role.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Add a member. The password is asked for, so that it stays out of the shell's history."""
+    if keep_password and not replace:
+        raise typer.BadParameter("it needs --replace", param_hint="--keep-password")
     with server() as client:
-        password = typer.prompt("Password", hide_input=True, err=True)
-        spec = {"name": name, "role": role, "password": password}
+        spec = {"name": name, "role": role}
+        if not keep_password and (password := _asked_password(is_optional=replace)):
+            spec["password"] = password
         member = client.members.update(name, spec) if replace else client.members.create(spec)
     show_one(member, as_json)
+
+
+def _asked_password(is_optional: bool) -> str:
+    question = "New password (Enter keeps the present one)" if is_optional else "Password"
+    default = "" if is_optional else None
+    return str(typer.prompt(question, default, show_default=False, hide_input=True, err=True))
 
 
 @groups.command("create")
