@@ -10,7 +10,7 @@ from evalbus_shared.domain.monitors import Window
 from evalbus_shared.views.monitors import windows_table
 from tests.integration.monitors.traffic import HOUR, go_on, monitor_from, until_window, watch
 from tests.support.api import problem_of
-from tests.support.console import Visitor
+from tests.support.console import Visitor, elements
 from tests.support.sending import chat, said, send, settled, span, trace_id
 
 ON_TRACES = {"dataset": "live", "metrics": [{"name": "not_contains", "values": ["Sorry"]}]}
@@ -119,3 +119,27 @@ def test_short_windows_are_told_apart_by_their_seconds():
     window = Window(number=1, since=since, until=since + timedelta(seconds=5), outcome="empty")
 
     assert windows_table([window]).rows[0][0].text.endswith(":35 UTC")
+
+
+async def test_a_monitors_form_shows_what_its_rows_lack_where_it_can_be_mended(api, endpoint):
+    row = {"time": now().isoformat(), "input": "q", "reference": "a", "answer": "a"}
+    await api.upload(rows=[row])
+    await api.ok("POST", "models", endpoint.model("j"))
+    form = {"name": "m", "dataset": "sums", "metrics[0].name": "accuracy"}
+    rubric = {"judges[0].model": "j", "judges[0].rubric.criteria[0].name": "tone"}
+    async with Visitor(api.platform) as visitor:
+        await visitor.sign_in(api.platform.admin_token)
+        for place, typed in [
+            ("fields.input", {"fields.input": "qestion"}),
+            ("transcript", {"transcript": "answer"}),
+            ("dataset", {"metrics[1].name": "code"}),
+            ("metrics[1].name", {"metrics[1].name": "retrieval", "metrics[1].retrieved": "docs"}),
+            ("judges[0]", rubric | {"judges[0].rubric.context:lines": "docs"}),
+        ]:
+            page = await visitor.send_form("new/monitors", form | typed)
+
+            tags = elements(page)
+            faulty = [n for n, tag in enumerate(tags) if "faulty" in tag.get("class", "")]
+            in_the_row = [tag for tag in tags[faulty[0] :] if "name" in tag][:1] if faulty else []
+            [blamed] = in_the_row + [tag for tag in tags if "aria-invalid" in tag]
+            assert blamed["name"].startswith(place), typed

@@ -96,7 +96,7 @@ class MonitorPlanner(EntryPlanner):
             await ask(self.backends.bus, PreviewRun(plan=trial))
         except InvalidInputError as error:
             if not says_no_rows(error.detail):
-                raise refusal_of(error.detail) from None
+                raise refusal_of(error.detail, _own_key(error)) from None
 
     async def dataset(self, reference: str, place: str) -> Version:
         await self.registered(self.catalogue.datasets, reference, place)
@@ -139,8 +139,11 @@ def _at_its_own_keys() -> Iterator[None]:
     try:
         yield
     except InvalidInputError as error:
-        place = _PLACE_IN_A_RUN.sub("", error.field or "")
-        raise InvalidInputError(error.detail, place or None) from None
+        raise InvalidInputError(error.detail, _own_key(error)) from None
+
+
+def _own_key(error: InvalidInputError) -> str | None:
+    return _PLACE_IN_A_RUN.sub("", error.field or "") or None
 
 
 def _check_figures(spec: MonitorSpec, task: PlannedTask) -> None:

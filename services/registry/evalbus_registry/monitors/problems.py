@@ -25,8 +25,8 @@ def part_of(problem: object, code: str) -> CodedText | None:
     return next(filter(None, (part_of(each, code) for each in problem.values.values())), None)
 
 
-def refusal_of(problem: str) -> InvalidInputError:
-    """At the monitor's key that can mend it."""
+def refusal_of(problem: str, place: str | None = None) -> InvalidInputError:
+    """At the monitor's key that can mend it. `place` is the one that a dry run blamed."""
     if found := part_of(problem, "offline.no_own_answers"):
         return InvalidInputError(say("monitor.no_answers", **found.values), found.values["key"])
     if found := part_of(problem, "offline.same_column"):
@@ -34,4 +34,6 @@ def refusal_of(problem: str) -> InvalidInputError:
     for code in ("row.column_never_found", "row.missing", "row.missing_at"):
         if found := part_of(problem, code):
             return InvalidInputError(without_task(problem), found.values["key"])
-    return InvalidInputError(without_task(problem), "dataset")
+    if part_of(problem, "row.for_model"):  # No request is made, so it is about a recorded one.
+        return InvalidInputError(without_task(problem), "transcript")
+    return InvalidInputError(without_task(problem), place or "dataset")
