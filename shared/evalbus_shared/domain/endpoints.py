@@ -64,6 +64,12 @@ class Endpoint(Message):
         description="A hash of the headers and query values that are no secrets, which may choose "
         "the model. Empty if there are none, and null if it was not recorded.",
     )
+    shown_url: str | None = Field(
+        None,
+        exclude_if=not_,
+        description="With the query values that cannot be secret, if it has any. It is only for "
+        "reading, and no part of any identity.",
+    )
     more_credentials: list[str] = Field(
         [],
         exclude_if=not_,

@@ -133,3 +133,26 @@ async def test_a_setting_in_a_url_is_shown_and_a_secret_beside_it_is_kept(api, e
         assert (await api.ok("PUT", "models/m", shown | {"url": as_read}))["url"] == shown["url"]
         assert (await api.ok("POST", "models/m/test", {}))["ok"]
         assert endpoint.calls[-1].request.query == {"v": "2", "code": "4f9a61c0", "key": "k"}
+
+
+async def test_a_setting_in_a_url_shows_in_a_setup_and_what_is_pinned(api, endpoint):
+    endpoint.script = lambda call: "[[4]]"
+    url, rubric = endpoint.url(), {"criteria": [{"name": "tone"}]}
+    model = endpoint.model("m") | {"url": f"{url}?v=2&code=4f9a61c0"}
+    task = {"name": "t", "dataset": "sums", "judge": {"model": "m", "rubric": rubric}}
+    await api.upload()
+    await api.ok("POST", "models", model)
+    await api.ok("POST", "benchmarks", {"name": "b", "tasks": [task]})
+    await api.ok("POST", "benchmarks/b/publish")
+
+    for version in ("2", "3"):  # A pinned judge follows its registered model's query.
+        await api.ok("PUT", "models/m", model | {"url": f"{url}?v={version}&code=4f9a61c0"})
+        run = await api.run({"models": ["m"], "benchmark": "b"})
+        setup = (await api.ok("GET", f"runs/{run}/report"))["setup"]
+        [pinned] = (await api.ok("GET", "benchmarks/b/pinned"))["items"]
+
+        [tested], [judge] = setup["models"], setup["tasks"][0]["scorers"]
+        shown = [tested["endpoint"], judge["endpoint"], pinned["judges"][0]["model"]]
+        assert [each["url"] for each in shown] == [f"{url}?v={version}&code=***"] * 3
+        assert endpoint.calls[-1].request.query["v"] == version
+        assert (await api.ok("GET", f"runs/{run}/spec"))["models"] == ["m"]

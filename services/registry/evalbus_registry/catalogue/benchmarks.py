@@ -22,7 +22,7 @@ from evalbus_shared.domain.messages import say
 from evalbus_shared.domain.plan import PlannedJudge, PlannedTask, PlannedUser
 from evalbus_shared.domain.specs.models import ModelSpec
 from evalbus_shared.domain.specs.tasks import BenchmarkSpec, CalledMetricSpec, inline_models
-from evalbus_shared.platform.security.masking import mask_url
+from evalbus_shared.platform.security.masking import mask_url, shown_url
 from evalbus_shared.platform.store.paging import fitting
 
 
@@ -82,9 +82,20 @@ class Benchmarks(Entries[BenchmarkEntry]):
         if entry.publication is None:
             raise ConflictError(say("catalogue.nothing_pinned", name=entry.name))
         tasks = entry.publication.tasks
-        shown = fitting([_pinned_view(task) for task in tasks[request.start :][: request.limit]])
+        wanted = tasks[request.start :][: request.limit]
+        urls = await self._shown_urls(wanted)
+        shown = fitting([_pinned_view(task, urls) for task in wanted])
         end = request.start + len(shown)
         return Page(items=shown, next=str(end) if end < len(tasks) else None)
+
+    async def _shown_urls(self, tasks: list[PlannedTask]) -> dict[str, str]:
+        """By credential, since that has the query's values which a run would send."""
+        endpoints = {each.credential: each for task in tasks for each in task.endpoints()}
+        urls = {}
+        for reference, endpoint in endpoints.items():
+            if endpoint.url and (credential := await self._catalogue.credentials.behind(endpoint)):
+                urls[reference] = shown_url(credential.url)
+        return urls
 
     async def publish(self, request: PublishBenchmark) -> Benchmark:
         draft = await self._stored.get(request.workspace, request.name)
@@ -153,7 +164,7 @@ def _published_event(entry: BenchmarkEntry) -> Event:
     )
 
 
-def _pinned_view(task: PlannedTask) -> PinnedTask:
+def _pinned_view(task: PlannedTask, urls: dict[str, str]) -> PinnedTask:
     adapters = [task.adapter, *(metric.adapter for metric in task.metrics)]
     if task.environment:
         adapters.append(task.environment.adapter)
@@ -164,19 +175,20 @@ def _pinned_view(task: PlannedTask) -> PinnedTask:
         examples=task.examples.dataset if task.examples else None,
         prompt=task.prompt,
         adapters=[adapter for adapter in adapters if adapter],
-        judges=[_pinned_judge(judge) for judge in task.judges],
-        user=_pinned_model(task.user) if task.user else None,
+        judges=[_pinned_judge(judge, urls) for judge in task.judges],
+        user=_pinned_model(task.user, urls) if task.user else None,
         functions=[str(each.function) for each in task.endpoints() if each.function],
     )
 
 
-def _pinned_judge(judge: PlannedJudge) -> PinnedJudge:
+def _pinned_judge(judge: PlannedJudge, urls: dict[str, str]) -> PinnedJudge:
     rubrics = {str(language): rubric for language, rubric in judge.rubrics.items()}
     return PinnedJudge(
-        label=judge.label, model=_pinned_model(judge), rubrics=rubrics, grading=judge.grading
+        label=judge.label, model=_pinned_model(judge, urls), rubrics=rubrics, grading=judge.grading
     )
 
 
-def _pinned_model(called: PlannedJudge | PlannedUser) -> PinnedModel:
+def _pinned_model(called: PlannedJudge | PlannedUser, urls: dict[str, str]) -> PinnedModel:
     shown = called.endpoint.model_dump(include=set(PinnedModel.model_fields))
+    shown["url"] = urls.get(called.endpoint.credential, called.endpoint.url)
     return PinnedModel(name=called.name, **shown)

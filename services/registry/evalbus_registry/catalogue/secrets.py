@@ -85,6 +85,7 @@ def split_model(
         pool=digest(*pool),
         proxy=mask_url(credential.proxy) if credential.proxy else None,
         routing=routing_of(credential),
+        shown_url=url_with_settings(credential),
         price=spec.price and spec.price.charged(in_batches=spec.batch),
     )
     masks = {
@@ -157,6 +158,12 @@ def routing_of(credential: Credential) -> str:
     given = [*URL(credential.url).query.items(), *credential.headers.items()]
     public = sorted(f"{name}={value}" for name, value in given if not names_a_secret(name))
     return digest(*public) if public else ""
+
+
+def url_with_settings(credential: Credential) -> str | None:
+    """None if it would show no more than a plan's URL does."""
+    shown = shown_url(credential.url)
+    return None if shown == mask_url(credential.url) else shown
 
 
 def _identity(credential: Credential) -> str:

@@ -20,7 +20,7 @@ from evalbus_shared.platform.security.masking import Secrets, secrets_in
 
 NamedT = TypeVar("NamedT")
 # These follow from the others, or from a key or a header, which a run does take up.
-_DERIVED = ("credential", "pool", "routing", "function")
+_DERIVED = ("credential", "pool", "routing", "shown_url", "function")
 
 
 async def new_credentials(parts: PartResolver, plan: Plan, keys: RunKeys) -> dict[str, Credential]:

@@ -6,7 +6,12 @@ from typing import NamedTuple
 from evalbus_registry.access.members import can_review
 from evalbus_registry.catalogue.credentials import scope_of
 from evalbus_registry.catalogue.named_collection import use_tag
-from evalbus_registry.catalogue.secrets import InlineParts, MaskedModel, routing_of
+from evalbus_registry.catalogue.secrets import (
+    InlineParts,
+    MaskedModel,
+    routing_of,
+    url_with_settings,
+)
 from evalbus_registry.planning import notes, own_code
 from evalbus_registry.planning.checks import check_limits, check_name, check_plan
 from evalbus_registry.planning.figures import give_full_names
@@ -156,6 +161,7 @@ class Planner:
         for endpoint in (each for task in pinned for each in task.endpoints()):
             if credential := await self._parts.catalogue.credentials.behind(endpoint):
                 endpoint.routing = routing_of(credential)
+                endpoint.shown_url = url_with_settings(credential)
 
     def _check_lent_secrets(self, spec: EvalSpec, models: list[PlannedModel]) -> None:
         """A task's secret goes to every model, so it is lent only for URLs that had it."""

@@ -93,6 +93,8 @@ class Restater:
         present = entry.model.endpoint
         if present and frozen.routing is None:
             present.routing = None
+        if present:  # Older plans lack it, and `routing` tells of the same values.
+            present.shown_url = frozen.shown_url
         if present != frozen or tested is None:
             return present == frozen
         try:

@@ -41,7 +41,8 @@ class Packer:
         self._stored = stored_batches(backends.documents)
         self._longest_sleep = timedelta(seconds=_LEASES_ASLEEP * backends.settings.lease_seconds)
         self._endpoint = _shared_by_tasks(self._callee.endpoint)
-        self._destination = sha256(self._endpoint.model_dump_json().encode()).hexdigest()[:16]
+        written = self._endpoint.model_dump_json(exclude={"shown_url"})
+        self._destination = sha256(written.encode()).hexdigest()[:16]
         self._endings = 0
         self._output_limit: int | None = None
         self._calls: list[PackedCall] = []

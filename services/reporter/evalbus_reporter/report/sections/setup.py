@@ -88,7 +88,7 @@ def _task(plan: Plan, task: PlannedTask, report: TaskReport) -> TaskSetup:
             label: str(scoring_identity(plan, task, report.columns, label)) for label in labels
         },
         user=_endpoint(task.user.endpoint) if task.user else None,
-        tool_server=(server.url or str(server.function)) if server else None,
+        tool_server=(server.shown_url or server.url or str(server.function)) if server else None,
     )
 
 
@@ -125,9 +125,10 @@ def _review(task: PlannedTask) -> list[ScorerSetup]:
 
 
 def _endpoint(endpoint: Endpoint) -> EndpointSetup:
-    keys = {"protocol", "url", "stream", "batch", "params", "body"}
+    keys = {"protocol", "stream", "batch", "params", "body"}
     return EndpointSetup(
         **endpoint.model_dump(include=keys),
+        url=endpoint.shown_url or endpoint.url,
         model=str(endpoint.function or endpoint.model),
         concurrency=endpoint.limits.concurrency,
     )
