@@ -1,5 +1,7 @@
 """In Chromium: no form loses what was typed, overwrites a newer change or does harm unasked."""
 
+import asyncio
+
 import pytest
 from playwright.async_api import expect
 
@@ -189,3 +191,55 @@ async def test_a_runs_forms_are_refused_once_the_run_has_changed(api, page, endp
     await press(page, "Go on under this budget")
     await expect(page.locator("[data-newer]")).to_have_text(["Now saved: 2"])
     assert (await api.ok("GET", f"runs/{run}"))["budget"]["calls"] == 2
+
+
+async def test_what_is_typed_while_a_reply_is_awaited_stays_and_so_does_the_caret(api, page):
+    await api.upload()
+    await api.upload("other")
+    await page.goto(f"{HOME}/new/runs?goal=saved")
+    asked, may_reply = asyncio.Event(), asyncio.Event()
+
+    async def hold(route):
+        asked.set()
+        await may_reply.wait()
+        await route.continue_()
+
+    async def while_it_waits(action, typing):
+        asked.clear()
+        may_reply.clear()
+        form = await page.locator("main form[data-keep]").element_handle()
+        await action
+        await asked.wait()
+        await typing
+        may_reply.set()
+        await form.wait_for_element_state("hidden")
+
+    async def type_in(box, text):
+        await box.press("End")
+        await page.keyboard.type(f"{text}.")
+        await page.keyboard.press("ArrowLeft")
+
+    await page.route("**/new/runs*", hold)
+    name, expected = page.locator("[name='models[0].name']"), "saved"
+    for act in (
+        lambda: control(page, "Dataset").select_option("sums"),
+        lambda: page.locator("[name=_add][value=models]").click(),
+        lambda: page.locator("[name='models[1].registered']").select_option(".function"),
+        lambda: press(page, "Estimate"),
+    ):
+        await while_it_waits(act(), type_in(name, "-a"))
+        await page.keyboard.type("b")
+        await expect(name).to_have_value(expected := f"{expected}-ab.")
+    await expect(control(page, "Function")).to_be_visible()
+    await expect(page.locator(".banner.problem")).to_be_visible()
+
+    # Add overtakes a drawing, and a row that is removed meanwhile does not come back.
+    async def add_one_and_remove_one():
+        await page.locator("[name=_add][value=tasks]").click()
+        second = page.locator(".row", has=control(page, "Function"))
+        await second.locator("> [data-remove-row]").click()
+
+    await while_it_waits(control(page, "Dataset").select_option("other"), add_one_and_remove_one())
+    await expect(control(page, "Dataset")).to_have_count(2)
+    await expect(control(page, "Dataset").first).to_have_value("other")
+    await expect(page.locator("[name$='].registered']")).to_have_count(1)

@@ -2,7 +2,7 @@
 
 import { fitBoxes } from "./fitting.js";
 import { applyConditions } from "./forms.js";
-import { redraw } from "./keeping.js";
+import { pause, redraw } from "./keeping.js";
 import { fetchPage, on, showProblem } from "./page.js";
 import "./unsaved.js";
 
@@ -51,9 +51,9 @@ on("click", ".opens-menu", (button) => {
   button.ariaExpanded = String(button.ariaExpanded !== "true");
 });
 
-on("click", "[data-language]", (button) => {
+on("click", "[data-language]", async (button) => {
   prefer("language", button.dataset.language);
-  redraw().catch(() => showProblem());
+  while ((await redraw().catch(() => showProblem())) === false) await pause();
 });
 
 on("click", "[data-switch-theme]", () => {

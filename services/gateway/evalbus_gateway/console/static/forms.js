@@ -1,7 +1,7 @@
 // Forms are posted without leaving the page, so a refusal loses neither the place nor a password.
 
 import { showWhatIsHeld } from "./holding.js";
-import { markEdited, redraw, swap } from "./keeping.js";
+import { Sent, markEdited, redraw, swap } from "./keeping.js";
 import { clearProblem, confirmSession, fetchPage, on, showProblem, showRefusal } from "./page.js";
 
 // `data-when="protocol=openai|tgi"` shows a fieldset, and posts it, only for those values.
@@ -24,37 +24,51 @@ function reveal(element) {
 // The page that a caution stands in front of, with whatever was typed in it.
 let behindCaution = null;
 
-function showReply(page, form) {
+function showReply(page, sent) {
+  const { hasMovedOn, typedSince } = sent;
   const isCautionPage = page.querySelector("main form[action] [data-dismiss]");
   behindCaution = isCautionPage ? (behindCaution ?? document.querySelector("main")) : null;
-  swap("main", page, form);
+  swap("main", page, sent);
+  if (typedSince.length) document.querySelector(".result[data-of-the-form]")?.remove();
+  else if (document.querySelector("main :is(.secret, [data-saved])")) markEdited(false);
   document.querySelectorAll("[data-newer]").forEach(reveal);
   const wanted = ["[aria-invalid]:enabled", ".problem[tabindex]", ".added :is(input:not([type=hidden]), select):enabled", ".result"];
   const target = wanted.map((selector) => document.querySelector(selector)).find(Boolean);
   if (target) reveal(target);
-  target?.focus();
+  if (!hasMovedOn) target?.focus();
+}
+
+function bodyOf(form, submitter) {
+  const body = new URLSearchParams(new FormData(form));
+  if (submitter?.name) body.append(submitter.name, submitter.value);
+  if (submitter?.dataset.intent) body.set("_intent", submitter.dataset.intent);
+  // A menu may have changed, and this reply takes the place of that drawing.
+  if (submitter?.name === "_add" && form.querySelector("[data-redraw]")) body.set("_redraw", "1");
+  return body;
 }
 
 // Resolves to whether the browser is leaving the page.
 async function post(form, submitter, afterwards) {
+  const sent = new Sent(form);
   if (form.closest("main") && !(await confirmSession())) return false;
-  const body = new URLSearchParams(new FormData(form, submitter));
-  if (submitter?.dataset.intent) body.set("_intent", submitter.dataset.intent);
   const action = form.getAttribute("action") ?? location.href;
-  const { response, page } = await fetchPage(action, { method: "POST", body });
+  const request = () => fetchPage(action, { method: "POST", body: bodyOf(form, submitter) });
+  const { response, page } = await sent.ask(request, submitter?.name === "_add");
   const hasSessionEnded = form.closest("main") && new URL(response.url).searchParams.has("ended");
   if (hasSessionEnded) {
     await confirmSession();
   } else if (response.redirected) {
     markEdited(false);
     if (!afterwards) location.assign(response.url);
-    afterwards?.(page);
+    afterwards?.(page, sent);
     return !afterwards;
   } else if (page.querySelector("[data-refusal]") || !page.querySelector("main#main, .gate")) {
     showRefusal(page);
+  } else if (sent.fitsIn(page) || page.querySelector("main :is(.secret, form[action] [data-dismiss])")) {
+    showReply(page, sent);
   } else {
-    showReply(page, form);
-    if (document.querySelector("main :is(.secret, [data-saved])")) markEdited(false);
+    const problem = page.querySelector("main .banner.problem");
+    showProblem((problem?.querySelector("p") ?? problem)?.textContent ?? document.getElementById("trouble").dataset.outdated);
   }
   return false;
 }
@@ -99,7 +113,7 @@ on("click", "[data-dismiss]", (button) => {
 on("change", "[data-redraw]", async (control) => {
   markEdited();
   await redraw(control.form).catch(() => showProblem());
-  document.getElementsByName(control.name)[0]?.focus();
+  if (document.activeElement === document.body) document.getElementsByName(control.name)[0]?.focus();
 });
 
 // An estimate, say, is of the form as it was sent.

@@ -42,8 +42,8 @@ function goOn() {
 function saveAndGoOn() {
   const form = editedForm();
   if (!form?.reportValidity()) return;
-  send(form, null, (page) => {
-    swap("main", page, form);
+  send(form, null, (page, sent) => {
+    swap("main", page, sent);
     document.querySelectorAll("main [type=password]").forEach((secret) => (secret.value = ""));
     goOn();
   });
