@@ -122,6 +122,8 @@ async def test_rows_are_sorted_opened_and_walked_and_the_address_keeps_it_all(
         await expect(title).to_have_text("Sample 6")
         await page.keyboard.press("ArrowDown")
         await expect(title).to_have_text("Sample 5")  # It is on the next page.
+        await page.keyboard.press("ArrowUp")
+        await expect(title).to_have_text("Sample 6")
 
         await page.set_viewport_size({"width": 390, "height": 800})
         await page.goto(f"{HOME}/runs/{agent.run.id}/samples")
@@ -245,3 +247,52 @@ async def test_compare_tells_runs_of_one_name_apart_and_pairs_each_afresh(
     opened = await visitor.get(f"{address}&open={key}")
     assert re.findall("<mark>(.*?)</mark>", opened.text) == ["no", "yes"]
     assert "A · m Wrong by accuracy" in words_of(opened) and "B · old yes" in words_of(opened)
+
+
+async def test_two_runs_are_searched_sorted_and_paged_both_ways(embedded_platform, visitor):
+    """Fewer slips are better. Each of two models has its own, so a sort must mix their rows."""
+    source = "def score(row, answer):\n    return {'count': int(answer.split()[0])}"
+    metrics = {"metrics": [SLIPS | {"adapter": {"source": source}, "range": [0, 200]}]}
+    slips = {(n, m): (n * 37 + 5 * len(m)) % 101 for n in range(40) for m in ("a", "bb")}
+
+    async def run_with(answer):
+        rows = [{"input": f"q{n}", "a": answer(n, "a"), "bb": answer(n, "bb")} for n in range(40)]
+        return (await run(embedded_platform, offline("a", "bb"), rows, metrics)).run.id
+
+    new = await run_with(lambda n, m: f"{slips[n, m]} new")
+    old = await run_with(lambda n, m: f"{n + 30} {'Café' if n % 4 else 'tea'}")
+
+    async def walk(page, rel):
+        pages = [page]
+        while links := [each["href"] for each in elements(page, "a") if each.get("rel") == rel]:
+            pages.append(page := await visitor.get(visitor.origin + links[0]))
+        return pages
+
+    def gain(n, model):
+        return n + 30 - slips[n, model]
+
+    changed = [(n, m) for m in ("a", "bb") for n in range(40) if gain(n, m)]
+    hits = [(n, m) for n, m in changed if n % 4]
+    for query, expected in (
+        ("", changed),
+        ("sort=change", sorted(changed, key=lambda each: gain(*each))),
+        ("sort=-score", sorted(changed, key=lambda each: -slips[each])),
+        ("sort=-change&search=CAFÉ", sorted(hits, key=lambda each: -gain(*each))),
+        ("sort=other_score&search=q3", sorted(e for e in changed if str(e[0])[0] == "3")),
+        ("search=nowhere", []),
+    ):
+        query = f"other={old}&{query}"
+        pages = await walk(await visitor.get(f"runs/{new}/compare?{query}"), "next")
+        keys = [key for page in pages for key in rows_on(page)]
+        assert keys == [f"{n}-quiz-{model}" for n, model in expected], query
+        backwards = await walk(pages[-1], "prev")
+        assert [page.url for page in backwards[::-1]][1:] == [page.url for page in pages[1:]]
+        assert rows_on(backwards[-1]) == rows_on(pages[0])
+
+    page = await visitor.get(f"runs/{new}/compare?other={old}&search=tea")
+    [by_change] = await followed(visitor, page, " Difference")
+    assert dict(by_change.url.params) == {"other": old, "search": "tea", "sort": "change"}
+    [export] = [each["href"] for each in elements(by_change, "a") if ".csv" in each["href"]]
+    exported = (await visitor.get(visitor.origin + export)).content.decode("utf-8-sig")
+    inputs = [row["input"] for row in csv.DictReader(io.StringIO(exported, newline=""))]
+    assert inputs == [f"q{key.partition('-')[0]}" for key in rows_on(by_change)] != []

@@ -16,6 +16,7 @@ from devstack.tools import HEADLESS_CHROMIUM
 HOME = "/console/w/default"
 _PATIENCE_MILLISECONDS = 45_000
 _OWN_LINK = re.compile(r'<a\s(?:[^>]*?\s)?href="(/[^"]*)"')
+_HAS_A_TABLE = re.compile("/samples|/compare$")
 _CALL_NOBODY = [
     *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
     *("--disable-background-networking", "--disable-component-update"),
@@ -64,7 +65,7 @@ class Visitor(httpx.AsyncClient):
             url = httpx.URL(address)
             keys = {(url.path, key) for key in ("", *url.params)}
             request = (url.path, *sorted(url.params.multi_items(), key=itemgetter(0)))
-            if request not in asked and not ("/samples" in url.path and keys <= tried):
+            if request not in asked and not (_HAS_A_TABLE.search(url.path) and keys <= tried):
                 tried |= keys
                 asked.add(request)
                 seen[address] = response = await self.get(self.origin + address)

@@ -17,7 +17,12 @@ from evalbus.sdk.functions import Functions, serve_while, working
 from evalbus.sdk.http import Body, Http, Resource, lines_of
 from evalbus.sdk.review import RunReview
 from evalbus.sdk.uploads import with_uploaded_data
-from evalbus_shared.domain.comparing import Change, ChangedSample, HistoryPoint, RunComparison
+from evalbus_shared.domain.comparing import (
+    Change,
+    ChangedSample,
+    HistoryPoint,
+    RunComparison,
+)
 from evalbus_shared.domain.errors import EvalbusError, InvalidInputError
 from evalbus_shared.domain.previews import DryRun, RequestPreview
 from evalbus_shared.domain.report import Plot, Report
@@ -202,14 +207,18 @@ class Runs(Resource):
         *,
         only: Change | None = None,
         figure: str | None = None,
+        search: str | None = None,
+        sort: str | None = None,
         **pairs: str | None,
     ) -> Iterator[ChangedSample]:
         """The samples that two runs score differently. `worse` means worse in `run`.
 
-        `pairs` are those of `compare`.
+        `sort` is `change`, `score` or `other_score`, falling with `-` in front. `pairs` are those
+        of `compare`.
         """
         route = f"{self._at(run, 'compare', other)}/samples.jsonl"
-        with self._http.stream(route, {"only": only, "figure": figure, **pairs}) as response:
+        query = {"only": only, "figure": figure, "search": search, "sort": sort}
+        with self._http.stream(route, {**query, **pairs}) as response:
             for line in lines_of(response):
                 yield ChangedSample.model_validate_json(line)
 
@@ -221,12 +230,15 @@ class Runs(Resource):
         *,
         only: Change | None = None,
         figure: str | None = None,
+        search: str | None = None,
+        sort: str | None = None,
         **pairs: str | None,
     ) -> Path:
         """Save them as the target's name says: .jsonl, .csv, .xlsx or .parquet."""
         suffix = _suffix(target, *_EXPORTS)
         route = f"{self._at(run, 'compare', other)}/samples{suffix}"
-        return self._http.download(route, target, only=only, figure=figure, **pairs)
+        query = {"only": only, "figure": figure, "search": search, "sort": sort}
+        return self._http.download(route, target, **query, **pairs)
 
     def history(
         self,

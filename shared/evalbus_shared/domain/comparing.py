@@ -12,6 +12,7 @@ from evalbus_shared.domain.runs import CompletedRun
 from evalbus_shared.domain.sample_lines import Causes, Question, ScoredAnswer
 
 Change = Literal["better", "worse"]
+ChangeOrder = Literal["change", "-change", "score", "-score", "other_score", "-other_score"]
 
 
 class RunComparison(HasMessages):
@@ -60,12 +61,13 @@ class ScoreChanges(Page[ScoreChange]):
 
 
 class ListScoreChanges(RunPair, Request[ScoreChanges]):
-    """By task, then by pair of models, in a's order. `next` is the next page's start."""
+    """By `sort`, then task, then pair of models, in a's order. `next` is the next page's start."""
 
     timeout: ClassVar[float] = 120
 
     figure: str | None = Field(None, description="By default, each task's lead figure.")
     only: Change | None = None
+    sort: ChangeOrder | None = None
     start: int = 0
     limit: int = 50
 
@@ -80,7 +82,7 @@ class ChangedSample(ScoreChange, Question):
 
 
 class ChangedSamples(Page[ChangedSample]):
-    total: int
+    total: int = Field(description="Whatever the search.")
     causes: Causes = Field({}, description="Of the first run, among all that got worse in it.")
 
 

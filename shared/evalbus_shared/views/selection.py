@@ -7,7 +7,7 @@ import math
 import re
 import zlib
 from base64 import b64decode, b64encode
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable
 from contextlib import ExitStack, aclosing
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -28,6 +28,7 @@ from evalbus_shared.domain.report import Report, SampleIndex
 from evalbus_shared.domain.sample_lines import (
     MOST_CAUSES_LISTED,
     SampleFilter,
+    ScoredAnswer,
     StoredAnswer,
     StoredSample,
 )
@@ -413,7 +414,12 @@ def _with_text(
     return [answer for answer in answers if _has_text(_words_of(answer), needle)]
 
 
-def _words_of(answer: StoredAnswer) -> list[JsonValue]:
+def has_text(input: JsonValue, answers: Iterable[ScoredAnswer], search: str) -> bool:
+    """Whether a search finds a sample by its input or by one of these answers."""
+    return _has_text([input, *map(_words_of, answers)], search.casefold())
+
+
+def _words_of(answer: StoredAnswer | ScoredAnswer) -> list[JsonValue]:
     """A recorded conversation has its input in the transcript alone."""
     said = (
         line for line in lines_of(answer.transcript or []) if line.role in ("user", "assistant")

@@ -17,6 +17,7 @@ from evalbus_shared.domain.comparing import (
     Change,
     ChangedSample,
     ChangedSamples,
+    ChangeOrder,
     CompareRuns,
     GetHistory,
     HistoryPoint,
@@ -24,6 +25,7 @@ from evalbus_shared.domain.comparing import (
     RunComparison,
     RunPair,
     ScoreChange,
+    ScoreChanges,
 )
 from evalbus_shared.domain.runs import AcceptRun, Run
 from evalbus_shared.domain.sample_lines import Question, ScoredAnswer
@@ -32,6 +34,7 @@ from evalbus_shared.domain.specs.base import Name, Spec
 from evalbus_shared.domain.specs.evals import FigureName
 from evalbus_shared.views import exports
 from evalbus_shared.views.reader import Results, SampleFinder
+from evalbus_shared.views.selection import has_text
 
 routes = Routes("Comparisons and history")
 
@@ -52,6 +55,16 @@ class CompareQuery(Spec):
 class ChangesQuery(CompareQuery):
     figure: LeadByDefault = None
     only: Change | None = Field(None, description="In the first run.")
+    search: str | None = Field(
+        None, min_length=1, max_length=400, description="Text in the input or answer, in any case."
+    )
+    sort: ChangeOrder | None = Field(
+        None, description="It rises, or with `-` falls. `change` is the first run's gain."
+    )
+
+    def finds(self, sample: ChangedSample) -> bool:
+        answers = [*sample.answers, *sample.other_answers]
+        return self.search is None or has_text(sample.input, answers, self.search)
 
 
 class ChangesPageQuery(Paging, ChangesQuery): ...
@@ -106,16 +119,22 @@ async def list_changed_samples(
     call: Call, id: RunId, other: RunId, query: ChangesPageQuery
 ) -> ChangedSamples:
     """List the samples that two runs score differently, with both answers."""
-    request = _request(await _pair(call, id, other, query), query, query.offset(), query.limit)
-    changes, finders = await call.ask(request), await _finders(call, request)
-    page = ChangedSamples(items=[], total=changes.total, causes=changes.causes, next=changes.next)
-    size = 0
-    for change in changes.items:
-        if size > _MOST_PAGE_CHARACTERS:
-            page.next = str(request.start + len(page.items))
+    limit = _CHANGES_IN_A_REQUEST if query.search else query.limit
+    request = _request(await _pair(call, id, other, query), query, query.offset(), limit)
+    changes = await call.ask(request)
+    page, size = ChangedSamples(items=[], total=changes.total, causes=changes.causes), 0
+    rank = request.start
+    async for sample in _samples_from(call, request, changes):
+        if query.finds(sample):
+            if len(page.items) == query.limit:  # Only a further hit shows that a search has more.
+                break
+            page.items.append(sample)
+        rank += 1
+        size += len(sample.model_dump_json())
+        is_full = len(page.items) == query.limit and not query.search
+        if is_full or (page.items and size > _MOST_PAGE_CHARACTERS):
             break
-        page.items.append(await _with_answers(change, *finders))
-        size += len(page.items[-1].model_dump_json())
+    page.next = str(rank) if rank < changes.total else None
     return page
 
 
@@ -125,7 +144,7 @@ async def export_changed_samples(
 ) -> Download:
     """Download all the samples that two runs score differently."""
     request = _request(await _pair(call, id, other, query), query, 0, _CHANGES_IN_A_REQUEST)
-    chunks = exports.export_changes(_every_change(call, request), format)
+    chunks = exports.export_changes(_every_change(call, request, query), format)
     return Download(exports.MEDIA_TYPES[format], chunks, f"changes-{id}-{other}.{format}")
 
 
@@ -140,7 +159,7 @@ async def _pair(call: Call, id: str, other: str, query: CompareQuery) -> RunPair
 
 
 def _request(pair: RunPair, query: ChangesQuery, start: int, limit: int) -> ListScoreChanges:
-    wanted = query.model_dump(include={"figure", "only"})
+    wanted = query.model_dump(include={"figure", "only", "sort"})
     return ListScoreChanges(**vars(pair), **wanted, start=start, limit=limit)
 
 
@@ -148,21 +167,29 @@ async def _finders(call: Call, pair: RunPair) -> list[SampleFinder]:
     return [await (await Results.open(call.backends.blobs, k)).finder() for k in (pair.a, pair.b)]
 
 
+async def _samples_from(
+    call: Call, request: ListScoreChanges, changes: ScoreChanges
+) -> AsyncIterator[ChangedSample]:
+    """Those of the request's reply, and then all that follow."""
+    finders = await _finders(call, request)
+    while True:
+        for change in changes.items:
+            yield await _with_answers(change, *finders)
+        if changes.next is None:
+            return
+        changes = await call.ask(request.model_copy(update={"start": int(changes.next)}))
+
+
 async def _every_change(
-    call: Call, request: ListScoreChanges
+    call: Call, request: ListScoreChanges, query: ChangesQuery
 ) -> AsyncIterator[list[ChangedSample]]:
     """In short lists. The last may be empty."""
-    finders, block = await _finders(call, request), []
-    while True:
-        changes = await call.ask(request)
-        for change in changes.items:
-            block.append(await _with_answers(change, *finders))
-            if len(block) == _SAMPLES_IN_A_BLOCK:
-                yield block
-                block = []
-        if changes.next is None:
-            break
-        request.start = int(changes.next)
+    block: list[ChangedSample] = []
+    async for sample in _samples_from(call, request, await call.ask(request)):
+        block += [sample] if query.finds(sample) else []
+        if len(block) == _SAMPLES_IN_A_BLOCK:
+            yield block
+            block = []
     yield block
 
 

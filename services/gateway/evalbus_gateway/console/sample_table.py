@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Literal, Self
 
+from yarl import URL
+
 from evalbus_gateway.images import input_lines
 from evalbus_shared.domain.comparing import Change, ChangedSample
 from evalbus_shared.domain.errors import InvalidInputError
@@ -24,6 +26,8 @@ from evalbus_shared.views import numbers
 Grade = Literal["worst", "poor", "fair", "good", "best"]
 
 _MOST_USUAL_COLUMNS = 6
+_MOST_PAGES_BACK = 200
+_FIRST_CURSOR = "0"
 
 
 @dataclass(frozen=True)
@@ -95,6 +99,7 @@ class Row:
     figure: str | None
     matches: Sequence[SampleMatch] = ()
     change: Change | None = None
+    gap: str = ""  # the size of that change
 
     @classmethod
     def of_sample(cls, sample: SampleResult, report: Report, figure: str | None) -> Self:
@@ -112,7 +117,8 @@ class Row:
         place = each.other_task, each.other_position, each.other_model
         b = Side(other, *place, each.other_answers, "B")
         key = f"{each.position}-{each.task}-{each.model}"
-        return cls(key, each, [a, b], each.figure, change=each.change)
+        gap = numbers.brief(abs(each.score - each.other_score))
+        return cls(key, each, [a, b], each.figure, change=each.change, gap=gap)
 
     @property
     def gist(self) -> str:
@@ -150,6 +156,34 @@ class Row:
     @property
     def _answers(self) -> list[ScoredAnswer]:
         return [answer for side in self.sides for answer in side.answers]
+
+
+@dataclass(frozen=True)
+class Turning:
+    """The addresses of the pages around this one.
+
+    A cursor leads only forwards, so the address keeps those of the earlier pages, in `back`.
+    """
+
+    first: URL | None
+    previous: URL | None
+    next: URL | None
+
+    @classmethod
+    def of(cls, here: URL, next_cursor: str | None) -> Self:
+        first, cursor = here.without_query_params("cursor", "back"), here.query.get("cursor")
+        earlier = here.query.get("back", "").split() if cursor else []
+
+        def address(cursors: list[str]) -> URL:
+            *back, own = cursors[-_MOST_PAGES_BACK:]
+            url = first if own == _FIRST_CURSOR else first.update_query(cursor=own)
+            return url.update_query(back=" ".join(back)) if back else url
+
+        return cls(
+            first=first if cursor else None,
+            previous=address(earlier) if earlier else None,
+            next=address([*earlier, cursor or _FIRST_CURSOR, next_cursor]) if next_cursor else None,
+        )
 
 
 def measures_of(report: Report) -> list[str]:

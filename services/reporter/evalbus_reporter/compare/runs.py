@@ -169,18 +169,19 @@ async def compare_runs(backends: Backends, request: CompareRuns) -> RunCompariso
 
 async def score_changes(backends: Backends, request: ListScoreChanges) -> ScoreChanges:
     runs = await _Runs.open(backends, request)
-    changes, causes, has_the_figure = ScoreChanges(items=[], total=0), GivenCauses(), False
+    listing, causes, has_the_figure = _Listing(request), GivenCauses(), False
     async with aclosing(runs.tasks()) as each:
         async for pair in each:
             figure = request.figure or pair.a.task.figure
             if figure in pair.a.task.figures and figure in pair.b.scores.task.figures:
                 has_the_figure = True
                 for models in runs.models():
-                    add = partial(_add_changes, changes, pair, figure, models, request)
+                    add = partial(listing.add, pair, figure, models)
                     if (got_worse := await asyncio.to_thread(add)) is not None:
                         causes += await asyncio.to_thread(pair.causes, models[0], got_worse)
     if not has_the_figure:
         raise _no_such_figure(runs, request.figure)
+    changes = ScoreChanges(items=await asyncio.to_thread(listing.page), total=listing.total)
     changes.causes = await asyncio.to_thread(causes.commonest)
     changes.items = fitting(changes.items, MAX_PAGE_BYTES - len(to_json(changes.causes)))
     end = request.start + len(changes.items)
@@ -248,45 +249,112 @@ def _add_causes(pair: _TaskPair, comparison: Comparison) -> None:
         comparison.b_causes = theirs.among(leans > 0, pair.b.pairing.theirs).briefly()
 
 
-def _add_changes(
-    changes: ScoreChanges, pair: _TaskPair, figure: str, models: Models, request: ListScoreChanges
-) -> Mask | None:
-    """Counts them all, and adds those on the page. Gives all that got worse."""
-    info = pair.a.task.figures[figure]
-    direction = pair.b.direction(figure, info)
-    if not direction or info.kind in ("bleu", "count"):
-        raise InvalidInputError(say("history.not_by_sample", figure=figure), "figure")
-    if (series := pair.series(figure, models)) is None:
-        return None
-    mine, theirs = series
-    leans = leanings(mine, theirs) * direction
-    wanted = {"better": leans > 0, "worse": leans < 0, None: leans != 0}[request.only]
-    rows = np.flatnonzero(wanted)
-    skipped, room = max(request.start - changes.total, 0), request.limit - len(changes.items)
-    changes.total += len(rows)
-    shown = rows[skipped:][:room]
-    positions: dict[int, tuple[int, int]] = {}
-    for lean in np.unique(leans[shown]).tolist():
-        alike = shown[leans[shown] == lean]
-        found = zip(*pair.positions(figure, models, alike, lean * direction), strict=True)
-        positions.update(zip(alike.tolist(), found, strict=True))
-    for row in shown.tolist():
-        here, there = map(int, positions[row])
-        changes.items.append(
-            ScoreChange(
+@dataclass(frozen=True)
+class _Changes:
+    """Some of those of one task and pair of models. Each array has an item for each."""
+
+    task: str
+    other_task: str
+    models: Models
+    figure: str
+    is_better: Mask
+    positions: Integers
+    other_positions: Integers
+    scores: Floats
+    other_scores: Floats
+    sort_keys: Floats
+
+    def at(self, place: int) -> ScoreChange:
+        return ScoreChange(
+            task=self.task,
+            position=int(self.positions[place]),
+            model=self.models[0],
+            other_task=self.other_task,
+            other_position=int(self.other_positions[place]),
+            other_model=self.models[1],
+            figure=self.figure,
+            change="better" if self.is_better[place] else "worse",
+            score=self.scores[place],
+            other_score=self.other_scores[place],
+        )
+
+
+class _Listing:
+    """Counts all the changes, and keeps those that may be on the page."""
+
+    def __init__(self, request: ListScoreChanges) -> None:
+        self.total = 0
+        self._request = request
+        self._kept: list[_Changes] = []
+
+    def add(self, pair: _TaskPair, figure: str, models: Models) -> Mask | None:
+        """Gives all that got worse."""
+        info = pair.a.task.figures[figure]
+        direction = pair.b.direction(figure, info)
+        if not direction or info.kind in ("bleu", "count"):
+            raise InvalidInputError(say("history.not_by_sample", figure=figure), "figure")
+        if (series := pair.series(figure, models)) is None:
+            return None
+        leans = leanings(*series) * direction
+        wanted = {"better": leans > 0, "worse": leans < 0, None: leans != 0}[self._request.only]
+        rows = np.flatnonzero(wanted)
+        shown = self._candidates(rows, series, direction)
+        self.total += len(rows)
+        here, there = np.empty_like(shown), np.empty_like(shown)
+        for lean in np.unique(leans[shown]).tolist():
+            alike = leans[shown] == lean
+            found = pair.positions(figure, models, shown[alike], lean * direction)
+            here[alike], there[alike] = found
+        scores, other_scores = _means_at(shown, series)
+        self._kept.append(
+            _Changes(
                 task=pair.a.task.name,
-                position=here,
-                model=models[0],
                 other_task=pair.b.scores.task.name,
-                other_position=there,
-                other_model=models[1],
+                models=models,
                 figure=figure,
-                change="better" if leans[row] > 0 else "worse",
-                score=mine.totals[row] / mine.scored[row],
-                other_score=theirs.totals[row] / theirs.scored[row],
+                is_better=leans[shown] > 0,
+                positions=here,
+                other_positions=there,
+                scores=scores,
+                other_scores=other_scores,
+                sort_keys=self._sort_keys(scores, other_scores, direction),
             )
         )
-    return leans < 0
+        return leans < 0
+
+    def page(self) -> list[ScoreChange]:
+        if not self._kept:
+            return []
+        request, keys = self._request, [each.sort_keys for each in self._kept]
+        order = np.argsort(np.concatenate(keys), kind="stable")
+        shown = order[request.start if request.sort else 0 :][: request.limit]
+        starts = np.cumsum([0, *map(len, keys)])
+        owners = np.searchsorted(starts, shown, side="right") - 1
+        places = zip(owners, shown - starts[owners], strict=True)
+        return [self._kept[owner].at(place) for owner, place in places]
+
+    def _candidates(
+        self, rows: Integers, series: tuple[Series, Series], direction: int
+    ) -> Integers:
+        """In a sort, what comes before the page is known only once all the pairs are there."""
+        start, end = self._request.start, self._request.start + self._request.limit
+        if self._request.sort is None:
+            return rows[max(start - self.total, 0) : max(end - self.total, 0)]
+        keys = self._sort_keys(*_means_at(rows, series), direction)
+        return np.asarray(rows[np.argsort(keys, kind="stable")[:end]])
+
+    def _sort_keys(self, scores: Floats, other_scores: Floats, direction: int) -> Floats:
+        """The lowest comes first. Without a sort they are all alike."""
+        if (sort := self._request.sort) is None:
+            return np.zeros(len(scores))
+        gains = (scores - other_scores) * direction
+        keys = {"change": gains, "score": scores, "other_score": other_scores}
+        return -keys[sort[1:]] if sort.startswith("-") else keys[sort]
+
+
+def _means_at(rows: Integers, series: tuple[Series, Series]) -> tuple[Floats, Floats]:
+    mine, theirs = (each.totals[rows] / each.scored[rows] for each in series)
+    return mine, theirs
 
 
 def _no_such_figure(runs: _Runs, figure: str | None) -> InvalidInputError:

@@ -10,7 +10,7 @@ from aiohttp import web
 from evalbus_gateway.api import history, reports, review, runs
 from evalbus_gateway.console.choices import choices
 from evalbus_gateway.console.forms import Form
-from evalbus_gateway.console.sample_table import Row, columns_of, measures_of
+from evalbus_gateway.console.sample_table import Row, Turning, columns_of, measures_of
 from evalbus_gateway.console.visit import Pages, Visit
 from evalbus_shared.domain.errors import (
     ConflictError,
@@ -132,6 +132,8 @@ async def _with_table(
 ) -> web.Response:
     """Drawn in a thread, since marking and rendering long answers takes a while."""
     context |= {"run": run, "report": report, "measures": measures_of(report)}
+    here = visit.request.rel_url.without_query_params("open", "done")
+    context["turning"] = Turning.of(here, context["page"].next if context["page"] else None)
     context["is_sent_back"] = await _has_cases_sent_back(visit, run)
     context["shown_as"] = visit.query(_Reading).view
     return await asyncio.to_thread(visit.render, template, status, **context)

@@ -4,6 +4,7 @@ import { fetchPage, on } from "./page.js";
 
 const ONLY_THE_OPEN_ROW = { "X-Open-Row": "1" };
 const FIRST_ROW = "#first";
+const LAST_ROW = "#last";
 const STEPS = { ArrowDown: 1, ArrowUp: -1, j: 1, k: -1 };
 const coversTheTable = matchMedia("(max-width: 1000px)");
 
@@ -63,10 +64,10 @@ function move(step) {
   const all = rows();
   const from = currentRow() ?? document.activeElement.closest("[data-row]");
   const row = from ? all[all.indexOf(from) + step] : all[0];
-  const nextPage = document.querySelector("a[rel=next]");
+  const beyond = document.querySelector(step > 0 ? "a[rel=next]" : "a[rel=prev]");
   if (row && panel().hidden && !currentRow()) row.querySelector("a").focus();
   else if (row) open(row);
-  else if (step > 0 && nextPage && !panel().hidden) location.assign(nextPage.href + FIRST_ROW);
+  else if (beyond && !panel().hidden) location.assign(beyond.href + (step > 0 ? FIRST_ROW : LAST_ROW));
 }
 
 const isPlainClick = (event) => !(event.ctrlKey || event.metaKey || event.shiftKey || event.altKey);
@@ -126,6 +127,7 @@ document.addEventListener("keydown", (event) => {
 });
 
 if (location.hash === FIRST_ROW && rows().length) open(rows()[0]);
+if (location.hash === LAST_ROW && rows().length) open(rows().at(-1));
 document.querySelector("[data-wanted]")?.scrollIntoView();
 currentRow()?.scrollIntoView({ block: "nearest" });
 
