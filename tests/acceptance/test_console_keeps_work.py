@@ -243,3 +243,11 @@ async def test_what_is_typed_while_a_reply_is_awaited_stays_and_so_does_the_care
     await expect(control(page, "Dataset")).to_have_count(2)
     await expect(control(page, "Dataset").first).to_have_value("other")
     await expect(page.locator("[name$='].registered']")).to_have_count(1)
+
+    # A branch that is hidden is not posted.
+    await page.goto(f"{HOME}/new/runs?goal=judge")
+    await fill(page, {"The judge's prompt": "Is {{ answer }} kind?"})
+    await control(page, "The judge goes by").select_option(index=0)
+    await while_it_waits(press(page, "+ Add a task"), asyncio.sleep(0))
+    await control(page, "The judge goes by").select_option("template")
+    await expect(control(page, "The judge's prompt")).to_have_value("Is {{ answer }} kind?")

@@ -18,9 +18,14 @@ const controlsIn = (page) => [...page.querySelectorAll(CONTROLS)];
 const stateOf = (form) => `${document.cookie} ${form ? new URLSearchParams(new FormData(form)) : ""}`;
 export const pause = () => new Promise((resolve) => setTimeout(resolve, PAUSE_MILLISECONDS));
 
-// Rows are numbered anew when blank ones are dropped, so a row is known by its first text.
+// Rows are numbered anew when blank ones are dropped, so a row is known by its first text that is always posted.
+function firstTextOf(row) {
+  const isAlwaysPosted = (input) => !row.contains(input.closest("[data-when]"));
+  return [...(row?.querySelectorAll("input[type=text]") ?? [])].find(isAlwaysPosted)?.value ?? "";
+}
+
 function identity(control) {
-  const row = control.closest(".row")?.querySelector("input[type=text]")?.value ?? "";
+  const row = firstTextOf(control.closest(".row"));
   const option = ["checkbox", "radio"].includes(control.type) ? control.value : "";
   return JSON.stringify([control.name.replace(/\[\d+\]/g, ""), row, option]);
 }
@@ -93,16 +98,18 @@ function successors(old, sent) {
 }
 
 function carry(old, control) {
+  const isOffered = !control.options || [...control.options].some((option) => option.value === old.value);
   if (old.type === "file") control.files = old.files;
-  else Object.assign(control, { value: old.value, checked: old.checked });
+  else if (isOffered) Object.assign(control, { value: old.value, checked: old.checked });
 }
 
-// The server draws the form as it was `sent`, but for its secrets. The rest is copied, and the focus stays.
+// The server draws the form as it was `sent`, but for its secrets and hidden parts. The rest is copied.
 export function swap(part, page, sent) {
   const boxes = () => [...document.querySelectorAll("main details[id]")];
   const [old, typedSince, active] = [controlsIn(document), sent.typedSince, document.activeElement];
   const caret = [active.selectionStart, active.selectionEnd, active.selectionDirection];
-  const unknown = old.filter((each) => each.type === "password" || each.form !== sent.form || typedSince.includes(each));
+  const isUnknown = (each) => each.matches("[type=password], [data-when]:disabled *") || each.form !== sent.form;
+  const unknown = old.filter((each) => isUnknown(each) || typedSince.includes(each));
   const open = new Set(boxes().filter((box) => box.open).map((box) => box.id));
   document.querySelector(part).replaceWith(page.querySelector(part));
   const next = successors(old, sent);
