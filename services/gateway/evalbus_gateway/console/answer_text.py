@@ -2,23 +2,20 @@
 
 import re
 from collections.abc import Sequence
-from functools import cache
 from itertools import groupby
 from operator import itemgetter
 
-from markdown_it import MarkdownIt
-from markdown_it.rules_core import StateCore
 from markupsafe import Markup, escape
 from rapidfuzz.distance import Indel
+
+from evalbus_gateway.console.markdown import UNSPACED, rendered
 
 # Comparing takes the square of the length, and a page should not keep the gateway busy.
 _LONGEST_TREATED = 30_000
 _MOST_COMPARED_WITH = 150_000
 
 # Chinese and Japanese have no spaces, so there each character counts as a word.
-_UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
-_PIECE = re.compile(rf"[0-9]+(?:[.,][0-9]+)+|[^\W{_UNSPACED}]+|\s+|.", re.DOTALL)
-_WEB_ADDRESS = re.compile("https?://", re.IGNORECASE)
+_PIECE = re.compile(rf"[0-9]+(?:[.,][0-9]+)+|[^\W{UNSPACED}]+|\s+|.", re.DOTALL)
 
 
 def is_too_long(text: str, others: Sequence[str] = ()) -> bool:
@@ -47,7 +44,8 @@ def with_differences(text: str, others: Sequence[str]) -> Markup:
 
 def with_matches(text: str, search: str) -> Markup:
     """What was searched for is marked."""
-    first, *others = re.split(f"({re.escape(search)})", text, flags=re.I) if search else [text]
+    phrase = r"\s+".join(map(re.escape, search.split()))
+    first, *others = re.split(f"({phrase})", text, flags=re.I) if phrase else [text]
     pairs = zip(others[::2], others[1::2], strict=True)
     return escape(first) + Markup().join(
         Markup("<mark>{}</mark>{}").format(*pair) for pair in pairs
@@ -55,29 +53,6 @@ def with_matches(text: str, search: str) -> Markup:
 
 
 def as_markdown(text: str) -> Markup:
-    """HTML in it stays text, an image becomes a link, and a link can lead only to the web."""
     if is_too_long(text):
         return Markup('<div class="text">{}</div>').format(text)
-    return Markup('<div class="markdown">{}</div>').format(Markup(_parser().render(text)))
-
-
-class _Parser(MarkdownIt):
-    def validateLink(self, url: str) -> bool:  # noqa: N802
-        return _WEB_ADDRESS.match(url) is not None
-
-
-@cache
-def _parser() -> MarkdownIt:
-    parser = _Parser("js-default", {"html": False, "breaks": True}).disable("image")
-    parser.core.ruler.push("fit_into_the_page", _fit_into_the_page)
-    return parser
-
-
-def _fit_into_the_page(state: StateCore) -> None:
-    for token in state.tokens:
-        token.attrs.pop("style", None)  # A column's alignment, which the page's policy forbids.
-        if token.type in ("heading_open", "heading_close"):
-            token.tag = "h4"  # Under the model's name, whatever level it took.
-        for child in token.children or []:
-            if child.type == "link_open":
-                child.attrs |= {"target": "_blank", "rel": "noreferrer"}
+    return Markup('<div class="markdown">{}</div>').format(Markup(rendered(text)))
