@@ -1,7 +1,7 @@
 """Reads a report's lookup, so that a filter or an order needs none of the samples themselves.
 
 Its parts are `sizes` of the samples' lines, sets of slots such as `wrong FIGURE`, each label's
-`cause` codes, and `order KEY`. `lookup_writing` says what a slot is.
+`cause` codes, and the orders by each key. `lookup_writing` says what a slot is.
 """
 
 import asyncio
@@ -23,7 +23,7 @@ from numpy.typing import NDArray
 from evalbus_shared.domain.report import LookupParts, Report, SampleIndex
 from evalbus_shared.domain.sample_lines import StoredSample
 from evalbus_shared.platform.ports.blobs import Blobs
-from evalbus_shared.views.lookup_writing import Facts, Integers, LookupWriter
+from evalbus_shared.views.lookup_writing import Facts, Integers, LookupWriter, order_part
 
 Mask = NDArray[np.bool_]
 
@@ -85,9 +85,12 @@ class Lookup:
                 found |= codes.reshape(self.shape) == causes.index(cause) + 1
         return found
 
-    async def in_order(self, sort: str, among: Mask) -> AsyncIterator[Integers]:
-        """Those slots, a block at a time. The ones with no such value come last."""
-        name, left = f"order {sort}", among.ravel().copy()
+    async def in_order(self, sort: str, among: Mask, span: int = 1) -> AsyncIterator[Integers]:
+        """Those slots, a block at a time. The ones with no such value come last.
+
+        Each goes by the mean of the `span` slots that start with it.
+        """
+        name, left = order_part(sort, span), among.ravel().copy()
         start, length = 0, _FIRST_BLOCK * _SLOT_BYTES
         while left.any() and (block := await self._read(name, start, length)):
             slots = np.frombuffer(block, "<u4")

@@ -176,11 +176,16 @@ class _Parts:
             yield f"split {label}", self._set(_joined(s[agree < 1] for s, agree in agreements))
 
     def _orders(self, name: str) -> Iterator[tuple[str, bytes]]:
-        """Equals stay in dataset order, so one is not the other backwards."""
+        """Of the answers, of each model's means over its repeats, and of the samples' means.
+
+        Equals stay in dataset order, so one is not the other backwards.
+        """
         slots, values = self._whole(("measure", name))
-        slots = slots.astype("<u4")
-        yield f"order {name}", slots[np.argsort(values, kind="stable")].tobytes()
-        yield f"order -{name}", slots[np.argsort(-values, kind="stable")].tobytes()
+        for span in sorted({1, self._report.repeats, self._width}):
+            firsts, means = _means_over(span, slots, values)
+            firsts = firsts.astype("<u4")
+            yield order_part(name, span), firsts[np.argsort(means, kind="stable")].tobytes()
+            yield order_part(f"-{name}", span), firsts[np.argsort(-means, kind="stable")].tobytes()
 
     def _marks(self, figure: str) -> Iterator[tuple[str, bytes]]:
         """What `mark_samples` would make of every sample, by that figure."""
@@ -219,6 +224,19 @@ class _Parts:
         members = np.zeros(self._slots, bool)
         members[slots] = True
         return zlib.compress(np.packbits(members).tobytes(), 1)
+
+
+def order_part(sort: str, span: int) -> str:
+    """The name of the part that orders runs of `span` slots, each known by its first."""
+    return f"order {sort}" if span == 1 else f"means {span} {sort}"
+
+
+def _means_over(span: int, slots: Integers, values: Floats) -> tuple[Integers, Floats]:
+    """The first slot of each run of `span` slots that has a value, and the mean of its values."""
+    if span == 1 or not len(slots):
+        return slots, values
+    starts, counts = _runs_in(slots // span)
+    return slots[starts] // span * span, np.add.reduceat(values, starts) / counts
 
 
 def _no_values() -> "array[float]":

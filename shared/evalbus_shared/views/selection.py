@@ -3,11 +3,10 @@
 The index and the lookup tell which they are. Only a search has to read the others.
 """
 
-import math
 import re
 import zlib
 from base64 import b64decode, b64encode
-from collections.abc import AsyncGenerator, AsyncIterator, Iterable
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import ExitStack, aclosing
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -15,9 +14,6 @@ from functools import cached_property, reduce
 from operator import or_
 from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, NamedTuple
-
-from pydantic import JsonValue
-from pydantic_core import to_json
 
 from evalbus_shared.domain.errors import InvalidInputError
 from evalbus_shared.domain.identity import label_of
@@ -28,15 +24,14 @@ from evalbus_shared.domain.report import Report, SampleIndex
 from evalbus_shared.domain.sample_lines import (
     MOST_CAUSES_LISTED,
     SampleFilter,
-    ScoredAnswer,
     StoredAnswer,
     StoredSample,
 )
 from evalbus_shared.domain.scores import cause_text
 from evalbus_shared.domain.specs.base import suggest
-from evalbus_shared.domain.text.dialogue import lines_of
 from evalbus_shared.platform.ports.blobs import Blobs
 from evalbus_shared.views.sample_texts import PagesOnDisk, page_of, texts_at
+from evalbus_shared.views.search import Search
 
 with lazy_imports():
     import numpy as np
@@ -49,7 +44,6 @@ if TYPE_CHECKING:
 
 _NEARLY = 0.9  # how alike a slip is to the cause that was meant
 _MOST_BYTES_AT_ONCE = 2**23
-_SLOTS_AT_ONCE = 2**14
 
 
 class Found(NamedTuple):
@@ -76,6 +70,12 @@ class _Narrowed:
     def place_of(self, answer: StoredAnswer) -> int:
         """Among its sample's slots."""
         return self.models.index(answer.model) * self.repeats + answer.repeat
+
+    def span_of(self, model: str | None) -> tuple[int, int]:
+        """Where its slots start among a sample's, and how many they are. None is every model."""
+        if model is None:
+            return 0, self.lookup.shape[1]
+        return self.models.index(model) * self.repeats, self.repeats
 
     def of_model(self, model: str) -> "Mask":
         places = np.arange(self.lookup.shape[1])
@@ -131,16 +131,14 @@ class Selection:
     def samples(
         self, first: int, expected: int, sort_model: str | None = None
     ) -> AsyncGenerator[Found, None]:
-        """In a sort, a sample goes where its first answer would: of `sort_model`, or that fits."""
+        """A sort goes by the mean of `sort_model`, or else of the filter's model, or of all."""
         if sort_model is not None:
             _set_of(self.index.answered, sort_model, "model", "sort_model")
             if not self.wanted.sort:
                 raise InvalidInputError(say("samples.model_without_sort"), "sort_model")
         if not self.wanted.sort:
             return self._unsorted(first)
-        if self.wanted.search and sort_model is None:
-            return self._sorted_hits(first, expected)
-        return self._sorted_samples(first, expected, sort_model)
+        return self._sorted_samples(first, expected, sort_model or self.wanted.model)
 
     async def texts(self, first: int = 0) -> AsyncGenerator[tuple[int, bytes], None]:
         """Each member's number and its JSON, with one stored page in memory at a time."""
@@ -179,55 +177,26 @@ class Selection:
             yield self._examine(number, number, text)
 
     async def _sorted_lines(self, first: int, expected: int) -> AsyncGenerator[Found, None]:
-        async with aclosing(self._sorted_answers(first, expected)) as reading:
-            async for found, answer in reading:
-                yield found._replace(answers=[answer]) if answer else _unfit(found)
-
-    async def _sorted_hits(self, first: int, expected: int) -> AsyncGenerator[Found, None]:
-        """Only the sample itself tells which of its answers is the first to fit a search."""
-        assert self.wanted.sort
-        name, sign = self.wanted.sort.removeprefix("-"), -1 if self.wanted.sort[0] == "-" else 1
-
-        def key(answer: StoredAnswer) -> float:
-            return math.inf if (value := answer.measure(name)) is None else sign * value
-
-        async with aclosing(self._sorted_answers(first, expected)) as reading:
-            async for found, answer in reading:
-                yield found if answer and answer is min(found.answers, key=key) else _unfit(found)
-
-    async def _sorted_answers(
-        self, first: int, expected: int
-    ) -> AsyncGenerator[tuple[Found, StoredAnswer | None], None]:
-        """Each with its sample. One that lacks the text that is searched for is None."""
         narrowed = self.narrowed
         assert narrowed and self.wanted.sort
         order = narrowed.lookup.in_order(self.wanted.sort, narrowed.slots)
         async with aclosing(self._read(order, first, expected)) as reading:
             async for found, place in reading:
-                yield found, next((a for a in found.answers if narrowed.place_of(a) == place), None)
+                answers = [each for each in found.answers if narrowed.place_of(each) == place]
+                yield found._replace(answers=answers) if answers else _unfit(found)
 
     async def _sorted_samples(
         self, first: int, expected: int, model: str | None
     ) -> AsyncGenerator[Found, None]:
-        async with aclosing(self._read(self._each_once(model), first, expected)) as reading:
-            async for found, _ in reading:
-                yield found
-
-    async def _each_once(self, model: str | None) -> AsyncIterator["Integers"]:
-        """The first slot of each sample to come up in the order."""
         narrowed = self.narrowed
         assert narrowed and self.wanted.sort
-        slots, (samples, width) = narrowed.slots, narrowed.lookup.shape
-        if model is not None:
-            slots = _of_any(slots)[:, None] & narrowed.of_model(model)
-        has_come = np.zeros(samples, bool)
-        async for block in narrowed.lookup.in_order(self.wanted.sort, slots):
-            for start in range(0, len(block), _SLOTS_AT_ONCE):
-                some = block[start : start + _SLOTS_AT_ONCE]
-                some = some[~has_come[some // width]]
-                numbers, firsts = np.unique(some // width, return_index=True)
-                has_come[numbers] = True
-                yield some[np.sort(firsts)]
+        start, span = narrowed.span_of(model)
+        starts = np.zeros(narrowed.lookup.shape, bool)
+        starts[:, start] = _of_any(narrowed.slots)
+        order = narrowed.lookup.in_order(self.wanted.sort, starts, span)
+        async with aclosing(self._read(order, first, expected)) as reading:
+            async for found, _ in reading:
+                yield found
 
     async def _read(
         self, order: AsyncIterator["Integers"], first: int, expected: int
@@ -261,7 +230,8 @@ class Selection:
         return await texts_at(self.blobs, self.index, lookup, numbers[fit].tolist())
 
     def _examine(self, rank: int, number: int, text: bytes) -> Found:
-        if self._may_fit(text):
+        search = self._search
+        if search is None or search.may_find(text):
             sample = StoredSample.decode(text)
             if self.marker:
                 self.marker.mark(sample)
@@ -271,18 +241,15 @@ class Selection:
                 ]
             else:
                 answers = [answer for answer in sample.answers if _fits(answer, self.wanted)]
-            if answers := _with_text(sample, answers, self.wanted.search):
+            if search and not search.finds(sample):
+                answers = [answer for answer in answers if search.finds_answer(answer)]
+            if answers:
                 return Found(rank, len(text), sample, answers)
         return Found(rank, len(text), None, [])
 
-    def _may_fit(self, text: bytes) -> bool:
-        """Far quicker than parsing it."""
-        return not self._needle or b"\\u" in text or self._needle in text.decode().casefold()
-
     @cached_property
-    def _needle(self) -> str:
-        """As it would be within a JSON string."""
-        return to_json((self.wanted.search or "").casefold()).decode()[1:-1]
+    def _search(self) -> Search | None:
+        return Search(self.wanted.search) if self.wanted.search else None
 
 
 def _unfit(found: Found) -> Found:
@@ -404,39 +371,3 @@ def _fits(answer: StoredAnswer, wanted: SampleFilter) -> bool:
     if wanted.only == "wrong":
         return answer.wrong
     return answer.failed or wanted.only != "failed"
-
-
-def _with_text(
-    sample: StoredSample, answers: list[StoredAnswer], search: str | None
-) -> list[StoredAnswer]:
-    if not search or _has_text(sample.input, needle := search.casefold()):
-        return answers
-    return [answer for answer in answers if _has_text(_words_of(answer), needle)]
-
-
-def has_text(input: JsonValue, answers: Iterable[ScoredAnswer], search: str) -> bool:
-    """Whether a search finds a sample by its input or by one of these answers."""
-    return _has_text([input, *map(_words_of, answers)], search.casefold())
-
-
-def _words_of(answer: StoredAnswer | ScoredAnswer) -> list[JsonValue]:
-    """A recorded conversation has its input in the transcript alone."""
-    said = (
-        line for line in lines_of(answer.transcript or []) if line.role in ("user", "assistant")
-    )
-    return [answer.answer, answer.text, *(line.text for line in said)]
-
-
-def _has_text(value: JsonValue, needle: str) -> bool:
-    """Keys are not searched, and of a chat message only its words are."""
-    if isinstance(value, dict) and {"role", "content"} <= value.keys():
-        value = value["content"]
-        if isinstance(value, list):
-            value = [part.get("text") if isinstance(part, dict) else part for part in value]
-    if isinstance(value, dict):
-        value = list(value.values())
-    if isinstance(value, list):
-        return any(_has_text(each, needle) for each in value)
-    if value is None:
-        return False
-    return needle in (value if isinstance(value, str) else to_json(value).decode()).casefold()

@@ -183,6 +183,24 @@ async def test_a_search_reads_what_was_said_in_a_recorded_conversation(embedded_
     assert [line.position for line in found] == [1, 2]
 
 
+async def test_a_search_finds_ids_tool_calls_reasoning_and_words_across_lines(embedded_platform):
+    call = {"id": "c", "function": {"name": "book_seat", "arguments": '{"seat": "12A"}'}}
+    asked, done = {"role": "user", "content": "Go"}, {"role": "assistant", "content": "All\n set"}
+    acting = [
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "c", "content": "Error: taken"},
+    ]
+    thinking = {"role": "assistant", "content": "<think>Perhaps not</think>No"}
+    logs = {"T-1": [asked, *acting, done], "T-10": [asked, thinking]}
+    rows = [{"id": name, "reference": "r", "log": log} for name, log in logs.items()]
+    logged = {"name": "m", "protocol": "offline", "transcript": "log"}
+    outcome = await run(embedded_platform, [logged], rows)
+    first = dict.fromkeys(("t-1", "book_seat", "12a", "error:", "all set"), "T-1")
+    for search, expected in (first | {"perhaps": "T-10"}).items():
+        found = await sdk(embedded_platform).runs.samples(outcome.run.id, search=search)
+        assert [line.id for line in found] == [expected], search
+
+
 async def test_a_report_of_many_causes_gives_no_count_that_it_lacks(embedded_platform):
     rows = answers(good="r" * 60, one=[f"c{n:02}" for n in range(60)], two=["c59"] * 60)
     keys = {"metrics": [blaming("own", "answer * (answer != 'r')")]}

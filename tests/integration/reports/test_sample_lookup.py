@@ -2,6 +2,7 @@
 
 import math
 import random
+from statistics import fmean
 
 import pytest
 
@@ -25,7 +26,6 @@ BY_SLIPS = {"label": "slips", "adapter": {"source": SLIPS}, "better": "lower", "
 def small_pieces(monkeypatch):
     monkeypatch.setattr("evalbus_reporter.report.gathering.pages._PAGE_BYTES", 5000)
     monkeypatch.setattr("evalbus_shared.views.lookup._FIRST_BLOCK", 8)
-    monkeypatch.setattr("evalbus_shared.views.selection._SLOTS_AT_ONCE", 16)
 
 
 def rows_of(count, draw):
@@ -63,6 +63,11 @@ def key_of(answer, sort):
     return math.inf if value is None else -value if sort and sort[0] == "-" else value
 
 
+def mean_key_of(sample, sort, model):
+    keys = [key_of(answer, sort) for answer in sample.answers if model in (None, answer.model)]
+    return fmean([key for key in keys if key != math.inf] or [math.inf])
+
+
 async def test_it_finds_what_reading_every_sample_would(embedded_platform):
     draw = random.Random(0)
     tasks = [task(name="plain"), task(name="both", metrics=["accuracy", BY_SLIPS])]
@@ -83,7 +88,8 @@ async def test_it_finds_what_reading_every_sample_would(embedded_platform):
         wanted = SampleFilter(**{name: draw.choice(values) for name, values in choices.items()})
         pairs = list(fitting(samples, wanted, outcome.report))
         in_order = sorted(pairs, key=lambda pair: key_of(pair[1], wanted.sort))
-        ids = list(dict.fromkeys((sample.task, sample.id) for sample, _ in in_order))
+        by_means = sorted(pairs, key=lambda pair: mean_key_of(pair[0], wanted.sort, wanted.model))
+        ids = list(dict.fromkeys((sample.task, sample.id) for sample, _ in by_means))
 
         lines = await every_page(results.lines, wanted, 70)
         shown = await every_page(results.samples, wanted, 25)
@@ -98,7 +104,7 @@ async def test_it_finds_what_reading_every_sample_would(embedded_platform):
     wanted = SampleFilter(only="wrong", model="a", sort="-length")
     chosen = await every_page(results.samples, wanted.model_copy(update={"sort": None}), 200)
     by_b = await every_page(lambda *page: results.samples(*page, sort_model="b"), wanted, 25)
-    assert by_b == sorted(chosen, key=lambda s: min(key_of(a, "-length") for a in s.answers[2:]))
+    assert by_b == sorted(chosen, key=lambda s: mean_key_of(s, "-length", "b"))
     for sort, model, problem in ((None, "a", "needs `sort`"), ("length", "c", "one of: a, b")):
         with pytest.raises(InvalidInputError, match=f"sort_model: .*{problem}"):
             await results.samples(SampleFilter(sort=sort), None, 5, model)

@@ -34,7 +34,7 @@ from evalbus_shared.domain.specs.base import Name, Spec
 from evalbus_shared.domain.specs.evals import FigureName
 from evalbus_shared.views import exports
 from evalbus_shared.views.reader import Results, SampleFinder
-from evalbus_shared.views.selection import has_text
+from evalbus_shared.views.search import Search
 
 routes = Routes("Comparisons and history")
 
@@ -64,7 +64,7 @@ class ChangesQuery(CompareQuery):
 
     def finds(self, sample: ChangedSample) -> bool:
         answers = [*sample.answers, *sample.other_answers]
-        return self.search is None or has_text(sample.input, answers, self.search)
+        return self.search is None or Search(self.search).finds(sample, answers)
 
 
 class ChangesPageQuery(Paging, ChangesQuery): ...

@@ -56,7 +56,7 @@ class SamplesQuery(Paging, FilterQuery): ...
 
 class SideBySideQuery(SamplesQuery):
     sort_model: Name | None = Field(
-        None, description="Whose answers `sort` goes by. By default, all that fit the filter."
+        None, description="Whose mean `sort` goes by. By default that of `model`, or of all."
     )
 
 
