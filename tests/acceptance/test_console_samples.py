@@ -117,6 +117,9 @@ async def test_rows_are_sorted_opened_and_walked_and_the_address_keeps_it_all(
         assert set(page.url.partition("?")[2].split("&")) == {
             *("only=disagreeing", "sort=-length", "sort_model=b", "column=length", "view=markdown")
         }
+        await page.go_back()
+        await expect(control(page, "Show")).to_have_value("")
+        await page.go_forward()
         await expect(page.locator(".asked").first).to_have_text("q29")
         await page.locator("[data-row]").last.click()
         await expect(title).to_have_text("Sample 6")
@@ -129,6 +132,7 @@ async def test_rows_are_sorted_opened_and_walked_and_the_address_keeps_it_all(
         await page.goto(f"{HOME}/runs/{agent.run.id}/samples")
         await page.locator("[data-row]").click()
         await expect(panel.get_by_text("Is it in?")).to_have_count(1)
+        await expect(panel.locator(".scorer ~ .dialogue")).to_have_count(1)
         await expect(panel.get_by_text("look is done")).to_be_hidden()
         await press(page, "Open all tool calls")
         await expect(panel.get_by_text("look is done")).to_be_visible()
@@ -166,6 +170,21 @@ def test_texts_too_long_to_compare_or_render_stay_plain():
     assert not is_too_long("x" * 30_000, ["y" * 30_000] * 5)
     assert is_too_long("x", ["y" * 30_001]) and is_too_long("x", ["y" * 4000] * 49)
     assert as_markdown("**<b>**" * 5000) == f'<div class="text">{"**&lt;b&gt;**" * 5000}</div>'
+
+
+async def test_a_judges_failures_and_slips_show_without_opening_a_row(
+    embedded_platform, endpoint, visitor
+):
+    endpoint.script = lambda call: "Who knows?" if "odd" in call.prompt else "PASS"
+    judge = {"label": "ok", "model": endpoint.model(), "template": "{{ answer }}"}
+    judge |= {"choices": {"PASS": 1, "FAIL": 0}, "against": "human"}
+    labels = {"good": "PASS", "bad": "FAIL", "odd": "PASS"}
+    rows = [{"input": "q", "m": answer, "human": label} for answer, label in labels.items()]
+    outcome = await run(embedded_platform, offline("m"), rows, {"metrics": [], "judges": [judge]})
+
+    assert [(each.n, each.errors) for each in outcome.run.summary.headlines] == [(2, 1)]
+    table = words_of(await visitor.get(f"runs/{outcome.run.id}/samples"))
+    assert re.findall(r"(\w+) 1 Labelled (\w+)", table) == [("bad", "FAIL")]
 
 
 async def test_the_report_leads_to_the_samples_of_a_figure_a_category_and_a_split_panel(
@@ -290,6 +309,7 @@ async def test_two_runs_are_searched_sorted_and_paged_both_ways(embedded_platfor
         assert rows_on(backwards[-1]) == rows_on(pages[0])
 
     page = await visitor.get(f"runs/{new}/compare?other={old}&search=tea")
+    assert f"A is this run, {new}. B is the other, {old}." in words_of(page)
     [by_change] = await followed(visitor, page, " Difference")
     assert dict(by_change.url.params) == {"other": old, "search": "tea", "sort": "change"}
     [export] = [each["href"] for each in elements(by_change, "a") if ".csv" in each["href"]]

@@ -40,6 +40,7 @@ class Cell:
     scored: int = 0
     repeats: int = 1
     cause: str | None = None
+    other_label: str | None = None  # the label, where the verdict differs from it
 
     @property
     def is_wrong(self) -> bool:
@@ -67,12 +68,14 @@ class Side:
             return Cell(has_failed=is_due and has_failed)
         value = fmean(values)
         whys = (each.explanations.get(label) for each in answers)
+        checks = (each.against[label] for each in answers if label in each.against)
         return Cell(
             text=numbers.brief(value),
             grade=self._grade(name, value),
             scored=len(values),
             repeats=len(answers),
             cause=next((why.cause for why in whys if why and why.cause), None),
+            other_label=next((check.label for check in checks if check.agrees is False), None),
         )
 
     def _grade(self, figure: str, value: float) -> Grade | None:

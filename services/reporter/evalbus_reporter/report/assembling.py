@@ -109,7 +109,7 @@ def headlines_of(report: Report) -> list[Headline]:
             model=result.model,
             task=task.name,
             figure=task.figure,
-            errors=result.errors,
+            errors=max(result.errors, result.failed),  # Only `failed` has a judge's.
             kind=task.figures[task.figure].shown_as,
             **vars(result.figure(task.figure)),
         )

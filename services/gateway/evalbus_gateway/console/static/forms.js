@@ -120,4 +120,9 @@ on("change", "[data-redraw]", async (control) => {
 on("input", "form", () => document.querySelector(".result[data-of-the-form]")?.remove());
 on("change", "form", applyConditions);
 on("change", "form[data-filter] select", (select) => select.form.requestSubmit());
+// After Back, a browser puts the choice that led away into the menus, above the earlier rows.
+window.addEventListener("pageshow", ({ persisted }) => {
+  if (!persisted && performance.getEntriesByType("navigation")[0]?.type !== "back_forward") return;
+  document.querySelectorAll("form[data-filter]").forEach((form) => form.reset());
+});
 document.addEventListener("invalid", (event) => reveal(event.target), true);
