@@ -37,6 +37,7 @@ def test_what_is_no_layout_reads_as_it_was_written(text):
         ("**Step 1**: *add* them", "<strong>Step 1</strong>: <em>add</em>"),
         ("From $5 to **$6**, or **2*3**", "<strong>$6</strong>, or <strong>2*3</strong>"),
         ("**注意：**这是**“重点”**。", "<strong>注意：</strong>这是<strong>“重点”</strong>。"),
+        ("a|b\n-|-\n1|2|3\n" * 2, "<code>a|b\n-|-\n1|2|3\na|b\n-|-\n1|2|3</code>"),
         ("5. five\n9. nine", '<li value="9">nine</li>'),
         ("Sizes:\n| a | b |\n|---|---|\n| 1 |\n| 2 | 3 |", "<td>3</td>"),
         ('```json {"a": 1}\n```', "json {&quot;a&quot;: 1}"),

@@ -26,7 +26,7 @@ _LITERAL = re.compile(
     | \$ (?!\s) [^$`\n]{1,500} (?<!\s) \$ (?![0-9])     # a formula, and not two prices
     | \\ [^\s`]
     | _+                                                # as in __init__
-    | (?<=[A-Za-z0-9)\]}%]) \*+ (?=[A-Za-z0-9(\[{$\\])  # a product or a power
+    | (?<=[A-Za-z0-9)\]}%]) \*+ (?=[A-Za-z0-9(\[{$"\\]) # a product or a power
     """,
     re.VERBOSE,
 )
@@ -88,9 +88,8 @@ def _formula(state: StateBlock, start: int, end: int, silent: bool) -> bool:
     if last is None:
         return False
     if not silent:
-        token = state.push("code_block", "code", 0)
-        token.content = "\n".join(getLine(state, line) for line in range(start, last + 1))
         state.line = last + 1
+        _keep_as_written(state, start)
     return True
 
 
@@ -102,11 +101,16 @@ def _whole_table(state: StateBlock, start: int, end: int, silent: bool) -> bool:
     if silent:
         return True
     head, *rows = (_cells_in(getLine(state, line)) for line in range(start, state.line))
-    if max(rows) <= head:
-        return True
-    del state.tokens[tokens_before:]
-    state.line = start
-    return False
+    if max(rows) > head:
+        del state.tokens[tokens_before:]
+        _keep_as_written(state, start)
+    return True
+
+
+def _keep_as_written(state: StateBlock, start: int) -> None:
+    """The lines from that one up to where the parser stands."""
+    token = state.push("code_block", "code", 0)
+    token.content = "\n".join(getLine(state, line) for line in range(start, state.line))
 
 
 def _cells_in(line: str) -> int:
