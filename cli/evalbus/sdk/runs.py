@@ -207,18 +207,15 @@ class Runs(Resource):
         *,
         only: Change | None = None,
         figure: str | None = None,
-        search: str | None = None,
-        sort: str | None = None,
         **pairs: str | None,
     ) -> Iterator[ChangedSample]:
         """The samples that two runs score differently. `worse` means worse in `run`.
 
-        `sort` is `change`, `score` or `other_score`, falling with `-` in front. `pairs` are those
-        of `compare`.
+        It also takes the `pairs` of `compare`, a `search`, and a `sort`: `change`, `score` or
+        `other_score`, falling with `-` in front.
         """
         route = f"{self._at(run, 'compare', other)}/samples.jsonl"
-        query = {"only": only, "figure": figure, "search": search, "sort": sort}
-        with self._http.stream(route, {**query, **pairs}) as response:
+        with self._http.stream(route, {"only": only, "figure": figure, **pairs}) as response:
             for line in lines_of(response):
                 yield ChangedSample.model_validate_json(line)
 
@@ -230,15 +227,12 @@ class Runs(Resource):
         *,
         only: Change | None = None,
         figure: str | None = None,
-        search: str | None = None,
-        sort: str | None = None,
         **pairs: str | None,
     ) -> Path:
         """Save them as the target's name says: .jsonl, .csv, .xlsx or .parquet."""
         suffix = _suffix(target, *_EXPORTS)
         route = f"{self._at(run, 'compare', other)}/samples{suffix}"
-        query = {"only": only, "figure": figure, "search": search, "sort": sort}
-        return self._http.download(route, target, **query, **pairs)
+        return self._http.download(route, target, only=only, figure=figure, **pairs)
 
     def history(
         self,
