@@ -231,7 +231,7 @@ async def test_what_is_typed_while_the_network_is_away_survives_the_tab(
 
     await page.context.set_offline(True)
     await page.keyboard.type("75")
-    await page.get_by_role("spinbutton").last.fill("75")
+    await page.locator("[data-number]").last.fill("75")
     await see(page, "The server is away.")
     await page.close()
     await page.context.set_offline(False)

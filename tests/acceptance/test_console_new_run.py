@@ -222,3 +222,62 @@ async def test_a_rescore_shows_what_was_edited_and_applies_it_only_if_asked(api,
     await control(page, "Judge model").first.select_option(label="big")
     assert [call.body["temperature"] for call in await rescore()] == [1] * 6
     await expect(edits).to_have_count(0)
+
+
+async def test_no_character_of_a_number_is_dropped_and_each_mistake_is_at_its_field(
+    api, page, endpoint
+):
+    saved = {"out": {"is_right": True, "solution": "2"}, "human": "so-so"}
+    await api.upload(rows=[row | saved for row in ROWS])
+    await api.ok("POST", "models", endpoint.model("a") | {"price": {"input": 1, "output": 1}})
+
+    async def unfold():
+        await page.locator("details").evaluate_all("all => all.forEach(each => each.open = true)")
+
+    async def refused(box, words):
+        await press(page, "Estimate")
+        await expect(page.locator(".banner.problem")).to_contain_text(words)
+        await expect(box).to_have_attribute("aria-invalid", "true")
+        await unfold()
+
+    await page.goto(f"{HOME}/new/runs?goal=judge")
+    await unfold()
+    cost, column = control(page, "Cost"), control(page, "A column or a JSONPath")
+    await cost.press_sequentially("0,5")
+    await refused(cost, "give a number")
+    await cost.fill("０")
+    keyboard = await page.context.new_cdp_session(page)
+    composed = {"text": "。", "selectionStart": 1, "selectionEnd": 1}
+    await keyboard.send("Input.imeSetComposition", composed)
+    await keyboard.send("Input.insertText", {"text": "。"})
+    await page.keyboard.type("5")
+    await expect(cost).to_have_value("0.5")
+
+    prompt, labels = control(page, "The judge's prompt"), control(page, "Column of labels")
+    await control(page, "Answer column").select_option("$")
+    await column.fill("out.solution")
+    await prompt.fill("｛｛ input ｝｝ {{ answer }}")
+    await refused(prompt, "a variable is written {{ input }}")
+    await prompt.fill("{{ input }} {{ answer }}")
+    await refused(control(page, "Answer column"), "did you mean '$.out.solution'?")
+    await control(page, "Answer column").select_option("new")
+    await labels.fill("human")
+    await refused(labels, "'so-so' is not on the scorer's scale")
+
+    await labels.fill("")
+    await press(page, "+ Row filter")
+    await fill(page, {"A column or a JSONPath": "id", "Has one of these values": "9"})
+    await refused(column, "no row of")
+
+    await press(page, "+ Add a metric")
+    await control(page, "Metric").select_option("number")
+    await press(page, "+ Add a gate")
+    await fill(page, {"Figure": "number", "At least": "0.5"})
+    await refused(control(page, "Figure"), "did you mean 'number.accuracy'?")
+
+    await page.goto(f"{HOME}/new/runs?goal=saved")
+    await control(page, "Answer column").select_option("out")
+    await refused(control(page, "Answer column"), "$.out.solution")
+
+    shown = await page.request.get(f"{HOME}/datasets/sums/versions/diff?before=1k")
+    assert re.search('name="before" aria-invalid="true"[^>]* value="1k"', await shown.text())

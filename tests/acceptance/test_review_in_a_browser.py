@@ -170,12 +170,15 @@ async def test_a_score_is_typed_whole_and_one_off_the_scale_keeps_the_old(chromi
     await see(page, "Give a score from 0 to 100. The score stays 70.")
     await expect(page.locator("#saving")).to_have_text("Not saved.")
     await page.get_by_role("link", name="Finish").click()
-    await expect(page.get_by_role("spinbutton")).to_have_value("850")
+    await expect(page.locator("[data-number]")).to_have_value("850")
+    await page.locator("[data-number]").fill("")
+    await page.keyboard.type("７。５")
+    await saved(page)
     await follow(page, "Finish")
     await press_and_leave(page, "Submit my review")
 
     outcome = await finish_eval(api.platform, run)
-    assert [outcome.figure(f"review.{name}").value for name in scales] == [10, 1, 3, 70]
+    assert [outcome.figure(f"review.{name}").value for name in scales] == [10, 1, 3, 7.5]
 
 
 async def test_removing_a_reviewer_warns_and_the_admin_chooses_what_is_kept(chromium, api):

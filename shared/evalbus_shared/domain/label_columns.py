@@ -97,11 +97,12 @@ class LabelReader:
 
     def check(self, sample: Sample) -> list[Subject]:
         """Gives those for which it has a label."""
-        labelled = []
-        for subject in self.subjects:
-            labels = [self.label(subject, sample, repeat) for repeat in range(self.repeats)]
-            labelled += [subject] if any(each is not None for each in labels) else []
-        return labelled
+        return [subject for subject in self.subjects if self.has_label(subject, sample)]
+
+    def has_label(self, subject: Subject, sample: Sample) -> bool:
+        """Reads those of all its repeats, so that none is left unchecked."""
+        labels = [self.label(subject, sample, repeat) for repeat in range(self.repeats)]
+        return any(each is not None for each in labels)
 
     def _cell(self, subject: Subject, sample: Sample, repeat: int) -> JsonValue:
         cells: list[JsonValue] = []

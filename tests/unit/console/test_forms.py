@@ -1,6 +1,7 @@
 import pytest
 
 from evalbus_gateway.console.forms import Blamed, Form, as_text
+from evalbus_gateway.console.run_form import form_of, spec_of
 from evalbus_shared.domain.errors import InvalidInputError
 
 
@@ -31,6 +32,10 @@ def test_adding_a_row_keeps_the_blank_ones_and_saves_nothing():
         ("loose", "7"),
         ("loose", 0.5),
         ("loose", False),
+        ("loose", "False"),
+        ("loose", "２５６"),
+        ("loose", '{"a": '),
+        ("values", ["２０１０", "语文、数学", "0 1"]),
         ("lines", ["a", "b c"]),
     ],
 )
@@ -69,3 +74,41 @@ def test_an_error_is_named_by_the_label_of_its_own_control(field, control, blame
 
     assert [form.problem(name, "Its label") for name in names] == ["", "no", "no"]
     assert form.blamed == Blamed(control, *blamed)
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [("２５６", 256), ("0。7", 0.7), (".5", 0.5), ("False", False), ("007", "007"), ("。", "。")],
+)
+def test_a_parameter_is_read_as_it_was_meant(typed, meant):
+    form = Form.posted([("params[0].key", "p "), ("params[0].value:loose", typed)])
+
+    assert repr(form.for_a_spec("params")) == repr({"p": meant})
+
+
+@pytest.mark.parametrize("typed", ['{"type": "json_object",}', "［“a”，“b”］"])
+def test_a_parameter_of_broken_json_is_not_sent_as_text(typed):
+    form = Form.posted([("params[0].value:loose", typed)])
+
+    assert (form.error.field, form.text("params[0].value:loose")) == ("params[0].value", typed)
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        *((each, [0, 0.7]) for each in ["0、0.7", "0；0.7", "0 0.7", "０，０。７", "[0, 0.7]"]),
+        ("“a，b”，“c”", ["a，b", "c"]),
+        ("True, False", [True, False]),
+        ("so on; and on", ["so on; and on"]),
+        ('"0 1", "“a”", "True"', ["0 1", "“a”", "True"]),
+        ("[[1, 2]]", [[1, 2]]),
+        ("[1], [2]", [[1], [2]]),
+    ],
+)
+def test_a_sweep_has_the_values_that_were_meant_and_keeps_them_when_run_again(typed, meant):
+    row = {"registered": "a", "vary[0].key": "params.p", "vary[0].value:lines": typed}
+    pairs = [(f"models[0].{name}", text) for name, text in row.items()]
+
+    spec = spec_of(Form.posted([*pairs, ("benchmark", "b")]))
+
+    assert spec.models[0].vary == spec_of(form_of(spec)).models[0].vary == {"params.p": meant}

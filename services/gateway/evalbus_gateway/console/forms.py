@@ -5,14 +5,13 @@ finds it again. `reviewers[]` adds to a list, and `params[0].key` with `params[0
 mapping. A name whose last part starts with `_` is for the page alone. A suffix says how the text is
 read:
 
-- `:json`, or `:loose`, which is JSON if it is that and else text
+- `:json`, or `:loose`, which is JSON if it is that and else text: see typed_values.py
 - `:lines`, a list with one item a line, or `:values`, one value or several with commas between
 - `:secret`, a menu that keeps, replaces or removes a secret
 - `:part`, a box that makes a part of the spec, be it empty
 - `:steer`, a choice among controls, which is drawn again but is no part of the spec
 """
 
-import re
 import secrets
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -39,6 +38,13 @@ from evalbus_gateway.console.places import (
     put,
     with_lists,
 )
+from evalbus_gateway.console.typed_values import (
+    among_values,
+    loosely,
+    read_setting,
+    split_values,
+    stays_text,
+)
 from evalbus_gateway.signing_in import check_csrf
 from evalbus_shared.domain.catalogue import Dependant
 from evalbus_shared.domain.errors import (
@@ -55,8 +61,6 @@ from evalbus_shared.platform.security.masking import MASK
 
 # Mappings whose keys the user chooses, which even the general form of an entry shows as rows.
 PAIRS = ("headers", "params", "labels", "capture")
-
-_ONE_VALUE = re.compile(r'\s*("(?:\\.|[^"\\])*"(?=\s*(?:[,，]|$))|[^,，]+)')
 
 
 @dataclass
@@ -311,10 +315,10 @@ class Form:
         if reading == "lines":
             return [line.strip() for line in text.split("\n") if line.strip()]
         try:
+            if reading == "loose":
+                return read_setting(text)
             return from_json(text, allow_inf_nan=False)
         except ValueError as error:
-            if reading == "loose":
-                return text
             self.error = ControlError(say("library.not_json", cause=recognised(error)), place)
             return _Unreadable(text)
 
@@ -342,26 +346,11 @@ def as_text(value: Any, reading: str = "") -> str:
         return ", ".join(map(among_values, several))
     if reading == "lines" and isinstance(value, list):
         return "\n".join(map(str, value))
-    if isinstance(value, str) and not (reading == "json" or (reading and _is_json(value))):
+    if isinstance(value, str) and not (reading == "json" or (reading and not stays_text(value))):
         return value
     if isinstance(value, float) and not reading:
         return repr(value).removesuffix(".0")
     return to_json(value).decode()
-
-
-def split_values(line: str) -> list[Any]:
-    """Commas part them, but for those in quotes, in JSON or on a line with a template."""
-    if _is_json(listed := f"[{line}]"):
-        return list(from_json(listed))
-    if "{{" in line:
-        return [line.strip()]
-    return [loosely(text.strip()) for text in _ONE_VALUE.findall(line) if text.strip()]
-
-
-def among_values(value: Any) -> str:
-    """The text that `split_values` reads as this one value, also beside others."""
-    is_bare = isinstance(value, str) and re.fullmatch(r'[^,，"{\[]+', value) and value.isprintable()
-    return value if is_bare and split_values(value) == [value] else to_json(value).decode()
 
 
 def _for_a_spec(node: Any, place: Place) -> Any:
@@ -381,6 +370,8 @@ def _as_mapping(rows: Pairs, place: Place) -> Tree:
     mapping: Tree = {}
     for number, row in enumerate(rows):
         key, control = as_text(row.get("key", "")), name_of((*place, number, "key"))
+        if place[-1] in PAIRS:
+            key = key.strip()
         if not key:
             raise ControlError(say("library.row_without_a_name"), control)
         if key in mapping:
@@ -398,16 +389,3 @@ def _with_plain_parts(brief: Any, whole: Any) -> Any:
     for part, inner in children(brief):
         brief[part] = _with_plain_parts(inner, whole[part])  # type: ignore[index]
     return brief
-
-
-def loosely(text: str) -> Any:
-    """JSON if it is that, else the text."""
-    return from_json(text) if _is_json(text) else text
-
-
-def _is_json(text: str) -> bool:
-    try:
-        from_json(text, allow_inf_nan=False)
-    except ValueError:
-        return False
-    return True

@@ -1,20 +1,23 @@
 """Between the form for a run and its eval file, where the two differ in shape."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from copy import deepcopy
 
 from pydantic import JsonValue
 from pydantic_core import to_json
 
-from evalbus_gateway.console.forms import Form, among_values, as_text, loosely, split_values
+from evalbus_gateway.console.forms import Form
 from evalbus_gateway.console.places import ControlError, Tree, parts_of
+from evalbus_gateway.console.typed_values import among_values, is_json, loosely, split_settings
 from evalbus_shared.domain.errors import InvalidInputError
-from evalbus_shared.domain.messages import CodedText, say
+from evalbus_shared.domain.messages import CodedText, code_of, say
+from evalbus_shared.domain.messages.recognising import recognised
 from evalbus_shared.domain.specs.evals import EvalSpec
 
 # What a model's menu has beside the registered ones. No name starts with a dot.
 _OFFLINE, _FUNCTION, _ENDPOINT = ".offline", ".function", ".endpoint"
 _PROTOCOLS = {_OFFLINE: "offline", _FUNCTION: "function"}
+_ABOUT_THE_SETTING = ("experiment.cannot_vary", "experiment.varied_twice")
 
 
 def form_for(goal: str) -> Form:
@@ -71,8 +74,9 @@ def at_its_control(error: InvalidInputError, form: Form) -> InvalidInputError:
         return error
     model, is_varied, key = place.partition(".vary.")
     for row in form.rows(f"{model}.vary") if is_varied else []:
-        if key.startswith(form.text(f"{row}.key")):
-            return ControlError(error.detail, f"{row}.key")
+        if key.startswith(form.text(f"{row}.key").strip()):
+            is_of_the_key = code_of(error.detail) in _ABOUT_THE_SETTING
+            return ControlError(error.detail, f"{row}.key" if is_of_the_key else f"{row}.value")
     for message in _messages_in(error.detail):
         if control := _control_for(message, place, form):
             return ControlError(error.detail, control)
@@ -112,7 +116,7 @@ def _model_row(model: str | Tree) -> Tree:
         return {"registered": model}
     row = dict(model)
     if vary := row.pop("vary", None):
-        row["vary"] = {key: [_one_line(key, each) for each in vary[key]] for key in vary}
+        row["vary"] = {key: _as_lines(key, values) for key, values in vary.items()}
     if row.keys() == {"name", "vary"}:
         return {"registered": row["name"], "vary": row["vary"]}
     kinds = {protocol: kind for kind, protocol in _PROTOCOLS.items()}
@@ -143,14 +147,34 @@ def _model(form: Form, row: str) -> object:
 def _vary(form: Form, model: str) -> dict[str, list[JsonValue]]:
     vary: dict[str, list[JsonValue]] = {}
     for row in form.rows(f"{model}.vary"):
-        key, lines = form.text(f"{row}.key"), map(str, form.items(f"{row}.value"))
-        if _takes_prose(key):
-            vary[key] = [loosely(line) for line in lines]
-        else:
-            vary[key] = [value for line in lines for value in split_values(line)]
+        key, lines = form.text(f"{row}.key").strip(), map(str, form.items(f"{row}.value"))
+        if key in vary:
+            raise ControlError(say("shape.repeated", name=key), f"{row}.key")
+        try:
+            vary[key] = _values_in(key, lines)
+        except ValueError as error:
+            problem = say("library.not_json", cause=recognised(error))
+            raise ControlError(problem, f"{row}.value") from None
         if not vary[key]:
             raise ControlError(say("shape.missing"), f"{row}.value")
     return vary
+
+
+def _values_in(setting: str, lines: Iterable[str]) -> list[JsonValue]:
+    """A list that stands alone holds the values, as it does in an eval file."""
+    if _takes_prose(setting):
+        values = [loosely(line) for line in lines]
+    else:
+        values = [value for line in lines for value in split_settings(line)]
+    return values[0] if _is_one_list(values) else values
+
+
+def _as_lines(setting: str, values: list[JsonValue]) -> list[str]:
+    return [_one_line(setting, each) for each in ([values] if _is_one_list(values) else values)]
+
+
+def _is_one_list(values: list[JsonValue]) -> bool:
+    return len(values) == 1 and isinstance(values[0], list)
 
 
 def _takes_prose(setting: str) -> bool:
@@ -161,8 +185,9 @@ def _takes_prose(setting: str) -> bool:
 def _one_line(setting: str, value: JsonValue) -> str:
     if not _takes_prose(setting):
         return among_values(value)
-    text = as_text(value, "loose")
-    return text if _is_one_line(text) else to_json(value).decode()
+    if isinstance(value, str) and _is_one_line(value) and not is_json(value):
+        return value
+    return to_json(value).decode()
 
 
 def _is_one_line(text: str) -> bool:

@@ -157,7 +157,12 @@ def check_figure(
     if any(may_give(task, figure) for task in tasks):
         return
     known = [name for task in tasks for name in known_figures(task)]
-    hint = suggest(figure, dict.fromkeys([*known, *more]))
+    # By spelling alone, a scorer's name is nearest to its shortest figure, such as `unread`.
+    lead = next((name for name in known if name.startswith(f"{figure}.")), None)
+    if lead:
+        hint = say("common.did_you_mean", nearest=lead)
+    else:
+        hint = suggest(figure, dict.fromkeys([*known, *more]))
     if len(tasks) == 1:
         problem = say("gate.task_lacks_figure", task=tasks[0].name, figure=figure, hint=hint)
     else:

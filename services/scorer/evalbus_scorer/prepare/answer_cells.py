@@ -187,7 +187,8 @@ def _path_into(place: str, value: JsonValue) -> str:
     """To the part of an object that is most likely the answer."""
     assert isinstance(value, dict)
     named = present_among(value, [*LOGGED_COLUMNS, "result", "text", "content"])
-    key = next(iter(named or value), "KEY")
+    texts = [key for key, part in value.items() if isinstance(part, str)]
+    key = next(iter(named or texts or value), "KEY")
     steps = [key] if is_path(place) else [place, key]
     written = (f".{step}" if step.isidentifier() else f"['{step}']" for step in steps)
     return (place if is_path(place) else "$") + "".join(written)

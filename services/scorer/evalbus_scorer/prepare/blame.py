@@ -54,13 +54,28 @@ class Keys:
 
     def judge(self, judge: PlannedJudge) -> str:
         """That of what it reads of a row."""
-        labelled = [label for label in self.task.panels() if label != JUDGE]
-        key = JUDGE if judge.label == JUDGE else f"judges[{labelled.index(judge.label)}]"
+        key = self._judge_key(judge.label)
         if judge.grading is None:
             return f"{self.place}.{key}.rubric"
         if judge.grading.context:
             return f"{self.place}.{key}.context"
         return f"{self.place}.{key}.template" if judge.grading.template else self.field("reference")
+
+    def against(self, scorer: str) -> str:
+        """That of the column of labels which a metric or a judge is held against."""
+        for metric in self.task.metrics:
+            if metric.label == scorer:
+                return f"{self.metric(metric)}.against"
+        return f"{self.place}.{self._judge_key(scorer)}.against"
+
+    def filter(self) -> str:
+        """That of the first thing that leaves rows out."""
+        keys = (key for key in ("where", "since", "until") if getattr(self.task, key))
+        return f"{self.place}.{next(keys, 'adapter')}"
+
+    def _judge_key(self, label: str) -> str:
+        labelled = [each for each in self.task.panels() if each != JUDGE]
+        return JUDGE if label == JUDGE else f"judges[{labelled.index(label)}]"
 
     def prompt(self, model: PlannedModel, message: str) -> str | None:
         """Of the `system` or the `user` message that this model is sent, if one is written."""

@@ -6,9 +6,11 @@ from typing import NamedTuple
 from pydantic import JsonValue
 
 from evalbus_scorer.datasets.rows import Cells
+from evalbus_scorer.prepare.blame import Keys, blamed
 from evalbus_scorer.prepare.fields import is_at
 from evalbus_scorer.prepare.findings import Findings
 from evalbus_shared.domain.datasets import DatasetFile, Row
+from evalbus_shared.domain.errors import InvalidInputError
 from evalbus_shared.domain.label_columns import (
     LabelReader,
     label_cells,
@@ -28,6 +30,7 @@ class LabelTaker:
     def __init__(self, plan: Plan, task: PlannedTask, findings: Findings) -> None:
         self._places = label_places(task)
         self._reader = LabelReader.of(plan, task)
+        self._keys = Keys.of(plan, task)
         self._called = {model.name for model in plan.models if model.endpoint}
         self._findings = findings
 
@@ -46,8 +49,12 @@ class LabelTaker:
         for place in self._places:
             if any(is_at(cells, place) for cells in holders):
                 self._findings.note_place(LABELS, place)
-        for subject in self._reader.check(sample):
-            for model in self._called.intersection(subject.models):
+        for subject in self._reader.subjects:
+            try:
+                is_labelled = self._reader.has_label(subject, sample)
+            except InvalidInputError as error:
+                raise blamed(error, self._keys.against(subject.labelling.label)) from None
+            for model in self._called.intersection(subject.models) if is_labelled else ():
                 note = say("against.answered_later", place=subject.place, model=model)
                 self._findings.warn(note, file.place_of(row))
 

@@ -73,7 +73,7 @@ class TaskSamples:
         """Samples as JSON, in dataset order. It can refuse the task up to its very end."""
         try:
             if not self.task.rows and self.task.has_filter:
-                self.rows.refuse_mistakes()
+                self._refuse_the_filters_mistakes()
             if not self.task.rows:
                 raise InvalidInputError(say("row.no_rows", dataset=self.task.dataset))
             with scratch_folder() as scratch:
@@ -87,7 +87,7 @@ class TaskSamples:
                 async for batch in batches:
                     self.made += len(batch)
                     yield batch
-                self.rows.refuse_mistakes()
+                self._refuse_the_filters_mistakes()
                 self._refuse_what_was_never_found()
                 self._refuse_copied_references()
                 await self._add_notes()
@@ -203,7 +203,7 @@ class TaskSamples:
         async for page in self.rows.first(limit=None):
             lots = await self.compute(lots_of, self.task, self.plan.seed, by_id, page)
             await asyncio.to_thread(draw.add, lots)
-        self.rows.refuse_mistakes()
+        self._refuse_the_filters_mistakes()
         numbers, done = await asyncio.to_thread(draw.numbers, wanted), 0
         while done < len(numbers):
             page = await anext(pages_of(self.blobs, self.task.files, None, first=numbers[done]))
@@ -273,6 +273,12 @@ class TaskSamples:
             if self.findings.unanswered[model.name] == good_rows:
                 raise InvalidInputError(self._why_unanswered(model, list(columns)))
 
+    def _refuse_the_filters_mistakes(self) -> None:
+        try:
+            self.rows.refuse_mistakes()
+        except InvalidInputError as error:
+            raise blamed(error, Keys.of(self.plan, self.task).filter()) from None
+
     def _refuse_copied_references(self) -> None:
         """A file of predictions often keeps the dataset's columns, with the references."""
         findings = self.findings
@@ -285,6 +291,7 @@ class TaskSamples:
         place = model.field or USUAL_ANSWER_COLUMN
         key = "transcript" if model.has_transcripts else "field"
         if self.task.has_answers_of(model):
-            hint = suggest(place, columns)
+            is_inside = not is_path(place) and place.partition(".")[0] in columns and "." in place
+            hint = suggest(place, [f"$.{place}"] if is_inside else columns)
             return say("offline.no_own_answers", model=model.name, place=place, key=key, hint=hint)
         return say("offline.none_fits", model=model.name, key=key)

@@ -32,13 +32,17 @@ Variables = Mapping[str, JsonValue]
 
 PLACEHOLDER = re.compile(r"\{\{ ?[\w.]{1,100} ?\}\}")
 _TAG = re.compile(r"\{\{.{0,1000}?\}\}|\{%.{0,1000}?%\}", re.DOTALL)
-_IN_SINGLE_BRACES = re.compile(r"\{(input|question|query|prompt)\}")
+_IN_SINGLE_BRACES = re.compile(r"[{｛](input|question|query|prompt)[}｝]")
+_IN_WIDE_BRACES = re.compile(r"｛｛\s*([\w.]{1,100})\s*[}｝]{2}")
 
 
 def check_template(text: str, field: str) -> None:
     compile_template(text, field)
     # Every sample would be sent the same text, and paid for.
-    if "{{" not in text and "{%" not in text and (found := _IN_SINGLE_BRACES.search(text)):
+    found = _IN_WIDE_BRACES.search(_TAG.sub("", text))
+    if not (found or "{{" in text or "{%" in text):
+        found = _IN_SINGLE_BRACES.search(text)
+    if found:
         raise InvalidInputError(say("syntax.single_braces", written=found[0], name=found[1]), field)
 
 

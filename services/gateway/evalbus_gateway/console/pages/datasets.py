@@ -8,7 +8,7 @@ from evalbus_gateway.api import datasets
 from evalbus_gateway.console.forms import Form
 from evalbus_gateway.console.visit import Pages, Visit
 from evalbus_gateway.images import images_of
-from evalbus_shared.domain.errors import NotFoundError
+from evalbus_shared.domain.errors import InvalidInputError, NotFoundError
 from evalbus_shared.domain.messages import say
 from evalbus_shared.domain.specs.base import Spec
 from evalbus_shared.domain.specs.datasets import DatasetName, ReadOptions
@@ -68,7 +68,13 @@ async def versions(visit: Visit) -> web.Response:
 @pages.page("/datasets/{name}/versions/diff")
 async def diff(visit: Visit) -> web.Response:
     entry = await datasets.entries.get(visit.call, visit.path["name"])
-    query = visit.query(datasets.DiffQuery)
+    try:
+        query = visit.query(datasets.DiffQuery)
+    except InvalidInputError as error:
+        form = Form(dict(visit.request.query), error=error)
+        return visit.render(
+            "datasets/diff.html", error.status, section="datasets", entry=entry, form=form
+        )
     page = await datasets.diff_versions(visit.call, entry.name, query)
     after = query.after or entry.version
     return visit.render(

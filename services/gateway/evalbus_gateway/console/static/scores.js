@@ -1,10 +1,12 @@
 // The controls with which a criterion is scored: a button for each score, or a box for a number.
 
+import { numberIn } from "./numbers.js";
 import { on } from "./page.js";
 
 const groups = () => [...document.querySelectorAll("[data-criterion]")];
 const groupOf = (element) => element.closest("[data-criterion]");
 const choices = (group) => [...group.querySelectorAll("[type=radio]")];
+const isOnTheScale = (box) => numberIn(box) >= box.dataset.low && numberIn(box) <= box.dataset.high;
 
 export class Scores {
   #scoresOf;
@@ -21,9 +23,10 @@ export class Scores {
     this.#scoresOf = scoresOf;
     this.#changed = changed;
     on("input", "[data-criterion] [type=radio]", (choice) => this.#set(groupOf(choice), Number(choice.value)));
-    on("focusin", "[data-criterion] [type=number]", (box) => this.#startTyping(box));
-    on("input", "[data-criterion] [type=number]", (box, event) => this.#takeNumber(box, event));
-    on("keydown", "[data-criterion] [type=number]", (box, event) => this.#leaveBox(box, event));
+    on("focusin", "[data-criterion] [data-number]", (box) => this.#startTyping(box));
+    on("input", "[data-criterion] [data-number]", (box, event) => this.#takeNumber(box, event));
+    on("compositionend", "[data-criterion] [data-number]", (box) => this.#takeNumber(box, {}));
+    on("keydown", "[data-criterion] [data-number]", (box, event) => this.#leaveBox(box, event));
     on("focusin", "*", () => (this.justScored = null));
     on("focusout", "[data-criterion]", (group, { relatedTarget }) => {
       if (!group.contains(relatedTarget)) this.#begun = null;
@@ -38,7 +41,7 @@ export class Scores {
     for (const group of within.querySelectorAll("[data-criterion]")) {
       const score = this.#get(group);
       choices(group).forEach((choice) => (choice.checked = Number(choice.value) === score));
-      group.querySelectorAll("[type=number]").forEach((box) => (box.value = score ?? ""));
+      group.querySelectorAll("[data-number]").forEach((box) => (box.value = score ?? ""));
       this.#showMistake(group, false);
     }
   }
@@ -47,7 +50,7 @@ export class Scores {
   press(event) {
     const { key } = event;
     const group = groupOf(document.activeElement) ?? groups().find((each) => this.#get(each) === undefined);
-    const box = group?.querySelector("[type=number]");
+    const box = group?.querySelector("[data-number]");
     if (box || !group) return box?.focus(); // The digit then lands in it.
 
     const begun = this.#begun ?? "";
@@ -76,8 +79,8 @@ export class Scores {
 
   // No digit tells that a number is whole, so Tab or Enter moves on to the next score.
   #leaveBox(box, event) {
-    const isPlain = !(event.shiftKey || event.ctrlKey || event.metaKey || event.altKey);
-    if (!isPlain || !["Tab", "Enter"].includes(event.key) || box.value === "" || !box.validity.valid) return;
+    const isPlain = !(event.shiftKey || event.ctrlKey || event.metaKey || event.altKey || event.isComposing);
+    if (!isPlain || !["Tab", "Enter"].includes(event.key) || !isOnTheScale(box)) return;
     event.preventDefault();
     this.#moveOn(groupOf(box));
   }
@@ -87,13 +90,15 @@ export class Scores {
   }
 
   // On the way to 850, both 8 and 85 were taken. So a mistake goes back to the score before them.
-  #takeNumber(box, { inputType }) {
+  #takeNumber(box, { inputType, isComposing }) {
+    if (isComposing) return;
     const group = groupOf(box);
     const isBegunAgain = inputType?.startsWith("insert") && !box.value.startsWith(this.#typed.text);
-    if (isBegunAgain && !box.validity.badInput) this.#startTyping(box);
+    if (isBegunAgain) this.#startTyping(box);
     this.#typed.text = box.value;
-    const score = box.value === "" ? undefined : Number(box.value);
-    this.#set(group, box.validity.valid ? score : this.#typed.before, !box.validity.valid);
+    if (box.value === "") this.#set(group, undefined);
+    else if (isOnTheScale(box)) this.#set(group, numberIn(box));
+    else this.#set(group, this.#typed.before, true);
   }
 
   #get(group) {
@@ -114,6 +119,6 @@ export class Scores {
     const score = this.#get(group);
     const kept = score === undefined ? "" : problem.dataset.kept.replace("#", score);
     problem.textContent = isMistake ? `${problem.dataset.range} ${kept}` : "";
-    group.querySelectorAll("[type=number]").forEach((box) => (box.ariaInvalid = isMistake ? "true" : null));
+    group.querySelectorAll("[data-number]").forEach((box) => (box.ariaInvalid = isMistake ? "true" : null));
   }
 }

@@ -102,8 +102,8 @@ const SHORTCUTS = {
 };
 
 document.addEventListener("keydown", (event) => {
-  const isTyping = event.target.matches("textarea, [type=text]");
-  const isInNumber = event.target.matches("[type=number]");
+  const isTyping = event.target.matches("textarea, [type=text]:not([data-number])");
+  const isInNumber = event.target.matches("[data-number]");
   if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) return SHORTCUTS.j();
   if (event.key === "Escape" && (isTyping || isInNumber)) return currentAnswer().focus();
   if (isTyping || event.ctrlKey || event.metaKey || event.altKey) return;
