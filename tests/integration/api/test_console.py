@@ -292,7 +292,9 @@ async def test_a_judge_is_held_against_labels_and_the_next_run_is_planned(api, a
     refused = await admin.get(f"runs/{run}/plan?difference=10")
 
     assert "差回答的检出率" in report.text and not elements(report, "marquee")
-    assert [page.text.count("标注为 BAD") for page in differing] == [1, 1]
+    assert listed.text.count("标注为 BAD") == 2
+    opened = [page.text.partition('id="open-row"')[2] for page in differing]
+    assert [each.count("标注为 BAD") for each in opened] == [1, 1]
     size = await api.ok("GET", f"runs/{run}/plan", params={"difference": 0.1})
     assert f"约需 {size['samples']} 个样本，才有 80% 的把握检出" in planned.text
     assert refused.text.count("比例的两个百分点应写作 0.02") == 1
