@@ -120,7 +120,7 @@ async def test_claims_are_checked_against_the_passages_and_shown(
     assert verdict.passages == [true, "x"]
     async with Visitor(embedded_platform) as visitor:
         await visitor.sign_in(embedded_platform.admin_token)
-        page = (await visitor.get(f"runs/{outcome.run.id}/samples")).text
+        page = (await visitor.get(f"runs/{outcome.run.id}/samples?open=0-quiz")).text
     assert f"[1] {true}" in page and "Not supported" in page and "<b>free" not in page
 
 
