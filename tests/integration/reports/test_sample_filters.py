@@ -4,6 +4,7 @@ import csv
 import io
 import random
 from dataclasses import dataclass
+from statistics import fmean
 
 import openpyxl
 import pyarrow.parquet
@@ -109,17 +110,35 @@ def expected(lines, model=None, only=None, cause=None, search=None, sort=None, f
             and any((search or "").casefold() in t.casefold() for t in (asked, line.answer or ""))
         )
 
-    def value(line):
-        length = None if line.answer is None else len(line.answer)
-        measures = {"latency": line.usage and line.usage.latency, "length": length}
-        return (measures | line.flat_scores()).get(sort.lstrip("-"))
-
     found = list(filter(fits, lines))
+    return in_order(found, sort, lambda line: value_of(line, sort))
+
+
+def expected_ids(lines, **keys):
+    """A sample goes by the mean of its answers, or of one model's, whether they fit or not."""
+    fitting = {line.id for line in expected(lines, **keys)}
+    ids = [each for each in dict.fromkeys(line.id for line in lines) if each in fitting]
+
+    def mean_of(sample):
+        own = [line for line in lines if line.id == sample and keys["model"] in (None, line.model)]
+        values = [value for line in own if (value := value_of(line, keys["sort"])) is not None]
+        return fmean(values) if values else None
+
+    return in_order(ids, keys["sort"], mean_of)
+
+
+def value_of(line, sort):
+    length = None if line.answer is None else len(line.answer)
+    measures = {"latency": line.usage and line.usage.latency, "length": length}
+    return (measures | line.flat_scores()).get(sort.lstrip("-"))
+
+
+def in_order(found, sort, value):
     if not sort:
         return found
-    valued = [line for line in found if value(line) is not None]
-    in_order = sorted(valued, key=value, reverse=sort.startswith("-"))
-    return in_order + [line for line in found if value(line) is None]
+    valued = [each for each in found if value(each) is not None]
+    rest = [each for each in found if value(each) is None]
+    return sorted(valued, key=value, reverse=sort.startswith("-")) + rest
 
 
 async def test_filters_combine_with_each_other_and_with_paging(stored, monkeypatch):
@@ -141,7 +160,7 @@ async def test_filters_combine_with_each_other_and_with_paging(stored, monkeypat
     for _ in range(40):
         keys = {name: draw.choice(values) for name, values in choices.items()}
         wanted, lines = SampleFilter(**keys), expected(stored.lines, **keys)
-        ids = list(dict.fromkeys(line.id for line in lines))
+        ids = expected_ids(stored.lines, **keys)
 
         assert await every_page(results.lines, wanted, 25) == lines, keys
         assert [line async for line in results.all_lines(wanted)] == lines, keys
