@@ -2,20 +2,13 @@
 
 import asyncio
 
-import pytest
 from playwright.async_api import expect
 
 from tests.integration.judges.specs import graded
 from tests.support.api import PASSWORD, offline_spec
-from tests.support.console import HOME, control, fill, opened_chromium, press, sign_in_by_token
+from tests.support.console import HOME, control, fill, press, sign_in_by_token
 
 SOURCE = "def adapt_answer(answer, row):\n    return answer"
-
-
-@pytest.fixture
-async def page(embedded_platform):
-    async with opened_chromium() as chromium:
-        yield await chromium.as_administrator(embedded_platform)
 
 
 async def saved(page, button="Save"):

@@ -7,7 +7,7 @@ from playwright.async_api import expect
 
 from tests.integration.test_hub import publish
 from tests.support.api import ROWS, json_lines
-from tests.support.console import HOME, control, fill, follow, opened_chromium, press
+from tests.support.console import HOME, control, fill, follow, press
 from tests.support.images import png
 
 SOURCE = "def adapt_answer(answer, row):\n    return answer"
@@ -17,12 +17,6 @@ TASK = {"name": "sums", "dataset": "sums", "metrics": ["accuracy"]}
 @pytest.fixture
 def setting_overrides(tmp_path):
     return {"preset_cache": tmp_path / "server-cache"}
-
-
-@pytest.fixture
-async def page(embedded_platform):
-    async with opened_chromium() as chromium:
-        yield await chromium.as_administrator(embedded_platform)
 
 
 async def press_and_leave(page, name):

@@ -4,7 +4,6 @@ import asyncio
 import json
 import re
 
-import pytest
 from playwright.async_api import expect
 
 from evalbus_shared.domain.specs.datasets import FileSpec
@@ -16,7 +15,7 @@ from evalbus_shared.domain.specs.prompts import AdapterSpec, PromptSpec
 from evalbus_shared.domain.specs.tasks import HubSpec, PresetSpec
 from tests.support.api import ROWS, offline_spec
 from tests.support.command import evalbus
-from tests.support.console import HOME, control, fill, follow, opened_chromium, press
+from tests.support.console import HOME, control, fill, follow, press
 from tests.support.conversations import with_environment
 from tests.support.evals import client_for, finish_eval
 from tests.support.every_key import eval_files, keys_of, keys_used_in
@@ -26,12 +25,6 @@ OTHER_SHAPES = (ModelSpec, Limits, RubricSpec, PromptSpec, AdapterSpec, Function
 PUBLIC_DATA = {("TaskSpec", "preset"), ("TaskSpec", "hub"), ("_Contents", "benchmark")}
 UNSHOWN = """inputs => inputs.map(input => input.name)
   .filter(name => name.endsWith(":json") && !name.startsWith("models["))"""
-
-
-@pytest.fixture
-async def page(embedded_platform):
-    async with opened_chromium() as chromium:
-        yield await chromium.as_administrator(embedded_platform)
 
 
 async def start(page, button="Start the run"):

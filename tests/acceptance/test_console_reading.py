@@ -2,7 +2,6 @@
 
 import re
 
-import pytest
 from playwright.async_api import expect
 
 from evalbus_shared.domain.messages import worded
@@ -10,16 +9,10 @@ from evalbus_shared.domain.scores import cause_text
 from tests.integration.judges.specs import check_claims
 from tests.support.api import offline_spec, problem_of
 from tests.support.chats import data_url
-from tests.support.console import HOME, control, fill, follow, opened_chromium, press
+from tests.support.console import HOME, control, fill, follow, press
 from tests.support.conversations import calling, replies_so_far, with_environment
 from tests.support.evals import finish_eval
 from tests.support.images import png
-
-
-@pytest.fixture
-async def page(embedded_platform):
-    async with opened_chromium() as chromium:
-        yield await chromium.as_administrator(embedded_platform)
 
 
 async def test_an_agent_that_is_shown_images_from_the_form_to_its_samples(

@@ -1,18 +1,11 @@
 """A regression set is built, edited and run on in the browser."""
 
-import pytest
 from playwright.async_api import expect
 
 from tests.support.api import ROWS, offline_spec
-from tests.support.console import HOME, control, fill, follow, opened_chromium, press
+from tests.support.console import HOME, control, fill, follow, press
 
 ODD = {"note": "\n<b>two</b>\r\nlines", "tags[0].x": [1], "picture": "x" * 30_000}
-
-
-@pytest.fixture
-async def page(embedded_platform):
-    async with opened_chromium() as chromium:
-        yield await chromium.as_administrator(embedded_platform)
 
 
 async def test_a_sample_is_added_to_a_dataset_and_its_row_is_edited(api, page):
