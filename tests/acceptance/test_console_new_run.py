@@ -70,6 +70,23 @@ async def test_every_key_has_a_control_and_outlives_run_again_and_the_eval_file(
     assert keys_of(EvalSpec, (*OTHER_SHAPES, HubSpec, PresetSpec)) - used == PUBLIC_DATA
 
 
+async def test_another_goal_asks_before_it_empties_the_form(page):
+    await page.goto(f"{HOME}/new/runs?goal=compare")
+    await fill(page, {"Description": "typed"})
+    other = page.get_by_role("link", name="Test an agent")
+
+    # The fixture accepts every real dialog.
+    await page.evaluate("() => { window.confirm = text => { window.asked = text; return false } }")
+    await other.click()
+    assert "will be lost" in await page.evaluate("window.asked")
+    await expect(control(page, "Description")).to_have_value("typed")
+
+    await page.evaluate("() => { window.confirm = () => true }")
+    await other.click()
+    await expect(other).to_have_attribute("aria-current", "true")
+    await expect(control(page, "Description")).to_have_value("")
+
+
 async def test_each_goal_leads_to_its_run_with_little_typing(
     api, page, endpoint, tool_server, tmp_path
 ):

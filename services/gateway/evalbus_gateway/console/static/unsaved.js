@@ -7,6 +7,7 @@ import { on } from "./page.js";
 const ACTIONS = "form[method=post][action], main header a.button";
 const banner = () => document.getElementById("unsaved");
 const addressOf = (action) => action.getAttribute("action") ?? action.getAttribute("href");
+const opensElsewhere = (event) => event.ctrlKey || event.metaKey || event.shiftKey;
 
 let held = null;
 let isLetThrough = false;
@@ -14,7 +15,7 @@ let isLetThrough = false;
 function holdUp(event) {
   const action = event.target.closest(event.type === "submit" ? "form" : "a");
   const form = editedForm();
-  if (!form || isLetThrough || !action?.matches(ACTIONS) || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  if (!form || isLetThrough || !action?.matches(ACTIONS) || opensElsewhere(event)) return;
   if (addressOf(action) === `${location.pathname}/delete`) return; // The edits go with their entry.
   event.preventDefault();
   event.stopPropagation();
@@ -54,6 +55,11 @@ const goBack = () => heldAction()?.querySelector("button")?.focus();
 on("click", "[data-unsaved]", (button) => {
   banner().hidden = true;
   ({ save: saveAndGoOn, drop: goOn, back: goBack })[button.dataset.unsaved]();
+});
+on("click", "[data-starts-over] a", (link, event) => {
+  if (!editedForm() || opensElsewhere(event)) return;
+  if (confirm(link.closest("[data-starts-over]").dataset.startsOver)) markEdited(false);
+  else event.preventDefault();
 });
 document.addEventListener("submit", holdUp, { capture: true });
 document.addEventListener("click", holdUp, { capture: true });
