@@ -2,8 +2,11 @@
 
 import asyncio
 import errno
+import itertools
 import json
 import platform
+import signal
+import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
@@ -20,7 +23,7 @@ from evalbus import InvalidInputError
 from evalbus.launcher import launched
 from evalbus_scorer import service
 from evalbus_scorer.metrics import step
-from evalbus_scorer.metrics.execution import remote, server
+from evalbus_scorer.metrics.execution import bubblewrap, remote, server
 from evalbus_scorer.metrics.execution.bubblewrap import Bubblewrap
 from evalbus_scorer.metrics.execution.jobs import (
     Job,
@@ -210,6 +213,47 @@ async def test_a_sandbox_that_is_killed_from_outside_gives_no_verdict():
     sandboxes()[0].kill()
     with pytest.raises(SandboxError, match="from outside, by signal 9"):
         await outcome
+
+
+@pytest.mark.parametrize("processes", [0, 1])
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+async def test_a_program_that_is_killed_from_outside_gives_no_verdict(number, processes):
+    def programs():
+        family = psutil.Process().children(recursive=True)
+        return [each for each in family if each.name() == "under-way"]
+
+    names_itself = "import ctypes, time; ctypes.CDLL(None).prctl(15, b'under-way'); time.sleep(600)"
+    outcome = in_a_thread(Bubblewrap().run, Job(names_itself, cpu_seconds=300, processes=processes))
+    await until(programs)
+    programs()[0].send_signal(number)
+    with pytest.raises(SandboxError, match=f"from outside, by signal {number:d}"):
+        await outcome
+
+
+async def test_programs_that_wait_for_a_core_do_not_time_out(monkeypatch):
+    monkeypatch.setattr(Job, "wall_seconds", 1.5)  # Together they need twice that of one core.
+    shares_a_core = (
+        "import os, time\nos.sched_setaffinity(0, [min(os.sched_getaffinity(0))])\n"
+        "while time.process_time() < 0.4: pass"
+    )
+    runs = [in_a_thread(Bubblewrap().run, Job(shares_a_core)) for _ in range(8)]
+    assert [outcome.passed for outcome in await asyncio.gather(*runs)] == [True] * 8
+
+
+def test_a_program_that_never_gets_a_core_gives_no_verdict(monkeypatch):
+    waits = itertools.count(0.2, 0.2)
+    monkeypatch.setattr(Job, "wall_seconds", 0.01)
+    monkeypatch.setattr(bubblewrap, "seconds_waited_for_a_core", lambda _: next(waits))
+    with pytest.raises(SandboxError, match="too busy"):
+        Bubblewrap().run(SLEEPS)
+
+
+def test_a_server_on_loopback_is_not_called_through_a_proxy(url, monkeypatch):
+    with socket.socket() as refuses:
+        refuses.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{refuses.getsockname()[1]}")
+        monkeypatch.setenv("no_proxy", "")
+        assert RemoteSandbox(url, patience=0).run(Job("pass")).passed
 
 
 async def test_a_job_that_the_container_cannot_hold_is_refused(monkeypatch):

@@ -10,12 +10,14 @@ import struct
 import subprocess
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, NamedTuple
 
 from evalbus_scorer.metrics.execution import supervisor
+from evalbus_scorer.metrics.execution.contention import seconds_waited_for_a_core
 from evalbus_scorer.metrics.execution.environments import (
     Environment,
     environment_at,
@@ -37,6 +39,8 @@ _HOME = "/sandbox"  # for libraries' settings and caches
 _SCRATCH_MB = {"/tmp": 64, "/dev/shm": 64, _HOME: 16}
 _VARIABLES = {"HOME": _HOME, "USER": "nobody", "PYTHONHASHSEED": "0", "MALLOC_ARENA_MAX": "1"}
 _NO_NAMESPACE = re.compile("namespace|uid map|RTM_NEWADDR")
+_LEAST_EXTENSION_SECONDS = 0.1
+_MOST_SLOWDOWN = 20
 
 
 class _SystemCalls(NamedTuple):
@@ -137,14 +141,30 @@ def _status_of(process: "subprocess.Popen[bytes]", job: Job) -> int | None:
     """None if its time ran out."""
     try:
         with ended_by(process.kill):
-            process.communicate(job.script().encode(), timeout=job.wall_seconds)
-    except subprocess.TimeoutExpired:
-        return None
+            with suppress(subprocess.TimeoutExpired):
+                process.communicate(job.script().encode(), timeout=job.wall_seconds)
+            if not _ends_in_time_owed(process, job):
+                return None
     finally:
         process.kill()
     if process.returncode < 0:  # No program can signal the sandbox, so this was not its doing.
         raise SandboxError(say("metric.sandbox_killed", signal=-process.returncode))
     return process.returncode
+
+
+def _ends_in_time_owed(process: "subprocess.Popen[bytes]", job: Job) -> bool:
+    """Gives back the time that it waited for a core, so that load makes no program wrong."""
+    given = 0.0
+    while process.poll() is None:
+        owed = seconds_waited_for_a_core(process.pid) - given
+        if owed < _LEAST_EXTENSION_SECONDS:
+            return process.poll() is not None
+        if given > _MOST_SLOWDOWN * job.wall_seconds:
+            raise SandboxError(say("metric.sandbox_overloaded"))
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(owed)
+        given += owed
+    return True
 
 
 def _command(environment: Environment, seccomp: int) -> list[str]:

@@ -18,7 +18,8 @@ MOST_OUTPUT_READ = 16_384
 
 Option = Literal["python", "processes", "memory_mb"]
 
-_OUT_OF_TIME = (signal.SIGXCPU, signal.SIGKILL)
+# These come from a kernel that is short of memory, or from whoever stops the machine.
+_FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM)
 _WAITING_FACTOR = 3
 _START_SECONDS = 2
 _LOAD_SECONDS = 60  # An installation may have no compiled files, and the sandbox can save none.
@@ -118,11 +119,15 @@ class Job:
         lines = output[:MOST_OUTPUT_READ].splitlines()
         if self.proof in lines:
             return Outcome(passed=True)
-        # A shell, and bubblewrap, report a signal as 128 and its number.
-        was_stopped = status is None or -status in _OUT_OF_TIME or status - 128 in _OUT_OF_TIME
-        raised = _raised(lines[-1])
-        if was_stopped or (raised and raised.exceeded == "time"):
+        if status is None:
             return Outcome(timed_out=True)
+        # A shell, and bubblewrap, report a signal as 128 and its number.
+        ending_signal = -status if status < 0 else status - 128
+        raised = _raised(lines[-1])
+        if ending_signal == signal.SIGXCPU or (raised and raised.exceeded == "time"):
+            return Outcome(timed_out=True)
+        if ending_signal in _FROM_OUTSIDE:
+            raise SandboxError(say("metric.sandbox_killed", signal=ending_signal))
         return Outcome(raised=raised)
 
 

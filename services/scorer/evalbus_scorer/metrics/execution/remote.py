@@ -6,6 +6,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
+from ipaddress import ip_address
 
 from evalbus_scorer.metrics.execution.jobs import (
     Job,
@@ -153,9 +154,12 @@ class RemoteSandbox:
 
 
 def _is_internal(url: str) -> bool:
-    """No proxy could look up the name of a container, or of a cluster's Service."""
+    """No proxy could reach this machine's loopback, a container's name or a cluster's Service."""
     host = httpx.URL(url).host
-    return host.isalnum() or host.endswith(".svc")
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return "." not in host or host.endswith((".svc", ".svc.cluster.local"))
 
 
 @cache
