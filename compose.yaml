@@ -1,12 +1,13 @@
 # The whole stack on one machine:
-#   deploy/new-secrets > .env && docker compose up --build
+#   [ -e .env ] || (umask 077 && deploy/new-secrets > .env)
+#   docker compose up --build
 name: evalbus
 
 # Every setting comes from .env, and an empty one is unset. Secrets go only where they are needed.
 x-settings: &settings
   EVALBUS_NATS_URL: ${EVALBUS_NATS_URL:-nats://nats:4222}
   EVALBUS_NATS_USER: ${EVALBUS_NATS_USER:-evalbus}
-  EVALBUS_NATS_PASSWORD: ${EVALBUS_NATS_PASSWORD:?run deploy/new-secrets > .env}
+  EVALBUS_NATS_PASSWORD: ${EVALBUS_NATS_PASSWORD:?see docs/how-to/deploy.md for .env}
   EVALBUS_NATS_CA_FILE: ${EVALBUS_NATS_CA_FILE:-}
   EVALBUS_NATS_CERT_FILE: ${EVALBUS_NATS_CERT_FILE:-}
   EVALBUS_NATS_REPLICAS: ${EVALBUS_NATS_REPLICAS:-}
@@ -66,7 +67,11 @@ x-container: &container
   read_only: true
   cap_drop: [ALL]
   healthcheck:
-    test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8400/readyz')"]
+    test: # With no proxy, since Docker may put the host's in each container.
+      - CMD
+      - python
+      - -c
+      - import urllib.request as r; r.build_opener(r.ProxyHandler({})).open('http://127.0.0.1:8400/readyz')
     interval: 15s
     start_period: 60s
 

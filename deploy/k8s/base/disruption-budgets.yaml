@@ -1,9 +1,11 @@
+# Without `AlwaysAllow`, pods that wait for a back end would hold up the draining of its node.
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
   name: evalbus-gateway
 spec:
   maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels: {app.kubernetes.io/name: evalbus, app.kubernetes.io/component: gateway}
 ---
@@ -13,6 +15,7 @@ metadata:
   name: evalbus-registry
 spec:
   maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels: {app.kubernetes.io/name: evalbus, app.kubernetes.io/component: registry}
 ---
@@ -22,6 +25,7 @@ metadata:
   name: evalbus-runner
 spec:
   maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels: {app.kubernetes.io/name: evalbus, app.kubernetes.io/component: runner}
 ---
@@ -31,6 +35,7 @@ metadata:
   name: evalbus-scorer
 spec:
   maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels: {app.kubernetes.io/name: evalbus, app.kubernetes.io/component: scorer}
 ---
@@ -40,6 +45,7 @@ metadata:
   name: evalbus-judge
 spec:
   maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels: {app.kubernetes.io/name: evalbus, app.kubernetes.io/component: judge}
 ---
@@ -49,6 +55,7 @@ metadata:
   name: evalbus-review
 spec:
   maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels: {app.kubernetes.io/name: evalbus, app.kubernetes.io/component: review}
 ---
@@ -58,5 +65,6 @@ metadata:
   name: evalbus-reporter
 spec:
   maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels: {app.kubernetes.io/name: evalbus, app.kubernetes.io/component: reporter}

@@ -1,11 +1,16 @@
+import asyncio
 import re
+import shutil
+import socket
 import subprocess
+import sys
 
 import pytest
 import yaml
 
 from devstack.tools import tool
 from evalbus.launcher import _NEEDED_BY, ALL
+from evalbus_scorer.metrics.execution.server import serving
 from evalbus_shared.platform.process.settings import Settings
 from tests.support.deployment import ROOT, new_secrets
 
@@ -56,6 +61,31 @@ def test_only_the_scorer_shares_the_sandboxs_network_and_only_the_sandbox_is_unc
 def test_each_image_is_built_once():
     built_images = sorted(each["image"] for each in SERVICES.values() if "build" in each)
     assert built_images == ["evalbus", "evalbus-minio"]
+
+
+async def test_the_health_check_ignores_a_proxy():
+    *_, program = SERVICES["sandbox"]["healthcheck"]["test"]
+    async with serving(Settings(port=0)) as url:
+        with socket.socket() as refuses:
+            refuses.bind(("127.0.0.1", 0))
+            proxy = {"http_proxy": f"http://127.0.0.1:{refuses.getsockname()[1]}"}
+            program = program.replace("http://127.0.0.1:8400", url)
+            assert url in program
+            check = await asyncio.create_subprocess_exec(sys.executable, "-c", program, env=proxy)
+            assert await check.wait() == 0
+
+
+def test_following_the_manual_again_keeps_the_secrets(tmp_path):
+    page = (ROOT / "docs/how-to/deploy.md").read_text()
+    for_compose, for_kubernetes = re.findall(r"(?m)^.*new-secrets > .*$", page)
+    (tmp_path / "deploy").mkdir()
+    shutil.copy(ROOT / "deploy/new-secrets", tmp_path / "deploy")
+    secrets = set()
+    for command in (for_compose, for_kubernetes, for_compose):
+        subprocess.run(["bash", "-ec", command], cwd=tmp_path, check=True)
+        secrets.add((tmp_path / ".env").read_text())
+    [kept] = secrets
+    assert "EVALBUS_SECRET_KEY=" in kept and (tmp_path / ".env").stat().st_mode & 0o077 == 0
 
 
 @pytest.mark.deployment

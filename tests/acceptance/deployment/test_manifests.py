@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import tomllib
 from operator import itemgetter
@@ -15,6 +16,7 @@ from evalbus_scorer.metrics.execution.jobs import Job
 from evalbus_shared.platform.process import memory
 from evalbus_shared.platform.process.settings import Settings
 from tests.support.deployment import (
+    K8S,
     OVERLAYS,
     ROOT,
     built,
@@ -31,6 +33,11 @@ SETTINGS = {f"EVALBUS_{name.upper()}" for name in Settings.model_fields}
 def container_of(overlay, service):
     deployments = {each["metadata"]["name"]: each for each in of_kind(overlay, "Deployment")}
     return deployments[f"evalbus-{service}"]["spec"]["template"]["spec"]["containers"][0]
+
+
+def placed_in(overlay):
+    placed = (each for each in built(overlay) if each["kind"] != "Namespace")
+    return sorted(each["metadata"]["namespace"] for each in placed)
 
 
 @pytest.mark.parametrize("overlay", OVERLAYS)
@@ -67,6 +74,34 @@ def test_the_autoscaler_alone_sets_the_replicas_of_what_it_scales(overlay):
     deployments = of_kind(overlay, "Deployment")
     unset = {each["metadata"]["name"] for each in deployments if "replicas" not in each["spec"]}
     assert scaled == unset == {"evalbus-runner", "evalbus-scorer", "evalbus-judge"}
+
+
+@pytest.mark.parametrize("name", OVERLAYS)
+def test_another_namespace_is_named_everywhere(name, tmp_path):
+    file = shutil.copytree(K8S, tmp_path / "k8s") / "overlays" / name / "kustomization.yaml"
+    kustomization = yaml.safe_load(file.read_text())
+    kustomization["components"].append("../../components/namespace")
+    file.write_text(yaml.dump(kustomization))
+    moved = file.parent
+
+    spaces = {each["metadata"]["name"]: each["metadata"] for each in of_kind(moved, "Namespace")}
+    assert spaces.keys() == {"my-evalbus", "my-evalbus-sandbox"}
+    assert spaces["my-evalbus"]["labels"]["pod-security.kubernetes.io/enforce"] == "restricted"
+    assert placed_in(moved) == [f"my-{namespace}" for namespace in placed_in(name)]
+    [settings] = [c for c in of_kind(moved, "ConfigMap") if "EVALBUS_PORT" in c["data"]]
+    url = "http://evalbus-sandbox.my-evalbus-sandbox.svc:8400"
+    assert settings["data"]["EVALBUS_CODE_SANDBOX_URL"] == url
+    reference = {"configMapRef": {"name": settings["metadata"]["name"]}}
+    assert container_of(moved, "scorer")["envFrom"] == [reference]
+    [policy] = [p for p in of_kind(moved, "NetworkPolicy") if "sandbox" in p["metadata"]["name"]]
+    [peer] = policy["spec"]["ingress"][0]["from"]
+    assert peer["namespaceSelector"]["matchLabels"] == {"kubernetes.io/metadata.name": "my-evalbus"}
+
+
+@pytest.mark.parametrize("overlay", OVERLAYS)
+def test_a_pod_that_is_not_ready_holds_up_no_drain(overlay):
+    budgets = [each["spec"] for each in of_kind(overlay, "PodDisruptionBudget")]
+    assert {each.get("unhealthyPodEvictionPolicy") for each in budgets} == {"AlwaysAllow"}
 
 
 def test_kube_prometheus_stack_selects_the_monitor_and_the_rules():

@@ -1,0 +1,6 @@
+apiVersion: builtin
+kind: NamespaceTransformer
+metadata:
+  name: own-namespace
+  namespace: my-evalbus # Edit this.
+unsetOnly: true
