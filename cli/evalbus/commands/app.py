@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from evalbus.commands import access, catalogue, functions, quotas, runs
-from evalbus.commands.common import Data, Json, Labels, Out, SpecFile, labels_in
+from evalbus.commands.common import Commands, Data, Json, Labels, Out, SpecFile, labels_in
 from evalbus.commands.terminal import echo, echo_json, echo_table, warn
 from evalbus.tuning import load_without_extras, tune_for_serving
 from evalbus_shared.domain.lazy import lazy_imports
@@ -25,7 +25,7 @@ with lazy_imports():
     from evalbus_scorer.metrics.registry import list_metrics
     from evalbus_shared.presets import describe
 
-app = typer.Typer(
+app = Commands(
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,

@@ -1,11 +1,14 @@
 """What the commands share: options, exit statuses, and how they reach a server and show replies."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from enum import IntEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
+from typer.core import TyperCommand, TyperOption
+from typer.models import CommandFunctionType
 
 from evalbus.commands.terminal import echo, echo_json, echo_table, echo_yaml
 from evalbus_shared.domain.errors import EvalbusError, TooManyError
@@ -37,8 +40,30 @@ Labels = Annotated[list[str] | None, typer.Option("--label", metavar="KEY=VALUE"
 SpecFile = Annotated[Path, typer.Argument(metavar="FILE", help="YAML or JSON.")]
 
 
+class _StrictCommand(TyperCommand):
+    """Refuses a second value for an option that takes one. Typer would drop the first."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _, _, given = self.make_parser(ctx).parse_args(args=list(args))
+        for option, times in Counter(given).items():
+            if not isinstance(option, TyperOption) or option.multiple or option.is_flag:
+                continue
+            if times > 1:
+                raise typer.BadParameter("give it only once", ctx=ctx, param=option)
+        return super().parse_args(ctx, args)
+
+
+class Commands(typer.Typer):
+    """A set of commands, none of which ignores an option that it was given."""
+
+    def command(
+        self, name: str | None = None, **settings: Any
+    ) -> Callable[[CommandFunctionType], CommandFunctionType]:
+        return super().command(name, cls=_StrictCommand, **settings)
+
+
 def group(summary: str) -> typer.Typer:
-    return typer.Typer(help=summary, no_args_is_help=True, rich_markup_mode=None)
+    return Commands(help=summary, no_args_is_help=True, rich_markup_mode=None)
 
 
 def labels_in(pairs: list[str] | None) -> dict[str, str]:

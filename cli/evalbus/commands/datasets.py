@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from evalbus.commands.common import Cause, Json, Only, OnlyFigure, Search, server
+from evalbus.commands.common import Cause, Commands, Json, Only, OnlyFigure, Search, server
 from evalbus.commands.terminal import echo, echo_json, echo_table, warn
 
 if TYPE_CHECKING:
     from evalbus_shared.domain.changes import ChangedDataset, RowChange
 
-app = typer.Typer()
+app = Commands()
 
 
 @app.command()

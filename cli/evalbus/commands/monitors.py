@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from evalbus.commands.common import Json, server, show_one
+from evalbus.commands.common import Commands, Json, server, show_one
 from evalbus.commands.terminal import echo, echo_json
 from evalbus_shared.domain.lazy import lazy_imports
 
@@ -13,7 +13,7 @@ with lazy_imports():
     from evalbus.commands.tables import show
     from evalbus_shared.views.monitors import windows_in_a_terminal
 
-app = typer.Typer()
+app = Commands()
 
 
 @app.command()
