@@ -10,7 +10,7 @@ from evalbus import InvalidInputError
 from evalbus.commands.app import app
 from evalbus.embedded import serving_in_thread
 from tests.support import api
-from tests.support.command import started
+from tests.support.command import started, wait_until
 from tests.support.console import Visitor
 from tests.support.evals import write_eval
 from tests.support.fake_protocols import Fail
@@ -115,6 +115,18 @@ def test_a_run_that_awaits_review_says_how_to_go_on(server, file, endpoint):
     assert data("runs", "cancel", run["id"])["status"] == "cancelled"
 
 
+def test_a_run_that_a_monthly_cap_paused_says_that_it_goes_on_by_itself(server, file, endpoint):
+    server.backends.settings.adopt_runs = True  # As under `evalbus serve`.
+    command("spending", "cap", "--calls", 1)
+    spec = {"models": [endpoint.model()], "tasks": [TASK]}
+    result = command("run", file(spec), "--json", status=3)
+    run = json.loads(result.stdout)["id"]
+    assert f"evalbus runs wait {run}" in result.stderr and "--resume" not in result.stderr
+    command("spending", "cap", "--lift")
+    wait_until(lambda: data("runs", "get", run)["status"] != "paused")
+    assert data("runs", "wait", run)["status"] == "completed"
+
+
 def test_a_members_role_changes_with_or_without_the_password(server):
     async def signs_in(password):
         async with Visitor(server) as visitor:
@@ -125,7 +137,9 @@ def test_a_members_role_changes_with_or_without_the_password(server):
 
     create = ("members", "create", "eve", "--role")
     command(*create, "viewer", "--keep-password", status=2)
-    command(*create, "viewer", typed="the first password\n")
+    for nothing in ("", "\n"):
+        assert "has no password" in command(*create, "viewer", typed=nothing, status=2).stderr
+    assert command(*create, "viewer", typed="the first password\n").stderr == ""
     command(*create, "reviewer", "--replace", typed="\n")
     assert role_with("the first password") == "reviewer"
     command(*create, "developer", "--replace", "--keep-password")

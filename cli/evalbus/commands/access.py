@@ -1,5 +1,6 @@
 """Commands for workspaces, their members, tokens and groups."""
 
+import sys
 from typing import Annotated, Literal
 
 import typer
@@ -28,7 +29,7 @@ def create_member(
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Add a member. The password is asked for, so that it stays out of the shell's history."""
+    """Add a member. The password is asked for or piped in, to stay out of the shell's history."""
     if keep_password and not replace:
         raise typer.BadParameter("it needs --replace", param_hint="--keep-password")
     with server() as client:
@@ -40,9 +41,19 @@ def create_member(
 
 
 def _asked_password(is_optional: bool) -> str:
+    if not sys.stdin.isatty():  # A prompt would read the terminal, and ignore the pipe.
+        return _piped_password(is_optional)
     question = "New password (Enter keeps the present one)" if is_optional else "Password"
     default = "" if is_optional else None
     return str(typer.prompt(question, default, show_default=False, hide_input=True, err=True))
+
+
+def _piped_password(is_optional: bool) -> str:
+    line = sys.stdin.readline()
+    password = line.rstrip("\r\n")
+    if not line or not (password or is_optional):
+        raise typer.BadParameter("standard input has no password")
+    return password
 
 
 @groups.command("create")

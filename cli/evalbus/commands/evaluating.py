@@ -158,6 +158,11 @@ def _latest(client: Client, spec: EvalSpec, *statuses: RunStatus) -> Run | None:
 
 
 def _how_to_go_on(run: Run, client: Client, data: Path | None) -> str | None:
+    if run.pause and run.pause.goes_on and os.environ.get("EVALBUS_URL"):
+        return (
+            "It goes on by itself once `evalbus spending get` shows room under the cap.\n"
+            f"From then on, `evalbus runs wait {run.id}` follows it."
+        )
     if run.pause and run.pause.by == "workspace":
         return "Once `evalbus spending get` shows room under the cap, add --resume to go on."
     if run.status is RunStatus.PAUSED:

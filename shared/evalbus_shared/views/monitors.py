@@ -53,9 +53,11 @@ def windows_table(windows: Sequence[Window], with_reasons: bool = True) -> Table
 
 
 def windows_in_a_terminal(windows: Sequence[Window]) -> Blocks:
-    """The reasons would make the table too wide, so they follow it."""
+    """The reasons would make the table too wide, so they follow it, each with its window's run."""
     reasons = [
-        Paragraph([exact_moment(w.since), reason]) for w in windows for reason in _reasons(w)
+        Paragraph([exact_moment(window.since), window.run and f"({window.run})", reason])
+        for window in windows
+        for reason in _reasons(window)
     ]
     return [windows_table(windows, with_reasons=False), *reasons]
 

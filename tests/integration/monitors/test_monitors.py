@@ -122,7 +122,10 @@ async def test_an_accepted_level_ends_the_alert_and_is_learned_anew(api, monkeyp
         return (await asyncio.to_thread(CliRunner().invoke, app, ["monitors", *words])).stdout
 
     assert "alerting" in await command("list")
-    assert f"{ACCURACY} has got worse. It is 25.0%" in await command("windows", "quality")
+    [run] = [
+        w["run"] for w in json.loads(await command("windows", "quality", "--json")) if w["alerted"]
+    ]
+    assert f"({run}) {ACCURACY} has got worse. It is 25.0%" in await command("windows", "quality")
     assert json.loads(await command("accept", "quality", "--json"))["status"]["alerts"] == []
     windows = await go_on(api, 4)
 
