@@ -10,8 +10,8 @@ from evalbus_reporter.stats.base import (
     Difference,
     Floats,
     Integers,
+    Mask,
     Z,
-    around,
     is_constant,
     t_quantile,
 )
@@ -23,31 +23,49 @@ with lazy_imports():
     import scipy
 
 Counts = int | Integers
+Amounts = float | Integers
+
+_PRECISION = 1e-12
 
 
 def mcnemar(differences: Floats) -> Difference:
-    """The exact test on differences of -1, 0 or 1, with Agresti and Min's interval."""
+    """The exact test on differences of -1, 0 or 1, with Tango's interval."""
     n = len(differences)
     if n == 0:
         return Difference(test="mcnemar")
     only_first, only_second = int((differences > 0).sum()), int((differences < 0).sum())
-    low, high = agresti_min(only_first, only_second, n)
+    low, high = tango(only_first, only_second, n)
     return Difference(
         value=(only_first - only_second) / n,
-        low=max(-1, float(low)),
-        high=min(1, float(high)),
+        low=low,
+        high=high,
         n=n,
         p=float(sign_test(only_first, only_second)),
         test="mcnemar",
     )
 
 
-def agresti_min(only_first: Counts, only_second: Counts, n: int) -> tuple[Floats, Floats]:
-    """Half a sample joins each of the four cells, which keeps the coverage when few disagree."""
-    centre = (only_first - only_second) / (n + 2)
-    disagreeing = (only_first + only_second + 1) / (n + 2)
-    margin = Z * np.sqrt((disagreeing - centre**2) / (n + 2))
-    return centre - margin, centre + margin
+def tango(won: float, lost: float, n: int) -> Bounds:
+    """The score interval. It holds when the few samples that differ all go one way."""
+    return Bounds(_least_lead(won, lost, n), -_least_lead(lost, won, n))
+
+
+def _least_lead(won: float, lost: float, n: int) -> float:
+    low, high = -1.0, (won - lost) / n
+    while high - low > _PRECISION:
+        middle = (low + high) / 2
+        low, high = (middle, high) if leads_by_more(won, lost, n, middle) else (low, middle)
+    return low
+
+
+def leads_by_more(won: Amounts, lost: Amounts, n: int, lead: float) -> bool | Mask:
+    """Tango's test, which takes the variance that they would have if `lead` were the truth."""
+    linear = (2 * n - won + lost) * lead - won - lost
+    root = abs(linear**2 + 8 * n * lost * lead * (1 - lead)) ** 0.5
+    losing = (root - linear) / (4 * n)  # the likeliest chance of a loss, given `lead`
+    variance = n * abs(2 * losing + lead * (1 - lead))
+    is_more: bool | Mask = won - lost - n * lead > Z * variance**0.5
+    return is_more
 
 
 def paired_t(differences: Floats, bounds: Bounds | None) -> Difference:
@@ -57,15 +75,33 @@ def paired_t(differences: Floats, bounds: Bounds | None) -> Difference:
         return Difference(test="paired_t")
     limits = bounds.of_differences if bounds else None
     interval = t_interval(differences, limits)
-    if not is_constant(differences):
-        t = float(differences.mean()) / standard_error(differences)
-        p = 2 * float(scipy.special.stdtr(n - 1, -abs(t)))
+    if is_constant(differences):  # With no spread there is no t, but the signs still tell.
+        p = float(sign_test(n if differences[0] else 0, 0))
         return Difference(**vars(interval), p=p, test="paired_t")
-    # With no spread there is no t. The signs still tell, and one unseen sample may differ.
-    value = float(differences[0])
-    if bounds:
-        interval = around(value, Z * bounds.span / (n + 2), n, limits)
-    return Difference(**vars(interval), p=float(sign_test(n if value else 0, 0)), test="paired_t")
+    t = float(differences.mean()) / standard_error(differences)
+    p = 2 * float(scipy.special.stdtr(n - 1, -abs(t)))
+    gap = Difference(**vars(interval), p=p, test="paired_t")
+    return _allowing_for_rarity(gap, differences)
+
+
+def _allowing_for_rarity(gap: Difference, differences: Floats) -> Difference:
+    """Where most samples do not differ, t is too sure of those that do.
+
+    They are then also taken as wins and losses of one size, which have the same mean and variance.
+    """
+    sizes = np.abs(differences)
+    if 2 * np.count_nonzero(sizes > _PRECISION * sizes.max()) >= gap.n:
+        return gap
+    assert gap.low is not None and gap.high is not None and gap.p is not None
+    size = float(sizes @ sizes / sizes.sum())
+    won, lost = (
+        float(sizes[differences > 0].sum()) / size,
+        float(sizes[differences < 0].sum()) / size,
+    )
+    low, high = tango(won, lost, gap.n)
+    gap.low, gap.high = min(gap.low, size * low), max(gap.high, size * high)
+    gap.p = max(gap.p, 2 * float(scipy.special.ndtr(-abs(won - lost) / sqrt(won + lost))))
+    return gap
 
 
 def unpaired(first: Figure, second: Figure, least_margin: float = 0) -> Difference:

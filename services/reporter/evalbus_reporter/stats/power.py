@@ -11,7 +11,7 @@ import numpy as np
 from evalbus_reporter.stats.base import ALPHA, Difference, Z, is_constant
 from evalbus_reporter.stats.clusters import Clusters
 from evalbus_reporter.stats.intervals import standard_error
-from evalbus_reporter.stats.paired import agresti_min, sign_test
+from evalbus_reporter.stats.paired import leads_by_more, sign_test
 from evalbus_reporter.stats.series import Series, bounds_of, difference, paired_scores
 from evalbus_shared.domain.lazy import lazy_imports
 from evalbus_shared.domain.sample_size import USUAL_POWER
@@ -120,8 +120,10 @@ class Spread:
         if goal.margin is None:
             is_shown = sign_test(won, lost) <= goal.alpha
             return float(np.mean(is_shown & ((won - lost) * goal.difference > 0)))
-        low, high = agresti_min(won, lost, n)
-        return float(np.mean(low >= -goal.margin if goal.room > 0 else high < -goal.margin))
+        margin = min(goal.margin, 1)
+        if goal.room > 0:
+            return float(np.mean(leads_by_more(won, lost, n, -margin)))
+        return float(np.mean(leads_by_more(lost, won, n, margin)))
 
 
 def _fewest(is_enough: Callable[[int], bool]) -> int | None:
