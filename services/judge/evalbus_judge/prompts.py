@@ -16,7 +16,7 @@ from evalbus_shared.domain.text.dialogue import after_the_input, lines_of
 from evalbus_shared.domain.text.images import image_part, images_in, url_in
 from evalbus_shared.domain.text.jsonpaths import lookup
 from evalbus_shared.domain.text.prompting import parts_of, text_in
-from evalbus_shared.domain.text.replies import as_text
+from evalbus_shared.domain.text.replies import as_text, words_beside_calls
 
 _IMAGE_MARK = "[image]"
 
@@ -87,7 +87,8 @@ def _context(column: str, sample: Sample, shown: dict[str, Answer]) -> list[Part
 
 def whole_answer(sample: Sample, answer: Answer) -> str:
     if (conversation := answer.conversation) is None:
-        return answer.text
+        words = words_beside_calls(answer)
+        return f"{words}\n{answer.text}" if words else answer.text
     return as_dialogue(lines_of(after_the_input(conversation, sample)))
 
 

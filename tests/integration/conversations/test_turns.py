@@ -202,6 +202,38 @@ async def test_a_judge_sees_the_transcript_without_reasoning_or_the_models_own_p
     assert scores["conversation"] == {"turns": 2, "calls": 3, "tool_calls": 1}
 
 
+async def test_the_words_beside_a_tool_call_are_searched_and_judged(embedded_platform, endpoint):
+    endpoint.script = lambda call: (
+        '{"score": 4}' if call.body["model"] == "judge" else calling("weather", "Hello, a moment")
+    )
+    rows = [{"input": "Weather?", "messages": [LOG[1], LOG[2] | {"content": "Hello, a moment"}]}]
+    metrics = [
+        {"name": "not_contains", "values": "hello"},
+        {"name": "contains", "values": ["hello", "weather"], "all": True},
+        {"name": "regex", "pattern": "a moment"},
+        {"name": "contains", "label": "in_part", "values": "hello", "extract": "weather"},
+    ]
+
+    async def passes(model, metrics=metrics, **task):
+        task |= {"fields": {"input": "input"}, "metrics": metrics}
+        outcome = await converse(embedded_platform, model, rows, **task)
+        scores = outcome.samples[0].scores
+        return outcome, [scores[each.get("label", each["name"])]["passed"] for each in metrics]
+
+    live, passed = await passes(endpoint.model(), judge={"model": endpoint.model("judge")})
+    assert passed == [0, 1, 1, 0] and "Hello, a moment" in endpoint.prompts[-1]
+    earlier = {
+        "name": "old",
+        "protocol": "offline",
+        "answers": {"run": live.run.id, "model": "fake"},
+    }
+    assert (await passes(earlier))[1] == passed
+    adapter = {"source": "def adapt_answer(answer, row):\n    return 'weather'"}
+    assert (await passes(endpoint.model() | {"adapter": adapter}))[1] == [1, 0, 0, 0]
+    assert (await passes(RECORDED))[1] == passed
+    assert (await passes(RECORDED, [each | {"per_turn": True} for each in metrics]))[1] == passed
+
+
 async def test_an_earlier_runs_transcripts_can_be_scored_again(embedded_platform, endpoint):
     rows = [{"turns": ["a", "b"], "reference": ["a", "x"]}]
     first = await converse(embedded_platform, endpoint.model(), rows, **TURNS, metrics=["f1"])

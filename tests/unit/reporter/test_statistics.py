@@ -3,14 +3,14 @@ import csv
 import numpy as np
 import pytest
 from sacrebleu.metrics import BLEU
-from scipy import optimize, stats
+from scipy import optimize, special, stats
 
 from evalbus_reporter.stats.agreement import krippendorff_alpha, prediction_powered
 from evalbus_reporter.stats.base import UNIT, Bounds
 from evalbus_reporter.stats.bleu import corpus_bleu, paired_bleu
 from evalbus_reporter.stats.bradley_terry import bradley_terry
 from evalbus_reporter.stats.intervals import t_interval, wilson
-from evalbus_reporter.stats.paired import holm, unpaired
+from evalbus_reporter.stats.paired import holm, tango, unpaired
 from evalbus_reporter.stats.sequential import sequential_difference
 from evalbus_reporter.stats.series import Series, all_of_k, any_of_k, difference, estimate
 from evalbus_shared.domain.plan import FigureInfo
@@ -51,6 +51,33 @@ def test_mcnemar_is_the_exact_binomial_test_on_the_disagreements(only_a, only_b)
     assert gap.test == "mcnemar"
     assert gap.p == pytest.approx(stats.binomtest(only_a, only_a + only_b).pvalue)
     assert gap.low < gap.value == (only_a - only_b) / len(a) < gap.high
+
+
+@pytest.mark.parametrize(("won", "lost", "n"), [(12, 2, 50), (0, 1, 44), (7, 1, 21), (0, 0, 100)])
+def test_tangos_ends_are_where_the_score_test_just_rejects(won, lost, n):
+    def score(lead):
+        def misfit(losing):
+            chances = [losing + lead, losing, 1 - 2 * losing - lead]
+            return -special.xlogy([won, lost, n - won - lost], chances).sum()
+
+        possible = (max(0, -lead), (1 - lead) / 2)
+        losing = optimize.minimize_scalar(misfit, bounds=possible, options={"xatol": 1e-10}).x
+        return (won - lost - n * lead) / np.sqrt(n * (2 * losing + lead * (1 - lead)))
+
+    assert [score(end) for end in tango(won, lost, n)] == pytest.approx([1.96, -1.96], abs=1e-3)
+
+
+@pytest.mark.parametrize("n", [50, 100, 200, 300, 500, 1000])
+@pytest.mark.parametrize("margin", [0.01, 0.02, 0.05])
+@pytest.mark.parametrize("info", [SHARE, MEAN], ids=["share", "mean"])
+def test_a_model_that_only_loses_and_by_its_margin_rarely_passes(info, margin, n):
+    def passes(lost):
+        gap = difference(series_of(np.arange(n) >= lost, info), series_of(np.ones(n), info))
+        return gap.low >= -margin
+
+    passing = [lost for lost in range(int(n * margin) + 1) if passes(lost)]
+    assert stats.binom.pmf(passing, n, margin).sum() <= 0.025
+    assert bool(passing) == (n * margin > 3.9)
 
 
 def test_models_are_compared_on_the_samples_that_both_have():

@@ -122,8 +122,8 @@ def clustered_difference(
     margin = t_quantile(clusters.degrees_of_freedom) * error
     differing = int(np.count_nonzero(clusters.sums(differences)))
     if bounds and (differing < _FEWEST_TO_SHOW_A_SPREAD or is_constant(differences)):
-        # The spread says too little, and one unseen cluster may differ as a whole.
-        margin = max(margin, Z * bounds.span / (clusters.effective_count + 2))
+        # The spread says too little, and by Wilson's bound this share of clusters may yet differ.
+        margin = max(margin, bounds.span * Z**2 / (clusters.effective_count + Z**2))
     # A few clusters that all lean one way are no better evidence than their signs.
     p_values = [plain.p or 0, min(1.0, 2 * 0.5**differing)]
     if not is_constant(differences):

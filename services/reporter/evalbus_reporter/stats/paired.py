@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from math import hypot, sqrt
+from typing import Any
 
 import numpy as np
 
@@ -63,7 +64,7 @@ def leads_by_more(won: Amounts, lost: Amounts, n: int, lead: float) -> bool | Ma
     linear = (2 * n - won + lost) * lead - won - lost
     root = abs(linear**2 + 8 * n * lost * lead * (1 - lead)) ** 0.5
     losing = (root - linear) / (4 * n)  # the likeliest chance of a loss, given `lead`
-    variance = n * abs(2 * losing + lead * (1 - lead))
+    variance: Any = n * abs(2 * losing + lead * (1 - lead))
     is_more: bool | Mask = won - lost - n * lead > Z * variance**0.5
     return is_more
 

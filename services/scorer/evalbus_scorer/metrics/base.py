@@ -75,6 +75,7 @@ class Metric:
     expects: Literal["reference", "check", "row", "sample", "case"] = "reference"
     answers_in_json: bool = False
     reads_tool_calls: bool = False  # so its answer is a `ToolUsage`, and not text
+    searches: bool = False  # so it also gets the words beside a reply's tool calls
     has_turns: bool = True  # whether a mean over turns makes sense
     check_row: Callable[[Row, Row], object] | None = None
     check_sample: Callable[[Sample, Row], object] | None = None

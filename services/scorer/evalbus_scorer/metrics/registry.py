@@ -71,9 +71,11 @@ _ANSWERING = [
 
 BUILT_IN = {
     "accuracy": Metric(overlap.accuracy, _ACCURACY, overlap.exact_texts),
-    "contains": Metric(contains, _PASSED, accepted_texts, own_reference="values"),
-    "not_contains": Metric(not_contains, _PASSED, accepted_texts, own_reference="values"),
-    "regex": Metric(regex, _PASSED, expects="row", is_slow=True),
+    "contains": Metric(contains, _PASSED, accepted_texts, own_reference="values", searches=True),
+    "not_contains": Metric(
+        not_contains, _PASSED, accepted_texts, own_reference="values", searches=True
+    ),
+    "regex": Metric(regex, _PASSED, expects="row", is_slow=True, searches=True),
     "f1": Metric(overlap.f1, _means("f1", "precision", "recall"), accepted_wordings),
     "rouge": Metric(overlap.rouge, _means("rouge_1", "rouge_2", "rouge_l"), accepted_wordings),
     "bleu": Metric(

@@ -124,6 +124,8 @@ def _score(metric: Metric, options: dict[str, Any], task: PlannedTask, case: Cas
 def _answer_for(metric: Metric, task: PlannedTask, case: Case) -> "str | ToolUsage":
     if metric.reads_tool_calls:
         return ToolUsage(case.reply, case.messages or [], case.sample.tools or task.tools)
+    if metric.searches:
+        return case.all_it_says
     # As text, an empty list is an empty answer. As JSON it says that there is nothing to find.
     return "[]" if metric.answers_in_json and case.reply.value == [] else case.reply.text
 

@@ -131,13 +131,13 @@ class EarlierAnswers(AnswerLoader):
 
 
 def _ending_of(line: SampleLine, transcript: JsonValue) -> Answer | None:
-    """Of an earlier run's answer that failed, was cut off or refused. Its tokens stay there."""
+    """Of an earlier run's answer that its text does not tell whole. Its tokens stay there."""
     if line.answer is None and line.error and line.error_cause:
         if detail := line.error.removeprefix(line.error_cause).removeprefix(": "):
             detail = from_json(values_of(line.error).get("problem", detail))  # with its code
         return Answer(0, error=Failure(cause=line.error_cause, detail=detail))
     refused = line.finish if line.finish in (FILTERED, "refusal") else None
-    if line.answer is None or not (line.truncated or refused):
+    if line.answer is None or not (line.truncated or refused or line.text):
         return None
     conversation = read_transcript(transcript) if transcript else None
     return Answer(
@@ -146,5 +146,7 @@ def _ending_of(line: SampleLine, transcript: JsonValue) -> Answer | None:
         reasoning=line.reasoning,
         truncated=line.truncated,
         finish=refused,
+        tool_calls=line.tool_calls,
+        words=line.text,
         conversation=conversation,
     )

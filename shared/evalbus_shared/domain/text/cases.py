@@ -9,8 +9,8 @@ from evalbus_shared.domain.messages import say
 from evalbus_shared.domain.outputs import Answer, Captured, Conversation, Score
 from evalbus_shared.domain.samples import Sample
 from evalbus_shared.domain.scores import EMPTY_ANSWER, cut
-from evalbus_shared.domain.text.dialogue import calls_in, turns_of
-from evalbus_shared.domain.text.replies import Reply
+from evalbus_shared.domain.text.dialogue import calls_in, last_words, turns_of
+from evalbus_shared.domain.text.replies import Reply, words_beside_calls
 
 # What an answer would show if its end were missing. An unfinished sum ends in a wrong value.
 _SIGNS_OF_A_CUT = {
@@ -33,6 +33,7 @@ class Case(NamedTuple):
     stopped_short: bool = False  # it was cut off, or has reasoning that an answer should follow
     truncated: bool = False
     unmatched: str | None = None  # the `extract` that left nothing of it
+    words: str | None = None  # what the reply says beside its tool calls
 
     @classmethod
     def of(cls, sample: Sample, answer: Answer) -> "Case":
@@ -45,6 +46,7 @@ class Case(NamedTuple):
                 captured=answer.captured,
                 stopped_short=stopped_short,
                 truncated=answer.truncated,
+                words=words_beside_calls(answer),
             )
         messages = conversation.messages
         transcript: JsonValue = [message.model_dump() for message in messages]
@@ -55,6 +57,7 @@ class Case(NamedTuple):
             conversation,
             messages[conversation.opening :],
             truncated=answer.truncated,
+            words=words_beside_calls(answer),
         )
 
     def turns(self) -> list["Case"]:
@@ -73,6 +76,12 @@ class Case(NamedTuple):
             )
             for turn, (reply, messages) in enumerate(replies, start=1)
         ]
+
+    @property
+    def all_it_says(self) -> str:
+        """The reply's text. If that is its tool calls, any words beside them come first."""
+        words = self.words or last_words(self.reply, self.messages or [])
+        return f"{words}\n{self.reply.text}" if words else self.reply.text
 
     @property
     def is_empty(self) -> bool:

@@ -56,6 +56,14 @@ def reply_in(message: ChatMessage) -> Reply:
     return read_reply(message.extra("tool_calls") or text_of(message))
 
 
+def last_words(reply: Reply, messages: Sequence[ChatMessage]) -> str:
+    """What the last of the messages says, if `reply` is its tool calls."""
+    last = next((each for each in reversed(messages) if each.role == "assistant"), None)
+    if last is None or not last.extra("tool_calls") or reply_in(last).text != reply.text:
+        return ""
+    return read_reply(text_of(last)).text
+
+
 def is_empty(answer: Answer) -> bool:
     """Whether it has neither words nor tool calls: in a conversation, in any of its replies."""
     if answer.text.strip():

@@ -35,6 +35,7 @@ def extracted_case(extract: str, case: Case) -> Case | Score:
         return Score(error=Failure(cause=cause, detail=error.detail))
     return case._replace(
         reply=reply,
+        words=None,
         messages=None if case.messages else case.messages,
         unmatched=None if case.is_empty or reply.text.strip() else extract,
     )

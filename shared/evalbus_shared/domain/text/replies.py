@@ -66,6 +66,14 @@ def answer_of(id: RecordId, reply: Completion, usage: Usage | None) -> Answer:
     )
 
 
+def words_beside_calls(answer: Answer) -> str | None:
+    """None unless its text is its tool calls, and not what an adapter made of them."""
+    if not (answer.words and answer.tool_calls):
+        return None
+    calls = read_reply([call.model_dump() for call in answer.tool_calls])
+    return answer.words if answer.text == calls.text else None
+
+
 def read_reply(reply: JsonValue) -> Reply:
     if reply is None or isinstance(reply, str):
         return _without_reasoning(reply or "")
