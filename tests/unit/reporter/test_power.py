@@ -1,6 +1,7 @@
 import pytest
 
 from evalbus_reporter.stats.power import Goal, Spread
+from evalbus_reporter.stats.series import difference
 from tests.support import label_simulations as simulations
 from tests.support.simulations import STARS, series_of
 
@@ -20,6 +21,13 @@ def test_a_pilot_without_a_difference_does_not_promise_that_there_is_none():
     same = series_of([0, 1] * 10)
     small, large = Spread.of(same, same), Spread.of(*[series_of([0, 1] * 1000)] * 2)
     assert small.samples_for(Goal(0, 0.02)) > 3 * large.samples_for(Goal(0, 0.02))
+
+
+@pytest.mark.parametrize("pilot", [[3] * 100, [3] * 99 + [5]], ids=["none differ", "one differs"])
+def test_a_gate_on_grades_asks_for_enough_to_rule_out_a_rare_loss(pilot):
+    spread = Spread.of(series_of(pilot, STARS), series_of([3] * 100, STARS))
+    same = series_of([3] * spread.samples_for(Goal(0, 0.04)), STARS)
+    assert difference(same, same).low >= -0.04
 
 
 def test_the_release_template_passes_an_equal_child_nine_times_in_ten():

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from math import hypot, sqrt
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -27,6 +27,26 @@ Counts = int | Integers
 Amounts = float | Integers
 
 _PRECISION = 1e-12
+
+
+class RareDifferences(NamedTuple):
+    """Where most samples do not differ, t is too sure of those that do.
+
+    These are wins and losses of one `size`, with the same mean and variance as the differences.
+    """
+
+    won: float
+    lost: float
+    size: float
+
+    @classmethod
+    def among(cls, differences: Floats) -> Self | None:
+        sizes = np.abs(differences)
+        if not 0 < np.count_nonzero(sizes > _PRECISION * sizes.max()) < len(sizes) / 2:
+            return None
+        size = float(np.square(sizes).sum() / sizes.sum())
+        won, lost = sizes[differences > 0].sum(), sizes[differences < 0].sum()
+        return cls(float(won) / size, float(lost) / size, size)
 
 
 def mcnemar(differences: Floats) -> Difference:
@@ -62,9 +82,9 @@ def _least_lead(won: float, lost: float, n: int) -> float:
 def leads_by_more(won: Amounts, lost: Amounts, n: int, lead: float) -> bool | Mask:
     """Tango's test, which takes the variance that they would have if `lead` were the truth."""
     linear = (2 * n - won + lost) * lead - won - lost
-    root = abs(linear**2 + 8 * n * lost * lead * (1 - lead)) ** 0.5
-    losing = (root - linear) / (4 * n)  # the likeliest chance of a loss, given `lead`
-    variance: Any = n * abs(2 * losing + lead * (1 - lead))
+    square: Any = linear**2 + 8 * n * lost * lead * (1 - lead)
+    losing = (abs(square) ** 0.5 - linear) / (4 * n)  # the likeliest chance of a loss, given `lead`
+    variance = n * abs(2 * losing + lead * (1 - lead))
     is_more: bool | Mask = won - lost - n * lead > Z * variance**0.5
     return is_more
 
@@ -81,28 +101,14 @@ def paired_t(differences: Floats, bounds: Bounds | None) -> Difference:
         return Difference(**vars(interval), p=p, test="paired_t")
     t = float(differences.mean()) / standard_error(differences)
     p = 2 * float(scipy.special.stdtr(n - 1, -abs(t)))
-    gap = Difference(**vars(interval), p=p, test="paired_t")
-    return _allowing_for_rarity(gap, differences)
-
-
-def _allowing_for_rarity(gap: Difference, differences: Floats) -> Difference:
-    """Where most samples do not differ, t is too sure of those that do.
-
-    They are then also taken as wins and losses of one size, which have the same mean and variance.
-    """
-    sizes = np.abs(differences)
-    if 2 * np.count_nonzero(sizes > _PRECISION * sizes.max()) >= gap.n:
-        return gap
-    assert gap.low is not None and gap.high is not None and gap.p is not None
-    size = float(sizes @ sizes / sizes.sum())
-    won, lost = (
-        float(sizes[differences > 0].sum()) / size,
-        float(sizes[differences < 0].sum()) / size,
-    )
-    low, high = tango(won, lost, gap.n)
-    gap.low, gap.high = min(gap.low, size * low), max(gap.high, size * high)
-    gap.p = max(gap.p, 2 * float(scipy.special.ndtr(-abs(won - lost) / sqrt(won + lost))))
-    return gap
+    if rare := RareDifferences.among(differences):
+        assert interval.low is not None and interval.high is not None
+        low, high = tango(rare.won, rare.lost, n)
+        interval.low = min(interval.low, rare.size * low)
+        interval.high = max(interval.high, rare.size * high)
+        z = abs(rare.won - rare.lost) / sqrt(rare.won + rare.lost)
+        p = max(p, 2 * float(scipy.special.ndtr(-z)))
+    return Difference(**vars(interval), p=p, test="paired_t")
 
 
 def unpaired(first: Figure, second: Figure, least_margin: float = 0) -> Difference:

@@ -11,7 +11,7 @@ import numpy as np
 from evalbus_reporter.stats.base import ALPHA, Difference, Z, is_constant
 from evalbus_reporter.stats.clusters import Clusters
 from evalbus_reporter.stats.intervals import standard_error
-from evalbus_reporter.stats.paired import leads_by_more, sign_test
+from evalbus_reporter.stats.paired import RareDifferences, leads_by_more, sign_test
 from evalbus_reporter.stats.series import Series, bounds_of, difference, paired_scores
 from evalbus_shared.domain.lazy import lazy_imports
 from evalbus_shared.domain.sample_size import USUAL_POWER
@@ -51,6 +51,7 @@ class Spread:
     draws_per_sample: float = 1  # less with clusters
     widening: float = 1  # of an interval that must hold under repeated looks
     unusual: float = inf  # the samples whose difference is not the usual one
+    rare: RareDifferences | None = None  # where Tango's interval widens that of t
 
     @classmethod
     def of(cls, first: Series, second: Series, gap: Difference | None = None) -> Self | None:
@@ -73,13 +74,19 @@ class Spread:
             return None
         if is_constant(gaps):
             bounds = bounds_of(first.info)
-            return cls(n, unseen * bounds.span**2, unusual=0) if bounds else None
+            if bounds is None:
+                return None
+            return cls(
+                n, unseen * bounds.span**2, unusual=0, rare=RareDifferences(0, 0, bounds.span)
+            )
         error = clusters.standard_error(gaps) if clusters else standard_error(gaps)
         usual = np.quantile(gaps, 0.5, method="lower")
         spread = cls(n, n * error**2, unusual=int((abs(gaps - usual) > _ROUNDING).sum()))
         if clusters:
             return replace(spread, draws_per_sample=clusters.effective_count / n)
-        return replace(spread, widening=reach / Z / error) if gap.test == "sequential" else spread
+        if gap.test == "sequential":
+            return replace(spread, widening=reach / Z / error)
+        return replace(spread, rare=RareDifferences.among(gaps))
 
     @classmethod
     def of_one(cls, series: Series) -> Self | None:
@@ -89,7 +96,7 @@ class Spread:
         zeros = replace(series, totals=np.zeros_like(series.totals))
         spread = cls.of(series, zeros)
         if spread is None or spread.discordance is None:
-            return spread and replace(spread, variance=2 * spread.variance)
+            return spread and replace(spread, variance=2 * spread.variance, rare=None)
         differing = 2 * spread.discordance * (1 - spread.discordance)
         return cls(spread.n, differing, discordance=differing, unusual=spread.n * differing)
 
@@ -97,8 +104,17 @@ class Spread:
         """The fewest that reach the goal with its power. None if no number does."""
         if abs(goal.room) <= _ROUNDING:
             return None
-        power_at = self._power_of_t if self.discordance is None else self._power_of_mcnemar
-        return _fewest(lambda n: power_at(n, goal) >= goal.power)
+        return _fewest(lambda n: self._power(n, goal) >= goal.power)
+
+    def _power(self, n: int, goal: Goal) -> float:
+        if self.discordance is not None:
+            return _power_of_mcnemar(n, goal, self.discordance)
+        if self.rare is None or goal.margin is None:
+            return self._power_of_t(n, goal)
+        size = max(self.rare.size, abs(goal.difference))
+        in_wins = replace(goal, difference=goal.difference / size, margin=goal.margin / size)
+        differing = (self.rare.won + self.rare.lost + 0.5) / (self.n + 1)
+        return min(self._power_of_t(n, goal), _power_of_mcnemar(n, in_wins, differing))
 
     def _power_of_t(self, n: int, goal: Goal) -> float:
         freedom = n * self.draws_per_sample - 1
@@ -109,21 +125,21 @@ class Spread:
         # The spread is estimated too, which the second term allows for.
         return NormalDist().cdf((signal - critical) / sqrt(1 + critical**2 / (2 * freedom)))
 
-    def _power_of_mcnemar(self, n: int, goal: Goal) -> float:
-        """By simulation: the normal formula promises too much of an exact test on few samples."""
-        assert self.discordance is not None
-        differing = max(self.discordance, abs(goal.difference))
-        rng = np.random.default_rng(_SEED)
-        unequal = rng.binomial(n, differing, _TRIALS)
-        won = rng.binomial(unequal, (1 + goal.difference / differing) / 2)
-        lost = unequal - won
-        if goal.margin is None:
-            is_shown = sign_test(won, lost) <= goal.alpha
-            return float(np.mean(is_shown & ((won - lost) * goal.difference > 0)))
-        margin = min(goal.margin, 1)
-        if goal.room > 0:
-            return float(np.mean(leads_by_more(won, lost, n, -margin)))
-        return float(np.mean(leads_by_more(lost, won, n, margin)))
+
+def _power_of_mcnemar(n: int, goal: Goal, discordance: float) -> float:
+    """By simulation: the normal formula promises too much of an exact test on few samples."""
+    differing = max(discordance, abs(goal.difference))
+    rng = np.random.default_rng(_SEED)
+    unequal = rng.binomial(n, differing, _TRIALS)
+    won = rng.binomial(unequal, (1 + goal.difference / differing) / 2)
+    lost = unequal - won
+    if goal.margin is None:
+        is_shown = sign_test(won, lost) <= goal.alpha
+        return float(np.mean(is_shown & ((won - lost) * goal.difference > 0)))
+    margin = min(goal.margin, 1)
+    if goal.room > 0:
+        return float(np.mean(leads_by_more(won, lost, n, -margin)))
+    return float(np.mean(leads_by_more(lost, won, n, margin)))
 
 
 def _fewest(is_enough: Callable[[int], bool]) -> int | None:
