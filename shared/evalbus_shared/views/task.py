@@ -340,7 +340,7 @@ class _TaskView:
         paragraphs = []
         for panel in self.task.panels:
             facts = {"label": panel.label, "judges": panel.judges, "alpha": number(panel.alpha)}
-            if panel.label not in self.task.classes:
+            if panel.label not in self.task.classes and panel.alpha is not None:
                 paragraphs.append(Paragraph(say("view.panel", **facts)))
             figure = f"{panel.label}.agreement"
             if any(result.figure(figure).value not in (None, 1) for result in self.results):

@@ -345,9 +345,10 @@ def _on_one_task(report: Report, standing: Standing | None) -> str:
             "verdict.too_close" if standing.rivals else "verdict.better", other=other, **about
         )
     about["rivals"] = _listed(standing.rivals)
-    return say(
-        "verdict.first" if standing.rivals else "verdict.best", count=len(others) + 1, **about
-    )
+    code = "verdict.first" if standing.rivals else "verdict.best"
+    if standing.rivals and standing.scores[other].value == standing.scores[leader].value:
+        code = "verdict.shares_first"
+    return say(code, count=len(others) + 1, **about)
 
 
 def _evidence(report: Report, standing: Standing, other: str) -> str:

@@ -61,6 +61,12 @@ async def test_with_a_baseline_the_ratings_name_the_best(embedded_platform, endp
     )
 
 
+async def test_an_exact_tie_has_no_model_that_comes_first(embedded_platform):
+    rows = [{"input": f"q{n}", "reference": "x", "a": "x", "b": "x", "c": "y"} for n in range(20)]
+    outcome = await run(embedded_platform, offline("a", "b", "c"), rows, {"metrics": ["accuracy"]})
+    assert outcome.report.verdict.startswith("a shares the first place of 3 models on quiz")
+
+
 async def test_a_judge_error_is_counted_and_never_scored(embedded_platform, endpoint):
     endpoint.script = lambda call: shown_to_judge(call)[0]
     rows = [{"input": "q", "m": reply} for reply in ("[[4]]", "[[5]]", "这个很难说")]
