@@ -113,8 +113,11 @@ class Process:
 
 def free_port() -> int:
     """Below the range that outgoing connections use, so it is still free after a restart."""
+    # Each parallel test worker has ports of its own, since a port is not bound at once.
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))
     while True:
-        port = random.SystemRandom().randrange(15_000, 32_000)
+        port = random.SystemRandom().randrange(15_000 + worker, 32_000, workers)
         if port not in _ports_given and _can_bind(port):
             _ports_given.add(port)
             return port
