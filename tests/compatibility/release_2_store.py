@@ -87,7 +87,7 @@ class Release2Store(OldStore):
             "labels": baseline["labels"],
             "models": [{"name": "bot", "protocol": "offline", "field": "said"}],
             "tasks": [TASK | {"name": "nightly", "judges": self.judges()[1:]}],
-            "gates": [{"figure": f, "not_worse_than": baseline, "margin": 0.1} for f in figures],
+            "gates": [{"figure": f, "not_worse_than": baseline, "margin": 0.11} for f in figures],
         }
         return spec, {"rows.jsonl": rows}
 

@@ -346,7 +346,15 @@ class TestRelease1(AnyRelease):
 class TestRelease2(AnyRelease):
     release, store = "release_2", Release2Store
     collections = (*COLLECTIONS, *COLLECTIONS_SINCE_2)
-    corrections = [".history[2].differs: ['data'] is now []", OWN_PROMPT]  # Only answers differ.
+    corrections = [
+        # A history's differences are worked out again, and have Tango's interval.
+        ".history[1].difference.low: -0.05764599954529571 is now -0.10717919825583522",
+        ".history[1].difference.high: 0.05764599954529571 is now 0.10717919825583522",
+        ".history[2].differs: ['data'] is now []",  # Only answers differ.
+        ".history[2].difference.low: -0.6479898838433538 is now -0.6636911713076188",
+        ".history[2].difference.high: -0.29318658674488157 is now -0.33630882869306333",
+        OWN_PROMPT,
+    ]
 
     async def upgrade(self, backends):
         await upgrade(backends)

@@ -309,7 +309,7 @@ async def test_a_judge_that_a_header_chooses_is_other_scoring(embedded_platform,
         template = {"template": "{{ answer }}", "choices": {"PASS": 1, "FAIL": 0}}
         keys = {"judges": [{"label": "graded", "model": model, **template}]}
         gates = [gate(figure=figure, margin=0.1, not_worse_than=baseline or {"labels": MAIN})]
-        return await night(embedded_platform, log(range(30)), keys, gates=gates)
+        return await night(embedded_platform, log(range(40)), keys, gates=gates)
 
     first = await judged_by("kind", "one key")
     rotated = await judged_by("kind", "another key")

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from evalbus_reporter.compare.completed import FIRST_PAGE, LARGEST_PAGE, CompletedRuns
 from evalbus_reporter.compare.earlier import Candidate, Subject, candidate_of, runs_before
 from evalbus_reporter.compare.memos import Memos, TaskScores
-from evalbus_reporter.stats.cusum import advance, pool_of
+from evalbus_reporter.stats.cusum import advance, pool_of_difference
 from evalbus_shared.domain.base import Page
 from evalbus_shared.domain.charts import Chart, Pool
 from evalbus_shared.domain.comparing import GetHistory, HistoryPoint
@@ -258,7 +258,7 @@ async def _unmarked_stretch(steps: _Steps, step: _Step) -> list[tuple[_Step, Poo
     """
     stretch, score = list[tuple[_Step, Pool]](), 0.0
     while len(stretch) < _LONGEST_DECLINE and step.before and not step.point.change:
-        if not (gap := pool_of(step.point.difference or Figure())):
+        if not (gap := pool_of_difference(step.point.difference or Figure())):
             break
         stretch.append((step, Pool(n=gap.n, mean=score, variance=gap.variance / 2, windows=1)))
         score -= step.gain

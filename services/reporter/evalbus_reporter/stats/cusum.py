@@ -7,7 +7,7 @@ any lasting fall makes it grow. A second sum, the other way round, finds the rec
 
 from math import copysign, log, sqrt
 
-from evalbus_reporter.stats.base import Bounds, Z
+from evalbus_reporter.stats.base import Bounds, Z, around
 from evalbus_shared.domain.charts import Chart, Pool
 from evalbus_shared.domain.report import Figure
 
@@ -44,6 +44,14 @@ def pool_of(figure: Figure) -> Pool | None:
         return None
     error = (figure.high - figure.low) / (2 * Z)
     return Pool(n=figure.n, mean=figure.value, variance=error**2 * figure.n, windows=1)
+
+
+def pool_of_difference(gap: Figure) -> Pool | None:
+    """By the side of its interval that faces zero. The other also allows for what was not seen."""
+    if gap.value is None or gap.low is None or gap.high is None:
+        return None
+    margin = gap.value - gap.low if gap.value > 0 else gap.high - gap.value
+    return pool_of(around(gap.value, margin, gap.n))
 
 
 def shortfall(usual: Pool, window: Pool, bounds: Bounds | None) -> float:
